@@ -1,0 +1,302 @@
+"""A learner wired to environments and the loop, behind SB3's methods."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rollwright.agents import loading, saving
+from rollwright.agents.prediction import Predictor
+from rollwright.agents.session import Session
+from rollwright.envs.host.sb3 import is_vec_env
+from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.vec_env import VecEnv
+from rollwright.errors import SettingError, StorageError, spell_checked
+from rollwright.learners.learner import Learner
+from rollwright.settings import checks
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import checked
+from rollwright.settings.plain import missing_code
+from rollwright.storage import checkpoint
+from rollwright.storage.checkpoint import Arrays, Target
+from rollwright.storage.trees import from_named, to_named
+from rollwright.training.driver import Snapshot
+from rollwright.training.engine import Engine
+from rollwright.training.hyperparameters import is_adjustable
+from rollwright.training.logs.logger import Logger
+from rollwright.training.logs.sink import Sink
+from rollwright.training.run import Run
+
+_ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
+
+
+class Agent:
+    """Runs any `Learner` in any environment. The keywords are those of `AgentSettings`.
+
+    Settings read back as attributes, and a numeric hyperparameter may be assigned at any time.
+    """
+
+    algorithm: ClassVar[str | None] = None
+    """The name in checkpoints and on the command line; None for a user's own learner."""
+    learner_class: ClassVar[type[Learner] | None] = None
+    default_log_interval: ClassVar[int] = 1
+
+    def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
+        if not isinstance(learner, Learner):
+            raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r}.")
+        chosen = AgentSettings(**settings)
+        envs = open_envs(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        if chosen.seed is None and isinstance(env, VecEnv):
+            chosen = chosen.replace(seed=env.next_seed)
+        seed = (
+            np.random.SeedSequence().generate_state(1).item()
+            if chosen.seed is None
+            else chosen.seed
+        )
+        engine = Engine(learner, chosen, envs.spaces, seed)
+        engine.attach(envs)
+        self._adopt(engine, saving.EnvRecord.of(envs))
+
+    def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
+        self.engine, self._env = engine, env
+        self._predictor, self._session = Predictor(engine), Session()
+
+    # Training
+
+    @spell_checked
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        log_interval: int | None = -1,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+        *,
+        sinks: Sequence[Sink] = (),
+    ) -> Self:
+        """Train for this many more steps, rounded up to whole rollouts.
+
+        A row is logged every `log_interval` updates: -1 takes the algorithm's default, and None
+        logs none. Schedules span this call, and earlier ones too if the count is not reset.
+        """
+        total = checked("total_timesteps", total_timesteps, checks.count(0))
+        if log_interval == -1:
+            log_interval = self.default_log_interval
+        log_interval = checked("log_interval", log_interval, checks.optional(checks.count()))
+        session, engine = Session(callback, sinks, progress_bar), self._ready()
+        if reset_num_timesteps:
+            engine.run = Run(n_updates=engine.run.n_updates)
+            engine.attached.restore(Snapshot(engine.snapshot().clock, None, {}))
+        run = engine.run
+        run.total_timesteps, run.log_interval = run.num_timesteps + total, log_interval
+        run.tensorboard_folder = None
+        if engine.settings.tensorboard_log is not None:
+            from rollwright.training.logs.tensorboard import numbered_folder  # noqa: PLC0415 - slow
+
+            parent, name = engine.settings.tensorboard_log, tb_log_name or type(self).__name__
+            run.tensorboard_folder = str(numbered_folder(parent, name, fresh=reset_num_timesteps))
+        self._session = session
+        session.run(self, engine)
+        return self
+
+    @spell_checked
+    def resume(
+        self,
+        callback: Any = None,
+        progress_bar: bool | None = None,
+        *,
+        sinks: Sequence[Sink] | None = None,
+    ) -> Self:
+        """Finish a stopped or loaded `learn`, on its horizon and schedules.
+
+        What is not given stays as it was in this process. After `load`, pass the callbacks and
+        sinks again, and they get their saved state back. Host environments start new episodes.
+        """
+        if self.engine.finished:
+            return self
+        engine, earlier = self._ready(), self._session
+        self._session = Session(
+            earlier.callbacks if callback is None else callback,
+            earlier.sinks if sinks is None else sinks,
+            earlier.progress_bar if progress_bar is None else progress_bar,
+        )
+        self._session.states = earlier.states
+        self._session.run(self, engine)
+        return self
+
+    def _ready(self) -> Engine:
+        engine = self.engine
+        if engine.learning:
+            raise SettingError("This agent is already training.")
+        if missing := list(missing_code(engine.learner.values() | engine.settings.values())):
+            raise SettingError(loading.ask_for(missing, "To train on"))
+        self.require_env()
+        return engine
+
+    # Acting
+
+    @spell_checked
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action for a raw observation, or for a batch; and the memory to pass back in."""
+        return self._predictor(observation, state, episode_start, deterministic, action_masks)
+
+    # Environments
+
+    def get_env(self) -> Any:
+        """The training environments as a `VecEnv`, or None if a loaded agent has none."""
+        if self.engine.driver is None and not loading.can_rebuild(self._env):
+            return None
+        return self.require_env()
+
+    def require_env(self) -> Any:
+        """`get_env`, with an error in place of None."""
+        if self.engine.driver is None:
+            self.engine.attach(loading.rebuild(self._env), same_task=True)
+        envs = self.engine.attached.envs
+        return envs.given if is_vec_env(envs.given) else VecEnv(envs)
+
+    def set_env(self, env: Any, **settings: Any) -> None:
+        """Go on in other environments with the same spaces, truncating the open episodes.
+
+        Takes `n_envs`, `backend` and `env_kwargs`. With another count of environments, the
+        steps since the last update cannot join the next rollout, and are not learned from.
+        """
+        asked = AgentSettings(**settings)
+        for name in settings.keys() - {"n_envs", "backend", "env_kwargs"}:
+            raise SettingError(f"set_env cannot change {name}.")
+        n_envs = asked.n_envs or (self.n_envs if is_recipe(env) else None)
+        envs = open_envs(env, n_envs, asked.backend, asked.env_kwargs)
+        self.engine.attach(envs)
+        self._env = saving.EnvRecord.of(envs)
+
+    def close(self) -> None:
+        """Close the training environments."""
+        if self.engine.driver is not None:
+            self.engine.driver.envs.close()
+
+    # Parameters and files
+
+    def get_parameters(self) -> Arrays:
+        """Copies of the networks' arrays and the normaliser's, by name."""
+        return to_named(self.engine.state.policy)
+
+    def set_parameters(
+        self, parameters: Mapping[str, Any] | Target, exact_match: bool = True
+    ) -> None:
+        """Take on such a dictionary, or a checkpoint's. Without `exact_match`, some may be left out."""
+        if not isinstance(parameters, Mapping):
+            parameters = checkpoint.read(parameters).parts.get("policy", {})
+        arrays = parameters if exact_match else {**self.get_parameters(), **parameters}
+        try:
+            policy = from_named(self.engine.state.policy, arrays)
+        except StorageError as error:
+            raise SettingError(f"The parameters do not fit this agent. {error}") from None
+        for name in (name for name, array in parameters.items() if not np.isfinite(array).all()):
+            raise SettingError(f"The parameter {name!r} is not finite.")
+        self.engine.put(self.engine.state._replace(policy=policy))
+
+    def save(self, path: Target) -> None:
+        """Write a checkpoint, from which the agent can both predict and resume."""
+        companions = self._session.companion_states()
+        checkpoint.write(path, saving.pack(self.algorithm, self.engine, self._env, companions))
+
+    @classmethod
+    def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
+        """Open a checkpoint. Keywords replace saved settings, and supply code again."""
+        return cls._from_checkpoint(checkpoint.read(path), path, env, settings)
+
+    @classmethod
+    def _from_checkpoint(
+        cls, saved: checkpoint.Checkpoint, path: Target, env: Any, settings: dict[str, Any]
+    ) -> Self:
+        agent = cls.__new__(cls)
+        agent._adopt(*loading.restore(saved, path, cls.algorithm, cls.learner_class, env, settings))
+        with checkpoint.interpreting(path):
+            agent._session.states = dict(saved.manifest["companions"])
+        return agent
+
+    # What can be read
+
+    @property
+    def num_timesteps(self) -> int:
+        """Steps taken, summed over the environments."""
+        return self.engine.run.num_timesteps
+
+    @property
+    def num_episodes(self) -> int:
+        """Training episodes finished."""
+        return self.engine.run.episodes
+
+    @property
+    def ep_info_buffer(self) -> Sequence[dict[str, float]]:
+        """The latest episodes, with their return `r` and length `l`."""
+        return self.engine.run.recent
+
+    @property
+    def networks(self) -> Any:
+        """The learner's networks. They take normalised observations."""
+        return self.engine.program.networks(self.engine.state.policy)
+
+    @property
+    def logger(self) -> Logger:
+        return self.engine.logger
+
+    @property
+    def n_envs(self) -> int:
+        return self._env.n_envs
+
+    @property
+    def backend(self) -> str:
+        """What runs the environments: never "auto"."""
+        return self._env.backend
+
+    @property
+    def device(self) -> Any:
+        return self.engine.device
+
+    @property
+    def observation_space(self) -> Any:
+        return self.engine.spaces.observation.space
+
+    @property
+    def action_space(self) -> Any:
+        return self.engine.spaces.action.space
+
+    @property
+    def env(self) -> Any:
+        return self.get_env()
+
+    def __getattr__(self, name: str) -> Any:
+        with contextlib.suppress(KeyError):
+            engine = self.__dict__["engine"]
+            group = (
+                engine.learner if name in engine.learner.__dataclass_fields__ else engine.settings
+            )
+            if name in group.__dataclass_fields__:
+                value = getattr(group, name)
+                return value.changed() if name == "policy_kwargs" else value
+        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        engine = self.__dict__.get("engine")
+        if engine is None or name not in engine.learner.values() | engine.settings.values():
+            super().__setattr__(name, value)
+        elif name in _ADJUSTABLE:
+            engine.settings = engine.settings.replace(**{name: value})
+        elif is_adjustable(engine.learner, name):
+            engine.use(engine.learner.replace(**{name: value}))
+            if engine.learning:
+                engine.tabulate()
+        else:
+            raise SettingError(
+                f"{name} is fixed when the agent is made. Pass it to load() instead."
+            )

@@ -1,0 +1,121 @@
+"""From a checkpoint, and whatever the caller supplies again, to an engine."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rollwright.agents import saving
+from rollwright.agents.saving import EnvRecord
+from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.errors import SettingError, unknown
+from rollwright.learners.learner import Learner
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.plain import missing_code
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
+from rollwright.training.engine import Engine
+
+_ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
+_SHAPE_OF_ROLLOUT = ("n_steps", "horizon", "record_info")
+
+
+def split_settings(
+    learner_class: type[Learner], settings: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sort keywords into the learner's and the agent's."""
+    groups = (learner_class.defaults(), AgentSettings.defaults())
+    for name in (name for name in settings if not any(name in group for group in groups)):
+        raise SettingError(unknown("argument", name, groups[0] | groups[1]))
+    learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
+    return learner, agent
+
+
+def ask_for(missing: Sequence[str], purpose: str) -> str:
+    """Say which code must be supplied again."""
+    return f"Checkpoints hold no code. {purpose}, pass these to load() again: {', '.join(missing)}."
+
+
+def can_rebuild(record: EnvRecord) -> bool:
+    """Whether the environments can be made from the record alone, importing nothing it names."""
+    return (
+        record.id is not None and ":" not in record.id and not any(missing_code(record.env_kwargs))
+    )
+
+
+def rebuild(record: EnvRecord) -> HostEnvs:
+    """The environments of a loaded agent."""
+    if not can_rebuild(record):
+        hint = f"env={record.id!r}" if record.id else "env=..."
+        raise SettingError(
+            f"This agent has no environment. Pass {hint} to load(), or call set_env."
+        )
+    return open_envs(record.id, record.n_envs, record.backend, record.env_kwargs)
+
+
+def restore(
+    saved: Checkpoint,
+    path: Target,
+    algorithm: str | None,
+    learner_class: type[Learner] | None,
+    env: Any,
+    given: Mapping[str, Any],
+) -> tuple[Engine, EnvRecord]:
+    """The engine as it was saved, but for what is `given`."""
+    given = dict(given)
+    given = {**(given.pop("custom_objects", None) or {}), **given}
+    with interpreting(path):
+        if saved.manifest["algorithm"] != algorithm:
+            held = saved.manifest["algorithm"] or "custom"
+            raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
+        learner_values, agent_values, env_values = (
+            saving.saved_values(saved, group) for group in ("learner", "agent", "env")
+        )
+        before = learner_values | agent_values
+        record, spaces = EnvRecord(**env_values), saving.saved_spaces(saved)
+        class_name, seed = saved.manifest["learner_class"], int(saved.manifest["seed"])
+
+    if learner_class is None:
+        custom = given.pop("learner", None)
+        if not isinstance(custom, Learner):
+            raise SettingError(ask_for([f"learner ({class_name})"], "To open this agent"))
+        learner_class, learner_values = type(custom), custom.values()
+    for_learner, for_agent = split_settings(learner_class, given)
+    if "policy_kwargs" in for_learner:
+        for_learner["policy_kwargs"] = {
+            **learner_values["policy_kwargs"],
+            **for_learner["policy_kwargs"],
+        }
+    learner_values |= for_learner
+    if missing := list(missing_code({"policy_kwargs": learner_values.get("policy_kwargs")})):
+        raise SettingError(ask_for(missing, "To open this agent"))
+    learner = learner_class(**learner_values)
+    settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
+
+    engine = Engine(
+        learner, settings, spaces, seed if for_agent.get("seed") is None else settings.seed or 0
+    )
+    with interpreting(path):
+        saving.unpack(saved, engine)
+    after = learner.values() | settings.values()
+    if any(_plain(before.get(name)) != _plain(after[name]) for name in _SHAPE_OF_ROLLOUT):
+        engine.detached = engine.detached._replace(rollout=None)
+
+    asked = {name: for_agent[name] for name in _ENV_SETTINGS if name in for_agent}
+    if env is None and not asked:
+        return engine, record
+    envs = _open_instead(record, env, asked)
+    fresh = EnvRecord.of(envs)
+    engine.attach(envs, same_task=fresh.compiled_class == record.compiled_class)
+    return engine, fresh
+
+
+def _plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _open_instead(record: EnvRecord, env: Any, asked: dict[str, Any]) -> HostEnvs:
+    if env is None:
+        return rebuild(EnvRecord(**{**vars(record), **asked}))
+    usual: dict[str, Any] = {"n_envs": record.n_envs} if is_recipe(env) else {}
+    if isinstance(env, str) and env == record.id:
+        usual |= {"backend": record.backend, "env_kwargs": record.env_kwargs}
+    return open_envs(env, **{**usual, **asked})

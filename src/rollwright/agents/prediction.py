@@ -1,0 +1,86 @@
+"""`predict`: a policy on observations as users have them, one at a time or in batches."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs import values
+from rollwright.envs.host.base import Seen
+from rollwright.errors import EnvError, SpaceError
+from rollwright.maths.layout import Layout
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.training.actor import LearnerActor
+from rollwright.training.engine import Engine
+
+
+class Predictor:
+    """Draws from a random stream of its own, so predicting never changes training."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._calls = 0
+        self._made_for: tuple[Any, ...] = (None, None, None)
+        self._actor: LearnerActor
+        self._blank: Any
+
+    def __call__(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
+    ) -> tuple[Any, Any]:
+        spaces = self._engine.spaces
+        try:
+            batch = _batch_shape(spaces.observation, observation)
+            seen = self._read(observation, masks, batch)
+        except (SpaceError, EnvError) as error:
+            problem = error.problem if isinstance(error, EnvError) else error
+            raise SpaceError(f"Cannot predict: {problem}.") from None
+        count = batch[0] if batch else 1
+        actor = self._actor_for(count, bool(deterministic))
+        if state is not None and jax.tree.map(np.shape, state) != jax.tree.map(
+            np.shape, self._blank
+        ):
+            raise SpaceError(
+                "state must be None, or what predict returned for as many observations."
+            )
+        starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
+        if len(starts) not in (1, count):
+            raise SpaceError(f"episode_start has {len(starts)} entries for {count} observations.")
+        self._calls += 1
+        actor.clock, actor.rollout_step = self._calls, 0
+        actor.memory = self._blank if state is None else jax.device_put(state, self._engine.device)
+        raw, _ = actor(seen, np.broadcast_to(starts, count))
+        action = values.action_for_environment(spaces.action, raw)
+        if not batch:
+            action = values.take(spaces.action, action, 0)
+        return action, jax.tree.map(np.array, actor.memory)
+
+    def _read(self, observation: Any, masks: Any, batch: tuple[int, ...]) -> Seen:
+        spaces = self._engine.spaces
+        leaves = values.read_observation(spaces.observation, observation, batch)
+        observation = spaces.observation.join(leaf if batch else leaf[None] for leaf in leaves)
+        values.check_observation(spaces.observation, observation)
+        if masks is not None:
+            masks = np.atleast_2d(values.read_mask(spaces.action, masks, batch))
+            values.check_mask(spaces.action, masks)
+        return Seen(observation, masks)
+
+    def _actor_for(self, count: int, deterministic: bool) -> LearnerActor:
+        engine = self._engine
+        state, program, shape = self._made_for
+        if not (
+            state is engine.state and program is engine.program and shape == (count, deterministic)
+        ):
+            seed = derived_seed(engine.seed, Stream.PREDICT)
+            self._actor = engine.actor(count, seed, deterministic=deterministic)
+            self._blank = self._actor.memory
+            self._made_for = (engine.state, engine.program, (count, deterministic))
+        return self._actor
+
+
+def _batch_shape(layout: Layout, observation: Any) -> tuple[int, ...]:
+    leaf = layout.leaves[0]
+    try:
+        shape = np.shape(leaf.pick(observation))
+    except ValueError:
+        return ()  # reading it will say what is wrong
+    return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()

@@ -1,0 +1,35 @@
+"""Compiled environments, and adapters for those that Python steps."""
+
+from typing import TYPE_CHECKING
+
+from rollwright.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from rollwright.envs.classic import (
+        Acrobot,
+        CartPole,
+        MountainCar,
+        MountainCarContinuous,
+        Pendulum,
+    )
+    from rollwright.envs.compiled import CompiledEnv, Outcome
+    from rollwright.envs.gymnax import Gymnax
+
+__all__ = [
+    "Acrobot",
+    "CartPole",
+    "CompiledEnv",
+    "Gymnax",
+    "MountainCar",
+    "MountainCarContinuous",
+    "Outcome",
+    "Pendulum",
+]
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "classic": ["Acrobot", "CartPole", "MountainCar", "MountainCarContinuous", "Pendulum"],
+        "compiled": ["CompiledEnv", "Outcome"],
+        "gymnax": ["Gymnax"],
+    },
+)

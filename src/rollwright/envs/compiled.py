@@ -1,0 +1,147 @@
+"""Environments written as pure JAX functions."""
+
+import abc
+import copy
+import functools
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from rollwright.errors import EnvError
+from rollwright.maths.layout import Spaces
+from rollwright.settings.static import Static
+
+_NOT_DYNAMICS = {"_episode", "_np_random", "_np_random_seed", "spec", "render_mode"}
+
+
+class Outcome(NamedTuple):
+    """The result of one step. The time limit is added for you."""
+
+    state: Any
+    reward: ArrayLike
+    terminated: ArrayLike = False
+    truncated: ArrayLike = False
+    info: Mapping[str, Any] = MappingProxyType({})
+
+
+class _Episode(NamedTuple):
+    rules: Static["CompiledEnv"]
+    state: Any
+    steps: int
+
+
+class CompiledEnv(gymnasium.Env[Any, Any], abc.ABC):
+    """One copy of an environment, as pure functions of a state, which is any pytree of arrays.
+
+    Set `observation_space`, `action_space` and `max_episode_steps`, and write `initial`,
+    `advance` and `observe`. Agents compile those together with their updates. `reset`, `step`
+    and `render` come for free, so this is an ordinary Gymnasium environment too.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012 - Gymnasium's
+    max_episode_steps: int | None = None
+    _episode: _Episode | None = None
+
+    def __init__(self, render_mode: str | None = None) -> None:
+        self.render_mode = render_mode
+
+    @abc.abstractmethod
+    def initial(self, key: PRNGKeyArray) -> Any:
+        """The state at the start of an episode. Reset options arrive as keyword arguments."""
+
+    @abc.abstractmethod
+    def advance(self, state: Any, action: Any, key: PRNGKeyArray) -> Outcome:
+        """Take one step. The action is within its space."""
+
+    @abc.abstractmethod
+    def observe(self, state: Any) -> Any:
+        """What the agent sees, nested like the observation space."""
+
+    def legal_actions(self, state: Any) -> Array | None:
+        """An action mask with one flag for each option, or None if all are always legal."""
+        return None
+
+    def draw(self, state: Any) -> Any:
+        """An RGB picture of a state, which arrives as NumPy arrays. This is not compiled."""
+        raise EnvError(f"{type(self).__name__} cannot be rendered: it has no draw method")
+
+    def frozen(self) -> Static["CompiledEnv"]:
+        """A copy to compile, equal to that of any environment with equal attributes."""
+        skipped = _NOT_DYNAMICS | {"observation_space", "action_space"}
+        attributes = {name: value for name, value in vars(self).items() if name not in skipped}
+        spaces = Spaces.of(self.observation_space, self.action_space)
+        return Static(copy.copy(self), (type(self), spaces, attributes))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._episode = None
+        rules = self.frozen()
+        state, observation, info = _reset(rules, Static(options or {}), self._random_words())
+        self._episode = _Episode(rules, state, 0)
+        return self._to_numpy(observation, info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        rules, state, steps = self._current()
+        if self.action_space.shape is not None:
+            action = np.asarray(action)
+        outcome, observation = _step(rules, state, action, self._random_words())
+        self._episode = _Episode(rules, outcome.state, steps + 1)
+        timeout = self.max_episode_steps is not None and steps + 1 >= self.max_episode_steps
+        observation, info = self._to_numpy(observation, outcome.info)
+        truncated = bool(outcome.truncated) or timeout
+        return (
+            observation,
+            np.asarray(outcome.reward).item(),
+            bool(outcome.terminated),
+            truncated,
+            info,
+        )
+
+    def render(self) -> Any:
+        return self.draw(jax.device_get(self._current().state))
+
+    def _current(self) -> _Episode:
+        if self._episode is None:
+            raise gymnasium.error.ResetNeeded("Call reset() first.")
+        return self._episode
+
+    def _random_words(self) -> Any:
+        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+    def _to_numpy(self, observation: Any, info: Any) -> tuple[Any, dict[str, Any]]:
+        layout = _spaces(self._current().rules).observation
+        arrays = (np.array(array, leaf.dtype)[()] for leaf, array in layout.pairs(observation))
+        return layout.join(arrays), jax.tree.map(lambda array: np.array(array)[()], info)
+
+
+@functools.lru_cache(maxsize=64)
+def _spaces(rules: Static[CompiledEnv]) -> Spaces:
+    return Spaces.of(rules.value.observation_space, rules.value.action_space)
+
+
+def _mask_info(env: CompiledEnv, state: Any) -> dict[str, Any]:
+    mask = env.legal_actions(state)
+    return {} if mask is None else {"action_mask": jnp.asarray(mask, jnp.int8)}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _reset(rules: Static[CompiledEnv], options: Static[dict[str, Any]], words: Array) -> Any:
+    env = rules.value
+    state = env.initial(jax.random.wrap_key_data(words, impl="threefry2x32"), **options.value)
+    return state, env.observe(state), _mask_info(env, state)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(rules: Static[CompiledEnv], state: Any, action: Any, words: Array) -> Any:
+    env = rules.value
+    outcome = env.advance(state, action, jax.random.wrap_key_data(words, impl="threefry2x32"))
+    info = {**outcome.info, **_mask_info(env, outcome.state)}
+    return outcome._replace(info=info), env.observe(outcome.state)

@@ -1,0 +1,145 @@
+"""Many copies of a compiled environment, with time limits and automatic resets."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.errors import EnvError, SpaceError
+from rollwright.maths.layout import Leaf, Spaces
+from rollwright.settings.static import Static
+
+
+class Episodes(NamedTuple):
+    """The episodes under way."""
+
+    state: Any
+    observation: Any
+    action_mask: Bool[Array, "envs options"] | None
+    reward: Float[Array, " envs"]
+    length: Int[Array, " envs"]
+
+
+class Result(NamedTuple):
+    """One step of every copy, before any reset."""
+
+    episodes: Episodes
+    reward: Float[Array, " envs"]
+    terminated: Bool[Array, " envs"]
+    truncated: Bool[Array, " envs"]
+    info: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Copies:
+    """Pure functions over a batch of episodes. Hashable, so it can key a compiled program."""
+
+    rules: Static[CompiledEnv]
+    spaces: Spaces
+    options: Static[Mapping[str, Any]]
+
+    @classmethod
+    def of(cls, env: CompiledEnv, options: Mapping[str, Any] | None = None) -> "Copies":
+        """Copies of `env` as it is now, which start episodes with these reset options."""
+        spaces = Spaces.of(env.observation_space, env.action_space)
+        return cls(env.frozen(), spaces, Static(dict(options or {})))
+
+    def start(self, keys: PRNGKeyArray) -> Episodes:
+        """One new episode for each key."""
+
+        def start_one(key: PRNGKeyArray) -> Episodes:
+            state = self._call("initial", key, **self.options.value)
+            state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
+            return self._seen(state, jnp.float32(0), jnp.int32(0))
+
+        return jax.vmap(start_one)(keys)
+
+    def step(self, episodes: Episodes, action: Any, keys: PRNGKeyArray, cut: ArrayLike) -> Result:
+        """Step every copy with a policy's raw action. `cut` truncates all that go on."""
+        limit = self.rules.value.max_episode_steps
+
+        def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Result:
+            bounded = self.spaces.action.join(
+                _bounded(*pair) for pair in self.spaces.action.pairs(action)
+            )
+            outcome = self._call("advance", episode.state, bounded, key)
+            if not isinstance(outcome, Outcome):
+                raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
+            reward = _shaped("reward", outcome.reward, (), jnp.float32)
+            terminated = _shaped("terminated", outcome.terminated, (), bool)
+            truncated = _shaped("truncated", outcome.truncated, (), bool) | (cut & ~terminated)
+            if limit is not None:
+                truncated |= episode.length + 1 >= limit
+            state = jax.tree.map(_like, episode.state, outcome.state)
+            after = self._seen(state, episode.reward + reward, episode.length + 1)
+            return Result(after, reward, terminated, truncated, dict(outcome.info))
+
+        return jax.vmap(step_one)(episodes, action, keys)
+
+    def renew(self, result: Result, keys: PRNGKeyArray) -> Episodes:
+        """The episodes to go on with: new ones where the step ended them."""
+        ended = result.terminated | result.truncated
+
+        def replace_ended() -> Episodes:
+            return where_rows(ended, self.start(keys), result.episodes)  # type: ignore[no-any-return]
+
+        episodes: Episodes = jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
+        return episodes
+
+    def _seen(self, state: Any, reward: Array, length: Array) -> Episodes:
+        layout = self.spaces.observation
+        observation = layout.join(
+            _shaped(leaf.label, array, leaf.shape, leaf.stored_dtype)
+            for leaf, array in layout.pairs(self._call("observe", state))
+        )
+        mask = self._call("legal_actions", state)
+        if mask is not None:
+            mask = _shaped(
+                "the action mask", jnp.ravel(mask), (sum(self.spaces.action.options),), bool
+            )
+        return Episodes(state, observation, mask, reward, length)
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        env = self.rules.value
+        try:
+            return getattr(env, method)(*arguments, **options)
+        except Exception as error:
+            problem = f"{type(env).__name__}.{method} failed to compile"
+            raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
+
+
+def where_rows(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:
+    """Each environment's row from one pytree or the other."""
+    return jax.tree.map(
+        lambda this, other: jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other),
+        these,
+        others,
+    )
+
+
+def _bounded(leaf: Leaf, array: Array) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    if leaf.discrete:
+        return array.astype(dtype)
+    if leaf.dtype.kind != "f":
+        array = jnp.round(array)
+    with np.errstate(over="ignore"):
+        return jnp.clip(array, leaf.low.astype(np.float32), leaf.high.astype(np.float32)).astype(
+            dtype
+        )
+
+
+def _like(earlier: Array, value: Any) -> Array:
+    return _shaped("a leaf of the state", value, earlier.shape, earlier.dtype)
+
+
+def _shaped(label: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    array = jnp.asarray(value)
+    if array.shape != shape and not array.size == np.prod(shape) == 1:
+        raise SpaceError(f"{label} has shape {array.shape}, but should have shape {shape}.")
+    return jnp.asarray(array, dtype).reshape(shape)

@@ -1,0 +1,108 @@
+"""The interface to a batch of environments that Python steps."""
+
+import abc
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rollwright.envs.values import Array
+from rollwright.errors import EnvError, RollwrightError, SpaceError
+from rollwright.maths.layout import Spaces
+
+Info = Mapping[str, Any]
+Options = Mapping[str, Any] | None
+
+
+class Seen(NamedTuple):
+    """What to act on next."""
+
+    observation: Any
+    action_mask: Array | None
+
+
+class Stepped(NamedTuple):
+    """One step of every environment. Nothing in it is shared with an environment."""
+
+    next_observation: Any
+    """The true successor, from before any reset."""
+    reward: Array
+    terminated: Array
+    truncated: Array
+    infos: Sequence[Info]
+    seen: Seen
+    """The successor again, or the start of a new episode."""
+    raw_reward: Array | None = None
+    """The reward from before a wrapper normalised it."""
+    idle: Array | None = None
+    """Which environments spent this step on a reset, and so made no transition."""
+
+
+class Recipe(NamedTuple):
+    """How to make more copies: an id, a factory or a compiled environment, and its arguments."""
+
+    env: Any
+    env_kwargs: dict[str, Any]
+
+
+class HostEnvs(abc.ABC):
+    """Environments that reset by themselves, and give tidy arrays."""
+
+    n_envs: int
+    spaces: Spaces
+    backend = "gymnasium"
+    recipe: Recipe | None = None
+    given: Any = None
+    """The user's own object that these step."""
+    driven_by: object = None
+    """Whoever reset these last. Anyone else's idea of the current observation is stale."""
+
+    @abc.abstractmethod
+    def reset(self, seed: int | None, options: Options = None) -> Seen:
+        """Start new episodes, seeding environment i with `seed + i`. Later resets reuse `options`."""
+
+    @abc.abstractmethod
+    def step(self, actions: Any) -> Stepped:
+        """Step with a batch of actions that are within their space."""
+
+    @abc.abstractmethod
+    def render(self) -> Sequence[Any]:
+        """What each environment's `render` gives."""
+
+    def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        """Call a method of some environments, or read an attribute that is not one."""
+        raise EnvError(f"These environments do not give access to {name!r}")
+
+    def close(self) -> None:
+        """Release the environments."""
+        if self.given is not None:
+            self.given.close()
+
+
+def failure(error: Exception, env: int | None = None) -> RollwrightError:
+    """What to raise for an exception from an environment, or from reading its results."""
+    if isinstance(error, SpaceError):
+        return EnvError(str(error).rstrip("."), env)
+    if isinstance(error, RollwrightError):
+        return error
+    return EnvError(f"{type(error).__name__}: {str(error).rstrip('.')}", env)
+
+
+@contextlib.contextmanager
+def blaming(env: int | None = None) -> Iterator[None]:
+    """Turn any exception into an error that names the environment."""
+    try:
+        yield
+    except Exception as error:
+        blamed = failure(error, env)
+        if blamed is error:
+            raise
+        raise blamed from error
+
+
+def refuse_options(options: Options, kind: str) -> None:
+    """For environments whose automatic resets cannot be given options."""
+    if options:
+        raise EnvError(
+            f"Reset options cannot reach the automatic resets of {kind}",
+            detail="Pass an id, a factory or a single environment.",
+        )

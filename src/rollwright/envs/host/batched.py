@@ -1,0 +1,68 @@
+"""What the adapters of other libraries' vector environments have in common."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs, Info
+from rollwright.envs.values import Array, read_mask, read_numbers, read_observation
+from rollwright.errors import EnvError
+
+
+class BatchedInfos(Sequence[Info]):
+    """A dictionary of batches, read as one dictionary for each environment, on demand.
+
+    As in Gymnasium, `"_name"` says which environments have `"name"`.
+    """
+
+    def __init__(self, infos: Info, n_envs: int) -> None:
+        self._infos, self._n_envs = infos, n_envs
+
+    def __len__(self) -> int:
+        return self._n_envs
+
+    def __getitem__(self, index: Any) -> Any:
+        if index >= self._n_envs:
+            raise IndexError(index)
+        return self._row(self._infos, index)
+
+    def _row(self, infos: Info, index: int) -> dict[str, Any]:
+        row = {}
+        for name, batch in infos.items():
+            is_flags = name.startswith("_") and name[1:] in infos
+            if is_flags or (f"_{name}" in infos and not infos[f"_{name}"][index]):
+                continue
+            if isinstance(batch, Mapping):
+                row[name] = self._row(batch, index)
+            elif hasattr(batch, "__len__") and np.shape(batch)[:1] == (self._n_envs,):
+                row[name] = batch[index]
+        return row
+
+
+class BatchedEnvs(HostEnvs):
+    """Environments that arrive as one object, which returns whole batches."""
+
+    def _observation(self, batch: Any) -> Any:
+        layout = self.spaces.observation
+        return layout.join(read_observation(layout, batch, (self.n_envs,)))
+
+    def _column(self, label: str, batch: Any, dtype: Any) -> Array:
+        return read_numbers(label, batch, (self.n_envs,), (self.n_envs,)).astype(dtype)
+
+    def _replacing(self, batch: Any, rows: Mapping[int, Any]) -> Any:
+        """A copy of a batched observation, with other observations in some rows."""
+        layout = self.spaces.observation
+        arrays = [array.copy() for array in layout.split(batch)]
+        for index, observation in rows.items():
+            for array, leaf in zip(arrays, read_observation(layout, observation), strict=True):
+                array[index] = leaf
+        return layout.join(arrays)
+
+    def _masks(self, masks: Sequence[Any]) -> Array | None:
+        absent = [mask is None for mask in masks]
+        if all(absent):
+            return None
+        if any(absent):
+            raise EnvError("the action mask is missing", absent.index(True))
+        return np.array([read_mask(self.spaces.action, mask) for mask in masks])

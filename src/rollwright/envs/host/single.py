@@ -1,0 +1,91 @@
+"""One Gymnasium environment, trusted with nothing: all that it returns is copied and checked."""
+
+import copy
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from rollwright.envs.host.base import Info, Options
+from rollwright.envs.values import Array, read_mask, read_observation, read_scalar
+from rollwright.errors import SpaceError
+from rollwright.maths.layout import Spaces
+
+
+class Glimpse(NamedTuple):
+    """One environment's observation leaves and action mask."""
+
+    leaves: list[Array]
+    action_mask: Array | None
+
+
+class Move(NamedTuple):
+    """One environment's step."""
+
+    next_leaves: list[Array]
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Info
+    glimpse: Glimpse
+
+
+class SingleEnv:
+    """Steps one environment, and resets it as soon as an episode ends."""
+
+    def __init__(self, env: Any) -> None:
+        if not all(hasattr(env, name) for name in ("step", "observation_space", "action_space")):
+            raise SpaceError(
+                f"Expected a Gymnasium environment with both spaces, but got {type(env).__name__}."
+            )
+        self.env = env
+        self.spaces = Spaces.of(env.observation_space, env.action_space)
+        self._options: Options = None
+        self._mask_method = self._attribute("action_masks", None)
+
+    def describe(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        return self.env.observation_space, self.env.action_space
+
+    def reset(self, seed: int | None, options: Options) -> Glimpse:
+        self._options = options
+        arguments: dict[str, Any] = {} if seed is None else {"seed": seed}
+        if options is not None:
+            arguments["options"] = dict(options)
+        result = self.env.reset(**arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise SpaceError("reset must return (observation, info), as Gymnasium requires")
+        return Glimpse(read_observation(self.spaces.observation, result[0]), self._mask(result[1]))
+
+    def step(self, action: Any) -> Move:
+        result = self.env.step(action)
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict)):
+            raise SpaceError(
+                "step must return (observation, reward, terminated, truncated, info), "
+                "as Gymnasium requires"
+            )
+        observation, reward, terminated, truncated, info = result
+        leaves = read_observation(self.spaces.observation, observation)
+        reward = read_scalar("reward", reward)
+        terminated = bool(read_scalar("terminated", terminated))
+        truncated = bool(read_scalar("truncated", truncated))
+        if not (terminated or truncated):
+            return Move(leaves, reward, False, False, dict(info), Glimpse(leaves, self._mask(info)))
+        # The reset may overwrite arrays that the info still points to.
+        info = {name: _detached(value) for name, value in info.items()}
+        return Move(leaves, reward, terminated, truncated, info, self.reset(None, self._options))
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        member = self._attribute(name)
+        return member(*args, **kwargs) if callable(member) else member
+
+    def _attribute(self, name: str, *default: Any) -> Any:
+        if isinstance(self.env, gymnasium.Wrapper) and self.env.has_wrapper_attr(name):
+            return self.env.get_wrapper_attr(name)
+        return getattr(self.env, name, *default)
+
+    def _mask(self, info: Info) -> Array | None:
+        mask = self._mask_method() if callable(self._mask_method) else info.get("action_mask")
+        return None if mask is None else read_mask(self.spaces.action, mask)
+
+
+def _detached(value: Any) -> Any:
+    return copy.copy(value) if hasattr(value, "__array__") or type(value) in (list, dict) else value

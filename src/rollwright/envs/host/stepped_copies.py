@@ -1,0 +1,80 @@
+"""Copies of a compiled environment, stepped from Python: for evaluation and `collect`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.copies import Copies, Episodes, Result
+from rollwright.envs.host.base import HostEnvs, Options, Seen, Stepped
+from rollwright.envs.host.batched import BatchedInfos
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+
+
+class SteppedCopies(HostEnvs):
+    """One compiled call steps every copy. For training, agents compile `env` themselves."""
+
+    backend = "compiled"
+
+    def __init__(self, env: CompiledEnv, n_envs: int) -> None:
+        self.env, self.n_envs = env, n_envs
+        self.spaces = Spaces.of(env.observation_space, env.action_space)
+        self._seed(np.random.SeedSequence().generate_state(1).item())
+
+    def _seed(self, seed: int) -> None:
+        streams = (Stream.STEP, Stream.RESET)
+        self._origins = np.stack([origins(seed, stream, self.n_envs) for stream in streams])
+        self._count = 0
+
+    def _clock(self) -> Any:
+        self._count += 1
+        return clock_at(self._count)
+
+    def reset(self, seed: int | None, options: Options = None) -> Seen:
+        if seed is not None:
+            self._seed(seed)
+        self._copies = Copies.of(self.env, options)
+        self._episodes = _start(self._copies, self._origins, self._clock())
+        return Seen(*_to_numpy((self._episodes.observation, self._episodes.action_mask)))
+
+    def step(self, actions: Any) -> Stepped:
+        result, self._episodes = _step(
+            self._copies, self._episodes, actions, self._origins, self._clock()
+        )
+        seen = Seen(self._episodes.observation, self._episodes.action_mask)
+        observation, reward, terminated, truncated, info, seen = _to_numpy(
+            (result.episodes.observation, *result[1:], seen)
+        )
+        infos = BatchedInfos(info, self.n_envs)
+        return Stepped(observation, reward.astype(float), terminated, truncated, infos, seen)
+
+    def render(self) -> Sequence[Any]:
+        leaves, structure = jax.tree.flatten(jax.device_get(self._episodes.state))
+        rows = (structure.unflatten(leaf[i] for leaf in leaves) for i in range(self.n_envs))
+        return [self.env.draw(row) for row in rows]
+
+    def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        member = getattr(self.env, name)  # the copies share one set of attributes
+        return [member(*args, **kwargs) if callable(member) else member] * len(indices)
+
+
+def _to_numpy(tree: Any) -> Any:
+    return jax.tree.map(np.array, tree)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(copies: Copies, origin: Array, clock: Array) -> Episodes:
+    return copies.start(keys_at(origin[1], clock))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _step(
+    copies: Copies, episodes: Episodes, actions: Any, origin: Array, clock: Array
+) -> tuple[Result, Episodes]:
+    result = copies.step(episodes, actions, keys_at(origin[0], clock), False)
+    return result, copies.renew(result, keys_at(origin[1], clock))

@@ -1,0 +1,100 @@
+"""Gymnasium vector environments, in all three autoreset modes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
+
+from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
+from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
+from rollwright.envs.values import Array, take
+from rollwright.maths.layout import Spaces
+
+
+class GymnasiumVector(BatchedEnvs):
+    """Gives the same transitions whichever way the environments reset.
+
+    In next-step mode, an environment that has ended spends a step on its reset. Where it is safe
+    to reset it at once, we do. Wrappers and native vector environments may refuse a partial
+    reset, or silently reset everything, so for them that step is reported as idle.
+    """
+
+    def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
+        self.given, self.n_envs = env, env.num_envs
+        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
+        base: Any = env.unwrapped
+        # The attribute comes first: some versions share one metadata dictionary among instances.
+        mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        is_async = isinstance(base, AsyncVectorEnv)
+        # Without shared memory, an asynchronous worker still resets after we have reset it.
+        self._reset_settles = not is_async or base.shared_memory
+        self._we_reset = self._mode is AutoresetMode.DISABLED or (
+            self._mode is AutoresetMode.NEXT_STEP
+            and is_async
+            and env is base
+            and base.shared_memory
+        )
+        self._resetting = np.zeros(self.n_envs, bool)
+        self._has_mask_method = hasattr(base, "call") and all(
+            base.call("has_wrapper_attr", "action_masks")
+        )
+
+    def reset(self, seed: int | None, options: Options = None) -> Seen:
+        refuse_options(options, "a vector environment")
+        with blaming():
+            observation, infos = self.given.reset(seed=seed)
+            if self._reset_settles:
+                self._resetting = np.zeros(self.n_envs, bool)
+            return Seen(self._observation(observation), self._mask(self._rows(infos)))
+
+    def step(self, actions: Any) -> Stepped:
+        with blaming():
+            batch, reward, terminated, truncated, batched_infos = self.given.step(actions)
+            observation = next_observation = self._observation(batch)
+            reward = self._column("reward", reward, float)
+            terminated = self._column("terminated", terminated, bool)
+            truncated = self._column("truncated", truncated, bool)
+            infos = current_infos = self._rows(batched_infos)
+            ended, idle = terminated | truncated, None
+            if self._mode is AutoresetMode.SAME_STEP and ended.any():
+                finals = {i: infos[i]["final_obs"] for i in np.flatnonzero(ended).tolist()}
+                next_observation = self._replacing(observation, finals)
+                infos = [info.get("final_info", info) for info in infos]
+            elif self._we_reset and ended.any():
+                observation, current_infos = self._reset_some(ended, observation, infos)
+            elif self._mode is AutoresetMode.NEXT_STEP and not self._we_reset:
+                idle, self._resetting = self._resetting, ended
+            seen = Seen(observation, self._mask(current_infos))
+        return Stepped(next_observation, reward, terminated, truncated, infos, seen, idle=idle)
+
+    def _reset_some(
+        self, ended: Array, observation: Any, infos: Sequence[Info]
+    ) -> tuple[Any, Sequence[Info]]:
+        batch, batched_infos = self.given.reset(options={"reset_mask": ended.copy()})
+        fresh, fresh_infos = self._observation(batch), self._rows(batched_infos)
+        rows = {i: take(self.spaces.observation, fresh, i) for i in np.flatnonzero(ended).tolist()}
+        merged = [(fresh_infos if ended[i] else infos)[i] for i in range(self.n_envs)]
+        return self._replacing(observation, rows), merged
+
+    def _rows(self, infos: Any) -> Sequence[Info]:
+        return infos if isinstance(infos, list) else BatchedInfos(infos, self.n_envs)
+
+    def _mask(self, infos: Sequence[Info]) -> Array | None:
+        if self._has_mask_method:
+            masks = self._masks(self.given.unwrapped.call("action_masks"))
+        elif "action_mask" in infos[0]:
+            masks = self._masks([info.get("action_mask") for info in infos])
+        else:
+            return None
+        # A final state may have no legal action, and the action of an idle step is ignored.
+        return None if masks is None else masks | self._resetting[:, None]
+
+    def render(self) -> Sequence[Any]:
+        return self.given.render() or [None] * self.n_envs
+
+    def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        if not hasattr(self.given.unwrapped, "call") or len(indices) != self.n_envs:
+            return super().call(name, indices)
+        return list(self.given.unwrapped.call(name, *args, **kwargs))

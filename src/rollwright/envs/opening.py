@@ -1,0 +1,175 @@
+"""From whatever a user passes as `env` to a batch of environments."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from rollwright.envs import registry
+from rollwright.envs.classic import TWINS
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.gymnax import Gymnax, is_gymnax
+from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.host.envpool import EnvPool, is_envpool
+from rollwright.envs.host.processes import ProcessEnvs
+from rollwright.envs.host.sb3 import SB3VecEnv, is_vec_env
+from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.vector import GymnasiumVector
+from rollwright.envs.vec_env import VecEnv
+from rollwright.errors import SettingError
+from rollwright.settings.agent import AgentSettings
+
+
+def is_recipe(env: Any) -> bool:
+    """Whether any number of copies can be made from this."""
+    is_factory = isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
+    return isinstance(env, str | CompiledEnv) or is_factory or is_gymnax(env)
+
+
+def open_envs(
+    env: Any,
+    n_envs: int | None = None,
+    backend: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> HostEnvs:
+    """Make copies of an id, a factory or a compiled environment, or adapt any other object."""
+    asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=dict(env_kwargs or {}))
+    if not is_recipe(env):
+        return _check_fit(_adapt(env), asked)
+    if isinstance(env, str):
+        envs = _from_id(env, asked.n_envs or 1, backend, asked.env_kwargs)
+    elif isinstance(env, type) or not (isinstance(env, CompiledEnv) or is_gymnax(env)):
+        envs = _from_factory(functools.partial(env, **asked.env_kwargs), asked)
+    elif asked.env_kwargs:
+        raise SettingError("env_kwargs needs an environment id or a factory.")
+    else:
+        compiled = _as_compiled(env)
+        if backend in ("auto", "compiled"):
+            envs = SteppedCopies(compiled, asked.n_envs or 1)
+        else:
+            envs = _from_factory(functools.partial(copy.copy, compiled), asked)
+    envs.recipe = Recipe(env, asked.env_kwargs)
+    return envs
+
+
+def twin_of(env_id: str) -> type[CompiledEnv] | None:
+    """The compiled twin of an id, unless that id has been registered anew."""
+    is_stock = env_id in TWINS and str(registry.find_spec(env_id).entry_point).startswith(
+        "gymnasium."
+    )
+    return TWINS[env_id] if is_stock else None
+
+
+def _as_compiled(env: Any) -> Any:
+    if is_gymnax(env):
+        return Gymnax(*env) if isinstance(env, tuple) else Gymnax(env)
+    return env
+
+
+def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any]) -> HostEnvs:
+    if backend == "envpool":
+        return EnvPool.make(env_id, n_envs, env_kwargs)
+    spec = registry.find_spec(env_id)
+    factory = functools.partial(registry.make, spec, **env_kwargs)
+    if backend == "subprocess":
+        return ProcessEnvs(factory, n_envs)
+    if backend != "gymnasium" and not env_kwargs and (twin := twin_of(env_id)) is not None:
+        return SteppedCopies(twin(), n_envs)
+    first = factory()
+    inner = first.unwrapped
+    if backend != "gymnasium" and isinstance(inner, CompiledEnv) and not spec.additional_wrappers:
+        limit = env_kwargs.get("max_episode_steps", spec.max_episode_steps)
+        inner.max_episode_steps = min(filter(None, (limit, inner.max_episode_steps)), default=None)
+        return SteppedCopies(inner, n_envs)
+    if backend == "compiled":
+        raise SettingError(
+            f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
+            f'These do: {", ".join(TWINS)}. Use backend="auto".'
+        )
+    return SerialEnvs([first, *(factory() for _ in range(n_envs - 1))])
+
+
+def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
+    n_envs = asked.n_envs or 1
+    if asked.backend == "envpool":
+        raise SettingError('backend="envpool" needs an environment id.')
+    if asked.backend == "subprocess":
+        return ProcessEnvs(factory, n_envs)
+    first = _as_compiled(factory())
+    if isinstance(first, CompiledEnv) and asked.backend != "gymnasium":
+        return SteppedCopies(first, n_envs)
+    if asked.backend == "compiled":
+        raise SettingError(f'backend="compiled" needs a CompiledEnv, not {type(first).__name__}.')
+    if hasattr(first, "num_envs"):
+        return _check_fit(_adapt(first), asked.replace(env_kwargs={}))
+    return SerialEnvs([first, *(_as_compiled(factory()) for _ in range(n_envs - 1))])
+
+
+def _adapt(env: Any) -> HostEnvs:
+    if isinstance(env, VecEnv):
+        return env.batch
+    envs: HostEnvs
+    if is_envpool(env):
+        envs = EnvPool(env)
+    elif type(env) is SyncVectorEnv or type(env).__name__ == "DummyVecEnv":
+        # These only loop over `envs`, and lose the last observation of one that reuses its array.
+        envs = SerialEnvs(env.envs)
+    elif isinstance(env, VectorEnv):
+        envs = GymnasiumVector(env)
+    elif is_vec_env(env):
+        envs = SB3VecEnv(env)
+    elif isinstance(env, gymnasium.Env) or hasattr(env, "step"):
+        envs = SerialEnvs([env])
+    else:
+        raise SettingError(
+            "env must be an id, a factory, a Gymnasium environment, a vector of them or a "
+            f"compiled environment, got {env!r:.60}."
+        )
+    envs.given = env
+    return envs
+
+
+def _check_fit(envs: HostEnvs, asked: AgentSettings) -> HostEnvs:
+    advice = "An environment object is used as it is: pass an id or a factory instead."
+    if asked.n_envs not in (None, envs.n_envs):
+        raise SettingError(f"n_envs={asked.n_envs}, but env holds {envs.n_envs}. {advice}")
+    if asked.backend not in ("auto", envs.backend):
+        raise SettingError(f"backend={asked.backend!r}, but env runs on {envs.backend!r}. {advice}")
+    if asked.env_kwargs:
+        raise SettingError(f"env_kwargs cannot be applied. {advice}")
+    return envs
+
+
+def make_vec_env(
+    env_id: str | Callable[..., Any],
+    n_envs: int = 1,
+    seed: int | None = None,
+    *,
+    wrapper_class: Callable[..., Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    vec_env_cls: type | None = None,
+    wrapper_kwargs: Mapping[str, Any] | None = None,
+    backend: str = "auto",
+) -> VecEnv:
+    """SB3's `make_vec_env`. The result has `VecEnv`'s methods, and keeps the compiled speed."""
+    if vec_env_cls is not None:
+        by_class = {"DummyVecEnv": backend, "SubprocVecEnv": "subprocess"}
+        if vec_env_cls.__name__ not in by_class:
+            raise SettingError("vec_env_cls must be DummyVecEnv or SubprocVecEnv; or use backend=.")
+        backend = by_class[vec_env_cls.__name__]
+    if wrapper_class is None:
+        if wrapper_kwargs:
+            raise SettingError("wrapper_kwargs needs a wrapper_class.")
+        return VecEnv(open_envs(env_id, n_envs, backend, env_kwargs), seed)
+    make = (
+        env_id if callable(env_id) else functools.partial(registry.make, registry.find_spec(env_id))
+    )
+
+    def wrapped(**options: Any) -> Any:
+        return wrapper_class(make(**options), **(wrapper_kwargs or {}))
+
+    return VecEnv(open_envs(wrapped, n_envs, backend, env_kwargs), seed)

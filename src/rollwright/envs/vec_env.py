@@ -1,0 +1,95 @@
+"""Our environments behind the interface of SB3's `VecEnv`, for scripts that step them by hand."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.envs.values import Array, action_for_environment, take
+from rollwright.errors import SettingError
+from rollwright.maths.layout import Layout
+
+Indices = int | Iterable[int] | None
+
+
+def sb3_infos(layout: Layout, stepped: Stepped) -> list[dict[str, Any]]:
+    """Each environment's info, with the keys that SB3 adds."""
+    infos = [dict(info) for info in stepped.infos]
+    for index, info in enumerate(infos):
+        terminated, truncated = stepped.terminated[index], stepped.truncated[index]
+        info["TimeLimit.truncated"] = bool(truncated and not terminated)
+        if terminated or truncated:
+            info["terminal_observation"] = take(layout, stepped.next_observation, index)
+    return infos
+
+
+class VecEnv:
+    """What `make_vec_env` and `get_env` return.
+
+    An agent whose environments are stepped through this starts new episodes when it goes on.
+    """
+
+    def __init__(self, batch: HostEnvs, seed: int | None = None) -> None:
+        self.batch, self.num_envs = batch, batch.n_envs
+        self.observation_space = batch.spaces.observation.space
+        self.action_space = batch.spaces.action.space
+        self.next_seed = seed
+        self._mask: Array | None = None
+
+    def seed(self, seed: int | None = None) -> None:
+        """Seed the next reset."""
+        self.next_seed = seed
+
+    def reset(self) -> Any:
+        """Start new episodes, and return their observations."""
+        self.batch.driven_by = self
+        observation, self._mask = self.batch.reset(self.next_seed)
+        self.next_seed = None
+        return observation
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
+        """Observations, rewards, dones and infos. Finished episodes are reset at once."""
+        if self.batch.driven_by is not self:
+            raise SettingError("Call reset() before step().")
+        stepped = self.batch.step(action_for_environment(self.batch.spaces.action, actions))
+        observation, self._mask = stepped.seen
+        infos = sb3_infos(self.batch.spaces.observation, stepped)
+        dones = stepped.terminated | stepped.truncated
+        return observation, stepped.reward.astype(np.float32), dones, infos
+
+    def action_masks(self) -> Array | None:
+        """The masks of the current observations, for `predict`."""
+        return self._mask
+
+    def get_images(self) -> Sequence[Any]:
+        """One frame of each environment."""
+        return self.batch.render()
+
+    def render(self, mode: str | None = None) -> Any:
+        """The first environment's frame. For a window, set `render_mode` in `env_kwargs`."""
+        frame = self.get_images()[0]
+        if mode == "human" and frame is not None:
+            raise SettingError('To watch, pass env_kwargs={"render_mode": "human"}.')
+        return frame
+
+    def env_method(
+        self, name: str, *args: Any, indices: Indices = None, **kwargs: Any
+    ) -> list[Any]:
+        """Call a method of each environment."""
+        if indices is None:
+            indices = range(self.num_envs)
+        chosen = [indices] if isinstance(indices, int) else list(indices)
+        return self.batch.call(name, chosen, *args, **kwargs)
+
+    def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
+        """Read an attribute of each environment."""
+        return self.env_method("get_wrapper_attr", name, indices=indices)
+
+    def set_attr(self, name: str, value: Any, indices: Indices = None) -> None:
+        """Set an attribute of each environment."""
+        self.env_method("set_wrapper_attr", name, value, indices=indices)
+
+    def close(self) -> None:
+        """Release the environments."""
+        self.batch.close()

@@ -1,0 +1,1 @@
+"""Transitions, the collector's two halves, and normalisation."""

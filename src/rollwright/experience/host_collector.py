@@ -1,0 +1,139 @@
+"""The collector for environments that Python steps. Training, evaluation and `collect` use it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rollwright.envs import values
+from rollwright.envs.host.base import HostEnvs, Info, Options, Seen, Stepped, blaming
+from rollwright.errors import EnvError
+from rollwright.experience.plan import Plan
+from rollwright.experience.transition import Episode, Transition
+
+Actor = Callable[[Seen, values.Array], tuple[Any, dict[str, Any]]]
+"""(what is seen, which episodes start) → a batch of raw actions, and their extras."""
+
+
+class Step(NamedTuple):
+    """One step of every environment."""
+
+    transition: Transition
+    stepped: Stepped
+    episodes: list[Episode]
+    """Those that it finished."""
+
+
+class HostCollector:
+    """Turns an actor and environments into checked transitions and finished episodes."""
+
+    def __init__(self, envs: HostEnvs, plan: Plan) -> None:
+        self.envs, self.plan = envs, plan
+        self._seen = Seen(None, None)
+        self._forget()
+
+    @property
+    def running(self) -> bool:
+        """Whether the episodes that we know of are still those of the environments."""
+        return self.envs.driven_by is self
+
+    @property
+    def episode_starts(self) -> values.Array:
+        """Which environments are at the start of an episode."""
+        starts: values.Array = self._lengths == 0
+        return starts
+
+    def restart(self, seed: int | None, options: Options = None, *, at: int = 0) -> None:
+        """Abandon any open episodes and start new ones. `at` is the step count, for errors."""
+        self.envs.driven_by = None
+        try:
+            self._seen = self._checked(self.envs.reset(seed, options))
+        except EnvError as error:
+            error.step = at
+            raise
+        self._forget()
+        self.envs.driven_by = self
+
+    def cut(self, last: Step, at: int) -> Step:
+        """Truncate the episodes that go on after `last`, and reset every environment."""
+        going_on = np.flatnonzero(self._lengths).tolist()
+        episodes = [self._finish(env, last.stepped.infos[env], at) for env in going_on]
+        self.restart(None, at=at)
+        truncated = last.stepped.truncated | ~last.stepped.terminated
+        stepped = last.stepped._replace(truncated=truncated, seen=self._seen)
+        transition = last.transition._replace(truncated=truncated)
+        return Step(transition, stepped, last.episodes + episodes)
+
+    def step(self, actor: Actor, at: int) -> Step:
+        """Act once in every environment. `at` is the step count once that is done."""
+        try:
+            return self._step(actor, at)
+        except BaseException as error:
+            self.envs.driven_by = None
+            if isinstance(error, EnvError):
+                error.step = at
+            raise
+
+    def _step(self, actor: Actor, at: int) -> Step:
+        spaces, seen = self.envs.spaces, self._seen
+        action, extras = actor(seen, self.episode_starts)
+        stepped = self.envs.step(values.action_for_environment(spaces.action, action))
+        reward = stepped.reward.astype(np.float32)
+        values.check_finite("reward", reward)
+        if stepped.next_observation is not stepped.seen.observation:
+            values.check_observation(spaces.observation, stepped.next_observation)
+        self._seen = self._checked(stepped.seen)
+        if (self._seen.action_mask is None) != (seen.action_mask is None):
+            raise EnvError("the action mask must come with every reset and step, or with none")
+        if seen.action_mask is not None:
+            extras["action_mask"] = seen.action_mask
+        if self.plan.record_info:
+            extras |= self._recorded(stepped)
+        outcome: Any = (reward, stepped.next_observation, stepped.terminated, stepped.truncated)
+        transition = Transition(seen.observation, action, *outcome, extras)  # type: ignore[call-arg]
+        return Step(transition, stepped, self._score(stepped, at))
+
+    def _checked(self, seen: Seen) -> Seen:
+        values.check_observation(self.envs.spaces.observation, seen.observation)
+        values.check_mask(self.envs.spaces.action, seen.action_mask)
+        return seen
+
+    def _recorded(self, stepped: Stepped) -> dict[str, values.Array]:
+        columns: dict[str, values.Array] = {}
+        for env, info in enumerate(stepped.infos):
+            if stepped.idle is not None and stepped.idle[env]:
+                continue
+            for name, value in self.plan.recorded(info, env).items():
+                with blaming(env):
+                    if name not in columns:
+                        columns[name] = np.zeros((self.envs.n_envs, *np.shape(value)), np.float32)
+                    shape = columns[name].shape[1:]
+                    columns[name][env] = values.read_numbers(f"info[{name!r}]", value, shape)
+        for name, column in columns.items():
+            values.check_finite(f"info[{name!r}]", column)
+        return columns
+
+    def _score(self, stepped: Stepped, at: int) -> list[Episode]:
+        reward = stepped.reward if stepped.raw_reward is None else stepped.raw_reward
+        active = 1 if stepped.idle is None else ~stepped.idle
+        self._rewards += reward * active
+        self._lengths += active
+        ended = (stepped.terminated | stepped.truncated).nonzero()[0]
+        return [self._finish(env, stepped.infos[env], at) for env in ended.tolist()]
+
+    def _finish(self, env: int, info: Info, at: int) -> Episode:
+        reward, length = self._rewards[env], self._lengths[env]
+        monitored = info.get("episode")
+        if isinstance(monitored, dict) and {"r", "l"} <= monitored.keys():
+            reward, length = monitored["r"], monitored["l"]  # from beneath any reward wrappers
+        with blaming(env):
+            logged = {
+                name: values.read_scalar(f"info[{name!r}]", value)
+                for name, value in self.plan.logged(info, env).items()
+            }
+        self._rewards[env] = self._lengths[env] = 0
+        return Episode(at, env, float(reward), int(length), logged)
+
+    def _forget(self) -> None:
+        self._rewards = np.zeros(self.envs.n_envs)
+        self._lengths = np.zeros(self.envs.n_envs, np.int64)

@@ -1,0 +1,75 @@
+"""Running normalisation of observations and rewards.
+
+Statistics move only at updates. So a rollout is acted and learned from under the same ones,
+and the policy that acted can be evaluated again exactly.
+"""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from rollwright.experience.transition import Transition
+from rollwright.maths.layout import Layout
+from rollwright.maths.moments import Moments
+from rollwright.maths.returns import running_returns
+from rollwright.settings.agent import Normalization
+
+
+def _unit_moments(shape: tuple[int, ...]) -> Moments:
+    arrays: Any = np.zeros(shape, np.float32), np.ones(shape, np.float32), np.zeros((), np.float32)
+    return Moments(*arrays)
+
+
+class Normalizer(eqx.Module):
+    """Statistics for each Box leaf that is not an image, and for discounted returns."""
+
+    observations: tuple[Moments | None, ...]
+    returns: Moments | None
+    layout: Layout = eqx.field(static=True)
+    settings: Normalization = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, layout: Layout, settings: Normalization) -> "Normalizer":
+        """A normaliser that has seen nothing."""
+        observations = tuple(
+            _unit_moments(leaf.shape)
+            if settings.norm_obs and not (leaf.discrete or leaf.is_image)
+            else None
+            for leaf in layout.leaves
+        )
+        return cls(
+            observations, _unit_moments(()) if settings.norm_reward else None, layout, settings
+        )
+
+    def observation(self, raw: Any) -> Any:
+        """Standardise and clip an observation, with any leading axes."""
+        bound = self.settings.clip_obs
+        return self.layout.join(
+            array if seen is None else jnp.clip((array - seen.mean) / seen.deviation, -bound, bound)
+            for seen, array in zip(self.observations, self.layout.split(raw), strict=True)
+        )
+
+    def absorb(
+        self, rollout: Transition, carried: Float[Array, " envs"], discount: ArrayLike
+    ) -> tuple[Transition, "Normalizer", Float[Array, " envs"]]:
+        """The rollout normalised, the statistics that include it, and the returns to carry on."""
+        reward, returns = rollout.reward, self.returns
+        if returns is not None:
+            carried, totals = running_returns(carried, reward, rollout.ended, discount=discount)
+            returns = returns.including(totals)
+            bound = self.settings.clip_reward
+            reward = jnp.clip(reward / returns.deviation, -bound, bound)
+        normalized = rollout._replace(
+            observation=self.observation(rollout.observation),
+            reward=reward,
+            next_observation=self.observation(rollout.next_observation),
+        )
+        arrays = self.layout.split(rollout.observation)
+        observations = tuple(
+            None if seen is None else seen.including(array)
+            for seen, array in zip(self.observations, arrays, strict=True)
+        )
+        return normalized, Normalizer(observations, returns, self.layout, self.settings), carried

@@ -1,0 +1,38 @@
+"""What to collect, and what both halves of the collector check and keep."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from rollwright.errors import EnvError, unknown
+
+SUCCESS = "is_success"
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """The shape of a rollout and the info that goes with it."""
+
+    n_steps: int = 1
+    horizon: int | None = None
+    record_info: tuple[str, ...] = ()
+    log_info: tuple[str, ...] = ()
+
+    def recorded(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
+        """The entries of a step's info that travel with its transition."""
+        return _pick(info, self.record_info, "record_info", env)
+
+    def logged(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
+        """The entries of an episode's last info that are logged."""
+        success = {SUCCESS: info[SUCCESS]} if info.get(SUCCESS) is not None else {}
+        return success | _pick(info, self.log_info, "log_info", env)
+
+
+def _pick(
+    info: Mapping[str, Any], names: tuple[str, ...], setting: str, env: int | None
+) -> dict[str, Any]:
+    for name in names:
+        if name not in info:
+            problem = f"{setting} asks for {name!r}, which the info lacks"
+            raise EnvError(problem, env, unknown("info key", name, map(str, info)))
+    return {name: info[name] for name in names}

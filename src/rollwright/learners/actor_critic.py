@@ -1,0 +1,133 @@
+"""What PPO and A2C share: acting, advantage estimates, and the terms beside the policy's loss."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollwright.errors import SettingError
+from rollwright.experience.transition import Decision, Situation, Transition
+from rollwright.learners.descent import Descent, Metrics
+from rollwright.learners.hooks import call_hook
+from rollwright.learners.learner import Learner
+from rollwright.maths.distributions import Joint
+from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
+from rollwright.networks import ActorCritic
+from rollwright.settings.on_policy import ActorCriticSettings
+
+
+class Assessment(NamedTuple):
+    """A rollout as the networks that collected it see it."""
+
+    policy: Joint
+    log_prob: Float[Array, "*batch"]
+    value: Float[Array, "*batch"]
+    advantage: Float[Array, "*batch"]
+    target: Float[Array, "*batch"]
+    """The λ-return."""
+
+
+class ActorCriticLearner(ActorCriticSettings, Learner):
+    """Subclasses write `update`."""
+
+    def build(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> ActorCritic:
+        """Fresh networks."""
+        return ActorCritic(
+            observation_space,
+            action_space,
+            key=key,
+            policy=self.policy,
+            policy_kwargs=self.policy_kwargs,
+            use_sde=self.use_sde,
+        )
+
+    def descent(self, networks: ActorCritic, default: str = "adam", **options: Any) -> Descent:
+        """Gradient steps with the chosen optimiser, or else with `default`."""
+        chosen = self.policy_kwargs.optimizer_class or default
+        options |= self.policy_kwargs.optimizer_kwargs
+        return Descent(networks, chosen, options, self.learning_rate, self.max_grad_norm)
+
+    def initial_memory(self, networks: ActorCritic) -> Any:
+        return np.zeros(networks.memory_size, np.float32) if self.recurrent else None
+
+    def act(self, networks: ActorCritic, situation: Situation, key: PRNGKeyArray) -> Decision:
+        features, memory = networks.step(situation.observation, situation.memory)
+        policy, _ = networks.heads(features, situation.action_mask)
+        if situation.deterministic:
+            action = policy.mode()
+        elif self.use_sde:
+            draws = (
+                situation.rollout_step // self.sde_sample_freq if self.sde_sample_freq > 0 else 0
+            )
+            action = networks.explore(features, jax.random.fold_in(situation.rollout_key, draws))
+        else:
+            action = policy.sample(key)
+        extras = {"memory": situation.memory} if self.recurrent else {}
+        return Decision(networks.head.unflatten(action), memory, extras)
+
+    def assess(self, networks: ActorCritic, rollout: Transition) -> Assessment:
+        """Evaluate a whole rollout at once, and estimate its advantages."""
+        features, memory = networks.step(rollout.observation, rollout.extras.get("memory"))
+        policy, value = networks.heads(features, rollout.extras.get("action_mask"))
+        # The successor is judged with the memory from before any reset.
+        _, next_value = networks.heads(networks.step(rollout.next_observation, memory)[0], None)
+        residuals = td_residuals(
+            rollout.reward, value, next_value, rollout.terminated, discount=self.gamma
+        )
+        advantage = generalized_advantage(
+            residuals, rollout.ended, decay=self.gamma * self.gae_lambda
+        )
+        log_prob = networks.log_prob(policy, rollout.action)
+        return Assessment(policy, log_prob, value, advantage, advantage + value)
+
+    def total_loss(
+        self,
+        networks: ActorCritic,
+        batch: Transition,
+        old: Assessment,
+        *,
+        policy: Joint,
+        policy_loss: Array,
+        value_loss: Array,
+    ) -> tuple[Array, Metrics]:
+        """Add the value loss, the entropy bonus and the user's loss to the policy's."""
+        entropy_loss = -policy.entropy().mean()
+        loss = policy_loss + self.vf_coef * value_loss + self.ent_coef * entropy_loss
+        metrics = {"value_loss": value_loss, "entropy_loss": entropy_loss}
+        if self.extra_loss is not None:
+            known = {"advantage": old.advantage, "return": old.target, "log_prob": old.log_prob}
+            batch = batch._replace(extras={**known, **batch.extras})
+            extra, reported = _scalars(call_hook("extra_loss", self.extra_loss, networks, batch))
+            loss, metrics = loss + extra, {"extra_loss": extra, **reported, **metrics}
+        return loss, {**metrics, "loss": loss}
+
+    def diagnostics(self, old: Assessment) -> Metrics:
+        """What both algorithms report of a rollout."""
+        metrics = {
+            "learning_rate": jnp.asarray(self.learning_rate),
+            "explained_variance": explained_variance(old.value, old.target),
+            "values": old.value,
+            "log_probs": old.log_prob,
+            "advantages": old.advantage,
+            "returns": old.target,
+        }
+        if old.policy.continuous is not None:
+            metrics["std"] = jnp.exp(old.policy.continuous.log_std).mean()
+        return metrics
+
+
+def _scalars(result: Any) -> tuple[Array, Metrics]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise SettingError("extra_loss must return a scalar and a dictionary of metrics.")
+    for name, value in {"its loss": result[0], **result[1]}.items():
+        if jnp.shape(value) != ():
+            raise SettingError(
+                f"extra_loss must give scalars, but {name} has shape {jnp.shape(value)}."
+            )
+    scalars: tuple[Array, Metrics] = jax.tree.map(jnp.float32, result)
+    return scalars

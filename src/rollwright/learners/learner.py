@@ -1,0 +1,58 @@
+"""The interface of an algorithm."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from rollwright.experience.transition import Decision, Situation, Transition
+from rollwright.settings import checks
+from rollwright.settings.declaration import setting
+from rollwright.settings.schedules import Tunable
+
+
+class Update(NamedTuple):
+    """The result of learning from one rollout."""
+
+    networks: Any
+    state: Any
+    metrics: Mapping[str, ArrayLike]
+    """Scalars are logged under `train/`. Arrays are kept as the update's per-sample data."""
+
+
+class Learner(Tunable, abc.ABC):
+    """An algorithm as three pure functions. `rw.Agent` supplies everything else.
+
+    Declare hyperparameters as annotated class attributes. Each `float` may be given a schedule,
+    and reaches `act` and `update` as a traced scalar, so changing it compiles nothing.
+    """
+
+    n_steps: int = setting(128, checks.count(), "steps of each environment between updates")
+    gamma: float = setting(0.99, checks.number(0, 1), "discount")
+
+    @abc.abstractmethod
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[Any, Any]:
+        """The networks that act, and the rest of the learner's state. Both are pytrees."""
+
+    def initial_memory(self, networks: Any) -> Any:
+        """One environment's memory at the start of an episode."""
+        return None
+
+    @abc.abstractmethod
+    def act(self, networks: Any, situation: Situation, key: PRNGKeyArray) -> Decision:
+        """Choose an action in one environment."""
+
+    @abc.abstractmethod
+    def update(
+        self,
+        networks: Any,
+        state: Any,
+        rollout: Transition,
+        key: PRNGKeyArray,
+        progress: Float[Array, ""],
+    ) -> Update:
+        """Learn from a rollout, whose axes are time and environments. `progress` rises to 1."""

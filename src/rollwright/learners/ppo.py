@@ -1,0 +1,168 @@
+"""Proximal policy optimisation (Schulman et al. 2017), with any surrogate objective."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollwright.experience.transition import Transition
+from rollwright.learners import objectives
+from rollwright.learners.actor_critic import ActorCriticLearner, Assessment
+from rollwright.learners.descent import Metrics
+from rollwright.learners.learner import Update
+from rollwright.learners.objectives import Objective, Sample
+from rollwright.maths.distributions import Joint
+from rollwright.maths.returns import standardize
+from rollwright.networks import ActorCritic
+from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings, redeclared
+
+
+class PPOState(NamedTuple):
+    optimizer: Any
+    penalty: Float[Array, ""]
+    """β, for objectives that adapt a penalty between updates."""
+
+
+class Batch(NamedTuple):
+    """Transitions, with all that is fixed about them during an update."""
+
+    transitions: Transition
+    old: Assessment
+    low: Float[Array, "*batch"]
+    high: Float[Array, "*batch"]
+
+
+class PPOLearner(PPOSettings, ActorCriticLearner):
+    """Several epochs of minibatch steps on each rollout."""
+
+    objective: Any = redeclared(PPOSettings, "objective", "ratio", check=objectives.check)
+
+    @property
+    def surrogate(self) -> Objective:
+        return objectives.resolve(self.objective)
+
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[ActorCritic, PPOState]:
+        networks = self.build(observation_space, action_space, key)
+        self.surrogate.refuse_unfit(networks.head.layout)
+        penalty: Any = np.ones((), np.float32)
+        return networks, PPOState(self.descent(networks).initial_state(), penalty)
+
+    def update(
+        self,
+        networks: ActorCritic,
+        state: PPOState,
+        rollout: Transition,
+        key: PRNGKeyArray,
+        progress: Array,
+    ) -> Update:
+        objective, old = self.surrogate, self.assess(networks, rollout)
+        diagnostics = self.diagnostics(old)
+        if self.standardizes("rollout"):
+            old = old._replace(advantage=standardize(old.advantage))
+        bounds = objective.bounds(
+            old.policy, networks.head.flatten(rollout.action), self.clip_range
+        )
+        data = Batch(rollout, old, *(jnp.broadcast_to(end, old.value.shape) for end in bounds))
+
+        def compare(networks: ActorCritic, policy: Joint, batch: Batch) -> Sample:
+            log_ratio = networks.log_prob(policy, batch.transitions.action) - batch.old.log_prob
+            advantage = batch.old.advantage
+            return Sample(
+                ratio=jnp.exp(log_ratio),
+                advantage=standardize(advantage) if self.standardizes("minibatch") else advantage,
+                kl=objective.divergence(batch.old.policy, policy),
+                progress=progress,
+                low=batch.low,
+                high=batch.high,
+                penalty=state.penalty,
+            )
+
+        def loss(networks: ActorCritic, rows: Batch) -> tuple[Array, Metrics]:
+            batch = self._from_rows(rows)
+            policy, value = networks.evaluate(batch.transitions)
+            sample = compare(networks, policy, batch)
+            policy_loss = -objective(sample).mean()
+            total, metrics = self.total_loss(
+                networks,
+                batch.transitions,
+                batch.old,
+                policy=policy,
+                policy_loss=policy_loss,
+                value_loss=self._value_loss(value, batch.old),
+            )
+            if self.target_kl is not None:
+                metrics["approx_kl"] = _approximate_kl(sample.ratio)
+            return total, {**metrics, "policy_gradient_loss": policy_loss}
+
+        networks, optimizer, metrics = self.descent(networks).epochs(
+            loss,
+            state.optimizer,
+            self._to_rows(data),
+            key,
+            n_epochs=self.n_epochs,
+            batch_size=self.batch_size // self.sequence_length,
+            should_stop=None if self.target_kl is None else self._went_too_far,
+        )
+
+        # Measured afresh: figures from within the last epoch would mix parameter versions.
+        policy, _ = networks.evaluate(rollout)
+        final = compare(networks, policy, data)
+        metrics |= diagnostics | self._movement(final, old.policy.kl(policy))
+        penalty = objective.next_penalty(final)
+        if penalty is None:
+            return Update(networks, PPOState(optimizer, state.penalty), metrics)
+        return Update(networks, PPOState(optimizer, penalty), {**metrics, "kl_penalty": penalty})
+
+    def _value_loss(self, value: Array, old: Assessment) -> Float[Array, ""]:
+        error = (value - old.target) ** 2
+        if self.clip_range_vf is None:
+            return error.mean()
+        moved = jnp.clip(value - old.value, -self.clip_range_vf, self.clip_range_vf)
+        clipped = (old.value + moved - old.target) ** 2
+        return (jnp.maximum(error, clipped) if self.pessimistic_value_clip else clipped).mean()
+
+    def _went_too_far(self, metrics: Metrics) -> Array:
+        assert self.target_kl is not None
+        return metrics["approx_kl"] > 1.5 * self.target_kl
+
+    def _movement(self, final: Sample, kl: Array) -> dict[str, Any]:
+        metrics = {
+            "approx_kl": _approximate_kl(final.ratio),
+            "kl": kl.mean(),
+            "max_kl": kl.max(),
+            "clip_fraction": self.surrogate.triggered(final).mean(),
+            "clip_range": self.clip_range,
+            "ratios": final.ratio,
+            "kls": kl,
+            "clip_lows": final.low,
+            "clip_highs": final.high,
+        }
+        if self.clip_range_vf is not None:
+            metrics["clip_range_vf"] = self.clip_range_vf
+        return metrics
+
+    def _to_rows(self, data: Batch) -> Batch:
+        """From time × environments to the rows that are shuffled: steps, or sequences of them."""
+        row = (self.sequence_length,) if self.recurrent else ()
+        rows: Batch = jax.tree.map(
+            lambda array: array.swapaxes(0, 1).reshape(-1, *row, *array.shape[2:]), data
+        )
+        return rows
+
+    def _from_rows(self, rows: Batch) -> Batch:
+        return jax.tree.map(lambda array: array.swapaxes(0, 1), rows) if self.recurrent else rows
+
+
+class RecurrentPPOLearner(RecurrentPPOSettings, PPOLearner):
+    """The same learner, with sb3-contrib's defaults."""
+
+    objective: Any = redeclared(PPOLearner, "objective", "ratio")
+
+
+def _approximate_kl(ratio: Array) -> Float[Array, ""]:
+    return (ratio - 1 - jnp.log(ratio)).mean()

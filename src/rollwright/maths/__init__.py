@@ -1,0 +1,1 @@
+"""Pure array functions: returns, distributions, trust regions, running moments."""

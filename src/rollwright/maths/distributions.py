@@ -1,0 +1,133 @@
+"""Action distributions and the distances between them. Leading axes are batch axes."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+_ILLEGAL = -1e9  # finite, so that 0 × log 0 and its gradient are 0 without special cases
+
+
+class Gaussian(NamedTuple):
+    """Independent normal variables."""
+
+    mean: Float[Array, "*batch size"]
+    log_std: Float[Array, "*#batch size"]
+
+    def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch size"]:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def mode(self) -> Float[Array, "*batch size"]:
+        return self.mean
+
+    def standard_score(self, value: Array) -> Float[Array, "*batch size"]:
+        return (value - self.mean) * jnp.exp(-self.log_std)
+
+    def log_prob(self, value: Array) -> Float[Array, "*batch"]:
+        terms = -0.5 * self.standard_score(value) ** 2 - self.log_std
+        return (terms - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        terms = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
+        return jnp.broadcast_to(terms.sum(-1), self.mean.shape[:-1])
+
+    def kl(self, other: "Gaussian") -> Float[Array, "*batch"]:
+        """KL(self ‖ other)."""
+        log_ratio = self.log_std - other.log_std
+        shift = other.standard_score(self.mean)
+        return (0.5 * (jnp.expm1(2 * log_ratio) + shift**2) - log_ratio).sum(-1)
+
+    def wasserstein(self, other: "Gaussian") -> Float[Array, "*batch"]:
+        """The squared 2-Wasserstein distance."""
+        spread = jnp.exp(self.log_std) - jnp.exp(other.log_std)
+        return ((self.mean - other.mean) ** 2 + spread**2).sum(-1)
+
+
+class Categorical(NamedTuple):
+    """Several independent choices. Those with fewer options are padded with illegal ones."""
+
+    log_probs: Float[Array, "*batch choices options"]
+
+    @classmethod
+    def of(cls, logits: Array, legal: Bool[Array, "..."] | None = None) -> "Categorical":
+        """Normalise `logits` over the legal options."""
+        if legal is not None:
+            logits = jnp.where(legal, logits, _ILLEGAL)
+        return cls(jax.nn.log_softmax(logits))
+
+    @property
+    def probs(self) -> Float[Array, "*batch choices options"]:
+        return jnp.exp(self.log_probs)
+
+    def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch choices"]:
+        return jax.random.categorical(key, self.log_probs)
+
+    def mode(self) -> Int[Array, "*batch choices"]:
+        return self.log_probs.argmax(-1)
+
+    def log_prob_each(self, value: Array) -> Float[Array, "*batch choices"]:
+        # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
+        chosen = value[..., None] == jnp.arange(self.log_probs.shape[-1])
+        return jnp.where(chosen, self.log_probs, 0.0).sum(-1)
+
+    def log_prob(self, value: Array) -> Float[Array, "*batch"]:
+        return self.log_prob_each(value).sum(-1)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return -(self.probs * self.log_probs).sum((-2, -1))
+
+    def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
+        """KL(self ‖ other)."""
+        return (self.probs * (self.log_probs - other.log_probs)).sum((-2, -1))
+
+    def total_variation(self, other: "Categorical") -> Float[Array, "*batch"]:
+        """½ Σ |Δp|, summed over the choices."""
+        return 0.5 * jnp.abs(self.probs - other.probs).sum((-2, -1))
+
+
+class FlatAction(NamedTuple):
+    """Any action as two vectors: its real numbers, and its choices counted from 0."""
+
+    continuous: Float[Array, "*batch size"] | None
+    discrete: Int[Array, "*batch choices"] | None
+
+
+class Joint(NamedTuple):
+    """The product of an action's continuous and discrete parts; either may be absent."""
+
+    continuous: Gaussian | None
+    discrete: Categorical | None
+
+    def sample(self, key: PRNGKeyArray) -> FlatAction:
+        keys = (key, key) if None in self else jax.random.split(key)
+        return FlatAction(
+            None if self.continuous is None else self.continuous.sample(keys[0]),
+            None if self.discrete is None else self.discrete.sample(keys[1]),
+        )
+
+    def mode(self) -> FlatAction:
+        return FlatAction(*(None if part is None else part.mode() for part in self))
+
+    def log_prob(self, action: FlatAction) -> Float[Array, "*batch"]:
+        return self._total("log_prob", action)
+
+    def entropy(self) -> Float[Array, "*batch"]:
+        return self._total("entropy")
+
+    def kl(self, other: "Joint") -> Float[Array, "*batch"]:
+        """KL(self ‖ other), exactly."""
+        return self.distance(other, "kl")
+
+    def distance(self, other: "Joint", name: str) -> Float[Array, "*batch"]:
+        """One of `kl`, `wasserstein` (continuous only) and `total_variation` (discrete only)."""
+        return self._total(name, other)
+
+    def _total(self, method: str, *by_part: tuple[Any, Any]) -> Array:
+        first, *rest = (
+            getattr(part, method)(*arguments)
+            for part, *arguments in zip(self, *by_part, strict=True)
+            if part is not None
+        )
+        return sum(rest, first)

@@ -1,0 +1,28 @@
+"""Running means and variances."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+class Moments(NamedTuple):
+    """The mean and variance of `count` samples."""
+
+    mean: Float[Array, "*shape"]
+    variance: Float[Array, "*shape"]
+    count: Float[Array, ""]
+
+    @property
+    def deviation(self) -> Float[Array, "*shape"]:
+        """The standard deviation, kept away from zero."""
+        return jnp.sqrt(self.variance + 1e-8)
+
+    def including(self, samples: Array) -> "Moments":
+        """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""
+        samples = samples.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
+        count = self.count + len(samples)
+        share = len(samples) / count
+        shift = samples.mean(0) - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * samples.var(0)
+        return Moments(self.mean + share * shift, variance, count)

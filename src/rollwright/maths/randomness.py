@@ -1,0 +1,72 @@
+"""Random keys from a seed and a counter, so that no draw depends on where a chunk ends."""
+
+import enum
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from numpy.typing import NDArray
+
+
+class Stream(enum.IntEnum):
+    """What a sequence of keys is for. The numbers are part of what a seed means."""
+
+    INITIALISE = 0
+    UPDATE = 1
+    ACT = 2
+    ROLLOUT = 3
+    STEP = 4
+    RESET = 5
+    PREDICT = 6
+    EVALUATE = 7
+
+
+def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:
+    """Where `count` independent sequences of keys start."""
+    return np.random.SeedSequence([stream, seed]).generate_state(2 * count).reshape(count, 2)
+
+
+def derived_seed(seed: int, stream: Stream, index: int = 0) -> int:
+    """A seed for a separate purpose. It leaves room to add an offset within 31 bits."""
+    return int(np.random.SeedSequence([stream, seed, index]).generate_state(1)[0] >> 2)
+
+
+def clock_at(count: int) -> NDArray[np.uint32]:
+    """A 64-bit count as two words, since JAX has no 64-bit integers by default."""
+    return np.array(divmod(count, 2**32), np.uint32)
+
+
+def tick(clock: UInt32[Array, "2"], steps: Int[Array, ""]) -> UInt32[Array, "2"]:
+    """Add `steps`, which may be negative, to a clock."""
+    low = clock[1] + steps.astype(jnp.uint32)
+    carry = (low < clock[1]).astype(jnp.uint32) - (steps < 0).astype(jnp.uint32)
+    return jnp.stack([clock[0] + carry, low])
+
+
+def keys_at(origin: UInt32[Array, "*batch 2"], clock: UInt32[Array, "2"]) -> PRNGKeyArray:
+    """The keys of these sequences at this count.
+
+    Threefry is a block cipher: distinct keys give independent draws, even neighbouring ones.
+    So an addition does the work of a `fold_in`, which costs as much as a small network's step.
+    """
+    return jax.random.wrap_key_data(jnp.asarray(origin + clock), impl="threefry2x32")
+
+
+def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:
+    """A NumPy generator for a concrete key. Initialising with it compiles nothing."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def permutation(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
+    """A random order of `range(size)`.
+
+    Indices ride in the low bits of one sorted array, five times faster than JAX's own shuffle
+    on a CPU. Beyond 2²⁰ too few random bits remain, and JAX's own takes over.
+    """
+    if size > 2**20:
+        return jax.random.permutation(key, size)
+    low_bits = np.uint32(2 ** (size - 1).bit_length() - 1)
+    noise = jax.random.bits(key, (size,), jnp.uint32) & ~low_bits
+    order = jnp.sort(noise | jnp.arange(size, dtype=jnp.uint32), stable=False) & low_bits
+    return order.astype(jnp.int32)

@@ -1,0 +1,66 @@
+"""Returns and advantages along the time axis."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float
+
+
+def td_residuals(
+    rewards: Float[Array, "*batch"],
+    values: Float[Array, "*batch"],
+    next_values: Float[Array, "*batch"],
+    terminated: Bool[Array, "*batch"],
+    *,
+    discount: ArrayLike,
+) -> Float[Array, "*batch"]:
+    """One-step errors. `next_values` are of the true successors, so timeouts bootstrap."""
+    assert rewards.shape == values.shape == next_values.shape == terminated.shape
+    return rewards + discount * jnp.where(terminated, 0.0, next_values) - values
+
+
+def generalized_advantage(
+    residuals: Float[Array, "time envs"], ended: Bool[Array, "time envs"], *, decay: ArrayLike
+) -> Float[Array, "time envs"]:
+    """Sum TD residuals backwards, discounted by `decay` = γλ (Schulman et al. 2016).
+
+    `ended` includes truncations: their bootstrap is already in the residual. Given rewards and
+    γ, this is the discounted return.
+    """
+    assert residuals.shape == ended.shape
+
+    def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        residual, end = row
+        advantage = residual + decay * jnp.where(end, 0.0, later)
+        return advantage, advantage
+
+    return jax.lax.scan(step, jnp.zeros_like(residuals[0]), (residuals, ended), reverse=True)[1]
+
+
+def running_returns(
+    carried: Float[Array, " envs"],
+    rewards: Float[Array, "time envs"],
+    ended: Bool[Array, "time envs"],
+    *,
+    discount: ArrayLike,
+) -> tuple[Float[Array, " envs"], Float[Array, "time envs"]]:
+    """Discounted sums of each episode's past rewards: what to carry on, and every step's sum."""
+
+    def step(earlier: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        reward, end = row
+        total = earlier * discount + reward
+        return jnp.where(end, 0.0, total), total
+
+    return jax.lax.scan(step, carried, (rewards, ended))
+
+
+def standardize(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Shift to mean 0 and scale to sample deviation 1. A lone value is left as it is."""
+    if values.size == 1:
+        return values
+    return (values - values.mean()) / (values.std(ddof=1) + 1e-8)
+
+
+def explained_variance(predictions: Array, targets: Array) -> Float[Array, ""]:
+    """1 for perfect predictions, 0 for a constant, and NaN where the targets do not vary."""
+    spread = targets.var()
+    return jnp.where(spread > 0, 1 - (targets - predictions).var() / spread, jnp.nan)

@@ -1,0 +1,159 @@
+"""The policy and value networks of the on-policy learners."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from rollwright.errors import SettingError
+from rollwright.maths.distributions import FlatAction, Joint
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import numpy_generator
+from rollwright.networks.encoders import Encoder, build_encoder
+from rollwright.networks.heads import ActionHead, StateDependentNoise
+from rollwright.networks.layers import Dense, Initializer, Stack
+from rollwright.networks.recurrent import Core
+from rollwright.settings.networks import POLICIES, NetworkSettings
+
+Features = tuple[Array, Array]
+"""What the actor's and the critic's last layers read."""
+
+
+class ActorCritic(eqx.Module):
+    """encoder → shared layers → recurrent cores → actor and critic layers → heads.
+
+    Every method takes observations with any leading axes, unless it says otherwise.
+    """
+
+    encoder: Encoder
+    critic_encoder: Encoder | None
+    shared: Stack
+    actor_core: Core | None
+    critic_core: Core | Dense | None
+    actor: Stack
+    critic: Stack
+    head: ActionHead
+    value_head: Dense
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        key: PRNGKeyArray,
+        policy: str = "MlpPolicy",
+        policy_kwargs: Any = None,
+        use_sde: bool = False,
+    ) -> None:
+        spaces = Spaces.of(observation_space, action_space)
+        settings, kind = NetworkSettings.coerce(policy_kwargs), POLICIES[policy]
+        initializer = Initializer(numpy_generator(key), settings.ortho_init)
+        plain_cnn = kind.encoder == "Cnn" and settings.features_extractor_class is None
+        widths = settings.net_arch or dict.fromkeys(("pi", "vf"), () if plain_cnn else (64, 64))
+
+        def encoder() -> Encoder:
+            return build_encoder(spaces.observation, kind.encoder, settings, initializer)
+
+        def stack(inputs: int, widths: tuple[int, ...]) -> Stack:
+            return Stack(inputs, widths, settings.activation_fn, initializer)
+
+        self.encoder = encoder()
+        self.critic_encoder = None if settings.share_features_extractor else encoder()
+        self.shared = stack(self.encoder.size, settings.shared_layers)
+        size = self.shared.size
+        self.actor_core = self.critic_core = None
+        if kind.core is not None:
+            shape = (kind.core, size, settings.lstm_hidden_size, settings.n_lstm_layers)
+            self.actor_core = Core(*shape, initializer)
+            if settings.enable_critic_lstm:
+                self.critic_core = Core(*shape, initializer)
+            elif not settings.shared_lstm:
+                self.critic_core = initializer.dense(size, settings.lstm_hidden_size, gain=1.0)
+            size = settings.lstm_hidden_size
+        self.actor, self.critic = stack(size, widths["pi"]), stack(size, widths["vf"])
+        self.head = ActionHead(
+            self.actor.size, spaces.action, settings, initializer, use_sde=use_sde
+        )
+        self.value_head = initializer.dense(self.critic.size, 1, gain=1.0)
+
+    @property
+    def memory_size(self) -> int:
+        """The length of the memory vector; 0 for a feed-forward policy."""
+        cores = (self.actor_core, self.critic_core)
+        return sum(core.memory_size for core in cores if isinstance(core, Core))
+
+    def distribution(self, observation: Any, action_mask: Array | None = None) -> Joint:
+        """The policy of a feed-forward network."""
+        return self.heads(self.step(observation, None)[0], action_mask)[0]
+
+    def value(self, observation: Any) -> Float[Array, "*batch"]:
+        """The value under a feed-forward network."""
+        return self.heads(self.step(observation, None)[0], None)[1]
+
+    def log_prob(self, distribution: Joint, action: Any) -> Float[Array, "*batch"]:
+        """The joint log-probability of an action that is nested like its space."""
+        return distribution.log_prob(self.head.flatten(action))
+
+    def evaluate(self, batch: Any) -> tuple[Joint, Float[Array, "*batch"]]:
+        """The policy and the values on a batch of transitions, under its masks.
+
+        For a recurrent network the axes are time, then sequences.
+        """
+        if self.actor_core is None:
+            features = self._encode(batch.observation)
+        else:
+            features = self._unroll(batch.observation, batch.extras["memory"][0], batch.ended)
+        return self.heads(features, batch.extras.get("action_mask"))
+
+    def step(self, observation: Any, memory: Array | None) -> tuple[Features, Array | None]:
+        """The features of an observation, and the memory after it."""
+        for_actor, for_critic = self._encode(observation)
+        if self.actor_core is None:
+            return (for_actor, for_critic), None
+        if memory is None:
+            raise SettingError(
+                "A recurrent network needs its memory: use networks.evaluate(batch)."
+            )
+        actor_memory, critic_memory = jnp.split(memory, [self.actor_core.memory_size], -1)
+        for_actor, actor_memory = self.actor_core.step(for_actor, actor_memory)
+        if isinstance(self.critic_core, Core):
+            for_critic, critic_memory = self.critic_core.step(for_critic, critic_memory)
+        else:
+            for_critic = self._without_own_core(for_actor, for_critic)
+        return (for_actor, for_critic), jnp.concatenate([actor_memory, critic_memory], -1)
+
+    def heads(self, features: Features, mask: Array | None) -> tuple[Joint, Array]:
+        """The policy and the value."""
+        for_actor, for_critic = features
+        value = self.value_head(self.critic(for_critic))[..., 0]
+        return self.head(self.actor(for_actor), mask), value
+
+    def explore(self, features: Features, key: PRNGKeyArray) -> FlatAction:
+        """One gSDE action, under the noise map that `key` picks."""
+        assert isinstance(self.head.noise, StateDependentNoise)
+        assert self.head.mean is not None
+        latent = self.actor(features[0])
+        mean = self.head.mean(latent)
+        return FlatAction(mean + self.head.noise.draw(latent, key, len(mean)), None)
+
+    def _encode(self, observation: Any) -> Features:
+        features = self.shared(self.encoder(observation))
+        if self.critic_encoder is None:
+            return features, features
+        return features, self.critic_encoder(observation)
+
+    def _unroll(self, observation: Any, memory: Array, ended: Bool[Array, "time n"]) -> Features:
+        assert self.actor_core is not None
+        for_actor, for_critic = self._encode(observation)
+        actor_memory, critic_memory = jnp.split(memory, [self.actor_core.memory_size], -1)
+        for_actor = self.actor_core.unroll(for_actor, actor_memory, ended)
+        if isinstance(self.critic_core, Core):
+            return for_actor, self.critic_core.unroll(for_critic, critic_memory, ended)
+        return for_actor, self._without_own_core(for_actor, for_critic)
+
+    def _without_own_core(self, actor_output: Array, features: Array) -> Array:
+        if isinstance(self.critic_core, Dense):
+            return self.critic_core(features)
+        return jax.lax.stop_gradient(actor_output)  # as in sb3-contrib, only the actor trains it

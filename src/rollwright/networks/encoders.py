@@ -1,0 +1,128 @@
+"""Encoders: from an observation of any space, with any leading axes, to a feature vector."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from rollwright.errors import SettingError, SpaceError, unknown
+from rollwright.maths.layout import Layout, Leaf
+from rollwright.networks.convolution import NatureCNN
+from rollwright.networks.layers import Initializer
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.settings.networks import NetworkSettings
+
+_CNN_WIDTH = {"Cnn": ("features_dim", 512), "MultiInput": ("cnn_output_dim", 256)}
+
+
+def _as_floats(leaf: Leaf, array: Array, *, scale_images: bool) -> Array:
+    if leaf.discrete:
+        return array
+    return array.astype(jnp.float32) / 255 if scale_images and leaf.is_image else array * 1.0
+
+
+def _flatten(leaf: Leaf, array: Array) -> Array:
+    """A Box as it is, and every discrete element one-hot."""
+    flat = array.reshape(*leaf.batch_shape(array), leaf.size)
+    if not leaf.discrete:
+        return flat
+    owners = np.repeat(np.arange(leaf.size), leaf.options)
+    values = np.concatenate([np.arange(n) for n in leaf.options]) + leaf.low.ravel()[owners]
+    return (flat[..., owners] == values).astype(jnp.float32)
+
+
+class StandardEncoder(eqx.Module):
+    """Encode each leaf, by a CNN or by flattening it, and concatenate."""
+
+    cnns: tuple[NatureCNN | None, ...]
+    layout: Layout = eqx.field(static=True)
+    scale_images: bool = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(
+        self, layout: Layout, kind: str, settings: NetworkSettings, initializer: Initializer
+    ) -> None:
+        options = dict(settings.features_extractor_kwargs)
+        width_name, width = _CNN_WIDTH.get(kind, ("", 0))
+        if width:
+            width = checked(width_name, options.pop(width_name, width), checks.count())
+        for name in options:
+            known = [width_name] if width else []
+            raise SettingError(unknown("features_extractor_kwargs key", name, known))
+
+        def is_picture(leaf: Leaf) -> bool:
+            prescaled = len(leaf.shape) == 3 and not (leaf.discrete or settings.normalize_images)
+            return width > 0 and (leaf.is_image or prescaled)
+
+        if kind == "Cnn" and not any(map(is_picture, layout.leaves)):
+            raise SpaceError(
+                f"A CNN policy needs images (three axes of uint8, 0 to 255), not {layout.space}. "
+                "Use MlpPolicy, or normalize_images=False for images that are already scaled."
+            )
+        self.cnns = tuple(
+            NatureCNN(leaf, width, initializer) if is_picture(leaf) else None
+            for leaf in layout.leaves
+        )
+        self.layout, self.scale_images = layout, settings.normalize_images
+        self.size = sum(
+            width if is_picture(leaf) else int(leaf.options.sum()) if leaf.discrete else leaf.size
+            for leaf in layout.leaves
+        )
+
+    def __call__(self, observation: Any) -> Float[Array, "*batch size"]:
+        features = []
+        for cnn, (leaf, array) in zip(self.cnns, self.layout.pairs(observation), strict=True):
+            floats = _as_floats(leaf, array, scale_images=self.scale_images)
+            features.append(_flatten(leaf, floats) if cnn is None else cnn(floats))
+        return jnp.concatenate(features, -1)
+
+
+class CustomEncoder(eqx.Module):
+    """A user's Equinox module for one observation, mapped over the leading axes."""
+
+    module: Callable[[Any], Array]
+    layout: Layout = eqx.field(static=True)
+    scale_images: bool = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(self, layout: Layout, settings: NetworkSettings, initializer: Initializer) -> None:
+        build = settings.features_extractor_class
+        assert build is not None
+        if any(base.__module__.startswith("torch.") for base in getattr(build, "__mro__", ())):
+            raise SettingError("features_extractor_class must be an Equinox module, not PyTorch's.")
+        key = jax.random.key(initializer.generator.integers(2**31))
+        self.module = build(layout.space, key=key, **settings.features_extractor_kwargs)
+        self.layout, self.scale_images = layout, settings.normalize_images
+        example = layout.join(
+            np.zeros(leaf.shape, np.int32 if leaf.discrete else np.float32)
+            for leaf in layout.leaves
+        )
+        output = eqx.filter_eval_shape(self.module, example)
+        if getattr(output, "ndim", None) != 1:
+            raise SettingError(f"An encoder must map one observation to a vector, not to {output}.")
+        self.size = output.shape[0]
+
+    def __call__(self, observation: Any) -> Float[Array, "*batch size"]:
+        rows = self.layout.join(
+            _as_floats(leaf, array, scale_images=self.scale_images).reshape(-1, *leaf.shape)
+            for leaf, array in self.layout.pairs(observation)
+        )
+        features = jax.vmap(lambda row: self.module(row))(rows)  # noqa: PLW0108 - vmap hashes it
+        return features.reshape(*self.layout.batch_shape(observation), self.size)
+
+
+Encoder = StandardEncoder | CustomEncoder
+
+
+def build_encoder(
+    layout: Layout, kind: str, settings: NetworkSettings, initializer: Initializer
+) -> Encoder:
+    """The user's encoder if there is one, or else the one that the policy's name asks for."""
+    if settings.features_extractor_class is not None:
+        return CustomEncoder(layout, settings, initializer)
+    return StandardEncoder(layout, kind, settings, initializer)

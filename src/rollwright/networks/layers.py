@@ -1,0 +1,74 @@
+"""Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class Initializer(NamedTuple):
+    """Draws weights as PyTorch and SB3 do."""
+
+    generator: np.random.Generator
+    orthogonal: bool
+
+    def uniform(self, shape: tuple[int, ...], fan_in: int) -> Any:
+        """Uniform within ±1/√fan_in."""
+        return (self.generator.uniform(-1, 1, shape) / math.sqrt(fan_in)).astype(np.float32)
+
+    def dense(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> "Dense":
+        """A layer; `gain` scales it if it is orthogonal (Saxe et al. 2014)."""
+        if not self.orthogonal:
+            return Dense(self.uniform((inputs, outputs), inputs), self.uniform((outputs,), inputs))
+        tall = self.generator.normal(size=(max(inputs, outputs), min(inputs, outputs)))
+        basis, triangle = np.linalg.qr(tall)
+        basis *= gain * np.sign(np.diag(triangle))
+        weight: Any = np.ascontiguousarray(basis if inputs >= outputs else basis.T, np.float32)
+        bias: Any = np.zeros(outputs, np.float32)
+        return Dense(weight, bias)
+
+
+class Dense(eqx.Module):
+    """An affine map of the last axis."""
+
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return inputs @ self.weight + self.bias
+
+
+class Stack(eqx.Module):
+    """Dense layers, each followed by the activation. With no layers, it is the identity."""
+
+    layers: tuple[Dense, ...]
+    activation: str | Callable[[Array], Array] = eqx.field(static=True)
+    size: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        activation: str | Callable[[Array], Array],
+        initializer: Initializer,
+    ) -> None:
+        sizes = [inputs, *widths]
+        self.layers = tuple(map(initializer.dense, sizes, widths))
+        self.activation, self.size = activation, sizes[-1]
+
+    def __call__(self, features: Array) -> Array:
+        for layer in self.layers:
+            features = self._activate(layer(features))
+        return features
+
+    def _activate(self, features: Array) -> Array:
+        if self.activation == "gelu":
+            return jax.nn.gelu(features, approximate=False)  # as in PyTorch
+        if isinstance(self.activation, str):
+            activated: Array = getattr(jax.nn, self.activation)(features)
+            return activated
+        return self.activation(features)

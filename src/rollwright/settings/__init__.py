@@ -1,0 +1,1 @@
+"""Hyperparameter declarations and their checks. Nothing here imports JAX."""

@@ -1,0 +1,73 @@
+"""The settings that every agent has, whatever it learns with."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rollwright.settings import checks
+from rollwright.settings.declaration import Expected, Settings, setting
+
+BACKENDS = ("auto", "compiled", "gymnasium", "subprocess", "envpool")
+
+
+class Normalization(Settings):
+    """What `normalize=` covers, under the names of SB3's `VecNormalize`."""
+
+    kind = "normalize key"
+
+    norm_obs: bool = setting(True, checks.flag, "standardise Box observations, images apart")
+    norm_reward: bool = setting(True, checks.flag, "divide rewards by the spread of returns")
+    clip_obs: float = setting(10.0, checks.number(0, above=True), "bound on observations")
+    clip_reward: float = setting(10.0, checks.number(0, above=True), "bound on rewards")
+
+
+def _normalization(value: Any) -> bool | Normalization:
+    if isinstance(value, Mapping | Normalization):
+        return Normalization.coerce(value)
+    try:
+        return checks.flag(value)
+    except Expected:
+        raise Expected("True, False or a dictionary") from None
+
+
+class AgentSettings(Settings):
+    """How experience is gathered, prepared and reported."""
+
+    n_envs: int | None = setting(
+        None, checks.optional(checks.count()), "copies of an environment id or factory"
+    )
+    backend: str = setting(
+        "auto", checks.choice("backend", BACKENDS), "what runs the copies: " + ", ".join(BACKENDS)
+    )
+    env_kwargs: dict[str, Any] = setting(
+        None, checks.keywords, "keyword arguments for the environment id or factory"
+    )
+    normalize: bool | Normalization = setting(
+        False, _normalization, "running normalisation of observations and rewards"
+    )
+    horizon: int | None = setting(
+        None, checks.optional(checks.count()), "reset every environment after this many steps"
+    )
+    continuing: bool = setting(False, checks.flag, "bootstrap at terminations too")
+    record_info: tuple[str, ...] = setting(
+        (), checks.names, "info keys to keep with every transition, in extras"
+    )
+    log_info: tuple[str, ...] = setting(
+        (), checks.names, "info keys to log from the last step of every episode"
+    )
+    reward_fn: Callable[..., Any] | None = setting(
+        None, checks.optional(checks.function), "f(transition) giving the reward to learn from"
+    )
+    stats_window_size: int = setting(100, checks.count(), "episodes in the logged means")
+    tensorboard_log: str | None = setting(
+        None, checks.optional(checks.text), "folder for TensorBoard runs"
+    )
+    verbose: int = setting(0, checks.count(0), "1 prints the log to the console")
+    seed: int | None = setting(None, checks.optional(checks.count(0)), "seed of every random draw")
+    device: str = setting("auto", str, "auto, cpu, cuda, cuda:1, tpu, ...")
+
+    @property
+    def normalization(self) -> Normalization:
+        """`normalize`, spelt out."""
+        if isinstance(self.normalize, Normalization):
+            return self.normalize
+        return Normalization(norm_obs=self.normalize, norm_reward=self.normalize)

@@ -1,0 +1,98 @@
+"""The checks that settings are declared with."""
+
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rollwright.errors import SettingError, unknown
+from rollwright.settings.declaration import Check, Expected
+
+
+def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Check:
+    """A finite number in [low, high], or in (low, high] if `above`."""
+    if high < math.inf:
+        wanted = f"a number from {low:g} to {high:g}" if low > -math.inf else f"at most {high:g}"
+    elif low > -math.inf:
+        wanted = f"a number {'above' if above else 'of at least'} {low:g}"
+    else:
+        wanted = "a finite number"
+
+    def check(value: Any) -> float:
+        if getattr(value, "shape", None) == ():
+            value = value.item()
+        if isinstance(value, bool) or not isinstance(value, numbers.Real):
+            raise Expected(wanted)
+        result = float(value)
+        if not (math.isfinite(result) and low <= result <= high) or (above and result == low):
+            raise Expected(wanted)
+        return result
+
+    return check
+
+
+def count(least: int = 1) -> Check:
+    """A whole number; `1e6` counts as one."""
+
+    def check(value: Any) -> int:
+        whole = isinstance(value, numbers.Integral) or (
+            isinstance(value, float) and value.is_integer()
+        )
+        if isinstance(value, bool) or not whole or value < least:
+            raise Expected(f"a whole number of at least {least}")
+        return int(value)
+
+    return check
+
+
+def flag(value: Any) -> bool:
+    """True or False."""
+    if isinstance(value, str) or value not in (True, False):
+        raise Expected("True or False")
+    return bool(value)
+
+
+def text(value: Any) -> str:
+    """A string or a path."""
+    if not isinstance(value, str | os.PathLike):
+        raise Expected("a string")
+    return os.fspath(value)
+
+
+def names(value: Any) -> tuple[str, ...]:
+    """A list of names, or one name."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, Sequence) or not all(isinstance(item, str) for item in items):
+        raise Expected("a list of names")
+    return tuple(items)
+
+
+def keywords(value: Any) -> dict[str, Any]:
+    """Keyword arguments to hand on."""
+    if value is not None and not isinstance(value, Mapping):
+        raise Expected("a dictionary")
+    return dict(value or {})
+
+
+def function(value: Any) -> Any:
+    """Anything callable."""
+    if not callable(value):
+        raise Expected("a function")
+    return value
+
+
+def choice(kind: str, known: Sequence[str]) -> Check:
+    """One of a few names."""
+
+    def check(value: Any) -> str:
+        if value not in known:
+            raise SettingError(unknown(kind, value, known))
+        return str(value)
+
+    return check
+
+
+def optional(check: Check) -> Check:
+    """None, or what `check` accepts."""
+    return lambda value: None if value is None else check(value)

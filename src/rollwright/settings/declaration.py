@@ -1,0 +1,116 @@
+"""Declare a hyperparameter once: constructors, flags, files and checkpoints all read it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self, dataclass_transform
+
+from rollwright.errors import SettingError, unknown
+
+Check = Callable[[Any], Any]
+"""Returns the value in its normal form, or raises `Expected`."""
+
+
+class Expected(Exception):  # noqa: N818 - reads as a sentence where it is raised
+    """A check failed. The argument completes "<name> must be ..."."""
+
+
+def checked(name: str, value: Any, check: Check) -> Any:
+    """Run one check, naming the argument if it fails."""
+    try:
+        return check(value)
+    except Expected as expected:
+        raise SettingError(f"{name} must be {expected}, got {value!r}.") from None
+
+
+def setting(default: Any, check: Check, summary: str) -> Any:
+    """Declare one field of a `Settings` class."""
+    return dataclasses.field(
+        default_factory=lambda: default, metadata={"check": check, "summary": summary}
+    )
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+class Settings:
+    """A frozen group of checked values. Subclasses declare theirs with `setting`."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+    kind: ClassVar[str] = "argument"
+    """What an error calls one of the fields."""
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, frozen=True, init=False, kw_only=True)
+
+    def __init__(self, **values: Any) -> None:
+        defaults = self.defaults()
+        for name in values:
+            if name not in defaults:
+                raise SettingError(unknown(self.kind, name, defaults))
+        for field in dataclasses.fields(self):
+            value = values.get(field.name, defaults[field.name])
+            if value is dataclasses.MISSING:
+                raise SettingError(f"{type(self).__name__} needs a value for {field.name}.")
+            if not isinstance(value, Missing):
+                value = checked(field.name, value, self._check_of(field))
+            object.__setattr__(self, field.name, value)
+        self.validate()
+
+    @classmethod
+    def _check_of(cls, field: dataclasses.Field[Any]) -> Check:
+        check: Check = field.metadata.get("check", lambda value: value)
+        return check
+
+    def validate(self) -> None:
+        """Refuse values that are each fine, but make no sense together."""
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Every field's default, by name."""
+        return {
+            field.name: (
+                field.default
+                if field.default_factory is dataclasses.MISSING
+                else field.default_factory()
+            )
+            for field in dataclasses.fields(cls)
+        }
+
+    @classmethod
+    def summaries(cls) -> dict[str, str]:
+        """Every field's one-line description, by name."""
+        return {field.name: field.metadata.get("summary", "") for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def coerce(cls, value: Any) -> Self:
+        """The check for a field that holds a whole group, given as a dictionary."""
+        if isinstance(value, cls):
+            return value
+        if value is None or isinstance(value, Mapping):
+            return cls(**{str(name): item for name, item in (value or {}).items()})
+        raise Expected("a dictionary")
+
+    def values(self) -> dict[str, Any]:
+        """Every field's value, by name."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def changed(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        defaults = type(self)().values()
+        return {name: value for name, value in self.values().items() if value != defaults[name]}
+
+    def describe(self) -> dict[str, Any] | None:
+        """What to write to a file so that `coerce` rebuilds this; None if code is needed."""
+        return self.values()
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some fields changed."""
+        return type(self)(**{**self.values(), **changes})
+
+
+@dataclasses.dataclass(frozen=True)
+class Missing:
+    """Stands in for code that a checkpoint names, but cannot hold."""
+
+    name: str
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise SettingError(f"{self.name} is not stored in checkpoints. Pass it to load() again.")

@@ -1,0 +1,1 @@
+"""The checkpoint format, and files that are never left half-written."""

@@ -1,0 +1,51 @@
+"""Pytrees as flat dictionaries of named NumPy arrays, and back."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from rollwright.errors import StorageError, unknown
+from rollwright.storage.checkpoint import Arrays
+
+Tree = TypeVar("Tree")
+
+
+def _is_key(leaf: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+
+
+def _name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def to_named(tree: Any) -> Arrays:
+    """A copy of each array, under its dotted path."""
+    return {
+        _name(path): np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
+    """A tree like `template` that holds `arrays`, whose names and shapes must match it."""
+    expected = to_named(template)
+    for name in sorted(arrays.keys() - expected.keys()):
+        raise StorageError(unknown("array", name, expected))
+    for name, like in expected.items():
+        if name not in arrays:
+            raise StorageError(f"The array {name!r} is missing.")
+        if np.shape(arrays[name]) != like.shape:
+            raise StorageError(
+                f"The array {name!r} has shape {np.shape(arrays[name])}, but needs {like.shape}."
+            )
+
+    def fill(path: Any, leaf: Any) -> Any:
+        array = np.array(arrays[_name(path)], expected[_name(path)].dtype)
+        if _is_key(leaf):
+            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+        return array
+
+    tree: Tree = jax.tree.map_with_path(fill, template)
+    return tree

@@ -1,0 +1,1 @@
+"""The loop, its two drivers, callbacks, evaluation and logging."""

@@ -1,0 +1,232 @@
+"""SB3's callback interface, and the built-in kind that lets compiled chunks run between calls."""
+
+import abc
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.training.logs.logger import Logger
+
+NEVER = sys.maxsize
+
+
+class BaseCallback:
+    """Subclass this and write `_on_step`, which is called after every step, before any update.
+
+    `self.locals` holds `actions`, `clipped_actions`, `rewards`, `dones`, `infos`, `new_obs` and
+    the whole `transition`. Write `state` and `restore` to carry data across a resume.
+    """
+
+    def __init__(self, verbose: int = 0) -> None:
+        self.verbose = verbose
+        self.model: Any = None
+        self.parent: Any = None
+        self.n_calls = 0
+        self.num_timesteps = 0
+        self.locals: dict[str, Any] = {}
+        self.globals: dict[str, Any] = {}
+
+    @property
+    def logger(self) -> Logger:
+        logger: Logger = self.model.logger
+        return logger
+
+    @property
+    def training_env(self) -> Any:
+        return self.model.get_env()
+
+    def _init_callback(self) -> None:
+        """`self.model` has been set."""
+
+    def _on_training_start(self) -> None:
+        """Before the first step of `learn` or `resume`."""
+
+    def _on_rollout_start(self) -> None:
+        """Before the first step of a rollout."""
+
+    def _on_step(self) -> bool:
+        """After a step of every environment. Return False to stop; the step is kept."""
+        return True
+
+    def _on_rollout_end(self) -> None:
+        """After the last step of a rollout, before its update."""
+
+    def _on_training_end(self) -> None:
+        """After the last step, or a stop."""
+
+    def state(self) -> dict[str, Any]:
+        """Plain data to keep in checkpoints."""
+        return {"n_calls": self.n_calls}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `state` gave, before a resume."""
+        self.n_calls = state.get("n_calls", self.n_calls)
+
+    # The loop calls these. They have SB3's names, so that SB3's own callbacks work too.
+
+    def init_callback(self, model: Any) -> None:
+        self.model = model
+        self._init_callback()
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        self.locals, self.globals = locals_, globals_
+        self.num_timesteps = self.model.num_timesteps
+        self._on_training_start()
+
+    def on_rollout_start(self) -> None:
+        self._on_rollout_start()
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        self.locals.update(locals_)
+
+    def on_step(self) -> bool:
+        self.n_calls += 1
+        self.num_timesteps = self.model.num_timesteps
+        return self._on_step()
+
+    def on_rollout_end(self) -> None:
+        self._on_rollout_end()
+
+    def on_training_end(self) -> None:
+        self._on_training_end()
+
+
+class ChunkCallback(BaseCallback, abc.ABC):
+    """A built-in callback. It says when it next needs a call, and gets it after any update."""
+
+    @abc.abstractmethod
+    def due_in(self) -> int:
+        """How many steps of each environment may pass before the next call."""
+
+    def on_step(self) -> bool:
+        steps = (self.model.num_timesteps - self.num_timesteps) // self.model.n_envs
+        self.n_calls += steps
+        self.num_timesteps = self.model.num_timesteps
+        return self._on_step() if steps or self.parent is not None else True
+
+    def on_settled(self) -> None:
+        """Every callback has had its call, and the log is written: the moment to save."""
+
+    def on_interrupt(self) -> str | None:
+        """A signal has stopped training. Return the path of anything saved to resume from."""
+        return None
+
+
+class PeriodicCallback(ChunkCallback):
+    """Fires every so many total steps, or every so many calls, which is SB3's measure."""
+
+    def __init__(self, every: int | None, calls: tuple[str, int | None], verbose: int) -> None:
+        super().__init__(verbose)
+        name, period = calls
+        if (every is None) == (period is None):
+            raise SettingError(f"Give one of every= (total steps) and {name}= (calls).")
+        self.every: int | None = checked("every", every, checks.optional(checks.count()))
+        self.period: int | None = checked(name, period, checks.optional(checks.count()))
+
+    def due_in(self) -> int:
+        if self.period is not None:
+            return self.period - self.n_calls % self.period
+        assert self.every is not None
+        steps: int = -((self.model.num_timesteps % self.every - self.every) // self.model.n_envs)
+        return steps
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the latest step was the first at or after a multiple of the interval."""
+        if self.period is not None:
+            return self.n_calls % self.period == 0
+        assert self.every is not None
+        return bool(self.num_timesteps % self.every < self.model.n_envs)
+
+
+class _FromFunction(BaseCallback):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._function = function
+
+    def _on_step(self) -> bool:
+        return not stops(self._function(self.locals, self.globals))
+
+
+def stops(answer: Any) -> bool:
+    """Whether a callback's answer means stop. Forgetting to return does not."""
+    return answer is not None and not answer
+
+
+class CallbackList:
+    """Several callbacks as one. A plain list does as well."""
+
+    def __init__(self, callbacks: Any = None) -> None:
+        self.callbacks: list[Any] = list(_flatten(callbacks))
+        self._built_in = [each for each in self.callbacks if isinstance(each, ChunkCallback)]
+        # A user's subclass of a built-in callback may do anything, so it is called at every step.
+        self._between_chunks = [
+            each for each in self._built_in if type(each).__module__.startswith("rollwright.")
+        ]
+        self.stepwise = [each for each in self.callbacks if each not in self._between_chunks]
+
+    def start(self, model: Any) -> None:
+        for each in self.callbacks:
+            each.init_callback(model)
+
+    def on_training_start(self, locals_: dict[str, Any]) -> None:
+        for each in self.callbacks:
+            each.on_training_start(dict(locals_), {})
+
+    def due_in(self) -> int:
+        return min((each.due_in() for each in self._between_chunks), default=NEVER)
+
+    def on_rollout_start(self) -> None:
+        for each in self.stepwise:
+            each.on_rollout_start()
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        for each in self.callbacks:
+            each.update_locals(locals_)
+
+    def on_each_step(self) -> bool:
+        return _all_go_on(self.stepwise)
+
+    def on_rollout_end(self) -> None:
+        for each in self.stepwise:
+            each.on_rollout_end()
+
+    def on_chunk(self) -> bool:
+        return _all_go_on(self._between_chunks)
+
+    def on_settled(self) -> None:
+        for each in self._built_in:
+            each.on_settled()
+
+    def on_interrupt(self) -> list[str]:
+        return list(filter(None, [each.on_interrupt() for each in self._built_in]))
+
+    def on_training_end(self) -> None:
+        for each in self.callbacks:
+            each.on_training_end()
+
+
+def _all_go_on(callbacks: Sequence[Any]) -> bool:
+    answers = [each.on_step() for each in callbacks]  # all are called, even after a stop
+    return not any(map(stops, answers))
+
+
+def _flatten(callback: Any) -> Iterator[Any]:
+    if type(callback).__name__ == "CallbackList":  # ours or SB3's
+        callback = callback.callbacks
+    if isinstance(callback, list | tuple):
+        for each in callback:
+            yield from _flatten(each)
+    elif isinstance(callback, type):
+        raise SettingError(f"callback must be an instance: write {callback.__name__}().")
+    elif hasattr(callback, "on_step"):
+        if not hasattr(callback, "n_calls"):
+            raise SettingError(f"{type(callback).__name__}.__init__ must call super().__init__().")
+        yield callback
+    elif callable(callback):
+        yield _FromFunction(callback)
+    elif callback is not None:
+        raise SettingError(f"callback must be a BaseCallback, or a list of them, got {callback!r}.")

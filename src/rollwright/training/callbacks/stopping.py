@@ -1,0 +1,79 @@
+"""Callbacks that stop training."""
+
+from rollwright.errors import SettingError
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.training.callbacks.base import NEVER, BaseCallback, ChunkCallback
+
+
+class StopAtStep(ChunkCallback):
+    """Stop at the first step count at or after `step`, even inside a rollout.
+
+    A run that starts at or beyond it is not stopped, so `resume` goes on to the end.
+    """
+
+    def __init__(self, step: int) -> None:
+        super().__init__()
+        self.step: int = checked("step", step, checks.count())
+
+    def due_in(self) -> int:
+        ahead = self.step - self.model.num_timesteps
+        return int(-(-ahead // self.model.n_envs)) if ahead > 0 else NEVER
+
+    def _on_step(self) -> bool:
+        return not 0 <= self.num_timesteps - self.step < self.model.n_envs
+
+
+class StopTrainingOnMaxEpisodes(ChunkCallback):
+    """Stop after `max_episodes` for each environment: as in SB3, that many times `n_envs`."""
+
+    def __init__(self, max_episodes: int, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.max_episodes: int = checked("max_episodes", max_episodes, checks.count())
+        self.n_episodes = 0
+
+    def _on_training_start(self) -> None:
+        self._uncounted = self.model.num_episodes - self.n_episodes
+
+    @property
+    def _left(self) -> int:
+        return int(self.max_episodes * self.model.n_envs - self.n_episodes)
+
+    def due_in(self) -> int:
+        return max(int(self._left // self.model.n_envs), 1)  # a step ends at most n_envs episodes
+
+    def _on_step(self) -> bool:
+        self.n_episodes = self.model.num_episodes - self._uncounted
+        if self._left <= 0 and self.verbose:
+            print(f"Stopping after {self.n_episodes} episodes.")
+        return self._left > 0
+
+    def state(self) -> dict[str, int]:
+        return {**super().state(), "n_episodes": self.n_episodes}
+
+    def restore(self, state: dict[str, int]) -> None:
+        super().restore(state)
+        self.n_episodes = state["n_episodes"]
+
+
+class StopTrainingOnRewardThreshold(BaseCallback):
+    """Stop once evaluation reaches a mean reward. Give it to `EvalCallback` as a child."""
+
+    def __init__(self, reward_threshold: float, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.reward_threshold: float = checked(
+            "reward_threshold", reward_threshold, checks.number()
+        )
+
+    def _init_callback(self) -> None:
+        if self.parent is None:
+            raise SettingError(
+                "StopTrainingOnRewardThreshold needs evaluations: pass it as "
+                "EvalCallback(callback_on_new_best=...)."
+            )
+
+    def _on_step(self) -> bool:
+        reached = self.parent.best_mean_reward >= self.reward_threshold
+        if reached and self.verbose:
+            print(f"Stopping: the mean reward has reached {self.parent.best_mean_reward:.2f}.")
+        return not reached

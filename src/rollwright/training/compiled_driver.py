@@ -1,0 +1,153 @@
+"""The driver for compiled environments: the host's side of the fused program."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs.copies import Copies
+from rollwright.envs.host.base import Seen, Stepped
+from rollwright.envs.host.batched import BatchedInfos
+from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.errors import StorageError
+from rollwright.experience.compiled_collector import Collector, CompiledCollector, diagnose
+from rollwright.experience.plan import Plan
+from rollwright.experience.transition import Episode, Transition
+from rollwright.maths.randomness import Stream, clock_at, origins
+from rollwright.storage.trees import from_named, to_named
+from rollwright.training.actor import acting_origins
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot, divergence
+from rollwright.training.fused import Endings, Fused, Origins
+from rollwright.training.program import Program, State
+
+
+class CompiledDriver(Driver):
+    """The environments' states are arrays too, so a restored run has the same bits."""
+
+    def __init__(self, envs: SteppedCopies, plan: Plan, seed: int, device: Any) -> None:
+        super().__init__(envs, plan, seed, device)
+        self._env = envs.env
+        self.max_steps = max(2**16 // envs.n_envs, 16)  # bounds the record of finished episodes
+        self._origins = jax.device_put(
+            Origins(acting_origins(seed, envs.n_envs), self.update_origin),
+            device,  # type: ignore[arg-type]
+        )
+        self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
+        self._collector: Collector
+
+    @property
+    def cursor(self) -> int:
+        return int(self._collector.cursor) if self._waiting is None else self._waiting.cursor
+
+    def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
+        fused = Fused(program, CompiledCollector(Copies.of(self._env), self.plan), self.max_steps)
+        if self._waiting is not None:
+            self._collector = self._resumed(fused, state, chunk.numbers[0], self._waiting)
+            self._waiting = None
+        table = np.zeros(
+            (self.max_steps // self.plan.n_steps + 2, chunk.numbers.shape[1]), np.float32
+        )
+        table[: len(chunk.numbers)] = chunk.numbers
+        collected, updated = fused.advance(
+            table,
+            state,
+            self._collector,
+            self._origins,
+            np.int32(chunk.steps),
+            np.bool_(chunk.hold_last_update),
+        )
+        self._collector = collected.collector
+        steps, count = int(collected.steps), int(updated.count)
+        columns = [np.asarray(column)[: count + 1].tolist() for column in updated.scalars.values()]
+        rows = [
+            {name: column[i] for name, column in zip(updated.scalars, columns, strict=True)}
+            for i in range(count + (not updated.sound))
+        ]
+        episodes = self._episodes(collected.endings, steps, chunk.start)
+        report = Report(updated.state, steps, episodes, rows[:count])
+        if steps:
+            self._last_info = collected.last_info
+        if count:
+            self.samples = updated.samples
+        reached = chunk.start + steps * self.envs.n_envs
+        if not collected.sound:
+            report.error = error = diagnose(self._rows(self.cursor), self.envs.spaces, self.plan)
+            error.step = reached + self.envs.n_envs
+        elif not updated.sound:
+            report.error = divergence(rows[-1], reached)
+        return report
+
+    def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:
+        where = np.asarray(endings.length)[:steps].nonzero()
+        lengths, rewards, *logged = (
+            np.asarray(array)[where].tolist()
+            for array in (endings.length, endings.reward, *endings.info.values())
+        )
+        ends = [start + (step + 1) * self.envs.n_envs for step in where[0].tolist()]
+        return [
+            Episode(end, env, reward, length, dict(zip(endings.info, info, strict=True)))
+            for end, env, reward, length, *info in zip(
+                ends, where[1].tolist(), rewards, lengths, *logged, strict=True
+            )
+        ]
+
+    def _resumed(self, fused: Fused, state: State, numbers: Any, snapshot: Snapshot) -> Collector:
+        streams = [
+            origins(self.seed, stream, self.envs.n_envs) for stream in (Stream.STEP, Stream.RESET)
+        ]
+        counters: Any = (np.stack(streams), clock_at(snapshot.clock), np.int32(snapshot.cursor))
+        bare: Any = Collector._make((*counters, None, None, None))
+        collector: Collector = fused.start(numbers, state.policy, bare, self._origins)
+        if snapshot.episodes:
+            live = {"episodes": collector.episodes, "memory": collector.memory}
+            collector = collector._replace(**from_named(live, snapshot.episodes))
+        rows = snapshot.rollout if snapshot.episodes else snapshot.interrupted()
+        if rows is not None:
+            try:
+                collector = collector._replace(
+                    rollout=jax.tree.map(_padded, rows, collector.rollout)
+                )
+            except ValueError as error:
+                raise StorageError(
+                    "The unfinished rollout does not fit this environment."
+                ) from error
+        # Each array gets a buffer of its own, which donation needs.
+        return jax.device_put(collector, self.device, may_alias=False)  # type: ignore[no-any-return]
+
+    def _rows(self, index: int | slice) -> Transition:
+        rows: Transition = jax.tree.map(
+            lambda array: np.array(np.asarray(array)[index]), self._collector.rollout
+        )
+        return rows
+
+    def last_step(self) -> tuple[Transition, Stepped]:
+        row: Any = self._rows(self.cursor - 1)
+        episodes = self._collector.episodes
+        seen, info = jax.tree.map(
+            np.array,
+            (Seen(episodes.observation, episodes.action_mask), self._last_info),  # type: ignore[arg-type]
+        )
+        infos = BatchedInfos(info, self.envs.n_envs)
+        return row, Stepped(
+            row.next_observation, row.reward, row.terminated, row.truncated, infos, seen
+        )
+
+    def last_rollout(self) -> Transition:
+        return self._rows(slice(None))
+
+    def snapshot(self) -> Snapshot:
+        if self._waiting is not None:
+            return self._waiting
+        high, low = np.asarray(self._collector.clock).tolist()
+        live = {"episodes": self._collector.episodes, "memory": self._collector.memory}
+        rollout = self._rows(slice(self.cursor)) if self.cursor else None
+        return Snapshot(high << 32 | low, rollout, to_named(live))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._waiting = snapshot
+
+
+def _padded(rows: Any, empty: Any) -> Any:
+    full = np.array(empty)
+    full[: len(rows)] = rows
+    return full

@@ -1,0 +1,121 @@
+"""What the loop asks of a driver."""
+
+import abc
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.envs.values import Array
+from rollwright.errors import DivergenceError
+from rollwright.experience.plan import Plan
+from rollwright.experience.transition import Episode, Transition
+from rollwright.maths.randomness import Stream, origins
+from rollwright.training.program import Program, State
+
+
+class Chunk(NamedTuple):
+    """A stretch of training to run."""
+
+    start: int
+    """The total count of steps before it."""
+    steps: int
+    """For each environment."""
+    numbers: Array
+    """One row of hyperparameters for each rollout that it touches."""
+    hold_last_update: bool = False
+    """Leave a rollout that the last step fills for the next chunk to learn from."""
+
+
+@dataclasses.dataclass
+class Report:
+    """What happened in a chunk. After an error, all of it is from before the error."""
+
+    state: State
+    steps: int = 0
+    episodes: list[Episode] = dataclasses.field(default_factory=list)
+    updates: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    error: BaseException | None = None
+
+
+class Snapshot(NamedTuple):
+    """A driver's state, for a checkpoint or for another driver."""
+
+    clock: int
+    rollout: Transition | None
+    """The filled rows."""
+    episodes: dict[str, Array]
+    """A compiled environment's states and the policy's memory of them, by name."""
+
+    @property
+    def cursor(self) -> int:
+        return 0 if self.rollout is None else len(self.rollout.reward)
+
+    def interrupted(self) -> Transition | None:
+        """The rollout, for going on with new episodes: those that it leaves open are truncated."""
+        if self.rollout is None:
+            return None
+        truncated: Any = np.array(self.rollout.truncated)
+        truncated[-1] |= ~self.rollout.terminated[-1]
+        return self.rollout._replace(truncated=truncated)
+
+
+class Driver(abc.ABC):
+    """Advances the state by any number of steps, updating whenever a rollout is full."""
+
+    max_steps: int
+    """The most that one chunk may take."""
+    samples: dict[str, Any]
+    """The per-sample metrics of the latest update."""
+
+    def __init__(self, envs: HostEnvs, plan: Plan, seed: int, device: Any) -> None:
+        self.envs, self.plan, self.seed, self.device = envs, plan, seed, device
+        self.samples = {}
+        self.update_origin = origins(seed, Stream.UPDATE)[0]
+
+    @property
+    @abc.abstractmethod
+    def cursor(self) -> int:
+        """How many rows of the rollout are filled."""
+
+    @abc.abstractmethod
+    def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
+        """Run a chunk."""
+
+    @abc.abstractmethod
+    def last_step(self) -> tuple[Transition, Stepped]:
+        """The latest step, as NumPy arrays."""
+
+    @abc.abstractmethod
+    def last_rollout(self) -> Transition:
+        """The raw rollout of the latest update. Valid until the next step."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> Snapshot:
+        """The state, as NumPy arrays."""
+
+    @abc.abstractmethod
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go on from a snapshot; with new episodes, if it has none for these environments."""
+
+
+def divergence(scalars: dict[str, float], step: int) -> DivergenceError:
+    """The error for an update that was not sound."""
+    losses = [
+        f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
+        for name, value in scalars.items()
+        if name.endswith("loss") and not np.isfinite(value)
+    ]
+    return DivergenceError(
+        f"{', '.join(losses) or 'a parameter or statistic is not finite'} in the update at step "
+        f"{step:,}. That update was discarded, and the agent is as it was before. Check any "
+        "custom loss or reward, or try a lower learning_rate or normalize=True."
+    )
+
+
+def stacked(rows: list[Transition]) -> Transition:
+    """Rows of NumPy arrays as one rollout."""
+    rollout: Transition = jax.tree.map(lambda *column: np.array(column), *rows)
+    return rollout

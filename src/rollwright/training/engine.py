@@ -1,0 +1,147 @@
+"""A learner with its state, its environments and its counters."""
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.values import Array
+from rollwright.errors import SettingError
+from rollwright.experience.normalizer import Normalizer
+from rollwright.experience.plan import Plan
+from rollwright.learners.learner import Learner
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.static import Static
+from rollwright.training import runtime
+from rollwright.training.actor import LearnerActor
+from rollwright.training.compiled_driver import CompiledDriver
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot
+from rollwright.training.host_driver import HostDriver
+from rollwright.training.hyperparameters import Hyperparameters
+from rollwright.training.logs.logger import Logger
+from rollwright.training.program import Policy, Program, State
+from rollwright.training.run import Run
+
+_MOST_TABULATED = 2**20  # beyond this many updates, Python schedules are interpolated
+
+
+class Engine:
+    """What an agent is made of, and what a checkpoint holds."""
+
+    def __init__(
+        self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
+    ) -> None:
+        if settings.horizon is not None and learner.n_steps % settings.horizon:
+            raise SettingError(
+                f"n_steps ({learner.n_steps}) must be a whole number of segments of "
+                f"horizon={settings.horizon} steps."
+            )
+        runtime.enable_compilation_cache()
+        self.settings, self.spaces, self.seed = settings, spaces, seed
+        self.device = runtime.find_device(settings.device)
+        self.run, self.logger = Run(), Logger()
+        self.learning = False
+        self.driver: Driver | None = None
+        self.detached = Snapshot(0, None, {})
+        """The driver's state while there are no environments."""
+
+        key = keys_at(origins(seed, Stream.INITIALISE)[0], clock_at(0))  # type: ignore[arg-type]
+        whole = learner.init(spaces.observation.space, spaces.action.space, key)
+        (networks, learner_state), skeleton = eqx.partition(tuple(whole), eqx.is_array)
+        self._skeleton = Static(skeleton, jax.tree.flatten(skeleton))
+        policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
+        self.put(State(policy, learner_state, np.zeros(1, np.float32)))  # type: ignore[arg-type]
+        self.use(learner)
+
+    def put(self, state: State) -> None:
+        """Take on a state, wherever its arrays are."""
+        self.state: State = jax.device_put(state, self.device)
+
+    def use(self, learner: Learner) -> None:
+        """Go on with other hyperparameters."""
+        self.learner, self.hyperparameters = learner, Hyperparameters(learner)
+        self.program = Program(
+            self.hyperparameters.structure,
+            self._skeleton,
+            self.spaces,
+            Static(self.settings.reward_fn),
+            self.settings.continuing,
+        )
+
+    def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
+        """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
+        self.spaces.require(envs.spaces)
+        snapshot, settings = self.snapshot(), self.settings
+        if len(self.state.returns) != envs.n_envs:
+            snapshot = Snapshot(snapshot.clock, None, {})
+            self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
+        plan = Plan(self.learner.n_steps, settings.horizon, settings.record_info, settings.log_info)
+        if isinstance(envs, SteppedCopies):
+            self.driver = CompiledDriver(envs, plan, self.seed, self.device)
+        else:
+            seeded = settings.seed is not None or envs.given is None
+            self.driver = HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
+        self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
+
+    def snapshot(self) -> Snapshot:
+        """The state of collection."""
+        return self.detached if self.driver is None else self.driver.snapshot()
+
+    @property
+    def attached(self) -> Driver:
+        """The driver, once there are environments."""
+        assert self.driver is not None
+        return self.driver
+
+    @property
+    def steps_left(self) -> int:
+        """Steps of each environment until the run is over."""
+        driver = self.attached
+        return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the latest `learn` has taken every step and every update."""
+        cursor = self.detached.cursor if self.driver is None else self.driver.cursor
+        return self.run.num_timesteps >= self.run.total_timesteps and cursor == 0
+
+    def update_steps(self, steps: int) -> range:
+        """The step count at the end of each rollout that the next `steps` steps touch."""
+        n_envs, n_steps = self.attached.envs.n_envs, self.attached.plan.n_steps
+        start = self.run.num_timesteps - self.attached.cursor * n_envs
+        rollouts = max(-(-(self.attached.cursor + steps) // n_steps), 1)
+        stride = n_steps * n_envs
+        return range(start + stride, start + (rollouts + 1) * stride, stride)
+
+    def tabulate(self) -> None:
+        """Evaluate Python schedules at every update of the run that is still to come."""
+        points = self.update_steps(self.steps_left)
+        points = points[:: len(points) // _MOST_TABULATED + 1]
+        for table in self.hyperparameters.tables:
+            table.cover(self.run.remaining_at(points))
+
+    def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
+        """Run one chunk. Also returns the step counts at which its updates fall."""
+        points = self.update_steps(steps)
+        numbers = self.hyperparameters.at(self.run.remaining_at(points))
+        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update)
+        report = self.attached.advance(self.program, self.state, chunk)
+        self.state = report.state
+        self.run.num_timesteps += report.steps * self.attached.envs.n_envs
+        return report, points
+
+    def numbers_now(self) -> Array:
+        """The hyperparameters at the current step."""
+        row: Array = self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
+        return row
+
+    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+        """The current policy, with random draws of its own, to act outside training."""
+        actor = LearnerActor(
+            n_envs, seed, self.device, deterministic=deterministic, period=self.learner.n_steps
+        )
+        actor.use(self.program, self.state.policy, self.numbers_now())
+        return actor

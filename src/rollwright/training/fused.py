@@ -1,0 +1,165 @@
+"""One compiled program that acts, steps and updates, for a number of steps given at run time."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, UInt32
+
+from rollwright.experience.compiled_collector import Collector, CompiledCollector, written
+from rollwright.experience.transition import Decision, Transition
+from rollwright.training.program import Learned, Numbers, Policy, Program, State, View
+
+
+class Origins(NamedTuple):
+    """Where the keys for acting and for updates start."""
+
+    acting: UInt32[Array, "2 envs 2"]
+    update: UInt32[Array, "2"]
+
+
+class Endings(NamedTuple):
+    """The episodes that each step of a chunk finished. The length is 0 where none did."""
+
+    length: Int[Array, "steps envs"]
+    reward: Float[Array, "steps envs"]
+    info: dict[str, Float[Array, "steps envs"]]
+
+
+class Collected(NamedTuple):
+    """The steps of a chunk so far."""
+
+    collector: Collector
+    steps: Int[Array, ""]
+    endings: Endings
+    last_info: dict[str, Any]
+    sound: Bool[Array, ""]
+
+
+class Updated(NamedTuple):
+    """The updates of a chunk so far."""
+
+    state: State
+    count: Int[Array, ""]
+    scalars: dict[str, Float[Array, " updates"]]
+    samples: dict[str, Array]
+    sound: Bool[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class Fused:
+    """A program with its compiled environments. A fault ends the loops with the state intact."""
+
+    program: Program
+    collecting: CompiledCollector
+    max_steps: int
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def start(
+        self, numbers: Numbers, policy: Policy, collector: Collector, origins: Origins
+    ) -> Collector:
+        """Fill in new episodes, a blank memory and an empty rollout."""
+        episodes = self.collecting.start(collector.origins, collector.clock)
+        memory = self.program.blank_memory(numbers, policy, len(episodes.reward))
+        collector = collector._replace(episodes=episodes, memory=memory)
+        row, _ = jax.eval_shape(
+            lambda: self.collecting.act(
+                collector, self._decide(numbers, policy, origins, collector)
+            )
+        )
+        return collector._replace(rollout=_zeros(row, self.collecting.plan.n_steps))
+
+    @functools.partial(jax.jit, static_argnums=0, donate_argnames="collector")
+    def advance(
+        self,
+        table: Float[Array, "updates hyperparameters"],
+        state: State,
+        collector: Collector,
+        origins: Origins,
+        steps: Int[Array, ""],
+        hold_last_update: Bool[Array, ""],
+    ) -> tuple[Collected, Updated]:
+        """Take `steps` steps in each environment, updating whenever the rollout is full."""
+        n_steps = self.collecting.plan.n_steps
+
+        def update_is_due(collected: Collected) -> Array:
+            held = hold_last_update & (collected.steps == steps)
+            return (collected.collector.cursor == n_steps) & ~held
+
+        def unfinished(carry: tuple[Collected, Updated]) -> Array:
+            collected, updated = carry
+            has_work = (collected.steps < steps) | update_is_due(collected)
+            return has_work & collected.sound & updated.sound
+
+        def rollout(carry: tuple[Collected, Updated]) -> tuple[Collected, Updated]:
+            collected, updated = carry
+            numbers = table[updated.count]
+            collected = jax.lax.while_loop(
+                lambda now: (now.steps < steps) & (now.collector.cursor < n_steps) & now.sound,
+                functools.partial(self._collect, numbers, updated.state.policy, origins),
+                collected,
+            )
+            collector, due = collected.collector, update_is_due(collected)
+            learn = functools.partial(
+                self._learn, numbers, collector.rollout, origins.update + collector.clock
+            )
+            updated = jax.lax.cond(due, learn, lambda unchanged: unchanged, updated)
+            cursor = jnp.where(due & updated.sound, 0, collector.cursor)
+            return collected._replace(collector=collector._replace(cursor=cursor)), updated
+
+        # The step and the update are compiled functions, so finding their shapes traces them once.
+        _, ending, info, _ = jax.eval_shape(self._step, table[0], state.policy, origins, collector)
+        learned: Learned = jax.eval_shape(
+            self.program.update, table[0], state, collector.rollout, origins.update
+        )[1]
+        zero, true = jnp.int32(0), jnp.array(True)
+        collected = Collected(collector, zero, _zeros(ending, self.max_steps), _zeros(info), true)
+        updated = Updated(
+            state, zero, _zeros(learned.scalars, len(table)), _zeros(learned.samples), true
+        )
+        return jax.lax.while_loop(unfinished, rollout, (collected, updated))
+
+    def _decide(
+        self, numbers: Numbers, policy: Policy, origins: Origins, collector: Collector
+    ) -> Decision:
+        seen = collector.episodes.observation, collector.episodes.action_mask
+        view = View(*seen, collector.memory, collector.clock, collector.cursor)
+        return self.program.decide(numbers, policy, view, origins.acting)
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def _step(
+        self, numbers: Numbers, policy: Policy, origins: Origins, collector: Collector
+    ) -> tuple[Collector, Endings, dict[str, Any], Array]:
+        blank = self.program.blank_memory(numbers, policy, len(collector.episodes.reward))
+        decision = self._decide(numbers, policy, origins, collector)
+        collector, result, sound = self.collecting.step(collector, decision, blank)
+        logged = self.collecting.plan.logged(result.info)
+        ending = Endings(
+            jnp.where(result.terminated | result.truncated, result.episodes.length, 0),
+            result.episodes.reward,
+            {
+                name: jnp.float32(value).reshape(result.reward.shape)
+                for name, value in logged.items()
+            },
+        )
+        return collector, ending, result.info, sound
+
+    def _collect(
+        self, numbers: Numbers, policy: Policy, origins: Origins, before: Collected
+    ) -> Collected:
+        collector, ending, info, sound = self._step(numbers, policy, origins, before.collector)
+        endings = written(before.endings, before.steps, ending)
+        return Collected(collector, before.steps + sound, endings, info, sound)
+
+    def _learn(
+        self, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
+    ) -> Updated:
+        state, learned = self.program.update(numbers, before.state, rollout, key_words)
+        scalars = written(before.scalars, before.count, learned.scalars)
+        return Updated(state, before.count + learned.sound, scalars, learned.samples, learned.sound)
+
+
+def _zeros(shapes: Any, *leading: int) -> Any:
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)

@@ -1,0 +1,109 @@
+"""The driver for host environments: Python steps them, and acting and updating are compiled."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.errors import EnvError
+from rollwright.experience.aligner import Aligner
+from rollwright.experience.host_collector import HostCollector, Step
+from rollwright.experience.plan import Plan
+from rollwright.experience.transition import Transition
+from rollwright.maths.randomness import Stream, clock_at, derived_seed
+from rollwright.training.actor import LearnerActor
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot, divergence, stacked
+from rollwright.training.program import Program, State
+
+
+class HostDriver(Driver):
+    """A host environment's state cannot be saved, so restoring starts new episodes."""
+
+    max_steps = 2**16
+
+    def __init__(self, envs: HostEnvs, plan: Plan, seed: int, device: Any, *, seeded: bool) -> None:
+        super().__init__(envs, plan, seed, device)
+        self._seeded = seeded
+        self._collector = HostCollector(envs, plan)
+        self._actor = LearnerActor(envs.n_envs, seed, device)
+        self._aligner = Aligner(envs.n_envs)
+        self._rows: list[Transition] = []
+
+    @property
+    def cursor(self) -> int:
+        return len(self._rows)
+
+    def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
+        report = Report(state)
+        try:
+            self._advance(program, chunk, report)
+        except BaseException as error:  # the loop raises it, once it has counted what was done
+            report.error = error
+        return report
+
+    def _advance(self, program: Program, chunk: Chunk, report: Report) -> None:
+        n_envs, n_steps = self.envs.n_envs, self.plan.n_steps
+        if chunk.steps and not self._collector.running:
+            self._restart(chunk.start)
+        for numbers in chunk.numbers:
+            if self.cursor < n_steps and report.steps < chunk.steps:
+                self._actor.use(program, report.state.policy, numbers)
+            while self.cursor < n_steps and report.steps < chunk.steps:
+                self._last = self._next_row(chunk.start + (report.steps + 1) * n_envs, report)
+                self._rows.append(self._last.transition)
+                report.steps += 1
+            if self.cursor < n_steps or (report.steps == chunk.steps and chunk.hold_last_update):
+                return
+            self._update(program, numbers, chunk.start + report.steps * n_envs, report)
+
+    def _restart(self, at: int) -> None:
+        self.restore(self.snapshot())
+        clock = self._actor.clock  # later episodes must not replay the first ones
+        seed = derived_seed(self.seed, Stream.RESET, clock) if clock else self.seed
+        self._collector.restart(seed if self._seeded else None, at=at)
+        self._aligner.clear()
+
+    def _next_row(self, at: int, report: Report) -> Step:
+        row = self._aligner.pop()
+        while row is None:
+            row = self._collector.step(self._actor, at)
+            report.episodes += row.episodes
+            if row.stepped.idle is not None:
+                self._aligner.add(row)
+                row = self._aligner.pop()
+        if self.plan.horizon is not None and (self.cursor + 1) % self.plan.horizon == 0:
+            row = self._collector.cut(row._replace(episodes=[]), at)
+            report.episodes += row.episodes
+            self._aligner.clear()
+        return row
+
+    def _update(self, program: Program, numbers: Any, at: int, report: Report) -> None:
+        try:
+            self._rollout = stacked(self._rows)
+        except ValueError as error:
+            raise EnvError("The recorded info or the action mask changed shape") from error
+        key_words = self.update_origin + clock_at(self._actor.clock)
+        state, learned = program.update(numbers, report.state, self._rollout, key_words)
+        scalars = {name: float(np.asarray(value)) for name, value in learned.scalars.items()}
+        if not learned.sound:
+            raise divergence(scalars, at)
+        report.state, self.samples = state, learned.samples
+        report.updates.append(scalars)
+        self._rows, self._actor.rollout_step = [], 0
+        self._aligner.clear()
+
+    def last_step(self) -> tuple[Transition, Stepped]:
+        return self._last.transition, self._last.stepped
+
+    def last_rollout(self) -> Transition:
+        return self._rollout
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._actor.clock, stacked(self._rows) if self._rows else None, {})
+
+    def restore(self, snapshot: Snapshot) -> None:
+        leaves, structure = jax.tree.flatten(snapshot.interrupted())
+        self._rows = [structure.unflatten(row) for row in zip(*leaves, strict=True)]
+        self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
+        self.envs.driven_by = None

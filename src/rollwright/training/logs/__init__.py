@@ -1,0 +1,1 @@
+"""The logger, and the sinks that it writes to."""

@@ -1,0 +1,82 @@
+"""Console sinks: the rows as text, and a progress display."""
+
+import datetime
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import rich.console
+import rich.progress
+
+from rollwright.training.logs.sink import Sink
+
+_HEADLINES = ("rollout/ep_rew_mean", "rollout/success_rate", "eval/mean_reward")
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return "  ".join(
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in values.items()
+    )
+
+
+class Console(Sink):
+    """Prints every row as one line: `verbose=1`."""
+
+    kind = "stdout"
+
+    def write(self, step: int, values: Mapping[str, Any]) -> None:
+        print(_pairs(values), flush=True)
+
+
+class ProgressBar(Sink):
+    """Steps, speed, time left and returns: a live bar in a terminal, plain lines elsewhere."""
+
+    kind = "stdout"
+    seconds_between_lines = 2.0
+
+    def open(self, state: Any) -> None:
+        self._headlines: dict[str, Any] = {}
+        self._ticks: list[tuple[float, int]] = []
+        self._line, self._printed_at = "", -math.inf
+        self._bar = None
+        console = rich.console.Console()
+        if console.is_terminal or console.is_jupyter:
+            columns = (rich.progress.BarColumn(12), "{task.description}")
+            self._bar = rich.progress.Progress(*columns, console=console, refresh_per_second=4)
+            self._task = self._bar.add_task("compiling", total=None)
+            self._bar.start()
+
+    def write(self, step: int, values: Mapping[str, Any]) -> None:
+        self._headlines |= {key: values[key] for key in _HEADLINES if key in values}
+
+    def tick(self, step: int, total: int) -> None:
+        now = time.monotonic()
+        # Speed is measured from the first tick, which comes after compilation.
+        self._ticks[1:] = [(now, step)]
+        first_time, first_step = self._ticks[0]
+        status = f"{step:,}/{total:,}"
+        if step > first_step and now > first_time:
+            speed = (step - first_step) / (now - first_time)
+            left = datetime.timedelta(seconds=round(max(total - step, 0) / speed))
+            status += f"  {speed:,.0f} steps/s  {left} left"
+        if self._bar is not None:
+            returns = [self._headlines[key] for key in _HEADLINES[:1] if key in self._headlines]
+            status += "".join(f"  return {value:,.1f}" for value in returns)
+            self._bar.update(self._task, completed=step, total=total, description=status)
+            return
+        self._line = f"{status}  {_pairs(self._headlines)}".rstrip()
+        if now - self._printed_at >= self.seconds_between_lines:
+            self._print_line()
+            self._printed_at = now
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        elif self._line:
+            self._print_line()
+
+    def _print_line(self) -> None:
+        print(self._line, flush=True)
+        self._line = ""

@@ -1,0 +1,80 @@
+"""Gathers values into rows, at most one for each step count, and hands them to the sinks."""
+
+import collections
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rollwright.errors import SettingError
+from rollwright.experience.transition import Episode
+from rollwright.training.logs.sink import Sink
+
+STEP_KEY = "time/total_timesteps"
+
+
+class Logger:
+    """`model.logger`, with the methods of SB3's."""
+
+    def __init__(self) -> None:
+        self.sinks: list[Sink] = []
+        self.name_to_value: dict[str, Any] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._excluded: dict[str, Sequence[str]] = {}
+        self._row_is_due = False
+
+    def record(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
+        """Set a value in the next row. `exclude` names sinks: "stdout", "csv", "tensorboard"."""
+        if hasattr(value, "shape") and np.size(value) == 1:
+            value = value.item()
+        if not (value is None or isinstance(value, int | float | str)):
+            raise SettingError(f"Only numbers and text can be logged, but {key} is {value!r:.60}.")
+        self.name_to_value[key] = value
+        if exclude:
+            self._excluded[key] = [exclude] if isinstance(exclude, str) else list(exclude)
+
+    def record_mean(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
+        """Log the mean of the values recorded under this key since the last row."""
+        self._counts[key] += 1
+        mean = self.name_to_value.get(key, 0.0)
+        self.record(key, mean + (value - mean) / self._counts[key], exclude)
+
+    def record_row(self, values: Mapping[str, Any]) -> None:
+        """Set values, and have the row written once everything at this step has had its say."""
+        self.name_to_value.update(values)
+        self._row_is_due = True
+
+    def dump(self, step: int = 0) -> None:
+        """Write the row now."""
+        row = {STEP_KEY: step, **dict(sorted(self.name_to_value.items()))}
+        excluded, is_empty = self._excluded, not self.name_to_value
+        self.name_to_value, self._excluded, self._row_is_due = {}, {}, False
+        self._counts.clear()
+        for sink in () if is_empty else self.sinks:
+            sink.write(step, {k: v for k, v in row.items() if sink.kind not in excluded.get(k, ())})
+
+    def settle(self, step: int) -> None:
+        """Write the row, if one is due."""
+        if self._row_is_due:
+            self.dump(step)
+
+    def write_episodes(self, episodes: Sequence[Episode]) -> None:
+        for sink in self.sinks if episodes else ():
+            sink.write_episodes(episodes)
+
+    def tick(self, step: int, total: int) -> None:
+        for sink in self.sinks:
+            sink.tick(step, total)
+
+    def state(self) -> dict[str, Any]:
+        """The row that is not yet written."""
+        return {
+            "values": self.name_to_value,
+            "counts": self._counts,
+            "excluded": self._excluded,
+            "due": self._row_is_due,
+        }
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.name_to_value, self._excluded = dict(state["values"]), dict(state["excluded"])
+        self._counts, self._row_is_due = collections.Counter(state["counts"]), state["due"]

@@ -1,0 +1,133 @@
+"""The one training loop: advance by a chunk, log what happened, and call the callbacks."""
+
+import collections
+import time
+from typing import Any
+
+from rollwright.envs.values import action_for_environment
+from rollwright.envs.vec_env import sb3_infos
+from rollwright.errors import EnvError
+from rollwright.experience.transition import Episode
+from rollwright.training.callbacks.base import CallbackList
+from rollwright.training.driver import Report
+from rollwright.training.engine import Engine
+from rollwright.training.signals import DeferredSignals
+
+_CHUNK_SECONDS = 0.4  # the aim, so that signals and the display are served within a second
+
+
+class Loop:
+    """Runs an engine to the end of its run, a callback's stop, or a signal."""
+
+    def __init__(self, engine: Engine, callbacks: CallbackList) -> None:
+        self._engine, self._callbacks = engine, callbacks
+        self._pace = 16
+        self._last_tick = time.perf_counter()
+        self._unlogged: dict[str, float] | None = None
+        self._in_rollout = False
+
+    def run(self, signals: DeferredSignals) -> None:
+        """Train. However this ends, every step that was taken has been counted and kept."""
+        engine, callbacks = self._engine, self._callbacks
+        engine.logger.settle(engine.run.num_timesteps)
+        going = True
+        while going and not engine.finished and signals.received is None:
+            going = self._one_step() if callbacks.stepwise else self._one_chunk()
+            if engine.finished and self._unlogged is not None and engine.run.log_interval:
+                self._record(self._unlogged, engine.run.num_timesteps)
+            going &= callbacks.on_chunk()
+            engine.logger.settle(engine.run.num_timesteps)
+            engine.logger.tick(engine.run.num_timesteps, engine.run.total_timesteps)
+            callbacks.on_settled()
+
+    def _one_chunk(self) -> bool:
+        engine = self._engine
+        steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
+        began = time.perf_counter()
+        self._advance(min(steps, self._pace))
+        if steps >= self._pace:
+            scale = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
+            self._pace = max(round(self._pace * min(scale, 4)), 1)
+        return True
+
+    def _one_step(self) -> bool:
+        """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
+        engine, callbacks = self._engine, self._callbacks
+        going = True
+        if engine.attached.cursor < engine.learner.n_steps:
+            if not self._in_rollout:
+                callbacks.on_rollout_start()
+                self._in_rollout = True
+            episodes = self._advance(1, hold_last_update=True).episodes
+            callbacks.update_locals(self._locals(episodes))
+            going = callbacks.on_each_step()
+        if engine.attached.cursor == engine.learner.n_steps:
+            callbacks.on_rollout_end()
+            self._in_rollout = False
+            self._advance(0)
+        return going
+
+    def _advance(self, steps: int, *, hold_last_update: bool = False) -> Report:
+        engine, run = self._engine, self._engine.run
+        first_step, first_second = run.num_timesteps, run.seconds
+        report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)
+        now = time.perf_counter()
+        run.seconds += now - self._last_tick
+        self._last_tick = now
+
+        engine.logger.write_episodes(report.episodes)
+        episodes = collections.deque(report.episodes)
+        for step, scalars in zip(update_steps, report.updates, strict=False):
+            self._count(episodes, until=step)
+            run.iterations += 1
+            run.n_updates += int(scalars.pop("epochs", 1))
+            self._unlogged = scalars
+            if run.log_interval and run.iterations % run.log_interval == 0:
+                later = (run.num_timesteps - step) / max(run.num_timesteps - first_step, 1)
+                self._record(scalars, step, seconds_ago=later * (run.seconds - first_second))
+                if step < run.num_timesteps:  # at the chunk's end, callbacks may add to the row
+                    engine.logger.settle(step)
+        self._count(episodes, until=float("inf"))
+
+        if report.error is not None:
+            engine.logger.settle(run.num_timesteps)
+            if isinstance(report.error, EnvError):
+                stopped = "Training stopped before any update used that step."
+                report.error.detail = f"{stopped} {report.error.detail}"
+            raise report.error
+        return report
+
+    def _count(self, episodes: collections.deque[Episode], until: float) -> None:
+        while episodes and episodes[0].step <= until:
+            self._engine.run.add(episodes.popleft(), self._engine.settings.stats_window_size)
+
+    def _record(self, scalars: dict[str, float], step: int, seconds_ago: float = 0.0) -> None:
+        run, logger = self._engine.run, self._engine.logger
+        seconds = run.seconds - seconds_ago
+        row = {
+            **run.means(),
+            "time/iterations": run.iterations,
+            "time/fps": int(step / max(seconds, 1e-9)),
+            "time/time_elapsed": round(seconds, 3),
+            "train/n_updates": run.n_updates,
+            **{name if "/" in name else f"train/{name}": value for name, value in scalars.items()},
+        }
+        logger.record_row(row)
+        self._unlogged = None
+
+    def _locals(self, episodes: list[Episode]) -> dict[str, Any]:
+        transition, stepped = self._engine.attached.last_step()
+        spaces = self._engine.spaces
+        infos = sb3_infos(spaces.observation, stepped)
+        for episode in episodes:
+            summary = {**episode.info, "r": episode.reward, "l": episode.length}
+            infos[episode.env].setdefault("episode", {**summary, "t": self._engine.run.seconds})
+        return {
+            "actions": transition.action,
+            "clipped_actions": action_for_environment(spaces.action, transition.action),
+            "rewards": transition.reward,
+            "dones": transition.ended,
+            "infos": infos,
+            "new_obs": stepped.seen.observation,
+            "transition": transition,
+        }

@@ -1,0 +1,182 @@
+"""Running any policy outside training, without disturbing it: for evaluation and `collect`."""
+
+import contextlib
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.gymnax import is_gymnax
+from rollwright.envs.host.base import HostEnvs, Options, Seen
+from rollwright.envs.host.sb3 import frozen_statistics
+from rollwright.envs.opening import open_envs, twin_of
+from rollwright.envs.values import Array, read_numbers, take
+from rollwright.envs.vec_env import VecEnv
+from rollwright.errors import SettingError, SpaceError
+from rollwright.experience.host_collector import Actor, HostCollector
+from rollwright.experience.plan import Plan
+from rollwright.maths.layout import Layout
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.training.engine import Engine
+
+_MOST_COPIES = {"host": 10, "compiled": 256}
+
+
+def _engine_of(policy: Any) -> Engine | None:
+    engine = getattr(policy, "engine", None)
+    return engine if isinstance(engine, Engine) else None
+
+
+def _training_envs(policy: Any) -> HostEnvs | None:
+    engine = _engine_of(policy)
+    return None if engine is None or engine.driver is None else engine.driver.envs
+
+
+@contextlib.contextmanager
+def borrowed_envs(
+    policy: Any,
+    env: Any,
+    episodes: int,
+    *,
+    n_envs: int | None = None,
+    backend: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+    render_mode: str | None = None,
+) -> Iterator[HostEnvs]:
+    """Environments to play `episodes` in: new copies where possible, closed afterwards."""
+    engine = _engine_of(policy)
+    if env is None:
+        if engine is None:
+            raise SettingError("env is needed, unless the policy is an agent with one of its own.")
+        env = policy.require_env()
+    training = _training_envs(policy)
+    batch = env.batch if isinstance(env, VecEnv) else None
+    if training is not None and (env is training.given or batch is training):
+        if training.recipe is None:
+            if engine is not None and engine.learning:
+                raise SettingError(
+                    "That would step the environment that is being trained on. Give evaluation "
+                    "an environment of its own, or give the agent an id or a factory."
+                )
+            yield training  # the agent starts new episodes when it goes on
+            return
+        env, env_kwargs = training.recipe.env, {**training.recipe.env_kwargs, **(env_kwargs or {})}
+        backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
+    if isinstance(env, str):
+        n_envs = n_envs or min(episodes, _MOST_COPIES["host"])
+        if backend == "auto" and twin_of(env) is not None:
+            backend = "gymnasium"  # scores come from the original, not from our twin of it
+        if render_mode is not None and backend != "compiled":
+            env_kwargs = {"render_mode": render_mode, **(env_kwargs or {})}
+    elif isinstance(env, CompiledEnv) or is_gymnax(env):
+        n_envs = n_envs or min(episodes, _MOST_COPIES["compiled"])
+    envs = open_envs(env, n_envs, backend, env_kwargs)
+    try:
+        if engine is not None:
+            engine.spaces.require(envs.spaces)
+        yield envs
+    finally:
+        if envs.recipe is not None and envs is not batch:
+            envs.close()
+
+
+@contextlib.contextmanager
+def playing(
+    policy: Any,
+    envs: HostEnvs,
+    plan: Plan,
+    *,
+    deterministic: bool,
+    seed: int | None,
+    options: Options = None,
+) -> Iterator[tuple[HostCollector, Actor]]:
+    """A collector with new episodes, and an actor whose random draws are its own."""
+    training = _training_envs(policy)
+    acting_seed = np.random.SeedSequence().generate_state(1).item() if seed is None else seed
+    actor = _actor_for(policy, envs, derived_seed(acting_seed, Stream.EVALUATE), deterministic)
+    with frozen_statistics(envs.given, training and training.given):
+        collector = HostCollector(envs, plan)
+        collector.restart(seed, options)
+        try:
+            yield collector, actor
+        finally:
+            envs.driven_by = None
+
+
+def _actor_for(policy: Any, envs: HostEnvs, seed: int, deterministic: bool) -> Actor:
+    if (engine := _engine_of(policy)) is not None:
+        return engine.actor(envs.n_envs, seed, deterministic=deterministic)
+    if hasattr(policy, "predict"):
+        return _Predicting(policy, envs.spaces.action, deterministic)
+    if policy is None or (isinstance(policy, str) and policy == "random"):
+        return _Random(envs.spaces.action, seed)
+    if not callable(policy):
+        raise SettingError(
+            f'policy must be an agent, "random", or a function of an observation, got {policy!r}.'
+        )
+
+    def act(seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        observations = (
+            take(envs.spaces.observation, seen.observation, i) for i in range(len(starts))
+        )
+        return _stacked(envs.spaces.action, [policy(each) for each in observations]), {}
+
+    return act
+
+
+def _stacked(layout: Layout, actions: list[Any]) -> Any:
+    arrays = [
+        np.array([read_numbers(leaf.label, leaf.pick(action), leaf.shape) for action in actions])
+        for leaf in layout.leaves
+    ]
+    for leaf, array in zip(layout.leaves, arrays, strict=True):
+        if leaf.discrete and ((array < leaf.low) | (array > leaf.high)).any():
+            raise SpaceError(f"The policy's {leaf.label} is {array}, outside {layout.space}.")
+    return layout.join(arrays)
+
+
+class _Predicting:
+    """Anything with SB3's `predict`."""
+
+    def __init__(self, model: Any, layout: Layout, deterministic: bool) -> None:
+        self._model, self._layout, self._deterministic = model, layout, deterministic
+        self._state = None
+
+    def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        takes_masks = "action_masks" in self._model.predict.__code__.co_varnames
+        masks = {"action_masks": seen.action_mask} if takes_masks else {}
+        action, self._state = self._model.predict(
+            seen.observation, self._state, starts, deterministic=self._deterministic, **masks
+        )
+        return action, {}
+
+
+class _Random:
+    """Uniform over the legal actions."""
+
+    def __init__(self, layout: Layout, seed: int) -> None:
+        self._layout = layout
+        self._space: spaces.Space[Any] = copy.deepcopy(layout.space)
+        self._space.seed(seed)
+
+    def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        action = _stacked(self._layout, [self._space.sample() for _ in starts])
+        if seen.action_mask is None:
+            return action, {}
+        scores = np.where(
+            seen.action_mask, self._space.np_random.random(seen.action_mask.shape), -1
+        )
+        each = iter(np.split(scores, np.cumsum(self._layout.options)[:-1], -1))
+        for leaf, array in self._layout.pairs(action):
+            if leaf.discrete:
+                choices = np.stack([next(each).argmax(-1) for _ in range(leaf.size)], -1)
+                array[...] = choices.reshape(array.shape) + leaf.low
+        return action, {}
+
+
+def quotas(total: int, n_envs: int) -> Array:
+    """Each environment's share, fixed beforehand, so that short episodes are not favoured."""
+    return (total + np.arange(n_envs)[::-1]) // n_envs

@@ -1,0 +1,67 @@
+"""The counters of training, in exact Python integers."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from rollwright.experience.plan import SUCCESS
+from rollwright.experience.transition import Episode
+from rollwright.settings.schedules import Floats
+
+
+@dataclasses.dataclass
+class Run:
+    """How far the latest `learn` has come, and what it was asked for."""
+
+    num_timesteps: int = 0
+    total_timesteps: int = 0
+    iterations: int = 0
+    n_updates: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+    log_interval: int | None = 1
+    tensorboard_folder: str | None = None
+    recent: collections.deque[dict[str, float]] = dataclasses.field(
+        default_factory=collections.deque
+    )
+    """The latest episodes: `r`, `l` and the logged info numbers."""
+
+    def steps_left(self, n_envs: int, n_steps: int, cursor: int) -> int:
+        """For each environment. As in SB3, the last rollout is finished even past the total."""
+        wanted = max(-((self.num_timesteps - self.total_timesteps) // n_envs), 0)
+        return wanted + -(cursor + wanted) % n_steps
+
+    def remaining_at(self, steps: Any) -> Floats:
+        """What schedules are given at these step counts: 1 at the start, and 0 at the total."""
+        return np.maximum(1 - np.asarray(steps, np.float64) / max(self.total_timesteps, 1), 0.0)
+
+    def add(self, episode: Episode, window: int) -> None:
+        """Count a finished episode."""
+        self.episodes += 1
+        self.recent.append({**episode.info, "r": episode.reward, "l": episode.length})
+        while len(self.recent) > window:
+            self.recent.popleft()
+
+    def means(self) -> dict[str, float]:
+        """Means over the latest episodes, under their log keys."""
+        keys = {"r": "ep_rew_mean", "l": "ep_len_mean", SUCCESS: "success_rate"}
+        means = {}
+        for name in self.recent[-1] if self.recent else ():
+            values = [episode[name] for episode in self.recent if name in episode]
+            means[f"rollout/{keys.get(name, f'ep_{name}_mean')}"] = sum(values) / len(values)
+        return means
+
+    def state(self) -> dict[str, Any]:
+        """As plain data."""
+        return {**vars(self), "recent": list(self.recent)}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Run":
+        """Undo `state`."""
+        run = cls(**{**state, "recent": collections.deque(map(dict, state["recent"]))})
+        counts = (run.num_timesteps, run.total_timesteps, run.iterations, run.episodes)
+        if not all(isinstance(count, int) and count >= 0 for count in counts):
+            raise ValueError("its counters are not counts")
+        return run
