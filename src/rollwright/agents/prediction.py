@@ -56,8 +56,9 @@ class Predictor:
 
     def _read(self, observation: Any, masks: Any, batch: tuple[int, ...]) -> Seen:
         spaces = self._engine.spaces
-        leaves = values.read_observation(spaces.observation, observation, batch)
-        observation = spaces.observation.join(leaf if batch else leaf[None] for leaf in leaves)
+        observation = values.read_observation(spaces.observation, observation, batch)
+        if not batch:
+            observation = values.stack(spaces.observation, [observation])
         values.check_observation(spaces.observation, observation)
         if masks is not None:
             masks = np.atleast_2d(values.read_mask(spaces.action, masks, batch))

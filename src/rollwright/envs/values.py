@@ -11,24 +11,26 @@ from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf
 
 Array = NDArray[Any]
+_SCALARS = (float, int, np.floating, np.bool_)
 
 
-def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> list[Array]:
-    """Fresh copies of an observation's leaves, in their stored types."""
-    return [_read_leaf(leaf, leaf.pick(value), batch) for leaf in layout.leaves]
+def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> Any:
+    """A fresh copy of an observation, in the stored types."""
+    return layout.map(functools.partial(_read_leaf, batch) if batch else _read_one, value)
 
 
-def _read_leaf(leaf: Leaf, value: Any, batch: tuple[int, ...]) -> Array:
+def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
     array = read_numbers(leaf.label, value, batch + leaf.shape, batch)
-    if array.dtype == leaf.stored_dtype:
-        return array.copy()
-    with np.errstate(over="ignore", invalid="ignore"):
+    if leaf.stored_dtype in (array.dtype, np.float32):
+        return array.astype(leaf.stored_dtype)
+    with np.errstate(invalid="ignore"):
         stored = array.astype(leaf.stored_dtype)
-    if stored.dtype.kind != "f" and (stored != array).any():
-        raise SpaceError(
-            f"{leaf.label} holds {array[stored != array][0]}, which is not {leaf.dtype}"
-        )
+    if (changed := stored != array).any():
+        raise SpaceError(f"{leaf.label} holds {array[changed][0]}, which is not {leaf.dtype}")
     return stored
+
+
+_read_one = functools.partial(_read_leaf, ())
 
 
 def read_numbers(
@@ -50,7 +52,7 @@ def read_numbers(
 
 def read_scalar(label: str, value: Any) -> float:
     """A reward, a flag or an info number."""
-    if isinstance(value, float | int | np.floating | np.bool_):
+    if isinstance(value, _SCALARS):
         return float(value)
     return float(read_numbers(label, value, ()))
 
@@ -75,7 +77,7 @@ def read_mask(layout: Layout, mask: Any, batch: tuple[int, ...] = ()) -> Array:
 
 
 def _nests_like(layout: Layout, mask: Any) -> bool:
-    return isinstance(mask, tuple) and layout.space.shape is None and not np.isscalar(mask[0])
+    return isinstance(mask, tuple) and layout.is_nested and not np.isscalar(mask[0])
 
 
 def _flat_flags(mask: Any, batch: tuple[int, ...]) -> Array:
@@ -87,48 +89,52 @@ def _flat_flags(mask: Any, batch: tuple[int, ...]) -> Array:
     return flags.astype(bool).reshape(*batch, -1)
 
 
-def stack(layout: Layout, rows: Sequence[Sequence[Array]]) -> Any:
-    """One batched observation from each environment's leaves."""
-    return layout.join(map(np.array, zip(*rows, strict=True)))
+def stack(layout: Layout, values: Sequence[Any]) -> Any:
+    """One batch from each environment's value."""
+    if not layout.is_nested:
+        return np.array(values)
+    return layout.join(map(np.array, zip(*map(layout.split, values), strict=True)))
 
 
 def take(layout: Layout, batch: Any, index: Any) -> Any:
-    """One environment's part of a batched value."""
-    return layout.join(array[index] for array in layout.split(batch))
+    """One environment's part of a batch."""
+    return layout.map(lambda _, array: array[index], batch) if layout.is_nested else batch[index]
 
 
 def action_for_environment(layout: Layout, action: Any) -> Any:
     """A fresh copy of a policy's action, within its bounds and of its declared type."""
-    return layout.join(_bounded(leaf, np.asarray(array)) for leaf, array in layout.pairs(action))
+    return layout.map(_bounded, action)
 
 
-def _bounded(leaf: Leaf, array: Array) -> Array:
+def _bounded(leaf: Leaf, array: Any) -> Array:
     if leaf.discrete:
-        return array.astype(leaf.dtype)
+        return np.array(array, leaf.dtype)
     if leaf.dtype.kind != "f":
         array = np.rint(array)
-    bounded: Array = np.minimum(np.maximum(array, leaf.low), leaf.high)
-    return np.asarray(bounded, leaf.dtype)
+    return np.asarray(np.minimum(np.maximum(array, leaf.low), leaf.high), leaf.dtype)
 
 
 def check_finite(label: str, batch: Array) -> None:
     """Refuse NaN and infinity, naming the first environment that has one."""
     finite = np.isfinite(batch)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:  # for small arrays, quicker than all()
         env = int(np.argwhere(~finite)[0, 0])
         raise EnvError(f"{label} is {'NaN' if np.isnan(batch[env]).any() else 'infinite'}", env)
 
 
 def check_observation(layout: Layout, batch: Any) -> None:
     """Refuse non-finite numbers, and discrete values outside their space."""
-    for leaf, array in layout.pairs(batch):
-        if leaf.discrete:
-            outside = (array < leaf.low) | (array > leaf.high)
-            if outside.any():
-                env = int(np.argwhere(outside)[0, 0])
-                raise EnvError(f"{leaf.label} is {array[env]}, outside its space", env)
-        elif array.dtype.kind == "f":
-            check_finite(leaf.label, array)
+    layout.map(_check_leaf, batch)
+
+
+def _check_leaf(leaf: Leaf, batch: Array) -> None:
+    if leaf.discrete:
+        outside = (batch < leaf.low) | (batch > leaf.high)
+        if outside.any():
+            env = int(np.argwhere(outside)[0, 0])
+            raise EnvError(f"{leaf.label} is {batch[env]}, outside its space", env)
+    elif not leaf.is_image:
+        check_finite(leaf.label, batch)
 
 
 def check_mask(layout: Layout, batch: Array | None) -> None:

@@ -40,8 +40,7 @@ class HostCollector:
     @property
     def episode_starts(self) -> values.Array:
         """Which environments are at the start of an episode."""
-        starts: values.Array = self._lengths == 0
-        return starts
+        return np.array([length == 0 for length in self._lengths])
 
     def restart(self, seed: int | None, options: Options = None, *, at: int = 0) -> None:
         """Abandon any open episodes and start new ones. `at` is the step count, for errors."""
@@ -114,12 +113,17 @@ class HostCollector:
         return columns
 
     def _score(self, stepped: Stepped, at: int) -> list[Episode]:
-        reward = stepped.reward if stepped.raw_reward is None else stepped.raw_reward
-        active = 1 if stepped.idle is None else ~stepped.idle
-        self._rewards += reward * active
-        self._lengths += active
-        ended = (stepped.terminated | stepped.truncated).nonzero()[0]
-        return [self._finish(env, stepped.infos[env], at) for env in ended.tolist()]
+        # Plain lists: for the few environments that Python can step, they beat NumPy's overhead.
+        rewards = stepped.reward if stepped.raw_reward is None else stepped.raw_reward
+        columns = (rewards.tolist(), stepped.terminated.tolist(), stepped.truncated.tolist())
+        episodes = []
+        for env, (reward, terminated, truncated) in enumerate(zip(*columns, strict=True)):
+            if stepped.idle is None or not stepped.idle[env]:
+                self._rewards[env] += reward
+                self._lengths[env] += 1
+            if terminated or truncated:
+                episodes.append(self._finish(env, stepped.infos[env], at))
+        return episodes
 
     def _finish(self, env: int, info: Info, at: int) -> Episode:
         reward, length = self._rewards[env], self._lengths[env]
@@ -135,5 +139,5 @@ class HostCollector:
         return Episode(at, env, float(reward), int(length), logged)
 
     def _forget(self) -> None:
-        self._rewards = np.zeros(self.envs.n_envs)
-        self._lengths = np.zeros(self.envs.n_envs, np.int64)
+        self._rewards = [0.0] * self.envs.n_envs
+        self._lengths = [0] * self.envs.n_envs

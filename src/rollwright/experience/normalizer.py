@@ -4,6 +4,7 @@ Statistics move only at updates. So a rollout is acted and learned from under th
 and the policy that acted can be evaluated again exactly.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout
-from rollwright.maths.moments import Moments
+from rollwright.maths.moments import SMALLEST, Moments
 from rollwright.maths.returns import running_returns
 from rollwright.settings.agent import Normalization
 
@@ -51,6 +52,16 @@ class Normalizer(eqx.Module):
             array if seen is None else jnp.clip((array - seen.mean) / seen.deviation, -bound, bound)
             for seen, array in zip(self.observations, self.layout.split(raw), strict=True)
         )
+
+    def in_numpy(self) -> Callable[[Any], Any]:
+        """`observation` without JAX, for a space that is not nested."""
+        (seen,) = self.observations
+        if seen is None:
+            return lambda raw: raw
+        mean, variance = np.asarray(seen.mean)[None], np.asarray(seen.variance)[None]
+        deviation, high = np.sqrt(variance + SMALLEST), np.full_like(mean, self.settings.clip_obs)
+        low = -high
+        return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
 
     def absorb(
         self, rollout: Transition, carried: Float[Array, " envs"], discount: ArrayLike

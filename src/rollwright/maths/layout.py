@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +39,7 @@ class Leaf:
         """How many values each element of a discrete leaf can take."""
         return (self.high.astype(np.int64) - self.low + 1).ravel()
 
-    @property
+    @functools.cached_property
     def is_image(self) -> bool:
         """Whether this is a three-dimensional Box of bytes from 0 to 255."""
         pixels = self.dtype == np.uint8 and len(self.shape) == 3 and not self.discrete
@@ -75,6 +75,7 @@ class Layout:
     def __init__(self, space: spaces.Space[Any], role: str) -> None:
         self.space, self.role = space, role
         self.leaves = tuple(_leaves(space, (), role))
+        self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
         if not self.leaves:
             raise SpaceError(f"The {role} space {space} is empty.")
         self._identity = tuple(
@@ -90,11 +91,17 @@ class Layout:
 
     def split(self, value: Any) -> list[Any]:
         """The leaves of a nested value, in order."""
-        return [leaf.pick(value) for leaf in self.leaves]
+        return [leaf.pick(value) for leaf in self.leaves] if self.is_nested else [value]
 
     def join(self, arrays: Iterable[Any]) -> Any:
         """Nest leaves like the space."""
         return _nest(self.space, iter(arrays))
+
+    def map(self, function: Callable[[Leaf, Any], Any], value: Any) -> Any:
+        """A nested value with `function(leaf, part)` in place of each part."""
+        if not self.is_nested:  # the common case, on the path of every host step
+            return function(self.leaves[0], value)
+        return self.join(function(leaf, leaf.pick(value)) for leaf in self.leaves)
 
     def pairs(self, value: Any) -> Iterator[tuple[Leaf, Any]]:
         """Each leaf with its part of a nested value."""
@@ -167,8 +174,8 @@ def _leaves(space: Any, path: Path, role: str) -> Iterator[Leaf]:
 
 
 def _nest(space: Any, arrays: Iterator[Any]) -> Any:
-    if space.shape is not None:  # quicker than isinstance, on the path of every step
-        return next(arrays)
     if isinstance(space, spaces.Dict):
         return {name: _nest(part, arrays) for name, part in space.spaces.items()}
-    return tuple(_nest(part, arrays) for part in space.spaces)
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(part, arrays) for part in space.spaces)
+    return next(arrays)

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+SMALLEST = 1e-8
+"""Added to a variance before dividing by its root."""
+
 
 class Moments(NamedTuple):
     """The mean and variance of `count` samples."""
@@ -16,7 +19,7 @@ class Moments(NamedTuple):
     @property
     def deviation(self) -> Float[Array, "*shape"]:
         """The standard deviation, kept away from zero."""
-        return jnp.sqrt(self.variance + 1e-8)
+        return jnp.sqrt(self.variance + SMALLEST)
 
     def including(self, samples: Array) -> "Moments":
         """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""

@@ -2,9 +2,9 @@
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from rollwright.envs.host.base import HostEnvs, Stepped
@@ -117,5 +117,16 @@ def divergence(scalars: dict[str, float], step: int) -> DivergenceError:
 
 def stacked(rows: list[Transition]) -> Transition:
     """Rows of NumPy arrays as one rollout."""
-    rollout: Transition = jax.tree.map(lambda *column: np.array(column), *rows)
+    rollout: Transition = _stacked(rows)
     return rollout
+
+
+def _stacked(items: Sequence[Any]) -> Any:
+    # Column by column: jax.tree would walk every row, at a tenth of the cost of collecting it.
+    first = items[0]
+    if isinstance(first, dict):
+        return {name: _stacked([item[name] for item in items]) for name in first}
+    if isinstance(first, tuple):
+        columns = map(_stacked, zip(*items, strict=True))
+        return Transition._make(columns) if isinstance(first, Transition) else tuple(columns)
+    return np.array(items)

@@ -81,7 +81,7 @@ class HostDriver(Driver):
     def _update(self, program: Program, numbers: Any, at: int, report: Report) -> None:
         try:
             self._rollout = stacked(self._rows)
-        except ValueError as error:
+        except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
         key_words = self.update_origin + clock_at(self._actor.clock)
         state, learned = program.update(numbers, report.state, self._rollout, key_words)

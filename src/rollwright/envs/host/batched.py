@@ -44,8 +44,7 @@ class BatchedEnvs(HostEnvs):
     """Environments that arrive as one object, which returns whole batches."""
 
     def _observation(self, batch: Any) -> Any:
-        layout = self.spaces.observation
-        return layout.join(read_observation(layout, batch, (self.n_envs,)))
+        return read_observation(self.spaces.observation, batch, (self.n_envs,))
 
     def _column(self, label: str, batch: Any, dtype: Any) -> Array:
         return read_numbers(label, batch, (self.n_envs,), (self.n_envs,)).astype(dtype)
@@ -55,7 +54,8 @@ class BatchedEnvs(HostEnvs):
         layout = self.spaces.observation
         arrays = [array.copy() for array in layout.split(batch)]
         for index, observation in rows.items():
-            for array, leaf in zip(arrays, read_observation(layout, observation), strict=True):
+            leaves = layout.split(read_observation(layout, observation))
+            for array, leaf in zip(arrays, leaves, strict=True):
                 array[index] = leaf
         return layout.join(arrays)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs
-from rollwright.envs.values import Array
+from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
 
@@ -60,9 +60,8 @@ class SB3VecEnv(BatchedEnvs):
 
     def step(self, actions: Any) -> Stepped:
         with blaming():
-            if self.spaces.action.space.shape is None:  # a VecEnv indexes its actions
-                layout = self.spaces.action
-                actions = [layout.join(row) for row in zip(*layout.split(actions), strict=True)]
+            if self.spaces.action.is_nested:  # a VecEnv indexes its actions
+                actions = [take(self.spaces.action, actions, i) for i in range(self.n_envs)]
             batch, reward, dones, infos = self.given.step(actions)
             observation = next_observation = self._observation(batch)
             ended = self._column("done", dones, bool)

@@ -36,16 +36,20 @@ class SeparateEnvs(HostEnvs):
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         requests = {i: (None if seed is None else seed + i, options) for i in range(self.n_envs)}
         glimpses = self._ask("reset", requests)
-        return self._seen(stack(self.spaces.observation, [g.leaves for g in glimpses]), glimpses)
+        return self._seen(
+            stack(self.spaces.observation, [g.observation for g in glimpses]), glimpses
+        )
 
     def step(self, actions: Any) -> Stepped:
         requests = {i: (take(self.spaces.action, actions, i),) for i in range(self.n_envs)}
-        leaves, rewards, terminated, truncated, infos, glimpses = zip(
+        successors, rewards, terminated, truncated, infos, glimpses = zip(
             *self._ask("step", requests), strict=True
         )
-        observation = next_observation = stack(self.spaces.observation, leaves)
+        observation = next_observation = stack(self.spaces.observation, successors)
         if any(terminated) or any(truncated):
-            observation = stack(self.spaces.observation, [glimpse.leaves for glimpse in glimpses])
+            observation = stack(
+                self.spaces.observation, [glimpse.observation for glimpse in glimpses]
+            )
         return Stepped(
             next_observation,
             np.array(rewards),

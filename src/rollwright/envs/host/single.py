@@ -12,16 +12,16 @@ from rollwright.maths.layout import Spaces
 
 
 class Glimpse(NamedTuple):
-    """One environment's observation leaves and action mask."""
+    """One environment's observation and action mask."""
 
-    leaves: list[Array]
+    observation: Any
     action_mask: Array | None
 
 
 class Move(NamedTuple):
     """One environment's step."""
 
-    next_leaves: list[Array]
+    next_observation: Any
     reward: float
     terminated: bool
     truncated: bool
@@ -63,15 +63,24 @@ class SingleEnv:
                 "as Gymnasium requires"
             )
         observation, reward, terminated, truncated, info = result
-        leaves = read_observation(self.spaces.observation, observation)
+        observation = read_observation(self.spaces.observation, observation)
         reward = read_scalar("reward", reward)
         terminated = bool(read_scalar("terminated", terminated))
         truncated = bool(read_scalar("truncated", truncated))
         if not (terminated or truncated):
-            return Move(leaves, reward, False, False, dict(info), Glimpse(leaves, self._mask(info)))
+            return Move(
+                observation,
+                reward,
+                False,
+                False,
+                dict(info),
+                Glimpse(observation, self._mask(info)),
+            )
         # The reset may overwrite arrays that the info still points to.
         info = {name: _detached(value) for name, value in info.items()}
-        return Move(leaves, reward, terminated, truncated, info, self.reset(None, self._options))
+        return Move(
+            observation, reward, terminated, truncated, info, self.reset(None, self._options)
+        )
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = self._attribute(name)

@@ -1,0 +1,39 @@
+"""Long training runs, side by side, each remembered in a file so that a rerun skips it."""
+
+import concurrent.futures
+import json
+import multiprocessing
+import os
+from pathlib import Path
+
+
+def _take_a_core(cores):
+    if hasattr(os, "sched_setaffinity"):  # small networks are quickest on one core
+        os.sched_setaffinity(0, {cores.get()})
+
+
+def _remember(function, job, path):
+    path.write_text(json.dumps(function(*job)))
+    print("finished", *job, flush=True)
+
+
+def run_all(function, jobs, folder: Path) -> dict:
+    """`function(*job)` for each job, one process a core. The results must be JSON."""
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {job: folder / f"{'_'.join(map(str, job))}.json" for job in jobs}
+    context = multiprocessing.get_context("spawn")
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count())
+    cores = context.Queue()
+    for core in usable:
+        cores.put(core)
+    with concurrent.futures.ProcessPoolExecutor(
+        len(usable), context, _take_a_core, (cores,)
+    ) as pool:
+        pending = [
+            pool.submit(_remember, function, job, path)
+            for job, path in paths.items()
+            if not path.exists()
+        ]
+        for future in pending:
+            future.result()
+    return {job: json.loads(path.read_text()) for job, path in paths.items()}

@@ -1,0 +1,1 @@
+"""Run folders, presets and config files."""

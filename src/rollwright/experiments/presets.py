@@ -1,0 +1,45 @@
+"""Tuned and published settings, from `presets.yaml`."""
+
+import copy
+import functools
+from importlib import resources
+from typing import Any
+
+from rollwright.errors import SettingError, unknown
+from rollwright.experiments import yaml_files
+
+
+@functools.cache
+def _all() -> dict[str, dict[str, dict[str, Any]]]:
+    text = resources.files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8")
+    return dict(yaml_files.parse(text, "presets.yaml"))
+
+
+def names(algorithm: str) -> list[str]:
+    """The environments and suites that have a preset for this algorithm."""
+    if algorithm not in _all():
+        raise SettingError(unknown("algorithm", algorithm, _all()))
+    return list(_all()[algorithm])
+
+
+def whole_preset(algorithm: str, name: str, objective: Any = None) -> dict[str, Any]:
+    """A preset as a config file would give it: with `steps`, and perhaps `policy`."""
+    if name not in names(algorithm):
+        raise SettingError(unknown(f"{algorithm} preset", name, names(algorithm)))
+    values = copy.deepcopy(_all()[algorithm][name])
+    changes = values.pop("objectives", {})
+    if isinstance(objective, str) and objective in changes:
+        values |= changes[objective]
+        values["objective"] = {"name": objective, **values["objective"]}
+    elif objective is not None:
+        values["objective"] = objective
+    return values
+
+
+def preset(algorithm: str, name: str, *, objective: str | None = None) -> dict[str, Any]:
+    """Constructor keywords for an environment id, or for a suite such as "mujoco" or "atari".
+
+    With `objective`, a suite includes that surrogate with the values published for the suite.
+    """
+    values = whole_preset(algorithm.lower(), name, objective)
+    return {key: value for key, value in values.items() if key not in ("steps", "policy")}

@@ -1,0 +1,155 @@
+# Settings by algorithm, then by environment id or suite. A suite's `objectives` holds the
+# published changes for each surrogate. Several rows start from RL Baselines3 Zoo's values.
+
+ppo:
+  CartPole-v1: &cartpole
+    steps: 100_000
+    n_envs: 8
+    n_steps: 32
+    batch_size: 256
+    n_epochs: 20
+    gamma: 0.98
+    gae_lambda: 0.8
+    learning_rate: lin_1e-3
+    clip_range: lin_0.2
+  Acrobot-v1:
+    steps: 1_000_000
+    n_envs: 16
+    n_steps: 256
+    batch_size: 256
+    n_epochs: 4
+    gae_lambda: 0.94
+    learning_rate: lin_1e-3
+    normalize: true
+  Pendulum-v1:
+    steps: 400_000
+    n_envs: 8
+    n_steps: 512
+    batch_size: 128
+    gamma: 0.95
+    learning_rate: lin_1e-3
+    normalize: true
+  MountainCar-v0:
+    steps: 1_000_000
+    n_envs: 16
+    n_steps: 16
+    n_epochs: 4
+    gae_lambda: 0.98
+    normalize: true
+  MountainCarContinuous-v0:
+    steps: 200_000
+    n_envs: 8
+    n_steps: 512
+    batch_size: 256
+    gamma: 0.9999
+    gae_lambda: 0.95
+    learning_rate: lin_3e-4
+    normalize: true
+    use_sde: true
+    policy_kwargs: {log_std_init: -1}
+  HalfCheetah-v5:
+    steps: 1_000_000
+    n_envs: 4
+    n_steps: 512
+    batch_size: 128
+    gamma: 0.98
+    gae_lambda: 0.92
+    learning_rate: lin_2e-4
+    normalize: true
+    policy_kwargs: {net_arch: [256, 256], activation_fn: relu, log_std_init: -1.5}
+  Hopper-v5: &legged
+    steps: 1_000_000
+    n_envs: 4
+    n_steps: 512
+    gamma: 0.995
+    learning_rate: lin_3e-4
+    normalize: true
+    policy_kwargs: {log_std_init: -0.5}
+  Walker2d-v5: *legged
+
+  # The suites of Wang, He and Tan (2019). Their value loss has a factor of ½ that SB3's lacks.
+  mujoco: &mujoco
+    steps: 1_000_000
+    n_envs: 2
+    n_steps: 1024
+    batch_size: 64
+    normalize: true
+    advantage_scope: rollout
+    vf_coef: 0.25
+    clip_range_vf: 0.2
+    pessimistic_value_clip: true
+  mujoco-halfcheetah:
+    <<: *mujoco
+    policy_kwargs: {log_std_init: -1.34}
+  mujoco-humanoid:
+    <<: *mujoco
+    steps: 20_000_000
+    n_envs: 64
+    batch_size: 1024
+    objectives:
+      ratio_rollback: {objective: {slope: -0.02}}
+      kl: {objective: {kl_range: 0.05}}
+      kl_klrollback_constant_withratio: {objective: {kl_range: 0.05, slope: -0.4, ratio_weight: 0}}
+  atari:
+    policy: CnnPolicy
+    steps: 10_000_000
+    n_envs: 8
+    n_steps: 128
+    batch_size: 256
+    n_epochs: 4
+    learning_rate: lin_2.5e-4
+    clip_range: lin_0.1
+    ent_coef: 0.01
+    advantage_scope: rollout
+    vf_coef: 0.25
+    clip_range_vf: 0.1
+    pessimistic_value_clip: true
+    objectives:
+      ratio_rollback: {objective: {slope: -0.01}}
+      kl: {objective: {kl_range: lin_0.001}, ent_coef: 0}
+      kl_ratiorollback: {objective: {kl_range: lin_0.001, slope: -0.05}}
+      kl_klrollback_constant: {objective: {kl_range: lin_0.001, slope: -0.05}}
+      kl_klrollback_constant_withratio: {objective: {kl_range: lin_0.0008, slope: -20}, ent_coef: 0}
+      kl2clip: {objective: {kl_range: 0.001, width: lin_1}, ent_coef: 0}
+
+ppo_lstm:
+  CartPole-v1:
+    <<: *cartpole
+    normalize: true
+    policy_kwargs: {net_arch: [64], activation_fn: relu, ortho_init: false, lstm_hidden_size: 64}
+
+a2c:
+  CartPole-v1:
+    steps: 500_000
+    n_envs: 8
+    learning_rate: lin_7e-4
+  Acrobot-v1:
+    steps: 1_000_000
+    n_envs: 16
+    learning_rate: lin_7e-4
+    normalize: true
+  Pendulum-v1:
+    steps: 2_000_000
+    n_envs: 16
+    n_steps: 8
+    gamma: 0.9
+    gae_lambda: 0.9
+    learning_rate: lin_1e-3
+    normalize: true
+  MountainCar-v0:
+    steps: 2_000_000
+    n_envs: 16
+    normalize: true
+  MountainCarContinuous-v0:
+    steps: 400_000
+    n_envs: 4
+    n_steps: 100
+    normalize: true
+    use_sde: true
+    sde_sample_freq: 16
+    policy_kwargs: {ortho_init: false}
+  HalfCheetah-v5: &a2c-mujoco
+    steps: 1_000_000
+    normalize: true
+  Hopper-v5: *a2c-mujoco
+  Walker2d-v5: *a2c-mujoco
