@@ -26,6 +26,7 @@ from rollwright.training.engine import Engine
 from rollwright.training.hyperparameters import is_adjustable
 from rollwright.training.logs.logger import Logger
 from rollwright.training.logs.sink import Sink
+from rollwright.training.logs.tensorboard import numbered_folder
 from rollwright.training.run import Run
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
@@ -93,8 +94,6 @@ class Agent:
         run.total_timesteps, run.log_interval = run.num_timesteps + total, log_interval
         run.tensorboard_folder = None
         if engine.settings.tensorboard_log is not None:
-            from rollwright.training.logs.tensorboard import numbered_folder  # noqa: PLC0415 - slow
-
             parent, name = engine.settings.tensorboard_log, tb_log_name or type(self).__name__
             run.tensorboard_folder = str(numbered_folder(parent, name, fresh=reset_num_timesteps))
         self._session = session
@@ -192,7 +191,7 @@ class Agent:
     def set_parameters(
         self, parameters: Mapping[str, Any] | Target, exact_match: bool = True
     ) -> None:
-        """Take on such a dictionary, or a checkpoint's. Without `exact_match`, some may be left out."""
+        """Take on such a dictionary, or a checkpoint's. Without `exact_match`, a part will do."""
         if not isinstance(parameters, Mapping):
             parameters = checkpoint.read(parameters).parts.get("policy", {})
         arrays = parameters if exact_match else {**self.get_parameters(), **parameters}

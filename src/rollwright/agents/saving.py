@@ -33,11 +33,13 @@ class EnvRecord:
 
     @classmethod
     def of(cls, envs: HostEnvs) -> "EnvRecord":
-        recipe = envs.recipe if envs.recipe and isinstance(envs.recipe.env, str) else (None, {})
+        env, env_kwargs = envs.recipe or (None, {})
+        if not isinstance(env, str):
+            env, env_kwargs = None, {}
         compiled = None
         if isinstance(envs, SteppedCopies):
             compiled = type(getattr(envs.env, "env", envs.env)).__name__  # looks inside Gymnax
-        return cls(*recipe, envs.backend, envs.n_envs, compiled)
+        return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled)
 
 
 def pack(

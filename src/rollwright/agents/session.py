@@ -11,6 +11,7 @@ from rollwright.training.callbacks.base import CallbackList
 from rollwright.training.engine import Engine
 from rollwright.training.logs.console import Console, ProgressBar
 from rollwright.training.logs.sink import Sink
+from rollwright.training.logs.tensorboard import TensorBoard
 from rollwright.training.loop import Loop
 from rollwright.training.signals import DeferredSignals
 
@@ -51,18 +52,14 @@ class Session:
             self.callbacks.on_training_end()
             engine.logger.settle(engine.run.num_timesteps)
         if signals.received:
-            how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
-            print(
-                f"Interrupted at step {engine.run.num_timesteps:,}. To go on: {how}",
-                file=sys.stderr,
-            )
-        signals.deliver()
+            where = f", and saved to {saved[0]}" if saved else ""
+            print(f"Interrupted at step {engine.run.num_timesteps:,}{where}.", file=sys.stderr)
+        how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
+        signals.deliver(f"To go on: {how}")
 
     def _open(self, engine: Engine, stack: contextlib.ExitStack) -> None:
         sinks = list(self.sinks)
         if engine.run.tensorboard_folder is not None:
-            from rollwright.training.logs.tensorboard import TensorBoard  # noqa: PLC0415 - slow
-
             sinks.append(TensorBoard(engine.run.tensorboard_folder))
         sinks += [Console()] if engine.settings.verbose else []
         sinks += [ProgressBar()] if self.progress_bar else []

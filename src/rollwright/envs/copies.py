@@ -86,10 +86,9 @@ class Copies:
         ended = result.terminated | result.truncated
 
         def replace_ended() -> Episodes:
-            return where_rows(ended, self.start(keys), result.episodes)  # type: ignore[no-any-return]
+            return where_rows(ended, self.start(keys), result.episodes)
 
-        episodes: Episodes = jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
-        return episodes
+        return jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
 
     def _seen(self, state: Any, reward: Array, length: Array) -> Episodes:
         layout = self.spaces.observation

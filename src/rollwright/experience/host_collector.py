@@ -58,7 +58,7 @@ class HostCollector:
         going_on = np.flatnonzero(self._lengths).tolist()
         episodes = [self._finish(env, last.stepped.infos[env], at) for env in going_on]
         self.restart(None, at=at)
-        truncated = last.stepped.truncated | ~last.stepped.terminated
+        truncated: Any = last.stepped.truncated | ~last.stepped.terminated
         stepped = last.stepped._replace(truncated=truncated, seen=self._seen)
         transition = last.transition._replace(truncated=truncated)
         return Step(transition, stepped, last.episodes + episodes)

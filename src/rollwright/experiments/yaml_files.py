@@ -34,6 +34,10 @@ class _Loader(yaml.SafeLoader):
         mapping.lines = lines
         return mapping
 
+    def construct_whole(self, node: yaml.ScalarNode) -> int:
+        # YAML 1.1 would read 010 as octal, 8.
+        return int(node.value) if node.value.isdigit() else self.construct_yaml_int(node)
+
 
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_keyed)
 _Loader.add_implicit_resolver(
@@ -42,13 +46,7 @@ _Loader.add_implicit_resolver(
     list("-+.0123456789"),
 )
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["N"])
-# YAML 1.1 would read 010 as octal, 8.
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: (
-        int(node.value) if node.value.isdigit() else loader.construct_yaml_int(node)
-    ),
-)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole)
 
 
 def parse(text: str, where: str) -> Any:

@@ -129,5 +129,4 @@ def _scalars(result: Any) -> tuple[Array, Metrics]:
             raise SettingError(
                 f"extra_loss must give scalars, but {name} has shape {jnp.shape(value)}."
             )
-    scalars: tuple[Array, Metrics] = jax.tree.map(jnp.float32, result)
-    return scalars
+    return jax.tree.map(jnp.float32, result)

@@ -129,10 +129,7 @@ class Descent:
             if should_stop is None:
                 return after
             stopped = before._replace(totals=totals, stopped=jnp.array(True))
-            result: _Progress = _where(
-                before.stopped, before, _where(should_stop(stepped[2]), stopped, after)
-            )
-            return result
+            return _where(before.stopped, before, _where(should_stop(stepped[2]), stopped, after))
 
         def on_rows(progress: _Progress, indices: Array) -> tuple[_Progress, None]:
             take = lambda array: array.at[indices].get(mode="promise_in_bounds")  # noqa: E731

@@ -149,10 +149,9 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
     def _to_rows(self, data: Batch) -> Batch:
         """From time × environments to the rows that are shuffled: steps, or sequences of them."""
         row = (self.sequence_length,) if self.recurrent else ()
-        rows: Batch = jax.tree.map(
+        return jax.tree.map(
             lambda array: array.swapaxes(0, 1).reshape(-1, *row, *array.shape[2:]), data
         )
-        return rows
 
     def _from_rows(self, rows: Batch) -> Batch:
         return jax.tree.map(lambda array: array.swapaxes(0, 1), rows) if self.recurrent else rows

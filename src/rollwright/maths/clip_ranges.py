@@ -60,5 +60,4 @@ def _edge(inside: Callable[[Array], Array], outside: Array) -> Array:
         point, stride = state
         return jnp.where(inside(point + stride), point + stride, point), stride / 2
 
-    edge: Array = jax.lax.fori_loop(0, 24, halve, (jnp.zeros_like(outside), outside / 2))[0]
-    return edge
+    return jax.lax.fori_loop(0, 24, halve, (jnp.zeros_like(outside), outside / 2))[0]

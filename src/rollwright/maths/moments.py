@@ -10,11 +10,11 @@ SMALLEST = 1e-8
 
 
 class Moments(NamedTuple):
-    """The mean and variance of `count` samples."""
+    """The mean and variance of the samples `seen`, which is their count."""
 
     mean: Float[Array, "*shape"]
     variance: Float[Array, "*shape"]
-    count: Float[Array, ""]
+    seen: Float[Array, ""]
 
     @property
     def deviation(self) -> Float[Array, "*shape"]:
@@ -24,8 +24,8 @@ class Moments(NamedTuple):
     def including(self, samples: Array) -> "Moments":
         """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""
         samples = samples.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
-        count = self.count + len(samples)
-        share = len(samples) / count
+        seen = self.seen + len(samples)
+        share = len(samples) / seen
         shift = samples.mean(0) - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * samples.var(0)
-        return Moments(self.mean + share * shift, variance, count)
+        return Moments(self.mean + share * shift, variance, seen)

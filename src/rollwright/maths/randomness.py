@@ -5,7 +5,7 @@ import enum
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray, UInt32
 from numpy.typing import NDArray
 
 
@@ -24,7 +24,8 @@ class Stream(enum.IntEnum):
 
 def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:
     """Where `count` independent sequences of keys start."""
-    return np.random.SeedSequence([stream, seed]).generate_state(2 * count).reshape(count, 2)
+    words = np.random.SeedSequence([stream, seed]).generate_state(2 * count)
+    return words.astype(np.uint32).reshape(count, 2)
 
 
 def derived_seed(seed: int, stream: Stream, index: int = 0) -> int:
@@ -44,13 +45,13 @@ def tick(clock: UInt32[Array, "2"], steps: Int[Array, ""]) -> UInt32[Array, "2"]
     return jnp.stack([clock[0] + carry, low])
 
 
-def keys_at(origin: UInt32[Array, "*batch 2"], clock: UInt32[Array, "2"]) -> PRNGKeyArray:
+def keys_at(origin: UInt32[ArrayLike, "*batch 2"], clock: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
     """The keys of these sequences at this count.
 
     Threefry is a block cipher: distinct keys give independent draws, even neighbouring ones.
     So an addition does the work of a `fold_in`, which costs as much as a small network's step.
     """
-    return jax.random.wrap_key_data(jnp.asarray(origin + clock), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.add(origin, clock), impl="threefry2x32")
 
 
 def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:

@@ -69,6 +69,5 @@ class Stack(eqx.Module):
         if self.activation == "gelu":
             return jax.nn.gelu(features, approximate=False)  # as in PyTorch
         if isinstance(self.activation, str):
-            activated: Array = getattr(jax.nn, self.activation)(features)
-            return activated
+            return getattr(jax.nn, self.activation)(features)
         return self.activation(features)

@@ -81,5 +81,4 @@ class NumpyPolicy:
         if self._std is None:
             legal = output if mask is None else np.where(mask, output, -np.inf)
             output = (legal.argmax(-1) + self._leaf.low).astype(np.int32)
-        action: NDArray[Any] = output.reshape(len(output), *self._leaf.shape)
-        return action
+        return output.reshape(len(output), *self._leaf.shape)

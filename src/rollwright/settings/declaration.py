@@ -49,15 +49,19 @@ class Settings:
             value = values.get(field.name, defaults[field.name])
             if value is dataclasses.MISSING:
                 raise SettingError(f"{type(self).__name__} needs a value for {field.name}.")
-            if not isinstance(value, Missing):
-                value = checked(field.name, value, self._check_of(field))
-            object.__setattr__(self, field.name, value)
+            object.__setattr__(self, field.name, self.check_field(field.name, value))
         self.validate()
 
     @classmethod
+    def check_field(cls, name: str, value: Any) -> Any:
+        """One field's value in its normal form, whatever the other fields hold."""
+        if isinstance(value, Missing):
+            return value
+        return checked(name, value, cls._check_of(cls.__dataclass_fields__[name]))
+
+    @classmethod
     def _check_of(cls, field: dataclasses.Field[Any]) -> Check:
-        check: Check = field.metadata.get("check", lambda value: value)
-        return check
+        return field.metadata.get("check", lambda value: value)
 
     def validate(self) -> None:
         """Refuse values that are each fine, but make no sense together."""

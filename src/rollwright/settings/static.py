@@ -1,6 +1,6 @@
 """Hashable stand-ins, so that equal configurations share one compiled program."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -24,7 +24,7 @@ class Static(Generic[T]):
         return self._hash
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any) -> Any:
     if isinstance(value, Mapping):
         return tuple((name, _fingerprint(item)) for name, item in value.items())
     if isinstance(value, list | tuple):

@@ -13,7 +13,7 @@ Tree = TypeVar("Tree")
 
 
 def _is_key(leaf: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key))
+    return bool(jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
 def _name(path: Any) -> str:
@@ -42,10 +42,9 @@ def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
             )
 
     def fill(path: Any, leaf: Any) -> Any:
-        array = np.array(arrays[_name(path)], expected[_name(path)].dtype)
+        array: Any = np.array(arrays[_name(path)], expected[_name(path)].dtype)
         if _is_key(leaf):
             return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
         return array
 
-    tree: Tree = jax.tree.map_with_path(fill, template)
-    return tree
+    return jax.tree.map_with_path(fill, template)

@@ -64,6 +64,7 @@ class LearnerActor:
             self.memory = jax.device_put(blank, self._device)
 
     def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        decided: tuple[Any, dict[str, Any]]
         if self._twin is not None:
             noise = None if self._deterministic else self._noise(self._twin.noise)
             decided = self._twin(self._normalize(seen.observation), seen.action_mask, noise), {}
@@ -82,13 +83,12 @@ class LearnerActor:
         if block != self._noise_block:
             drawn = _draw_block(noise, self._origins, clock_at(block * _NOISE_BLOCK))
             self._noise_block, self._noises = block, np.asarray(drawn)
-        drawn_now: Array = self._noises[row]
-        return drawn_now
+        return self._noises[row]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _draw_block(noise: Noise, origin: jax.Array, clock: jax.Array) -> jax.Array:
-    clocks = clock + np.arange(_NOISE_BLOCK, dtype=np.uint32)[:, None] * np.uint32([0, 1])
+    clocks = clock + np.array([[0, step] for step in range(_NOISE_BLOCK)], np.uint32)
     return jax.vmap(jax.vmap(noise))(keys_at(origin[0], clocks[:, None]))
 
 

@@ -7,14 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.values import Array, action_for_environment
 from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.plan import Plan
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.training.evaluation import Evaluation
-from rollwright.training.playing import borrowed_envs, playing, quotas
+from rollwright.training.playing import borrowed_envs, pictures, playing, quotas
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,7 +81,7 @@ def collect(
     ):
         left, count = quotas(total, envs.n_envs), 0
         while left.any():
-            pictures = _pictures(envs) if frames else None
+            drawn = pictures(envs) if frames else None
             if render and not frames:
                 envs.render()
             starts, count = collector.episode_starts, count + envs.n_envs
@@ -90,14 +89,14 @@ def collect(
             wanted = (left > 0) if stepped.idle is None else (left > 0) & ~stepped.idle
             if wanted.any():
                 extras = {k: v for k, v in transition.extras.items() if k != "memory"}
-                row = (transition._replace(extras=extras), starts, np.arange(envs.n_envs), pictures)
+                row = (transition._replace(extras=extras), starts, np.arange(envs.n_envs), drawn)
                 rows.append(jax.tree.map(lambda array, wanted=wanted: array[wanted], row))
             finished += [episode for episode in ended if wanted[episode.env]]
             left -= wanted if episodes is None else wanted & transition.ended
 
     joined = jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
     order = np.argsort(joined[2], kind="stable")
-    data, starts, indices, pictures = jax.tree.map(lambda array: array[order], joined)
+    data, starts, indices, drawn = jax.tree.map(lambda array: array[order], joined)
     return Experience(
         data.observation,
         action_for_environment(envs.spaces.action, data.action),
@@ -108,13 +107,6 @@ def collect(
         starts,
         indices,
         data.extras,
-        pictures,
+        drawn,
         Evaluation.of(sorted(finished, key=lambda episode: episode.env)),
     )
-
-
-def _pictures(envs: HostEnvs) -> Array:
-    pictures = envs.render()
-    if any(np.ndim(picture) != 3 for picture in pictures):
-        raise SettingError('Capturing frames needs an environment with render_mode="rgb_array".')
-    return np.array(pictures)

@@ -28,10 +28,8 @@ class CompiledDriver(Driver):
         super().__init__(envs, plan, seed, device)
         self._env = envs.env
         self.max_steps = max(2**16 // envs.n_envs, 16)  # bounds the record of finished episodes
-        self._origins = jax.device_put(
-            Origins(acting_origins(seed, envs.n_envs), self.update_origin),
-            device,  # type: ignore[arg-type]
-        )
+        starts = Origins._make((acting_origins(seed, envs.n_envs), self.update_origin))
+        self._origins = jax.device_put(starts, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
         self._collector: Collector
 
@@ -57,7 +55,7 @@ class CompiledDriver(Driver):
             np.bool_(chunk.hold_last_update),
         )
         self._collector = collected.collector
-        steps, count = int(collected.steps), int(updated.count)
+        steps, count = int(collected.steps), int(updated.done)
         columns = [np.asarray(column)[: count + 1].tolist() for column in updated.scalars.values()]
         rows = [
             {name: column[i] for name, column in zip(updated.scalars, columns, strict=True)}
@@ -112,13 +110,12 @@ class CompiledDriver(Driver):
                     "The unfinished rollout does not fit this environment."
                 ) from error
         # Each array gets a buffer of its own, which donation needs.
-        return jax.device_put(collector, self.device, may_alias=False)  # type: ignore[no-any-return]
+        return jax.device_put(collector, self.device, may_alias=False)
 
     def _rows(self, index: int | slice) -> Transition:
-        rows: Transition = jax.tree.map(
+        return jax.tree.map(
             lambda array: np.array(np.asarray(array)[index]), self._collector.rollout
         )
-        return rows
 
     def last_step(self) -> tuple[Transition, Stepped]:
         row: Any = self._rows(self.cursor - 1)

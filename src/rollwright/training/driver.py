@@ -117,8 +117,7 @@ def divergence(scalars: dict[str, float], step: int) -> DivergenceError:
 
 def stacked(rows: list[Transition]) -> Transition:
     """Rows of NumPy arrays as one rollout."""
-    rollout: Transition = _stacked(rows)
-    return rollout
+    return _stacked(rows)
 
 
 def _stacked(items: Sequence[Any]) -> Any:

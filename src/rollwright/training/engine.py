@@ -20,7 +20,7 @@ from rollwright.training.actor import LearnerActor
 from rollwright.training.compiled_driver import CompiledDriver
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.host_driver import HostDriver
-from rollwright.training.hyperparameters import Hyperparameters
+from rollwright.training.hyperparameters import Hyperparameters, with_numbers
 from rollwright.training.logs.logger import Logger
 from rollwright.training.program import Policy, Program, State
 from rollwright.training.run import Run
@@ -49,7 +49,9 @@ class Engine:
         """The driver's state while there are no environments."""
 
         key = keys_at(origins(seed, Stream.INITIALISE)[0], clock_at(0))  # type: ignore[arg-type]
-        whole = learner.init(spaces.observation.space, spaces.action.space, key)
+        at_start = Hyperparameters(learner)
+        starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
+        whole = starter.init(spaces.observation.space, spaces.action.space, key)
         (networks, learner_state), skeleton = eqx.partition(tuple(whole), eqx.is_array)
         self._skeleton = Static(skeleton, jax.tree.flatten(skeleton))
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
@@ -135,8 +137,7 @@ class Engine:
 
     def numbers_now(self) -> Array:
         """The hyperparameters at the current step."""
-        row: Array = self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
-        return row
+        return self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""

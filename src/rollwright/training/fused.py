@@ -42,7 +42,7 @@ class Updated(NamedTuple):
     """The updates of a chunk so far."""
 
     state: State
-    count: Int[Array, ""]
+    done: Int[Array, ""]
     scalars: dict[str, Float[Array, " updates"]]
     samples: dict[str, Array]
     sound: Bool[Array, ""]
@@ -95,7 +95,7 @@ class Fused:
 
         def rollout(carry: tuple[Collected, Updated]) -> tuple[Collected, Updated]:
             collected, updated = carry
-            numbers = table[updated.count]
+            numbers = table[updated.done]
             collected = jax.lax.while_loop(
                 lambda now: (now.steps < steps) & (now.collector.cursor < n_steps) & now.sound,
                 functools.partial(self._collect, numbers, updated.state.policy, origins),
@@ -157,8 +157,8 @@ class Fused:
         self, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
     ) -> Updated:
         state, learned = self.program.update(numbers, before.state, rollout, key_words)
-        scalars = written(before.scalars, before.count, learned.scalars)
-        return Updated(state, before.count + learned.sound, scalars, learned.samples, learned.sound)
+        scalars = written(before.scalars, before.done, learned.scalars)
+        return Updated(state, before.done + learned.sound, scalars, learned.samples, learned.sound)
 
 
 def _zeros(shapes: Any, *leading: int) -> Any:

@@ -1,5 +1,6 @@
 """The driver for host environments: Python steps them, and acting and updating are compiled."""
 
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -38,7 +39,7 @@ class HostDriver(Driver):
         report = Report(state)
         try:
             self._advance(program, chunk, report)
-        except BaseException as error:  # the loop raises it, once it has counted what was done
+        except BaseException as error:  # noqa: BLE001 - the loop counts the steps, then raises it
             report.error = error
         return report
 
@@ -103,7 +104,7 @@ class HostDriver(Driver):
         return Snapshot(self._actor.clock, stacked(self._rows) if self._rows else None, {})
 
     def restore(self, snapshot: Snapshot) -> None:
-        leaves, structure = jax.tree.flatten(snapshot.interrupted())
-        self._rows = [structure.unflatten(row) for row in zip(*leaves, strict=True)]
+        rollout = snapshot.interrupted()
+        self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
         self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
         self.envs.driven_by = None

@@ -59,10 +59,9 @@ def is_adjustable(learner: Learner, name: str) -> bool:
 
 def with_numbers(structure: Static[Learner], row: Any) -> Learner:
     """The learner with one row's numbers in place of its floats and schedules."""
-    learner: Learner = _mapped(
+    return _mapped(
         structure.value, lambda value: row[value.column] if isinstance(value, _Slot) else value
     )
-    return learner
 
 
 def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:

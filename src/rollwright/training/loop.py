@@ -30,6 +30,7 @@ class Loop:
         """Train. However this ends, every step that was taken has been counted and kept."""
         engine, callbacks = self._engine, self._callbacks
         engine.logger.settle(engine.run.num_timesteps)
+        callbacks.on_settled()
         going = True
         while going and not engine.finished and signals.received is None:
             going = self._one_step() if callbacks.stepwise else self._one_chunk()

@@ -180,3 +180,11 @@ class _Random:
 def quotas(total: int, n_envs: int) -> Array:
     """Each environment's share, fixed beforehand, so that short episodes are not favoured."""
     return (total + np.arange(n_envs)[::-1]) // n_envs
+
+
+def pictures(envs: HostEnvs) -> Array:
+    """One RGB frame of each environment."""
+    frames = envs.render()
+    if any(np.ndim(frame) != 3 for frame in frames):
+        raise SettingError('Capturing frames needs an environment with render_mode="rgb_array".')
+    return np.array(frames)

@@ -134,7 +134,7 @@ class Program:
             networks, learner_state, rollout, key, numbers[0]
         )
         after = eqx.filter((networks, learner_state), eqx.is_array)
-        if jax.tree.structure(after) != jax.tree.structure(before):
+        if len({jax.tree.structure(after), jax.tree.structure(before)}) > 1:
             raise SettingError(
                 "update must return networks and a state like those from init. "
                 "Whatever changes must be an array from the start: jnp.zeros(()), not 0."

@@ -15,7 +15,7 @@ from rollwright.errors import SettingError
 def find_device(name: str) -> Any:
     """The device that SB3 would call `name`."""
     if name == "auto":
-        return jax.config.jax_default_device or jax.devices()[0]
+        return jax.devices()[0]
     platform, _, index = name.partition(":")
     try:
         return jax.devices(platform)[int(index or 0)]
@@ -28,7 +28,7 @@ def find_device(name: str) -> Any:
 def enable_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX has a cache already."""
     chosen = os.environ.get("ROLLWRIGHT_CACHE")
-    if chosen == "off" or jax.config.jax_compilation_cache_dir is not None:
+    if chosen == "off" or jax.config.values["jax_compilation_cache_dir"]:
         return
     folder = Path(chosen) if chosen else platformdirs.user_cache_path("rollwright") / "jax"
     try:

@@ -29,13 +29,14 @@ class DeferredSignals:
             raise KeyboardInterrupt
         self.received = signal.Signals(number)
 
-    def deliver(self) -> None:
+    def deliver(self, advice: str) -> None:
         """After leaving the block: do what the signal would have done, with `finally` honoured."""
         if self.received is None:
             return
-        if callable(handler := self._earlier[self.received]):
+        handler = self._earlier[self.received]
+        if callable(handler) and handler is not signal.default_int_handler:
             handler(self.received, None)
         elif self.received == signal.SIGINT:
-            raise KeyboardInterrupt
+            raise KeyboardInterrupt(advice)
         else:
             raise SystemExit(128 + self.received)

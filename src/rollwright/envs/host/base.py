@@ -58,7 +58,7 @@ class HostEnvs(abc.ABC):
 
     @abc.abstractmethod
     def reset(self, seed: int | None, options: Options = None) -> Seen:
-        """Start new episodes, seeding environment i with `seed + i`. Later resets reuse `options`."""
+        """Start new episodes; environment i gets `seed + i`. Later resets reuse `options`."""
 
     @abc.abstractmethod
     def step(self, actions: Any) -> Stepped:

@@ -91,5 +91,4 @@ class SB3VecEnv(BatchedEnvs):
         )
 
     def render(self) -> Sequence[Any]:
-        frames: Sequence[Any] = self.given.get_images()
-        return frames
+        return self.given.get_images()

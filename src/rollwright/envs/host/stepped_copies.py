@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -54,9 +55,8 @@ class SteppedCopies(HostEnvs):
         return Stepped(observation, reward.astype(float), terminated, truncated, infos, seen)
 
     def render(self) -> Sequence[Any]:
-        leaves, structure = jax.tree.flatten(jax.device_get(self._episodes.state))
-        rows = (structure.unflatten(leaf[i] for leaf in leaves) for i in range(self.n_envs))
-        return [self.env.draw(row) for row in rows]
+        states = jax.device_get(self._episodes.state)
+        return [self.env.draw(jax.tree.map(itemgetter(i), states)) for i in range(self.n_envs)]
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         member = getattr(self.env, name)  # the copies share one set of attributes

@@ -27,14 +27,14 @@ class GymnasiumVector(BatchedEnvs):
         # The attribute comes first: some versions share one metadata dictionary among instances.
         mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        is_async = isinstance(base, AsyncVectorEnv)
+        is_async = isinstance(env.unwrapped, AsyncVectorEnv)
         # Without shared memory, an asynchronous worker still resets after we have reset it.
         self._reset_settles = not is_async or base.shared_memory
         self._we_reset = self._mode is AutoresetMode.DISABLED or (
             self._mode is AutoresetMode.NEXT_STEP
             and is_async
-            and env is base
-            and base.shared_memory
+            and env is env.unwrapped
+            and self._reset_settles
         )
         self._resetting = np.zeros(self.n_envs, bool)
         self._has_mask_method = hasattr(base, "call") and all(

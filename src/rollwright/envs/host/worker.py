@@ -27,7 +27,7 @@ def serve() -> None:
             try:
                 single = single or SingleEnv(pickle.loads(factory)())
                 answer = cloudpickle.dumps((True, getattr(single, method)(*arguments)))
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - the parent raises it
                 blamed = failure(error)
                 problem = blamed.problem if isinstance(blamed, EnvError) else str(blamed)
                 answer = pickle.dumps((False, (problem, traceback.format_exc())))

@@ -15,8 +15,7 @@ def overshot(sample: Sample) -> Bool[Array, "*batch"]:
 
 def slope(default: float) -> float:
     """Declare α, the slope that takes over outside the trust region."""
-    declared: float = setting(default, scheduled(high=0), "α: negative pushes back, 0 only stops")
-    return declared
+    return setting(default, scheduled(high=0), "α: negative pushes back, 0 only stops")
 
 
 class Unclipped(Objective):

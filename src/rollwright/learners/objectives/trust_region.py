@@ -66,8 +66,7 @@ class StrictKLClip(KLClip):
     usual_range = 0.025
 
     def triggered(self, sample: Sample) -> Array:
-        outside: Array = sample.kl >= self.limit
-        return outside
+        return sample.kl >= self.limit
 
 
 class KLRatioRollback(TrustRegion):

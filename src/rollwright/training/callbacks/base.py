@@ -31,8 +31,7 @@ class BaseCallback:
 
     @property
     def logger(self) -> Logger:
-        logger: Logger = self.model.logger
-        return logger
+        return self.model.logger
 
     @property
     def training_env(self) -> Any:
@@ -130,8 +129,7 @@ class PeriodicCallback(ChunkCallback):
         if self.period is not None:
             return self.period - self.n_calls % self.period
         assert self.every is not None
-        steps: int = -((self.model.num_timesteps % self.every - self.every) // self.model.n_envs)
-        return steps
+        return -((self.model.num_timesteps % self.every - self.every) // self.model.n_envs)
 
     @property
     def is_due(self) -> bool:

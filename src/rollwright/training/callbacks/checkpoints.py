@@ -21,8 +21,8 @@ def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
 class CheckpointCallback(PeriodicCallback):
     """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
 
-    `keep` removes all but the newest few. The agent's own normaliser is always inside;
-    `save_vecnormalize` also has an SB3 `VecNormalize` save itself alongside.
+    `keep` removes all but the newest few, and `at_start` also saves before the first step. The
+    agent's own normaliser is always inside; `save_vecnormalize` has SB3's save itself alongside.
     """
 
     @spell_checked
@@ -34,6 +34,7 @@ class CheckpointCallback(PeriodicCallback):
         *,
         every: int | None = None,
         keep: int | None = None,
+        at_start: bool = False,
         save_vecnormalize: bool = False,
         verbose: int = 0,
     ) -> None:
@@ -43,7 +44,7 @@ class CheckpointCallback(PeriodicCallback):
         self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
         self.keep: int | None = checked("keep", keep, checks.optional(checks.count()))
         self.save_vecnormalize = save_vecnormalize
-        self._wanted = False
+        self._wanted = at_start
 
     def _on_step(self) -> bool:
         self._wanted |= self.is_due

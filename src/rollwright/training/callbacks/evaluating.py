@@ -25,7 +25,8 @@ class EvalCallback(PeriodicCallback):
 
     `eval_env` defaults to new copies of the training environment. The best model is the one with
     the highest mean return, or the highest mean of the info number `best_by`. It is saved to
-    `best_model_save_path`: a `.zip`, or a folder for `best_model.zip`.
+    `best_model_save_path`: a `.zip`, or a folder for `best_model.zip`. `at_end` also evaluates
+    the final model.
     """
 
     @spell_checked
@@ -45,6 +46,7 @@ class EvalCallback(PeriodicCallback):
         every: int | None = None,
         best_by: str | None = None,
         horizon: int | None = None,
+        at_end: bool = False,
     ) -> None:
         if every is None and eval_freq is None:
             eval_freq = 10_000
@@ -57,7 +59,8 @@ class EvalCallback(PeriodicCallback):
         if self.best_path is not None and self.best_path.suffix != ".zip":
             self.best_path /= "best_model.zip"
         self.deterministic, self.render = deterministic, render
-        self.best_by, self.horizon = best_by, horizon
+        self.best_by, self.horizon, self.at_end = best_by, horizon, at_end
+        self.last_evaluation: Evaluation | None = None
         self.best_mean_reward = self.last_mean_reward = self.best_score = -math.inf
         self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
         self._opened = contextlib.ExitStack()
@@ -81,7 +84,8 @@ class EvalCallback(PeriodicCallback):
             child.on_training_start(self.locals, self.globals)
 
     def _on_step(self) -> bool:
-        return self.evaluate() if self.is_due else True
+        is_due = self.is_due or (self.at_end and self.model.engine.finished)
+        return self.evaluate() if is_due else True
 
     def _on_training_end(self) -> None:
         self._opened.close()
@@ -100,7 +104,7 @@ class EvalCallback(PeriodicCallback):
             render=self.render,
         )
         self._log(result)
-        self.last_mean_reward = result.mean
+        self.last_evaluation, self.last_mean_reward = result, result.mean
         self.best_mean_reward = max(self.best_mean_reward, result.mean)
         score = result.mean if self.best_by is None else float(result.info[self.best_by].mean())
         children = [self.callback]
@@ -131,7 +135,7 @@ class EvalCallback(PeriodicCallback):
                 np.savez(file, **self.history)  # type: ignore[arg-type]
 
     def state(self) -> dict[str, Any]:
-        children = [getattr(child, "state", dict)() for child in self._children()]
+        children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
         own = {name: getattr(self, name) for name in _SAVED}
         return {**super().state(), **own, "best_by": self.best_by, "children": children}
 

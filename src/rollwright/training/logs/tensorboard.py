@@ -9,19 +9,25 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import masked_crc32c
+import google_crc32c
+import numpy as np
 
 from rollwright.storage.atomic import PathLike, writing
 from rollwright.training.logs.logger import STEP_KEY
 from rollwright.training.logs.sink import Sink
 
+# Field numbers with their wire types: of Event, of its Summary, and of that one's Value.
+_WALL_TIME, _STEP, _VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"
+_VALUE = b"\x0a"
+_TAG, _NUMBER = b"\x0a", b"\x15"
+
 
 class TensorBoard(Sink):
     """Writes each row's numbers as one event.
 
-    It keeps its own file, which tensorboardX's writer cannot reopen: a resumed run cuts the
-    file back to its length at the checkpoint, and so repeats no step.
+    A resumed run cuts the file back to its length at the checkpoint, and so repeats no step.
+    tensorboardX cannot reopen a file, and imports PyTorch wherever that is installed, which takes
+    as long as a small run. So the few protobuf fields of a scalar event are written here.
     """
 
     kind = "tensorboard"
@@ -40,14 +46,15 @@ class TensorBoard(Sink):
                 os.truncate(path, min(state["size"], path.stat().st_size))
                 return
         self._path = self.folder / f"events.out.tfevents.{int(time.time())}.{secrets.token_hex(4)}"
-        self._add(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        self._add(_nested(_VERSION, b"brain.Event:2"))
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
-        event = Event(wall_time=time.time(), step=step)
-        for key, value in values.items():
-            if key != STEP_KEY and isinstance(value, int | float):
-                event.summary.value.add(tag=key, simple_value=value)
-        self._add(event)
+        summary = b"".join(
+            _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + np.float32(value).tobytes())
+            for key, value in values.items()
+            if key != STEP_KEY and isinstance(value, int | float)
+        )
+        self._add(_STEP + _varint(int(step)) + _nested(_SUMMARY, summary))
 
     def tick(self, step: int, total: int) -> None:
         self._flush()
@@ -59,16 +66,27 @@ class TensorBoard(Sink):
     def close(self) -> None:
         self._flush()
 
-    def _add(self, event: Any) -> None:
-        data = event.SerializeToString()
-        for piece in (struct.pack("<Q", len(data)), data):
-            self._waiting += piece + struct.pack("<I", masked_crc32c(piece))
+    def _add(self, fields: bytes) -> None:
+        """One TFRecord: a length and an event, each with its masked checksum."""
+        event = _WALL_TIME + struct.pack("<d", time.time()) + fields
+        for piece in (struct.pack("<Q", len(event)), event):
+            crc = google_crc32c.value(piece)
+            masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+            self._waiting += piece + struct.pack("<I", masked)
 
     def _flush(self) -> None:
         if self._waiting:
             with writing(self._path), self._path.open("ab") as file:
                 file.write(self._waiting)
             self._waiting.clear()
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _nested(field: bytes, content: bytes) -> bytes:
+    return field + _varint(len(content)) + content
 
 
 def numbered_folder(parent: PathLike, name: str, *, fresh: bool) -> Path:

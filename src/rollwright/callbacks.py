@@ -1,0 +1,24 @@
+"""Callbacks for `learn(callback=...)`."""
+
+from rollwright.training.callbacks.base import BaseCallback, CallbackList
+from rollwright.training.callbacks.checkpoints import CheckpointCallback
+from rollwright.training.callbacks.evaluating import EvalCallback
+from rollwright.training.callbacks.inspection import RolloutPlot, SampleDump, StepTrace
+from rollwright.training.callbacks.stopping import (
+    StopAtStep,
+    StopTrainingOnMaxEpisodes,
+    StopTrainingOnRewardThreshold,
+)
+
+__all__ = [
+    "BaseCallback",
+    "CallbackList",
+    "CheckpointCallback",
+    "EvalCallback",
+    "RolloutPlot",
+    "SampleDump",
+    "StepTrace",
+    "StopAtStep",
+    "StopTrainingOnMaxEpisodes",
+    "StopTrainingOnRewardThreshold",
+]

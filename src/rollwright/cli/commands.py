@@ -1,0 +1,196 @@
+"""What each command does. The docstrings are the help."""
+
+import contextlib
+import dataclasses
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+
+if TYPE_CHECKING:
+    from rollwright.experiments.run_folder import RunFolder
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Train an agent into a new run folder. Flags override --config, which overrides the preset.
+
+    Attributes:
+        algorithm: ppo, a2c or ppo_lstm.
+        env: A Gymnasium id, or module:id to import the module that registers it.
+        out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
+        config: A YAML file of settings.
+        preset: An id, mujoco, atari, or none. Default: the environment's, if it has one.
+    """
+
+    algorithm: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ALGORITHM")]
+    env: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ENV")]
+    out: Path | None = None
+    config: Path | None = None
+    preset: str | None = None
+
+
+def train(job: Job, settings: dict[str, Any]) -> None:
+    """Train an agent into a new run folder."""
+    from rollwright.experiments.config import Config
+    from rollwright.experiments.run_folder import RunFolder
+
+    config = Config.resolve(job.algorithm, job.env, settings, job.config, job.preset)
+    folder = RunFolder.choose(job.out, config)
+
+    from rollwright.experiments import runs
+
+    model = runs.build(config)
+    folder.create(config)
+    print(
+        f"Training {type(model).__name__} on {config.env} for {config.run.steps:,} steps "
+        f"({model.n_envs} × {model.backend}) in {folder.path}",
+        flush=True,
+    )
+    with folder.locked(), _resumable(folder):
+        _conclude(folder, runs.Training(folder, config, model).start())
+
+
+def resume(run: Path, /) -> None:
+    """Finish a run, from its newest checkpoint.
+
+    Args:
+        run: The run folder.
+    """
+    from rollwright.experiments.config import Config
+    from rollwright.experiments.run_folder import RunFolder
+
+    folder = RunFolder.existing(run)
+    config = Config.load(folder.config)
+
+    from rollwright.experiments import runs
+
+    with folder.locked(), _resumable(folder):
+        if folder.model.exists():
+            steps = runs.open_model(run).num_timesteps
+            print(f"{run} has finished, after {steps:,} steps. There is nothing to resume.")
+            return
+        model = runs.newest_checkpoint(folder, config.env)
+        if model is None:
+            print(f"{run} has no checkpoint, so it starts from the first step.", flush=True)
+            _conclude(folder, runs.Training(folder, config, runs.build(config)).start())
+            return
+        restart = (
+            "" if model.backend == "compiled" else " Host environments restart their episodes."
+        )
+        print(f"Resuming {run} at step {model.num_timesteps:,}.{restart}", flush=True)
+        _conclude(folder, runs.Training(folder, config, model).resume())
+
+
+def evaluate(
+    run: Path,
+    /,
+    episodes: int = 20,
+    seed: int = 0,
+    best: bool = False,
+    stochastic: bool = False,
+    env: str | None = None,
+    horizon: int | None = None,
+    json: bool = False,
+) -> None:
+    """Score a trained agent on whole episodes.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        episodes: How many to play.
+        seed: Of the environments, and of sampled actions.
+        best: Take the run's best model, not its last.
+        stochastic: Sample actions, rather than take the likeliest.
+        env: A Gymnasium id. Default: the one that it was trained on.
+        horizon: Cut episodes after this many steps.
+        json: Print one JSON object.
+    """
+    from json import dumps
+
+    from rollwright.experiments.runs import open_model
+    from rollwright.training import evaluation
+
+    model = open_model(run, best=best)
+    result = evaluation.evaluate(
+        model,
+        env,
+        episodes,
+        deterministic=not stochastic,
+        seed=seed,
+        log_info=model.log_info,
+        horizon=horizon,
+    )
+    summary = {
+        "mean": result.mean,
+        "std": result.std,
+        "episodes": len(result.returns),
+        "returns": result.returns.tolist(),
+        "lengths": result.lengths.tolist(),
+        "success_rate": result.success_rate,
+        "info": {name: values.tolist() for name, values in result.info.items()},
+    }
+    print(dumps(summary) if json else f"{run}: {result}")
+
+
+def record(
+    run: Path,
+    /,
+    out: Path | None = None,
+    episodes: int = 1,
+    seed: int = 0,
+    best: bool = False,
+    stochastic: bool = False,
+    max_steps: int = 10_000,
+    fps: float | None = None,
+) -> None:
+    """Film a trained agent, as MP4 or GIF.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        out: A name that ends in .mp4 or .gif. Default: video.mp4 in the run folder.
+        episodes: How many to film.
+        seed: Of the environment, and of sampled actions.
+        best: Take the run's best model, not its last.
+        stochastic: Sample actions, rather than take the likeliest.
+        max_steps: Stop filming after this many steps.
+        fps: Frames a second. Default: the environment's.
+    """
+    from rollwright.experiments import runs, video
+
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    warnings.filterwarnings("ignore", "os.fork")  # JAX's; the child only starts ffmpeg
+    path = out or (run / "video.mp4" if run.is_dir() else run.with_suffix(".mp4"))
+    result = video.record(
+        runs.open_model(run, best=best),
+        path,
+        episodes=checked("--episodes", episodes, checks.count()),
+        seed=checked("--seed", seed, checks.count(0)),
+        deterministic=not stochastic,
+        max_steps=checked("--max-steps", max_steps, checks.count()),
+        fps=checked("--fps", fps, checks.optional(checks.number(0, above=True))),
+    )
+    print(f"Wrote {path}" + (f": {result}" if len(result.returns) else ""))
+
+
+@contextlib.contextmanager
+def _resumable(folder: "RunFolder") -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        print(f"To go on: rollwright resume {shlex.quote(str(folder.path))}", file=sys.stderr)
+        raise
+
+
+def _conclude(folder: "RunFolder", evaluation: object) -> None:
+    if evaluation is not None:
+        print(f"Final evaluation: {evaluation}")
+    print(f"Wrote {folder.model} and {folder.curve}")

@@ -1,0 +1,149 @@
+"""What to train: flags over a config file, over a preset."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rollwright.errors import SettingError, unknown
+from rollwright.experiments import presets, yaml_files
+from rollwright.settings import checks
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import Settings, setting
+from rollwright.settings.on_policy import ALGORITHMS
+from rollwright.settings.plain import to_plain
+
+
+class RunSettings(Settings):
+    """How long a run lasts, and what it does along the way."""
+
+    steps: int = setting(1_000_000, checks.count(), "steps to train for, over all environments")
+    checkpoint_every: int | None = setting(
+        None, checks.optional(checks.count()), "steps between checkpoints; a tenth of the run"
+    )
+    keep_checkpoints: int = setting(3, checks.count(), "how many of the newest checkpoints stay")
+    eval_every: int | None = setting(
+        None, checks.optional(checks.count(0)), "steps between evaluations; a tenth; 0 for none"
+    )
+    eval_episodes: int = setting(10, checks.count(), "episodes in each evaluation")
+    eval_horizon: int | None = setting(
+        None, checks.optional(checks.count()), "cut evaluation episodes after this many steps"
+    )
+    best_by: str | None = setting(
+        None, checks.optional(checks.text), "info key that chooses best.zip, in place of the return"
+    )
+    log_interval: int | None = setting(
+        None, checks.optional(checks.count()), "updates between log rows; at most 1,000 rows"
+    )
+
+
+def groups(algorithm: str) -> tuple[type[Settings], ...]:
+    """The declarations of everything that can be set for this algorithm."""
+    if algorithm not in ALGORITHMS:
+        raise SettingError(unknown("algorithm", algorithm, ALGORITHMS))
+    return RunSettings, ALGORITHMS[algorithm], AgentSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """A checked description of a run."""
+
+    algorithm: str
+    env: str
+    run: RunSettings
+    settings: dict[str, Any]
+    """The keywords of the agent's constructor, all of them."""
+
+    @classmethod
+    def resolve(
+        cls,
+        algorithm: str,
+        env: str,
+        flags: Mapping[str, Any],
+        file: Path | None = None,
+        preset: str | None = None,
+    ) -> "Config":
+        """Layer the sources. `preset` defaults to the environment's, and "none" takes none."""
+        algorithm = algorithm.lower().replace("-", "_")
+        declared = groups(algorithm)
+        given = {} if file is None else _read(file, algorithm, env)
+        for name, value in flags.items():
+            _check_one(declared, name, value)
+        given = _overlaid(given, flags)
+        if preset is None:
+            preset = env if env in presets.names(algorithm) else "none"
+        if preset != "none":
+            base = presets.whole_preset(algorithm, preset, given.pop("objective", None))
+            given = _overlaid(base, given)
+        given.setdefault("seed", 0)
+        run, learner, agent = (
+            group(**{name: value for name, value in given.items() if name in group.defaults()})
+            for group in declared
+        )
+        assert isinstance(run, RunSettings)
+        return cls(algorithm, env, run, learner.values() | agent.values())
+
+    @classmethod
+    def load(cls, path: Path) -> "Config":
+        """The config that a run folder holds."""
+        values = yaml_files.read(path)
+        names = [
+            values.get(key) if isinstance(values, dict) else None for key in ("algorithm", "env")
+        ]
+        if not all(isinstance(name, str) for name in names):
+            raise SettingError(f"{path} must name an algorithm and an env.")
+        return cls.resolve(str(names[0]), str(names[1]), {}, path, "none")
+
+    def to_yaml(self) -> str:
+        """Every value, so that the file gives the same run whatever the presets become."""
+        values = {
+            "algorithm": self.algorithm,
+            "env": self.env,
+            **self.run.values(),
+            **self.settings,
+        }
+        return yaml.safe_dump(to_plain(values, {}), sort_keys=False, allow_unicode=True)
+
+
+def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`top` over `base`; within keyword dictionaries, key by key."""
+    merged = {**base, **top}
+    for name in ("policy_kwargs", "env_kwargs"):
+        if base.get(name) and top.get(name):
+            merged[name] = {**base[name], **top[name]}
+    return merged
+
+
+def _check_one(declared: tuple[type[Settings], ...], name: str, value: Any) -> None:
+    for group in declared:
+        if name in group.defaults():
+            group.check_field(name, value)
+            return
+    raise SettingError(
+        unknown("setting", name, [n for group in declared for n in group.defaults()])
+    )
+
+
+def _read(path: Path, algorithm: str, env: str) -> dict[str, Any]:
+    document = yaml_files.read(path)
+    if document is None:
+        return {}
+    if not isinstance(document, yaml_files.Keyed):
+        raise SettingError(f"{path} must hold lines such as `learning_rate: 1e-3`.")
+    values, named = {}, {"algorithm": algorithm, "env": env}
+    for key, value in document.items():
+        name = str(key).replace("-", "_")
+        try:
+            if name in values:
+                raise SettingError(f"{name} is given twice.")
+            if name not in named:
+                _check_one(groups(algorithm), name, value)
+                values[name] = value
+            elif str(value).lower() != named[name].lower():
+                raise SettingError(f"{name} is {value}, but the command says {named[name]}.")
+        except SettingError as error:
+            line = f", line {document.lines[str(key)]}" if str(key) in document.lines else ""
+            raise SettingError(f"{path}{line}: {error}") from None
+    return values

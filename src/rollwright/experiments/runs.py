@@ -1,0 +1,117 @@
+"""Training in a run folder: from the start, or from its newest checkpoint."""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rollwright.agents.agent import Agent
+from rollwright.agents.catalog import AGENTS, load
+from rollwright.errors import StorageError
+from rollwright.experiments.config import Config
+from rollwright.experiments.curve import plot_curve
+from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
+from rollwright.training.callbacks.evaluating import EvalCallback
+from rollwright.training.evaluation import Evaluation
+from rollwright.training.logs.tables import CSV, EpisodeCSV
+from rollwright.training.logs.tensorboard import TensorBoard
+
+_MOST_LOG_ROWS = 1000
+
+
+def build(config: Config) -> Agent:
+    """A new agent. Do this before making a folder, so that a mistake leaves none behind."""
+    return AGENTS[config.algorithm](env=config.env, **config.settings)
+
+
+def open_model(path: Path, *, best: bool = False) -> Agent:
+    """The agent in a checkpoint; or a run folder's best, final or else newest one."""
+    if not path.is_dir():
+        return load(path)
+    folder = RunFolder.existing(path)
+    env = Config.load(folder.config).env
+    if best or folder.model.exists():
+        return load(folder.best if best else folder.model, env)
+    model = newest_checkpoint(folder, env)
+    if model is None:
+        raise StorageError(f"{path} holds no model yet.")
+    return model
+
+
+def newest_checkpoint(folder: RunFolder, env: str) -> Agent | None:
+    """The agent in the newest checkpoint that opens, with a warning for each that does not."""
+    damage: list[StorageError] = []
+    for path in reversed(saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX).values()):
+        try:
+            model = load(path, env)
+        except StorageError as error:
+            damage.append(error)
+            continue
+        for earlier in damage:
+            warnings.warn(f"{earlier} Using {path.name} instead.", stacklevel=2)
+        return model
+    if damage:
+        raise damage[0]
+    return None
+
+
+class Training:
+    """One agent with the callbacks and sinks that fill its folder."""
+
+    def __init__(self, folder: RunFolder, config: Config, model: Agent) -> None:
+        self._folder, self._config, self._model = folder, config, model
+        run, tenth = config.run, math.ceil(config.run.steps / 10)
+        self._checkpoints = CheckpointCallback(
+            save_path=folder.checkpoints,
+            name_prefix=CHECKPOINT_PREFIX,
+            every=run.checkpoint_every or tenth,
+            keep=run.keep_checkpoints,
+            at_start=True,
+        )
+        self._evaluations = None
+        if run.eval_every != 0:
+            self._evaluations = EvalCallback(
+                n_eval_episodes=run.eval_episodes,
+                best_model_save_path=folder.best,
+                verbose=0,
+                every=run.eval_every or tenth,
+                best_by=run.best_by,
+                horizon=run.eval_horizon,
+                at_end=True,
+            )
+
+    def start(self) -> Evaluation | None:
+        """Train from the first step. Returns the last evaluation."""
+        run, model = self._config.run, self._model
+        updates = run.steps / (model.n_steps * model.n_envs)
+        interval = run.log_interval or math.ceil(updates / _MOST_LOG_ROWS)
+        with self._finishing():
+            model.learn(run.steps, log_interval=interval, **self._companions())
+        return self._last_evaluation()
+
+    def resume(self) -> Evaluation | None:
+        """Train on from a loaded checkpoint. Returns the last evaluation."""
+        with self._finishing():
+            self._model.resume(**self._companions())
+        return self._last_evaluation()
+
+    def _last_evaluation(self) -> Evaluation | None:
+        return None if self._evaluations is None else self._evaluations.last_evaluation
+
+    def _companions(self) -> dict[str, Any]:
+        folder = self._folder
+        return {
+            "callback": [self._evaluations, self._checkpoints],
+            "sinks": [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)],
+            "progress_bar": True,
+        }
+
+    @contextlib.contextmanager
+    def _finishing(self) -> Iterator[None]:
+        with contextlib.closing(self._model):
+            yield
+        plot_curve(self._folder, f"{type(self._model).__name__} on {self._config.env}")
+        self._model.save(self._folder.model)  # last, since it marks the run as finished
