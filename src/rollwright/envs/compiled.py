@@ -4,7 +4,6 @@ import abc
 import copy
 import functools
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -27,7 +26,7 @@ class Outcome(NamedTuple):
     reward: ArrayLike
     terminated: ArrayLike = False
     truncated: ArrayLike = False
-    info: Mapping[str, Any] = MappingProxyType({})
+    info: Mapping[str, Any] = {}
 
 
 class _Episode(NamedTuple):

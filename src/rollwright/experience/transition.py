@@ -1,7 +1,6 @@
 """The values that pass between an environment, a policy and a learner."""
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -45,7 +44,7 @@ class Decision(NamedTuple):
 
     action: Any
     memory: Any = None
-    extras: Mapping[str, Any] = MappingProxyType({})
+    extras: Mapping[str, Any] = {}
 
 
 class Episode(NamedTuple):

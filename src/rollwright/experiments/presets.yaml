@@ -7,7 +7,7 @@ ppo:
     n_envs: 8
     n_steps: 32
     batch_size: 256
-    n_epochs: 20
+    n_epochs: 10
     gamma: 0.98
     gae_lambda: 0.8
     learning_rate: lin_1e-3
@@ -115,6 +115,7 @@ ppo:
 ppo_lstm:
   CartPole-v1:
     <<: *cartpole
+    n_epochs: 20
     normalize: true
     policy_kwargs: {net_arch: [64], activation_fn: relu, ortho_init: false, lstm_hidden_size: 64}
 

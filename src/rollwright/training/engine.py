@@ -48,7 +48,7 @@ class Engine:
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
 
-        key = keys_at(origins(seed, Stream.INITIALISE)[0], clock_at(0))  # type: ignore[arg-type]
+        key = keys_at(origins(seed, Stream.INITIALISE)[0], clock_at(0))
         at_start = Hyperparameters(learner)
         starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
         whole = starter.init(spaces.observation.space, spaces.action.space, key)

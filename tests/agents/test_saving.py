@@ -1,0 +1,200 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import equinox as eqx
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rollwright as rw
+from rollwright.callbacks import StopAtStep
+from tests.instruments import Recorder, Rows, logged, same_bits, samples, small_ppo
+from tests.probes import Counter, Strict
+
+SCHEDULES = {
+    "learning_rate": lambda left: 1e-3 * left**1.7,
+    "gae_lambda": lambda left: 0.5 + 0.45 * left,
+}
+AGENTS = {
+    "ppo": lambda: small_ppo(normalize=True, clip_range="lin_0.2", **SCHEDULES),
+    "unseeded": lambda: small_ppo(seed=None),
+    "a2c": lambda: rw.A2C("MlpPolicy", "Acrobot-v1", n_envs=4, seed=0, **SCHEDULES),
+    "everything": lambda: small_ppo(
+        "Pendulum-v1",
+        policy="MlpGruPolicy",
+        policy_kwargs={"lstm_hidden_size": 8},
+        use_sde=True,
+        sde_sample_freq=3,
+        normalize=True,
+        horizon=8,
+        objective=rw.objectives.AdaptiveKL(kl_range=lambda left: 1e-4 * left**2),
+    ),
+}
+
+
+@pytest.mark.parametrize("stop", [1000, 1280])  # inside a rollout, and at the end of one
+@pytest.mark.parametrize("make", AGENTS.values(), ids=AGENTS)
+def test_stop_save_load_and_resume_gives_the_bits_of_an_unbroken_run(make, stop):
+    unbroken = make()
+    unbroken.save("start")
+    whole = logged(unbroken, 2000, log_interval=1)
+    broken = make() if unbroken.seed is not None else rw.load("start")
+    halves = logged(broken, 2000, log_interval=1, callback=StopAtStep(stop))
+    assert broken.num_timesteps == stop
+    broken.save("half")
+    rw.load("half").save("passed-on")  # without ever making its environments
+    resumed = rw.load("passed-on").resume(sinks=[halves])
+
+    assert same_bits(resumed, unbroken)
+    assert halves.episodes == whole.episodes
+    for key in (
+        "time/total_timesteps",
+        "train/loss",
+        "train/learning_rate",
+        "train/n_updates",
+        "rollout/ep_rew_mean",
+    ):
+        assert halves.column(key) == whole.column(key)
+    assert same_bits(resumed.resume(), unbroken)
+
+
+def test_seeds_decide_everything():
+    first, again, other = (
+        small_ppo(seed=seed, backend="gymnasium").learn(200) for seed in (1, 1, 2)
+    )
+    assert same_bits(first, again)
+    assert not same_bits(first, other)
+
+
+def test_a_host_environment_restarts_its_episodes_and_keeps_its_steps():
+    learner = Recorder(n_steps=5)
+    rw.Agent(learner, Counter(9)).learn(5, StopAtStep(3)).save("half")
+    with pytest.raises(rw.RollwrightError, match=r"no environment\. Pass env="):
+        rw.load("half", learner=learner).resume()
+    rollout = samples(rw.load("half", Counter(9), learner=learner).resume())
+    assert rollout["observation"].ravel().tolist() == [0, 1, 2, 0, 1]
+    assert np.flatnonzero(rollout["truncated"]).tolist() == [2]
+
+
+def test_schedules_and_counters_go_on_with_a_host_environment():
+    whole = logged(small_ppo(backend="gymnasium", **SCHEDULES), 2000)
+    broken = small_ppo(backend="gymnasium", **SCHEDULES)
+    halves = logged(broken, 2000, callback=StopAtStep(1000))
+    broken.save("half")
+    assert rw.load("half").resume(sinks=[halves]).backend == "gymnasium"
+    for key in ("time/total_timesteps", "train/learning_rate", "train/n_updates"):
+        assert halves.column(key) == whole.column(key)
+
+
+def test_a_loaded_schedule_serves_a_new_horizon():
+    small_ppo(**SCHEDULES).save("model")
+    rates = logged(rw.load("model"), 192).column("train/learning_rate")
+    assert rates == pytest.approx([1e-3 * left**1.7 for left in (2 / 3, 1 / 3, 0)], rel=1e-4)
+
+
+def test_a_new_process_predicts_the_same_on_raw_observations_without_pickle():
+    env = Strict(spaces.Box(999, 1001, (3,)), spaces.Box(-1, 1, (2,)))
+    model = small_ppo(env, normalize=True, **SCHEDULES).learn(160)
+    model.save("model.zip")
+    observations = [[999.5, 1000, 1000.5], [1000.9, 999.2, 1000]]
+    script = (
+        "import pickle, rollwright as rw; load = rw.load; pickle.load = pickle.loads = None;"
+        f"print(load('model.zip').predict({observations}, deterministic=True)[0].tolist())"
+    )
+    found = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert found == model.predict(observations, deterministic=True)[0].tolist()
+    assert found[0] != found[1]
+    assert {Path(name).suffix for name in zipfile.ZipFile("model.zip").namelist()} == {
+        ".json",
+        ".safetensors",
+    }
+
+
+def encoder(space, *, key):
+    return eqx.nn.MLP(space.shape[0], 5, 8, 1, key=key)
+
+
+def test_code_is_asked_for_by_name_and_only_when_it_is_needed():
+    def penalty(networks, batch):
+        return (networks.value(batch.observation) ** 2).mean(), {}
+
+    network = {"policy_kwargs": {"features_extractor_class": encoder}}
+    model = small_ppo(extra_loss=penalty, **network).learn(200, StopAtStep(100))
+    model.save("half")
+    with pytest.raises(
+        rw.RollwrightError, match=r"policy_kwargs\['features_extractor_class'\] \(encoder\)"
+    ):
+        rw.load("half")
+    without_loss = rw.load("half", **network)
+    assert rw.evaluate(without_loss).mean == rw.evaluate(model).mean
+    with pytest.raises(rw.RollwrightError, match=r"extra_loss \(penalty\)"):
+        without_loss.resume()
+    assert same_bits(rw.load("half", extra_loss=penalty, **network).resume(), model.resume())
+
+
+def test_loading_imports_nothing_that_a_checkpoint_names():
+    small_ppo("gymnasium.envs:CartPole-v1").save("model")
+    assert rw.load("model").get_env() is None
+
+
+def test_load_takes_other_settings_and_environments():
+    small_ppo(gamma=0.5).learn(128, StopAtStep(80)).save(buffer := io.BytesIO())
+    model = rw.PPO.load(buffer, gym.make("CartPole-v1"), custom_objects={"ent_coef": 0.25})
+    assert (model.gamma, model.ent_coef, model.n_envs, model.backend) == (0.5, 0.25, 1, "gymnasium")
+    assert model.resume().num_timesteps == 128
+    assert rw.load(buffer, n_steps=8).resume().num_timesteps == 144
+    for arguments, message in [
+        ({"env": "Acrobot-v1"}, "observation space"),
+        ({"policy_kwargs": {"net_arch": [8]}}, "does not fit these settings"),
+        ({"gama": 1}, "Did you mean 'gamma'"),
+    ]:
+        with pytest.raises(rw.RollwrightError, match=message):
+            rw.load(buffer, **arguments)
+    with pytest.raises(rw.RollwrightError, match="holds a ppo agent"):
+        rw.A2C.load(buffer)
+
+
+def test_set_env_truncates_the_open_episodes():
+    model = rw.Agent(Recorder(n_steps=5), Counter(9)).learn(5, StopAtStep(2))
+    model.set_env(Counter(2))
+    rollout = samples(model.resume(sinks=[Rows()]))
+    assert rollout["observation"].ravel().tolist() == [0, 1, 0, 1, 0]
+    assert (np.flatnonzero(rollout["truncated"]), np.flatnonzero(rollout["terminated"])) == (1, 3)
+
+
+def test_parameters_move_between_agents():
+    source, target = small_ppo(normalize=True).learn(64), small_ppo(normalize=True, seed=5)
+    target.predict(np.ones(4))
+    target.set_parameters(source.get_parameters())
+    assert same_bits(source, target)
+    assert rw.evaluate(source).mean == rw.evaluate(target).mean
+    target.set_parameters({"networks.head.logits.bias": [0, 99]}, exact_match=False)
+    assert target.predict(np.ones(4))[0] == 1
+    with pytest.raises(rw.RollwrightError, match="is missing"):
+        target.set_parameters({"networks.head.logits.bias": [0, 99]})
+
+
+def test_an_sb3_script_runs_with_other_imports():
+    vec_env = rw.make_vec_env("CartPole-v1", n_envs=4, seed=3)
+    model = rw.PPO("MlpPolicy", vec_env, n_steps=16, batch_size=32, n_epochs=2).learn(
+        total_timesteps=100
+    )
+    assert (model.num_timesteps, model.seed, model.learning_rate, model.policy_kwargs) == (
+        128,
+        3,
+        3e-4,
+        {},
+    )
+    observations, endings = model.get_env().reset(), []
+    observations = vec_env.reset()
+    for _ in range(60):
+        observations, _, dones, infos = vec_env.step(model.predict(observations)[0])
+        endings += [infos[i]["terminal_observation"] for i in np.flatnonzero(dones)]
+    assert len(endings) > 3
+    assert all(abs(last[2]) > 0.2 for last in endings)
+    assert vec_env.render().shape == (400, 600, 3)

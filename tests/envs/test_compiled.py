@@ -1,0 +1,88 @@
+import gymnasium as gym
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import rollwright as rw
+from tests.instruments import CompiledCounter, Recorder, logged, recorded, samples, small_ppo
+
+
+def test_auto_takes_the_twin_of_an_id_but_never_swaps_an_object():
+    assert small_ppo().backend == "compiled"
+    assert small_ppo(backend="gymnasium").backend == "gymnasium"
+    assert small_ppo(env_kwargs={"sutton_barto_reward": True}).backend == "gymnasium"
+    assert small_ppo(gym.make("CartPole-v1")).backend == "gymnasium"
+    assert small_ppo(rw.make_vec_env("CartPole-v1", 2)).backend == "compiled"
+
+
+def test_a_registered_compiled_environment_is_compiled_with_its_limit():
+    gym.register("CompiledCounter-v0", CompiledCounter, max_episode_steps=2)
+    model = rw.Agent(Recorder(n_steps=4), "CompiledCounter-v0").learn(4)
+    assert model.backend == "compiled"
+    assert samples(model)["truncated"].ravel().tolist() == [False, True, False, True]
+
+
+def test_a_changed_attribute_takes_effect():
+    model = rw.Agent(Recorder(n_steps=6), CompiledCounter(3))
+    assert logged(model, 6).column("rollout/ep_len_mean") == [3]
+    model.get_env().set_attr("length", 2)
+    assert logged(model, 6).column("rollout/ep_len_mean") == [2]
+
+
+def test_a_wrong_observation_shape_is_named():
+    class Wide(CompiledCounter):
+        def observe(self, state):
+            return jnp.zeros(2)
+
+    with pytest.raises(rw.RollwrightError, match=r"observation has shape \(2,\).*\(1,\)"):
+        recorded(Wide(), 4)
+
+
+def test_python_control_flow_is_blamed_on_its_method():
+    class Branching(CompiledCounter):
+        def advance(self, state, action, key):
+            return rw.envs.Outcome(state, 1.0 if action else 0.0)
+
+    with pytest.raises(rw.RollwrightError, match=r"Branching\.advance failed to compile"):
+        recorded(Branching(), 4)
+
+
+def test_random_keys_may_live_in_the_state_across_a_checkpoint():
+    class Keyed(CompiledCounter):
+        def initial(self, key):
+            return {"key": key}
+
+        def advance(self, state, action, key):
+            return rw.envs.Outcome({"key": jax.random.split(state["key"])[0]}, 0.0)
+
+        def observe(self, state):
+            return jax.random.uniform(state["key"], (1,))
+
+    learner = Recorder(n_steps=6)
+    rw.Agent(learner, Keyed(), seed=0).learn(6, rw.callbacks.StopAtStep(3)).save("half")
+    resumed = rw.load("half", Keyed(), learner=learner).resume()
+    np.testing.assert_array_equal(
+        samples(resumed)["observation"], recorded(Keyed(), 6)["observation"]
+    )
+
+
+def test_gymnax_timeouts_are_truncations_with_the_true_last_observation():
+    env, params = gymnax.make("MountainCar-v0")
+    rollout = recorded((env, params.replace(max_steps_in_episode=4)), 8, n_envs=2)
+    assert rollout["truncated"][:, 0].tolist() == [False, False, False, True] * 2
+    assert not rollout["terminated"].any()
+    speed, next_speed = rollout["observation"][..., 1], rollout["next_observation"][..., 1]
+    assert (next_speed[3] < next_speed[2]).all()  # still gathering speed
+    assert (speed[4] == 0).all()
+
+
+def test_gymnax_terminations_stay_terminations_and_ppo_learns():
+    pair = gymnax.make("CartPole-v1")
+    rollout = recorded(pair, 30)
+    assert rollout["terminated"].any()
+    assert not rollout["truncated"].any()
+    model = rw.PPO("MlpPolicy", pair, n_envs=8, n_steps=256, seed=0).learn(40_000)
+    assert model.backend == "compiled"
+    assert rw.evaluate(model).mean > 150

@@ -1,0 +1,99 @@
+"""Compiled probes, and ways to see what an agent does."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+import rollwright as rw
+
+
+class CompiledCounter(rw.envs.CompiledEnv):
+    """`probes.Counter`, compiled. From step `poison_at` of an episode, one field is NaN."""
+
+    observation_space = spaces.Box(0, 1000, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, timeout=False, poison=None, poison_at=20):
+        self.length, self.poison, self.poison_at = length, poison, poison_at
+        self.max_episode_steps = length if timeout else None
+
+    def initial(self, key, start=0):
+        return start
+
+    def advance(self, state, action, key):
+        count = state + 1
+        terminated = (count >= self.length) & (self.max_episode_steps is None)
+        info = {"cost": 10.0 * count, "is_success": self.length == 3}
+        return rw.envs.Outcome(count, self.spoil("reward", count, 1.0), terminated, info=info)
+
+    def observe(self, state):
+        return self.spoil("observation", state, state[None])
+
+    def legal_actions(self, state):
+        return jnp.full(2, state < self.poison_at) if self.poison == "mask" else None
+
+    def spoil(self, field, count, value):
+        return jnp.where((count >= self.poison_at) & (field == self.poison), jnp.nan, value)
+
+
+class Recorder(rw.Learner):
+    """Always takes the first action, and reports the rollout that `update` was given."""
+
+    def init(self, observation_space, action_space, key):
+        return jnp.zeros(action_space.shape), None
+
+    def act(self, networks, situation, key):
+        return rw.Decision(networks)
+
+    def update(self, networks, state, rollout, key, progress):
+        fields = rollout._asdict()
+        return rw.Update(networks, state, {**fields.pop("extras"), **fields, "progress": progress})
+
+
+def samples(model):
+    """The per-sample arrays of the latest update."""
+    return jax.device_get(model.engine.attached.samples)
+
+
+def recorded(env, n_steps, **settings):
+    """The first rollout of `env`, as a learner sees it."""
+    return samples(rw.Agent(Recorder(n_steps=n_steps), env, seed=0, **settings).learn(1))
+
+
+class Rows(rw.sinks.Sink):
+    """Keeps the log."""
+
+    def __init__(self):
+        self.rows, self.episodes = [], []
+
+    def write(self, step, values):
+        self.rows.append(dict(values))
+
+    def write_episodes(self, episodes):
+        self.episodes += episodes
+
+    def column(self, key):
+        return [row[key] for row in self.rows if key in row]
+
+    def steps_with(self, key):
+        return [row["time/total_timesteps"] for row in self.rows if key in row]
+
+
+def logged(model, steps, **arguments):
+    """Train, and return the log."""
+    rows = Rows()
+    model.learn(steps, sinks=[rows], **arguments)
+    return rows
+
+
+def small_ppo(env="CartPole-v1", **changes):
+    """Many tests use these shapes, so that they share one compiled program."""
+    n_envs = {"n_envs": 4} if isinstance(env, str) else {}
+    settings = {"n_steps": 16, "batch_size": 32, "n_epochs": 2, "seed": 0, **n_envs, **changes}
+    return rw.PPO(settings.pop("policy", "MlpPolicy"), env, **settings)
+
+
+def same_bits(first, second):
+    ours, theirs = first.get_parameters(), second.get_parameters()
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)

@@ -1,0 +1,109 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+import rollwright as rw
+from rollwright.envs.host.base import Seen
+from rollwright.networks import ActorCritic
+from rollwright.networks.convolution import convolve_by_product, convolve_natively
+from rollwright.networks.layers import Initializer
+from rollwright.networks.numpy_policy import NumpyPolicy
+from rollwright.networks.recurrent import Core
+from tests.instruments import small_ppo
+from tests.probes import Strict
+
+
+def normal(*shape):
+    return jnp.float32(np.random.default_rng(shape).normal(size=shape))
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1)])
+def test_the_matrix_product_is_a_convolution(kernel, stride):
+    images, weight = normal(2, 21, 18, 3), normal(kernel, kernel, 3, 5)
+    found, wanted = (
+        each(images, weight, stride=stride) for each in (convolve_by_product, convolve_natively)
+    )
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "module"), [("lstm", torch.nn.LSTM), ("gru", torch.nn.GRU)])
+def test_a_core_matches_pytorch_in_outputs_and_gradients_across_a_reset(kind, module):
+    core = jax.device_put(Core(kind, 3, 4, 2, Initializer(np.random.default_rng(0), True)))
+    theirs = module(3, 4, 2)
+    for level, layer in enumerate(core.layers):
+        arrays = {
+            "weight_ih": layer.input.weight,
+            "bias_ih": layer.input.bias,
+            "weight_hh": layer.weight,
+            "bias_hh": 0 * layer.input.bias,
+        }
+        for name, array in arrays.items():
+            getattr(theirs, f"{name}_l{level}").data = torch.tensor(np.array(array).T.copy())
+    inputs, ended = normal(7, 2, 3), jnp.zeros((7, 2), bool).at[3].set(True)
+
+    def outputs(core):
+        return core.unroll(inputs, jnp.zeros((2, core.memory_size)), ended)
+
+    wanted = torch.cat([theirs(part)[0] for part in torch.tensor(np.array(inputs)).split(4)])
+    np.testing.assert_allclose(outputs(core), wanted.detach(), atol=1e-5)
+    (wanted**2).sum().backward()
+    gradient = eqx.filter_grad(lambda core: (outputs(core) ** 2).sum())(core)
+    for level, layer in enumerate(gradient.layers):
+        for name, array in {"weight_hh": layer.weight, "weight_ih": layer.input.weight}.items():
+            np.testing.assert_allclose(array.T, getattr(theirs, f"{name}_l{level}").grad, atol=1e-5)
+
+
+def test_each_leaf_is_encoded_with_its_offset():
+    space = spaces.Tuple(
+        [
+            spaces.Discrete(3, start=2),
+            spaces.MultiDiscrete([2, 3], start=[-1, 5]),
+            spaces.Box(0, 9, (2, 1)),
+        ]
+    )
+    networks = ActorCritic(space, spaces.Discrete(2), key=jax.random.key(0))
+    features = networks.encoder((jnp.array(4), jnp.array([-1, 6]), jnp.array([[7.0], [8.0]])))
+    assert features.tolist() == [0, 0, 1, 1, 0, 0, 1, 0, 7, 8]
+
+
+def test_initial_weights_are_orthogonal_with_sb3s_gains():
+    weights = small_ppo().get_parameters()
+    for name, gain in {"actor.layers.1": 2**0.5, "head.logits": 0.01, "value_head": 1}.items():
+        weight = weights[f"networks.{name}.weight"] / gain
+        np.testing.assert_allclose(weight.T @ weight, np.eye(weight.shape[1]), atol=1e-5)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+@pytest.mark.parametrize("actions", [spaces.Box(-1, 1, (2, 3)), spaces.Discrete(5, start=-2)])
+def test_acting_in_numpy_gives_the_compiled_actions(
+    monkeypatch, actions, activation, deterministic
+):
+    env = Strict(spaces.Box(5, 9, (3, 2)), actions)
+    options = {"net_arch": [8, {"pi": [8]}], "activation_fn": activation}
+    model = small_ppo(
+        env, normalize={"clip_obs": 1}, policy_kwargs=options, learning_rate=0.03
+    ).learn(64)
+    mask = None if actions.shape else np.array([[True, False, True, True, False]] * 4)
+
+    def decisions():
+        actor = model.engine.actor(4, 7, deterministic=deterministic)
+        actor.clock = 2**32 - 5
+        seen = [Seen(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
+        return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
+
+    assert NumpyPolicy.of(model.networks, 4) is not None
+    in_numpy = decisions()
+    monkeypatch.setattr(NumpyPolicy, "of", lambda *_: None)
+    np.testing.assert_allclose(in_numpy, decisions(), atol=1e-5)
+    assert in_numpy.dtype == decisions().dtype
+
+
+def test_an_encoder_must_give_a_vector():
+    options = {"features_extractor_class": lambda space, key: jnp.sum}
+    with pytest.raises(rw.RollwrightError, match="must map one observation to a vector"):
+        small_ppo(policy_kwargs=options)

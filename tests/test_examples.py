@@ -1,0 +1,33 @@
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import rollwright as rw
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+# Random play scores about 22 on CartPole, −200 on MountainCar and −39 on ReachTheOrigin.
+LEAST_SCORE = {"reward_fn": -170, "compiled_env": -6}
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_learns_its_task(path):
+    assert runpy.run_path(str(path))["result"].mean > LEAST_SCORE.get(path.stem, 200)
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_is_short_and_uses_public_names_only(path):
+    text = path.read_text()
+    assert len(text.splitlines()) < 40
+    assert not re.search(r"(from|import) rollwright\.|\.engine\b", text)
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "rw":
+            assert node.attr in rw.__all__
+
+
+def test_every_public_name_exists():
+    modules = (rw, rw.callbacks, rw.envs, rw.networks, rw.objectives, rw.schedules, rw.sinks)
+    assert all(hasattr(module, name) for module in modules for name in module.__all__)
