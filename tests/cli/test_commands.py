@@ -170,7 +170,7 @@ def test_a_mujoco_preset_runs_and_logs_an_info_number():
 @pytest.mark.parametrize("name", ["film.mp4", "film.gif"])
 def test_record(run, name):
     main(["record", str(run), "--out", name, "--max-steps", "12"])
-    frames = list(imageio.get_reader(name))
+    frames = imageio.mimread(name)
     assert frames[0].shape[:2] == (400, 600)
     assert 1 < len(frames) <= 12  # a GIF merges equal frames
     assert (frames[0] != frames[-1]).any()

@@ -1,9 +1,9 @@
 import gymnasium as gym
+import jax
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-import jax
 import rollwright as rw
 from rollwright.envs.classic import TWINS
 

@@ -12,8 +12,6 @@ import rollwright as rw
 from tests.instruments import CompiledCounter, logged, same_bits, samples, small_ppo
 from tests.probes import Counter
 
-BOTH_DRIVERS = pytest.mark.parametrize("counter", [Counter, CompiledCounter])
-
 
 def values_along(env, algorithm=rw.PPO, policy="MlpPolicy", steps=12_000, **settings):
     model = algorithm(
@@ -22,22 +20,29 @@ def values_along(env, algorithm=rw.PPO, policy="MlpPolicy", steps=12_000, **sett
     return samples(model.learn(steps))["values"][:5, 0]
 
 
-@BOTH_DRIVERS
-def test_with_timeouts_the_value_approaches_ten(counter):
-    np.testing.assert_allclose(values_along(counter(5, timeout=True)), 10, atol=0.3)
+class Blind(CompiledCounter):
+    """Always looks the same, so that the state after the last step is one that is trained on."""
+
+    def observe(self, state):
+        return jnp.ones(1)
 
 
-@BOTH_DRIVERS
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_with_timeouts_the_value_approaches_ten(backend):
+    np.testing.assert_allclose(values_along(Blind(5, timeout=True), backend=backend), 10, atol=0.05)
+
+
+@pytest.mark.parametrize("counter", [Counter, CompiledCounter])
 def test_with_terminations_the_value_is_what_is_left(counter):
     np.testing.assert_allclose(values_along(counter(5)), [4.0951, 3.439, 2.71, 1.9, 1], atol=0.05)
 
 
 def test_a_continuing_task_bootstraps_at_terminations():
-    np.testing.assert_allclose(values_along(CompiledCounter(5), continuing=True), 10, atol=0.3)
+    np.testing.assert_allclose(values_along(Blind(5), continuing=True), 10, atol=0.05)
 
 
 def test_a2c_finds_the_value_too():
-    found = values_along(CompiledCounter(5, timeout=True), rw.A2C, steps=80_000)
+    found = values_along(Blind(5, timeout=True), rw.A2C, steps=80_000)
     np.testing.assert_allclose(found, 10, atol=0.3)
 
 
@@ -154,11 +159,8 @@ def test_a_recurrent_timeout_bootstraps_with_the_memory_from_before_the_reset():
     assert cut["values"][3] == pytest.approx(cut["values"][0])
 
 
-class Still(CompiledCounter):
+class Still(Blind):
     action_space = spaces.Box(-0.1, 0.1, (2,))
-
-    def observe(self, state):
-        return jnp.ones(1)
 
     def advance(self, state, action, key):
         return super().advance(state, action, key)._replace(info={"sent": action})

@@ -78,13 +78,13 @@ def test_a_resumed_run_repeats_no_row():
         )
 
     saver = rw.callbacks.CheckpointCallback(save_path=".", every=128, at_start=True)
-    small_ppo().learn(512, [saver, evaluator()], sinks=sinks())
+    small_ppo().learn(448, [saver, evaluator()], sinks=sinks())
     unbroken = files()
     for name in ("best", "rl_model_128_steps", "rl_model_0_steps"):
         with Path("log.csv").open("a") as file:
             file.write("999,a torn li")
         rw.load(name).resume(evaluator(), sinks=sinks())
-        assert files() == unbroken
+        assert files() == unbroken, name
 
 
 def test_a_resume_never_cuts_another_runs_file():

@@ -1,6 +1,5 @@
 """A learner with its state, its environments and its counters."""
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -22,7 +21,7 @@ from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.host_driver import HostDriver
 from rollwright.training.hyperparameters import Hyperparameters, with_numbers
 from rollwright.training.logs.logger import Logger
-from rollwright.training.program import Policy, Program, State
+from rollwright.training.program import Policy, Program, State, split_arrays
 from rollwright.training.run import Run
 
 _MOST_TABULATED = 2**20  # beyond this many updates, Python schedules are interpolated
@@ -52,8 +51,7 @@ class Engine:
         at_start = Hyperparameters(learner)
         starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
         whole = starter.init(spaces.observation.space, spaces.action.space, key)
-        (networks, learner_state), skeleton = eqx.partition(tuple(whole), eqx.is_array)
-        self._skeleton = Static(skeleton, jax.tree.flatten(skeleton))
+        (networks, learner_state), self._skeleton = split_arrays(whole)
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
         self.put(State(policy, learner_state, np.zeros(1, np.float32)))  # type: ignore[arg-type]
         self.use(learner)

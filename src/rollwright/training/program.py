@@ -58,6 +58,12 @@ class Learned(NamedTuple):
     """False if something was not finite, in which case the state was kept as it was."""
 
 
+def split_arrays(whole: tuple[Any, Any]) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
+    """The arrays of networks and a learner's state, and the skeleton that is left."""
+    arrays, rest = eqx.partition(whole, eqx.is_array)
+    return arrays, Static(rest, jax.tree.flatten(rest))
+
+
 @dataclasses.dataclass(frozen=True)
 class Program:
     """Everything static about an agent. Equal programs share their compiled code."""
@@ -133,8 +139,8 @@ class Program:
         networks, learner_state, metrics = learner.update(
             networks, learner_state, rollout, key, numbers[0]
         )
-        after = eqx.filter((networks, learner_state), eqx.is_array)
-        if len({jax.tree.structure(after), jax.tree.structure(before)}) > 1:
+        after, skeleton = split_arrays((networks, learner_state))
+        if skeleton != self.skeleton:
             raise SettingError(
                 "update must return networks and a state like those from init. "
                 "Whatever changes must be an array from the start: jnp.zeros(()), not 0."
