@@ -118,7 +118,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(capsys):
 
 
 def test_flags_reach_the_agent_and_the_saved_config_repeats_the_run():
-    flags = "--steps 1e2 --n_envs=2 --no-normalize --use-rms-prop false --learning-rate lin_1e-3 --eval-episodes 1"
+    flags = "--steps 1e2 --n_envs=2 --no-normalize --use-rms-prop false --learning-rate lin_1e-3"
     main(
         [
             "train",

@@ -1,0 +1,134 @@
+"""rollwright beside SB3, SBX and rejax at equal hyperparameters. Run it on an idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+TRIAL = Path(__file__).with_name("trial.py").resolve()
+PEERS = {
+    "cartpole": ("sb3", "sbx", "rejax"),
+    "halfcheetah": ("sb3", "sbx"),
+    "lstm": ("sb3",),
+    "lstm-zoo": ("sb3",),
+}
+
+
+def run(*arguments, cache="off"):
+    """Run Python in a scratch folder: its last line of output, its seconds and its peak MB."""
+    began = time.time()
+    environment = {**os.environ, "ROLLWRIGHT_CACHE": cache, "TRIAL_BEGAN": str(began)}
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(
+            [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.time() - began, status
+        output.seek(0)
+        lines = output.read().splitlines()
+    if status:
+        sys.exit("\n".join(lines))
+    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return {"lines": lines, "seconds": seconds, "megabytes": megabytes}
+
+
+def print_row(*cells):
+    print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def print_header(*cells):
+    print()
+    print_row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def ratios(firsts, seconds):
+    each = [first / second for first, second in zip(firsts, seconds, strict=True)]
+    return f"{median(each):.1f}× ({', '.join(f'{ratio:.1f}' for ratio in each)})"
+
+
+def compare(case, rounds):
+    trials = {library: [] for library in ("rollwright", *PEERS[case])}
+    for _ in range(rounds):
+        for library, results in trials.items():
+            result = run(TRIAL, library, case)
+            report = next(line for line in result["lines"] if line.startswith('{"speed"'))
+            results.append(result | json.loads(report))
+    speeds = {library: [each["speed"] for each in results] for library, results in trials.items()}
+    print_header(
+        case, "Steps a second", "rollwright is faster by", "To first update", "Peak memory"
+    )
+    for library, results in trials.items():
+        print_row(
+            library,
+            f"{median(speeds[library]):,.0f}",
+            "" if library == "rollwright" else ratios(speeds["rollwright"], speeds[library]),
+            f"{median(each['first_update'] for each in results):.1f} s",
+            f"{median(each['megabytes'] for each in results):,.0f} MB",
+        )
+
+
+def whole_job(rounds):
+    job = ("-m", "rollwright", "train", "ppo", "CartPole-v1")
+    commands = {"cold": job, "warm": job}
+    commands |= {f"{name}, Zoo's 20 epochs": (*job, "--n-epochs", "20") for name in commands}
+    trials = {name: [] for name in ("SB3, Zoo's settings", *commands, "--help")}
+    for _ in range(rounds):
+        trials["SB3, Zoo's settings"].append(run(TRIAL, "sb3-job"))
+        with tempfile.TemporaryDirectory() as caches:
+            for name, command in commands.items():
+                trials[name].append(run(*command, cache=f"{caches}/{len(command)}"))
+        trials["--help"].append(run("-m", "rollwright", "--help"))
+    seconds = {name: [each["seconds"] for each in results] for name, results in trials.items()}
+    print_header("Whole process", "Seconds", "Faster than SB3 by", "Peak memory")
+    for name, results in trials.items():
+        print_row(
+            name,
+            f"{median(seconds[name]):.2f}",
+            ratios(seconds["SB3, Zoo's settings"], seconds[name]) if name in commands else "",
+            f"{median(each['megabytes'] for each in results):,.0f} MB",
+        )
+
+
+def objectives(rounds):
+    import rollwright as rw
+
+    def seconds(model):
+        began = time.perf_counter()
+        model.learn(2 * 8 * 2048)
+        return time.perf_counter() - began
+
+    def compiled(env, name):
+        return rw.PPO("MlpPolicy", env, n_envs=8, objective=name, seed=0).learn(1)
+
+    tasks = ("CartPole-v1", "Pendulum-v1")
+    clipped = {env: compiled(env, "ratio") for env in tasks}
+    print_header("Speed against `ratio`", *tasks)
+    for name in rw.objectives.NAMED:
+        shares = []
+        for env in tasks:
+            model = compiled(env, name)
+            shares.append(median(seconds(clipped[env]) / seconds(model) for _ in range(rounds)))
+        print_row(name, *(f"{share:.0%}" for share in shares))
+
+
+def main():
+    parts = (*PEERS, "job", "objectives")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--rounds", type=int, default=3, help="interleaved repeats of everything")
+    options = parser.parse_args()
+    for part in options.only:
+        if part in PEERS:
+            compare(part, options.rounds)
+        else:
+            {"job": whole_job, "objectives": objectives}[part](options.rounds)
+
+
+if __name__ == "__main__":
+    main()
