@@ -1,6 +1,7 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
 import contextlib
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -9,25 +10,26 @@ import numpy as np
 from rollwright.agents import loading, saving
 from rollwright.agents.prediction import Predictor
 from rollwright.agents.session import Session
+from rollwright.envs import registry
 from rollwright.envs.host.sb3 import is_vec_env
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, StorageError, spell_checked
+from rollwright.experience.replay.buffer import Buffer
 from rollwright.learners.learner import Learner
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
+from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.plain import missing_code
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Target
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training.driver import Snapshot
 from rollwright.training.engine import Engine
-from rollwright.training.hyperparameters import is_adjustable
+from rollwright.training.feed import Feed
 from rollwright.training.logs.logger import Logger
 from rollwright.training.logs.sink import Sink
 from rollwright.training.logs.tensorboard import numbered_folder
-from rollwright.training.run import Run
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
 
@@ -57,6 +59,8 @@ class Agent:
         )
         engine = Engine(learner, chosen, envs.spaces, seed)
         engine.attach(envs)
+        if engine.feed is not None:
+            engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
         self._adopt(engine, saving.EnvRecord.of(envs))
 
     def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
@@ -76,23 +80,30 @@ class Agent:
         progress_bar: bool = False,
         *,
         sinks: Sequence[Sink] = (),
+        log_every: int | None = None,
     ) -> Self:
         """Train for this many more steps, rounded up to whole rollouts.
 
-        A row is logged every `log_interval` updates: -1 takes the algorithm's default, and None
-        logs none. Schedules span this call, and earlier ones too if the count is not reset.
+        A row is logged every `log_interval` updates, or with replay, episodes: -1 takes the
+        algorithm's default, and None logs none. `log_every` counts total steps instead.
+        Schedules span this call, and earlier ones too if the count is not reset.
         """
         total = checked("total_timesteps", total_timesteps, checks.count(0))
-        if log_interval == -1:
-            log_interval = self.default_log_interval
+        unit = self.engine.learner.log_unit
+        if log_every is not None:
+            if log_interval != -1:
+                raise SettingError("Give one of log_interval and log_every.")
+            log_interval, unit = checked("log_every", log_every, checks.count()), "steps"
+        elif log_interval == -1:
+            log_interval = 4 if unit == "episodes" else self.default_log_interval
         log_interval = checked("log_interval", log_interval, checks.optional(checks.count()))
         session, engine = Session(callback, sinks, progress_bar), self._ready()
         if reset_num_timesteps:
-            engine.run = Run(n_updates=engine.run.n_updates)
-            engine.attached.restore(Snapshot(engine.snapshot().clock, None, {}))
+            engine.start_over()
         run = engine.run
         run.total_timesteps, run.log_interval = run.num_timesteps + total, log_interval
-        run.tensorboard_folder = None
+        run.log_unit, run.tensorboard_folder = unit, None
+        run.log_is_due(run.num_timesteps)
         if engine.settings.tensorboard_log is not None:
             parent, name = engine.settings.tensorboard_log, tb_log_name or type(self).__name__
             run.tensorboard_folder = str(numbered_folder(parent, name, fresh=reset_num_timesteps))
@@ -116,6 +127,12 @@ class Agent:
         if self.engine.finished:
             return self
         engine, earlier = self._ready(), self._session
+        if engine.feed is not None and engine.run.iterations and not len(engine.feed.buffer):
+            warnings.warn(
+                "The replay is empty, so this will differ from an unbroken run. "
+                "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",
+                stacklevel=3,
+            )
         self._session = Session(
             earlier.callbacks if callback is None else callback,
             earlier.sinks if sinks is None else sinks,
@@ -203,15 +220,18 @@ class Agent:
             raise SettingError(f"The parameter {name!r} is not finite.")
         self.engine.put(self.engine.state._replace(policy=policy))
 
-    def save(self, path: Target) -> None:
-        """Write a checkpoint, from which the agent can both predict and resume."""
+    @spell_checked
+    def save(self, path: Target, *, replay: bool = False) -> None:
+        """Write a checkpoint, to predict and resume from. Any replay goes in only if asked."""
         companions = self._session.companion_states()
-        checkpoint.write(path, saving.pack(self.algorithm, self.engine, self._env, companions))
+        saved = saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
+        checkpoint.write(path, saved)
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
         """Open a checkpoint. Keywords replace saved settings, and supply code again."""
-        return cls._from_checkpoint(checkpoint.read(path), path, env, settings)
+        with checkpoint.opened(path) as saved:
+            return cls._from_checkpoint(saved, path, env, settings)
 
     @classmethod
     def _from_checkpoint(
@@ -222,6 +242,31 @@ class Agent:
         with checkpoint.interpreting(path):
             agent._session.states = dict(saved.manifest["companions"])
         return agent
+
+    # Replay
+
+    @property
+    def replay_buffer(self) -> Buffer | None:
+        """The replay, up to the latest step; or None for an on-policy agent."""
+        return None if self.engine.feed is None else self._feed().buffer
+
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: Buffer) -> None:
+        self._feed().swap(buffer)
+
+    def save_replay_buffer(self, path: Target) -> None:
+        """Write the replay to a file of its own."""
+        self._feed().buffer.save(path)
+
+    def load_replay_buffer(self, path: Target) -> None:
+        """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
+        loading.restore_replay(path, self.engine, self._feed())
+
+    def _feed(self) -> Feed:
+        if self.engine.feed is None:
+            raise SettingError(f"{type(self).__name__} is on-policy: it has no replay.")
+        self.engine.flush()
+        return self.engine.feed
 
     # What can be read
 
@@ -259,6 +304,14 @@ class Agent:
         return self._env.backend
 
     @property
+    def protocol(self) -> str | None:
+        """For an Atari id, "classic" or "dopamine"."""
+        record = self._env
+        if record.id is None or record.backend == "envpool":
+            return None
+        return registry.protocol_of(record.id, record.env_kwargs)
+
+    @property
     def device(self) -> Any:
         return self.engine.device
 
@@ -291,8 +344,8 @@ class Agent:
             super().__setattr__(name, value)
         elif name in _ADJUSTABLE:
             engine.settings = engine.settings.replace(**{name: value})
-        elif is_adjustable(engine.learner, name):
-            engine.use(engine.learner.replace(**{name: value}))
+        elif is_adjustable(engine.learner, name) or name == "replay":
+            engine.use(engine.learner.adjusted(name, value))
             if engine.learning:
                 engine.tabulate()
         else:

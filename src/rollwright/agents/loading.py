@@ -7,15 +7,17 @@ from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe, open_envs
-from rollwright.errors import SettingError, unknown
+from rollwright.errors import SettingError, StorageError, unknown
 from rollwright.learners.learner import Learner
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.plain import missing_code
-from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
+from rollwright.training.feed import Feed
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
-_SHAPE_OF_ROLLOUT = ("n_steps", "horizon", "record_info")
+_STRUCTURAL = ("policy_kwargs", "replay", "action_noise")
+_SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
 
 
 def split_settings(
@@ -62,7 +64,11 @@ def restore(
     """The engine as it was saved, but for what is `given`."""
     given = dict(given)
     given = {**(given.pop("custom_objects", None) or {}), **given}
+    if not given.pop("with_replay", True):
+        saved = saved._replace(manifest={**saved.manifest, "replay": None})
     with interpreting(path):
+        if saved.manifest["kind"] == "replay":
+            raise SettingError(f"{path} holds only a replay. Open it with load_replay_buffer.")
         if saved.manifest["algorithm"] != algorithm:
             held = saved.manifest["algorithm"] or "custom"
             raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
@@ -85,7 +91,7 @@ def restore(
             **for_learner["policy_kwargs"],
         }
     learner_values |= for_learner
-    if missing := list(missing_code({"policy_kwargs": learner_values.get("policy_kwargs")})):
+    if missing := list(missing_code({name: learner_values.get(name) for name in _STRUCTURAL})):
         raise SettingError(ask_for(missing, "To open this agent"))
     learner = learner_class(**learner_values)
     settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
@@ -106,6 +112,15 @@ def restore(
     fresh = EnvRecord.of(envs)
     engine.attach(envs, same_task=fresh.compiled_class == record.compiled_class)
     return engine, fresh
+
+
+def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
+    """Replace an engine's replay with the one in a file."""
+    with opened(path) as saved, interpreting(path):
+        if saved.manifest["replay"] is None:
+            raise StorageError(f"{path} holds no replay.")
+        engine.spaces.require(saving.saved_spaces(saved), "saved replay")
+        feed.unpack(saved.manifest["replay"], saved.shards, resumed=False)
 
 
 def _plain(value: Any) -> Any:

@@ -43,13 +43,21 @@ class EnvRecord:
 
 
 def pack(
-    algorithm: str | None, engine: Engine, env: EnvRecord, companions: dict[str, Any]
+    algorithm: str | None,
+    engine: Engine,
+    env: EnvRecord,
+    companions: dict[str, Any],
+    *,
+    replay: bool,
 ) -> Checkpoint:
     """Everything needed to predict, and to go on training."""
     tables: Arrays = {}
     bounds: Arrays = {}
-    snapshot = engine.snapshot()
+    engine.flush()
+    snapshot, state = engine.snapshot(), engine.state
+    layout, shards = engine.feed.pack() if replay and engine.feed else (None, ())
     manifest = {
+        "kind": "agent",
         "written_by": metadata.version("rollwright"),
         "algorithm": algorithm,
         "learner_class": type(engine.learner).__name__,
@@ -62,16 +70,21 @@ def pack(
         "run": engine.run.state(),
         "log": engine.logger.state(),
         "companions": companions,
+        "replay": layout,
     }
     parts = {
-        "policy": to_named(engine.state.policy),
-        "learner": to_named({"state": engine.state.learner, "returns": engine.state.returns}),
-        "rollout": _pack_rollout(engine.spaces, snapshot.rollout),
+        "policy": to_named(state.policy),
+        "learner": to_named(_beside_policy(state)),
+        "rollout": to_named(snapshot.rollout and snapshot.rollout.by_leaf(engine.spaces)),
         "episodes": snapshot.episodes,
         "spaces": bounds,
         "schedules": tables,
     }
-    return Checkpoint(manifest, parts)
+    return Checkpoint(manifest, parts, shards)
+
+
+def _beside_policy(state: State) -> dict[str, Any]:
+    return {"state": state.learner, "returns": state.returns, "backlog": state.backlog}
 
 
 def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
@@ -87,29 +100,20 @@ def saved_spaces(checkpoint: Checkpoint) -> Spaces:
 
 def unpack(checkpoint: Checkpoint, engine: Engine) -> None:
     """Put the saved state into an engine that was built from the saved settings."""
-    manifest, parts = checkpoint
-    returns = parts["learner"]["returns"]
+    manifest, parts, shards = checkpoint
+    template = engine.state._replace(returns=parts["learner"]["returns"])  # type: ignore[arg-type]
     try:
         policy = from_named(engine.state.policy, parts["policy"])
-        rest = from_named({"state": engine.state.learner, "returns": returns}, parts["learner"])
+        rest = from_named(_beside_policy(template), parts["learner"])
     except StorageError as error:
         raise SettingError(f"The checkpoint does not fit these settings. {error}") from error
-    engine.put(State(policy, rest["state"], rest["returns"]))
+    engine.put(State(policy, rest["state"], rest["returns"], rest["backlog"]))
     engine.run = Run.restored(manifest["run"])
     engine.logger.restore(manifest["log"])
     rollout = _unpack_rollout(engine.spaces, parts["rollout"])
     engine.detached = Snapshot(int(manifest["clock"]), rollout, parts["episodes"])
-
-
-def _pack_rollout(spaces: Spaces, rollout: Any) -> Arrays:
-    if rollout is None:
-        return {}
-    by_leaf = rollout._replace(
-        observation=spaces.observation.split(rollout.observation),
-        action=spaces.action.split(rollout.action),
-        next_observation=spaces.observation.split(rollout.next_observation),
-    )
-    return to_named(by_leaf)
+    if engine.feed is not None and manifest["replay"] is not None:
+        engine.feed.unpack(manifest["replay"], shards, resumed=True)
 
 
 def _unpack_rollout(spaces: Spaces, arrays: Mapping[str, Any]) -> Transition | None:

@@ -41,6 +41,7 @@ class Session:
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             engine.learning = True
             stack.callback(setattr, engine, "learning", False)
+            stack.callback(engine.flush)
             self.callbacks.start(model)
             self._open(engine, stack)
             engine.tabulate()

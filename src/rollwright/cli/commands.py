@@ -5,7 +5,6 @@ import dataclasses
 import os
 import shlex
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -24,11 +23,11 @@ class Job:
     """Train an agent into a new run folder. Flags override --config, which overrides the preset.
 
     Attributes:
-        algorithm: ppo, a2c or ppo_lstm.
+        algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3 or ddpg.
         env: A Gymnasium id, or module:id to import the module that registers it.
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
         config: A YAML file of settings.
-        preset: An id, mujoco, atari, or none. Default: the environment's, if it has one.
+        preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.
     """
 
     algorithm: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ALGORITHM")]
@@ -52,7 +51,7 @@ def train(job: Job, settings: dict[str, Any]) -> None:
     folder.create(config)
     print(
         f"Training {type(model).__name__} on {config.env} for {config.run.steps:,} steps "
-        f"({model.n_envs} × {model.backend}) in {folder.path}",
+        f"({model.n_envs} × {model.backend}){_under(model.protocol)} in {folder.path}",
         flush=True,
     )
     with folder.locked(), _resumable(folder):
@@ -115,6 +114,7 @@ def evaluate(
     """
     from json import dumps
 
+    from rollwright.envs import registry
     from rollwright.experiments.runs import open_model
     from rollwright.training import evaluation
 
@@ -128,6 +128,7 @@ def evaluate(
         log_info=model.log_info,
         horizon=horizon,
     )
+    protocol = model.protocol if env is None else registry.protocol_of(env, {})
     summary = {
         "mean": result.mean,
         "std": result.std,
@@ -135,9 +136,10 @@ def evaluate(
         "returns": result.returns.tolist(),
         "lengths": result.lengths.tolist(),
         "success_rate": result.success_rate,
+        "protocol": protocol,
         "info": {name: values.tolist() for name, values in result.info.items()},
     }
-    print(dumps(summary) if json else f"{run}: {result}")
+    print(dumps(summary) if json else f"{run}: {result}{_under(protocol)}")
 
 
 def record(
@@ -150,6 +152,7 @@ def record(
     stochastic: bool = False,
     max_steps: int = 10_000,
     fps: float | None = None,
+    env_kwargs: str = "{}",
 ) -> None:
     """Film a trained agent, as MP4 or GIF.
 
@@ -162,12 +165,13 @@ def record(
         stochastic: Sample actions, rather than take the likeliest.
         max_steps: Stop filming after this many steps.
         fps: Frames a second. Default: the environment's.
+        env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
     """
-    from rollwright.experiments import runs, video
+    from rollwright.experiments import runs, yaml_files
+    from rollwright.training import video
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    warnings.filterwarnings("ignore", "os.fork")  # JAX's; the child only starts ffmpeg
     path = out or (run / "video.mp4" if run.is_dir() else run.with_suffix(".mp4"))
     result = video.record(
         runs.open_model(run, best=best),
@@ -177,6 +181,9 @@ def record(
         deterministic=not stochastic,
         max_steps=checked("--max-steps", max_steps, checks.count()),
         fps=checked("--fps", fps, checks.optional(checks.number(0, above=True))),
+        env_kwargs=checked(
+            "--env-kwargs", yaml_files.parse(env_kwargs, "--env-kwargs"), checks.keywords
+        ),
     )
     print(f"Wrote {path}" + (f": {result}" if len(result.returns) else ""))
 
@@ -188,6 +195,10 @@ def _resumable(folder: "RunFolder") -> Iterator[None]:
     except (KeyboardInterrupt, SystemExit):
         print(f"To go on: rollwright resume {shlex.quote(str(folder.path))}", file=sys.stderr)
         raise
+
+
+def _under(protocol: str | None) -> str:
+    return "" if protocol is None else f", as whole games under the {protocol} Atari protocol"
 
 
 def _conclude(folder: "RunFolder", evaluation: object) -> None:

@@ -44,7 +44,7 @@ def _takes(name: str, queue: list[str]) -> bool:
 def describe(algorithm: str) -> str:
     """The settings of this algorithm, or of PPO if it is none."""
     from rollwright.experiments.config import groups
-    from rollwright.settings.on_policy import ALGORITHMS
+    from rollwright.settings.algorithms import ALGORITHMS
 
     algorithm = algorithm if algorithm in ALGORITHMS else "ppo"
     lines = [

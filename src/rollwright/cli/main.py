@@ -6,8 +6,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import tyro
-
 from rollwright.cli import commands, flags
 from rollwright.errors import RollwrightError, SettingError, unknown
 
@@ -49,6 +47,8 @@ def _dispatch(arguments: list[str]) -> None:
         return
     if name not in _COMMANDS:
         raise SettingError(unknown("command", name, _COMMANDS))
+
+    import tyro
 
     options: dict[str, Any] = {
         "prog": f"rollwright {name}",

@@ -14,10 +14,14 @@ if TYPE_CHECKING:
     )
     from rollwright.envs.compiled import CompiledEnv, Outcome
     from rollwright.envs.gymnax import Gymnax
+    from rollwright.envs.tasks.bit_flipping import BitFlipping
+    from rollwright.envs.tasks.catch import Catch
 
 __all__ = [
     "Acrobot",
+    "BitFlipping",
     "CartPole",
+    "Catch",
     "CompiledEnv",
     "Gymnax",
     "MountainCar",
@@ -31,5 +35,7 @@ __getattr__ = lazy_names(
         "classic": ["Acrobot", "CartPole", "MountainCar", "MountainCarContinuous", "Pendulum"],
         "compiled": ["CompiledEnv", "Outcome"],
         "gymnax": ["Gymnax"],
+        "tasks.bit_flipping": ["BitFlipping"],
+        "tasks.catch": ["Catch"],
     },
 )

@@ -165,9 +165,9 @@ def make_vec_env(
         if wrapper_kwargs:
             raise SettingError("wrapper_kwargs needs a wrapper_class.")
         return VecEnv(open_envs(env_id, n_envs, backend, env_kwargs), seed)
-    make = (
-        env_id if callable(env_id) else functools.partial(registry.make, registry.find_spec(env_id))
-    )
+    make = env_id  # the wrapper may be SB3's for Atari, so it gets an id's environment bare
+    if not callable(make):
+        make = functools.partial(registry.make_bare, registry.find_spec(make))
 
     def wrapped(**options: Any) -> Any:
         return wrapper_class(make(**options), **(wrapper_kwargs or {}))

@@ -1,12 +1,15 @@
 """From a Gymnasium id to an environment, with clear errors."""
 
+import contextlib
+import functools
 import importlib
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rollwright.errors import SettingError, missing_extra, unknown
+from rollwright.envs import atari, control
+from rollwright.errors import SettingError, import_extra, missing_extra, unknown
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
 
@@ -19,14 +22,33 @@ def find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         except ImportError as error:
             raise SettingError(f"Cannot import {module!r} for {env_id!r}: {error}.") from error
+    if name.startswith(control.PREFIX):
+        control.register(name)
+    elif atari.looks_like_atari(name):
+        import_extra("ale_py", name, "atari")
+    elif name not in gymnasium.registry:
+        with contextlib.suppress(ImportError):
+            importlib.import_module("ale_py")  # Pong-v4 and the like look like any other id
     if name not in gymnasium.registry:
         raise SettingError(unknown("environment", name, gymnasium.registry))
     return gymnasium.registry[name]
 
 
 def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """One environment, prepared for learning if it is Atari's or dm_control's."""
+    if atari.is_atari(spec):
+        return atari.make(spec, functools.partial(make_bare, spec), env_kwargs)
+    if spec.id.startswith(control.PREFIX):
+        control.register(spec.id)
+        return control.make(functools.partial(make_bare, spec), env_kwargs)
+    return make_bare(spec, **env_kwargs)
+
+
+def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """One environment. Gymnasium's own checker is off, since every result is checked anyway."""
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
+    if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
+        control.choose_renderer()
     try:
         return gymnasium.make(spec.id, **{"disable_env_checker": True, **env_kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -36,3 +58,8 @@ def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
         raise SettingError(f"Cannot make {spec.id}: {error}") from error
     except (gymnasium.error.Error, TypeError) as error:
         raise SettingError(f"Cannot make {spec.id}: {error}") from error
+
+
+def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
+    """The Atari protocol that an id is played under, if any."""
+    return atari.protocol_of(env_id, env_kwargs) if atari.is_atari(find_spec(env_id)) else None

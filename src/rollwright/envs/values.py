@@ -33,16 +33,22 @@ def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
 _read_one = functools.partial(_read_leaf, ())
 
 
-def read_numbers(
-    label: str, value: Any, shape: tuple[int, ...], batch: tuple[int, ...] = ()
-) -> Array:
-    """`value` as an array of this shape. A lone number may come with or without axes."""
+def read_any(label: str, value: Any) -> Array:
+    """`value` as an array of numbers."""
     try:
         array = np.asarray(value)
     except ValueError:
         raise SpaceError(f"{label} is ragged") from None
     if array.dtype.kind not in "biuf":
         raise SpaceError(f"{label} is not numeric: {value!r:.60}")
+    return array
+
+
+def read_numbers(
+    label: str, value: Any, shape: tuple[int, ...], batch: tuple[int, ...] = ()
+) -> Array:
+    """`value` as an array of this shape. A lone number may come with or without axes."""
+    array = read_any(label, value)
     if array.shape == shape:
         return array
     if array.size == np.prod(shape) == np.prod(batch):

@@ -48,9 +48,10 @@ class CompiledCollector:
         keys = keys_at(collector.origins[0], collector.clock)
         result = self.copies.step(episodes, decision.action, keys, cut)
         recorded = self.plan.recorded(result.info)
-        extras = {name: jnp.asarray(value, jnp.float32) for name, value in recorded.items()}
+        extras: dict[str, Any] = {name: jnp.float32(value) for name, value in recorded.items()}
         if episodes.action_mask is not None:
             extras["action_mask"] = episodes.action_mask
+            extras["next_action_mask"] = result.episodes.action_mask
         transition = Transition(
             episodes.observation,
             decision.action,

@@ -40,7 +40,7 @@ class HostCollector:
     @property
     def episode_starts(self) -> values.Array:
         """Which environments are at the start of an episode."""
-        return np.array([length == 0 for length in self._lengths])
+        return self._starts
 
     def restart(self, seed: int | None, options: Options = None, *, at: int = 0) -> None:
         """Abandon any open episodes and start new ones. `at` is the step count, for errors."""
@@ -58,7 +58,7 @@ class HostCollector:
         going_on = np.flatnonzero(self._lengths).tolist()
         episodes = [self._finish(env, last.stepped.infos[env], at) for env in going_on]
         self.restart(None, at=at)
-        truncated: Any = last.stepped.truncated | ~last.stepped.terminated
+        truncated: Any = last.stepped.truncated | ~last.transition.terminated
         stepped = last.stepped._replace(truncated=truncated, seen=self._seen)
         transition = last.transition._replace(truncated=truncated)
         return Step(transition, stepped, last.episodes + episodes)
@@ -86,11 +86,27 @@ class HostCollector:
             raise EnvError("the action mask must come with every reset and step, or with none")
         if seen.action_mask is not None:
             extras["action_mask"] = seen.action_mask
+            extras["next_action_mask"] = self._next_mask(stepped)
         if self.plan.record_info:
             extras |= self._recorded(stepped)
-        outcome: Any = (reward, stepped.next_observation, stepped.terminated, stepped.truncated)
+        terminated = stepped.terminated
+        if stepped.life_lost is not None:
+            terminated = terminated | (stepped.life_lost & ~stepped.truncated)
+        starts = terminated | stepped.truncated
+        self._starts = starts if stepped.idle is None else starts | stepped.idle
+        outcome: Any = (reward, stepped.next_observation, terminated, stepped.truncated)
         transition = Transition(seen.observation, action, *outcome, extras)  # type: ignore[call-arg]
         return Step(transition, stepped, self._score(stepped, at))
+
+    def _next_mask(self, stepped: Stepped) -> values.Array:
+        """The true successors' masks. Where an ending shows none, every action counts as legal."""
+        masks = np.array(stepped.seen.action_mask)
+        masks[stepped.terminated | stepped.truncated] = True
+        for env in np.flatnonzero(stepped.truncated & ~stepped.terminated).tolist():
+            if (final := stepped.infos[env].get("action_mask")) is not None:
+                with blaming(env):
+                    masks[env] = values.read_mask(self.envs.spaces.action, final)
+        return masks
 
     def _checked(self, seen: Seen) -> Seen:
         values.check_observation(self.envs.spaces.observation, seen.observation)
@@ -116,12 +132,12 @@ class HostCollector:
         # Plain lists: for the few environments that Python can step, they beat NumPy's overhead.
         rewards = stepped.reward if stepped.raw_reward is None else stepped.raw_reward
         columns = (rewards.tolist(), stepped.terminated.tolist(), stepped.truncated.tolist())
-        episodes = []
+        episodes, lost = [], stepped.life_lost
         for env, (reward, terminated, truncated) in enumerate(zip(*columns, strict=True)):
             if stepped.idle is None or not stepped.idle[env]:
                 self._rewards[env] += reward
                 self._lengths[env] += 1
-            if terminated or truncated:
+            if (terminated or truncated) and not (lost is not None and lost[env]):
                 episodes.append(self._finish(env, stepped.infos[env], at))
         return episodes
 
@@ -141,3 +157,4 @@ class HostCollector:
     def _forget(self) -> None:
         self._rewards = [0.0] * self.envs.n_envs
         self._lengths = [0] * self.envs.n_envs
+        self._starts = np.ones(self.envs.n_envs, bool)

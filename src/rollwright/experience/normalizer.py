@@ -63,24 +63,33 @@ class Normalizer(eqx.Module):
         low = -high
         return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
 
+    def observations_of(self, rows: Transition) -> Transition:
+        """The rows with both observations normalised."""
+        return rows._replace(
+            observation=self.observation(rows.observation),
+            next_observation=self.observation(rows.next_observation),
+        )
+
+    def rewards(self, rows: Transition) -> Transition:
+        """The rows with their rewards scaled and clipped."""
+        if self.returns is None:
+            return rows
+        bound = self.settings.clip_reward
+        return rows._replace(reward=jnp.clip(rows.reward / self.returns.deviation, -bound, bound))
+
     def absorb(
         self, rollout: Transition, carried: Float[Array, " envs"], discount: ArrayLike
-    ) -> tuple[Transition, "Normalizer", Float[Array, " envs"]]:
-        """The rollout normalised, the statistics that include it, and the returns to carry on."""
-        reward, returns = rollout.reward, self.returns
+    ) -> tuple["Normalizer", Float[Array, " envs"]]:
+        """The statistics that include a raw rollout, and the returns to carry on."""
+        returns = self.returns
         if returns is not None:
-            carried, totals = running_returns(carried, reward, rollout.ended, discount=discount)
+            carried, totals = running_returns(
+                carried, rollout.reward, rollout.ended, discount=discount
+            )
             returns = returns.including(totals)
-            bound = self.settings.clip_reward
-            reward = jnp.clip(reward / returns.deviation, -bound, bound)
-        normalized = rollout._replace(
-            observation=self.observation(rollout.observation),
-            reward=reward,
-            next_observation=self.observation(rollout.next_observation),
-        )
         arrays = self.layout.split(rollout.observation)
         observations = tuple(
             None if seen is None else seen.including(array)
             for seen, array in zip(self.observations, arrays, strict=True)
         )
-        return normalized, Normalizer(observations, returns, self.layout, self.settings), carried
+        return Normalizer(observations, returns, self.layout, self.settings), carried

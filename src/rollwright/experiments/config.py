@@ -11,8 +11,8 @@ from rollwright.errors import SettingError, unknown
 from rollwright.experiments import presets, yaml_files
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
+from rollwright.settings.algorithms import ALGORITHMS
 from rollwright.settings.declaration import Settings, setting
-from rollwright.settings.on_policy import ALGORITHMS
 from rollwright.settings.plain import to_plain
 
 
@@ -31,11 +31,12 @@ class RunSettings(Settings):
     eval_horizon: int | None = setting(
         None, checks.optional(checks.count()), "cut evaluation episodes after this many steps"
     )
+    eval_video: bool = setting(False, checks.flag, "film an episode at each evaluation")
     best_by: str | None = setting(
         None, checks.optional(checks.text), "info key that chooses best.zip, in place of the return"
     )
     log_interval: int | None = setting(
-        None, checks.optional(checks.count()), "updates between log rows; at most 1,000 rows"
+        None, checks.optional(checks.count()), "updates (with replay, episodes) between log rows"
     )
 
 
@@ -73,7 +74,7 @@ class Config:
             _check_one(declared, name, value)
         given = _overlaid(given, flags)
         if preset is None:
-            preset = env if env in presets.names(algorithm) else "none"
+            preset = presets.usual(algorithm, env, given.get("env_kwargs") or {})
         if preset != "none":
             base = presets.whole_preset(algorithm, preset, given.pop("objective", None))
             given = _overlaid(base, given)

@@ -2,9 +2,12 @@
 
 import copy
 import functools
+from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+from rollwright.envs.atari import looks_like_atari, protocol_of
+from rollwright.envs.control import PREFIX
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import yaml_files
 
@@ -20,6 +23,17 @@ def names(algorithm: str) -> list[str]:
     if algorithm not in _all():
         raise SettingError(unknown("algorithm", algorithm, _all()))
     return list(_all()[algorithm])
+
+
+def usual(algorithm: str, env: str, env_kwargs: Mapping[str, Any]) -> str:
+    """The preset that an environment gets unless another is asked for; or "none"."""
+    env = env.rpartition(":")[2]
+    candidates = [env]
+    if looks_like_atari(env) and protocol_of(env, dict(env_kwargs)):
+        candidates.append("atari")
+    if env.startswith(PREFIX):
+        candidates.append("dm_control-pixels" if env_kwargs.get("pixels") else "dm_control")
+    return next((name for name in candidates if name in names(algorithm)), "none")
 
 
 def whole_preset(algorithm: str, name: str, objective: Any = None) -> dict[str, Any]:

@@ -66,6 +66,22 @@ ppo:
     normalize: true
     policy_kwargs: {log_std_init: -0.5}
   Walker2d-v5: *legged
+  dm_control: *legged
+  dm_control-pixels:
+    policy: CnnPolicy
+    n_envs: 8
+    n_steps: 128
+    batch_size: 256
+    n_epochs: 4
+  rollwright/Catch-v0:
+    policy: CnnPolicy
+    steps: 60_000
+    n_envs: 16
+    n_steps: 16
+    n_epochs: 4
+    gamma: 0.9
+    learning_rate: lin_1e-3
+    ent_coef: 0.01
 
   # The suites of Wang, He and Tan (2019). Their value loss has a factor of ½ that SB3's lacks.
   mujoco: &mujoco
@@ -154,3 +170,153 @@ a2c:
     normalize: true
   Hopper-v5: *a2c-mujoco
   Walker2d-v5: *a2c-mujoco
+  atari:
+    policy: CnnPolicy
+    steps: 10_000_000
+    n_envs: 16
+    ent_coef: 0.01
+    vf_coef: 0.25
+    policy_kwargs: {optimizer_class: rmsprop_tf_like, optimizer_kwargs: {eps: 1e-5}}
+
+dqn:
+  CartPole-v1: &dqn-cartpole
+    steps: 100_000
+    learning_rate: lin_1e-3
+    buffer_size: 100_000
+    learning_starts: 1000
+    batch_size: 64
+    train_freq: 2
+    target_update_interval: 250
+    exploration_fraction: 0.16
+    exploration_final_eps: 0.04
+    n_steps: 3
+    policy_kwargs: {net_arch: [128, 128]}
+  LunarLander-v3: &dqn-lander
+    steps: 200_000
+    learning_rate: lin_6.3e-4
+    buffer_size: 50_000
+    batch_size: 128
+    target_update_interval: 250
+    exploration_fraction: 0.12
+    exploration_final_eps: 0.1
+    double: true
+    n_steps: 3
+    policy_kwargs: {net_arch: [128, 128]}
+  Acrobot-v1:
+    <<: *dqn-lander
+    steps: 100_000
+  MountainCar-v0:
+    <<: *dqn-lander
+    learning_rate: lin_2e-3
+    n_steps: 5
+  rollwright/Catch-v0: &dqn-catch
+    policy: CnnPolicy
+    steps: 30_000
+    learning_rate: lin_5e-4
+    buffer_size: 30_000
+    learning_starts: 1000
+    gamma: 0.9
+    target_update_interval: 250
+    exploration_fraction: 0.3
+  rollwright/BitFlipping-v0:
+    steps: 100_000
+    replay: hindsight
+    learning_rate: lin_1e-3
+    buffer_size: 100_000
+    batch_size: 128
+    gamma: 0.95
+    target_update_interval: 500
+    exploration_fraction: 0.2
+    policy_kwargs: {net_arch: [256]}
+  atari:
+    policy: CnnPolicy
+    steps: 10_000_000
+    buffer_size: 100_000
+    learning_starts: 100_000
+    target_update_interval: 1000
+    exploration_final_eps: 0.01
+
+rainbow:
+  CartPole-v1:
+    steps: 100_000
+    learning_rate: lin_1e-3
+    buffer_size: 100_000
+    learning_starts: 1000
+    batch_size: 64
+    target_update_interval: 250
+    min_v: 0
+    max_v: 100
+  rollwright/Catch-v0:
+    <<: *dqn-catch
+    min_v: -1
+    max_v: 1
+  # Hessel et al. (2018). The dense layer leaves the encoder, to be noisy and in both streams.
+  atari: &rainbow-atari
+    policy: CnnPolicy
+    steps: 50_000_000
+    learning_rate: 6.25e-5
+    learning_starts: 20_000
+    target_update_interval: 8000
+    policy_kwargs:
+      net_arch: [512]
+      features_extractor_kwargs: {features_dim: 0}
+      optimizer_kwargs: {eps: 1.5e-4}
+  # Dopamine's standard agent: atoms, three steps and priorities, without the other three parts.
+  dopamine:
+    <<: *rainbow-atari
+    double: false
+    dueling: false
+    noisy: false
+    replay: {name: prioritized, alpha: 0.5, beta: 0.5, epsilon: 1e-10}
+    categorical_priority: cross_entropy
+    exploration_fraction: 0.005 # 250,000 steps
+    exploration_final_eps: 0.01
+    evaluation_eps: 0.001
+
+sac:
+  Pendulum-v1:
+    steps: 20_000
+    learning_rate: 1e-3
+  MountainCarContinuous-v0:
+    steps: 50_000
+    buffer_size: 50_000
+    learning_starts: 0
+    batch_size: 512
+    gamma: 0.9999
+    tau: 0.01
+    train_freq: 32
+    gradient_steps: 32
+    ent_coef: 0.1
+    use_sde: true
+    policy_kwargs: {net_arch: [64, 64], log_std_init: -3.67}
+  HalfCheetah-v5:
+    steps: 1_000_000
+    learning_rate: 1e-3
+    learning_starts: 5000
+  Hopper-v5: &sac-mujoco
+    steps: 1_000_000
+    learning_starts: 10_000
+  Walker2d-v5: *sac-mujoco
+  dm_control: *sac-mujoco
+  dm_control-pixels:
+    policy: CnnPolicy
+    steps: 250_000
+    buffer_size: 100_000
+    learning_starts: 1000
+    batch_size: 128
+
+td3: &td3
+  Pendulum-v1:
+    steps: 20_000
+    learning_starts: 1000
+    gamma: 0.98
+    action_noise: {name: normal, sigma: 0.1}
+    policy_kwargs: {net_arch: [256, 256]}
+  HalfCheetah-v5: &td3-mujoco
+    steps: 1_000_000
+    learning_starts: 10_000
+    action_noise: {name: normal, sigma: 0.1}
+  Hopper-v5: *td3-mujoco
+  Walker2d-v5: *td3-mujoco
+
+ddpg: *td3

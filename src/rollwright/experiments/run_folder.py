@@ -92,5 +92,9 @@ class RunFolder:
         return self.path / "best.zip"
 
     @property
+    def videos(self) -> Path:
+        return self.path / "videos"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"

@@ -30,23 +30,23 @@ def build(config: Config) -> Agent:
 def open_model(path: Path, *, best: bool = False) -> Agent:
     """The agent in a checkpoint; or a run folder's best, final or else newest one."""
     if not path.is_dir():
-        return load(path)
+        return load(path, with_replay=False)
     folder = RunFolder.existing(path)
     env = Config.load(folder.config).env
     if best or folder.model.exists():
         return load(folder.best if best else folder.model, env)
-    model = newest_checkpoint(folder, env)
+    model = newest_checkpoint(folder, env, with_replay=False)
     if model is None:
         raise StorageError(f"{path} holds no model yet.")
     return model
 
 
-def newest_checkpoint(folder: RunFolder, env: str) -> Agent | None:
+def newest_checkpoint(folder: RunFolder, env: str, *, with_replay: bool = True) -> Agent | None:
     """The agent in the newest checkpoint that opens, with a warning for each that does not."""
     damage: list[StorageError] = []
     for path in reversed(saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX).values()):
         try:
-            model = load(path, env)
+            model = load(path, env, with_replay=with_replay)
         except StorageError as error:
             damage.append(error)
             continue
@@ -81,15 +81,17 @@ class Training:
                 best_by=run.best_by,
                 horizon=run.eval_horizon,
                 at_end=True,
+                video_folder=folder.videos if run.eval_video else None,
             )
 
     def start(self) -> Evaluation | None:
         """Train from the first step. Returns the last evaluation."""
         run, model = self._config.run, self._model
-        updates = run.steps / (model.n_steps * model.n_envs)
-        interval = run.log_interval or math.ceil(updates / _MOST_LOG_ROWS)
+        logging: dict[str, Any] = {"log_interval": run.log_interval}
+        if run.log_interval is None:
+            logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS)}
         with self._finishing():
-            model.learn(run.steps, log_interval=interval, **self._companions())
+            model.learn(run.steps, **logging, **self._companions())
         return self._last_evaluation()
 
     def resume(self) -> Evaluation | None:

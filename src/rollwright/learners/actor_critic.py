@@ -2,16 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.errors import SettingError
 from rollwright.experience.transition import Decision, Situation, Transition
 from rollwright.learners.descent import Descent, Metrics
-from rollwright.learners.hooks import call_hook
+from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.learner import Learner
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
@@ -61,10 +59,7 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         if situation.deterministic:
             action = policy.mode()
         elif self.use_sde:
-            draws = (
-                situation.rollout_step // self.sde_sample_freq if self.sde_sample_freq > 0 else 0
-            )
-            action = networks.explore(features, jax.random.fold_in(situation.rollout_key, draws))
+            action = networks.explore(features, situation.lasting_key(self.sde_sample_freq))
         else:
             action = policy.sample(key)
         extras = {"memory": situation.memory} if self.recurrent else {}
@@ -102,8 +97,8 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         if self.extra_loss is not None:
             known = {"advantage": old.advantage, "return": old.target, "log_prob": old.log_prob}
             batch = batch._replace(extras={**known, **batch.extras})
-            extra, reported = _scalars(call_hook("extra_loss", self.extra_loss, networks, batch))
-            loss, metrics = loss + extra, {"extra_loss": extra, **reported, **metrics}
+            extra, reported = call_extra_loss(self.extra_loss, networks, batch)
+            loss, metrics = loss + extra, {**reported, **metrics}
         return loss, {**metrics, "loss": loss}
 
     def diagnostics(self, old: Assessment) -> Metrics:
@@ -119,14 +114,3 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         if old.policy.continuous is not None:
             metrics["std"] = jnp.exp(old.policy.continuous.log_std).mean()
         return metrics
-
-
-def _scalars(result: Any) -> tuple[Array, Metrics]:
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise SettingError("extra_loss must return a scalar and a dictionary of metrics.")
-    for name, value in {"its loss": result[0], **result[1]}.items():
-        if jnp.shape(value) != ():
-            raise SettingError(
-                f"extra_loss must give scalars, but {name} has shape {jnp.shape(value)}."
-            )
-    return jax.tree.map(jnp.float32, result)

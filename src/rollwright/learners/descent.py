@@ -19,6 +19,8 @@ Metrics = dict[str, Array]
 Loss = Callable[[Any, Any], tuple[Array, Metrics]]
 """(networks, batch) → what to minimise, and scalars to report."""
 
+_MOST_FLATTENED = 2**15  # parameters; with more, copying them costs more than it saves
+
 
 # These take PyTorch's argument names and defaults, but SB3's epsilon for Adam.
 def _adam(eps: float = 1e-5, betas: Any = (0.9, 0.999), weight_decay: float = 0.0) -> list[Any]:
@@ -77,10 +79,12 @@ class Descent:
         optimizer: str | Callable[..., Any],
         options: Mapping[str, Any],
         learning_rate: ArrayLike,
-        max_norm: ArrayLike,
+        max_norm: ArrayLike | None,
     ) -> None:
         self._arrays, self._rest = eqx.partition(networks, eqx.is_inexact_array)
-        self._flat, self._max_norm = isinstance(optimizer, str), max_norm
+        self._size = sum(array.size for array in jax.tree.leaves(self._arrays))
+        self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
+        self._max_norm = max_norm
         if not isinstance(optimizer, str):
             self._transform = optimizer(learning_rate, **options)
             return
@@ -93,8 +97,8 @@ class Descent:
 
     def initial_state(self) -> Any:
         """The optimiser's state before any step."""
-        size = sum(array.size for array in jax.tree.leaves(self._arrays))
-        return self._transform.init(np.zeros(size, np.float32) if self._flat else self._arrays)
+        parameters = np.zeros(self._size, np.float32) if self._flat else self._arrays
+        return jax.jit(self._transform.init)(parameters)  # one program, not one for each shape
 
     def once(self, loss: Loss, state: Any, batch: Any) -> tuple[Any, Any, Metrics]:
         """One step on a whole batch: new networks, new optimiser state, and the loss's metrics."""
@@ -167,9 +171,10 @@ class Descent:
         gradient, metrics = eqx.filter_grad(loss, has_aux=True)(restore(parameters), batch)
         if self._flat:
             gradient = ravel_pytree(gradient)[0]
-        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
-        scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
-        gradient = jax.tree.map(lambda part: part * scale, gradient)
+        if self._max_norm is not None:
+            norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
+            scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
+            gradient = jax.tree.map(lambda part: part * scale, gradient)
         change, state = self._transform.update(gradient, state, parameters)
         return optax.apply_updates(parameters, change), state, metrics
 

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+from jaxtyping import Array
 
 from rollwright.errors import RollwrightError, SettingError
 
@@ -21,3 +23,19 @@ def call_hook(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         if isinstance(error, _TRACING):
             problem += " It is compiled: use jax.numpy, and jnp.where in place of if."
         raise SettingError(problem) from error
+
+
+def call_extra_loss(
+    function: Callable[..., Any], networks: Any, batch: Any
+) -> tuple[Array, dict[str, Array]]:
+    """The user's loss, and its metrics with itself among them."""
+    result = call_hook("extra_loss", function, networks, batch)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise SettingError("extra_loss must return a scalar and a dictionary of metrics.")
+    for name, value in {"its loss": result[0], **result[1]}.items():
+        if jnp.shape(value) != ():
+            raise SettingError(
+                f"extra_loss must give scalars, but {name} has shape {jnp.shape(value)}."
+            )
+    loss, metrics = jax.tree.map(jnp.float32, result)
+    return loss, {"extra_loss": loss, **metrics}

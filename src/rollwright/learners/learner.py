@@ -2,12 +2,12 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from rollwright.experience.transition import Decision, Situation, Transition
+from rollwright.experience.transition import Decision, Situation
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.schedules import Tunable
@@ -29,8 +29,24 @@ class Learner(Tunable, abc.ABC):
     and reaches `act` and `update` as a traced scalar, so changing it compiles nothing.
     """
 
+    log_unit: ClassVar[str] = "updates"
+    """What `log_interval` counts."""
+
     n_steps: int = setting(128, checks.count(), "steps of each environment between updates")
     gamma: float = setting(0.99, checks.number(0, 1), "discount")
+
+    @property
+    def rollout_length(self) -> int:
+        """Steps of each environment between updates."""
+        return self.n_steps
+
+    def adjusted(self, name: str, value: Any) -> Self:
+        """A copy with one hyperparameter assigned, for networks that exist already."""
+        return self.replace(**{name: value})
+
+    def outside_training(self) -> Self:
+        """The learner that acts in `predict`, evaluation and `collect`."""
+        return self
 
     @abc.abstractmethod
     def init(
@@ -51,8 +67,9 @@ class Learner(Tunable, abc.ABC):
         self,
         networks: Any,
         state: Any,
-        rollout: Transition,
+        rollout: Any,
         key: PRNGKeyArray,
         progress: Float[Array, ""],
+        /,
     ) -> Update:
-        """Learn from a rollout, whose axes are time and environments. `progress` rises to 1."""
+        """Learn from a `Transition` whose axes are time and environments. `progress` rises to 1."""

@@ -17,7 +17,8 @@ from rollwright.learners.objectives import Objective, Sample
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import standardize
 from rollwright.networks import ActorCritic
-from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings, redeclared
+from rollwright.settings.declaration import redeclared
+from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings
 
 
 class PPOState(NamedTuple):
@@ -159,8 +160,6 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
 
 class RecurrentPPOLearner(RecurrentPPOSettings, PPOLearner):
     """The same learner, with sb3-contrib's defaults."""
-
-    objective: Any = redeclared(PPOLearner, "objective", "ratio")
 
 
 def _approximate_kl(ratio: Array) -> Float[Array, ""]:

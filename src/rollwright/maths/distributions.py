@@ -45,6 +45,33 @@ class Gaussian(NamedTuple):
         return ((self.mean - other.mean) ** 2 + spread**2).sum(-1)
 
 
+class Squashed(NamedTuple):
+    """The tanh of a Gaussian."""
+
+    gaussian: Gaussian
+
+    def sample(self, key: PRNGKeyArray) -> tuple[Float[Array, "*batch size"], Array]:
+        """A reparameterised draw, and its log-probability."""
+        normal = jax.random.normal(key, self.gaussian.mean.shape)
+        value = self.gaussian.mean + jnp.exp(self.gaussian.log_std) * normal
+        # From the draw itself: recovering it from the value fails when the deviation is tiny.
+        terms = -0.5 * normal**2 - self.gaussian.log_std - 0.5 * math.log(2 * math.pi)
+        return jnp.tanh(value), terms.sum(-1) - _log_slope(value)
+
+    def mode(self) -> Float[Array, "*batch size"]:
+        return jnp.tanh(self.gaussian.mean)
+
+    def log_prob(self, action: Array) -> Float[Array, "*batch"]:
+        """Of an action from −1 to 1. One on a bound is first moved just inside."""
+        value = jnp.arctanh(jnp.clip(action, -1 + 1e-6, 1 - 1e-6))
+        return self.gaussian.log_prob(value) - _log_slope(value)
+
+
+def _log_slope(value: Array) -> Array:
+    """Σ log(1 − tanh²), in a form that stays exact far from zero."""
+    return (2 * (math.log(2) - value - jax.nn.softplus(-2 * value))).sum(-1)
+
+
 class Categorical(NamedTuple):
     """Several independent choices. Those with fewer options are padded with illegal ones."""
 

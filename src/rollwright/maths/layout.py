@@ -133,13 +133,13 @@ class Spaces(NamedTuple):
         """Lay out both spaces, or refuse one by name."""
         return cls(Layout(observation_space, "observation"), Layout(action_space, "action"))
 
-    def require(self, other: "Spaces") -> None:
-        """Refuse an environment with `other` spaces, for an agent with these."""
+    def require(self, other: "Spaces", whose: str = "environment", own: str = "agent") -> None:
+        """Refuse something with `other` spaces, for something with these."""
         for ours, theirs in zip(self, other, strict=True):
             if ours != theirs:
                 raise SpaceError(
-                    f"The environment's {ours.role} space is {theirs.space}, "
-                    f"but the agent's is {ours.space}."
+                    f"The {whose}'s {ours.role} space is {theirs.space}, "
+                    f"but the {own}'s is {ours.space}."
                 )
 
 

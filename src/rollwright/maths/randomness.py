@@ -20,6 +20,8 @@ class Stream(enum.IntEnum):
     RESET = 5
     PREDICT = 6
     EVALUATE = 7
+    KEEP = 8
+    SAMPLE = 9
 
 
 def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:
@@ -52,6 +54,15 @@ def keys_at(origin: UInt32[ArrayLike, "*batch 2"], clock: UInt32[ArrayLike, "2"]
     So an addition does the work of a `fold_in`, which costs as much as a small network's step.
     """
     return jax.random.wrap_key_data(jnp.add(origin, clock), impl="threefry2x32")
+
+
+def branch(key: PRNGKeyArray, index: ArrayLike) -> PRNGKeyArray:
+    """`fold_in` by an addition, for a key from `keys_at` and an index below 2²⁴.
+
+    It moves the high word by more than any run's clock will.
+    """
+    shift = (jnp.asarray(index, jnp.uint32) + 1) * np.array([256, 0], np.uint32)
+    return keys_at(jax.random.key_data(key), shift)
 
 
 def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:

@@ -50,8 +50,8 @@ class ActorCritic(eqx.Module):
         spaces = Spaces.of(observation_space, action_space)
         settings, kind = NetworkSettings.coerce(policy_kwargs), POLICIES[policy]
         initializer = Initializer(numpy_generator(key), settings.ortho_init)
-        plain_cnn = kind.encoder == "Cnn" and settings.features_extractor_class is None
-        widths = settings.net_arch or dict.fromkeys(("pi", "vf"), () if plain_cnn else (64, 64))
+        usual = () if settings.uses_nature_cnn(policy) else (64, 64)
+        widths = settings.net_arch or dict.fromkeys(("pi", "vf"), usual)
 
         def encoder() -> Encoder:
             return build_encoder(spaces.observation, kind.encoder, settings, initializer)

@@ -15,7 +15,7 @@ from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.settings.networks import NetworkSettings
+from rollwright.settings.networks import EncoderSettings
 
 _CNN_WIDTH = {"Cnn": ("features_dim", 512), "MultiInput": ("cnn_output_dim", 256)}
 
@@ -45,7 +45,7 @@ class StandardEncoder(eqx.Module):
     size: int = eqx.field(static=True)
 
     def __init__(
-        self, layout: Layout, kind: str, settings: NetworkSettings, initializer: Initializer
+        self, layout: Layout, kind: str, settings: EncoderSettings, initializer: Initializer
     ) -> None:
         options = dict(settings.features_extractor_kwargs)
         width_name, width = _CNN_WIDTH.get(kind, ("", 0))
@@ -90,7 +90,7 @@ class CustomEncoder(eqx.Module):
     scale_images: bool = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
-    def __init__(self, layout: Layout, settings: NetworkSettings, initializer: Initializer) -> None:
+    def __init__(self, layout: Layout, settings: EncoderSettings, initializer: Initializer) -> None:
         build = settings.features_extractor_class
         assert build is not None
         if any(base.__module__.startswith("torch.") for base in getattr(build, "__mro__", ())):
@@ -120,7 +120,7 @@ Encoder = StandardEncoder | CustomEncoder
 
 
 def build_encoder(
-    layout: Layout, kind: str, settings: NetworkSettings, initializer: Initializer
+    layout: Layout, kind: str, settings: EncoderSettings, initializer: Initializer
 ) -> Encoder:
     """The user's encoder if there is one, or else the one that the policy's name asks for."""
     if settings.features_extractor_class is not None:

@@ -31,8 +31,8 @@ class StateDependentNoise(eqx.Module):
     expln: bool = eqx.field(static=True)
 
     def __call__(self, features: Array) -> Float[Array, "*batch #actions"]:
-        """The noise's log deviation. As in SB3's PPO, it does not train the features."""
-        variance = jax.lax.stop_gradient(features) ** 2 @ self._std() ** 2
+        """The noise's log deviation."""
+        variance = features**2 @ self._std() ** 2
         return 0.5 * jnp.log(variance + 1e-6)
 
     def draw(self, features: Array, key: PRNGKeyArray, size: int) -> Float[Array, " actions"]:
@@ -82,7 +82,8 @@ class ActionHead(eqx.Module):
         gaussian = categorical = None
         if self.mean is not None and self.noise is not None:
             mean = self.mean(features)
-            gaussian = Gaussian(mean, jnp.broadcast_to(self.noise(features), mean.shape))
+            log_std = self.noise(jax.lax.stop_gradient(features))  # as in SB3's PPO
+            gaussian = Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
         if self.logits is not None:
             categorical = self._categorical(self.logits(features), mask)
         return Joint(gaussian, categorical)

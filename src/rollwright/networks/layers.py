@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+Activation = str | Callable[[Array], Array]
+
 
 class Initializer(NamedTuple):
     """Draws weights as PyTorch and SB3 do."""
@@ -46,14 +48,14 @@ class Stack(eqx.Module):
     """Dense layers, each followed by the activation. With no layers, it is the identity."""
 
     layers: tuple[Dense, ...]
-    activation: str | Callable[[Array], Array] = eqx.field(static=True)
+    activation: Activation = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
     def __init__(
         self,
         inputs: int,
         widths: Sequence[int],
-        activation: str | Callable[[Array], Array],
+        activation: Activation,
         initializer: Initializer,
     ) -> None:
         sizes = [inputs, *widths]
@@ -62,12 +64,14 @@ class Stack(eqx.Module):
 
     def __call__(self, features: Array) -> Array:
         for layer in self.layers:
-            features = self._activate(layer(features))
+            features = activate(self.activation, layer(features))
         return features
 
-    def _activate(self, features: Array) -> Array:
-        if self.activation == "gelu":
-            return jax.nn.gelu(features, approximate=False)  # as in PyTorch
-        if isinstance(self.activation, str):
-            return getattr(jax.nn, self.activation)(features)
-        return self.activation(features)
+
+def activate(activation: Activation, features: Array) -> Array:
+    """Apply an activation that may be given by name."""
+    if activation == "gelu":
+        return jax.nn.gelu(features, approximate=False)  # as in PyTorch
+    if isinstance(activation, str):
+        return getattr(jax.nn, activation)(features)
+    return activation(features)

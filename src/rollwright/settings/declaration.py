@@ -1,6 +1,7 @@
 """Declare a hyperparameter once: constructors, flags, files and checkpoints all read it."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -29,6 +30,11 @@ def setting(default: Any, check: Check, summary: str) -> Any:
     )
 
 
+def redeclared(base: type["Settings"], name: str, default: Any, **changes: Any) -> Any:
+    """A field of `base` with another default, and perhaps another check."""
+    return setting(default, **{**base.__dataclass_fields__[name].metadata, **changes})
+
+
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 class Settings:
     """A frozen group of checked values. Subclasses declare theirs with `setting`."""
@@ -39,6 +45,13 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, frozen=True, init=False, kw_only=True)
+        # A dataclass lets an inherited field hide a nearer declaration in another base.
+        cls.__dataclass_fields__ |= {
+            name: field
+            for base in reversed(cls.__mro__)
+            for name, field in vars(base).get("__dataclass_fields__", {}).items()
+            if name in inspect.get_annotations(base)
+        }
 
     def __init__(self, **values: Any) -> None:
         defaults = self.defaults()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError, unknown
 from rollwright.settings import checks
-from rollwright.settings.declaration import Check, Expected, Settings, setting
+from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
 
 
 class PolicyKind(NamedTuple):
@@ -20,6 +20,7 @@ POLICIES = {
     for core in ("", "Lstm", "Gru")
     for encoder in ("Mlp", "Cnn", "MultiInput")
 }
+FEED_FORWARD = [name for name, kind in POLICIES.items() if kind.core is None]
 ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "leaky_relu", "selu", "silu", "sigmoid", "softplus")
 OPTIMIZERS = ("adam", "adamw", "rmsprop", "rmsprop_tf_like", "sgd")
 
@@ -45,46 +46,49 @@ def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
     return check
 
 
-def _architecture(value: Any) -> dict[str, tuple[int, ...]]:
-    """Widths for both networks; a dictionary of them; or shared widths, then a dictionary."""
-    wanted = "a list of widths, or a dictionary of them under shared, pi and vf"
-    if isinstance(value, list | tuple):
-        if value and isinstance(value[-1], Mapping):
-            value = {"shared": value[:-1], **value[-1]}
-        else:
-            value = {"pi": value, "vf": value}
-    if not isinstance(value, Mapping) or not set(value) <= {"shared", "pi", "vf"}:
-        raise Expected(wanted)
+def _widths(value: Any) -> tuple[int, ...]:
     try:
-        return {
-            part: tuple(map(checks.count(), value.get(part, ()))) for part in ("shared", "pi", "vf")
-        }
-    except (Expected, TypeError):
-        raise Expected(wanted) from None
+        if isinstance(value, list | tuple):
+            return tuple(map(checks.count(), value))
+    except Expected:
+        pass
+    raise Expected("a list of widths")
 
 
-class NetworkSettings(Settings):
-    """The `policy_kwargs` of an actor-critic, under SB3's and sb3-contrib's names."""
+def _architecture(*parts: str) -> Check:
+    """Widths for both networks; a dictionary of them; or shared widths, then a dictionary."""
+    wanted = f"a list of widths, or a dictionary of them under {', '.join(parts)}"
+
+    def check(value: Any) -> dict[str, tuple[int, ...]]:
+        if isinstance(value, list | tuple):
+            if value and isinstance(value[-1], Mapping):
+                value = {"shared": value[:-1], **value[-1]}
+            else:
+                value = dict.fromkeys(parts[-2:], value)
+        if not isinstance(value, Mapping) or not set(value) <= set(parts):
+            raise Expected(wanted)
+        try:
+            return {part: _widths(value.get(part, ())) for part in parts}
+        except Expected:
+            raise Expected(wanted) from None
+
+    return check
+
+
+class EncoderSettings(Settings):
+    """The `policy_kwargs` that every agent takes, under SB3's names."""
 
     kind = "policy_kwargs key"
 
-    net_arch: dict[str, tuple[int, ...]] | None = setting(
-        None, checks.optional(_architecture), "hidden widths: [64, 64], or none after CnnPolicy"
-    )
     activation_fn: str | Callable[..., Any] = setting(
-        "tanh", _named_or_custom("activation", ACTIVATIONS), "a name, or a JAX function"
+        "relu", _named_or_custom("activation", ACTIVATIONS), "a name, or a JAX function"
     )
-    ortho_init: bool = setting(True, checks.flag, "orthogonal initial weights")
-    log_std_init: float = setting(0.0, checks.number(), "initial log standard deviation")
-    full_std: bool = setting(True, checks.flag, "gSDE: a deviation for each feature and action")
-    use_expln: bool = setting(False, checks.flag, "gSDE: deviations above 1 grow slowly")
     features_extractor_class: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(observation_space, key=) giving an encoder"
     )
     features_extractor_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "keyword arguments for the encoder"
     )
-    share_features_extractor: bool = setting(True, checks.flag, "one encoder for actor and critic")
     normalize_images: bool = setting(True, checks.flag, "divide images by 255")
     optimizer_class: str | Callable[..., Any] | None = setting(
         None,
@@ -94,6 +98,54 @@ class NetworkSettings(Settings):
     optimizer_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "keyword arguments for the optimiser"
     )
+
+    def uses_nature_cnn(self, policy: str) -> bool:
+        """Whether the encoder is `CnnPolicy`'s own, which changes the default widths."""
+        return POLICIES[policy].encoder == "Cnn" and self.features_extractor_class is None
+
+
+class QNetworkSettings(EncoderSettings):
+    """The `policy_kwargs` of DQN."""
+
+    net_arch: tuple[int, ...] | None = setting(
+        None, checks.optional(_widths), "hidden widths: [64, 64], or none after CnnPolicy"
+    )
+
+
+class CriticNetworkSettings(EncoderSettings):
+    """The `policy_kwargs` of an actor with action-value critics."""
+
+    net_arch: dict[str, tuple[int, ...]] | None = setting(
+        None, checks.optional(_architecture("pi", "qf")), "hidden widths"
+    )
+    n_critics: int | None = setting(None, checks.optional(checks.count()), "2, but 1 for DDPG")
+    share_features_extractor: bool = setting(
+        False, checks.flag, "the critics read the actor's encoder, and do not train it"
+    )
+
+
+class SquashedNetworkSettings(CriticNetworkSettings):
+    """The `policy_kwargs` of SAC."""
+
+    log_std_init: float = setting(-3.0, checks.number(), "gSDE: initial log standard deviation")
+    use_expln: bool = setting(False, checks.flag, "gSDE: deviations above 1 grow slowly")
+    clip_mean: float = setting(2.0, checks.number(0), "gSDE: bound on the mean, or 0 for none")
+
+
+class NetworkSettings(EncoderSettings):
+    """The `policy_kwargs` of PPO and A2C, with sb3-contrib's for recurrent policies."""
+
+    net_arch: dict[str, tuple[int, ...]] | None = setting(
+        None,
+        checks.optional(_architecture("shared", "pi", "vf")),
+        "hidden widths: [64, 64], or none after CnnPolicy",
+    )
+    activation_fn: str | Callable[..., Any] = redeclared(EncoderSettings, "activation_fn", "tanh")
+    ortho_init: bool = setting(True, checks.flag, "orthogonal initial weights")
+    log_std_init: float = setting(0.0, checks.number(), "initial log standard deviation")
+    full_std: bool = setting(True, checks.flag, "gSDE: a deviation for each feature and action")
+    use_expln: bool = setting(False, checks.flag, "gSDE: deviations above 1 grow slowly")
+    share_features_extractor: bool = setting(True, checks.flag, "one encoder for actor and critic")
     lstm_hidden_size: int = setting(256, checks.count(), "width of the LSTM or GRU")
     n_lstm_layers: int = setting(1, checks.count(), "stacked recurrent layers")
     shared_lstm: bool = setting(False, checks.flag, "the critic reads the actor's memory")

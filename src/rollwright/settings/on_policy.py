@@ -5,7 +5,7 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.declaration import Expected, Settings, setting
+from rollwright.settings.declaration import Expected, Settings, redeclared, setting
 from rollwright.settings.networks import POLICIES, NetworkSettings
 from rollwright.settings.schedules import scheduled
 
@@ -16,11 +16,6 @@ def _objective(value: Any) -> Any:
     if not (isinstance(value, str | Mapping) or callable(value)):
         raise Expected("a name, an object from rw.objectives, or a function of a sample")
     return value
-
-
-def redeclared(base: type[Settings], name: str, default: Any, **changes: Any) -> Any:
-    """A field of `base` with another default, and perhaps another check."""
-    return setting(default, **{**base.__dataclass_fields__[name].metadata, **changes})
 
 
 class ActorCriticSettings(Settings):
@@ -141,11 +136,3 @@ class A2CSettings(ActorCriticSettings):
     def uses_rms_prop(self) -> bool:
         """Whether the default RMSprop is in use, as opposed to a chosen optimiser."""
         return self.use_rms_prop and self.policy_kwargs.optimizer_class is None
-
-
-ALGORITHMS: dict[str, type[Settings]] = {
-    "ppo": PPOSettings,
-    "a2c": A2CSettings,
-    "ppo_lstm": RecurrentPPOSettings,
-}
-"""The names that the command line and checkpoints use."""

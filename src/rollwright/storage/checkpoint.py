@@ -5,7 +5,7 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -25,50 +25,74 @@ Target = PathLike | BinaryIO
 
 
 class Checkpoint(NamedTuple):
-    """A manifest, and groups of named arrays."""
+    """A manifest, groups of named arrays, and a stream of pieces of larger ones."""
 
     manifest: dict[str, Any]
     parts: dict[str, Arrays]
+    shards: Iterable[Arrays] = ()
 
 
 def write(target: Target, checkpoint: Checkpoint) -> None:
     """Write it. As in SB3, a path without a suffix gets `.zip`."""
     header = {"format": "rollwright", "version": FORMAT_VERSION, "parts": list(checkpoint.parts)}
-    manifest = json.dumps(_to_json({**header, **checkpoint.manifest}), indent=1, allow_nan=False)
+    manifest = _to_json({**header, "shards": 0, **checkpoint.manifest})
     with contextlib.ExitStack() as stack:
         if isinstance(target, str | os.PathLike):
             path = Path(target)
             target = stack.enter_context(replacing(path if path.suffix else Path(f"{path}.zip")))
         with zipfile.ZipFile(target, "w") as archive:
-            archive.writestr(_MANIFEST, manifest)
             for part, arrays in checkpoint.parts.items():
-                packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-                archive.writestr(f"{part}.safetensors", safetensors.numpy.save(packed))
+                _write_arrays(archive, part, arrays)
+            for shard in checkpoint.shards:
+                _write_arrays(archive, f"shards/{manifest['shards']}", shard)
+                manifest["shards"] += 1
+            archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+
+
+def _write_arrays(archive: zipfile.ZipFile, member: str, arrays: Arrays) -> None:
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    archive.writestr(f"{member}.safetensors", safetensors.numpy.save(packed))
+
+
+def _read_arrays(archive: zipfile.ZipFile, member: str) -> Arrays:
+    return safetensors.numpy.load(_member(archive, f"{member}.safetensors"))
 
 
 def read(source: Target) -> Checkpoint:
-    """Read it, checking every member's checksum."""
+    """Read all but the shards."""
+    with opened(source) as checkpoint:
+        return checkpoint._replace(shards=())
+
+
+@contextlib.contextmanager
+def opened(source: Target) -> Iterator[Checkpoint]:
+    """Read it, checking every member's checksum. Shards are read as they are asked for."""
     if isinstance(source, str | os.PathLike):
         found = [path for path in (Path(source), Path(f"{source}.zip")) if path.is_file()]
         if not found:
             raise StorageError(f"There is no checkpoint at {source}.")
         source = found[0]
-    with interpreting(source), zipfile.ZipFile(source) as archive:
-        if _MANIFEST not in archive.namelist():
-            raise StorageError(f"{source} is a zip, but not a rollwright checkpoint.")
-        manifest = json.loads(_member(archive, _MANIFEST), object_hook=_from_json)
-        if manifest["format"] != "rollwright" or manifest["version"] < 1:
-            raise ValueError("its manifest is of another format")
-        if manifest["version"] > FORMAT_VERSION:
-            raise StorageError(
-                f"{source} has format version {manifest['version']}, newer than this "
-                f"rollwright's {FORMAT_VERSION}. Upgrade rollwright to open it."
-            )
-        parts = {
-            part: safetensors.numpy.load(_member(archive, f"{part}.safetensors"))
-            for part in manifest["parts"]
-        }
-    return Checkpoint(manifest, parts)
+    with contextlib.ExitStack() as stack:
+        with interpreting(source):
+            archive = stack.enter_context(zipfile.ZipFile(source))
+            manifest = _read_manifest(archive, source)
+            parts = {part: _read_arrays(archive, part) for part in manifest["parts"]}
+            shards = (_read_arrays(archive, f"shards/{i}") for i in range(manifest["shards"]))
+        yield Checkpoint(manifest, parts, shards)
+
+
+def _read_manifest(archive: zipfile.ZipFile, source: Target) -> dict[str, Any]:
+    if _MANIFEST not in archive.namelist():
+        raise StorageError(f"{source} is a zip, but not a rollwright checkpoint.")
+    manifest = json.loads(_member(archive, _MANIFEST), object_hook=_from_json)
+    if manifest["format"] != "rollwright" or manifest["version"] < 1:
+        raise ValueError("its manifest is of another format")
+    if manifest["version"] > FORMAT_VERSION:
+        raise StorageError(
+            f"{source} has format version {manifest['version']}, newer than this "
+            f"rollwright's {FORMAT_VERSION}. Upgrade rollwright to open it."
+        )
+    return manifest
 
 
 @contextlib.contextmanager

@@ -20,11 +20,16 @@ def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def by_name(tree: Any) -> dict[str, Any]:
+    """Each leaf under its dotted path, in order."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
 def to_named(tree: Any) -> Arrays:
     """A copy of each array, under its dotted path."""
     return {
-        _name(path): np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        name: np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for name, leaf in by_name(tree).items()
     }
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from rollwright.envs.values import Array, action_for_environment
 from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.plan import Plan
+from rollwright.experience.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.training.evaluation import Evaluation
@@ -31,7 +32,7 @@ class Experience:
     """Also marks where the next environment's rows begin, after an unfinished episode."""
     env_indices: Array
     extras: dict[str, Array]
-    """`record_info` values, and the `action_mask`."""
+    """`record_info` values, and any `action_mask` and `next_action_mask`."""
     frames: Array | None
     """The picture that goes with each observation."""
     episodes: Evaluation
@@ -57,16 +58,20 @@ def collect(
     record_info: Sequence[str] = (),
     render: bool = False,
     frames: bool = False,
+    into: Buffer | None = None,
 ) -> Experience:
     """Gather exactly `steps` transitions, or `episodes` whole episodes, from fresh resets.
 
     `policy` is an agent, anything with `predict`, a function of one observation, or "random".
     `render` shows each step in a window, and `frames` keeps pictures; for an id, either sets
-    the render mode. Nothing about the agent changes, not even its random state.
+    the render mode. The transitions are also offered to the buffer `into`. Nothing about the
+    agent changes, not even its random state.
     """
     if (steps is None) == (episodes is None):
         raise SettingError("Give one of steps= and episodes=.")
     total = checked("steps" if episodes is None else "episodes", steps or episodes, checks.count())
+    if into is not None and not isinstance(into, Buffer):
+        raise SettingError(f"into must be a rw.replay.Buffer, got {into!r:.60}.")
     plan = Plan(record_info=checked("record_info", record_info, checks.names))
     seed = checked("seed", seed, checks.optional(checks.count(0)))
     mode = "rgb_array" if frames else "human" if render else None
@@ -92,12 +97,13 @@ def collect(
                 row = (transition._replace(extras=extras), starts, np.arange(envs.n_envs), drawn)
                 rows.append(jax.tree.map(lambda array, wanted=wanted: array[wanted], row))
             finished += [episode for episode in ended if wanted[episode.env]]
-            left -= wanted if episodes is None else wanted & transition.ended
+            over = np.isin(np.arange(envs.n_envs), [episode.env for episode in ended])
+            left -= wanted if episodes is None else wanted & over
 
     joined = jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
     order = np.argsort(joined[2], kind="stable")
     data, starts, indices, drawn = jax.tree.map(lambda array: array[order], joined)
-    return Experience(
+    experience = Experience(
         data.observation,
         action_for_environment(envs.spaces.action, data.action),
         data.reward,
@@ -110,3 +116,6 @@ def collect(
         drawn,
         Evaluation.of(sorted(finished, key=lambda episode: episode.env)),
     )
+    if into is not None:
+        into.extend(experience)
+    return experience

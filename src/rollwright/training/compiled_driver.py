@@ -37,6 +37,10 @@ class CompiledDriver(Driver):
     def cursor(self) -> int:
         return int(self._collector.cursor) if self._waiting is None else self._waiting.cursor
 
+    @property
+    def running(self) -> bool:
+        return self._waiting is None or bool(self._waiting.episodes)
+
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
         fused = Fused(program, CompiledCollector(Copies.of(self._env), self.plan), self.max_steps)
         if self._waiting is not None:
@@ -46,21 +50,25 @@ class CompiledDriver(Driver):
             (self.max_steps // self.plan.n_steps + 2, chunk.numbers.shape[1]), np.float32
         )
         table[: len(chunk.numbers)] = chunk.numbers
+        if chunk.feed is not None:
+            chunk.feed.shelf.prepare(chunk.feed.writer, self._collector.rollout)
         collected, updated = fused.advance(
             table,
             state,
+            chunk.feed and chunk.feed.shelf.contents,
             self._collector,
             self._origins,
             np.int32(chunk.steps),
             np.bool_(chunk.hold_last_update),
         )
         self._collector = collected.collector
+        if chunk.feed is not None:
+            chunk.feed.shelf.contents = updated.replay
         steps, count = int(collected.steps), int(updated.done)
-        columns = [np.asarray(column)[: count + 1].tolist() for column in updated.scalars.values()]
-        rows = [
-            {name: column[i] for name, column in zip(updated.scalars, columns, strict=True)}
-            for i in range(count + (not updated.sound))
-        ]
+        names, tried = list(updated.scalars), count + (not updated.sound)
+        columns = [np.asarray(column)[:tried].tolist() for column in updated.scalars.values()]
+        rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        rows = rows or [{} for _ in range(tried)]
         episodes = self._episodes(collected.endings, steps, chunk.start)
         report = Report(updated.state, steps, episodes, rows[:count])
         if steps:

@@ -13,6 +13,7 @@ from rollwright.errors import DivergenceError
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, origins
+from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
 
 
@@ -27,6 +28,7 @@ class Chunk(NamedTuple):
     """One row of hyperparameters for each rollout that it touches."""
     hold_last_update: bool = False
     """Leave a rollout that the last step fills for the next chunk to learn from."""
+    feed: Feed | None = None
 
 
 @dataclasses.dataclass
@@ -79,6 +81,11 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def cursor(self) -> int:
         """How many rows of the rollout are filled."""
+
+    @property
+    @abc.abstractmethod
+    def running(self) -> bool:
+        """Whether the next step will go on with the episodes of the last."""
 
     @abc.abstractmethod
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:

@@ -1,30 +1,34 @@
 """A learner with its state, its environments and its counters."""
 
+import dataclasses
+
 import jax
 import numpy as np
 
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
-from rollwright.envs.values import Array
-from rollwright.errors import SettingError
+from rollwright.errors import DivergenceError, RollwrightError, SettingError
 from rollwright.experience.normalizer import Normalizer
 from rollwright.experience.plan import Plan
 from rollwright.learners.learner import Learner
+from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.settings.agent import AgentSettings
+from rollwright.settings.hyperparameters import STORED, WARM_UP, Hyperparameters, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
 from rollwright.training.compiled_driver import CompiledDriver
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
+from rollwright.training.feed import Feed
 from rollwright.training.host_driver import HostDriver
-from rollwright.training.hyperparameters import Hyperparameters, with_numbers
 from rollwright.training.logs.logger import Logger
 from rollwright.training.program import Policy, Program, State, split_arrays
+from rollwright.training.rehearsal import Backlog
 from rollwright.training.run import Run
 
-_MOST_TABULATED = 2**20  # beyond this many updates, Python schedules are interpolated
+_MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interpolated
 
 
 class Engine:
@@ -33,9 +37,10 @@ class Engine:
     def __init__(
         self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
     ) -> None:
-        if settings.horizon is not None and learner.n_steps % settings.horizon:
+        if settings.horizon is not None and learner.rollout_length % settings.horizon:
+            name = "train_freq" if isinstance(learner, ReplayLearner) else "n_steps"
             raise SettingError(
-                f"n_steps ({learner.n_steps}) must be a whole number of segments of "
+                f"{name} ({learner.rollout_length}) must be a whole number of segments of "
                 f"horizon={settings.horizon} steps."
             )
         runtime.enable_compilation_cache()
@@ -53,7 +58,11 @@ class Engine:
         whole = starter.init(spaces.observation.space, spaces.action.space, key)
         (networks, learner_state), self._skeleton = split_arrays(whole)
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
-        self.put(State(policy, learner_state, np.zeros(1, np.float32)))  # type: ignore[arg-type]
+        self.feed, backlog = None, None
+        if isinstance(learner, ReplayLearner):
+            self.feed = Feed(learner, spaces, seed, self.device)
+            backlog = Backlog._make(np.zeros(2, np.int32))
+        self.put(State._make((policy, learner_state, np.zeros(1, np.float32), backlog)))
         self.use(learner)
 
     def put(self, state: State) -> None:
@@ -62,7 +71,12 @@ class Engine:
 
     def use(self, learner: Learner) -> None:
         """Go on with other hyperparameters."""
+        if self.feed is not None:
+            assert isinstance(learner, ReplayLearner)
+            self.flush()
+            self.feed.use(learner)
         self.learner, self.hyperparameters = learner, Hyperparameters(learner)
+        self._playing = Hyperparameters(learner.outside_training())
         self.program = Program(
             self.hyperparameters.structure,
             self._skeleton,
@@ -74,17 +88,32 @@ class Engine:
     def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
         """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
         self.spaces.require(envs.spaces)
+        if self.feed is not None:
+            self.flush()
+            self.feed.attach(envs)
         snapshot, settings = self.snapshot(), self.settings
         if len(self.state.returns) != envs.n_envs:
             snapshot = Snapshot(snapshot.clock, None, {})
             self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
-        plan = Plan(self.learner.n_steps, settings.horizon, settings.record_info, settings.log_info)
+        length = self.learner.rollout_length
+        plan = Plan(length, settings.horizon, settings.record_info, settings.log_info)
         if isinstance(envs, SteppedCopies):
             self.driver = CompiledDriver(envs, plan, self.seed, self.device)
         else:
             seeded = settings.seed is not None or envs.given is None
             self.driver = HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
+
+    def start_over(self) -> None:
+        """Count from zero, with new episodes and a new rollout."""
+        self.flush()
+        self.run = Run(n_updates=self.run.n_updates)
+        self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
+
+    def flush(self) -> None:
+        """Bring any replay up to the latest step."""
+        if self.feed is not None:
+            self.feed.flush(self.snapshot().rollout if self.cursor else None)
 
     def snapshot(self) -> Snapshot:
         """The state of collection."""
@@ -103,10 +132,14 @@ class Engine:
         return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
 
     @property
+    def cursor(self) -> int:
+        """Steps of each environment since the last update."""
+        return self.detached.cursor if self.driver is None else self.driver.cursor
+
+    @property
     def finished(self) -> bool:
         """Whether the latest `learn` has taken every step and every update."""
-        cursor = self.detached.cursor if self.driver is None else self.driver.cursor
-        return self.run.num_timesteps >= self.run.total_timesteps and cursor == 0
+        return self.run.num_timesteps >= self.run.total_timesteps and self.cursor == 0
 
     def update_steps(self, steps: int) -> range:
         """The step count at the end of each rollout that the next `steps` steps touch."""
@@ -127,20 +160,42 @@ class Engine:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         points = self.update_steps(steps)
         numbers = self.hyperparameters.at(self.run.remaining_at(points))
-        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update)
-        report = self.attached.advance(self.program, self.state, chunk)
+        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, self.feed)
+        if self.feed is None:
+            report = self.attached.advance(self.program, self.state, chunk)
+        else:
+            report = self._advance_with_replay(self.feed, chunk, points)
         self.state = report.state
         self.run.num_timesteps += report.steps * self.attached.envs.n_envs
         return report, points
 
-    def numbers_now(self) -> Array:
-        """The hyperparameters at the current step."""
-        return self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
+    def _advance_with_replay(self, feed: Feed, chunk: Chunk, points: range) -> Report:
+        assert isinstance(self.learner, ReplayLearner)
+        if not self.attached.running:
+            self.flush()
+            feed.writer = object()
+        feed.before_steps()
+        starts = np.asarray(points, np.float64) - points.step
+        chunk.numbers[:, WARM_UP] = np.maximum(self.learner.learning_starts - starts, 0)
+        chunk.numbers[0, STORED] = feed.stored
+        program = dataclasses.replace(self.program, store=feed.shelf.store, goals=feed.goals)
+        report = self.attached.advance(program, self.state, chunk)
+        if report.updates:
+            feed.stored = 0
+        if isinstance(report.error, DivergenceError):
+            feed.stored = self.learner.rollout_length  # the update is discarded, but not its rows
+            try:
+                if feed.goals is not None:
+                    feed.goals.check()
+            except RollwrightError as cause:
+                report.error = cause
+        return report
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
-        actor = LearnerActor(
-            n_envs, seed, self.device, deterministic=deterministic, period=self.learner.n_steps
-        )
-        actor.use(self.program, self.state.policy, self.numbers_now())
+        period = self.learner.rollout_length
+        actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
+        program = dataclasses.replace(self.program, learner=self._playing.structure)
+        numbers = self._playing.at(self.run.remaining_at([self.run.num_timesteps]))[0]
+        actor.use(program, self.state.policy, numbers)
         return actor

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.experience.compiled_collector import Collector, CompiledCollector, written
+from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Decision, Transition
 from rollwright.training.program import Learned, Numbers, Policy, Program, State, View
 
@@ -42,6 +43,7 @@ class Updated(NamedTuple):
     """The updates of a chunk so far."""
 
     state: State
+    replay: Contents | None
     done: Int[Array, ""]
     scalars: dict[str, Float[Array, " updates"]]
     samples: dict[str, Array]
@@ -71,18 +73,22 @@ class Fused:
         )
         return collector._replace(rollout=_zeros(row, self.collecting.plan.n_steps))
 
-    @functools.partial(jax.jit, static_argnums=0, donate_argnames="collector")
+    @functools.partial(jax.jit, static_argnums=0, donate_argnames=("replay", "collector"))
     def advance(
         self,
         table: Float[Array, "updates hyperparameters"],
         state: State,
+        replay: Contents | None,
         collector: Collector,
         origins: Origins,
         steps: Int[Array, ""],
         hold_last_update: Bool[Array, ""],
     ) -> tuple[Collected, Updated]:
-        """Take `steps` steps in each environment, updating whenever the rollout is full."""
-        n_steps = self.collecting.plan.n_steps
+        """Take `steps` steps in each environment, updating whenever the rollout is full.
+
+        It takes fewer if the replay needs to grow.
+        """
+        n_steps, store = self.collecting.plan.n_steps, self.program.store
 
         def update_is_due(collected: Collected) -> Array:
             held = hold_last_update & (collected.steps == steps)
@@ -91,6 +97,8 @@ class Fused:
         def unfinished(carry: tuple[Collected, Updated]) -> Array:
             collected, updated = carry
             has_work = (collected.steps < steps) | update_is_due(collected)
+            if store is not None and updated.replay is not None and any(store.framings):
+                has_work &= store.has_room(updated.replay, collector.rollout.reward.size)
             return has_work & collected.sound & updated.sound
 
         def rollout(carry: tuple[Collected, Updated]) -> tuple[Collected, Updated]:
@@ -112,13 +120,12 @@ class Fused:
         # The step and the update are compiled functions, so finding their shapes traces them once.
         _, ending, info, _ = jax.eval_shape(self._step, table[0], state.policy, origins, collector)
         learned: Learned = jax.eval_shape(
-            self.program.update, table[0], state, collector.rollout, origins.update
-        )[1]
+            self.program.update, table[0], state, replay, collector.rollout, origins.update
+        )[2]
         zero, true = jnp.int32(0), jnp.array(True)
         collected = Collected(collector, zero, _zeros(ending, self.max_steps), _zeros(info), true)
-        updated = Updated(
-            state, zero, _zeros(learned.scalars, len(table)), _zeros(learned.samples), true
-        )
+        reports = _zeros(learned.scalars, len(table)), _zeros(learned.samples)
+        updated = Updated(state, replay, zero, *reports, true)
         return jax.lax.while_loop(unfinished, rollout, (collected, updated))
 
     def _decide(
@@ -156,9 +163,12 @@ class Fused:
     def _learn(
         self, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
     ) -> Updated:
-        state, learned = self.program.update(numbers, before.state, rollout, key_words)
+        state, replay, learned = self.program.update(
+            numbers, before.state, before.replay, rollout, key_words
+        )
         scalars = written(before.scalars, before.done, learned.scalars)
-        return Updated(state, before.done + learned.sound, scalars, learned.samples, learned.sound)
+        done = before.done + learned.sound
+        return Updated(state, replay, done, scalars, learned.samples, learned.sound)
 
 
 def _zeros(shapes: Any, *leading: int) -> Any:

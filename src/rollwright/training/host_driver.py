@@ -35,6 +35,10 @@ class HostDriver(Driver):
     def cursor(self) -> int:
         return len(self._rows)
 
+    @property
+    def running(self) -> bool:
+        return self._collector.running
+
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
         report = Report(state)
         try:
@@ -56,7 +60,7 @@ class HostDriver(Driver):
                 report.steps += 1
             if self.cursor < n_steps or (report.steps == chunk.steps and chunk.hold_last_update):
                 return
-            self._update(program, numbers, chunk.start + report.steps * n_envs, report)
+            self._update(program, numbers, chunk, report)
 
     def _restart(self, at: int) -> None:
         self.restore(self.snapshot())
@@ -79,20 +83,27 @@ class HostDriver(Driver):
             self._aligner.clear()
         return row
 
-    def _update(self, program: Program, numbers: Any, at: int, report: Report) -> None:
+    def _update(self, program: Program, numbers: Any, chunk: Chunk, report: Report) -> None:
         try:
             self._rollout = stacked(self._rows)
         except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
         key_words = self.update_origin + clock_at(self._actor.clock)
-        state, learned = program.update(numbers, report.state, self._rollout, key_words)
+        if (feed := chunk.feed) is not None:
+            feed.shelf.prepare(feed.writer, self._rollout)
+        state, replay, learned = program.update(
+            numbers, report.state, feed and feed.shelf.contents, self._rollout, key_words
+        )
+        if feed is not None:
+            feed.shelf.contents = replay
         scalars = {name: float(np.asarray(value)) for name, value in learned.scalars.items()}
         if not learned.sound:
-            raise divergence(scalars, at)
+            raise divergence(scalars, chunk.start + report.steps * self.envs.n_envs)
         report.state, self.samples = state, learned.samples
         report.updates.append(scalars)
         self._rows, self._actor.rollout_step = [], 0
-        self._aligner.clear()
+        if feed is None:  # a replay takes steps from any policy
+            self._aligner.clear()
 
     def last_step(self) -> tuple[Transition, Stepped]:
         return self._last.transition, self._last.stepped

@@ -55,14 +55,14 @@ class Loop:
         """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
         engine, callbacks = self._engine, self._callbacks
         going = True
-        if engine.attached.cursor < engine.learner.n_steps:
+        if engine.attached.cursor < engine.learner.rollout_length:
             if not self._in_rollout:
                 callbacks.on_rollout_start()
                 self._in_rollout = True
             episodes = self._advance(1, hold_last_update=True).episodes
             callbacks.update_locals(self._locals(episodes))
             going = callbacks.on_each_step()
-        if engine.attached.cursor == engine.learner.n_steps:
+        if engine.attached.cursor == engine.learner.rollout_length:
             callbacks.on_rollout_end()
             self._in_rollout = False
             self._advance(0)
@@ -81,9 +81,9 @@ class Loop:
         for step, scalars in zip(update_steps, report.updates, strict=False):
             self._count(episodes, until=step)
             run.iterations += 1
-            run.n_updates += int(scalars.pop("epochs", 1))
+            run.n_updates += int(scalars.get("epochs", 1))
             self._unlogged = scalars
-            if run.log_interval and run.iterations % run.log_interval == 0:
+            if run.log_is_due(step):
                 later = (run.num_timesteps - step) / max(run.num_timesteps - first_step, 1)
                 self._record(scalars, step, seconds_ago=later * (run.seconds - first_second))
                 if step < run.num_timesteps:  # at the chunk's end, callbacks may add to the row
@@ -104,14 +104,16 @@ class Loop:
 
     def _record(self, scalars: dict[str, float], step: int, seconds_ago: float = 0.0) -> None:
         run, logger = self._engine.run, self._engine.logger
-        seconds = run.seconds - seconds_ago
+        seconds, trained = run.seconds - seconds_ago, scalars.pop("epochs", 1)
         row = {
             **run.means(),
             "time/iterations": run.iterations,
+            "time/episodes": run.episodes,
             "time/fps": int(step / max(seconds, 1e-9)),
             "time/time_elapsed": round(seconds, 3),
             "train/n_updates": run.n_updates,
-            **{name if "/" in name else f"train/{name}": value for name, value in scalars.items()},
+            **{name: value for name, value in scalars.items() if "/" in name},
+            **{f"train/{name}": scalars[name] for name in scalars if trained and "/" not in name},
         }
         logger.record_row(row)
         self._unlogged = None

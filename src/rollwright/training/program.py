@@ -12,13 +12,18 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.errors import SettingError, SpaceError
 from rollwright.experience.normalizer import Normalizer
-from rollwright.experience.transition import Decision, Situation, Transition
+from rollwright.experience.replay.goals import Goals
+from rollwright.experience.replay.sampling import Sampling
+from rollwright.experience.replay.store import Contents, Store
+from rollwright.experience.transition import Batch, Decision, Situation, Transition
 from rollwright.learners.hooks import call_hook
 from rollwright.learners.learner import Learner
+from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
+from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
-from rollwright.training.hyperparameters import with_numbers
+from rollwright.training.rehearsal import Backlog, Metrics, Rehearsal, due
 
 Numbers = Float[Array, " hyperparameters"]
 
@@ -37,6 +42,7 @@ class State(NamedTuple):
     learner: Any
     returns: Float[Array, " envs"]
     """Each environment's discounted return so far, for the reward normaliser."""
+    backlog: Backlog | None
 
 
 class View(NamedTuple):
@@ -74,6 +80,8 @@ class Program:
     spaces: Spaces
     reward_fn: Static[Callable[[Transition], Array] | None]
     continuing: bool
+    store: Store | None = None
+    goals: Goals | None = None
 
     def networks(self, policy: Policy) -> Any:
         """The networks, whole."""
@@ -95,11 +103,11 @@ class Program:
     ) -> Decision:
         """Act in every environment. `origins` are of the keys for steps and for rollouts."""
         learner, networks = with_numbers(self.learner, numbers), self.networks(policy)
+        warming_up = view.rollout_step * origins.shape[1] < numbers[WARM_UP]
+        timing = (view.rollout_step, numbers[PROGRESS], warming_up)
 
         def act(observation: Any, mask: Any, memory: Any, key: Array, lasting: Array) -> Decision:
-            situation = Situation(
-                observation, mask, memory, deterministic, view.rollout_step, lasting
-            )
+            situation = Situation(observation, mask, memory, deterministic, lasting, *timing)
             decision = learner.act(networks, situation, key)
             if not isinstance(decision, Decision):
                 raise SettingError(f"act must return a Decision, not a {type(decision).__name__}.")
@@ -124,46 +132,103 @@ class Program:
                 )
         return self.spaces.action.join(arrays)
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @functools.partial(jax.jit, static_argnums=0, donate_argnames="replay")
     def update(
-        self, numbers: Numbers, state: State, rollout: Transition, key_words: UInt32[Array, "2"]
-    ) -> tuple[State, Learned]:
-        """Prepare a raw rollout, and learn from it."""
+        self,
+        numbers: Numbers,
+        state: State,
+        replay: Contents | None,
+        rollout: Transition,
+        key_words: UInt32[Array, "2"],
+    ) -> tuple[State, Contents | None, Learned]:
+        """Learn from a raw rollout; or store it, and learn from replay."""
         learner = with_numbers(self.learner, numbers)
-        rollout, normalizer, returns = state.policy.normalizer.absorb(
-            self._reshaped(rollout), state.returns, learner.gamma
-        )
-        before = (state.policy.networks, state.learner)
-        networks, learner_state = eqx.combine(before, self.skeleton.value)
         key = jax.random.wrap_key_data(key_words, impl="threefry2x32")
-        networks, learner_state, metrics = learner.update(
-            networks, learner_state, rollout, key, numbers[0]
-        )
-        after, skeleton = split_arrays((networks, learner_state))
-        if skeleton != self.skeleton:
-            raise SettingError(
-                "update must return networks and a state like those from init. "
-                "Whatever changes must be an array from the start: jnp.zeros(()), not 0."
+        if replay is None:
+            updated, metrics = self._from_rollout(learner, numbers, state, rollout, key)
+        else:
+            assert isinstance(learner, ReplayLearner)
+            updated, replay, metrics = self._from_replay(
+                learner, numbers, state, replay, rollout, key
             )
-        updated = State(Policy(after[0], normalizer), after[1], returns)
-        scalars = {
-            name: jnp.float32(value) for name, value in metrics.items() if not jnp.ndim(value)
-        }
-        samples = {name: jnp.asarray(value) for name, value in metrics.items() if jnp.ndim(value)}
-        watched = jax.tree.leaves(eqx.filter((updated, scalars.get("loss")), eqx.is_inexact_array))
+        scalars = {name: jnp.float32(value) for name, value in metrics.items() if not value.ndim}
+        samples = {name: value for name, value in metrics.items() if value.ndim}
+        reported = [metrics[name] for name in metrics if name.endswith("loss") or name == "errors"]
+        watched = jax.tree.leaves(eqx.filter((updated, reported), eqx.is_inexact_array))
         sound = jnp.stack([jnp.isfinite(array).all() for array in watched]).all()
         state = jax.tree.map(lambda new, old: jnp.where(sound, new, old), updated, state)
-        return state, Learned(scalars, samples, sound)
+        return state, replay, Learned(scalars, samples, sound)
 
-    def _reshaped(self, rollout: Transition) -> Transition:
+    def _from_rollout(
+        self, learner: Learner, numbers: Numbers, state: State, rollout: Transition, key: Array
+    ) -> tuple[State, Metrics]:
+        rollout, before = self._reshaped(rollout), state.policy.normalizer
+        normalizer, returns = before.absorb(rollout, state.returns, learner.gamma)
+        # Observations keep the statistics that they were acted on with.
+        rollout = normalizer.rewards(before.observations_of(rollout))
+        arrays = (state.policy.networks, state.learner)
+        arrays, metrics = self._call(learner.update, arrays, rollout, key, numbers[PROGRESS])
+        return State(Policy(arrays[0], normalizer), arrays[1], returns, None), metrics
+
+    def _from_replay(
+        self,
+        learner: ReplayLearner,
+        numbers: Numbers,
+        state: State,
+        replay: Contents,
+        rollout: Transition,
+        key: Array,
+    ) -> tuple[State, Contents, Metrics]:
+        assert self.store is not None
+        assert state.backlog is not None
+        unstored = numbers[STORED].astype(jnp.int32), learner.rollout_length
+        replay = self.store.extend(replay, learner.replay, rollout, *unstored)
+        normalizer, returns = state.policy.normalizer.absorb(
+            self._reshaped(rollout), state.returns, learner.gamma
+        )
+
+        def prepare(rows: Transition) -> Transition:
+            return normalizer.rewards(normalizer.observations_of(self._reshaped(rows)))
+
+        def step(arrays: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
+            return self._call(learner.update, arrays, batch, key, numbers[PROGRESS])
+
+        arrays = (state.policy.networks, state.learner)
+        arrays, paced = self._call(
+            learner.after_steps, arrays, rollout.reward.size, numbers[PROGRESS]
+        )
+        count, backlog = due(learner, state.backlog, rollout, numbers[WARM_UP])
+        sampling = Sampling(
+            self.store, learner.replay, self.goals, learner.n_steps, learner.gamma, prepare
+        )
+        rehearsal = Rehearsal(sampling, learner.batch_size, step)
+        arrays, replay, metrics = rehearsal.run(arrays, replay, count, key)
+        state = State(Policy(arrays[0], normalizer), arrays[1], returns, backlog)
+        return state, replay, metrics | paced
+
+    def _call(
+        self, method: Callable[..., Any], arrays: Any, *arguments: Any
+    ) -> tuple[Any, Metrics]:
+        """Call a learner's method on the whole networks and state, and give back their arrays."""
+        networks, state, metrics = method(*eqx.combine(arrays, self.skeleton.value), *arguments)
+        arrays, skeleton = split_arrays((networks, state))
+        if skeleton != self.skeleton:
+            raise SettingError(
+                f"{method.__name__} must return networks and a state like those from init. "
+                "Whatever changes must be an array from the start: jnp.zeros(()), not 0."
+            )
+        return arrays, {name: jnp.asarray(value) for name, value in metrics.items()}
+
+    def _reshaped(self, rows: Transition) -> Transition:
         reward_fn = self.reward_fn.value
         if reward_fn is not None:
-            one = functools.partial(call_hook, "reward_fn", reward_fn)
-            reward = jnp.asarray(jax.vmap(jax.vmap(one))(rollout), jnp.float32)
-            if reward.shape != rollout.reward.shape:
-                raise SettingError(f"reward_fn must give one number, not shape {reward.shape[2:]}.")
-            rollout = rollout._replace(reward=reward)
+            mapped: Callable[..., Any] = functools.partial(call_hook, "reward_fn", reward_fn)
+            for _ in rows.reward.shape:
+                mapped = jax.vmap(mapped)
+            reward = jnp.asarray(mapped(rows), jnp.float32)
+            if shape := reward.shape[rows.reward.ndim :]:
+                raise SettingError(f"reward_fn must give one number, not shape {shape}.")
+            rows = rows._replace(reward=reward)
         if self.continuing:
-            never = jnp.zeros_like(rollout.terminated)
-            rollout = rollout._replace(terminated=never, truncated=rollout.ended)
-        return rollout
+            rows = rows._replace(terminated=jnp.zeros_like(rows.terminated), truncated=rows.ended)
+        return rows

@@ -22,6 +22,9 @@ class Run:
     episodes: int = 0
     seconds: float = 0.0
     log_interval: int | None = 1
+    log_unit: str = "updates"
+    """What `log_interval` counts: updates, episodes or steps."""
+    intervals_logged: int = 0
     tensorboard_folder: str | None = None
     recent: collections.deque[dict[str, float]] = dataclasses.field(
         default_factory=collections.deque
@@ -36,6 +39,17 @@ class Run:
     def remaining_at(self, steps: Any) -> Floats:
         """What schedules are given at these step counts: 1 at the start, and 0 at the total."""
         return np.maximum(1 - np.asarray(steps, np.float64) / max(self.total_timesteps, 1), 0.0)
+
+    def log_is_due(self, step: int) -> bool:
+        """Whether the update at this step is the first in a new interval. Ask once for each."""
+        if not self.log_interval:
+            return False
+        unit = self.log_unit
+        count = (
+            step if unit == "steps" else self.episodes if unit == "episodes" else self.iterations
+        )
+        earlier, self.intervals_logged = self.intervals_logged, count // self.log_interval
+        return self.intervals_logged > earlier
 
     def add(self, episode: Episode, window: int) -> None:
         """Count a finished episode."""

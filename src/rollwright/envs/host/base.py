@@ -5,12 +5,17 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, RollwrightError, SpaceError
 from rollwright.maths.layout import Spaces
 
 Info = Mapping[str, Any]
 Options = Mapping[str, Any] | None
+
+# Info keys by which our wrappers speak to the collector.
+RAW_REWARD = "rollwright.raw_reward"
+LIFE_LOST = "rollwright.life_lost"
 
 
 class Seen(NamedTuple):
@@ -35,6 +40,8 @@ class Stepped(NamedTuple):
     """The reward from before a wrapper normalised it."""
     idle: Array | None = None
     """Which environments spent this step on a reset, and so made no transition."""
+    life_lost: Array | None = None
+    """Where learning sees a termination, but the game, and so the logged episode, goes on."""
 
 
 class Recipe(NamedTuple):
@@ -50,6 +57,7 @@ class HostEnvs(abc.ABC):
     n_envs: int
     spaces: Spaces
     backend = "gymnasium"
+    stacking = Stacking()
     recipe: Recipe | None = None
     given: Any = None
     """The user's own object that these step."""
@@ -71,6 +79,10 @@ class HostEnvs(abc.ABC):
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         """Call a method of some environments, or read an attribute that is not one."""
         raise EnvError(f"These environments do not give access to {name!r}")
+
+    def ask(self, name: str, *args: Any) -> Any:
+        """Call a method that changes nothing, in any one of the environments."""
+        return self.call(name, [0], *args)[0]
 
     def close(self) -> None:
         """Release the environments."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from rollwright.envs.host.base import Options, Seen, Stepped, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
+from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import take
 from rollwright.errors import EnvError, SettingError, import_extra, unknown
 from rollwright.maths.layout import Spaces
@@ -29,6 +30,7 @@ class EnvPool(BatchedEnvs):
             raise SettingError("The pool is asynchronous. Leave batch_size out of envpool.make.")
         self._pool, self._remake, self.n_envs = pool, remake, len(pool)
         self.spaces = Spaces.of(pool.observation_space, pool.action_space)
+        self.stacking = Stacking(pool.config.get("stack_num", 1), last=False)
 
     @classmethod
     def make(cls, env_id: str, n_envs: int, env_kwargs: dict[str, Any]) -> "EnvPool":

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs
+from rollwright.envs.stacking import stacking_of
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
@@ -48,6 +49,8 @@ class SB3VecEnv(BatchedEnvs):
         self.given, self.n_envs = env, env.num_envs
         self.spaces = Spaces.of(env.observation_space, env.action_space)
         self._normalizer = find_vec_normalize(env)
+        self.stacking = stacking_of(env)
+        self._has_lives = hasattr(env, "has_attr") and env.has_attr("was_real_done")
         self._has_mask_method = hasattr(env, "has_attr") and env.has_attr("action_masks")
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
@@ -79,7 +82,13 @@ class SB3VecEnv(BatchedEnvs):
                 infos,
                 Seen(observation, self._mask(ended, infos)),
                 None if self._normalizer is None else self._normalizer.get_original_reward(),
+                life_lost=self._life_lost(ended),
             )
+
+    def _life_lost(self, ended: Array) -> Array | None:
+        if not (self._has_lives and ended.any()):  # SB3's EpisodicLifeEnv has that attribute
+            return None
+        return ended & ~np.array(self.given.get_attr("was_real_done"))
 
     def _mask(self, fresh: Array, infos: Sequence[Info]) -> Array | None:
         if self._has_mask_method:
@@ -89,6 +98,10 @@ class SB3VecEnv(BatchedEnvs):
         return self._masks(
             [(reset_infos if fresh[i] else infos)[i].get("action_mask") for i in range(self.n_envs)]
         )
+
+    def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        with blaming():
+            return list(self.given.env_method(name, *args, indices=list(indices), **kwargs))
 
     def render(self) -> Sequence[Any]:
         return self.given.get_images()

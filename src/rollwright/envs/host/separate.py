@@ -6,7 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Options, Seen, Stepped, failure
+from rollwright.envs.host.base import (
+    LIFE_LOST,
+    RAW_REWARD,
+    HostEnvs,
+    Options,
+    Seen,
+    Stepped,
+    failure,
+)
 from rollwright.envs.host.single import Glimpse, SingleEnv
 from rollwright.envs.values import stack, take
 from rollwright.errors import EnvError, SettingError, SpaceError
@@ -32,6 +40,7 @@ class SeparateEnvs(HostEnvs):
             if spaces != first:
                 raise SpaceError(f"Environment {index} has other spaces than environment 0.")
         self.spaces = first
+        (self.stacking,) = self._ask("stacking", {0: ()})
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         requests = {i: (None if seed is None else seed + i, options) for i in range(self.n_envs)}
@@ -50,6 +59,7 @@ class SeparateEnvs(HostEnvs):
             observation = stack(
                 self.spaces.observation, [glimpse.observation for glimpse in glimpses]
             )
+        lost = [LIFE_LOST in info for info in infos]
         return Stepped(
             next_observation,
             np.array(rewards),
@@ -57,6 +67,8 @@ class SeparateEnvs(HostEnvs):
             np.array(truncated),
             infos,
             self._seen(observation, glimpses),
+            np.array([info[RAW_REWARD] for info in infos]) if RAW_REWARD in infos[0] else None,
+            life_lost=np.array(lost) if any(lost) else None,
         )
 
     def render(self) -> Sequence[Any]:

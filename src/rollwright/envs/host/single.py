@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from rollwright.envs.host.base import Info, Options
+from rollwright.envs.host.base import LIFE_LOST, Info, Options
+from rollwright.envs.stacking import Stacking, stacking_of
 from rollwright.envs.values import Array, read_mask, read_observation, read_scalar
 from rollwright.errors import SpaceError
 from rollwright.maths.layout import Spaces
@@ -45,6 +46,9 @@ class SingleEnv:
     def describe(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
         return self.env.observation_space, self.env.action_space
 
+    def stacking(self) -> Stacking:
+        return stacking_of(self.env)
+
     def reset(self, seed: int | None, options: Options) -> Glimpse:
         self._options = options
         arguments: dict[str, Any] = {} if seed is None else {"seed": seed}
@@ -78,6 +82,10 @@ class SingleEnv:
             )
         # The reset may overwrite arrays that the info still points to.
         info = {name: _detached(value) for name, value in info.items()}
+        if not terminated and callable(self._mask_method):  # a timeout's target needs it
+            info["action_mask"] = self._mask(info)
+        if not self._attribute("was_real_done", True):  # as SB3's EpisodicLifeEnv tells
+            info[LIFE_LOST] = True
         return Move(
             observation, reward, terminated, truncated, info, self.reset(None, self._options)
         )

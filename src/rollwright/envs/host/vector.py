@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
 from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
+from rollwright.envs.stacking import stacking_of
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
@@ -23,6 +24,7 @@ class GymnasiumVector(BatchedEnvs):
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
         self.given, self.n_envs = env, env.num_envs
         self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
+        self.stacking = stacking_of(env)
         base: Any = env.unwrapped
         # The attribute comes first: some versions share one metadata dictionary among instances.
         mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -93,6 +95,9 @@ class GymnasiumVector(BatchedEnvs):
 
     def render(self) -> Sequence[Any]:
         return self.given.render() or [None] * self.n_envs
+
+    def ask(self, name: str, *args: Any) -> Any:
+        return self.call(name, range(self.n_envs), *args)[0]
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         if not hasattr(self.given.unwrapped, "call") or len(indices) != self.n_envs:

@@ -21,8 +21,9 @@ def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
 class CheckpointCallback(PeriodicCallback):
     """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
 
-    `keep` removes all but the newest few, and `at_start` also saves before the first step. The
-    agent's own normaliser is always inside; `save_vecnormalize` has SB3's save itself alongside.
+    `keep` removes all but the newest few, and `at_start` also saves before the first step. Any
+    replay is inside, unless `save_replay_buffer=False`. So is the agent's own normaliser;
+    `save_vecnormalize` has SB3's save itself alongside.
     """
 
     @spell_checked
@@ -35,6 +36,7 @@ class CheckpointCallback(PeriodicCallback):
         every: int | None = None,
         keep: int | None = None,
         at_start: bool = False,
+        save_replay_buffer: bool = True,
         save_vecnormalize: bool = False,
         verbose: int = 0,
     ) -> None:
@@ -43,7 +45,7 @@ class CheckpointCallback(PeriodicCallback):
             raise SettingError("CheckpointCallback needs a save_path: a folder for checkpoints.")
         self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
         self.keep: int | None = checked("keep", keep, checks.optional(checks.count()))
-        self.save_vecnormalize = save_vecnormalize
+        self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
         self._wanted = at_start
 
     def _on_step(self) -> bool:
@@ -61,7 +63,7 @@ class CheckpointCallback(PeriodicCallback):
         """Save now."""
         self._wanted, step = False, self.model.num_timesteps
         path = self.save_path / f"{self.name_prefix}_{step}_steps.zip"
-        self.model.save(path)
+        self.model.save(path, replay=self.save_replay_buffer)
         if self.save_vecnormalize and (wrapper := find_vec_normalize(self.training_env)):
             wrapper.save(self.save_path / f"{self.name_prefix}_vecnormalize_{step}_steps.pkl")
         if self.verbose >= 2:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.errors import SettingError, StorageError, spell_checked
+from rollwright.errors import SettingError, StorageError, import_extra, spell_checked
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -16,6 +16,7 @@ from rollwright.storage.atomic import PathLike, replacing
 from rollwright.training.callbacks.base import PeriodicCallback, stops
 from rollwright.training.evaluation import Evaluation, evaluate_in
 from rollwright.training.playing import borrowed_envs
+from rollwright.training.video import record
 
 _SAVED = ("best_mean_reward", "last_mean_reward", "best_score", "history")
 
@@ -26,7 +27,8 @@ class EvalCallback(PeriodicCallback):
     `eval_env` defaults to new copies of the training environment. The best model is the one with
     the highest mean return, or the highest mean of the info number `best_by`. It is saved to
     `best_model_save_path`: a `.zip`, or a folder for `best_model.zip`. `at_end` also evaluates
-    the final model.
+    the final model. With a `video_folder`, each evaluation also films one episode, as
+    `{steps}.mp4`.
     """
 
     @spell_checked
@@ -47,6 +49,7 @@ class EvalCallback(PeriodicCallback):
         best_by: str | None = None,
         horizon: int | None = None,
         at_end: bool = False,
+        video_folder: PathLike | None = None,
     ) -> None:
         if every is None and eval_freq is None:
             eval_freq = 10_000
@@ -60,6 +63,9 @@ class EvalCallback(PeriodicCallback):
             self.best_path /= "best_model.zip"
         self.deterministic, self.render = deterministic, render
         self.best_by, self.horizon, self.at_end = best_by, horizon, at_end
+        self.video_folder = None if video_folder is None else Path(video_folder)
+        if video_folder is not None:
+            import_extra("imageio_ffmpeg", "Recording", "video")
         self.last_evaluation: Evaluation | None = None
         self.best_mean_reward = self.last_mean_reward = self.best_score = -math.inf
         self.history: dict[str, list[Any]] = {"timesteps": [], "results": [], "ep_lengths": []}
@@ -93,17 +99,21 @@ class EvalCallback(PeriodicCallback):
     def evaluate(self) -> bool:
         """Evaluate now, and say whether training should go on."""
         wanted = [*self.model.log_info, *([self.best_by] if self.best_by else [])]
+        seed = derived_seed(self.model.engine.seed, Stream.EVALUATE)
         result = evaluate_in(
             self.model,
             self._envs,
             self.n_eval_episodes,
             deterministic=self.deterministic,
-            seed=derived_seed(self.model.engine.seed, Stream.EVALUATE),
+            seed=seed,
             log_info=tuple(dict.fromkeys(wanted)),
             horizon=self.horizon,
             render=self.render,
         )
         self._log(result)
+        if self.video_folder is not None:
+            path = self.video_folder / f"{self.num_timesteps}.mp4"
+            record(self.model, path, seed=seed, deterministic=self.deterministic, env=self.eval_env)
         self.last_evaluation, self.last_mean_reward = result, result.mean
         self.best_mean_reward = max(self.best_mean_reward, result.mean)
         score = result.mean if self.best_by is None else float(result.info[self.best_by].mean())

@@ -71,7 +71,7 @@ class UpdateCallback(ChunkCallback):
     def due_in(self) -> int:
         engine = self.model.engine
         updates = self.every_updates - engine.run.iterations % self.every_updates
-        return max(int(updates * engine.learner.n_steps - engine.attached.cursor), 1)
+        return max(int(updates * engine.learner.rollout_length - engine.attached.cursor), 1)
 
     def _on_step(self) -> bool:
         engine = self.model.engine

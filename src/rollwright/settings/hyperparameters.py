@@ -1,17 +1,29 @@
-"""A learner's numbers, apart from its structure, so that changing one compiles nothing."""
+"""Settings' numbers, apart from their structure, so that changing one compiles nothing."""
 
 import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rollwright.learners.learner import Learner
 from rollwright.settings.declaration import Settings
 from rollwright.settings.schedules import Floats, Schedule, Table
 from rollwright.settings.static import Static
+
+S = TypeVar("S", bound=Settings)
+
+Fixed = Annotated[float, "fixed"]
+"""A number that is built into the networks, and so cannot be assigned later."""
+
+# The first columns of a row say where its rollout stands in the run.
+PROGRESS = 0
+WARM_UP = 1
+"""Steps of warm-up left at the rollout's start."""
+STORED = 2
+"""Rows of the rollout that the replay holds already."""
+_RESERVED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,23 +31,23 @@ class _Slot:
     column: int
 
 
-class Hyperparameters:
-    """Every float and schedule of a learner, as the columns of a table with a row per update.
+class Hyperparameters(Generic[S]):
+    """Every float and schedule of some settings, as the columns of a table with a row per update.
 
-    Column 0 is the progress. The host fills the table in double precision from exact step
-    counts, so compiled code knows nothing of horizons.
+    The host fills the table in double precision from exact step counts, so compiled code knows
+    nothing of horizons.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, settings: S) -> None:
         self._columns: list[float | Schedule] = []
-        template = _mapped(learner, self._take)
-        self.structure: Static[Learner] = Static(template, _contents(template))
+        template = _mapped(settings, self._take)
+        self.structure: Static[S] = Static(template, _contents(template))
 
     def _take(self, value: Any) -> Any:
         if not isinstance(value, float | Schedule):
             return value
         self._columns.append(value)
-        return _Slot(len(self._columns))
+        return _Slot(_RESERVED + len(self._columns) - 1)
 
     @property
     def tables(self) -> list[Table]:
@@ -44,21 +56,21 @@ class Hyperparameters:
 
     def at(self, remaining: Floats) -> NDArray[np.float32]:
         """One row for each value of the remaining progress."""
-        rows = np.empty((len(remaining), 1 + len(self._columns)), np.float32)
-        rows[:, 0] = 1 - remaining
-        for index, column in enumerate(self._columns, 1):
+        rows = np.zeros((len(remaining), _RESERVED + len(self._columns)), np.float32)
+        rows[:, PROGRESS] = 1 - remaining
+        for index, column in enumerate(self._columns, _RESERVED):
             rows[:, index] = column.at(remaining) if isinstance(column, Schedule) else column
         return rows
 
 
-def is_adjustable(learner: Learner, name: str) -> bool:
+def is_adjustable(settings: Settings, name: str) -> bool:
     """Whether this is a hyperparameter that holds a float or a schedule, if anything."""
-    field = learner.__dataclass_fields__.get(name)
+    field = settings.__dataclass_fields__.get(name)
     return field is not None and field.type in (float, "float", float | None)
 
 
-def with_numbers(structure: Static[Learner], row: Any) -> Learner:
-    """The learner with one row's numbers in place of its floats and schedules."""
+def with_numbers(structure: Static[S], row: Any) -> S:
+    """The settings with one row's numbers in place of their floats and schedules."""
     return _mapped(
         structure.value, lambda value: row[value.column] if isinstance(value, _Slot) else value
     )

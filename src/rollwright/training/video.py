@@ -1,11 +1,13 @@
 """An agent's episodes as MP4 or GIF."""
 
 import tempfile
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from rollwright.agents.agent import Agent
 from rollwright.errors import SettingError, import_extra
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode
@@ -15,14 +17,16 @@ from rollwright.training.playing import borrowed_envs, pictures, playing
 
 
 def record(
-    model: Agent,
+    model: Any,
     path: Path,
     *,
-    episodes: int,
     seed: int,
     deterministic: bool,
-    max_steps: int,
-    fps: float | None,
+    episodes: int = 1,
+    max_steps: int = 10_000,
+    fps: float | None = None,
+    env: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Write frames as they are drawn. Returns the episodes that ended within `max_steps`."""
     if path.suffix.lower() not in (".mp4", ".gif"):
@@ -30,11 +34,13 @@ def record(
     imageio = import_extra("imageio.v2", "Recording", "video")
     finished: list[Episode] = []
     with (
-        borrowed_envs(model, None, 1, render_mode="rgb_array") as envs,
+        borrowed_envs(model, env, 1, env_kwargs=env_kwargs, render_mode="rgb_array") as envs,
         playing(model, envs, Plan(), deterministic=deterministic, seed=seed) as (collector, actor),
         tempfile.TemporaryDirectory() as scratch,
+        warnings.catch_warnings(),
     ):
-        fps = fps or envs.call("metadata", [0])[0].get("render_fps") or 30
+        warnings.filterwarnings("ignore", "os.fork")  # JAX's; the child only starts ffmpeg
+        fps = fps or envs.ask("metadata").get("render_fps") or 30
         if path.suffix.lower() == ".gif":
             options = {"duration": max(1000 / fps, 20), "loop": 0}  # viewers slow quicker frames
         else:

@@ -1,0 +1,74 @@
+"""The agents that learn from replay."""
+
+from typing import Any, ClassVar
+
+from rollwright.agents.named import NamedAgent
+from rollwright.errors import SettingError
+from rollwright.experience.replay.hindsight import Hindsight
+from rollwright.learners.dqn import DQNLearner, RainbowLearner
+from rollwright.learners.learner import Learner
+from rollwright.learners.sac import SACLearner
+from rollwright.learners.td3 import DDPGLearner, TD3Learner
+
+HerReplayBuffer = Hindsight
+"""For SB3's `replay_buffer_class=HerReplayBuffer`."""
+
+
+class OffPolicyAgent(NamedAgent):
+    """Also takes SB3's `replay_buffer_class` and `replay_buffer_kwargs`, in place of `replay`."""
+
+    def __init__(self, policy: str, env: Any, **settings: Any) -> None:
+        kind = settings.pop("replay_buffer_class", None) or "ReplayBuffer"
+        options = dict(settings.pop("replay_buffer_kwargs", None) or {})
+        name = getattr(kind, "__name__", kind)
+        if name in ("HerReplayBuffer", "Hindsight") and "replay" not in settings:
+            settings["replay"] = Hindsight(**options)
+        elif name not in ("ReplayBuffer", "DictReplayBuffer") or options:
+            raise SettingError(
+                "replay_buffer_class and replay_buffer_kwargs are for HerReplayBuffer alone. "
+                "For anything else, pass parts from rw.replay as replay=."
+            )
+        super().__init__(policy, env, **settings)
+
+
+class DQN(OffPolicyAgent):
+    """Deep Q-learning, with each of Rainbow's improvements as a switch."""
+
+    algorithm = "dqn"
+    learner_class: ClassVar[type[Learner]] = DQNLearner
+
+    @property
+    def exploration_rate(self) -> float:
+        """ε, at the current step."""
+        engine = self.engine
+        assert isinstance(engine.learner, DQNLearner)
+        remaining = engine.run.remaining_at(engine.run.num_timesteps)
+        return float(engine.learner.exploration_rate(1 - remaining))
+
+
+class Rainbow(DQN):
+    """`DQN` with every switch on, and three-step returns."""
+
+    algorithm = "rainbow"
+    learner_class = RainbowLearner
+
+
+class SAC(OffPolicyAgent):
+    """Soft actor-critic."""
+
+    algorithm = "sac"
+    learner_class = SACLearner
+
+
+class TD3(OffPolicyAgent):
+    """Twin delayed deep deterministic policy gradient."""
+
+    algorithm = "td3"
+    learner_class = TD3Learner
+
+
+class DDPG(OffPolicyAgent):
+    """Deep deterministic policy gradient."""
+
+    algorithm = "ddpg"
+    learner_class = DDPGLearner

@@ -1,0 +1,274 @@
+"""The replay as users hold it: an agent's `replay_buffer`, or one for a loop of their own."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from rollwright.envs.stacking import Stacking
+from rollwright.errors import SettingError, SpaceError, StorageError, spell_checked
+from rollwright.experience.replay import files, intake
+from rollwright.experience.replay.assembly import Parts
+from rollwright.experience.replay.goals import Goals, HostGoals, require_goals
+from rollwright.experience.replay.room import size_of
+from rollwright.experience.replay.sampling import Sampling
+from rollwright.experience.replay.shelf import Shelf, plan_store
+from rollwright.experience.replay.store import Contents, Store
+from rollwright.experience.transition import Batch, Transition
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+from rollwright.settings import checks
+from rollwright.settings.declaration import Missing, checked
+from rollwright.settings.hyperparameters import with_numbers
+from rollwright.settings.plain import from_plain, to_plain
+from rollwright.settings.static import Static
+from rollwright.storage import checkpoint
+from rollwright.storage import spaces as stored_spaces
+from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
+
+
+class Buffer:
+    """Raw transitions, with actions in the environment's units.
+
+    `replay` takes parts, as an agent's does. Observations that are `frame_stack` frames deep are
+    stored a frame at a time.
+    """
+
+    @spell_checked
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        capacity: int = 1_000_000,
+        *,
+        replay: Any = None,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+        frame_stack: int = 1,
+        optimize_memory_usage: bool | None = None,
+        seed: int | None = None,
+    ) -> None:
+        spaces = Spaces.of(observation_space, action_space)
+        parts = checked("replay", replay, Parts.coerce)
+        n_steps = checked("n_steps", n_steps, checks.count())
+        store = plan_store(
+            spaces,
+            checked("capacity", capacity, checks.count()),
+            parts,
+            n_steps,
+            Stacking(checked("frame_stack", frame_stack, checks.count())),
+            checked("optimize_memory_usage", optimize_memory_usage, checks.optional(checks.flag)),
+        )
+        if seed is None:
+            seed = np.random.SeedSequence().generate_state(1).item()
+        shelf = Shelf(store, parts, checked("seed", seed, checks.count(0)), jax.devices()[0])
+        shelf.shapes((), 1)
+        self._adopt(shelf, n_steps, checked("gamma", gamma, checks.number(0, 1)))
+
+    @classmethod
+    def around(cls, shelf: Shelf, n_steps: int, gamma: float) -> Self:
+        """A buffer for a shelf that exists."""
+        buffer = cls.__new__(cls)
+        buffer._adopt(shelf, n_steps, gamma)
+        return buffer
+
+    def _adopt(self, shelf: Shelf, n_steps: int, gamma: float) -> None:
+        self.shelf, self.n_steps, self.gamma = shelf, n_steps, gamma
+        self.goals: Goals | None = None
+        self._samples = 0
+        self._last_writer: object = None
+        self._origin = origins(shelf.seed, Stream.SAMPLE)[0]
+        if (hindsight := shelf.parts.hindsight) is not None:
+            require_goals(shelf.store.spaces.observation)
+            if hindsight.compute_reward is not None:
+                self.goals = HostGoals(hindsight.compute_reward)
+
+    def fresh(self, capacity: int | None = None) -> "Buffer":
+        """An empty buffer like this one."""
+        shelf = self.shelf
+        capacity = checked("capacity", capacity or self.capacity, checks.count())
+        store = Store(shelf.store.spaces, capacity, shelf.store.framings, shelf.store.planes)
+        other = Buffer.around(
+            Shelf(store, shelf.parts, shelf.seed, shelf.device), self.n_steps, self.gamma
+        )
+        other.shelf.shapes((), 1)
+        other.goals = self.goals
+        return other
+
+    # Writing
+
+    @spell_checked
+    def add(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any = False,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Offer one transition; or, with a leading axis, one from each of several environments.
+
+        `next_observation` is the true successor, from before any reset. Each environment's
+        transitions count as one episode until one of them is terminated or truncated.
+        """
+        given = (observation, action, reward, next_observation, terminated, truncated, extras or {})
+        rows = intake.read_step(self.shelf.store.spaces, Transition._make(given))
+        writer = (rows.reward.shape[1], jax.tree.map(np.shape, rows.extras))
+        if writer != self._last_writer:  # rows of another shape are of other episodes
+            self._last_writer = writer
+        self.shelf.write(self._last_writer, rows, 0, 1)
+
+    def extend(self, data: Any) -> None:
+        """Offer every transition of another buffer, of `rw.collect`'s result, or of a dictionary
+        with the same fields."""
+        if data is self:
+            raise SettingError("A buffer cannot be extended with itself.")
+        if isinstance(data, Buffer):
+            self.shelf.store.spaces.require(data.shelf.store.spaces, "other buffer", "buffer")
+            self.shelf.write_runs(data.shelf.runs())
+        else:
+            self.shelf.write_runs(iter([intake.read_dataset(self.shelf.store.spaces, data)]))
+
+    def reset(self) -> None:
+        """Forget everything."""
+        self.shelf.contents = None
+
+    # Reading
+
+    def __len__(self) -> int:
+        return len(self.shelf)
+
+    def size(self) -> int:
+        """How many transitions it holds."""
+        return len(self)
+
+    @property
+    def capacity(self) -> int:
+        return self.shelf.store.capacity
+
+    @property
+    def offered(self) -> int:
+        """How many transitions it was ever offered."""
+        high, low = (0, 0) if not len(self) else np.asarray(self.shelf.filled.offered).tolist()
+        return high << 32 | low
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes. All is allocated at the first write."""
+        return size_of(self.shelf.contents)
+
+    def transitions(self) -> Transition:
+        """A copy of every transition, oldest first unless a keeper has broken the order."""
+        self._require_rows()
+        blocks = self.shelf.read(self.shelf.oldest_first())
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+
+    @spell_checked
+    def sample(self, batch_size: int, *, progress: float = 0.0) -> Batch:
+        """A batch of NumPy arrays. `progress`, from 0 to 1, is for the parts' schedules."""
+        self._require_rows()
+        if self.shelf.parts.hindsight is not None and self.goals is None:
+            raise SettingError("Without an environment, Hindsight needs its compute_reward.")
+        shelf, self._samples = self.shelf, self._samples + 1
+        shape = (shelf.store, self.goals, self.n_steps, checked("batch_size", batch_size, _COUNT))
+        parts, numbers = shelf.numbers_at(checked("progress", progress, _SHARE))
+        key = self._origin + clock_at(self._samples)
+        batch = _sample(shape, parts, numbers, shelf.filled, self.gamma, key)
+        batch = jax.tree.map(np.array, batch)
+        if self.goals is not None:
+            self.goals.check()
+        return batch
+
+    def update_priorities(self, slots: Any, errors: Any, *, progress: float = 0.0) -> None:
+        """Tell the sampler the errors on a batch, whose `slot` field says where its rows are."""
+        slots, errors = np.asarray(slots), np.asarray(errors, np.float32)
+        if slots.ndim != 1 or slots.dtype.kind not in "iu" or slots.shape != errors.shape:
+            raise SpaceError(
+                f"Expected one error for each slot, got {errors.shape}, {slots.shape}."
+            )
+        if not np.isfinite(errors).all():
+            raise SpaceError("The errors must be finite.")
+        if not len(slots) or slots.min() < 0 or slots.max() >= len(self):
+            raise SpaceError(f"The slots must be from 0 to {len(self) - 1}.")
+        shelf = self.shelf
+        numbers = shelf.numbers_at(checked("progress", progress, _SHARE))
+        state = _learned(*numbers, shelf.filled.sampler, slots.astype(np.int32), errors)
+        shelf.contents = shelf.filled._replace(sampler=state)
+
+    def _require_rows(self) -> None:
+        if not len(self):
+            raise SettingError("The replay is empty.")
+
+    # Files
+
+    def save(self, path: Target) -> None:
+        """Write it to a file of its own, a piece at a time."""
+        tables: Arrays = {}
+        bounds: Arrays = {}
+        layout, shards = files.pack(self.shelf)
+        spaces = self.shelf.store.spaces
+        manifest = {
+            "kind": "replay",
+            "spaces": [stored_spaces.describe(each.space, bounds) for each in spaces],
+            "learner": to_plain(
+                {"replay": self.shelf.parts, "n_steps": self.n_steps, "gamma": self.gamma}, tables
+            ),
+            "seed": self.shelf.seed,
+            "samples": self._samples,
+            "replay": layout,
+        }
+        checkpoint.write(
+            path, Checkpoint(manifest, {"spaces": bounds, "schedules": tables}, shards)
+        )
+
+    @classmethod
+    def load(cls, path: Target, *, replay: Any = None) -> Self:
+        """Open such a file, or the replay in a checkpoint. `replay` supplies parts again."""
+        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
+            manifest = saved.manifest
+            if manifest.get("replay") is None:
+                raise StorageError(f"{path} holds no replay.")
+            settings = from_plain(manifest["learner"], saved.parts["schedules"])
+            parts = checked("replay", replay or settings["replay"], Parts.coerce)
+            for part in (part for part in parts.values().values() if isinstance(part, Missing)):
+                raise SettingError(f"Files hold no code. Pass replay={part.name}(...) again.")
+            bounds = saved.parts["spaces"]
+            spaces = Spaces.of(
+                *(stored_spaces.rebuild(each, bounds) for each in manifest["spaces"])
+            )
+            store = files.saved_store(manifest["replay"], spaces)
+            if (any(store.framings) and not parts.in_order) or (
+                store.planes > 1 and parts.in_order
+            ):
+                raise SettingError("To change the keeper, load the replay and extend another.")
+            shelf = Shelf(store, parts, int(manifest["seed"]), jax.devices()[0])
+            files.unpack(manifest["replay"], saved.shards, shelf)
+            buffer = cls.around(shelf, int(settings["n_steps"]), float(settings["gamma"]))
+            buffer._samples = int(manifest.get("samples", 0))
+            return buffer
+
+
+_COUNT, _SHARE = checks.count(), checks.number(0, 1)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _sample(
+    shape: tuple[Store, Goals | None, int, int],
+    parts: Static[Parts],
+    numbers: Any,
+    contents: Contents,
+    gamma: float,
+    words: Any,
+) -> Batch:
+    store, goals, n_steps, batch_size = shape
+    sampling = Sampling(store, with_numbers(parts, numbers), goals, n_steps, gamma)
+    return sampling.sample(contents, batch_size, keys_at(words, clock_at(0)))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def _learned(parts: Static[Parts], numbers: Any, state: Any, slots: Any, errors: Any) -> Any:
+    return with_numbers(parts, numbers).sampler.learned(state, slots, errors)

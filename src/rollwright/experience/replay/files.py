@@ -1,0 +1,77 @@
+"""A shelf in a checkpoint: its layout in the manifest, and its arrays as shards."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+
+from rollwright.experience.replay.assembly import Parts
+from rollwright.experience.replay.frames import Framing
+from rollwright.experience.replay.room import require_room
+from rollwright.experience.replay.shelf import Shelf, extras_of
+from rollwright.experience.replay.store import Store
+from rollwright.maths.layout import Spaces
+from rollwright.storage.checkpoint import Arrays
+from rollwright.storage.shards import from_shards, to_shards
+
+
+def pack(shelf: Shelf) -> tuple[dict[str, Any], Iterator[Arrays]]:
+    """What describes the contents, and the shards that hold them."""
+    store, contents = shelf.store, shelf.contents
+    layout: dict[str, Any] = {
+        "capacity": store.capacity,
+        "planes": store.planes,
+        "framings": [each and [each.depth, each.stacked_last] for each in store.framings],
+        "in_order": shelf.parts.in_order,
+        "sampler": type(shelf.parts.sampler).__name__,
+        "arrays": None,
+    }
+    if contents is not None:
+        layout["arrays"] = {
+            "extras": extras_of(contents.rows, axes=1),
+            "envs": len(contents.lanes.step),
+            "frames": [each and [len(each.main), len(each.spare)] for each in contents.frames],
+        }
+    return layout, to_shards(contents)
+
+
+def saved_store(layout: Mapping[str, Any], spaces: Spaces) -> Store:
+    """The store that was saved."""
+    framings = tuple(
+        each and Framing(leaf.shape, leaf.stored_dtype, int(each[0]), bool(each[1]))
+        for leaf, each in zip(spaces.observation.leaves, layout["framings"], strict=True)
+    )
+    store = Store(spaces, int(layout["capacity"]), framings, int(layout["planes"]))
+    if min(store.capacity, store.planes) < 1:
+        raise ValueError("its replay has no rows")
+    return store
+
+
+def unpack(layout: Mapping[str, Any], shards: Iterable[Arrays], shelf: Shelf) -> None:
+    """Fill an empty shelf whose store is the saved one.
+
+    If its sampler is of another kind, it meets the rows as if they had just been added.
+    """
+    if (arrays := layout["arrays"]) is None:
+        return
+    extras = tuple((name, tuple(shape), dtype) for name, shape, dtype in arrays["extras"])
+    is_same = layout["sampler"] == type(shelf.parts.sampler).__name__
+    plain = shelf if is_same else Shelf(shelf.store, Parts(), shelf.seed, shelf.device)
+    rings = [(each, f) for each, f in zip(arrays["frames"], shelf.store.framings, strict=True) if f]
+    widest = max(((main - shelf.store.capacity) // f.depth for (main, _), f in rings), default=0)
+    plain.allocate(extras, widest or int(arrays["envs"]))
+    plain.set_lanes(int(arrays["envs"]))
+    zeros, plain.contents = plain.filled, None
+    frames = list(zeros.frames)
+    for leaf, each in enumerate(frames):
+        if each is not None:
+            length, size = int(arrays["frames"][leaf][1]), each.spare.shape[1]
+            require_room(length * size * each.spare.itemsize, shelf.store.capacity, shelf.device)
+            spare = jnp.zeros((length, size), each.spare.dtype, device=shelf.device)
+            frames[leaf] = each._replace(spare=spare)
+    wanted = (s for s in shards if is_same or not any(n.startswith("sampler") for n in s))
+    shelf.contents = from_shards(zeros._replace(frames=tuple(frames)), wanted)
+    if not 0 <= len(shelf) <= shelf.store.capacity:
+        raise ValueError("its replay holds more rows than it has room for")
+    if not is_same:
+        shelf.restart_sampler()

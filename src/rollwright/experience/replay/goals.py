@@ -1,0 +1,131 @@
+"""A goal environment's `compute_reward` and `compute_terminated`, called from compiled code."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+
+from rollwright.envs import values
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.errors import EnvError, RollwrightError, SpaceError
+from rollwright.maths.layout import Layout
+from rollwright.settings.static import Static
+
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+def require_goals(observations: Layout) -> None:
+    """Refuse observations that hindsight cannot relabel."""
+    space = observations.space
+    if not (isinstance(space, spaces.Dict) and {ACHIEVED, DESIRED} <= space.keys()):
+        raise SpaceError(
+            f"Hindsight needs Dict observations with {ACHIEVED!r} and {DESIRED!r}, not {space}."
+        )
+    achieved, desired = (Layout(space[name], name).leaves for name in (ACHIEVED, DESIRED))
+    if [(leaf.shape, leaf.stored_dtype) for leaf in achieved] != [
+        (leaf.shape, leaf.stored_dtype) for leaf in desired
+    ]:
+        raise SpaceError(f"Hindsight needs {ACHIEVED!r} and {DESIRED!r} to be of the same shape.")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompiledGoals:
+    """A compiled environment's methods, which are written for one goal in JAX."""
+
+    rules: Static[CompiledEnv]
+
+    def judge(self, achieved: Any, desired: Any, info: Any) -> tuple[Array, Array | None]:
+        """The reward of each pair of goals; and whether it ends the episode, if that is known."""
+        env: Any = self.rules.value
+
+        def column(method: Callable[..., Any], dtype: Any) -> Array:
+            return jnp.asarray(jax.vmap(method)(achieved, desired, info), dtype).reshape(-1)
+
+        knows_ends = hasattr(env, "compute_terminated")
+        terminated = column(env.compute_terminated, bool) if knows_ends else None
+        return column(env.compute_reward, jnp.float32), terminated
+
+    def check(self) -> None:
+        """Nothing can fail once it is compiled."""
+
+
+class HostGoals:
+    """Python functions of batches, as in Gymnasium-Robotics and SB3.
+
+    An exception must not pass through compiled code, which holds the only copy of the replay.
+    So it becomes a reward of NaN, which discards the update, and `check` raises it afterwards.
+    """
+
+    def __init__(
+        self, reward: Callable[..., Any], terminated: Callable[..., Any] | None = None
+    ) -> None:
+        self._reward, self._terminated = reward, terminated
+        self._failure: Exception | None = None
+
+    def judge(self, achieved: Any, desired: Any, info: Any) -> tuple[Array, Array | None]:
+        """The reward of each pair of goals; and whether it ends the episode, if that is known."""
+        shape = jax.tree.leaves(achieved)[0].shape[:1]
+        results = (jax.ShapeDtypeStruct(shape, jnp.float32), jax.ShapeDtypeStruct(shape, bool))
+        reward, terminated = jax.pure_callback(self._guarded, results, achieved, desired, info)
+        return reward, None if self._terminated is None else terminated
+
+    def check(self) -> None:
+        """Raise whatever went wrong since the last check."""
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise EnvError(
+                "compute_reward failed on a batch of goals",
+                detail=f"{type(failure).__name__}: {failure}",
+            ) from failure
+
+    def _guarded(self, *arguments: Any) -> tuple[Any, Any]:
+        achieved, desired, columns = jax.tree.map(np.array, arguments)
+        count = len(jax.tree.leaves(achieved)[0])
+        infos = np.array([{k: v[row] for k, v in columns.items()} for row in range(count)])
+        terminated = np.zeros(count, bool)
+        try:
+            given = self._reward(achieved, desired, infos)
+            reward = values.read_numbers("its result", given, (count,), (count,))
+            if not np.isfinite(reward).all():
+                raise ValueError("its result is not finite")
+            if self._terminated is not None:  # some environments answer False for a whole batch
+                terminated |= np.ravel(self._terminated(achieved, desired, infos)).astype(bool)
+        except Exception as error:  # noqa: BLE001 - `check` raises it
+            self._failure, reward = error, np.full(count, np.nan)
+        return reward.astype(np.float32), terminated
+
+
+Goals = CompiledGoals | HostGoals
+
+
+def goals_of(envs: HostEnvs) -> Goals:
+    """The methods of these environments."""
+
+    def has(name: str) -> bool:
+        if isinstance(envs, SteppedCopies):
+            return hasattr(envs.env, name)
+        with contextlib.suppress(RollwrightError):
+            return bool(envs.ask("has_wrapper_attr", name))
+        return False
+
+    def method(name: str) -> Callable[..., Any]:
+        return functools.partial(envs.ask, name)
+
+    if not has("compute_reward"):
+        raise EnvError(
+            "Hindsight needs the environment's compute_reward(achieved_goal, desired_goal, info)",
+            detail="Add that method, or pass Hindsight(compute_reward=...).",
+        )
+    if isinstance(envs, SteppedCopies):
+        return CompiledGoals(envs.env.frozen())
+    terminated = method("compute_terminated") if has("compute_terminated") else None
+    return HostGoals(method("compute_reward"), terminated)

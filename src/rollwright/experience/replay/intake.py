@@ -1,0 +1,148 @@
+"""Transitions from a user's hands, checked and tidied."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs import values
+from rollwright.errors import EnvError, SpaceError
+from rollwright.experience.replay.shelf import Run
+from rollwright.experience.transition import Transition
+from rollwright.maths.layout import Layout, Spaces
+
+_FIELDS = {
+    "observations": (),
+    "actions": (),
+    "rewards": (),
+    "next_observations": (),
+    "terminations": ("terminals",),  # as D4RL calls them
+    "truncations": ("timeouts",),
+}
+_TOLERANCE = 1e-5  # of an action's range; rounding may leave one just outside
+
+
+def read_step(spaces: Spaces, step: Transition) -> Transition:
+    """One transition, or one of each environment, as a rollout of one step."""
+    with _naming("observation"):
+        leaf = spaces.observation.leaves[0]
+        shape = np.shape(values.read_any(leaf.label, leaf.pick(step.observation)))
+    batch = shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
+    if batch and not np.ndim(step.truncated):
+        step = step._replace(truncated=np.full(batch, step.truncated))  # type: ignore[arg-type]
+    return jax.tree.map(
+        lambda array: array[None], _checked(spaces, step, batch, Transition._fields)
+    )
+
+
+def read_dataset(spaces: Spaces, data: Any) -> Run:
+    """The result of `rw.collect`, or a dictionary of its fields, in the order that it happened."""
+    if hasattr(data, "episode_starts"):
+        data = vars(data)
+    if not isinstance(data, Mapping):
+        raise SpaceError(f"Expected transitions, such as rw.collect gives, but got {data!r:.60}.")
+    names = [_name_in(data, field) for field in _FIELDS]
+    with _naming(names[2]):
+        count = len(np.atleast_1d(values.read_any("it", data[names[2]])))
+    if not count:
+        raise SpaceError(f"There are no transitions: {names[2]} is empty.")
+    given = Transition._make((*(data[name] for name in names), data.get("extras", {})))
+    rows = _checked(spaces, given, (count,), (*names, "extras")).by_leaf(spaces)
+    follows = np.arange(count) > 0
+    for now, after in zip(rows.observation, rows.next_observation, strict=True):
+        follows[1:] &= (now[1:] == after[:-1]).reshape(count - 1, now[0].size).all(-1)
+    return Run(rows, follows & ~np.asarray(data.get("episode_starts", False), bool))
+
+
+def _name_in(data: Mapping[str, Any], field: str) -> str:
+    for name in (field, *_FIELDS[field]):
+        if name in data:
+            return name
+    raise SpaceError(f"The data lacks {field!r}. It has: {', '.join(map(str, data)) or 'nothing'}.")
+
+
+def _checked(
+    spaces: Spaces, given: Transition, batch: tuple[int, ...], names: tuple[str, ...]
+) -> Transition:
+    """The fields as tidy arrays with one leading axis."""
+    readers: tuple[Callable[[Any], Any], ...] = (
+        lambda value: _observations(spaces.observation, value, batch),
+        lambda value: _actions(spaces.action, value, batch),
+        lambda value: _finite("the reward", value, (), batch),
+        lambda value: _observations(spaces.observation, value, batch),
+        lambda value: _flags(value, batch),
+        lambda value: _flags(value, batch),
+        lambda extras: {name: _extra(name, value, batch) for name, value in extras.items()},
+    )
+    fields = []
+    for name, read, value in zip(names, readers, given, strict=True):
+        with _naming(name):
+            fields.append(read(value))
+    return Transition._make(fields)
+
+
+@contextlib.contextmanager
+def _naming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except EnvError as error:
+        raise SpaceError(f"In {field}, row {error.env}: {error.problem}.") from None
+    except SpaceError as error:
+        raise SpaceError(f"In {field}: {str(error).rstrip('.')}.") from None
+
+
+def _rows(label: str, value: Any, shape: tuple[int, ...], batch: tuple[int, ...]) -> Any:
+    if batch and isinstance(value, list | tuple) and not np.isscalar(next(iter(value), 0)):
+        for row, each in enumerate(value):
+            try:
+                values.read_numbers(label, each, shape)
+            except SpaceError as error:
+                raise EnvError(str(error), row) from None
+    return values.read_numbers(label, value, batch + shape, batch).reshape(-1, *shape)
+
+
+def _finite(label: str, value: Any, shape: tuple[int, ...], batch: tuple[int, ...]) -> Any:
+    with np.errstate(over="ignore"):
+        array = _rows(label, value, shape, batch).astype(np.float32)
+    values.check_finite(label, array)
+    return array
+
+
+def _observations(layout: Layout, value: Any, batch: tuple[int, ...]) -> Any:
+    rows = layout.map(lambda leaf, part: _rows(leaf.label, part, leaf.shape, batch), value)
+    rows = values.read_observation(layout, rows, batch or (1,))
+    values.check_observation(layout, rows)
+    return rows
+
+
+def _actions(layout: Layout, value: Any, batch: tuple[int, ...]) -> Any:
+    arrays = []
+    for leaf, part in layout.pairs(value):
+        array = _finite(leaf.label, part, leaf.shape, batch)
+        slack = 0 if leaf.discrete else _TOLERANCE * (leaf.high.astype(float) - leaf.low)
+        wrong = (array < leaf.low - slack) | (array > leaf.high + slack)
+        if leaf.discrete:
+            wrong |= array != np.rint(array)
+        if wrong.any():
+            row = int(np.argwhere(wrong)[0, 0])
+            raise EnvError(f"{leaf.label} is {array[row]}, outside {layout.space}", row)
+        arrays.append(array.astype(np.int32) if leaf.discrete else array)
+    return layout.join(arrays)
+
+
+def _flags(value: Any, batch: tuple[int, ...]) -> Any:
+    array = _rows("the flag", value, (), batch)
+    if (wrong := (array != 0) & (array != 1)).any():
+        raise EnvError(f"the flag is {array[wrong][0]}, not true or false", int(wrong.argmax()))
+    return array.astype(bool)
+
+
+def _extra(name: str, value: Any, batch: tuple[int, ...]) -> Any:
+    array = values.read_any(name, value)
+    array = _rows(name, array, array.shape[len(batch) :], batch)
+    stored = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if array.dtype.kind in "iu" and (stored != array).any():
+        raise SpaceError(f"{name} does not fit in 32 bits")
+    return stored

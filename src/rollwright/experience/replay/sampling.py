@@ -1,0 +1,84 @@
+"""From stored rows to a batch: draw, relabel, prepare, and sum n steps."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from rollwright.envs.copies import where_rows
+from rollwright.experience.replay.assembly import Parts
+from rollwright.experience.replay.goals import ACHIEVED, Goals
+from rollwright.experience.replay.hindsight import Hindsight, Whereabouts, relabelled
+from rollwright.experience.replay.store import Contents, Store
+from rollwright.experience.transition import Batch, Transition
+
+Rework = Callable[[Transition], Transition]
+
+
+class Sampling(NamedTuple):
+    """How batches are made."""
+
+    store: Store
+    parts: Parts
+    goals: Goals | None
+    n_steps: int
+    gamma: ArrayLike
+    prepare: Rework = lambda rows: rows
+    """Applied to raw rows of one step, after any relabelling."""
+
+    def sample(self, contents: Contents, batch_size: int, key: PRNGKeyArray) -> Batch:
+        """Draw a batch."""
+        relabel: Rework = lambda rows: rows  # noqa: E731
+        slots, weights = self.parts.sampler.draw(contents.sampler, contents.size, batch_size, key)
+        if self.parts.hindsight is not None:
+            relabel = self._relabeller(contents, slots, self.parts.hindsight, key)
+        return self._summed(contents, slots, weights, lambda rows: self.prepare(relabel(rows)))
+
+    def _relabeller(
+        self, contents: Contents, slots: Array, hindsight: Hindsight, key: PRNGKeyArray
+    ) -> Rework:
+        store, goals, keys = self.store, self.goals, jax.random.split(jax.random.fold_in(key, 1))
+        assert goals is not None
+        episode, step, _ = contents.places[slots].T
+        after = jnp.maximum(contents.lengths[episode % store.capacity] - step - 1, 0)
+        offsets = hindsight.offsets(Whereabouts(step, after), keys[0])
+        others, found = store.away(contents, slots, offsets)
+        goal = store.read(contents, jnp.where(found, others, slots)).next_observation[ACHIEVED]
+        chosen = hindsight.chosen(len(slots), keys[1])
+        return lambda rows: where_rows(chosen, relabelled(rows, goal, goals), rows)
+
+    def _summed(
+        self,
+        contents: Contents,
+        slots: Int[Array, " batch"],
+        weights: Float[Array, " batch"],
+        rework: Rework,
+    ) -> Batch:
+        first = last = rework(self.store.read(contents, slots))
+        reward, discount = first.reward, jnp.full(len(slots), self.gamma, jnp.float32)
+        going, reached = ~first.ended, slots
+        for steps in range(1, self.n_steps):  # XLA drops the reading of fields that go unused
+            later, found = self.store.away(contents, slots, steps)
+            row, going = rework(self.store.read(contents, later)), going & found
+            reward += jnp.where(going, discount * row.reward, 0.0)
+            discount = jnp.where(going, discount * self.gamma, discount)
+            going, reached = going & ~row.ended, jnp.where(going, later, reached)
+        if self.n_steps > 1:
+            last = rework(self.store.read(contents, reached))
+        extras = dict(first.extras)
+        if "next_action_mask" in extras:
+            extras["next_action_mask"] = last.extras["next_action_mask"]
+        return Batch(
+            first.observation,
+            first.action,
+            reward,
+            last.next_observation,
+            last.terminated,
+            last.truncated,
+            extras,
+            jnp.where(last.terminated, 0.0, discount),
+            weights,
+            slots,
+        )

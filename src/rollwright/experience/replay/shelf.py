@@ -1,0 +1,271 @@
+"""The host's side of a store: allocating it, growing it, and moving rows in and out in bulk."""
+
+import functools
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollwright.envs.stacking import Stacking
+from rollwright.envs.values import Array
+from rollwright.errors import SettingError
+from rollwright.experience.replay.assembly import Parts
+from rollwright.experience.replay.frames import Framing, with_spare
+from rollwright.experience.replay.room import require_room, size_of
+from rollwright.experience.replay.store import Contents, Extras, Store
+from rollwright.experience.transition import Transition
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import Stream, origins
+from rollwright.settings.hyperparameters import Hyperparameters, with_numbers
+from rollwright.settings.static import Static
+
+_BLOCK_BYTES = 2**24  # moved at once
+_MOST_ROWS = 2**31 - 2**20  # slots are 32-bit integers
+
+
+def plan_store(
+    spaces: Spaces, capacity: int, parts: Parts, n_steps: int, stacking: Stacking, once: bool | None
+) -> Store:
+    """The layout for these needs. `once` is SB3's `optimize_memory_usage`."""
+    if once and not parts.in_order:
+        raise SettingError(
+            "optimize_memory_usage shares observations between neighbours, which "
+            f"{type(parts.keeper).__name__} would overwrite. Leave one of them out."
+        )
+    framings = tuple(
+        Framing.of(leaf, stacking)
+        if parts.in_order and (leaf.dtype == np.uint8 and leaf.size > 64 if once is None else once)
+        else None
+        for leaf in spaces.observation.leaves
+    )
+    return Store(spaces, capacity, framings, 1 if parts.in_order else n_steps)
+
+
+class Run(NamedTuple):
+    """Rows to offer as one environment's, by leaf."""
+
+    rows: Transition
+    follows: Array
+    """Whether each is the successor of the row before it."""
+
+
+class Shelf:
+    """Holds a store's contents. They are allocated at the first write, which shows the extras."""
+
+    def __init__(self, store: Store, parts: Parts, seed: int, device: Any) -> None:
+        self.store, self.parts, self.seed, self.device = store, parts, seed, device
+        self.contents: Contents | None = None
+        self.writer: object = None
+        """Whoever's episodes the open ones are."""
+        self._numbers = Hyperparameters(parts)
+
+    def use(self, parts: Parts) -> None:
+        """Go on with other parts that suit the store."""
+        is_same = type(parts.sampler) is type(self.parts.sampler)
+        self.parts, self._numbers = parts, Hyperparameters(parts)
+        if self.contents is not None and not is_same:
+            self.restart_sampler()
+
+    def __len__(self) -> int:
+        return 0 if self.contents is None else int(self.contents.size)
+
+    @property
+    def filled(self) -> Contents:
+        """The contents, once there are any."""
+        assert self.contents is not None
+        return self.contents
+
+    def numbers_at(self, progress: float) -> tuple[Static[Parts], Array]:
+        """The parts as compiled functions take them."""
+        return self._numbers.structure, self._numbers.at(np.array([1.0 - progress]))[0]
+
+    def shapes(self, extras: Extras, n_envs: int) -> Contents:
+        """The shapes of empty contents, if there is room for them."""
+        store = self.store
+        if store.capacity * store.planes > _MOST_ROWS:  # too many even to work out their shapes
+            small = Store(store.spaces, 2**20, store.framings, store.planes)
+            row = size_of(Shelf(small, self.parts, 0, self.device)._shapes(extras, n_envs)) / 2**20
+            require_room(int(row * store.capacity), store.capacity, self.device)
+            raise SettingError(f"buffer_size can be at most {_MOST_ROWS // store.planes:,}.")
+        shapes = self._shapes(extras, n_envs)
+        require_room(size_of(shapes), store.capacity, self.device)
+        return shapes
+
+    def _shapes(self, extras: Extras, n_envs: int) -> Contents:
+        return _empty.eval_shape(*self._recipe(extras, n_envs))
+
+    def _recipe(self, extras: Extras, n_envs: int) -> tuple[Any, ...]:
+        origin = origins(self.seed, Stream.KEEP)[0]
+        return self.store, extras, n_envs, *self.numbers_at(0.0), origin
+
+    def allocate(self, extras: Extras, n_envs: int) -> None:
+        """Start with empty contents."""
+        self.shapes(extras, n_envs)
+        recipe = self._recipe(extras, n_envs)
+        self.contents = _empty(*recipe[:-1], jax.device_put(recipe[-1], self.device))
+
+    def prepare(self, writer: object, rows: Transition) -> None:
+        """Be ready for rows like these, whose axes are time and environments."""
+        steps, n_envs = rows.reward.shape
+        if writer is not self.writer or self.contents is None:
+            self._hand_over(extras_of(rows), n_envs)
+            self.writer = writer
+        if any(self.store.framings):
+            self._make_room(steps * n_envs)
+
+    def _hand_over(self, extras: Extras, n_envs: int) -> None:
+        if self.contents is None:
+            self.allocate(extras, n_envs)
+            return
+        held = extras_of(self.contents.rows, axes=1)
+        if held != extras:
+            raise SettingError(
+                f"The replay's rows have the extras {_listing(held)}, but these have "
+                f"{_listing(extras)}. Check record_info and the action masks."
+            )
+        self.cut()
+        if not self.store.can_frame(self.filled, n_envs):
+            self.contents = self.rebuilt(self.store, self.parts, n_envs).contents
+        self.set_lanes(n_envs)
+
+    def set_lanes(self, n_envs: int) -> None:
+        """Take rows from this many environments from now on."""
+        if len(self.filled.lanes.step) != n_envs:
+            self.contents = _with_lanes(self.store, n_envs, self.filled)
+
+    def restart_sampler(self) -> None:
+        """Show the sampler every row, as if it had just been added."""
+        state = _with_sampler(self.store, *self.numbers_at(0.0), self.filled)
+        self.contents = self.filled._replace(sampler=state)
+
+    def _make_room(self, rows: int) -> None:
+        contents = self.filled
+        grown = list(contents.frames)
+        for leaf, needed in enumerate(jax.device_get(_spare_needed(self.store, contents, rows))):
+            if (frames := grown[leaf]) is not None and needed > len(frames.spare):
+                length = 2 ** int(needed - 1).bit_length()
+                require_room(
+                    length // len(frames.spare) * size_of(frames.spare),
+                    self.store.capacity,
+                    self.device,
+                )
+                grown[leaf] = with_spare(frames, length)
+        self.contents = contents._replace(frames=tuple(grown))
+
+    def cut(self) -> None:
+        """Truncate the open episodes."""
+        if self.contents is not None:
+            self.contents, self.writer = _cut(self.store, self.contents), None
+
+    def write(self, writer: object, rows: Transition, start: int, stop: int) -> None:
+        """Offer some of a rollout's steps."""
+        self.prepare(writer, rows)
+        self.contents = _write(self.store, *self.numbers_at(0.0), self.filled, rows, start, stop)
+
+    def write_runs(self, runs: Iterator[Run], n_envs: int = 1) -> None:
+        """Offer rows that come one episode after another."""
+        for rows, follows in runs:
+            size = self._block_size
+            for start in range(0, len(follows), size):
+                count = min(size, len(follows) - start)
+                index = np.minimum(np.arange(start, start + size), start + count - 1)
+                block = jax.tree.map(itemgetter((index, None)), rows)
+                if self.contents is None:
+                    self.allocate(extras_of(block), n_envs)
+                self.prepare(runs, block)
+                numbers, nested = self.numbers_at(0.0), block.nested(self.store.spaces)
+                self.contents = _write(
+                    self.store, *numbers, self.filled, nested, 0, count, follows[index]
+                )
+        self.cut()
+
+    @property
+    def _block_size(self) -> int:
+        row = sum(2 * leaf.size * 4 for leaf in self.store.spaces.observation.leaves)
+        return min(max(_BLOCK_BYTES // row, 1), 4096, self.store.capacity)
+
+    def oldest_first(self) -> Array:
+        """The filled slots, from the one whose turn is next."""
+        size = len(self)
+        return np.roll(np.arange(size), -int(self.filled.position) if size else 0)
+
+    def read(self, slots: Array) -> Iterator[Transition]:
+        """The rows in these slots as NumPy arrays, in blocks."""
+        size = self._block_size
+        for start in range(0, len(slots), size):
+            chosen = slots[start : start + size]
+            rows = _read(self.store, self.filled, np.resize(chosen, size).astype(np.int32))
+            yield jax.tree.map(itemgetter(slice(len(chosen))), jax.tree.map(np.array, rows))
+
+    def runs(self, slots: Array | None = None) -> Iterator[Run]:
+        """The rows in these slots, or in all, by episode and then by step."""
+        slots = self.oldest_first() if slots is None else slots
+        if not len(slots):
+            return
+        episode, step, _ = np.array(self.filled.places)[slots].T
+        age = episode - np.int32(self.filled.episodes)  # right even once the numbers wrap round
+        order = np.lexsort((step, age))
+        follows = np.r_[False, (np.diff(age[order]) == 0) & (np.diff(step[order]) == 1)]
+        for rows in self.read(slots[order]):
+            count = len(rows.reward)
+            yield Run(rows.by_leaf(self.store.spaces), follows[:count])
+            follows = follows[count:]
+
+    def rebuilt(self, store: Store, parts: Parts, n_envs: int = 1) -> "Shelf":
+        """Another shelf, which was offered these rows, and goes on counting from this one."""
+        other = Shelf(store, parts, self.seed, self.device)
+        other.write_runs(self.runs(), n_envs)
+        if other.contents is not None:
+            other.contents = other.contents._replace(offered=jnp.copy(self.filled.offered))
+        return other
+
+
+def extras_of(rows: Transition, axes: int = 2) -> Extras:
+    """The names, shapes and types of the extras of rows with this many leading axes."""
+    return tuple(
+        (name, tuple(array.shape[axes:]), jax.dtypes.canonicalize_dtype(array.dtype).name)
+        for name, array in sorted(rows.extras.items())
+    )
+
+
+def _listing(extras: Extras) -> str:
+    return ", ".join(f"{name} ({dtype}{list(shape)})" for name, shape, dtype in extras) or "(none)"
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _empty(
+    store: Store, extras: Extras, n_envs: int, parts: Static[Parts], numbers: Any, origin: Any
+) -> Contents:
+    return store.empty(with_numbers(parts, numbers), extras, n_envs, origin)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="contents")
+def _write(
+    store: Store, parts: Static[Parts], numbers: Any, contents: Contents, *rows: Any
+) -> Contents:
+    return store.extend(contents, with_numbers(parts, numbers), *rows)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="contents")
+def _with_lanes(store: Store, n_envs: int, contents: Contents) -> Contents:
+    return store.with_lanes(contents, extras_of(contents.rows, axes=1), n_envs)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _with_sampler(store: Store, parts: Static[Parts], numbers: Any, contents: Contents) -> Any:
+    sampler = with_numbers(parts, numbers).sampler
+
+    def show(block: Any, state: Any) -> Any:
+        slots = block * 256 + jnp.arange(256)
+        rows = store.read(contents, slots)
+        return sampler.added(state, jnp.where(slots < contents.size, slots, -1), rows)
+
+    return jax.lax.fori_loop(0, -(-contents.size // 256), show, sampler.init(store.capacity))
+
+
+_cut = jax.jit(Store.cut, static_argnums=0, donate_argnums=1)
+_read = jax.jit(Store.read, static_argnums=0)
+_spare_needed = jax.jit(Store.spare_needed, static_argnums=(0, 2))

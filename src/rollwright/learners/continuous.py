@@ -1,0 +1,153 @@
+"""What SAC and TD3 share: their networks, exploration, and the critics' regression."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rollwright.errors import SpaceError
+from rollwright.experience.transition import Batch, Decision, Situation
+from rollwright.learners.descent import Metrics
+from rollwright.learners.off_policy import OffPolicyLearner
+from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.randomness import branch, numpy_generator
+from rollwright.networks.continuous import ActionScale, ActorCritics, Critics, Perceptron, Unit
+from rollwright.networks.encoders import Encoder, build_encoder
+from rollwright.networks.layers import Initializer
+from rollwright.settings.networks import POLICIES
+from rollwright.settings.off_policy import ContinuousSettings
+
+_WIDEST_RANGE = 1e30  # wider bounds stand for infinity
+
+
+class Optimizers(NamedTuple):
+    actor: Any
+    critics: Any
+    temperature: Any
+    phase: Int[Array, ""]
+    """Gradient steps so far, modulo the period of whatever is delayed."""
+
+
+class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
+    """Subclasses write `build_actor`, `propose` and `update`."""
+
+    usual_critics: ClassVar[int] = 2
+    usual_widths: ClassVar[tuple[int, ...]] = (256, 256)
+
+    @abc.abstractmethod
+    def build_actor(
+        self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
+    ) -> Any:
+        """A fresh actor."""
+
+    @abc.abstractmethod
+    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+        """The policy's action, before any `action_noise`."""
+
+    def build(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        key: PRNGKeyArray,
+        *,
+        outputs: int = 1,
+        log_ent_coef: Any = None,
+        target_actor: bool = False,
+    ) -> tuple[ActorCritics, Optimizers]:
+        """Fresh networks, whose critics have this many outputs, and their optimisers."""
+        spaces, settings = Spaces.of(observation_space, action_space), self.policy_kwargs
+        _refuse_unbounded(spaces.action, type(self).__name__.removesuffix("Learner"))
+        scale, initializer = ActionScale(spaces.action), Initializer(numpy_generator(key), False)
+        if self.action_noise is not None:
+            self.action_noise.refuse_unfit(scale.size)
+        usual = (256, 256) if settings.uses_nature_cnn(self.policy) else self.usual_widths
+        widths = settings.net_arch or {"pi": usual, "qf": usual}
+
+        def encoder() -> Encoder:
+            kind = POLICIES[self.policy].encoder
+            return build_encoder(spaces.observation, kind, settings, initializer)
+
+        actor = self.build_actor(encoder(), widths["pi"], scale.size, initializer)
+        shape = (actor.encoder.size + scale.size, widths["qf"], outputs, settings.activation_fn)
+        shared = settings.share_features_extractor
+        critics = Critics(
+            None if shared else encoder(),
+            tuple(
+                Perceptron(*shape, initializer)
+                for _ in range(settings.n_critics or self.usual_critics)
+            ),
+        )
+        lagging = actor if target_actor or shared else None
+        optimizers = (
+            None if part is None else self.descent(part).initial_state()
+            for part in (actor, critics, log_ent_coef)
+        )
+        return (
+            ActorCritics(actor, critics, lagging, critics, log_ent_coef, scale),
+            Optimizers._make((*optimizers, np.zeros((), np.int32))),
+        )
+
+    def outside_training(self) -> Self:
+        return self.replace(action_noise=None)
+
+    def initial_memory(self, networks: ActorCritics) -> Any:
+        if self.action_noise is None:
+            return None
+        return jnp.full(networks.scale.size, self.action_noise.initial(), jnp.float32)
+
+    @property
+    def warms_up_uniformly(self) -> bool:
+        """Whether the first steps ignore the policy."""
+        return True
+
+    def act(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
+        action, noise = self.propose(networks, situation, key), None
+        if self.action_noise is not None:
+            normal = jax.random.normal(branch(key, 0), action.shape)
+            noise = self.action_noise.draw(situation.memory, normal)
+            action = jnp.clip(action + noise, -1, 1)
+        if self.warms_up_uniformly and not situation.deterministic:
+            uniform = jax.random.uniform(key, action.shape, minval=-1, maxval=1)
+            action = jnp.where(situation.warming_up, uniform, action)
+        return Decision(networks.scale.from_unit(action), noise)
+
+    def regress_critics(
+        self,
+        networks: ActorCritics,
+        optimizer: Any,
+        batch: Batch,
+        next_value: Float[Array, " batch"],
+        *,
+        weight: float = 1.0,
+    ) -> tuple[ActorCritics, Any, Metrics]:
+        """One step of every critic towards r + γ(1 − d)·`next_value`."""
+        assert next_value.shape == batch.reward.shape
+        target = batch.reward + batch.discount * next_value
+        action = networks.scale.to_unit(batch.action)
+
+        def loss(networks: ActorCritics) -> tuple[Array, Metrics]:
+            errors = networks.q(batch.observation, action) - target
+            total = weight * (batch.weight * errors**2).mean(-1).sum()
+            return total, {"critic_loss": total, "errors": jnp.abs(errors).mean(0)}
+
+        return self.descend(networks, "critics", loss, optimizer, batch)
+
+
+def _refuse_unbounded(actions: Layout, agent: str) -> None:
+    if actions.options:
+        others = (
+            "PPO or A2C"
+            if len(actions.options) > 1 or actions.is_nested
+            else "DQN, Rainbow, PPO or A2C"
+        )
+        raise SpaceError(f"{agent} needs Box actions, not {actions.space}. Use {others}.")
+    for leaf in actions.leaves:
+        if not (leaf.high.astype(float) - leaf.low < _WIDEST_RANGE).all():
+            raise SpaceError(
+                f"{agent} squashes actions into their bounds, but {leaf.label} is unbounded. Give "
+                "the Box finite bounds (gymnasium.wrappers.TransformAction), or use PPO or A2C."
+            )

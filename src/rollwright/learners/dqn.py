@@ -1,0 +1,160 @@
+"""Deep Q-learning (Mnih et al. 2015), with the improvements of Rainbow (Hessel et al. 2018)."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from gymnasium import Space, spaces
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from rollwright.errors import SettingError, SpaceError
+from rollwright.experience.replay.assembly import parts_by_job
+from rollwright.experience.replay.parts import Prioritized
+from rollwright.experience.transition import Batch, Decision, Situation
+from rollwright.learners.descent import Metrics
+from rollwright.learners.learner import Update
+from rollwright.learners.off_policy import OffPolicyLearner, moved_towards, when
+from rollwright.maths.atoms import Support
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import numpy_generator
+from rollwright.networks.layers import Initializer
+from rollwright.networks.q_network import QNetwork
+from rollwright.settings.off_policy import DQNSettings, RainbowSettings
+
+
+class QNetworks(eqx.Module):
+    """The network that learns, and its lagging copy."""
+
+    q: QNetwork
+    target: QNetwork
+    first_action: int = eqx.field(static=True)
+
+
+class DQNState(NamedTuple):
+    optimizer: Any
+    since_copy: Int[Array, ""]
+    """Steps of all environments since the target last moved."""
+
+
+class DQNLearner(DQNSettings, OffPolicyLearner):
+    """Regress Q(s, a) on r + γ maxₐ Q̄(s′, a), and act ε-greedily."""
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        if self.prioritized and not isinstance(self.replay.sampler, Prioritized):
+            if "sampler" in parts_by_job(values.get("replay")):
+                raise SettingError("replay names another sampler, so pass prioritized=False.")
+            sampler = Prioritized(alpha=0.5) if self.categorical else Prioritized()
+            object.__setattr__(self, "replay", self.replay.replace(sampler=sampler))
+
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[QNetworks, DQNState]:
+        if not isinstance(action_space, spaces.Discrete):
+            others = "SAC, TD3, DDPG, " if isinstance(action_space, spaces.Box) else ""
+            raise SpaceError(
+                f"DQN needs Discrete actions, not {action_space}. Use {others}PPO or A2C."
+            )
+        q = QNetwork(
+            Spaces.of(observation_space, action_space),
+            self.policy,
+            self.policy_kwargs,
+            Initializer(numpy_generator(key), orthogonal=False),
+            dueling=self.dueling,
+            support=Support(self.min_v, self.max_v, self.support_dim) if self.categorical else None,
+            noise=self.noisy_std if self.noisy else None,
+        )
+        state = DQNState(self.descent(q).initial_state(), np.zeros((), np.int32))  # type: ignore[arg-type]
+        return QNetworks(q, q, int(action_space.start)), state
+
+    def outside_training(self) -> "DQNLearner":
+        if (chance := self.evaluation_eps) is None:
+            return self
+        return self.replace(exploration_initial_eps=chance, exploration_final_eps=chance)
+
+    def exploration_rate(self, progress: ArrayLike) -> Array:
+        """ε, which falls in a straight line."""
+        done = jnp.minimum(progress / jnp.maximum(self.exploration_fraction, 1e-30), 1.0)
+        return (1 - done) * self.exploration_initial_eps + done * self.exploration_final_eps
+
+    def act(self, networks: QNetworks, situation: Situation, key: PRNGKeyArray) -> Decision:
+        if situation.deterministic:
+            scores = networks.q(situation.observation)
+        else:
+            noise_key, key = jax.random.split(key) if self.noisy else (None, key)
+            values = networks.q(situation.observation, noise_key)
+            draws = jax.random.uniform(key, (1 + len(values),))
+            explores = situation.warming_up | (draws[0] < self.exploration_rate(situation.progress))
+            scores = jnp.where(explores, draws[1:], values)
+        return Decision(networks.first_action + _best(scores, situation.action_mask))
+
+    def after_steps(
+        self, networks: QNetworks, state: DQNState, steps: int, progress: Array
+    ) -> Update:
+        copies, since_copy = jnp.divmod(state.since_copy + steps, self.target_update_interval)
+        share = 1 - (1 - self.tau) ** copies
+        target = when(
+            copies > 0, lambda old: moved_towards(old, networks.q, share), networks.target
+        )
+        return Update(
+            QNetworks(networks.q, target, networks.first_action),
+            state._replace(since_copy=since_copy),
+            {"rollout/exploration_rate": self.exploration_rate(progress)},
+        )
+
+    def update(
+        self, networks: QNetworks, state: DQNState, batch: Batch, key: PRNGKeyArray, progress: Array
+    ) -> Update:
+        keys: Any = jax.random.split(key, 3) if self.noisy else [None] * 3
+        ahead = networks.target.outputs(batch.next_observation, keys[0])
+        chooser = networks.q(batch.next_observation, keys[1]) if self.double else None
+        best = _best(
+            networks.target.values(ahead) if chooser is None else chooser,
+            batch.extras.get("next_action_mask"),
+        )
+        judge = self._cross_entropy if self.categorical else self._huber
+
+        def loss(networks: QNetworks) -> tuple[Array, Metrics]:
+            outputs = networks.q.outputs(batch.observation, keys[2])
+            taken = _of_action(outputs, batch.action - networks.first_action)
+            losses, errors = judge(networks.q, taken, _of_action(ahead, best), batch)
+            assert losses.shape == batch.weight.shape
+            mean = (batch.weight * losses).mean()
+            return mean, {"loss": mean, "errors": errors}
+
+        networks, optimizer, metrics = self.descend(
+            networks, "q", loss, state.optimizer, batch, self.max_grad_norm
+        )
+        return Update(networks, state._replace(optimizer=optimizer), metrics)
+
+    def _huber(self, q: QNetwork, taken: Array, ahead: Array, batch: Batch) -> tuple[Array, Array]:
+        errors = q.values(taken) - (batch.reward + batch.discount * q.values(ahead))
+        return optax.huber_loss(errors), errors
+
+    def _cross_entropy(
+        self, q: QNetwork, taken: Array, ahead: Array, batch: Batch
+    ) -> tuple[Array, Array]:
+        assert q.support is not None
+        returns = batch.reward[:, None] + batch.discount[:, None] * q.support.atoms
+        target = q.support.project(returns, jax.nn.softmax(ahead))
+        losses = -(target * jax.nn.log_softmax(taken)).sum(-1)
+        if self.categorical_priority == "cross_entropy":
+            return losses, losses
+        return losses, losses - jax.scipy.special.entr(target).sum(-1)
+
+
+class RainbowLearner(RainbowSettings, DQNLearner):
+    """The same learner, with every switch on."""
+
+
+def _best(scores: Float[Array, "*batch actions"], legal: Array | None) -> Int[Array, "*batch"]:
+    return (scores if legal is None else jnp.where(legal, scores, -jnp.inf)).argmax(-1)
+
+
+def _of_action(outputs: Float[Array, "batch actions atoms"], action: Array) -> Array:
+    # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
+    chosen = action[:, None] == np.arange(outputs.shape[1])
+    return jnp.where(chosen[..., None], outputs, 0.0).sum(1)

@@ -1,0 +1,78 @@
+"""What the shipped replay learners share: optimisers, the user's loss, and lagging copies."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from rollwright.experience.transition import Batch
+from rollwright.learners.descent import Descent, Metrics
+from rollwright.learners.hooks import call_extra_loss
+from rollwright.learners.replaying import ReplayLearner
+from rollwright.settings.off_policy import OffPolicySettings
+
+Tree = TypeVar("Tree")
+
+
+def moved_towards(start: Tree, end: Any, share: ArrayLike) -> Tree:
+    """Networks a `share` of the way from `start` to `end`: exactly `end` if that is 1."""
+    return jax.tree.map(
+        lambda old, new: (1 - share) * old + share * new if eqx.is_inexact_array(old) else old,
+        start,
+        end,
+    )
+
+
+def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`change(tree)` if the condition holds, at no cost if it does not."""
+    arrays, rest = eqx.partition(tree, eqx.is_array)
+
+    def changed(arrays: Any) -> Any:
+        return eqx.filter(change(eqx.combine(arrays, rest)), eqx.is_array)
+
+    return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
+
+
+class OffPolicyLearner(ReplayLearner, OffPolicySettings):
+    """Subclasses declare `policy_kwargs`."""
+
+    def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Descent:
+        """Gradient steps on one part of the networks. The default is PyTorch's Adam."""
+        settings = self.policy_kwargs  # type: ignore[attr-defined]
+        chosen = settings.optimizer_class or "adam"
+        options = {"eps": 1e-8} if chosen == "adam" else {}
+        options |= settings.optimizer_kwargs
+        return Descent(part, chosen, options, self.learning_rate, max_norm)
+
+    def descend(
+        self,
+        networks: Tree,
+        name: str,
+        loss: Callable[[Tree], tuple[Array, Metrics]],
+        optimizer: Any,
+        batch: Batch,
+        max_norm: ArrayLike | None = None,
+    ) -> tuple[Tree, Any, Metrics]:
+        """One step on the part called `name`, down `loss(networks)` plus the user's."""
+
+        def with_part(part: Any) -> Tree:
+            return eqx.tree_at(lambda whole: getattr(whole, name), networks, part)
+
+        def total(part: Any, batch: Batch) -> tuple[Array, Metrics]:
+            value, metrics = loss(with_part(part))
+            assert jnp.shape(value) == ()
+            if self.extra_loss is None:
+                return value, metrics
+            extra, reported = call_extra_loss(self.extra_loss, with_part(part), batch)
+            return value + extra, {**reported, **metrics}
+
+        descent = self.descent(getattr(networks, name), max_norm)
+        part, optimizer, metrics = descent.once(total, optimizer, batch)
+        return (
+            with_part(part),
+            optimizer,
+            {**metrics, "learning_rate": jnp.asarray(self.learning_rate)},
+        )

@@ -1,0 +1,125 @@
+"""Soft actor-critic (Haarnoja et al. 2018)."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from rollwright.errors import SettingError
+from rollwright.experience.transition import Batch, Situation
+from rollwright.learners.continuous import ContinuousLearner, Optimizers
+from rollwright.learners.descent import Metrics
+from rollwright.learners.learner import Update
+from rollwright.learners.off_policy import moved_towards
+from rollwright.maths.randomness import branch
+from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
+from rollwright.networks.encoders import Encoder
+from rollwright.networks.layers import Initializer
+from rollwright.settings.off_policy import SACSettings
+
+
+class SACLearner(SACSettings, ContinuousLearner):
+    """Maximise the return plus η times the policy's entropy. η is the temperature, `ent_coef`."""
+
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[ActorCritics, Any]:
+        return self.build(observation_space, action_space, key, log_ent_coef=self.log_ent_coef)
+
+    def adjusted(self, name: str, value: Any) -> Self:
+        if name == "ent_coef" and (self.learns_temperature or isinstance(value, str)):
+            raise SettingError("Whether ent_coef is learned is fixed when the agent is made.")
+        return super().adjusted(name, value)
+
+    @property
+    def log_ent_coef(self) -> Any:
+        """Where a learned temperature starts."""
+        if not self.learns_temperature:
+            return None
+        return np.array(np.log(float(str(self.ent_coef).partition("_")[2] or 1)), np.float32)
+
+    def build_actor(
+        self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
+    ) -> SquashedActor:
+        return SquashedActor(
+            encoder, widths, actions, self.policy_kwargs, initializer, use_sde=self.use_sde
+        )
+
+    @property
+    def warms_up_uniformly(self) -> bool:
+        return not self.use_sde_at_warmup
+
+    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+        if situation.deterministic:
+            return networks.actor(situation.observation).mode()
+        if self.use_sde:
+            lasting = situation.lasting_key(self.sde_sample_freq)
+            return networks.actor.explore(situation.observation, lasting)
+        return networks.actor(situation.observation).sample(key)[0]
+
+    def temperature(self, networks: ActorCritics) -> ArrayLike:
+        """η."""
+        return self.ent_coef if networks.log_ent_coef is None else jnp.exp(networks.log_ent_coef)
+
+    def update(
+        self, networks: ActorCritics, state: Optimizers, batch: Batch, key: Array, progress: Array
+    ) -> Update:
+        temperature = self.temperature(networks)
+        networks, critics, of_critics = self.improve_critics(networks, state.critics, batch, key)
+
+        def actor_loss(networks: ActorCritics) -> tuple[Array, Metrics]:
+            action, log_prob = networks.actor(batch.observation).sample(branch(key, 0))
+            worth, metrics = self.worth(networks, batch.observation, action)
+            loss = (temperature * log_prob - worth).mean()
+            return loss, {**metrics, "actor_loss": loss, "entropy": -log_prob.mean()}
+
+        networks, actor, of_actor = self.descend(networks, "actor", actor_loss, state.actor, batch)
+        networks, tuner, of_tuning = self._tune(networks, state.temperature, of_actor["entropy"])
+        networks = self.follow(networks, jnp.where(state.phase == 0, self.tau, 0.0))
+        state = Optimizers(actor, critics, tuner, (state.phase + 1) % self.target_update_interval)
+        metrics = {**of_critics, **of_actor, **of_tuning, "ent_coef": temperature}
+        return Update(networks, state, metrics)
+
+    def improve_critics(
+        self, networks: ActorCritics, optimizer: Any, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[ActorCritics, Any, Metrics]:
+        """One step towards r + γ(min Q̄(s′, a′) − η log π(a′|s′)), with a′ drawn from π."""
+        action, log_prob = networks.actor(batch.next_observation).sample(key)
+        value = networks.target_q(batch.next_observation, action).min(0)
+        soft_value = value - self.temperature(networks) * log_prob
+        return self.regress_critics(networks, optimizer, batch, soft_value, weight=0.5)
+
+    def worth(
+        self, networks: ActorCritics, observation: Any, action: Unit
+    ) -> tuple[Float[Array, " batch"], Metrics]:
+        """What the actor maximises besides its entropy."""
+        return networks.q(observation, action).min(0), {}
+
+    def follow(self, networks: ActorCritics, share: Array) -> ActorCritics:
+        """Move the targets."""
+        return dataclasses.replace(
+            networks,
+            target_actor=networks.target_actor
+            and moved_towards(networks.target_actor, networks.actor, share),
+            target_critics=moved_towards(networks.target_critics, networks.critics, share),
+        )
+
+    def _tune(
+        self, networks: ActorCritics, optimizer: Any, entropy: Array
+    ) -> tuple[ActorCritics, Any, Metrics]:
+        """Raise the temperature while the entropy is below its target."""
+        if networks.log_ent_coef is None:
+            return networks, optimizer, {}
+        is_auto = isinstance(self.target_entropy, str)
+        excess = entropy - (-networks.scale.size if is_auto else self.target_entropy)
+
+        def loss(log_ent_coef: Array, excess: Array) -> tuple[Array, Metrics]:
+            return log_ent_coef * excess, {"ent_coef_loss": log_ent_coef * excess}
+
+        tuned, optimizer, metrics = self.descent(networks.log_ent_coef).once(
+            loss, optimizer, excess
+        )
+        return dataclasses.replace(networks, log_ent_coef=tuned), optimizer, metrics

@@ -1,0 +1,37 @@
+"""Distributions of returns, as probabilities on evenly spaced atoms."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+class Support(NamedTuple):
+    """`size` atoms from `low` to `high`."""
+
+    low: float
+    high: float
+    size: int
+
+    @property
+    def atoms(self) -> Any:
+        return np.linspace(self.low, self.high, self.size, dtype=np.float32)
+
+    def mean(self, probs: Float[Array, "*batch atoms"]) -> Float[Array, "*batch"]:
+        return (probs * self.atoms).sum(-1)
+
+    def project(
+        self, values: Float[Array, "batch n"], probs: Float[Array, "batch n"]
+    ) -> Float[Array, "batch atoms"]:
+        """Move masses at any values onto the atoms (Bellemare, Dabney and Munos 2017).
+
+        Each is split between its two neighbours, and the nearer gets more. That keeps the mass,
+        and the mean too unless a value lies outside the support.
+        """
+        assert values.shape == probs.shape
+        spacing = (self.high - self.low) / (self.size - 1)
+        place = jnp.clip((values - self.low) / spacing, 0, self.size - 1)
+        shares = jax.nn.relu(1 - jnp.abs(place[..., None] - np.arange(self.size)))
+        return (probs[..., None] * shares).sum(-2)
