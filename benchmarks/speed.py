@@ -16,6 +16,12 @@ PEERS = {
     "halfcheetah": ("sb3", "sbx"),
     "lstm": ("sb3",),
     "lstm-zoo": ("sb3",),
+    "dqn": ("sb3",),
+    "dqn-host": ("sb3",),
+    "sac": ("sb3", "sbx"),
+    "td3": ("sb3", "sbx"),
+    "ppo-pong": ("sb3",),
+    "dqn-pong": ("sb3",),
 }
 
 

@@ -1,9 +1,11 @@
 """One timing of one library, in a process of its own: `trial.py LIBRARY CASE` prints JSON."""
 
+import importlib
 import json
 import os
 import sys
 import time
+from typing import NamedTuple
 
 
 def decaying(start):
@@ -21,60 +23,83 @@ ZOO = {
     "clip_range": decaying(0.2),
 }
 ZOO_LSTM = {"net_arch": [64], "lstm_hidden_size": 64, "ortho_init": False}
+PONG_PPO = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
 
-# policy, environment, copies, and what differs from the defaults
+
+class Case(NamedTuple):
+    agent: str
+    policy: str
+    env: str
+    n_envs: int
+    steps: int
+    """A unit of training: one rollout, or enough to leave the warm-up behind."""
+    settings: dict = {}  # noqa: RUF012 - what differs from the defaults
+    ours: dict = {}  # noqa: RUF012 - what only rollwright is told
+
+
 CASES = {
-    "cartpole": ("MlpPolicy", "CartPole-v1", 8, {}),
-    "halfcheetah": ("MlpPolicy", "HalfCheetah-v5", 1, {}),
-    "lstm": ("MlpLstmPolicy", "CartPole-v1", 8, {}),
-    "lstm-zoo": ("MlpLstmPolicy", "CartPole-v1", 8, {**ZOO, "policy_kwargs": ZOO_LSTM}),
+    "cartpole": Case("PPO", "MlpPolicy", "CartPole-v1", 8, 8 * 2048),
+    "halfcheetah": Case("PPO", "MlpPolicy", "HalfCheetah-v5", 1, 2048),
+    "lstm": Case("RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 8 * 128),
+    "lstm-zoo": Case(
+        "RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 256, {**ZOO, "policy_kwargs": ZOO_LSTM}
+    ),
+    "dqn": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000),
+    "dqn-host": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000, ours={"backend": "gymnasium"}),
+    "sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200),
+    "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
+    "ppo-pong": Case("PPO", "CnnPolicy", "PongNoFrameskip-v4", 8, 8 * 128, PONG_PPO),
+    "dqn-pong": Case("DQN", "CnnPolicy", "PongNoFrameskip-v4", 1, 200, {"buffer_size": 100_000}),
 }
 
 
-def rollwright(policy, env, n_envs, settings):
+def rollwright(case):
     import rollwright as rw
 
-    agent = rw.RecurrentPPO if "Lstm" in policy else rw.PPO
-    model = agent(policy, env, n_envs=n_envs, seed=0, **settings)
-    sinks = [rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")]
-    return rollouts_of(model, sinks=sinks)
+    settings = case.settings | case.ours
+    model = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, seed=0, **settings)
+    return units_of(model, case, sinks=[rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")])
 
 
-def sb3(policy, env, n_envs, settings, agent=None):
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
+def sb3(case, library="stable_baselines3"):
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.logger import configure
+    from stable_baselines3.common.vec_env import VecFrameStack
 
-    if "Lstm" in policy:
-        from sb3_contrib import RecurrentPPO as agent  # noqa: N813
-
-    model = (agent or PPO)(policy, make_vec_env(env, n_envs), seed=0, device="cpu", **settings)
+    if case.policy == "CnnPolicy":
+        env = VecFrameStack(make_atari_env(f"ale_py:{case.env}", case.n_envs), 4)
+    else:
+        env = make_vec_env(case.env, case.n_envs)
+    module = importlib.import_module("sb3_contrib" if "Lstm" in case.policy else library)
+    model = getattr(module, case.agent)(case.policy, env, seed=0, device="cpu", **case.settings)
     model.set_logger(configure(".", ["csv", "tensorboard"]))
-    return rollouts_of(model)
+    return units_of(model, case)
 
 
-def sbx(*case):
-    from sbx import PPO
+def sbx(case):
+    """SBX's defaults differ from SB3's in places, so those are spelt out."""
+    differing = {
+        "TD3": {"policy_kwargs": {"net_arch": [400, 300]}, "learning_rate": 1e-3},
+    }
+    return sb3(case._replace(settings=differing.get(case.agent, {}) | case.settings), "sbx")
 
-    return sb3(*case, agent=PPO)
 
-
-def rollouts_of(model, **arguments):
-    def train(rollouts):
-        steps = rollouts * model.n_steps * model.n_envs
-        model.learn(steps, reset_num_timesteps=False, **arguments)
-        return steps
+def units_of(model, case, **arguments):
+    def train(units):
+        model.learn(units * case.steps, reset_num_timesteps=False, **arguments)
+        return units * case.steps
 
     return train
 
 
-def rejax(policy, env, n_envs, settings):
+def rejax(case):
     """SB3's defaults, in rejax's words. It has no log, and its evaluations are left out."""
     import jax
     from rejax import PPO
 
+    n_envs = case.n_envs
     algorithm = PPO.create(
-        env=env,
+        env=case.env,
         num_envs=n_envs,
         num_steps=2048,
         num_minibatches=2048 * n_envs // 64,
@@ -110,21 +135,19 @@ def sb3_job():
 
 
 def measure(library, case, least_seconds=4.0):
-    train = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}[library](
-        *CASES[case]
-    )
+    train = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}[library](CASES[case])
     train(1)
     first_update = time.time() - float(os.environ["TRIAL_BEGAN"])
     if library == "sbx":
         train(1)  # it compiles again once its optimiser has a state
-    rollouts = 1
+    units = 1
     while True:
         began = time.perf_counter()
-        steps = train(rollouts)
+        steps = train(units)
         seconds = time.perf_counter() - began
         if seconds >= least_seconds:
             return {"speed": steps / seconds, "first_update": first_update}
-        rollouts = int(rollouts * 1.2 * least_seconds / seconds) + 1
+        units = int(units * 1.2 * least_seconds / seconds) + 1
 
 
 if __name__ == "__main__":

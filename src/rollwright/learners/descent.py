@@ -1,5 +1,6 @@
 """Gradient steps: the choice of optimiser, gradient clipping, and epochs of minibatches."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -101,10 +102,17 @@ class Descent:
         return jax.jit(self._transform.init)(parameters)  # one program, not one for each shape
 
     def once(self, loss: Loss, state: Any, batch: Any) -> tuple[Any, Any, Metrics]:
-        """One step on a whole batch: new networks, new optimiser state, and the loss's metrics."""
+        """One step on a whole batch: new networks, new optimiser state, and the loss's metrics.
+
+        Those include the `gradient_norm`. If that is not finite, the step is not taken.
+        """
         parameters, restore = self._parameters()
-        parameters, state, metrics = self._step(loss, restore, parameters, state, batch)
-        return restore(parameters), state, metrics
+        gradient, norm, metrics = self._gradient(loss, restore(parameters), batch)
+        step = functools.partial(self._step, gradient, norm)
+        parameters, state = jax.lax.cond(
+            jnp.isfinite(norm), step, lambda *same: same, parameters, state
+        )
+        return restore(parameters), state, {**metrics, "gradient_norm": norm}
 
     def epochs(
         self,
@@ -127,13 +135,14 @@ class Descent:
         whole = rows - rows % batch_size
 
         def minibatch(before: _Progress, batch: Any) -> _Progress:
-            stepped = self._step(loss, restore, before.parameters, before.state, batch)
-            totals = jax.tree.map(jnp.add, before.totals, {**stepped[2], "steps": 1.0})
-            after = _Progress(stepped[0], stepped[1], totals, before.epochs, before.stopped)
+            gradient, norm, metrics = self._gradient(loss, restore(before.parameters), batch)
+            stepped = self._step(gradient, norm, before.parameters, before.state)
+            totals = jax.tree.map(jnp.add, before.totals, {**metrics, "steps": 1.0})
+            after = _Progress(*stepped, totals, before.epochs, before.stopped)
             if should_stop is None:
                 return after
             stopped = before._replace(totals=totals, stopped=jnp.array(True))
-            return _where(before.stopped, before, _where(should_stop(stepped[2]), stopped, after))
+            return _where(before.stopped, before, _where(should_stop(metrics), stopped, after))
 
         def on_rows(progress: _Progress, indices: Array) -> tuple[_Progress, None]:
             take = lambda array: array.at[indices].get(mode="promise_in_bounds")  # noqa: E731
@@ -165,18 +174,19 @@ class Descent:
         vector, unravel = ravel_pytree(self._arrays)
         return vector, lambda vector: eqx.combine(unravel(vector), self._rest)
 
-    def _step(
-        self, loss: Loss, restore: Callable[[Any], Any], parameters: Any, state: Any, batch: Any
-    ) -> tuple[Any, Any, Metrics]:
-        gradient, metrics = eqx.filter_grad(loss, has_aux=True)(restore(parameters), batch)
+    def _gradient(self, loss: Loss, networks: Any, batch: Any) -> tuple[Any, Array, Metrics]:
+        gradient, metrics = eqx.filter_grad(loss, has_aux=True)(networks, batch)
         if self._flat:
             gradient = ravel_pytree(gradient)[0]
+        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
+        return gradient, norm, metrics
+
+    def _step(self, gradient: Any, norm: Array, parameters: Any, state: Any) -> tuple[Any, Any]:
         if self._max_norm is not None:
-            norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
             scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
             gradient = jax.tree.map(lambda part: part * scale, gradient)
         change, state = self._transform.update(gradient, state, parameters)
-        return optax.apply_updates(parameters, change), state, metrics
+        return optax.apply_updates(parameters, change), state
 
 
 class _Progress(NamedTuple):

@@ -31,6 +31,9 @@ class Learner(Tunable, abc.ABC):
 
     log_unit: ClassVar[str] = "updates"
     """What `log_interval` counts."""
+    stays_finite: ClassVar[bool] = False
+    """Whether `update` itself skips a step that is not finite, and reports such a loss or norm.
+    That saves checking and copying every parameter afterwards."""
 
     n_steps: int = setting(128, checks.count(), "steps of each environment between updates")
     gamma: float = setting(0.99, checks.number(0, 1), "discount")

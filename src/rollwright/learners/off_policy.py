@@ -1,7 +1,7 @@
 """What the shipped replay learners share: optimisers, the user's loss, and lagging copies."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
 import jax
@@ -39,6 +39,8 @@ def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
 class OffPolicyLearner(ReplayLearner, OffPolicySettings):
     """Subclasses declare `policy_kwargs`."""
 
+    stays_finite: ClassVar[bool] = True
+
     def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Descent:
         """Gradient steps on one part of the networks. The default is PyTorch's Adam."""
         settings = self.policy_kwargs  # type: ignore[attr-defined]
@@ -71,6 +73,7 @@ class OffPolicyLearner(ReplayLearner, OffPolicySettings):
 
         descent = self.descent(getattr(networks, name), max_norm)
         part, optimizer, metrics = descent.once(total, optimizer, batch)
+        metrics[f"{name}_gradient_norm"] = metrics.pop("gradient_norm")
         return (
             with_part(part),
             optimizer,

@@ -122,4 +122,5 @@ class SACLearner(SACSettings, ContinuousLearner):
         tuned, optimizer, metrics = self.descent(networks.log_ent_coef).once(
             loss, optimizer, excess
         )
+        del metrics["gradient_norm"]  # it is the entropy's excess
         return dataclasses.replace(networks, log_ent_coef=tuned), optimizer, metrics

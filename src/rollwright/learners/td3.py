@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
@@ -20,10 +20,12 @@ from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.off_policy import DDPGSettings, TD3Settings
 
+_OF_ACTOR = ("actor_loss", "actor_gradient_norm")
+
 
 class DDPGState(NamedTuple):
     optimizers: Optimizers
-    actor_loss: Float[Array, ""]
+    metrics: Metrics
     """Of the actor's latest step."""
 
 
@@ -37,7 +39,8 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[ActorCritics, DDPGState]:
         networks, optimizers = self.build(observation_space, action_space, key, target_actor=True)
-        return networks, DDPGState(optimizers, np.zeros((), np.float32))  # type: ignore[arg-type]
+        zero: Any = np.zeros((), np.float32)
+        return networks, DDPGState(optimizers, dict.fromkeys(_OF_ACTOR, zero))
 
     def build_actor(
         self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
@@ -58,7 +61,7 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         )
         state = state._replace(optimizers=state.optimizers._replace(critics=optimizer))
         networks, state = self.improve_actor(networks, state, batch)
-        return Update(networks, state, {**metrics, "actor_loss": state.actor_loss})
+        return Update(networks, state, metrics | state.metrics)
 
     def smoothed(self, action: Unit, key: PRNGKeyArray) -> Unit:
         """The action that the target is judged at."""
@@ -83,7 +86,7 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
             target_critics=moved_towards(networks.target_critics, networks.critics, self.tau),
         )
         return networks, DDPGState(
-            state.optimizers._replace(actor=optimizer), metrics["actor_loss"]
+            state.optimizers._replace(actor=optimizer), {name: metrics[name] for name in _OF_ACTOR}
         )
 
 

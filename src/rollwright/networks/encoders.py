@@ -49,15 +49,15 @@ class StandardEncoder(eqx.Module):
     ) -> None:
         options = dict(settings.features_extractor_kwargs)
         width_name, width = _CNN_WIDTH.get(kind, ("", 0))
-        if width:
-            width = checked(width_name, options.pop(width_name, width), checks.count())
+        if width_name:
+            width = checked(width_name, options.pop(width_name, width), checks.count(0))
         for name in options:
-            known = [width_name] if width else []
+            known = [width_name] if width_name else []
             raise SettingError(unknown("features_extractor_kwargs key", name, known))
 
         def is_picture(leaf: Leaf) -> bool:
             prescaled = len(leaf.shape) == 3 and not (leaf.discrete or settings.normalize_images)
-            return width > 0 and (leaf.is_image or prescaled)
+            return bool(width_name) and (leaf.is_image or prescaled)
 
         if kind == "Cnn" and not any(map(is_picture, layout.leaves)):
             raise SpaceError(
@@ -70,15 +70,18 @@ class StandardEncoder(eqx.Module):
         )
         self.layout, self.scale_images = layout, settings.normalize_images
         self.size = sum(
-            width if is_picture(leaf) else int(leaf.options.sum()) if leaf.discrete else leaf.size
-            for leaf in layout.leaves
+            cnn.size if cnn else int(leaf.options.sum()) if leaf.discrete else leaf.size
+            for cnn, leaf in zip(self.cnns, layout.leaves, strict=True)
         )
 
     def __call__(self, observation: Any) -> Float[Array, "*batch size"]:
         features = []
         for cnn, (leaf, array) in zip(self.cnns, self.layout.pairs(observation), strict=True):
-            floats = _as_floats(leaf, array, scale_images=self.scale_images)
-            features.append(_flatten(leaf, floats) if cnn is None else cnn(floats))
+            if cnn is None:
+                floats = _as_floats(leaf, array, scale_images=self.scale_images)
+                features.append(_flatten(leaf, floats))
+            else:
+                features.append(cnn(array, 255.0 if self.scale_images else 1.0))
         return jnp.concatenate(features, -1)
 
 

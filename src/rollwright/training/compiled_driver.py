@@ -16,9 +16,10 @@ from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.actor import acting_origins
-from rollwright.training.driver import Chunk, Driver, Report, Snapshot, divergence
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.fused import Endings, Fused, Origins
 from rollwright.training.program import Program, State
+from rollwright.training.soundness import divergence
 
 
 class CompiledDriver(Driver):

@@ -9,7 +9,6 @@ import numpy as np
 
 from rollwright.envs.host.base import HostEnvs, Stepped
 from rollwright.envs.values import Array
-from rollwright.errors import DivergenceError
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, origins
@@ -106,20 +105,6 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from a snapshot; with new episodes, if it has none for these environments."""
-
-
-def divergence(scalars: dict[str, float], step: int) -> DivergenceError:
-    """The error for an update that was not sound."""
-    losses = [
-        f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
-        for name, value in scalars.items()
-        if name.endswith("loss") and not np.isfinite(value)
-    ]
-    return DivergenceError(
-        f"{', '.join(losses) or 'a parameter or statistic is not finite'} in the update at step "
-        f"{step:,}. That update was discarded, and the agent is as it was before. Check any "
-        "custom loss or reward, or try a lower learning_rate or normalize=True."
-    )
 
 
 def stacked(rows: list[Transition]) -> Transition:

@@ -14,8 +14,9 @@ from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Transition
 from rollwright.maths.randomness import Stream, clock_at, derived_seed
 from rollwright.training.actor import LearnerActor
-from rollwright.training.driver import Chunk, Driver, Report, Snapshot, divergence, stacked
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot, stacked
 from rollwright.training.program import Program, State
+from rollwright.training.soundness import divergence
 
 
 class HostDriver(Driver):
@@ -97,9 +98,10 @@ class HostDriver(Driver):
         if feed is not None:
             feed.shelf.contents = replay
         scalars = {name: float(np.asarray(value)) for name, value in learned.scalars.items()}
+        report.state = state
         if not learned.sound:
             raise divergence(scalars, chunk.start + report.steps * self.envs.n_envs)
-        report.state, self.samples = state, learned.samples
+        self.samples = learned.samples
         report.updates.append(scalars)
         self._rows, self._actor.rollout_step = [], 0
         if feed is None:  # a replay takes steps from any policy

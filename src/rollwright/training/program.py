@@ -24,6 +24,7 @@ from rollwright.maths.randomness import keys_at, tick
 from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training.rehearsal import Backlog, Metrics, Rehearsal, due
+from rollwright.training.soundness import all_finite, is_sound
 
 Numbers = Float[Array, " hyperparameters"]
 
@@ -153,11 +154,15 @@ class Program:
             )
         scalars = {name: jnp.float32(value) for name, value in metrics.items() if not value.ndim}
         samples = {name: value for name, value in metrics.items() if value.ndim}
-        reported = [metrics[name] for name in metrics if name.endswith("loss") or name == "errors"]
-        watched = jax.tree.leaves(eqx.filter((updated, reported), eqx.is_inexact_array))
-        sound = jnp.stack([jnp.isfinite(array).all() for array in watched]).all()
-        state = jax.tree.map(lambda new, old: jnp.where(sound, new, old), updated, state)
-        return state, replay, Learned(scalars, samples, sound)
+
+        def guarded(state: State) -> Any:
+            return (state.policy.normalizer, *state[2:]) if learner.stays_finite else state
+
+        sound = is_sound(metrics) & all_finite(guarded(updated))
+        kept = jax.tree.map(functools.partial(jnp.where, sound), guarded(updated), guarded(state))
+        if learner.stays_finite:
+            kept = State(Policy(updated.policy.networks, kept[0]), updated.learner, *kept[1:])
+        return kept, replay, Learned(scalars, samples, sound)
 
     def _from_rollout(
         self, learner: Learner, numbers: Numbers, state: State, rollout: Transition, key: Array

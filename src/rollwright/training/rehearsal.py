@@ -13,6 +13,7 @@ from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Batch, Transition
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.randomness import branch
+from rollwright.training.soundness import is_sound
 
 Metrics = dict[str, Array]
 Step = Callable[[Any, Batch, PRNGKeyArray], tuple[Any, Metrics]]
@@ -59,7 +60,7 @@ class Rehearsal:
     def run(
         self, arrays: Any, contents: Contents, count: Int[Array, ""], key: PRNGKeyArray
     ) -> tuple[Any, Contents, Metrics]:
-        """Take `count` steps, or stop at one with bad errors. Scalar metrics are means."""
+        """Take `count` steps, or stop at one that is not sound. Scalar metrics are means."""
         sampler = self.sampling.parts.sampler
 
         @jax.jit  # so that finding the shapes of its metrics does not trace it a second time
@@ -67,9 +68,8 @@ class Rehearsal:
             keys = branch(key, index * _KEYS_IN_A_STEP), branch(key, index * _KEYS_IN_A_STEP + 1)
             batch = self.sampling.sample(contents._replace(sampler=state), self.batch_size, keys[0])
             arrays, metrics = self.step(arrays, batch, keys[1])
-            sound = jnp.array(True)
+            sound = is_sound(metrics)
             if "errors" in metrics:
-                sound = jnp.isfinite(metrics["errors"]).all()
                 state = sampler.learned(state, batch.slot, jnp.where(sound, metrics["errors"], 1.0))
             return arrays, state, {**metrics, "slots": batch.slot}, sound
 

@@ -9,6 +9,7 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -100,8 +101,12 @@ class Framing:
     def read(self, frames: Frames, pointers: Int[Array, "batch depth"]) -> Array:
         """The observations that these pointers make up."""
         main = frames.main[jnp.maximum(pointers, 0)]
-        spare = frames.spare[jnp.minimum(pointers, -1) & (len(frames.spare) - 1)]
-        stack = jnp.where(pointers[..., None] < 0, spare, main)
+
+        def with_spares() -> Array:
+            spare = frames.spare[jnp.minimum(pointers, -1) & (len(frames.spare) - 1)]
+            return jnp.where(pointers[..., None] < 0, spare, main)
+
+        stack = jax.lax.cond((pointers < 0).any(), with_spares, lambda: main)
         if self.stacked_last and self.depth > 1:
             stack = stack.reshape(*pointers.shape, -1, self.shape[-1] // self.depth).swapaxes(1, 2)
         return stack.reshape(len(pointers), *self.shape)
