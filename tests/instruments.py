@@ -97,3 +97,10 @@ def small_ppo(env="CartPole-v1", **changes):
 def same_bits(first, second):
     ours, theirs = first.get_parameters(), second.get_parameters()
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[k], theirs[k]) for k in ours)
+
+
+def small(algorithm, env, **changes):
+    """A small agent that learns from replay."""
+    settings = {"buffer_size": 200, "batch_size": 16, "learning_starts": 20, "seed": 0, **changes}
+    settings["policy_kwargs"] = {"net_arch": [16], **changes.get("policy_kwargs", {})}
+    return getattr(rw, algorithm)(settings.pop("policy", "MlpPolicy"), env, **settings)

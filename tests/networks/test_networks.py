@@ -96,7 +96,7 @@ def test_acting_in_numpy_gives_the_compiled_actions(
         seen = [Seen(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
         return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
 
-    assert NumpyPolicy.of(model.networks, 4) is not None
+    assert NumpyPolicy.of(model.networks, model.engine.spaces.action) is not None
     in_numpy = decisions()
     monkeypatch.setattr(NumpyPolicy, "of", lambda *_: None)
     np.testing.assert_allclose(in_numpy, decisions(), atol=1e-5)

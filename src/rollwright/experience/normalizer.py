@@ -53,16 +53,6 @@ class Normalizer(eqx.Module):
             for seen, array in zip(self.observations, self.layout.split(raw), strict=True)
         )
 
-    def in_numpy(self) -> Callable[[Any], Any]:
-        """`observation` without JAX, for a space that is not nested."""
-        (seen,) = self.observations
-        if seen is None:
-            return lambda raw: raw
-        mean, variance = np.asarray(seen.mean)[None], np.asarray(seen.variance)[None]
-        deviation, high = np.sqrt(variance + SMALLEST), np.full_like(mean, self.settings.clip_obs)
-        low = -high
-        return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
-
     def observations_of(self, rows: Transition) -> Transition:
         """The rows with both observations normalised."""
         return rows._replace(
@@ -93,3 +83,10 @@ class Normalizer(eqx.Module):
             for seen, array in zip(self.observations, arrays, strict=True)
         )
         return Normalizer(observations, returns, self.layout, self.settings), carried
+
+
+def in_numpy(mean: Any, variance: Any, bound: float) -> Callable[[Any], Any]:
+    """`Normalizer.observation` without JAX, for one leaf."""
+    mean, deviation = np.asarray(mean)[None], np.sqrt(np.asarray(variance)[None] + SMALLEST)
+    low, high = np.full_like(mean, -bound), np.full_like(mean, bound)
+    return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)

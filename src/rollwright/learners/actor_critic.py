@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
@@ -69,8 +70,7 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         """Evaluate a whole rollout at once, and estimate its advantages."""
         features, memory = networks.step(rollout.observation, rollout.extras.get("memory"))
         policy, value = networks.heads(features, rollout.extras.get("action_mask"))
-        # The successor is judged with the memory from before any reset.
-        _, next_value = networks.heads(networks.step(rollout.next_observation, memory)[0], None)
+        next_value = _next_values(networks, rollout, value, memory)
         residuals = td_residuals(
             rollout.reward, value, next_value, rollout.terminated, discount=self.gamma
         )
@@ -114,3 +114,19 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         if old.policy.continuous is not None:
             metrics["std"] = jnp.exp(old.policy.continuous.log_std).mean()
         return metrics
+
+
+def _next_values(networks: ActorCritic, rollout: Transition, value: Array, memory: Any) -> Array:
+    """The values of the true successors, judged with the memory from before any reset."""
+
+    def judged(observation: Any, memory: Any) -> Array:
+        return networks.heads(networks.step(observation, memory)[0], None)[1]
+
+    if not any(leaf.is_image for leaf in networks.encoder.layout.leaves):
+        return judged(rollout.next_observation, memory)
+    # Images are costly, and a successor is the next observation but at a timeout or the end.
+    is_new = rollout.truncated.any(-1).at[-1].set(True)
+    return jax.lax.map(
+        lambda row: jax.lax.cond(row[0], lambda: judged(*row[2:]), lambda: row[1]),
+        (is_new, jnp.roll(value, -1, 0), rollout.next_observation, memory),
+    )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from gymnasium import Space, spaces
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError, SpaceError
 from rollwright.experience.replay.assembly import parts_by_job
@@ -75,9 +75,9 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
             return self
         return self.replace(exploration_initial_eps=chance, exploration_final_eps=chance)
 
-    def exploration_rate(self, progress: ArrayLike) -> Array:
-        """ε, which falls in a straight line."""
-        done = jnp.minimum(progress / jnp.maximum(self.exploration_fraction, 1e-30), 1.0)
+    def exploration_rate(self, progress: Any) -> Any:
+        """ε, which falls in a straight line. `progress` is an array of NumPy's or JAX's."""
+        done = (progress / (self.exploration_fraction + 1e-30)).clip(max=1.0)
         return (1 - done) * self.exploration_initial_eps + done * self.exploration_final_eps
 
     def act(self, networks: QNetworks, situation: Situation, key: PRNGKeyArray) -> Decision:

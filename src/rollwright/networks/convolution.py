@@ -15,7 +15,7 @@ from rollwright.networks.layers import Dense, Initializer
 
 _LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 _SMALLEST_SIDE = 36
-_PIXELS_AT_ONCE = 32 * 84 * 84  # on a CPU, so that patches stay in the cache
+_PIXELS_AT_ONCE = 16 * 84 * 84  # on a CPU, so that patches stay in the cache
 
 
 class Convolution(eqx.Module):
@@ -125,14 +125,14 @@ class NatureCNN(eqx.Module):
         if self.channels_first:
             features = jnp.moveaxis(features, 1, -1)
         for convolution in self.convolutions:
-            features = checkpoint_name(jax.nn.relu(convolution(features, cpu)), "features")
+            features = jax.nn.relu(checkpoint_name(convolution(features, cpu), "features"))
         return features.reshape(len(images), -1)
 
     def _in_pieces(self, convolve: functools.partial[Array], images: Array) -> Array:
         """A few images at a time. The gradient lines patches up again, rather than keep them."""
         channels = images.shape[1 if self.channels_first else -1]
         pieces = -(-images.size // (channels * _PIXELS_AT_ONCE))
-        if pieces == 1:
+        if pieces <= 2:
             return convolve(images)
         size = -(-len(images) // pieces)
         padded = jnp.pad(images, [(0, pieces * size - len(images)), (0, 0), (0, 0), (0, 0)])

@@ -1,11 +1,11 @@
 """A small feed-forward policy in NumPy.
 
 Beside a fast simulator, a call into JAX costs several times the arithmetic of a small network.
-This covers the commonest case, and draws the same actions as `ActorCritic` up to rounding.
+This covers the commonest cases, and draws the same actions as JAX does up to rounding.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -13,72 +13,113 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
+from rollwright.maths.layout import Layout, Leaf
 from rollwright.networks.actor_critic import ActorCritic
-from rollwright.networks.encoders import StandardEncoder
+from rollwright.networks.encoders import Encoder, StandardEncoder
 from rollwright.networks.heads import StateDependentNoise
+from rollwright.networks.layers import Activation
+from rollwright.networks.q_network import QNetwork
 
+_ZERO = np.zeros((), np.float32)
 _ACTIVATIONS: dict[Any, Callable[[Any], Any]] = {
     "tanh": np.tanh,
-    "relu": lambda features: np.maximum(features, 0),
+    "relu": lambda features: np.maximum(features, _ZERO),
 }
 _MOST_PRODUCTS = 2**18  # in one call; beyond this JAX is as quick, and BLAS would start threads
 
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    """The draw that `Gaussian.sample` or `Categorical.sample` makes from a key."""
+    """The draw that the policy in JAX makes from a key."""
 
+    distribution: str
     size: int
-    discrete: bool
 
     def __call__(self, key: PRNGKeyArray) -> Array:
-        return (jax.random.gumbel if self.discrete else jax.random.normal)(key, (self.size,))
+        return getattr(jax.random, self.distribution)(key, (self.size,))
 
 
 class NumpyPolicy:
-    """From one Box of observations, through dense layers, to one Box or Discrete action."""
+    """From one Box of observations, through dense layers, to one Box or Discrete action.
+
+    It is made from networks that hold, in place of each array, its index in a list. So taking
+    on new weights walks no pytree.
+    """
 
     @classmethod
-    def of(cls, networks: ActorCritic, n_envs: int) -> "NumpyPolicy | None":
+    def of(cls, networks: ActorCritic | QNetwork, actions: Layout) -> "NumpyPolicy | None":
         """The twin of these networks, if they are that simple."""
-        seen, done = networks.encoder.layout, networks.head.layout
-        products = n_envs * sum(array.size for array in jax.tree.leaves(networks.actor))
-        is_simple = (
-            isinstance(networks.encoder, StandardEncoder)
-            and networks.actor_core is None
-            and not isinstance(networks.head.noise, StateDependentNoise)
-            and networks.actor.activation in _ACTIVATIONS
-            and not (seen.is_nested or seen.leaves[0].discrete or len(seen.leaves[0].shape) == 3)
-            and not (done.is_nested or len(done.options) > 1)
-            and products <= _MOST_PRODUCTS
-        )
-        return cls(networks) if is_simple else None
-
-    def __init__(self, networks: ActorCritic) -> None:
+        if not _is_flat(networks.encoder) or actions.is_nested or len(actions.options) > 1:
+            return None
+        leaf = actions.leaves[0]
+        if isinstance(networks, QNetwork):  # a dueling network's best advantage is its best value
+            if networks.support is not None or networks.stream.scales is not None:
+                return None
+            layers = (*networks.body.layers, *networks.stream.layers)
+            noise = Noise("uniform", 1 + actions.options[0])
+            return cls._if_known(layers, networks.body.activation, leaf, noise, None)
         head = networks.head
-        layers: Any = (*networks.shared.layers, *networks.actor.layers, head.mean or head.logits)
+        if networks.actor_core is not None or isinstance(head.noise, StateDependentNoise):
+            return None
+        path = (*networks.shared.layers, *networks.actor.layers, head.mean or head.logits)
+        noise = Noise("gumbel", *actions.options) if leaf.discrete else Noise("normal", leaf.size)
+        log_std = head.noise and head.noise.log_std
+        return cls._if_known(path, networks.actor.activation, leaf, noise, log_std)
+
+    @classmethod
+    def _if_known(cls, layers: Any, activation: Activation, *rest: Any) -> "NumpyPolicy | None":
+        return cls(layers, _ACTIVATIONS[activation], *rest) if activation in _ACTIVATIONS else None
+
+    def __init__(
+        self, layers: Any, activate: Callable[[Any], Any], leaf: Leaf, noise: Noise, log_std: Any
+    ) -> None:
+        self._indices = [(layer.weight, layer.bias) for layer in layers]
+        self._first = int(leaf.low.ravel()[0]) if leaf.discrete else 0
+        self._activate, self._leaf, self.noise, self._log_std = activate, leaf, noise, log_std
+
+    def is_quick(self, arrays: Sequence[Any], n_envs: int) -> bool:
+        """Whether it is small enough to beat JAX."""
+        return n_envs * sum(arrays[weight].size for weight, _ in self._indices) <= _MOST_PRODUCTS
+
+    def load(self, arrays: Sequence[Any]) -> None:
+        """Take on the weights in this list."""
         # Biases have a batch axis: with one environment, NumPy then has nothing to broadcast.
         *self._hidden, self._output = (
-            (np.asarray(layer.weight), np.asarray(layer.bias)[None]) for layer in layers
+            (np.asarray(arrays[weight]), np.asarray(arrays[bias])[None])
+            for weight, bias in self._indices
         )
-        self._activate = _ACTIVATIONS[networks.actor.activation]
-        self._std = None if head.noise is None else np.exp(np.asarray(head.noise.log_std))[None]
-        self._leaf = head.layout.leaves[0]
-        self.noise = Noise(self._output[1].size, self._leaf.discrete)
+        if self._log_std is not None:
+            self._std = np.exp(np.asarray(arrays[self._log_std]))[None]
 
     def __call__(
-        self, observation: NDArray[Any], mask: NDArray[Any] | None, noise: NDArray[Any] | None
+        self,
+        observation: NDArray[Any],
+        mask: NDArray[Any] | None,
+        noise: NDArray[Any] | None,
+        epsilon: float,
     ) -> NDArray[Any]:
-        """A batch of actions: the modes, if there is no `noise`."""
+        """A batch of actions: the modes, if there is no `noise`. `epsilon` is DQN's."""
         features = (
             observation if observation.ndim == 2 else observation.reshape(len(observation), -1)
         )
         for weight, bias in self._hidden:
             features = self._activate(features.dot(weight) + bias)
         output = features.dot(self._output[0]) + self._output[1]
-        if noise is not None:
-            output += noise if self._std is None else self._std * noise
-        if self._std is None:
+        if noise is not None and self.noise.distribution == "uniform":
+            output = np.where(noise[:, :1] < epsilon, noise[:, 1:], output)
+        elif noise is not None:
+            output += noise if self._leaf.discrete else self._std * noise
+        if self._leaf.discrete:
             legal = output if mask is None else np.where(mask, output, -np.inf)
-            output = (legal.argmax(-1) + self._leaf.low).astype(np.int32)
+            output = legal.argmax(-1).astype(np.int32)
+            if self._first:
+                output += self._first
         return output.reshape(len(output), *self._leaf.shape)
+
+
+def _is_flat(encoder: Encoder) -> bool:
+    layout = encoder.layout
+    is_vector = not (
+        layout.is_nested or layout.leaves[0].discrete or len(layout.leaves[0].shape) == 3
+    )
+    return isinstance(encoder, StandardEncoder) and is_vector

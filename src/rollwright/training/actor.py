@@ -1,7 +1,7 @@
 """A learner's policy as an actor for the host collector: at most one compiled call a step."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,9 +11,12 @@ import numpy as np
 from rollwright.envs.copies import where_rows
 from rollwright.envs.host.base import Seen
 from rollwright.envs.values import Array
+from rollwright.experience.normalizer import in_numpy
 from rollwright.learners.actor_critic import ActorCriticLearner
+from rollwright.learners.dqn import DQNLearner
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.networks.numpy_policy import Noise, NumpyPolicy
+from rollwright.settings.hyperparameters import PROGRESS, WARM_UP, with_numbers
 from rollwright.training.program import Policy, Program, View
 
 _NOISE_BLOCK = 256  # steps drawn at once; a power of two, so a block shares its clock's high word
@@ -47,27 +50,50 @@ class LearnerActor:
         self._origins = jax.device_put(acting_origins(seed, n_envs), device)
         self._noise_block, self._noises = -1, np.empty(0)
 
-    def use(self, program: Program, policy: Policy, numbers: Any) -> None:
-        """Act with this policy from now on."""
-        self._twin = None
-        if isinstance(program.learner.value, ActorCriticLearner):
-            self._twin = NumpyPolicy.of(policy.networks, self._n_envs)
-        if self._twin is not None:
-            self._normalize = policy.normalizer.in_numpy()
-            return
+    def use(self, program: Program, policy: Policy, numbers: Array) -> None:
+        """Act with this policy, under the first of these rows of hyperparameters."""
         # Flattened once here: walking Equinox modules costs more than a small network's step.
-        leaves, structure = jax.tree.flatten(policy)
-        self._fixed = (tuple(leaves), jax.device_put(numbers, self._device), self._origins)
-        self._act = _compiled(program, structure, self._deterministic)
-        if self.memory is None:
-            blank = program.blank_memory(numbers, policy, self._n_envs)
-            self.memory = jax.device_put(blank, self._device)
+        arrays, structure = jax.tree.flatten(policy)
+        self._numbers, self._count = numbers, len(arrays)
+        self._twin = self._twin_of(program, structure.unflatten(range(len(arrays))), arrays)
+        if self._twin is None:
+            self._act = _compiled(program, structure, self._deterministic)
+            if self.memory is None:
+                blank = program.blank_memory(numbers[0], policy, self._n_envs)
+                self.memory = jax.device_put(blank, self._device)
+        self.move_on(arrays, 0)
+
+    def _twin_of(self, program: Program, indices: Policy, arrays: Any) -> NumpyPolicy | None:
+        learner, networks = program.learner.value, indices.networks
+        self._epsilons = np.zeros(len(self._numbers))
+        if isinstance(learner, DQNLearner):
+            learner, networks = with_numbers(program.learner, self._numbers.T), networks.q
+            self._epsilons = learner.exploration_rate(self._numbers[:, PROGRESS])  # type: ignore[attr-defined]
+        elif not isinstance(learner, ActorCriticLearner):
+            return None
+        self._moments: Any = indices.normalizer.observations[0]
+        self._bound = indices.normalizer.settings.clip_obs
+        twin = NumpyPolicy.of(networks, program.spaces.action)
+        return twin if twin is not None and twin.is_quick(arrays, self._n_envs) else None
+
+    def move_on(self, arrays: Sequence[Any], row: int) -> None:
+        """Act under another row, with the policy whose arrays begin this list."""
+        if self._twin is None:
+            self._fixed = (tuple(arrays[: self._count]), self._numbers[row], self._origins)
+            return
+        self._twin.load(arrays)
+        self._normalize = self._moments and in_numpy(
+            arrays[self._moments.mean], arrays[self._moments.variance], self._bound
+        )
+        self._epsilon, self._warm_up = self._epsilons[row], float(self._numbers[row, WARM_UP])
 
     def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
         decided: tuple[Any, dict[str, Any]]
         if self._twin is not None:
             noise = None if self._deterministic else self._noise(self._twin.noise)
-            decided = self._twin(self._normalize(seen.observation), seen.action_mask, noise), {}
+            epsilon = 1.0 if self.rollout_step * self._n_envs < self._warm_up else self._epsilon
+            observation = self._normalize(seen.observation) if self._normalize else seen.observation
+            decided = self._twin(observation, seen.action_mask, noise, epsilon), {}
         else:
             counters = np.array((*divmod(self.clock, 2**32), self.rollout_step), np.uint32)
             action, self.memory, extras = self._act(

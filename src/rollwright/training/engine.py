@@ -196,6 +196,6 @@ class Engine:
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
         program = dataclasses.replace(self.program, learner=self._playing.structure)
-        numbers = self._playing.at(self.run.remaining_at([self.run.num_timesteps]))[0]
+        numbers = self._playing.at(self.run.remaining_at([self.run.num_timesteps]))
         actor.use(program, self.state.policy, numbers)
         return actor

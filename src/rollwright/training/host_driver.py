@@ -15,6 +15,7 @@ from rollwright.experience.transition import Transition
 from rollwright.maths.randomness import Stream, clock_at, derived_seed
 from rollwright.training.actor import LearnerActor
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot, stacked
+from rollwright.training.host_updater import HostUpdater
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
 
@@ -41,27 +42,29 @@ class HostDriver(Driver):
         return self._collector.running
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
-        report = Report(state)
+        report, updater = Report(state), HostUpdater(program, state, chunk.feed)
         try:
-            self._advance(program, chunk, report)
+            self._advance(updater, chunk, report)
         except BaseException as error:  # noqa: BLE001 - the loop counts the steps, then raises it
             report.error = error
+        report.state = updater.state
         return report
 
-    def _advance(self, program: Program, chunk: Chunk, report: Report) -> None:
+    def _advance(self, updater: HostUpdater, chunk: Chunk, report: Report) -> None:
         n_envs, n_steps = self.envs.n_envs, self.plan.n_steps
         if chunk.steps and not self._collector.running:
             self._restart(chunk.start)
-        for numbers in chunk.numbers:
-            if self.cursor < n_steps and report.steps < chunk.steps:
-                self._actor.use(program, report.state.policy, numbers)
+        self._actor.use(updater.program, report.state.policy, chunk.numbers)
+        for row, numbers in enumerate(chunk.numbers):
+            if row:
+                self._actor.move_on(updater.arrays, row)
             while self.cursor < n_steps and report.steps < chunk.steps:
                 self._last = self._next_row(chunk.start + (report.steps + 1) * n_envs, report)
                 self._rows.append(self._last.transition)
                 report.steps += 1
             if self.cursor < n_steps or (report.steps == chunk.steps and chunk.hold_last_update):
                 return
-            self._update(program, numbers, chunk, report)
+            self._update(updater, numbers, chunk, report)
 
     def _restart(self, at: int) -> None:
         self.restore(self.snapshot())
@@ -84,27 +87,18 @@ class HostDriver(Driver):
             self._aligner.clear()
         return row
 
-    def _update(self, program: Program, numbers: Any, chunk: Chunk, report: Report) -> None:
+    def _update(self, updater: HostUpdater, numbers: Any, chunk: Chunk, report: Report) -> None:
         try:
             self._rollout = stacked(self._rows)
         except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
         key_words = self.update_origin + clock_at(self._actor.clock)
-        if (feed := chunk.feed) is not None:
-            feed.shelf.prepare(feed.writer, self._rollout)
-        state, replay, learned = program.update(
-            numbers, report.state, feed and feed.shelf.contents, self._rollout, key_words
-        )
-        if feed is not None:
-            feed.shelf.contents = replay
-        scalars = {name: float(np.asarray(value)) for name, value in learned.scalars.items()}
-        report.state = state
-        if not learned.sound:
+        scalars, samples, sound = updater.update(numbers, self._rollout, key_words)
+        if not sound:
             raise divergence(scalars, chunk.start + report.steps * self.envs.n_envs)
-        self.samples = learned.samples
         report.updates.append(scalars)
-        self._rows, self._actor.rollout_step = [], 0
-        if feed is None:  # a replay takes steps from any policy
+        self._rows, self._actor.rollout_step, self.samples = [], 0, samples
+        if chunk.feed is None:  # a replay takes steps from any policy
             self._aligner.clear()
 
     def last_step(self) -> tuple[Transition, Stepped]:

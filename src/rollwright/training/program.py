@@ -133,7 +133,7 @@ class Program:
                 )
         return self.spaces.action.join(arrays)
 
-    @functools.partial(jax.jit, static_argnums=0, donate_argnames="replay")
+    @functools.partial(jax.jit, static_argnums=0)
     def update(
         self,
         numbers: Numbers,

@@ -1,0 +1,57 @@
+"""`Program.update`, called from Python many times over.
+
+With a small network, walking pytrees and fetching scalars one by one would cost more than the
+update. So for the length of a chunk the state is a plain list, and the scalars are one array.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from rollwright.envs.values import Array
+from rollwright.experience.transition import Transition
+from rollwright.training.feed import Feed
+from rollwright.training.program import Program, State
+
+
+class HostUpdater:
+    """Holds a state's arrays, the policy's first."""
+
+    def __init__(self, program: Program, state: State, feed: Feed | None) -> None:
+        self.program, self._feed = program, feed
+        self.arrays, self._structure = jax.tree.flatten(state)
+        self._update = _compiled(program, self._structure)
+
+    def update(
+        self, numbers: Array, rollout: Transition, key_words: Array
+    ) -> tuple[dict[str, float], dict[str, Any], bool]:
+        """The update's scalars and per-sample arrays, and whether it was sound."""
+        if (feed := self._feed) is not None:
+            feed.shelf.prepare(feed.writer, rollout)
+        self.arrays, replay, (names, packed), samples = self._update(
+            self.arrays, feed and feed.shelf.contents, numbers, rollout, key_words
+        )
+        if feed is not None:
+            feed.shelf.contents = replay
+        sound, *scalars = np.asarray(packed).tolist()
+        return dict(zip(names, scalars, strict=True)), samples, bool(sound)
+
+    @property
+    def state(self) -> State:
+        return self._structure.unflatten(self.arrays)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(program: Program, structure: Any) -> Callable[..., Any]:
+    def update(arrays: Any, replay: Any, numbers: Any, rollout: Any, key_words: Any) -> Any:
+        state = structure.unflatten(arrays)
+        state, replay, learned = program.update(numbers, state, replay, rollout, key_words)
+        names = dict.fromkeys(sorted(learned.scalars))
+        packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
+        return jax.tree.leaves(state), replay, (names, packed), learned.samples
+
+    return jax.jit(update, donate_argnames="replay")

@@ -1,0 +1,143 @@
+"""Atari, dm_control and Catch."""
+
+import importlib.util
+import json
+import os
+import subprocess
+import sys
+
+import cv2
+import gymnasium as gym
+import imageio.v3 as imageio
+import numpy as np
+import pytest
+from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.vec_env import VecFrameStack
+
+import rollwright as rw
+from rollwright.cli.main import main
+from rollwright.envs import control, registry
+from tests.instruments import logged, small
+
+
+def test_atari_frames_are_the_emulators_pooled_and_resized():
+    steady = {"repeat_action_probability": 0.0}
+    data = rw.collect(lambda _: 2, "ALE/Pong-v5", steps=30, seed=0, env_kwargs=steady)
+    bare = gym.make("ALE/Pong-v5", frameskip=1, obs_type="grayscale", **steady)
+    bare.reset(seed=0)
+    screens = np.array([bare.step(2)[0] for _ in range(120)])
+    pooled = np.maximum(screens[2::4], screens[3::4])
+    frames = [cv2.resize(each, (84, 84), interpolation=cv2.INTER_AREA) for each in pooled]
+    assert (data.next_observations[-1] == frames[-4:]).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "sticky", "first_frames", "ends"),
+    [("SpaceInvadersNoFrameskip-v4", 0, range(5, 35), 3), ("ALE/SpaceInvaders-v5", 0.25, [0], 1)],
+)
+def test_atari_protocols_report_whole_unclipped_games(env, sticky, first_frames, ends):
+    game = registry.make(registry.find_spec(env))
+    assert game.reset(seed=0)[1]["episode_frame_number"] in first_frames
+    assert game.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+    data = rw.collect("random", env, episodes=1, seed=0)
+    assert (data.terminations.sum(), data.episodes.lengths) == (ends, len(data))
+    assert set(data.rewards) == {0, 1}
+    assert data.episodes.returns[0] >= 5 * data.rewards.sum()  # no invader is worth under 5
+
+
+def test_the_atari_step_limit_is_a_truncation():
+    data = rw.collect("random", "ALE/Pong-v5", steps=9, env_kwargs={"max_episode_steps": 4})
+    assert (np.flatnonzero(data.truncations).tolist(), data.terminations.any()) == ([3, 7], False)
+
+
+@pytest.mark.parametrize("source", ["id", "sb3", "ale"])
+def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
+    env = {
+        "id": lambda: "BreakoutNoFrameskip-v4",
+        "sb3": lambda: VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", seed=0), 4),
+        "ale": lambda: gym.make_vec("ale_py:ALE/Breakout-v5", 1),
+    }[source]()
+    model = small("DQN", env, policy="CnnPolicy", buffer_size=2000, learning_starts=392)
+    log = logged(model, 400)
+    rows = model.replay_buffer.transitions()
+    assert model.replay_buffer.nbytes / 2000 < 7500
+    assert log.column("train/n_updates")[-1] == 2
+    assert log.episodes
+    if source != "ale":
+        assert 5 * len(log.episodes) <= rows.terminated.sum() < 5 * len(log.episodes) + 5
+
+
+def test_the_command_line_names_the_protocol(capsys):
+    flags = "--steps 8 --buffer-size 99 --eval-every 0 --env-kwargs {max_episode_steps:9}"
+    main(
+        [
+            "train",
+            "dqn",
+            "ALE/Pong-v5",
+            "--out",
+            "run",
+            *[w.replace(":", ": ") for w in flags.split()],
+        ]
+    )
+    assert "under the dopamine Atari protocol" in capsys.readouterr().out
+    main(["evaluate", "run", "--episodes", "1", "--json"])
+    assert json.loads(capsys.readouterr().out)["protocol"] == "dopamine"
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "steps", "channels_first"), [("DQN", 6000, 0), ("PPO", 10_000, 1)]
+)
+def test_catch_is_learned_from_pixels(algorithm, steps, channels_first):
+    settings = rw.preset(algorithm, "rollwright/Catch-v0")
+    model = getattr(rw, algorithm)("CnnPolicy", rw.envs.Catch(channels_first), seed=0, **settings)
+    assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(0.1, abs=0.04)
+    assert rw.evaluate(model.learn(steps), episodes=200).success_rate > 0.5
+
+
+needs_dm_control = pytest.mark.skipif(
+    importlib.util.find_spec("dm_control") is None, reason="dm_control is not installed"
+)
+
+
+def in_a_new_process(code):
+    """MuJoCo chooses its renderer when imported, which other tests may have done."""
+    environment = dict(os.environ)
+    control.choose_renderer()
+    can_render = "MUJOCO_GL" in os.environ or "DISPLAY" in os.environ or sys.platform != "linux"
+    if not can_render:
+        pytest.skip("no screen, and neither libosmesa6 nor EGL to render without one")
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@needs_dm_control
+def test_dm_control_from_states():
+    env = "dm_control/cartpole-balance-v0"
+    single, repeated = (
+        rw.collect(lambda _: [0.01], env, episodes=1, seed=0, env_kwargs={"action_repeat": count})
+        for count in (1, 8)
+    )
+    assert (repeated.next_observations == single.next_observations[7::8]).all()
+    np.testing.assert_allclose(repeated.rewards, single.rewards.reshape(125, 8).sum(1), 1e-5)
+    assert (repeated.truncations.sum(), repeated.terminations.sum()) == (1, 0)
+    assert rw.collect("random", "dm_control/RodentRunGaps-v0", steps=2).observations.ndim == 2
+    with pytest.raises(rw.RollwrightError, match="Unknown camera 'sid'. Did you mean 'side'"):
+        rw.SAC("CnnPolicy", "dm_control/cheetah-run-v0", env_kwargs={"pixels": 1, "camera": "sid"})
+
+
+@needs_dm_control
+def test_dm_control_from_pixels_with_a_video_from_another_camera():
+    in_a_new_process("""
+import numpy as np, rollwright as rw
+view = dict(pixels=True, camera="lookatcart", action_repeat=200, video_camera="fixed")
+model = rw.SAC("CnnPolicy", "dm_control/cartpole-swingup-v0", env_kwargs=view, buffer_size=500)
+model.learn(6, rw.callbacks.EvalCallback(every=6, n_eval_episodes=1, video_folder="videos"))
+np.savez("seen", rows=model.replay_buffer.transitions().next_observation, size=model.replay_buffer.nbytes)
+""")
+    seen, video = np.load("seen.npz"), imageio.imread("videos/6.mp4")
+    assert (seen["rows"].shape, video.shape) == ((6, 9, 100, 100), (5, 448, 448, 3))
+    assert (seen["rows"][1, 3:6] == seen["rows"][0, 6:]).all()
+    assert seen["rows"][0].std() > 10
+    assert seen["size"] / 500 < 1.2 * 3 * 100 * 100

@@ -1,0 +1,114 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+
+import rollwright as rw
+from rollwright.maths import sum_tree
+
+NUMBERS = spaces.Box(0, 1e6, ())
+
+
+def counting(count, capacity, **options):
+    """A buffer that was offered the numbers up to `count`, as one episode."""
+    buffer = rw.replay.Buffer(NUMBERS, spaces.Discrete(2), capacity, **{"seed": 0, **options})
+    numbers, zeros = np.arange(count), np.zeros(count)
+    fields = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+    buffer.extend(
+        dict(zip(fields, (numbers, zeros, zeros, numbers + 1, zeros, zeros), strict=True))
+    )
+    return buffer
+
+
+def test_priorities_set_frequencies_and_weights():
+    buffer = counting(50, 64, replay=rw.replay.Prioritized(alpha=0.5, epsilon=1e-9))
+    errors = np.arange(1.0, 51) * (-1) ** np.arange(50)
+    buffer.update_priorities(np.arange(50), errors)
+    chances = np.abs(errors) ** 0.5 / (np.abs(errors) ** 0.5).sum()
+    for progress, beta in [(0, 0.4), (1, 1)]:
+        batch = buffer.sample(4096, progress=progress)
+        assert np.abs(np.bincount(batch.slot) - 4096 * chances).max() < 2  # it is stratified
+        np.testing.assert_allclose(batch.weight, (chances[0] / chances[batch.slot]) ** beta, 1e-5)
+
+    buffer.add(50, 0, 0, 51, False)  # gets the highest priority so far
+    counts = np.bincount(buffer.sample(4096).slot)
+    assert abs(counts[50] - counts[49]) <= 2
+
+
+def test_the_sum_tree_never_finds_an_empty_leaf():
+    index = jnp.array([0, 31, 32, 1023, 1024, 39_999, -1])
+    priority = jnp.array([1e-6, 3, 1e6, 0.1, 7, 1e-3, 5])
+    tree = sum_tree.assigned(sum_tree.empty(40_000), index, priority)
+    total = sum_tree.total(tree)
+    assert total == pytest.approx(priority[:-1].sum())
+    found, _ = sum_tree.find(tree, jnp.array([0, 1, 4, total - 1, total, 2 * total]))
+    assert found[:4].tolist() == [0, 31, 32, 1024]
+    assert set(found.tolist()) <= set(index[:-1].tolist())
+
+
+def test_a_reservoir_is_uniform_over_all_that_it_was_offered():
+    kept = [counting(600, 100, replay="reservoir", seed=seed).transitions() for seed in range(40)]
+    assert all(len(set(each.observation)) == 100 for each in kept)
+    counts = np.bincount(np.concatenate([each.observation for each in kept]).astype(int) // 50)
+    assert stats.chisquare(counts).pvalue > 0.01
+
+
+def test_a_keeper_of_ones_own():
+    class KeepEven(rw.replay.Keeper):
+        def slots(self, offer, key):
+            return jnp.where(offer.transition.observation % 2 == 0, offer.oldest, -1)
+
+    assert sorted(counting(9, 3, replay=KeepEven()).transitions().observation) == [4, 6, 8]
+
+
+def goal_buffer(strategy):
+    """Two environments count up from 100 and from 200, in episodes of 5 steps, towards 0."""
+    space = spaces.Dict(achieved_goal=NUMBERS, desired_goal=NUMBERS)
+    hindsight = rw.replay.Hindsight(
+        goal_selection_strategy=strategy, compute_reward=lambda got, wanted, info: got - wanted
+    )
+    buffer = rw.replay.Buffer(space, spaces.Discrete(2), 16, replay=hindsight, seed=0)
+    for step in range(10):
+        now, after = (
+            {"achieved_goal": np.array([100, 200]) + step + shift, "desired_goal": [0, 0]}
+            for shift in (0, 1)
+        )
+        buffer.add(now, [0, 0], [-1e3, -1e3], after, [False] * 2, [step % 5 == 4] * 2)
+    return buffer
+
+
+@pytest.mark.parametrize(
+    ("strategy", "goals"),
+    [
+        ("future", {103: {104, 105}, 206: {207, 208, 209, 210}}),
+        ("final", {103: {105}, 206: {210}}),
+        ("episode", {103: {103, 104, 105}, 206: {206, 207, 208, 209, 210}}),  # two are overwritten
+    ],
+)
+def test_hindsight_takes_goals_from_the_same_episode(strategy, goals):
+    buffer = goal_buffer(strategy)
+    batch = buffer.sample(4000)
+    start, goal = batch.observation["achieved_goal"], batch.observation["desired_goal"]
+    assert (goal == batch.next_observation["desired_goal"]).all()
+    assert (goal > 0).mean() == pytest.approx(0.8, abs=0.03)
+    assert (batch.reward == np.where(goal > 0, start + 1 - goal, -1e3)).all()
+    assert {each: set(goal[start == each]) - {0} for each in goals} == goals
+    assert not buffer.transitions().observation["desired_goal"].any()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"replay": "reservoir", "optimize_memory_usage": True}, "Reservoir would overwrite"),
+        ({"replay": ["reservoir", "hindsight"]}, "whole episodes"),
+        ({"replay": ["uniform", "prioritized"]}, "one sampler"),
+        ({"replay": "hindsight"}, "Dict observations with 'achieved_goal'"),
+        ({"replay": "prioritised"}, "Did you mean 'prioritized'"),
+        ({"replay": rw.replay.Reservoir}, r"write Reservoir\(\)"),
+        ({"replay": 3}, "a part from rw.replay"),
+    ],
+)
+def test_parts_that_make_no_sense_are_refused(options, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        rw.replay.Buffer(NUMBERS, spaces.Discrete(2), 10, **options)
