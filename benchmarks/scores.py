@@ -1,4 +1,7 @@
-"""The presets' scores over seeds: final models, in Gymnasium's own environments."""
+"""The presets' scores over seeds: final models, in Gymnasium's own environments.
+
+A task that reports success is scored by its percentage.
+"""
 
 import argparse
 from pathlib import Path
@@ -8,11 +11,29 @@ from jobs import run_all
 
 CLASSIC = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
 HIDDEN = "CartPole-hidden-velocities"
+SHORT_CHEETAH, NO_HINDSIGHT = "HalfCheetah-v5-100k", "BitFlipping-without-hindsight"
 ROWS = {
     "ppo": [("ppo", task, 5) for task in CLASSIC],
     "a2c": [("a2c", task, 5) for task in CLASSIC],
     "memory": [("ppo_lstm", HIDDEN, 5), ("ppo", HIDDEN, 5)],
     "mujoco": [("ppo", task, 3) for task in ("HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")],
+    "replay": [
+        ("dqn", "CartPole-v1", 5),
+        ("rainbow", "CartPole-v1", 5),
+        ("dqn", "LunarLander-v3", 5),
+        *((algorithm, "Pendulum-v1", 5) for algorithm in ("sac", "td3", "ddpg")),
+    ],
+    "cheetah": [("sac", SHORT_CHEETAH, 2)],
+    "pixels": [("ppo", "Catch", 3), ("dqn", "Catch", 3)],
+    "hindsight": [("dqn", "BitFlipping", 3), ("dqn", NO_HINDSIGHT, 3)],
+}
+# The id, and what differs from its preset.
+VARIANTS = {
+    HIDDEN: ("CartPole-v1", {}),
+    SHORT_CHEETAH: ("HalfCheetah-v5", {"steps": 100_000}),
+    "Catch": ("rollwright/Catch-v0", {}),
+    "BitFlipping": ("rollwright/BitFlipping-v0", {}),
+    NO_HINDSIGHT: ("rollwright/BitFlipping-v0", {"replay": "uniform"}),
 }
 
 
@@ -24,7 +45,8 @@ def score(algorithm, task, seed):
     from rollwright.experiments.config import Config
     from rollwright.experiments.runs import build
 
-    config = Config.resolve(algorithm, "CartPole-v1" if task == HIDDEN else task, {"seed": seed})
+    env, flags = VARIANTS.get(task, (task, {}))
+    config = Config.resolve(algorithm, env, {"seed": seed, **flags})
     if task == HIDDEN:
         visible = np.float32([1, 0, 1, 0])
 
@@ -35,10 +57,11 @@ def score(algorithm, task, seed):
         model = rw.PPO(env=Hidden(), **config.settings)
         judge = gym.wrappers.TransformObservation(gym.make("CartPole-v1"), visible.__mul__, None)
     else:
-        model, judge = build(config), task
+        model, judge = build(config), env
     model.learn(config.run.steps)
-    episodes = 20 if task.endswith("-v5") else 100
-    return rw.evaluate(model, judge, episodes, seed=10_000).mean, config.run.steps
+    result = rw.evaluate(model, judge, 20 if env.endswith("-v5") else 100, seed=10_000)
+    percent = result.success_rate and 100 * result.success_rate
+    return result.mean if percent is None else percent, config.run.steps
 
 
 def main():

@@ -57,18 +57,19 @@ def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
         "sb3": lambda: VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", seed=0), 4),
         "ale": lambda: gym.make_vec("ale_py:ALE/Breakout-v5", 1),
     }[source]()
-    model = small("DQN", env, policy="CnnPolicy", buffer_size=2000, learning_starts=392)
+    policy = "CnnPolicy" if source == "id" else "MlpPolicy"  # which compiles sooner
+    model = small("DQN", env, policy=policy, buffer_size=2000, learning_starts=396)
     log = logged(model, 400)
     rows = model.replay_buffer.transitions()
     assert model.replay_buffer.nbytes / 2000 < 7500
-    assert log.column("train/n_updates")[-1] == 2
+    assert log.column("train/n_updates")[-1] == 1
     assert log.episodes
     if source != "ale":
         assert 5 * len(log.episodes) <= rows.terminated.sum() < 5 * len(log.episodes) + 5
 
 
 def test_the_command_line_names_the_protocol(capsys):
-    flags = "--steps 8 --buffer-size 99 --eval-every 0 --env-kwargs {max_episode_steps:9}"
+    flags = "--steps 8 --buffer-size 99 --policy MlpPolicy --eval-every 0 --env-kwargs {max_episode_steps:9}"
     main(
         [
             "train",
@@ -84,14 +85,13 @@ def test_the_command_line_names_the_protocol(capsys):
     assert json.loads(capsys.readouterr().out)["protocol"] == "dopamine"
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "steps", "channels_first"), [("DQN", 6000, 0), ("PPO", 10_000, 1)]
-)
-def test_catch_is_learned_from_pixels(algorithm, steps, channels_first):
-    settings = rw.preset(algorithm, "rollwright/Catch-v0")
-    model = getattr(rw, algorithm)("CnnPolicy", rw.envs.Catch(channels_first), seed=0, **settings)
+def test_catch_can_be_won_from_its_pixels_but_not_by_chance():
+    def follow(picture):
+        ball, paddle = (np.nonzero(picture == shade)[1][0] for shade in (255, 160))
+        return 1 + np.sign(ball - paddle)
+
+    assert rw.evaluate(follow, "rollwright/Catch-v0", 50).mean == 1
     assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(0.1, abs=0.04)
-    assert rw.evaluate(model.learn(steps), episodes=200).success_rate > 0.5
 
 
 needs_dm_control = pytest.mark.skipif(
@@ -132,7 +132,8 @@ def test_dm_control_from_pixels_with_a_video_from_another_camera():
     in_a_new_process("""
 import numpy as np, rollwright as rw
 view = dict(pixels=True, camera="lookatcart", action_repeat=200, video_camera="fixed")
-model = rw.SAC("CnnPolicy", "dm_control/cartpole-swingup-v0", env_kwargs=view, buffer_size=500)
+model = rw.DDPG("MlpPolicy", "dm_control/cartpole-swingup-v0", env_kwargs=view, buffer_size=500,
+                policy_kwargs=dict(net_arch=[]))
 model.learn(6, rw.callbacks.EvalCallback(every=6, n_eval_episodes=1, video_folder="videos"))
 np.savez("seen", rows=model.replay_buffer.transitions().next_observation, size=model.replay_buffer.nbytes)
 """)

@@ -222,7 +222,8 @@ def test_any_observation_space(algorithm, actions):
     seen = spaces.Dict(z=inner, free=spaces.Box(999, 1001, (2,), np.float64), image=image)
     env = Strict(seen, actions)
     shared = {"share_features_extractor": True} if algorithm == "SAC" else {}
-    options = {"normalize": True, "policy": "MultiInputPolicy", "policy_kwargs": shared}
+    policy = "MlpPolicy" if shared else "MultiInputPolicy"
+    options = {"normalize": True, "policy": policy, "policy_kwargs": shared}
     model = small(algorithm, env, **options).learn(40)
     assert algorithm == "SAC" or set(env.actions) == {-1, 0, 1}
     stored = model.replay_buffer.transitions().observation

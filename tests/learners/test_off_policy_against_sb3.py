@@ -38,7 +38,7 @@ def pairs(ours, theirs):
         "target_actor": "actor_target",
     }
     for name, other in parts.items():
-        if getattr(ours.networks, name, None) is not None:
+        if vars(ours.networks).get(name) is not None:
             tensors = list(getattr(theirs, other).parameters())
             if isinstance(theirs, sb3.SAC) and name == "actor":  # our one layer is their two
                 tensors[-4:] = [(tensors[-4], tensors[-2]), (tensors[-3], tensors[-1])]

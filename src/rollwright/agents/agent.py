@@ -127,7 +127,8 @@ class Agent:
         if self.engine.finished:
             return self
         engine, earlier = self._ready(), self._session
-        if engine.feed is not None and engine.run.iterations and not len(engine.feed.buffer):
+        stored = None if engine.feed is None else engine.feed.buffer.offered
+        if stored is not None and engine.run.iterations and stored <= engine.cursor * self.n_envs:
             warnings.warn(
                 "The replay is empty, so this will differ from an unbroken run. "
                 "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",

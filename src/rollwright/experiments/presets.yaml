@@ -75,11 +75,13 @@ ppo:
     n_epochs: 4
   rollwright/Catch-v0:
     policy: CnnPolicy
-    steps: 60_000
-    n_envs: 16
-    n_steps: 16
-    n_epochs: 4
+    steps: 100_000
+    n_envs: 32
+    n_steps: 9
+    batch_size: 96
+    n_epochs: 2
     gamma: 0.9
+    gae_lambda: 0.7
     learning_rate: lin_1e-3
     ent_coef: 0.01
 
@@ -212,7 +214,7 @@ dqn:
   rollwright/Catch-v0: &dqn-catch
     policy: CnnPolicy
     steps: 30_000
-    learning_rate: lin_5e-4
+    learning_rate: lin_1e-3
     buffer_size: 30_000
     learning_starts: 1000
     gamma: 0.9
@@ -276,7 +278,10 @@ rainbow:
 sac:
   Pendulum-v1:
     steps: 20_000
-    learning_rate: 1e-3
+    learning_rate: lin_2e-3
+    gamma: 0.98
+    batch_size: 128
+    policy_kwargs: {net_arch: [64, 64]}
   MountainCarContinuous-v0:
     steps: 50_000
     buffer_size: 50_000
@@ -309,9 +314,12 @@ td3: &td3
   Pendulum-v1:
     steps: 20_000
     learning_starts: 1000
+    learning_rate: lin_3e-3
     gamma: 0.98
+    tau: 0.01
+    batch_size: 128
     action_noise: {name: normal, sigma: 0.1}
-    policy_kwargs: {net_arch: [256, 256]}
+    policy_kwargs: {net_arch: [64, 64]}
   HalfCheetah-v5: &td3-mujoco
     steps: 1_000_000
     learning_starts: 10_000

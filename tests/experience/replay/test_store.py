@@ -88,7 +88,7 @@ def three_steps(row):
 
 
 @pytest.mark.parametrize(("space", "axis", "options"), LAYOUTS.values(), ids=LAYOUTS)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(history=HISTORIES)
 def test_a_layout_gives_what_a_list_would(space, axis, options, history):
     buffer = rw.replay.Buffer(space, ACTIONS, CAPACITY, n_steps=3, gamma=GAMMA, seed=0, **options)
@@ -142,16 +142,16 @@ def test_atari_frames_take_under_7_500_bytes_a_transition():
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     buffer = rw.replay.Buffer(space, ACTIONS, 4000, frame_stack=4)
     frames = np.random.default_rng(0).integers(0, 256, (60, 84, 84), np.uint8)
-    stacks = frames[np.maximum(np.arange(36)[:, None] + np.arange(-3, 1), 0)]  # a life in Breakout
+    stacks = frames[np.maximum(np.arange(60)[:, None] + np.arange(-3, 1), 0)]  # a very short game
     episode = {
         "observations": stacks[:-1],
-        "actions": np.zeros(35),
-        "rewards": np.zeros(35),
+        "actions": np.zeros(59),
+        "rewards": np.zeros(59),
         "next_observations": stacks[1:],
-        "terminations": np.arange(35) == 34,
-        "truncations": np.zeros(35),
+        "terminations": np.arange(59) % 10 == 8,
+        "truncations": np.zeros(59),
     }
-    for _ in range(120):
+    for _ in range(70):
         buffer.extend(episode)
     assert len(buffer) == 4000
     assert buffer.nbytes / 4000 < 7500

@@ -50,7 +50,7 @@ class SB3VecEnv(BatchedEnvs):
         self.spaces = Spaces.of(env.observation_space, env.action_space)
         self._normalizer = find_vec_normalize(env)
         self.stacking = stacking_of(env)
-        self._has_lives = hasattr(env, "has_attr") and env.has_attr("was_real_done")
+        self._has_lives = hasattr(env, "has_attr") and env.has_attr("was_real_done")  # EpisodicLife
         self._has_mask_method = hasattr(env, "has_attr") and env.has_attr("action_masks")
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
@@ -82,13 +82,13 @@ class SB3VecEnv(BatchedEnvs):
                 infos,
                 Seen(observation, self._mask(ended, infos)),
                 None if self._normalizer is None else self._normalizer.get_original_reward(),
-                life_lost=self._life_lost(ended),
+                life_lost=self._life_lost(ended & ~truncated, infos),
             )
 
-    def _life_lost(self, ended: Array) -> Array | None:
-        if not (self._has_lives and ended.any()):  # SB3's EpisodicLifeEnv has that attribute
+    def _life_lost(self, terminated: Array, infos: Sequence[Info]) -> Array | None:
+        if not (self._has_lives and terminated.any()):
             return None
-        return ended & ~np.array(self.given.get_attr("was_real_done"))
+        return terminated & [info.get("lives", 0) > 0 and "episode" not in info for info in infos]
 
     def _mask(self, fresh: Array, infos: Sequence[Info]) -> Array | None:
         if self._has_mask_method:

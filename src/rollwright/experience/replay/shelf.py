@@ -169,6 +169,8 @@ class Shelf:
         """Offer rows that come one episode after another."""
         for rows, follows in runs:
             size = self._block_size
+            if any(self.store.framings):  # spare frames are set aside for a whole block's worst
+                size = min(size, max(self.store.capacity // 512, 4))
             for start in range(0, len(follows), size):
                 count = min(size, len(follows) - start)
                 index = np.minimum(np.arange(start, start + size), start + count - 1)

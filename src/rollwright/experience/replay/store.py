@@ -198,7 +198,7 @@ class Store:
         for i, (framing, before) in enumerate(zip(self.framings, contents.frames, strict=True)):
             if framing is not None and before is not None:
                 same = now[i] == contents.lanes.newest.next_observation[i]
-                going_on = (contents.lanes.step > 0) & same.reshape(len(same), -1).all(-1)
+                going_on = (contents.lanes.slots[0] >= 0) & same.reshape(len(same), -1).all(-1)
                 frames[i], now[i], after[i] = framing.write(before, going_on, now[i], after[i])
         return tuple(frames), row._replace(observation=now, next_observation=after)
 
