@@ -91,7 +91,7 @@ def test_catch_can_be_won_from_its_pixels_but_not_by_chance():
         return 1 + np.sign(ball - paddle)
 
     assert rw.evaluate(follow, "rollwright/Catch-v0", 50).mean == 1
-    assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(0.1, abs=0.04)
+    assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(1 / 9, abs=0.04)
 
 
 needs_dm_control = pytest.mark.skipif(

@@ -75,9 +75,9 @@ ppo:
     n_epochs: 4
   rollwright/Catch-v0:
     policy: CnnPolicy
-    steps: 100_000
-    n_envs: 32
-    n_steps: 9
+    steps: 60_000
+    n_envs: 24
+    n_steps: 8
     batch_size: 96
     n_epochs: 2
     gamma: 0.9
@@ -213,9 +213,9 @@ dqn:
     n_steps: 5
   rollwright/Catch-v0: &dqn-catch
     policy: CnnPolicy
-    steps: 30_000
+    steps: 20_000
     learning_rate: lin_1e-3
-    buffer_size: 30_000
+    buffer_size: 20_000
     learning_starts: 1000
     gamma: 0.9
     target_update_interval: 250
@@ -240,12 +240,14 @@ dqn:
 
 rainbow:
   CartPole-v1:
-    steps: 100_000
-    learning_rate: lin_1e-3
+    steps: 80_000
+    learning_rate: lin_3e-3
     buffer_size: 100_000
     learning_starts: 1000
     batch_size: 64
     target_update_interval: 250
+    n_steps: 5
+    normalize: {norm_reward: false}
     min_v: 0
     max_v: 100
   rollwright/Catch-v0:
@@ -298,6 +300,7 @@ sac:
     steps: 1_000_000
     learning_rate: 1e-3
     learning_starts: 5000
+    batch_size: 128
   Hopper-v5: &sac-mujoco
     steps: 1_000_000
     learning_starts: 10_000

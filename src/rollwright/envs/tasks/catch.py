@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
 
-_CELLS, _CELL = 10, 4  # the side of the court in cells, and of a cell in pixels
+_CELLS, _CELL = 9, 4  # of a side, and a cell's pixels: the CNN's strides crop none of 36
 
 
 class Court(NamedTuple):
@@ -23,7 +23,7 @@ class Catch(CompiledEnv):
     """Move left, stay or move right, to be under a falling ball.
 
     A catch pays 1 and a miss −1. Both start in random columns, and the ball is always in reach.
-    Random play catches one in ten.
+    Random play catches one in nine.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012 - Gymnasium's
