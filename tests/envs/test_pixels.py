@@ -69,17 +69,8 @@ def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
 
 
 def test_the_command_line_names_the_protocol(capsys):
-    flags = "--steps 8 --buffer-size 99 --policy MlpPolicy --eval-every 0 --env-kwargs {max_episode_steps:9}"
-    main(
-        [
-            "train",
-            "dqn",
-            "ALE/Pong-v5",
-            "--out",
-            "run",
-            *[w.replace(":", ": ") for w in flags.split()],
-        ]
-    )
+    flags = "--out run --steps 8 --buffer-size 99 --policy MlpPolicy --eval-every 0 --env-kwargs"
+    main(["train", "dqn", "ALE/Pong-v5", *flags.split(), "{max_episode_steps: 9}"])
     assert "under the dopamine Atari protocol" in capsys.readouterr().out
     main(["evaluate", "run", "--episodes", "1", "--json"])
     assert json.loads(capsys.readouterr().out)["protocol"] == "dopamine"
@@ -91,7 +82,9 @@ def test_catch_can_be_won_from_its_pixels_but_not_by_chance():
         return 1 + np.sign(ball - paddle)
 
     assert rw.evaluate(follow, "rollwright/Catch-v0", 50).mean == 1
-    assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(1 / 9, abs=0.04)
+    assert rw.evaluate("random", rw.envs.Catch(), 500).success_rate == pytest.approx(
+        1 / 9, abs=0.04
+    )
 
 
 needs_dm_control = pytest.mark.skipif(
@@ -123,7 +116,7 @@ def test_dm_control_from_states():
     np.testing.assert_allclose(repeated.rewards, single.rewards.reshape(125, 8).sum(1), 1e-5)
     assert (repeated.truncations.sum(), repeated.terminations.sum()) == (1, 0)
     assert rw.collect("random", "dm_control/RodentRunGaps-v0", steps=2).observations.ndim == 2
-    with pytest.raises(rw.RollwrightError, match="Unknown camera 'sid'. Did you mean 'side'"):
+    with pytest.raises(rw.RollwrightError, match=r"Unknown camera 'sid'\. Did you mean 'side'"):
         rw.SAC("CnnPolicy", "dm_control/cheetah-run-v0", env_kwargs={"pixels": 1, "camera": "sid"})
 
 
@@ -135,7 +128,8 @@ view = dict(pixels=True, camera="lookatcart", action_repeat=200, video_camera="f
 model = rw.DDPG("MlpPolicy", "dm_control/cartpole-swingup-v0", env_kwargs=view, buffer_size=500,
                 policy_kwargs=dict(net_arch=[]))
 model.learn(6, rw.callbacks.EvalCallback(every=6, n_eval_episodes=1, video_folder="videos"))
-np.savez("seen", rows=model.replay_buffer.transitions().next_observation, size=model.replay_buffer.nbytes)
+buffer = model.replay_buffer
+np.savez("seen", rows=buffer.transitions().next_observation, size=buffer.nbytes)
 """)
     seen, video = np.load("seen.npz"), imageio.imread("videos/6.mp4")
     assert (seen["rows"].shape, video.shape) == ((6, 9, 100, 100), (5, 448, 448, 3))

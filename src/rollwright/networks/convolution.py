@@ -1,6 +1,7 @@
 """The convolutional encoder of Mnih et al. (2015)."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -66,13 +67,18 @@ def _product(patches: Array, matrix: Array) -> Array:
     return patches @ matrix
 
 
+def _push_forward(patches: Array, matrix: Array) -> tuple[Array, tuple[Array, Array]]:
+    return patches @ matrix, (patches, matrix)
+
+
 def _pull_back(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
     # XLA's quick product takes no transposed left side, so transpose the narrow one beforehand.
-    (patches, matrix), apart = saved, jax.lax.optimization_barrier
+    patches, matrix = saved
+    apart: Any = jax.lax.optimization_barrier
     return gradient @ matrix.T, apart(apart(gradient.T) @ patches).T
 
 
-_product.defvjp(lambda patches, matrix: (patches @ matrix, (patches, matrix)), _pull_back)
+_product.defvjp(_push_forward, _pull_back)
 
 
 def _space_to_depth(images: Array, block: int) -> Array:
@@ -137,6 +143,6 @@ class NatureCNN(eqx.Module):
         size = -(-len(images) // pieces)
         padded = jnp.pad(images, [(0, pieces * size - len(images)), (0, 0), (0, 0), (0, 0)])
         keep = jax.checkpoint_policies.save_only_these_names("features")
-        one = jax.checkpoint(convolve, prevent_cse=False, policy=keep)  # type: ignore[attr-defined]
+        one = jax.checkpoint(convolve, prevent_cse=False, policy=keep)
         features = jax.lax.map(one, padded.reshape(pieces, size, *images.shape[1:]))
         return features.reshape(pieces * size, -1)[: len(images)]

@@ -55,7 +55,9 @@ class LearnerActor:
         # Flattened once here: walking Equinox modules costs more than a small network's step.
         arrays, structure = jax.tree.flatten(policy)
         self._numbers, self._count = numbers, len(arrays)
-        self._twin = self._twin_of(program, structure.unflatten(range(len(arrays))), arrays)
+        self._twin = self._twin_of(
+            program, jax.tree.unflatten(structure, range(len(arrays))), arrays
+        )
         if self._twin is None:
             self._act = _compiled(program, structure, self._deterministic)
             if self.memory is None:

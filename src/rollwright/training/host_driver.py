@@ -4,7 +4,6 @@ from operator import itemgetter
 from typing import Any
 
 import jax
-import numpy as np
 
 from rollwright.envs.host.base import HostEnvs, Stepped
 from rollwright.errors import EnvError

@@ -42,7 +42,7 @@ class HostUpdater:
 
     @property
     def state(self) -> State:
-        return self._structure.unflatten(self.arrays)
+        return jax.tree.unflatten(self._structure, self.arrays)
 
 
 @functools.lru_cache(maxsize=64)
