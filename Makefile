@@ -16,6 +16,7 @@ test: .venv/.dev
 
 speed: .venv/.benchmarks
 	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/replay.py
 
 scores: .venv/.dev
 	.venv/bin/python benchmarks/scores.py

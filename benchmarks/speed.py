@@ -17,7 +17,6 @@ PEERS = {
     "lstm": ("sb3",),
     "lstm-zoo": ("sb3",),
     "dqn": ("sb3",),
-    "dqn-host": ("sb3",),
     "sac": ("sb3", "sbx"),
     "td3": ("sb3", "sbx"),
     "ppo-pong": ("sb3",),
@@ -59,7 +58,8 @@ def ratios(firsts, seconds):
 
 
 def compare(case, rounds):
-    trials = {library: [] for library in ("rollwright", *PEERS[case])}
+    ours = ("rollwright", "rollwright-host") if case == "dqn" else ("rollwright",)
+    trials = {library: [] for library in (*ours, *PEERS[case])}
     for _ in range(rounds):
         for library, results in trials.items():
             result = run(TRIAL, library, case)
@@ -73,7 +73,7 @@ def compare(case, rounds):
         print_row(
             library,
             f"{median(speeds[library]):,.0f}",
-            "" if library == "rollwright" else ratios(speeds["rollwright"], speeds[library]),
+            "; ".join(ratios(speeds[own], speeds[library]) for own in ours if library not in ours),
             f"{median(each['first_update'] for each in results):.1f} s",
             f"{median(each['megabytes'] for each in results):,.0f} MB",
         )
@@ -106,7 +106,7 @@ def objectives(rounds):
 
     def seconds(model):
         began = time.perf_counter()
-        model.learn(2 * 8 * 2048)
+        model.learn(8 * 2048)
         return time.perf_counter() - began
 
     def compiled(env, name):

@@ -1,5 +1,6 @@
 """One timing of one library, in a process of its own: `trial.py LIBRARY CASE` prints JSON."""
 
+import functools
 import importlib
 import json
 import os
@@ -34,7 +35,6 @@ class Case(NamedTuple):
     steps: int
     """A unit of training: one rollout, or enough to leave the warm-up behind."""
     settings: dict = {}  # noqa: RUF012 - what differs from the defaults
-    ours: dict = {}  # noqa: RUF012 - what only rollwright is told
 
 
 CASES = {
@@ -45,7 +45,6 @@ CASES = {
         "RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 256, {**ZOO, "policy_kwargs": ZOO_LSTM}
     ),
     "dqn": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000),
-    "dqn-host": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000, ours={"backend": "gymnasium"}),
     "sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200),
     "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
     "ppo-pong": Case("PPO", "CnnPolicy", "PongNoFrameskip-v4", 8, 8 * 128, PONG_PPO),
@@ -53,10 +52,10 @@ CASES = {
 }
 
 
-def rollwright(case):
+def rollwright(case, backend="auto"):
     import rollwright as rw
 
-    settings = case.settings | case.ours
+    settings = {"backend": backend, **case.settings}
     model = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, seed=0, **settings)
     return units_of(model, case, sinks=[rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")])
 
@@ -135,7 +134,9 @@ def sb3_job():
 
 
 def measure(library, case, least_seconds=4.0):
-    train = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}[library](CASES[case])
+    libraries = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}
+    libraries["rollwright-host"] = functools.partial(rollwright, backend="gymnasium")
+    train = libraries[library](CASES[case])
     train(1)
     first_update = time.time() - float(os.environ["TRIAL_BEGAN"])
     if library == "sbx":
