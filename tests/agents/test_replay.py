@@ -7,6 +7,7 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rollwright as rw
 from rollwright.training.fused import Fused
@@ -152,7 +153,7 @@ def test_replay_is_saved_only_when_asked_and_loads_under_other_settings():
     model.save("full", replay=True)
     model.save_replay_buffer("replay")
     assert not any("shards" in name for name in zipfile.ZipFile("bare.zip").namelist())
-    assert len(rw.load("full", with_replay=False).replay_buffer) == 1  # since the update
+    assert len(rw.load("full", with_replay=False).replay_buffer) == 0
     with pytest.warns(UserWarning, match="replay is empty"):
         rw.load("bare").resume()
 
@@ -224,3 +225,40 @@ def test_the_compiled_program_never_copies_the_store(env, settings, monkeypatch)
     small("DQN", env, buffer_size=96_000, **settings).learn(4)
     assert re.search(r"\[9600\d[,\]]", programs[0])
     assert not re.findall(r"\[(?:9600\d|3000)[,\]].* copy\(", programs[0])
+
+
+def test_settings_can_change_on_load_and_code_is_needed_only_to_train_on():
+    class Mine(rw.replay.Uniform):
+        pass
+
+    small("DQN", "CartPole-v1", replay=Mine()).save("own")
+    assert rw.load("own").predict(np.zeros(4))[0] in (0, 1)
+    with pytest.raises(rw.RollwrightError, match=r"pass these to load.*Mine"):
+        rw.load("own").learn(1)
+    for saved in (False, True):
+        small("DQN", "CartPole-v1", prioritized=saved).save("switch")
+        sampler = rw.load("switch", prioritized=not saved).replay.sampler
+        assert isinstance(sampler, rw.replay.Uniform if saved else rw.replay.Prioritized)
+
+    algorithm, env, settings = RESUMED["td3"]
+    small(algorithm, env, **settings).learn(30).save("noisy", replay=True)
+    quiet = rw.load("noisy", action_noise=None).learn(2, reset_num_timesteps=False)
+    assert not quiet.replay_buffer.transitions().truncated.any()  # the episode went on
+
+
+def test_loading_to_predict_allocates_no_replay():
+    small("DQN", Counter).learn(8, rw.callbacks.StopAtStep(3)).save("model")
+    assert rw.load("model", Counter).engine.feed.shelf.contents is None
+
+
+def test_a_long_schedule_is_tabulated_alike_after_a_stop():
+    model = small("DQN", "CartPole-v1", learning_rate=lambda left: 1e-3 * left**3)
+    before = model.learn(300_000, rw.callbacks.StopAtStep(44)).learning_rate.points
+    model.resume(rw.callbacks.StopAtStep(48))
+    assert 30_000 < len(before) < 70_000
+    assert np.array_equal(model.learning_rate.points, before)
+
+
+def test_vec_normalize_is_refused_since_it_hides_raw_rows():
+    with pytest.raises(rw.RollwrightError, match="pass normalize=True"):
+        small("DQN", VecNormalize(DummyVecEnv([Counter])))

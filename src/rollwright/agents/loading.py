@@ -16,7 +16,6 @@ from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
-_STRUCTURAL = ("policy_kwargs", "replay", "action_noise")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
 
 
@@ -85,13 +84,9 @@ def restore(
             raise SettingError(ask_for([f"learner ({class_name})"], "To open this agent"))
         learner_class, learner_values = type(custom), custom.values()
     for_learner, for_agent = split_settings(learner_class, given)
-    if "policy_kwargs" in for_learner:
-        for_learner["policy_kwargs"] = {
-            **learner_values["policy_kwargs"],
-            **for_learner["policy_kwargs"],
-        }
-    learner_values |= for_learner
-    if missing := list(missing_code({name: learner_values.get(name) for name in _STRUCTURAL})):
+    learner_values = learner_class.overridden(learner_values, for_learner)
+    needed = ["policy_kwargs", *(["replay"] if saved.manifest.get("replay") else [])]
+    if missing := list(missing_code({name: learner_values.get(name) for name in needed})):
         raise SettingError(ask_for(missing, "To open this agent"))
     learner = learner_class(**learner_values)
     settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})

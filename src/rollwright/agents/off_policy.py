@@ -20,6 +20,13 @@ class OffPolicyAgent(NamedAgent):
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         kind = settings.pop("replay_buffer_class", None) or "ReplayBuffer"
         options = dict(settings.pop("replay_buffer_kwargs", None) or {})
+        if not options.pop("handle_timeout_termination", True):
+            raise SettingError(
+                "Leave handle_timeout_termination out: timeouts bootstrap with "
+                "optimize_memory_usage too."
+            )
+        if options.pop("copy_info_dict", False):
+            raise SettingError("In place of copy_info_dict, name the keys in record_info.")
         name = getattr(kind, "__name__", kind)
         if name in ("HerReplayBuffer", "Hindsight") and "replay" not in settings:
             settings["replay"] = Hindsight(**options)
@@ -39,11 +46,15 @@ class DQN(OffPolicyAgent):
 
     @property
     def exploration_rate(self) -> float:
-        """ε, at the current step."""
+        """ε, at the current step. Assigning it ends its schedule."""
         engine = self.engine
         assert isinstance(engine.learner, DQNLearner)
         remaining = engine.run.remaining_at(engine.run.num_timesteps)
         return float(engine.learner.exploration_rate(1 - remaining))
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        self.exploration_initial_eps = self.exploration_final_eps = rate
 
 
 class Rainbow(DQN):

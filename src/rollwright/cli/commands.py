@@ -115,7 +115,7 @@ def evaluate(
     from json import dumps
 
     from rollwright.envs import registry
-    from rollwright.experiments.runs import open_model
+    from rollwright.experiments.runs import explores_in_evaluation, open_model
     from rollwright.training import evaluation
 
     model = open_model(run, best=best)
@@ -123,7 +123,7 @@ def evaluate(
         model,
         env,
         episodes,
-        deterministic=not stochastic,
+        deterministic=not (stochastic or explores_in_evaluation(model)),
         seed=seed,
         log_info=model.log_info,
         horizon=horizon,

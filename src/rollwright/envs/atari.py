@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 from rollwright.envs.host.base import LIFE_LOST, RAW_REWARD
-from rollwright.errors import import_extra
+from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
@@ -45,6 +45,10 @@ def make(
     options = {name: value for name, value in options.items() if name != "protocol"}
     if protocol is None:
         return make_bare(**options)
+    if "frameskip" in options:
+        raise SettingError(
+            "The protocols repeat actions themselves. frameskip needs protocol=None."
+        )
     import_extra("cv2", spec.id, "atari")
     depth = checked("frame_stack", options.pop("frame_stack", 4), checks.count())
     limit = checked(

@@ -27,6 +27,11 @@ def build(config: Config) -> Agent:
     return AGENTS[config.algorithm](env=config.env, **config.settings)
 
 
+def explores_in_evaluation(model: Agent) -> bool:
+    """Whether the agent's settings ask for it to be scored with a little randomness."""
+    return bool(getattr(model, "evaluation_eps", None))
+
+
 def open_model(path: Path, *, best: bool = False) -> Agent:
     """The agent in a checkpoint; or a run folder's best, final or else newest one."""
     if not path.is_dir():
@@ -76,6 +81,7 @@ class Training:
             self._evaluations = EvalCallback(
                 n_eval_episodes=run.eval_episodes,
                 best_model_save_path=folder.best,
+                deterministic=not explores_in_evaluation(model),
                 verbose=0,
                 every=run.eval_every or tenth,
                 best_by=run.best_by,

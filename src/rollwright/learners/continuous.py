@@ -19,6 +19,7 @@ from rollwright.networks.continuous import ActionScale, ActorCritics, Critics, P
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.networks import POLICIES
+from rollwright.settings.noise import ActionNoise
 from rollwright.settings.off_policy import ContinuousSettings
 
 _WIDEST_RANGE = 1e30  # wider bounds stand for infinity
@@ -62,7 +63,7 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         spaces, settings = Spaces.of(observation_space, action_space), self.policy_kwargs
         _refuse_unbounded(spaces.action, type(self).__name__.removesuffix("Learner"))
         scale, initializer = ActionScale(spaces.action), Initializer(numpy_generator(key), False)
-        if self.action_noise is not None:
+        if isinstance(self.action_noise, ActionNoise):
             self.action_noise.refuse_unfit(scale.size)
         usual = (256, 256) if settings.uses_nature_cnn(self.policy) else self.usual_widths
         widths = settings.net_arch or {"pi": usual, "qf": usual}

@@ -1,5 +1,6 @@
 """Deep Q-learning (Mnih et al. 2015), with the improvements of Rainbow (Hessel et al. 2018)."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -22,6 +23,7 @@ from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import numpy_generator
 from rollwright.networks.layers import Initializer
 from rollwright.networks.q_network import QNetwork
+from rollwright.settings.declaration import Missing
 from rollwright.settings.off_policy import DQNSettings, RainbowSettings
 
 
@@ -44,11 +46,21 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
-        if self.prioritized and not isinstance(self.replay.sampler, Prioritized):
+        is_prioritized = isinstance(self.replay.sampler, Prioritized)
+        if is_prioritized and not self.prioritized and self.defaults()["prioritized"]:
+            raise SettingError("prioritized=False, but replay names a prioritised sampler.")
+        if self.prioritized and not (is_prioritized or isinstance(self.replay.sampler, Missing)):
             if "sampler" in parts_by_job(values.get("replay")):
                 raise SettingError("replay names another sampler, so pass prioritized=False.")
             sampler = Prioritized(alpha=0.5) if self.categorical else Prioritized()
             object.__setattr__(self, "replay", self.replay.replace(sampler=sampler))
+
+    @classmethod
+    def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().overridden(saved, given)
+        if values["prioritized"] != saved["prioritized"] and "replay" not in given:
+            values["replay"] = {job: saved["replay"][job] for job in ("keeper", "hindsight")}
+        return values
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray

@@ -43,6 +43,14 @@ class Learner(Tunable, abc.ABC):
         """Steps of each environment between updates."""
         return self.n_steps
 
+    @classmethod
+    def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """A checkpoint's settings, with those that were passed to `load`."""
+        values = {**saved, **given}
+        if "policy_kwargs" in given:
+            values["policy_kwargs"] = {**saved["policy_kwargs"], **given["policy_kwargs"]}
+        return values
+
     def adjusted(self, name: str, value: Any) -> Self:
         """A copy with one hyperparameter assigned, for networks that exist already."""
         return self.replace(**{name: value})

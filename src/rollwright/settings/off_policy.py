@@ -195,6 +195,10 @@ class SACSettings(ContinuousSettings):
         asked += ["use_sde_at_warmup"] * self.use_sde_at_warmup
         if asked and not self.use_sde:
             raise SettingError(f"{asked[0]} needs use_sde=True.")
+        if self.use_sde and not isinstance(self.train_freq, int):
+            raise SettingError(
+                "gSDE's noise lasts between updates, so train_freq must count steps."
+            )
         if self.target_entropy != "auto" and not self.learns_temperature:  # type: ignore[comparison-overlap]
             raise SettingError('target_entropy needs ent_coef="auto".')
 

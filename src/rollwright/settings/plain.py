@@ -50,6 +50,8 @@ def missing_code(values: Any, path: str = "") -> Iterator[str]:
     """Name every place in nested settings that holds a `Missing`."""
     if isinstance(values, Missing):
         yield f"{path} ({values.name})"
+    elif isinstance(values, Settings):
+        yield from missing_code(values.values(), path)
     elif isinstance(values, Mapping):
         for name, item in values.items():
             yield from missing_code(item, f"{path}[{name!r}]" if path else name)

@@ -107,7 +107,10 @@ class CompiledDriver(Driver):
         collector: Collector = fused.start(numbers, state.policy, bare, self._origins)
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
-            collector = collector._replace(**from_named(live, snapshot.episodes))
+            saved, blank = dict(snapshot.episodes), to_named(live)
+            if "memory" in saved.keys() ^ blank.keys():  # action noise was added or taken away
+                saved = {name: saved.get(name, array) for name, array in blank.items()}
+            collector = collector._replace(**from_named(live, saved))
         rows = snapshot.rollout if snapshot.episodes else snapshot.interrupted()
         if rows is not None:
             try:

@@ -111,8 +111,8 @@ class Engine:
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
 
     def flush(self) -> None:
-        """Bring any replay up to the latest step."""
-        if self.feed is not None:
+        """Bring any replay up to the latest step, once environments have shown its layout."""
+        if self.feed is not None and (self.driver or self.feed.shelf.contents):
             self.feed.flush(self.snapshot().rollout if self.cursor else None)
 
     def snapshot(self) -> Snapshot:
@@ -130,6 +130,12 @@ class Engine:
         """Steps of each environment until the run is over."""
         driver = self.attached
         return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
+
+    @property
+    def warm_up_left(self) -> int:
+        """Steps of each environment that are still sure to have no gradient steps."""
+        warm_up = self.learner.learning_starts if isinstance(self.learner, ReplayLearner) else 0
+        return max((warm_up - self.run.num_timesteps) // self.attached.envs.n_envs, 0)
 
     @property
     def cursor(self) -> int:
@@ -150,8 +156,9 @@ class Engine:
         return range(start + stride, start + (rollouts + 1) * stride, stride)
 
     def tabulate(self) -> None:
-        """Evaluate Python schedules at every update of the run that is still to come."""
+        """Evaluate Python schedules at the run's updates: the same ones, wherever it stands."""
         points = self.update_steps(self.steps_left)
+        points = range(points.start % points.step, points.stop, points.step)
         points = points[:: len(points) // _MOST_TABULATED + 1]
         for table in self.hyperparameters.tables:
             table.cover(self.run.remaining_at(points))

@@ -4,17 +4,21 @@ Rows reach the replay at each update. Whoever looks at it sooner has the rollout
 into it first. That changes no result: the same rows go in, in the same order.
 """
 
-from collections.abc import Iterable, Mapping
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.stacking import Stacking
 from rollwright.errors import SettingError
 from rollwright.experience.replay import files
 from rollwright.experience.replay.buffer import Buffer
+from rollwright.experience.replay.frames import Framing
 from rollwright.experience.replay.goals import Goals, HostGoals, goals_of, require_goals
 from rollwright.experience.replay.shelf import Shelf, plan_store
 from rollwright.experience.replay.store import Store
@@ -29,6 +33,7 @@ class Feed:
 
     def __init__(self, learner: ReplayLearner, spaces: Spaces, seed: int, device: Any) -> None:
         self._learner, self._spaces, self._stacking = learner, spaces, Stacking()
+        self._saved_framings: Sequence[Framing | None] = ()
         self.goals: Goals | None = None
         self.stored = 0
         """Rows of the current rollout that the buffer has."""
@@ -44,7 +49,11 @@ class Feed:
     def _planned(self) -> Store:
         learner = self._learner
         needs = (learner.buffer_size, learner.replay, learner.n_steps)
-        return plan_store(self._spaces, *needs, self._stacking, learner.optimize_memory_usage)
+        store = plan_store(self._spaces, *needs, self._stacking, learner.optimize_memory_usage)
+        pairs = itertools.zip_longest(store.framings, self._saved_framings)
+        return dataclasses.replace(
+            store, framings=tuple(new and (old or new) for new, old in pairs)
+        )
 
     def use(self, learner: ReplayLearner) -> None:
         """Go on with other hyperparameters, moving the rows if those need another layout."""
@@ -55,9 +64,15 @@ class Feed:
 
     def attach(self, envs: HostEnvs) -> None:
         """Take from these environments what the replay needs to know of them."""
+        wrapper = find_vec_normalize(envs.given)
+        if wrapper is not None and (wrapper.norm_obs or wrapper.norm_reward):
+            raise SettingError(
+                "A replay must hold raw transitions, which VecNormalize hides. "
+                "Take that wrapper off, and pass normalize=True."
+            )
         if (hindsight := self._learner.replay.hindsight) is not None:
             require_goals(self._spaces.observation)
-            own = hindsight.compute_reward
+            own = getattr(hindsight, "compute_reward", None)
             self.goals = self.buffer.goals = goals_of(envs) if own is None else HostGoals(own)
         if self.shelf.contents is None:
             self._stacking = envs.stacking
@@ -110,8 +125,7 @@ class Feed:
         store, parts = files.saved_store(layout, self._spaces), self._learner.replay
         shelf = Shelf(store, parts, self.shelf.seed, self.shelf.device)
         files.unpack(layout, shards, shelf)
-        for framing in filter(None, store.framings):
-            self._stacking = Stacking(framing.depth, framing.stacked_last)
+        self._saved_framings = store.framings if shelf.contents else ()
         if store != self._planned() or (parts.in_order and not layout["in_order"]):
             shelf = shelf.rebuilt(self._planned(), parts)
         elif resumed and layout["open"]:

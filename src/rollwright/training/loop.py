@@ -14,6 +14,7 @@ from rollwright.training.engine import Engine
 from rollwright.training.signals import DeferredSignals
 
 _CHUNK_SECONDS = 0.4  # the aim, so that signals and the display are served within a second
+_FIRST_PACE = 16  # steps in a chunk, until one has been timed
 
 
 class Loop:
@@ -21,7 +22,7 @@ class Loop:
 
     def __init__(self, engine: Engine, callbacks: CallbackList) -> None:
         self._engine, self._callbacks = engine, callbacks
-        self._pace = 16
+        self._pace = _FIRST_PACE
         self._last_tick = time.perf_counter()
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
@@ -44,9 +45,11 @@ class Loop:
     def _one_chunk(self) -> bool:
         engine = self._engine
         steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
-        began = time.perf_counter()
-        self._advance(min(steps, self._pace))
-        if steps >= self._pace:
+        began, warm_up = time.perf_counter(), engine.warm_up_left
+        self._advance(min(steps, self._pace, warm_up or steps))
+        if warm_up and not engine.warm_up_left:
+            self._pace = _FIRST_PACE  # steps are about to cost far more
+        elif steps >= self._pace:
             scale = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
             self._pace = max(round(self._pace * min(scale, 4)), 1)
         return True

@@ -82,8 +82,8 @@ class Buffer:
         self._origin = origins(shelf.seed, Stream.SAMPLE)[0]
         if (hindsight := shelf.parts.hindsight) is not None:
             require_goals(shelf.store.spaces.observation)
-            if hindsight.compute_reward is not None:
-                self.goals = HostGoals(hindsight.compute_reward)
+            if (own := getattr(hindsight, "compute_reward", None)) is not None:
+                self.goals = HostGoals(own)
 
     def fresh(self, capacity: int | None = None) -> "Buffer":
         """An empty buffer like this one."""
