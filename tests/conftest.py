@@ -1,11 +1,16 @@
 import os
 import tempfile
+from importlib import metadata
 
 import hypothesis
 import pytest
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+# Most of the suite's time is compilation, so ask XLA for less polish.
+_QUICK = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+if metadata.version("jax").startswith("0.10."):
+    os.environ.setdefault("XLA_FLAGS", f"{_QUICK} --xla_cpu_use_fusion_emitters=false")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 
@@ -16,6 +21,15 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory()
         config.add_cleanup(folder.cleanup)
         os.environ["ROLLWRIGHT_CACHE"] = folder.name
+    _take_a_core(os.environ.get("PYTEST_XDIST_WORKER"))
+
+
+def _take_a_core(worker):
+    """Small programs waste time in handing work between threads."""
+    if worker is not None and hasattr(os, "sched_setaffinity"):
+        cores = sorted(os.sched_getaffinity(0))
+        count = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(cores))
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
 
 
 @pytest.fixture(autouse=True)

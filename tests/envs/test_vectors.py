@@ -162,7 +162,11 @@ def test_envpool_is_seeded_by_the_agent():
     [
         (lambda: SyncVectorEnv(COUNTERS), {"n_envs": 3}, "n_envs=3, but env holds 2"),
         (Counter, {"backend": "subprocess"}, "used as it is"),
-        (lambda: functools.cache(Counter), {"n_envs": 2}, "same environment twice"),
+        (
+            lambda: functools.cache(functools.partial(Counter)),
+            {"n_envs": 2},
+            "same environment twice",
+        ),
         (
             lambda: envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2),
             {},

@@ -6,7 +6,7 @@ import rollwright as rw
 from rollwright.experiments import presets
 from rollwright.experiments.config import Config
 from rollwright.learners.ppo import PPOLearner
-from rollwright.settings.on_policy import ALGORITHMS
+from rollwright.settings.algorithms import ALGORITHMS
 
 TYPED = "steps: 1e6\nlearning-rate: 1e-3\nn_steps: 1_000\nseed: 010\nclip_range_vf: None\n"
 TASKS = [

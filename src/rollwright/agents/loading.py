@@ -97,7 +97,7 @@ def restore(
     with interpreting(path):
         saving.unpack(saved, engine)
     after = learner.values() | settings.values()
-    if any(_plain(before.get(name)) != _plain(after[name]) for name in _SHAPE_OF_ROLLOUT):
+    if any(_plain(before.get(name)) != _plain(after.get(name)) for name in _SHAPE_OF_ROLLOUT):
         engine.detached = engine.detached._replace(rollout=None)
 
     asked = {name: for_agent[name] for name in _ENV_SETTINGS if name in for_agent}

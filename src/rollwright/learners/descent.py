@@ -99,7 +99,7 @@ class Descent:
     def initial_state(self) -> Any:
         """The optimiser's state before any step."""
         parameters = np.zeros(self._size, np.float32) if self._flat else self._arrays
-        return jax.jit(self._transform.init)(parameters)  # one program, not one for each shape
+        return self._transform.init(parameters)
 
     def once(self, loss: Loss, state: Any, batch: Any) -> tuple[Any, Any, Metrics]:
         """One step on a whole batch: new networks, new optimiser state, and the loss's metrics.

@@ -45,7 +45,8 @@ class TensorBoard(Sink):
                 self._path = path
                 os.truncate(path, min(state["size"], path.stat().st_size))
                 return
-        self._path = self.folder / f"events.out.tfevents.{int(time.time())}.{secrets.token_hex(4)}"
+        name = f"{time.time():.6f}.{secrets.token_hex(4)}"  # TensorBoard reads files in name order
+        self._path = self.folder / f"events.out.tfevents.{name}"
         self._add(_nested(_VERSION, b"brain.Event:2"))
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
