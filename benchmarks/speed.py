@@ -82,7 +82,7 @@ def compare(case, rounds):
 def whole_job(rounds):
     job = ("-m", "rollwright", "train", "ppo", "CartPole-v1")
     commands = {"cold": job, "warm": job}
-    commands |= {f"{name}, Zoo's 20 epochs": (*job, "--n-epochs", "20") for name in commands}
+    commands |= {f"{name}, 20 epochs": (*job, "--n-epochs", "20") for name in commands}
     trials = {name: [] for name in ("SB3, Zoo's settings", *commands, "--help")}
     for _ in range(rounds):
         trials["SB3, Zoo's settings"].append(run(TRIAL, "sb3-job"))

@@ -133,7 +133,7 @@ def sb3_job():
     model.learn(100_000).save("model.zip")
 
 
-def measure(library, case, least_seconds=4.0):
+def measure(library, case, least_seconds=3.0):
     libraries = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}
     libraries["rollwright-host"] = functools.partial(rollwright, backend="gymnasium")
     train = libraries[library](CASES[case])

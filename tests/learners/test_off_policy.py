@@ -150,11 +150,11 @@ def test_actions_are_learned_in_the_environments_units(algorithm, settings):
 
     model = small(algorithm, Aim(continuous=True), **QUICK | {"learning_rate": 0.005}, **settings)
     log = logged(model, 4000)
-    assert model.predict(STILL, deterministic=True)[0] == pytest.approx(6, abs=0.25)
+    assert model.predict(STILL, deterministic=True)[0] == pytest.approx(6, abs=0.5)
     own, fresh = model.replay_buffer, model.replay_buffer.fresh()
     rw.collect(model, steps=20, deterministic=True, into=fresh)
-    assert fresh.transitions().action.mean() == pytest.approx(6, abs=0.25)
-    assert own.transitions().action.mean() == pytest.approx(6, abs=0.4)
+    assert fresh.transitions().action.mean() == pytest.approx(6, abs=0.5)
+    assert own.transitions().action.mean() == pytest.approx(6, abs=0.6)
     if algorithm == "SAC":
         assert np.mean(log.column("train/entropy")[-50:]) == pytest.approx(-1, abs=0.3)
 

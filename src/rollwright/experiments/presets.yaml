@@ -7,11 +7,9 @@ ppo:
     n_envs: 8
     n_steps: 32
     batch_size: 256
-    n_epochs: 10
-    gamma: 0.98
-    gae_lambda: 0.8
     learning_rate: lin_1e-3
     clip_range: lin_0.2
+    normalize: true
   Acrobot-v1:
     steps: 1_000_000
     n_envs: 16
@@ -134,7 +132,8 @@ ppo_lstm:
   CartPole-v1:
     <<: *cartpole
     n_epochs: 20
-    normalize: true
+    gamma: 0.98
+    gae_lambda: 0.8
     policy_kwargs: {net_arch: [64], activation_fn: relu, ortho_init: false, lstm_hidden_size: 64}
 
 a2c:
