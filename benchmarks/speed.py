@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import median
 
 TRIAL = Path(__file__).with_name("trial.py").resolve()
+ZOO_FLAGS = "--n-epochs 20 --learning-rate lin_1e-3 --gamma 0.98 --gae-lambda 0.8 --no-normalize"
 PEERS = {
     "cartpole": ("sb3", "sbx", "rejax"),
     "halfcheetah": ("sb3", "sbx"),
@@ -82,7 +83,7 @@ def compare(case, rounds):
 def whole_job(rounds):
     job = ("-m", "rollwright", "train", "ppo", "CartPole-v1")
     commands = {"cold": job, "warm": job}
-    commands |= {f"{name}, 20 epochs": (*job, "--n-epochs", "20") for name in commands}
+    commands |= {f"{name}, Zoo's settings": (*job, *ZOO_FLAGS.split()) for name in commands}
     trials = {name: [] for name in ("SB3, Zoo's settings", *commands, "--help")}
     for _ in range(rounds):
         trials["SB3, Zoo's settings"].append(run(TRIAL, "sb3-job"))

@@ -93,12 +93,22 @@ def units_of(model, case, **arguments):
 
 def rejax(case):
     """SB3's defaults, in rejax's words. It has no log, and its evaluations are left out."""
+    import gymnax
     import jax
     from rejax import PPO
 
-    n_envs = case.n_envs
+    (env, parameters), n_envs = gymnax.make(case.env), case.n_envs
+
+    class OneFlag(type(env)):
+        """rejax expects the results of an older gymnax."""
+
+        def step(self, *arguments):
+            observation, state, reward, *flags, info = super().step(*arguments)
+            return observation, state, reward, flags[0] | flags[-1], info
+
     algorithm = PPO.create(
-        env=case.env,
+        env=OneFlag(),
+        env_params=parameters,
         num_envs=n_envs,
         num_steps=2048,
         num_minibatches=2048 * n_envs // 64,

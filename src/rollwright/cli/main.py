@@ -1,5 +1,7 @@
 """The `rollwright` command."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -17,6 +19,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with status 2 and one message."""
+    if arguments is None:  # the process is ours, and most of its objects are modules that stay
+        gc.set_threshold(100_000, 20, 100)
+        atexit.register(gc.freeze)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -27,7 +27,7 @@ class RunSettings(Settings):
     eval_every: int | None = setting(
         None, checks.optional(checks.count(0)), "steps between evaluations; a tenth; 0 for none"
     )
-    eval_episodes: int = setting(10, checks.count(), "episodes in each evaluation")
+    eval_episodes: int = setting(5, checks.count(), "episodes in each evaluation")
     eval_horizon: int | None = setting(
         None, checks.optional(checks.count()), "cut evaluation episodes after this many steps"
     )

@@ -1,5 +1,8 @@
 """A run's learning curve."""
 
+import importlib
+import threading
+
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.storage.atomic import replacing
 from rollwright.training.logs.logger import STEP_KEY
@@ -9,6 +12,11 @@ _LINES = {
     "rollout/ep_rew_mean": ("training: mean of recent episodes", "-"),
     "eval/mean_reward": ("evaluation: deterministic actions", "o--"),
 }
+
+
+def prepare() -> None:
+    """Start importing matplotlib, which a second core can do while compiled code trains."""
+    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
 
 
 def plot_curve(folder: RunFolder, title: str) -> None:

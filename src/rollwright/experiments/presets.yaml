@@ -7,7 +7,8 @@ ppo:
     n_envs: 8
     n_steps: 32
     batch_size: 256
-    learning_rate: lin_1e-3
+    n_epochs: 4
+    learning_rate: lin_3e-3
     clip_range: lin_0.2
     normalize: true
   Acrobot-v1:
@@ -132,6 +133,7 @@ ppo_lstm:
   CartPole-v1:
     <<: *cartpole
     n_epochs: 20
+    learning_rate: lin_1e-3
     gamma: 0.98
     gae_lambda: 0.8
     policy_kwargs: {net_arch: [64], activation_fn: relu, ortho_init: false, lstm_hidden_size: 64}

@@ -10,8 +10,8 @@ from typing import Any
 from rollwright.agents.agent import Agent
 from rollwright.agents.catalog import AGENTS, load
 from rollwright.errors import StorageError
+from rollwright.experiments import curve
 from rollwright.experiments.config import Config
-from rollwright.experiments.curve import plot_curve
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
@@ -119,7 +119,8 @@ class Training:
 
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
+        curve.prepare()
         with contextlib.closing(self._model):
             yield
-        plot_curve(self._folder, f"{type(self._model).__name__} on {self._config.env}")
+        curve.plot_curve(self._folder, f"{type(self._model).__name__} on {self._config.env}")
         self._model.save(self._folder.model)  # last, since it marks the run as finished
