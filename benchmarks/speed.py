@@ -83,7 +83,7 @@ def compare(case, rounds):
 def whole_job(rounds):
     job = ("-m", "rollwright", "train", "ppo", "CartPole-v1")
     commands = {"cold": job, "warm": job}
-    commands |= {f"{name}, Zoo's settings": (*job, *ZOO_FLAGS.split()) for name in commands}
+    commands["cold, Zoo's settings"] = (*job, *ZOO_FLAGS.split())
     trials = {name: [] for name in ("SB3, Zoo's settings", *commands, "--help")}
     for _ in range(rounds):
         trials["SB3, Zoo's settings"].append(run(TRIAL, "sb3-job"))

@@ -18,7 +18,6 @@ from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.networks.numpy_policy import Noise, NumpyPolicy
 from rollwright.settings.hyperparameters import PROGRESS, WARM_UP, with_numbers
 from rollwright.training.program import Policy, Program, View
-from rollwright.training.runtime import compiler_options
 
 _NOISE_BLOCK = 256  # steps drawn at once; a power of two, so a block shares its clock's high word
 
@@ -130,4 +129,4 @@ def _compiled(program: Program, structure: Any, deterministic: bool) -> Callable
         view = View(observation, mask, memory, counters[:2], counters[2].astype(jnp.int32))
         return tuple(program.decide(numbers, policy, view, origin, deterministic=deterministic))
 
-    return jax.jit(act, compiler_options=compiler_options())
+    return jax.jit(act)

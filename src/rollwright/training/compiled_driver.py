@@ -17,7 +17,7 @@ from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
-from rollwright.training.fused import Endings, Fused, Origins, compiled_advance
+from rollwright.training.fused import Endings, Fused, Origins
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
 
@@ -53,8 +53,7 @@ class CompiledDriver(Driver):
         table[: len(chunk.numbers)] = chunk.numbers
         if chunk.feed is not None:
             chunk.feed.shelf.prepare(chunk.feed.writer, self._collector.rollout)
-        collected, updated = compiled_advance()(
-            fused,
+        collected, updated = fused.advance(
             table,
             state,
             chunk.feed and chunk.feed.shelf.contents,

@@ -12,7 +12,6 @@ from rollwright.experience.compiled_collector import Collector, CompiledCollecto
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Decision, Transition
 from rollwright.training.program import Learned, Numbers, Policy, Program, State, View
-from rollwright.training.runtime import compiler_options
 
 
 class Origins(NamedTuple):
@@ -74,6 +73,7 @@ class Fused:
         )
         return collector._replace(rollout=_zeros(row, self.collecting.plan.n_steps))
 
+    @functools.partial(jax.jit, static_argnums=0, donate_argnames=("replay", "collector"))
     def advance(
         self,
         table: Float[Array, "updates hyperparameters"],
@@ -169,17 +169,6 @@ class Fused:
         scalars = written(before.scalars, before.done, learned.scalars)
         done = before.done + learned.sound
         return Updated(state, replay, done, scalars, learned.samples, learned.sound)
-
-
-@functools.cache
-def compiled_advance() -> Any:
-    """`Fused.advance`, which uses up the replay and the collector that it is given."""
-    return jax.jit(
-        Fused.advance,
-        static_argnums=0,
-        donate_argnames=("replay", "collector"),
-        compiler_options=compiler_options(),
-    )
 
 
 def _zeros(shapes: Any, *leading: int) -> Any:

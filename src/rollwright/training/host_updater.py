@@ -16,7 +16,6 @@ from rollwright.envs.values import Array
 from rollwright.experience.transition import Transition
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
-from rollwright.training.runtime import compiler_options
 
 
 class HostUpdater:
@@ -55,4 +54,4 @@ def _compiled(program: Program, structure: Any) -> Callable[..., Any]:
         packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
         return jax.tree.leaves(state), replay, (names, packed), learned.samples
 
-    return jax.jit(update, donate_argnames="replay", compiler_options=compiler_options())
+    return jax.jit(update, donate_argnames="replay")

@@ -25,20 +25,6 @@ def find_device(name: str) -> Any:
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
-    """For our large programs. XLA's older CPU emitters compile in half the time, to code as quick.
-
-    Whether this version of XLA has them is found by asking it.
-    """
-    options = {"xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(lambda: None, compiler_options=options).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return {}
-    return options
-
-
-@functools.cache
 def enable_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX has a cache already."""
     chosen = os.environ.get("ROLLWRIGHT_CACHE")
