@@ -55,7 +55,10 @@ def plot(runs, path):
     for task, (top, bottom) in columns.items():
         top.set(title=task, ylabel="training return")
         bottom.set(xlabel="million steps", ylabel="largest KL in the update", yscale="log")
-    columns[TASKS[0]][0].legend(title="median and range of seeds")
+    lines = columns[TASKS[0]][0].get_lines()
+    figure.legend(
+        handles=lines, title="median and range of seeds", loc="outside lower center", ncols=4
+    )
     figure.savefig(path, dpi=90)
 
 

@@ -7,8 +7,9 @@ ppo:
     n_envs: 8
     n_steps: 32
     batch_size: 256
-    n_epochs: 4
-    learning_rate: lin_3e-3
+    n_epochs: 5
+    gae_lambda: 0.98
+    learning_rate: lin_2e-3
     clip_range: lin_0.2
     normalize: true
   Acrobot-v1:
