@@ -9,8 +9,18 @@ from rollwright.lazy import lazy_names
 if TYPE_CHECKING:
     from rollwright import callbacks, envs, networks, noise, objectives, replay, schedules, sinks
     from rollwright.agents.agent import Agent
+    from rollwright.agents.awac import AWAC
     from rollwright.agents.catalog import load
-    from rollwright.agents.off_policy import DDPG, DQN, SAC, TD3, HerReplayBuffer, Rainbow
+    from rollwright.agents.off_policy import (
+        DDPG,
+        DQN,
+        SAC,
+        TD3,
+        HerReplayBuffer,
+        OffPAC,
+        Rainbow,
+        RiskSAC,
+    )
     from rollwright.agents.on_policy import A2C, PPO, RecurrentPPO
     from rollwright.envs.opening import make_vec_env
     from rollwright.experience.transition import Batch, Decision, Situation, Transition
@@ -22,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2C",
+    "AWAC",
     "DDPG",
     "DQN",
     "PPO",
@@ -32,9 +43,11 @@ __all__ = [
     "Decision",
     "HerReplayBuffer",
     "Learner",
+    "OffPAC",
     "Rainbow",
     "RecurrentPPO",
     "ReplayLearner",
+    "RiskSAC",
     "RollwrightError",
     "Situation",
     "Transition",
@@ -69,7 +82,17 @@ __getattr__ = lazy_names(
         ],
         "agents.agent": ["Agent"],
         "agents.catalog": ["load"],
-        "agents.off_policy": ["DDPG", "DQN", "SAC", "TD3", "HerReplayBuffer", "Rainbow"],
+        "agents.off_policy": [
+            "DDPG",
+            "DQN",
+            "SAC",
+            "TD3",
+            "HerReplayBuffer",
+            "OffPAC",
+            "Rainbow",
+            "RiskSAC",
+        ],
+        "agents.awac": ["AWAC"],
         "agents.on_policy": ["A2C", "PPO", "RecurrentPPO"],
         "envs.opening": ["make_vec_env"],
         "experience.transition": ["Batch", "Decision", "Situation", "Transition"],

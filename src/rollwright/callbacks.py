@@ -4,6 +4,7 @@ from rollwright.training.callbacks.base import BaseCallback, CallbackList
 from rollwright.training.callbacks.checkpoints import CheckpointCallback
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.inspection import RolloutPlot, SampleDump, StepTrace
+from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.callbacks.stopping import (
     StopAtStep,
     StopTrainingOnMaxEpisodes,
@@ -21,4 +22,5 @@ __all__ = [
     "StopAtStep",
     "StopTrainingOnMaxEpisodes",
     "StopTrainingOnRewardThreshold",
+    "TaskSequence",
 ]

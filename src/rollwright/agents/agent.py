@@ -181,19 +181,22 @@ class Agent:
         envs = self.engine.attached.envs
         return envs.given if is_vec_env(envs.given) else VecEnv(envs)
 
-    def set_env(self, env: Any, **settings: Any) -> None:
+    def set_env(self, env: Any, *, reset_optimizer: bool = False, **settings: Any) -> None:
         """Go on in other environments with the same spaces, truncating the open episodes.
 
-        Takes `n_envs`, `backend` and `env_kwargs`. With another count of environments, the
-        steps since the last update cannot join the next rollout, and are not learned from.
+        The networks and any replay stay. Takes `n_envs`, `backend` and `env_kwargs`. With
+        another count of environments, the steps since the last update cannot join the next rollout.
         """
         asked = AgentSettings(**settings)
         for name in settings.keys() - {"n_envs", "backend", "env_kwargs"}:
             raise SettingError(f"set_env cannot change {name}.")
         n_envs = asked.n_envs or (self.n_envs if is_recipe(env) else None)
         envs = open_envs(env, n_envs, asked.backend, asked.env_kwargs)
+        resets = checked("reset_optimizer", reset_optimizer, checks.flag)
         self.engine.attach(envs)
         self._env = saving.EnvRecord.of(envs)
+        if resets:
+            self.engine.reset_optimizer()
 
     def close(self) -> None:
         """Close the training environments."""

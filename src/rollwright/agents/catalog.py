@@ -3,14 +3,16 @@
 from typing import Any
 
 from rollwright.agents.agent import Agent
+from rollwright.agents.awac import AWAC
 from rollwright.agents.named import NamedAgent
-from rollwright.agents.off_policy import DDPG, DQN, SAC, TD3, Rainbow
+from rollwright.agents.off_policy import DDPG, DQN, SAC, TD3, OffPAC, Rainbow, RiskSAC
 from rollwright.agents.on_policy import A2C, PPO, RecurrentPPO
 from rollwright.errors import StorageError
 from rollwright.storage import checkpoint
 
 AGENTS: dict[str | None, type[NamedAgent]] = {
-    agent.algorithm: agent for agent in (PPO, A2C, RecurrentPPO, DQN, Rainbow, SAC, TD3, DDPG)
+    agent.algorithm: agent
+    for agent in (PPO, A2C, RecurrentPPO, DQN, Rainbow, SAC, TD3, DDPG, AWAC, RiskSAC, OffPAC)
 }
 
 

@@ -8,6 +8,7 @@ from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.errors import SettingError, StorageError, unknown
+from rollwright.experience.replay.files import saved_spaces
 from rollwright.learners.learner import Learner
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.plain import missing_code
@@ -75,7 +76,7 @@ def restore(
             saving.saved_values(saved, group) for group in ("learner", "agent", "env")
         )
         before = learner_values | agent_values
-        record, spaces = EnvRecord(**env_values), saving.saved_spaces(saved)
+        record, spaces = EnvRecord(**env_values), saved_spaces(saved)
         class_name, seed = saved.manifest["learner_class"], int(saved.manifest["seed"])
 
     if learner_class is None:
@@ -114,7 +115,7 @@ def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
     with opened(path) as saved, interpreting(path):
         if saved.manifest["replay"] is None:
             raise StorageError(f"{path} holds no replay.")
-        engine.spaces.require(saving.saved_spaces(saved), "saved replay")
+        engine.spaces.require(saved_spaces(saved), "saved replay")
         feed.unpack(saved.manifest["replay"], saved.shards, resumed=False)
 
 

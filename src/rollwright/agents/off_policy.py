@@ -7,6 +7,8 @@ from rollwright.errors import SettingError
 from rollwright.experience.replay.hindsight import Hindsight
 from rollwright.learners.dqn import DQNLearner, RainbowLearner
 from rollwright.learners.learner import Learner
+from rollwright.learners.offpac import OffPACLearner
+from rollwright.learners.risk_sac import RiskSACLearner
 from rollwright.learners.sac import SACLearner
 from rollwright.learners.td3 import DDPGLearner, TD3Learner
 
@@ -83,3 +85,17 @@ class DDPG(OffPolicyAgent):
 
     algorithm = "ddpg"
     learner_class = DDPGLearner
+
+
+class RiskSAC(OffPolicyAgent):
+    """SAC that maximises the CVaR of returns, less `cmv_beta` times their chaotic variance."""
+
+    algorithm = "risk_sac"
+    learner_class = RiskSACLearner
+
+
+class OffPAC(OffPolicyAgent):
+    """Off-policy actor-critic on trajectories, with Retrace and a choice of `policy_loss`."""
+
+    algorithm = "offpac"
+    learner_class = OffPACLearner

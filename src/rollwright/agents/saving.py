@@ -92,12 +92,6 @@ def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
     return dict(from_plain(checkpoint.manifest[group], checkpoint.parts["schedules"]))
 
 
-def saved_spaces(checkpoint: Checkpoint) -> Spaces:
-    """The spaces that the agent was made for."""
-    descriptions, bounds = checkpoint.manifest["spaces"], checkpoint.parts["spaces"]
-    return Spaces.of(*(stored_spaces.rebuild(each, bounds) for each in descriptions))
-
-
 def unpack(checkpoint: Checkpoint, engine: Engine) -> None:
     """Put the saved state into an engine that was built from the saved settings."""
     manifest, parts, shards = checkpoint

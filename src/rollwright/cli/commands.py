@@ -23,7 +23,7 @@ class Job:
     """Train an agent into a new run folder. Flags override --config, which overrides the preset.
 
     Attributes:
-        algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3 or ddpg.
+        algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3, ddpg, awac, risk_sac or offpac.
         env: A Gymnasium id, or module:id to import the module that registers it.
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
         config: A YAML file of settings.
@@ -77,7 +77,7 @@ def resume(run: Path, /) -> None:
             steps = runs.open_model(run).num_timesteps
             print(f"{run} has finished, after {steps:,} steps. There is nothing to resume.")
             return
-        model = runs.newest_checkpoint(folder, config.env)
+        model = runs.newest_checkpoint(folder, config)
         if model is None:
             print(f"{run} has no checkpoint, so it starts from the first step.", flush=True)
             _conclude(folder, runs.Training(folder, config, runs.build(config)).start())
@@ -98,6 +98,8 @@ def evaluate(
     stochastic: bool = False,
     env: str | None = None,
     horizon: int | None = None,
+    cvar: float | None = None,
+    plot: Path | None = None,
     json: bool = False,
 ) -> None:
     """Score a trained agent on whole episodes.
@@ -110,6 +112,8 @@ def evaluate(
         stochastic: Sample actions, rather than take the likeliest.
         env: A Gymnasium id. Default: the one that it was trained on.
         horizon: Cut episodes after this many steps.
+        cvar: Also report the mean of this worst share of the returns, such as 0.1.
+        plot: Draw the distribution of the returns into this picture.
         json: Print one JSON object.
     """
     from json import dumps
@@ -118,6 +122,7 @@ def evaluate(
     from rollwright.experiments.runs import explores_in_evaluation, open_model
     from rollwright.training import evaluation
 
+    cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
     model = open_model(run, best=best)
     result = evaluation.evaluate(
         model,
@@ -139,7 +144,13 @@ def evaluate(
         "protocol": protocol,
         "info": {name: values.tolist() for name, values in result.info.items()},
     }
-    print(dumps(summary) if json else f"{run}: {result}{_under(protocol)}")
+    tail = ""
+    if cvar is not None:
+        summary |= {"cvar_alpha": cvar, "cvar": result.cvar(cvar)}
+        tail = f", CVaR at {cvar:g} {result.cvar(cvar):.2f}"
+    print(dumps(summary) if json else f"{run}: {result}{tail}{_under(protocol)}")
+    if plot is not None:
+        result.plot(plot, cvar or 0.3)
 
 
 def record(

@@ -26,7 +26,7 @@ def split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         words = [text] if has_value else []
         if not has_value and _takes(name, queue):
             words.append(queue.pop())
-        while name in ("record_info", "log_info") and words and _takes(name, queue):
+        while name in ("record_info", "log_info", "tasks") and words and _takes(name, queue):
             words.append(queue.pop())
         values = [yaml_files.parse(each, flag) for each in words]
         if not values:
@@ -44,9 +44,10 @@ def _takes(name: str, queue: list[str]) -> bool:
 def describe(algorithm: str) -> str:
     """The settings of this algorithm, or of PPO if it is none."""
     from rollwright.experiments.config import groups
+    from rollwright.experiments.presets import canonical
     from rollwright.settings.algorithms import ALGORITHMS
 
-    algorithm = algorithm if algorithm in ALGORITHMS else "ppo"
+    algorithm = canonical(algorithm) if canonical(algorithm) in ALGORITHMS else "ppo"
     lines = [
         f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML."
     ]

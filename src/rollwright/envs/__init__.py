@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rollwright.envs.gymnax import Gymnax
     from rollwright.envs.tasks.bit_flipping import BitFlipping
     from rollwright.envs.tasks.catch import Catch
+    from rollwright.envs.tasks.forgetting import Forgetting
+    from rollwright.envs.tasks.risk import Routes, Shortcuts
 
 __all__ = [
     "Acrobot",
@@ -23,11 +25,14 @@ __all__ = [
     "CartPole",
     "Catch",
     "CompiledEnv",
+    "Forgetting",
     "Gymnax",
     "MountainCar",
     "MountainCarContinuous",
     "Outcome",
     "Pendulum",
+    "Routes",
+    "Shortcuts",
 ]
 __getattr__ = lazy_names(
     __name__,
@@ -37,5 +42,7 @@ __getattr__ = lazy_names(
         "gymnax": ["Gymnax"],
         "tasks.bit_flipping": ["BitFlipping"],
         "tasks.catch": ["Catch"],
+        "tasks.forgetting": ["Forgetting"],
+        "tasks.risk": ["Routes", "Shortcuts"],
     },
 )

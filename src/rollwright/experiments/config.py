@@ -12,14 +12,21 @@ from rollwright.experiments import presets, yaml_files
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.algorithms import ALGORITHMS
-from rollwright.settings.declaration import Settings, setting
+from rollwright.settings.declaration import Expected, Settings, setting
 from rollwright.settings.plain import to_plain
+
+
+def _tasks(value: Any) -> tuple[Any, ...]:
+    items = [value] if isinstance(value, str) else value or ()
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str | Mapping) for i in items):
+        raise Expected("a list of ids, or of dictionaries of env_kwargs")
+    return tuple(items)
 
 
 class RunSettings(Settings):
     """How long a run lasts, and what it does along the way."""
 
-    steps: int = setting(1_000_000, checks.count(), "steps to train for, over all environments")
+    steps: int = setting(1_000_000, checks.count(0), "steps to train for, over all environments")
     checkpoint_every: int | None = setting(
         None, checks.optional(checks.count()), "steps between checkpoints; a tenth of the run"
     )
@@ -38,6 +45,21 @@ class RunSettings(Settings):
     log_interval: int | None = setting(
         None, checks.optional(checks.count()), "updates (with replay, episodes) between log rows"
     )
+    tasks: tuple[Any, ...] = setting(
+        (), _tasks, "ids, or env_kwargs for ENV, that share the steps in turn: [{g: 10}, {g: 5}]"
+    )
+    reset_optimizer: bool = setting(False, checks.flag, "start the optimiser anew with each task")
+
+    def validate(self) -> None:
+        if self.reset_optimizer and not self.tasks:
+            raise SettingError("reset_optimizer needs tasks.")
+        if self.steps < len(self.tasks):
+            raise SettingError("steps must be at least the number of tasks.")
+        if self.tasks and (self.eval_every is not None or self.eval_video or self.best_by):
+            raise SettingError(
+                "With tasks, all are evaluated after each: leave out eval_every, eval_video "
+                "and best_by."
+            )
 
 
 def groups(algorithm: str) -> tuple[type[Settings], ...]:
@@ -67,7 +89,7 @@ class Config:
         preset: str | None = None,
     ) -> "Config":
         """Layer the sources. `preset` defaults to the environment's, and "none" takes none."""
-        algorithm = algorithm.lower().replace("-", "_")
+        algorithm = presets.canonical(algorithm)
         declared = groups(algorithm)
         given = {} if file is None else _read(file, algorithm, env)
         for name, value in flags.items():
@@ -84,6 +106,8 @@ class Config:
             for group in declared
         )
         assert isinstance(run, RunSettings)
+        if not run.steps and "offline_steps" not in learner.values():
+            raise SettingError(f"steps must be at least 1: {algorithm} has no offline phase.")
         return cls(algorithm, env, run, learner.values() | agent.values())
 
     @classmethod

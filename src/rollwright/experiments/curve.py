@@ -2,15 +2,16 @@
 
 import importlib
 import threading
+from typing import Any
 
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.storage.atomic import replacing
-from rollwright.training.logs.logger import STEP_KEY
+from rollwright.training.logs.logger import PRETRAINING_KEY, STEP_KEY
 from rollwright.training.logs.tables import read_rows
 
 _LINES = {
-    "rollout/ep_rew_mean": ("training: mean of recent episodes", "-"),
-    "eval/mean_reward": ("evaluation: deterministic actions", "o--"),
+    "rollout/ep_rew_mean": ("training: recent episodes", "C0-"),
+    "eval/mean_reward": ("evaluation", "C1o--"),
 }
 
 
@@ -25,17 +26,31 @@ def plot_curve(folder: RunFolder, title: str) -> None:
 
     rows = list(read_rows(folder.progress))
     figure = Figure(figsize=(7, 4))
-    axes = figure.add_axes((0.12, 0.13, 0.84, 0.78), xlabel="steps", ylabel="return", title=title)
-    for key, (label, style) in _LINES.items():
-        points = [(int(row[STEP_KEY]), float(row[key])) for row in rows if key in row]
-        if points:
-            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.5, markersize=4)
-    if axes.lines:
-        axes.legend(frameon=False)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.locator_params("x", nbins=6)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    panels = {
+        "gradient steps offline": (PRETRAINING_KEY, [r for r in rows if PRETRAINING_KEY in r]),
+        "steps": (STEP_KEY, [row for row in rows if PRETRAINING_KEY not in row]),
+    }
+    shown = [name for name, (_, own) in panels.items() if any(r.keys() & _LINES for r in own)]
+    margins = {"left": 0.12, "right": 0.95, "bottom": 0.13, "top": 0.91, "wspace": 0.12}
+    row = figure.subplots(1, len(shown) or 1, sharey=True, squeeze=False, gridspec_kw=margins)[0]
+    for axes, name in zip(row, shown or ["steps"], strict=True):
+        axes.set_xlabel(name)
+        axes.locator_params("x", nbins=6 // len(row))
+        _draw(axes, *panels[name])
+    row[0].set_ylabel("return")
+    if row[-1].lines:
+        row[-1].legend(frameon=False)
+    figure.suptitle(title)
     with replacing(folder.curve) as file:
         figure.savefig(file, format="png", dpi=110)
+
+
+def _draw(axes: Any, along: str, rows: list[dict[str, str]]) -> None:
+    for key, (label, style) in _LINES.items():
+        points = [(int(row[along]), float(row[key])) for row in rows if key in row]
+        if points:
+            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.5, markersize=4)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)

@@ -11,11 +11,19 @@ from rollwright.envs.control import PREFIX
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import yaml_files
 
+_NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes")
+
 
 @functools.cache
 def _all() -> dict[str, dict[str, dict[str, Any]]]:
     text = resources.files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8")
     return dict(yaml_files.parse(text, "presets.yaml"))
+
+
+def canonical(algorithm: str) -> str:
+    """An algorithm's name as files have it, however it was typed: `RiskSAC` is `risk_sac`."""
+    folded = algorithm.lower().replace("-", "").replace("_", "")
+    return next((name for name in _all() if name.replace("_", "") == folded), algorithm)
 
 
 def names(algorithm: str) -> list[str]:
@@ -55,5 +63,5 @@ def preset(algorithm: str, name: str, *, objective: str | None = None) -> dict[s
 
     With `objective`, a suite includes that surrogate with the values published for the suite.
     """
-    values = whole_preset(algorithm.lower(), name, objective)
-    return {key: value for key, value in values.items() if key not in ("steps", "policy")}
+    values = whole_preset(canonical(algorithm), name, objective)
+    return {key: value for key, value in values.items() if key not in _NOT_KEYWORDS}

@@ -298,6 +298,25 @@ sac:
     ent_coef: 0.1
     use_sde: true
     policy_kwargs: {net_arch: [64, 64], log_std_init: -3.67}
+  rollwright/Forgetting-v0:
+    steps: 10_000
+    tasks: [{task: A}, {task: B}]
+    eval_episodes: 200
+    replay: reservoir
+    buffer_size: 1000
+    learning_rate: 1e-3
+    batch_size: 64
+    policy_kwargs: {net_arch: [64, 64]}
+  rollwright/Shortcuts-v0: &shortcuts
+    steps: 15_000
+    eval_episodes: 200
+    learning_starts: 5000
+    learning_rate: lin_1e-3
+    gamma: 1
+    tau: 0.02
+    ent_coef: 0.05
+    batch_size: 128
+    policy_kwargs: {net_arch: [64, 64]}
   HalfCheetah-v5:
     steps: 1_000_000
     learning_rate: 1e-3
@@ -333,3 +352,44 @@ td3: &td3
   Walker2d-v5: *td3-mujoco
 
 ddpg: *td3
+
+awac:
+  Pendulum-v1:
+    steps: 10_000
+    learning_rate: 1e-3
+    gamma: 0.98
+    tau: 0.01
+    batch_size: 128
+    awac_lambda: 0.3
+    policy_kwargs: {net_arch: [64, 64]}
+
+risk_sac:
+  rollwright/Routes-v0:
+    <<: *shortcuts
+    steps: 10_000
+    min_v: -5
+    max_v: 15
+    support_dim: 81
+  rollwright/Shortcuts-v0:
+    <<: *shortcuts
+    cvar_alpha: 0.1
+    cmv_beta: 0
+    min_v: -45
+    max_v: 15
+    support_dim: 61
+
+offpac:
+  CartPole-v1: &offpac
+    steps: 300_000
+    n_envs: 8
+    train_freq: 16
+    learning_starts: 1000
+    buffer_size: 20_000
+    batch_size: 16
+    learning_rate: lin_1e-3
+    target_update_interval: 3
+    behaviour_update_interval: 10
+    exploration_initial_eps: 0.3
+    ent_coef: 0.01
+    normalize: true
+  Acrobot-v1: *offpac

@@ -92,6 +92,10 @@ class RunFolder:
         return self.path / "best.zip"
 
     @property
+    def task_scores(self) -> Path:
+        return self.path / "tasks.csv"
+
+    @property
     def videos(self) -> Path:
         return self.path / "videos"
 

@@ -9,12 +9,15 @@ from typing import Any
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.catalog import AGENTS, load
+from rollwright.envs.host.base import Recipe
 from rollwright.errors import StorageError
 from rollwright.experiments import curve
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.storage import checkpoint
 from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
+from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.evaluation import Evaluation
 from rollwright.training.logs.tables import CSV, EpisodeCSV
 from rollwright.training.logs.tensorboard import TensorBoard
@@ -37,21 +40,33 @@ def open_model(path: Path, *, best: bool = False) -> Agent:
     if not path.is_dir():
         return load(path, with_replay=False)
     folder = RunFolder.existing(path)
-    env = Config.load(folder.config).env
+    config = Config.load(folder.config)
     if best or folder.model.exists():
-        return load(folder.best if best else folder.model, env)
-    model = newest_checkpoint(folder, env, with_replay=False)
+        return _load(folder.best if best else folder.model, config)
+    model = newest_checkpoint(folder, config, with_replay=False)
     if model is None:
         raise StorageError(f"{path} holds no model yet.")
     return model
 
 
-def newest_checkpoint(folder: RunFolder, env: str, *, with_replay: bool = True) -> Agent | None:
+def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
+    """In the task that it had come to. Only the config's ids may import modules."""
+    env = config.env
+    if config.run.tasks:
+        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
+            reached = saved.manifest["env"]["id"]
+        env = reached if reached in config.run.tasks else env
+    return load(path, env, with_replay=with_replay)
+
+
+def newest_checkpoint(
+    folder: RunFolder, config: Config, *, with_replay: bool = True
+) -> Agent | None:
     """The agent in the newest checkpoint that opens, with a warning for each that does not."""
     damage: list[StorageError] = []
     for path in reversed(saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX).values()):
         try:
-            model = load(path, env, with_replay=with_replay)
+            model = _load(path, config, with_replay=with_replay)
         except StorageError as error:
             damage.append(error)
             continue
@@ -63,12 +78,19 @@ def newest_checkpoint(folder: RunFolder, env: str, *, with_replay: bool = True) 
     return None
 
 
+def _recipe(task: Any, config: Config) -> Recipe:
+    if isinstance(task, str):
+        return Recipe(task, {})
+    return Recipe(config.env, {**config.settings["env_kwargs"], **task})
+
+
 class Training:
     """One agent with the callbacks and sinks that fill its folder."""
 
     def __init__(self, folder: RunFolder, config: Config, model: Agent) -> None:
         self._folder, self._config, self._model = folder, config, model
-        run, tenth = config.run, math.ceil(config.run.steps / 10)
+        pretraining = sum(phase.steps for phase in getattr(model.engine.learner, "phases", ()))
+        run, tenth = config.run, math.ceil(max(config.run.steps, pretraining, 1) / 10)
         self._checkpoints = CheckpointCallback(
             save_path=folder.checkpoints,
             name_prefix=CHECKPOINT_PREFIX,
@@ -76,8 +98,17 @@ class Training:
             keep=run.keep_checkpoints,
             at_start=True,
         )
-        self._evaluations = None
-        if run.eval_every != 0:
+        self._evaluations = self._sequence = None
+        if run.tasks:
+            self._sequence = TaskSequence(
+                [_recipe(task, config) for task in run.tasks],
+                run.steps // len(run.tasks),
+                n_eval_episodes=run.eval_episodes,
+                deterministic=not explores_in_evaluation(model),
+                horizon=run.eval_horizon,
+                reset_optimizer=run.reset_optimizer,
+            )
+        elif run.eval_every != 0:
             self._evaluations = EvalCallback(
                 n_eval_episodes=run.eval_episodes,
                 best_model_save_path=folder.best,
@@ -90,29 +121,29 @@ class Training:
                 video_folder=folder.videos if run.eval_video else None,
             )
 
-    def start(self) -> Evaluation | None:
+    def start(self) -> Evaluation | TaskSequence | None:
         """Train from the first step. Returns the last evaluation."""
         run, model = self._config.run, self._model
         logging: dict[str, Any] = {"log_interval": run.log_interval}
         if run.log_interval is None:
-            logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS)}
+            logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS) or 1}
         with self._finishing():
             model.learn(run.steps, **logging, **self._companions())
         return self._last_evaluation()
 
-    def resume(self) -> Evaluation | None:
+    def resume(self) -> Evaluation | TaskSequence | None:
         """Train on from a loaded checkpoint. Returns the last evaluation."""
         with self._finishing():
             self._model.resume(**self._companions())
         return self._last_evaluation()
 
-    def _last_evaluation(self) -> Evaluation | None:
-        return None if self._evaluations is None else self._evaluations.last_evaluation
+    def _last_evaluation(self) -> Evaluation | TaskSequence | None:
+        return self._sequence if self._evaluations is None else self._evaluations.last_evaluation
 
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
         return {
-            "callback": [self._evaluations, self._checkpoints],
+            "callback": [self._evaluations, self._sequence, self._checkpoints],
             "sinks": [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)],
             "progress_bar": True,
         }
@@ -123,4 +154,7 @@ class Training:
         with contextlib.closing(self._model):
             yield
         curve.plot_curve(self._folder, f"{type(self._model).__name__} on {self._config.env}")
+        if self._sequence is not None:
+            self._sequence.save_csv(self._folder.task_scores)
+            self._sequence.plot(self._folder.task_scores.with_suffix(".png"))
         self._model.save(self._folder.model)  # last, since it marks the run as finished

@@ -1,18 +1,19 @@
-"""What SAC and TD3 share: their networks, exploration, and the critics' regression."""
+"""What SAC, TD3 and AWAC share: their networks, exploration, and the critics' regression."""
 
 import abc
+import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SpaceError
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
-from rollwright.learners.off_policy import OffPolicyLearner
+from rollwright.learners.off_policy import OffPolicyLearner, moved_towards
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import branch, numpy_generator
 from rollwright.networks.continuous import ActionScale, ActorCritics, Critics, Perceptron, Unit
@@ -65,24 +66,11 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         scale, initializer = ActionScale(spaces.action), Initializer(numpy_generator(key), False)
         if isinstance(self.action_noise, ActionNoise):
             self.action_noise.refuse_unfit(scale.size)
-        usual = (256, 256) if settings.uses_nature_cnn(self.policy) else self.usual_widths
-        widths = settings.net_arch or {"pi": usual, "qf": usual}
-
-        def encoder() -> Encoder:
-            kind = POLICIES[self.policy].encoder
-            return build_encoder(spaces.observation, kind, settings, initializer)
-
-        actor = self.build_actor(encoder(), widths["pi"], scale.size, initializer)
-        shape = (actor.encoder.size + scale.size, widths["qf"], outputs, settings.activation_fn)
-        shared = settings.share_features_extractor
-        critics = Critics(
-            None if shared else encoder(),
-            tuple(
-                Perceptron(*shape, initializer)
-                for _ in range(settings.n_critics or self.usual_critics)
-            ),
-        )
-        lagging = actor if target_actor or shared else None
+        encoder = self._encoder(spaces.observation, initializer)
+        actor = self.build_actor(encoder, self._widths("pi"), scale.size, initializer)
+        count = settings.n_critics or self.usual_critics
+        critics = self.build_critics(encoder, scale, initializer, count, outputs)
+        lagging = actor if target_actor or settings.share_features_extractor else None
         optimizers = (
             None if part is None else self.descent(part).initial_state()
             for part in (actor, critics, log_ent_coef)
@@ -91,6 +79,26 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
             ActorCritics(actor, critics, lagging, critics, log_ent_coef, scale),
             Optimizers._make((*optimizers, np.zeros((), np.int32))),
         )
+
+    def build_critics(
+        self, like: Encoder, scale: ActionScale, initializer: Initializer, count: int, outputs: int
+    ) -> Critics:
+        """Fresh networks of an observation and an action, with an encoder like the actor's."""
+        settings = self.policy_kwargs
+        shape = (like.size + scale.size, self._widths("qf"), outputs, settings.activation_fn)
+        return Critics(
+            None if settings.share_features_extractor else self._encoder(like.layout, initializer),
+            tuple(Perceptron(*shape, initializer) for _ in range(count)),
+        )
+
+    def _encoder(self, observations: Layout, initializer: Initializer) -> Encoder:
+        kind = POLICIES[self.policy].encoder
+        return build_encoder(observations, kind, self.policy_kwargs, initializer)
+
+    def _widths(self, part: str) -> tuple[int, ...]:
+        if self.policy_kwargs.net_arch:
+            return self.policy_kwargs.net_arch[part]
+        return (256, 256) if self.policy_kwargs.uses_nature_cnn(self.policy) else self.usual_widths
 
     def outside_training(self) -> Self:
         return self.replace(action_noise=None)
@@ -136,6 +144,15 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
             return total, {"critic_loss": total, "errors": jnp.abs(errors).mean(0)}
 
         return self.descend(networks, "critics", loss, optimizer, batch)
+
+    def follow(self, networks: ActorCritics, share: ArrayLike) -> ActorCritics:
+        """Move the targets."""
+        return dataclasses.replace(
+            networks,
+            target_actor=networks.target_actor
+            and moved_towards(networks.target_actor, networks.actor, share),
+            target_critics=moved_towards(networks.target_critics, networks.critics, share),
+        )
 
 
 def _refuse_unbounded(actions: Layout, agent: str) -> None:

@@ -142,7 +142,7 @@ class Descent:
             if should_stop is None:
                 return after
             stopped = before._replace(totals=totals, stopped=jnp.array(True))
-            return _where(before.stopped, before, _where(should_stop(metrics), stopped, after))
+            return where(before.stopped, before, where(should_stop(metrics), stopped, after))
 
         def on_rows(progress: _Progress, indices: Array) -> tuple[_Progress, None]:
             take = lambda array: array.at[indices].get(mode="promise_in_bounds")  # noqa: E731
@@ -197,5 +197,6 @@ class _Progress(NamedTuple):
     stopped: Array
 
 
-def _where(condition: Array, this: Any, otherwise: Any) -> Any:
+def where(condition: Array, this: Any, otherwise: Any) -> Any:
+    """One pytree or the other."""
     return jax.tree.map(lambda left, right: jnp.where(condition, left, right), this, otherwise)

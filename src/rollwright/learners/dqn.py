@@ -17,7 +17,7 @@ from rollwright.experience.replay.parts import Prioritized
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import OffPolicyLearner, moved_towards, when
+from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, moved_towards, when
 from rollwright.maths.atoms import Support
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import numpy_generator
@@ -88,9 +88,8 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         return self.replace(exploration_initial_eps=chance, exploration_final_eps=chance)
 
     def exploration_rate(self, progress: Any) -> Any:
-        """ε, which falls in a straight line. `progress` is an array of NumPy's or JAX's."""
-        done = (progress / (self.exploration_fraction + 1e-30)).clip(max=1.0)
-        return (1 - done) * self.exploration_initial_eps + done * self.exploration_final_eps
+        """ε."""
+        return falling_rate(self, progress)
 
     def act(self, networks: QNetworks, situation: Situation, key: PRNGKeyArray) -> Decision:
         if situation.deterministic:

@@ -59,6 +59,10 @@ class Learner(Tunable, abc.ABC):
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
 
+    def warning(self, scalars: Mapping[str, float]) -> str | None:
+        """What the user should be told about an update's metrics, if anything."""
+        return None
+
     @abc.abstractmethod
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray

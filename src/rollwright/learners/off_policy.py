@@ -36,16 +36,25 @@ def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
 
 
+def falling_rate(settings: Any, progress: Any) -> Any:
+    """ε, which falls in a straight line. `progress` is an array of NumPy's or JAX's."""
+    done = (progress / (settings.exploration_fraction + 1e-30)).clip(max=1.0)
+    return (1 - done) * settings.exploration_initial_eps + done * settings.exploration_final_eps
+
+
 class OffPolicyLearner(ReplayLearner, OffPolicySettings):
     """Subclasses declare `policy_kwargs`."""
 
     stays_finite: ClassVar[bool] = True
+    usual_optimizer: ClassVar[tuple[str, float]] = ("adam", 1e-8)
+    """With its epsilon."""
 
     def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Descent:
-        """Gradient steps on one part of the networks. The default is PyTorch's Adam."""
+        """Gradient steps on one part of the networks."""
         settings = self.policy_kwargs  # type: ignore[attr-defined]
-        chosen = settings.optimizer_class or "adam"
-        options = {"eps": 1e-8} if chosen == "adam" else {}
+        usual, epsilon = self.usual_optimizer
+        chosen = settings.optimizer_class or usual
+        options = {"eps": epsilon} if chosen == usual else {}
         options |= settings.optimizer_kwargs
         return Descent(part, chosen, options, self.learning_rate, max_norm)
 

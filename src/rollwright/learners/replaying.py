@@ -1,9 +1,9 @@
 """The interface of an algorithm that learns from replay."""
 
 import abc
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from rollwright.errors import SettingError
 from rollwright.experience.replay.assembly import Parts
@@ -11,6 +11,15 @@ from rollwright.experience.transition import Batch
 from rollwright.learners.learner import Learner, Update
 from rollwright.settings.declaration import redeclared
 from rollwright.settings.off_policy import ReplaySettings
+
+
+class Phase(NamedTuple):
+    """Gradient steps on the replay alone, taken once, before the first step of an environment."""
+
+    name: str
+    steps: int
+    method: str = "update"
+    """The learner's, with the arguments of `update`."""
 
 
 class ReplayLearner(ReplaySettings, Learner):
@@ -21,12 +30,19 @@ class ReplayLearner(ReplaySettings, Learner):
     """
 
     log_unit: ClassVar[str] = "episodes"
+    learns_from_trajectories: ClassVar[bool] = False
+    """Whether a batch's axes are `n_steps` single steps, then `batch_size` trajectories."""
 
     replay: Parts = redeclared(ReplaySettings, "replay", None, check=Parts.coerce)
 
     @property
     def rollout_length(self) -> int:
         return self.train_freq if isinstance(self.train_freq, int) else 1
+
+    @property
+    def phases(self) -> tuple[Phase, ...]:
+        """What comes before learning online."""
+        return ()
 
     def adjusted(self, name: str, value: Any) -> Self:
         learner = super().adjusted(name, value)
@@ -43,3 +59,11 @@ class ReplayLearner(ReplaySettings, Learner):
     def after_steps(self, networks: Any, state: Any, steps: int, progress: Array) -> Update:
         """Called with the count of steps in each rollout, warm-up too, before any `update`."""
         return Update(networks, state, {})
+
+    def after_round(self, networks: Any, state: Any, progress: Array) -> tuple[Any, Any]:
+        """Called after each round, which is the gradient steps that follow one collection."""
+        return networks, state
+
+    def forgets(self, state: Any) -> Bool[Array, ""] | None:
+        """Whether to empty the replay after the round that left this state; None for never."""
+        return None

@@ -13,7 +13,6 @@ from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import moved_towards
 from rollwright.maths.randomness import branch
 from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
 from rollwright.networks.encoders import Encoder
@@ -97,15 +96,6 @@ class SACLearner(SACSettings, ContinuousLearner):
     ) -> tuple[Float[Array, " batch"], Metrics]:
         """What the actor maximises besides its entropy."""
         return networks.q(observation, action).min(0), {}
-
-    def follow(self, networks: ActorCritics, share: Array) -> ActorCritics:
-        """Move the targets."""
-        return dataclasses.replace(
-            networks,
-            target_actor=networks.target_actor
-            and moved_towards(networks.target_actor, networks.actor, share),
-            target_critics=moved_towards(networks.target_critics, networks.critics, share),
-        )
 
     def _tune(
         self, networks: ActorCritics, optimizer: Any, entropy: Array

@@ -1,6 +1,5 @@
 """TD3 (Fujimoto, van Hoof and Meger 2018), and DDPG (Lillicrap et al. 2016) within it."""
 
-import dataclasses
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -14,7 +13,7 @@ from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import moved_towards, when
+from rollwright.learners.off_policy import when
 from rollwright.networks.continuous import Actor, ActorCritics, Perceptron, Unit
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
@@ -80,12 +79,7 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         networks, optimizer, metrics = self.descend(
             networks, "actor", loss, state.optimizers.actor, batch
         )
-        networks = dataclasses.replace(
-            networks,
-            target_actor=moved_towards(networks.target_actor, networks.actor, self.tau),
-            target_critics=moved_towards(networks.target_critics, networks.critics, self.tau),
-        )
-        return networks, DDPGState(
+        return self.follow(networks, self.tau), DDPGState(
             state.optimizers._replace(actor=optimizer), {name: metrics[name] for name in _OF_ACTOR}
         )
 

@@ -22,6 +22,7 @@ class Stream(enum.IntEnum):
     EVALUATE = 7
     KEEP = 8
     SAMPLE = 9
+    PRETRAIN = 10
 
 
 def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:

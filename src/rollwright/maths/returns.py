@@ -36,6 +36,29 @@ def generalized_advantage(
     return jax.lax.scan(step, jnp.zeros_like(residuals[0]), (residuals, ended), reverse=True)[1]
 
 
+def retrace(
+    rewards: Float[Array, "time batch"],
+    discounts: Float[Array, "time batch"],
+    q: Float[Array, "time batch"],
+    next_values: Float[Array, "time batch"],
+    ratios: Float[Array, "time batch"],
+    real: Bool[Array, "time batch"],
+) -> Float[Array, "time batch"]:
+    """Targets for the `q` of the actions taken, along trajectories (Munos et al. 2016).
+
+    `discounts` are 0 at terminations. `ratios` are π/μ. A trajectory ends with its `real` steps.
+    """
+    rows = (rewards, discounts, q, next_values, jnp.where(real, jnp.minimum(ratios, 1.0), 0.0))
+    assert len({row.shape for row in rows}) == 1
+
+    def step(correction: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, q, next_value, trace = row
+        target = reward + discount * (next_value + correction)
+        return trace * (target - q), target
+
+    return jax.lax.scan(step, jnp.zeros_like(rewards[0]), rows, reverse=True)[1]
+
+
 def running_returns(
     carried: Float[Array, " envs"],
     rewards: Float[Array, "time envs"],

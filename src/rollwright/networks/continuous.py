@@ -164,10 +164,15 @@ class ActorCritics(eqx.Module):
     log_ent_coef: Float[Array, ""] | None
     scale: ActionScale = eqx.field(static=True)
 
+    @property
+    def lagging_actor(self) -> Any:
+        """The one whose encoder the target critics read, if they have none."""
+        return self.target_actor or self.actor
+
     def q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
         """Each critic's value."""
         return self.critics(observation, action, self.actor)[..., 0]
 
     def target_q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
         """Each target critic's value."""
-        return self.target_critics(observation, action, self.target_actor or self.actor)[..., 0]
+        return self.target_critics(observation, action, self.lagging_actor)[..., 0]

@@ -1,6 +1,6 @@
 """The names that the command line and checkpoints use."""
 
-from rollwright.settings import off_policy, on_policy
+from rollwright.settings import off_policy, on_policy, research
 from rollwright.settings.declaration import Settings
 
 ALGORITHMS: dict[str, type[Settings]] = {
@@ -12,4 +12,7 @@ ALGORITHMS: dict[str, type[Settings]] = {
     "sac": off_policy.SACSettings,
     "td3": off_policy.TD3Settings,
     "ddpg": off_policy.DDPGSettings,
+    "awac": research.AWACSettings,
+    "risk_sac": research.RiskSACSettings,
+    "offpac": research.OffPACSettings,
 }

@@ -12,7 +12,9 @@ from rollwright.settings.declaration import Check, Expected
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Check:
     """A finite number in [low, high], or in (low, high] if `above`."""
-    if high < math.inf:
+    if high < math.inf and above:
+        wanted = f"a number above {low:g}, up to {high:g}"
+    elif high < math.inf:
         wanted = f"a number from {low:g} to {high:g}" if low > -math.inf else f"at most {high:g}"
     elif low > -math.inf:
         wanted = f"a number {'above' if above else 'of at least'} {low:g}"

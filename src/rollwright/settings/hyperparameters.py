@@ -76,6 +76,13 @@ def with_numbers(structure: Static[S], row: Any) -> S:
     )
 
 
+def with_traced(settings: S, **numbers: Any) -> S:
+    """A copy in which some numbers are replaced, unchecked, by traced ones."""
+    result = copy.copy(settings)
+    vars(result).update(numbers)
+    return result
+
+
 def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     if not isinstance(value, Settings):
         return function(value)

@@ -38,6 +38,29 @@ def _parts(value: Any) -> Any:
     return value
 
 
+def refuse_empty_support(low: float, high: float) -> None:
+    """Refuse bounds on returns that are out of order."""
+    if low >= high:
+        raise SettingError(f"min_v ({low:g}) must be below max_v ({high:g}).")
+
+
+class MetaReplay(Settings):
+    """The constants of meta-experience replay (Riemer et al. 2019)."""
+
+    kind = "mer key"
+
+    meta_rate: float = setting(0.3, scheduled(0, 1), "the share of a round's change that is kept")
+    newest_boost: float = setting(5.0, scheduled(0), "multiplies the newest transition's step")
+
+
+def _meta_replay(value: Any) -> MetaReplay | None:
+    if value is None or isinstance(value, bool):
+        return MetaReplay() if value else None
+    if not isinstance(value, Mapping | MetaReplay):
+        raise Expected("True, False, or a dictionary such as {meta_rate: 0.3, newest_boost: 5}")
+    return MetaReplay.coerce(value)
+
+
 class ReplaySettings(Settings):
     """What is remembered, and how often it is learned from."""
 
@@ -58,6 +81,9 @@ class ReplaySettings(Settings):
     optimize_memory_usage: bool | None = setting(
         None, checks.optional(checks.flag), "store observations once; by default, images only"
     )
+    include_newest: bool = setting(
+        False, checks.flag, "every batch holds each environment's newest transition"
+    )
 
 
 class OffPolicySettings(ReplaySettings):
@@ -69,6 +95,16 @@ class OffPolicySettings(ReplaySettings):
     extra_loss: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(networks, batch) giving a loss and metrics"
     )
+    mer: MetaReplay | None = setting(
+        None, _meta_replay, "meta-experience replay: true, or {meta_rate: 0.3, newest_boost: 5}"
+    )
+
+    def validate(self) -> None:
+        if self.mer is not None and self.gradient_steps < 2:
+            raise SettingError(
+                "mer gives one gradient step of each round to the newest transition, and the "
+                "rest to the replay, so gradient_steps must be at least 2."
+            )
 
 
 class DQNSettings(OffPolicySettings):
@@ -110,14 +146,14 @@ class DQNSettings(OffPolicySettings):
         super().__init__(**values)
 
     def validate(self) -> None:
+        super().validate()
         needs = dict.fromkeys(
             ("support_dim", "min_v", "max_v", "categorical_priority"), "categorical"
         )
         for name, switch in {**needs, "noisy_std": "noisy"}.items():
             if getattr(self, name) != self.defaults()[name] and not getattr(self, switch):
                 raise SettingError(f"{name} needs {switch}=True.")
-        if self.min_v >= self.max_v:
-            raise SettingError(f"min_v ({self.min_v:g}) must be below max_v ({self.max_v:g}).")
+        refuse_empty_support(self.min_v, self.max_v)
 
 
 class RainbowSettings(DQNSettings):
@@ -190,6 +226,7 @@ class SACSettings(ContinuousSettings):
     use_sde_at_warmup: bool = setting(False, checks.flag, "warm up with gSDE, not uniformly")
 
     def validate(self) -> None:
+        super().validate()
         asked = [*self.policy_kwargs.changed().keys() & {"log_std_init", "use_expln", "clip_mean"}]
         asked += ["sde_sample_freq"] * (self.sde_sample_freq > 0)
         asked += ["use_sde_at_warmup"] * self.use_sde_at_warmup

@@ -107,17 +107,13 @@ class Driver(abc.ABC):
         """Go on from a snapshot; with new episodes, if it has none for these environments."""
 
 
-def stacked(rows: list[Transition]) -> Transition:
+def stacked(items: Sequence[Any]) -> Any:
     """Rows of NumPy arrays as one rollout."""
-    return _stacked(rows)
-
-
-def _stacked(items: Sequence[Any]) -> Any:
     # Column by column: jax.tree would walk every row, at a tenth of the cost of collecting it.
     first = items[0]
     if isinstance(first, dict):
-        return {name: _stacked([item[name] for item in items]) for name in first}
+        return {name: stacked([item[name] for item in items]) for name in first}
     if isinstance(first, tuple):
-        columns = map(_stacked, zip(*items, strict=True))
+        columns = map(stacked, zip(*items, strict=True))
         return Transition._make(columns) if isinstance(first, Transition) else tuple(columns)
     return np.array(items)

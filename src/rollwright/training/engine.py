@@ -1,6 +1,7 @@
 """A learner with its state, its environments and its counters."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ from rollwright.errors import DivergenceError, RollwrightError, SettingError
 from rollwright.experience.normalizer import Normalizer
 from rollwright.experience.plan import Plan
 from rollwright.learners.learner import Learner
-from rollwright.learners.replaying import ReplayLearner
+from rollwright.learners.replaying import Phase, ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.settings.agent import AgentSettings
@@ -52,11 +53,7 @@ class Engine:
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
 
-        key = keys_at(origins(seed, Stream.INITIALISE)[0], clock_at(0))
-        at_start = Hyperparameters(learner)
-        starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
-        whole = starter.init(spaces.observation.space, spaces.action.space, key)
-        (networks, learner_state), self._skeleton = split_arrays(whole)
+        (networks, learner_state), self._skeleton = self._initial(learner)
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
         self.feed, backlog = None, None
         if isinstance(learner, ReplayLearner):
@@ -64,6 +61,17 @@ class Engine:
             backlog = Backlog._make(np.zeros(2, np.int32))
         self.put(State._make((policy, learner_state, np.zeros(1, np.float32), backlog)))
         self.use(learner)
+
+    def _initial(self, learner: Learner) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
+        key = keys_at(origins(self.seed, Stream.INITIALISE)[0], clock_at(0))
+        at_start, (observation, action) = Hyperparameters(learner), self.spaces
+        starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
+        return split_arrays(starter.init(observation.space, action.space, key))
+
+    def reset_optimizer(self) -> None:
+        """Keep the networks, and start the rest of the learner's state anew."""
+        (_, fresh), _ = self._initial(self.learner)
+        self.put(self.state._replace(learner=fresh))
 
     def put(self, state: State) -> None:
         """Take on a state, wherever its arrays are."""
@@ -107,7 +115,7 @@ class Engine:
     def start_over(self) -> None:
         """Count from zero, with new episodes and a new rollout."""
         self.flush()
-        self.run = Run(n_updates=self.run.n_updates)
+        self.run = Run(n_updates=self.run.n_updates, pretrained=self.run.pretrained)
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
 
     def flush(self) -> None:
@@ -143,9 +151,21 @@ class Engine:
         return self.detached.cursor if self.driver is None else self.driver.cursor
 
     @property
+    def phase(self) -> Phase | None:
+        """The first phase of pretraining that is not over."""
+        phases = self.learner.phases if isinstance(self.learner, ReplayLearner) else ()
+        done = self.run.pretrained
+        return next((phase for phase in phases if done.get(phase.name, 0) < phase.steps), None)
+
+    @property
     def finished(self) -> bool:
         """Whether the latest `learn` has taken every step and every update."""
-        return self.run.num_timesteps >= self.run.total_timesteps and self.cursor == 0
+        has_stepped = self.run.num_timesteps >= self.run.total_timesteps and self.cursor == 0
+        return has_stepped and self.phase is None
+
+    def numbers_now(self) -> Any:
+        """The row of hyperparameters at the current step."""
+        return self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
 
     def update_steps(self, steps: int) -> range:
         """The step count at the end of each rollout that the next `steps` steps touch."""

@@ -11,9 +11,12 @@ from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
 from rollwright.experience.plan import SUCCESS, Plan
 from rollwright.experience.transition import Episode
+from rollwright.maths.risk import cvar
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import PathLike
 from rollwright.training.playing import borrowed_envs, playing, quotas
+from rollwright.training.plots.scores import plot_returns
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,6 +52,17 @@ class Evaluation:
     def success_rate(self) -> float | None:
         """The mean of `info["is_success"]`, if the environment reports it."""
         return float(self.info[SUCCESS].mean()) if SUCCESS in self.info else None
+
+    def cvar(self, alpha: float = 0.3) -> float:
+        """The mean of the worst `alpha` of the returns."""
+        alpha = checked("alpha", alpha, checks.number(0, 1, above=True))
+        count = len(self.returns)
+        return float(cvar(np.sort(self.returns), np.full(count, 1 / count), alpha))
+
+    def plot(self, path: PathLike, alpha: float = 0.3) -> None:
+        """Draw the distribution of the returns, with their mean and their CVaR."""
+        marks = {"mean": self.mean, f"CVaR at {alpha:g}": self.cvar(alpha)}
+        plot_returns(path, self.returns, marks, f"{len(self.returns):,} episodes")
 
     def __str__(self) -> str:
         success = "" if self.success_rate is None else f", {self.success_rate:.0%} successful"
@@ -99,9 +113,9 @@ def evaluate_in(
     *,
     deterministic: bool,
     seed: int | None,
-    log_info: tuple[str, ...],
-    horizon: int | None,
-    render: bool,
+    log_info: tuple[str, ...] = (),
+    horizon: int | None = None,
+    render: bool = False,
 ) -> Evaluation:
     """`evaluate`, in environments that are already open."""
     horizon = checked("horizon", horizon, checks.optional(checks.count()))

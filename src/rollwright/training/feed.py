@@ -70,6 +70,13 @@ class Feed:
                 "A replay must hold raw transitions, which VecNormalize hides. "
                 "Take that wrapper off, and pass normalize=True."
             )
+        learner = self._learner
+        takes_newest = learner.include_newest or getattr(learner, "mer", None)
+        if takes_newest and envs.n_envs + learner.include_newest > learner.batch_size:
+            raise SettingError(
+                f"A batch of {learner.batch_size} has no room for the newest transitions of "
+                f"{envs.n_envs} environments. Raise batch_size."
+            )
         if (hindsight := self._learner.replay.hindsight) is not None:
             require_goals(self._spaces.observation)
             own = getattr(hindsight, "compute_reward", None)

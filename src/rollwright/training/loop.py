@@ -2,15 +2,19 @@
 
 import collections
 import time
+import warnings
 from typing import Any
 
 from rollwright.envs.values import action_for_environment
 from rollwright.envs.vec_env import sb3_infos
 from rollwright.errors import EnvError
 from rollwright.experience.transition import Episode
+from rollwright.learners.replaying import Phase
+from rollwright.training import pretraining
 from rollwright.training.callbacks.base import CallbackList
 from rollwright.training.driver import Report
 from rollwright.training.engine import Engine
+from rollwright.training.logs.logger import PRETRAINING_KEY
 from rollwright.training.signals import DeferredSignals
 
 _CHUNK_SECONDS = 0.4  # the aim, so that signals and the display are served within a second
@@ -25,7 +29,7 @@ class Loop:
         self._pace = _FIRST_PACE
         self._last_tick = time.perf_counter()
         self._unlogged: dict[str, float] | None = None
-        self._in_rollout = False
+        self._in_rollout = self._has_warned = False
 
     def run(self, signals: DeferredSignals) -> None:
         """Train. However this ends, every step that was taken has been counted and kept."""
@@ -33,6 +37,8 @@ class Loop:
         engine.logger.settle(engine.run.num_timesteps)
         callbacks.on_settled()
         going = True
+        while going and (phase := engine.phase) and signals.received is None:
+            going = self._pretrain(phase)
         while going and not engine.finished and signals.received is None:
             going = self._one_step() if callbacks.stepwise else self._one_chunk()
             if engine.finished and self._unlogged is not None and engine.run.log_interval:
@@ -41,6 +47,26 @@ class Loop:
             engine.logger.settle(engine.run.num_timesteps)
             engine.logger.tick(engine.run.num_timesteps, engine.run.total_timesteps)
             callbacks.on_settled()
+
+    def _pretrain(self, phase: Phase) -> bool:
+        engine, run, logger = self._engine, self._engine.run, self._engine.logger
+        before = run.pretraining_steps
+        scalars = pretraining.advance(engine, phase)
+        self._time()
+        if run.log_interval:
+            logger.record_row({f"{phase.name}/{name}": value for name, value in scalars.items()})
+        going = self._callbacks.on_pretraining(before, phase_ended=engine.phase != phase)
+        if logger.name_to_value:
+            logger.record_row({PRETRAINING_KEY: run.pretraining_steps})
+        logger.settle(run.num_timesteps)
+        logger.tick(run.pretrained[phase.name], phase.steps, phase.name)
+        self._callbacks.on_settled()
+        return going
+
+    def _time(self) -> None:
+        now = time.perf_counter()
+        self._engine.run.seconds += now - self._last_tick
+        self._last_tick = now
 
     def _one_chunk(self) -> bool:
         engine = self._engine
@@ -75,9 +101,9 @@ class Loop:
         engine, run = self._engine, self._engine.run
         first_step, first_second = run.num_timesteps, run.seconds
         report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)
-        now = time.perf_counter()
-        run.seconds += now - self._last_tick
-        self._last_tick = now
+        self._time()
+        if report.updates and not self._has_warned:
+            self._warn(report.updates[-1])
 
         engine.logger.write_episodes(report.episodes)
         episodes = collections.deque(report.episodes)
@@ -100,6 +126,11 @@ class Loop:
                 report.error.detail = f"{stopped} {report.error.detail}"
             raise report.error
         return report
+
+    def _warn(self, scalars: dict[str, float]) -> None:
+        if (warning := self._engine.learner.warning(scalars)) is not None:
+            self._has_warned = True
+            warnings.warn(warning, stacklevel=8)
 
     def _count(self, episodes: collections.deque[Episode], until: float) -> None:
         while episodes and episodes[0].step <= until:

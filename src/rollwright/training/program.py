@@ -16,14 +16,16 @@ from rollwright.experience.replay.goals import Goals
 from rollwright.experience.replay.sampling import Sampling
 from rollwright.experience.replay.store import Contents, Store
 from rollwright.experience.transition import Batch, Decision, Situation, Transition
+from rollwright.learners.descent import Metrics
 from rollwright.learners.hooks import call_hook
 from rollwright.learners.learner import Learner
+from rollwright.learners.off_policy import when
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
 from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
-from rollwright.training.rehearsal import Backlog, Metrics, Rehearsal, due
+from rollwright.training.rehearsal import Backlog, Rehearsal, due
 from rollwright.training.soundness import all_finite, is_sound
 
 Numbers = Float[Array, " hyperparameters"]
@@ -44,6 +46,15 @@ class State(NamedTuple):
     returns: Float[Array, " envs"]
     """Each environment's discounted return so far, for the reward normaliser."""
     backlog: Backlog | None
+
+    @property
+    def arrays(self) -> tuple[Any, Any]:
+        """Those that the learner made: its networks', and its state's."""
+        return self.policy.networks, self.learner
+
+    def holding(self, arrays: tuple[Any, Any]) -> "State":
+        """With other such arrays."""
+        return self._replace(policy=Policy(arrays[0], self.policy.normalizer), learner=arrays[1])
 
 
 class View(NamedTuple):
@@ -152,6 +163,40 @@ class Program:
             updated, replay, metrics = self._from_replay(
                 learner, numbers, state, replay, rollout, key
             )
+        kept, learned = self._judged(learner, state, updated, metrics)
+        return kept, replay, learned
+
+    @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="replay")
+    def pretrain(
+        self,
+        method: str,
+        numbers: Numbers,
+        state: State,
+        replay: Contents,
+        count: Int[Array, ""],
+        key_words: UInt32[Array, "2"],
+    ) -> tuple[State, Contents, Learned]:
+        """Take gradient steps on the replay as it is, with this method of the learner."""
+        learner: Any = with_numbers(self.learner, numbers)
+        key = jax.random.wrap_key_data(key_words, impl="threefry2x32")
+        rehearsal = self._rehearsal(learner, method, numbers, state.policy.normalizer, online=False)
+        arrays, replay, metrics = rehearsal.run(state.arrays, replay, count, key)
+        kept, learned = self._judged(learner, state, state.holding(arrays), metrics)
+        return kept, replay, learned
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def absorb(self, numbers: Numbers, state: State, rollout: Transition) -> State:
+        """The state with a raw rollout in its normaliser's statistics."""
+        return self._absorbed(with_numbers(self.learner, numbers), state, self._reshaped(rollout))
+
+    def _absorbed(self, learner: Learner, state: State, rollout: Transition) -> State:
+        normalizer, returns = state.policy.normalizer.absorb(rollout, state.returns, learner.gamma)
+        return state._replace(policy=Policy(state.policy.networks, normalizer), returns=returns)
+
+    def _judged(
+        self, learner: Learner, state: State, updated: State, metrics: Metrics
+    ) -> tuple[State, Learned]:
+        """The updated state, or the earlier one if something is not finite."""
         scalars = {name: jnp.float32(value) for name, value in metrics.items() if not value.ndim}
         samples = {name: value for name, value in metrics.items() if value.ndim}
 
@@ -162,18 +207,17 @@ class Program:
         kept = jax.tree.map(functools.partial(jnp.where, sound), guarded(updated), guarded(state))
         if learner.stays_finite:
             kept = State(Policy(updated.policy.networks, kept[0]), updated.learner, *kept[1:])
-        return kept, replay, Learned(scalars, samples, sound)
+        return kept, Learned(scalars, samples, sound)
 
     def _from_rollout(
         self, learner: Learner, numbers: Numbers, state: State, rollout: Transition, key: Array
     ) -> tuple[State, Metrics]:
         rollout, before = self._reshaped(rollout), state.policy.normalizer
-        normalizer, returns = before.absorb(rollout, state.returns, learner.gamma)
+        state = self._absorbed(learner, state, rollout)
         # Observations keep the statistics that they were acted on with.
-        rollout = normalizer.rewards(before.observations_of(rollout))
-        arrays = (state.policy.networks, state.learner)
-        arrays, metrics = self._call(learner.update, arrays, rollout, key, numbers[PROGRESS])
-        return State(Policy(arrays[0], normalizer), arrays[1], returns, None), metrics
+        rollout = state.policy.normalizer.rewards(before.observations_of(rollout))
+        arrays, metrics = self._call(learner.update, state.arrays, rollout, key, numbers[PROGRESS])
+        return state.holding(arrays), metrics
 
     def _from_replay(
         self,
@@ -185,31 +229,49 @@ class Program:
         key: Array,
     ) -> tuple[State, Contents, Metrics]:
         assert self.store is not None
-        assert state.backlog is not None
+        backlog = state.backlog
+        assert backlog is not None
         unstored = numbers[STORED].astype(jnp.int32), learner.rollout_length
         replay = self.store.extend(replay, learner.replay, rollout, *unstored)
-        normalizer, returns = state.policy.normalizer.absorb(
-            self._reshaped(rollout), state.returns, learner.gamma
+        state = self._absorbed(learner, state, self._reshaped(rollout))
+        progress = numbers[PROGRESS]
+        arrays, paced = self._call(learner.after_steps, state.arrays, rollout.reward.size, progress)
+        count, backlog = due(learner, backlog, rollout, numbers[WARM_UP])
+        rehearsal = self._rehearsal(
+            learner, "update", numbers, state.policy.normalizer, online=True
         )
+        arrays, replay, metrics = rehearsal.run(arrays, replay, count, key)
 
+        def after_round(networks: Any, state: Any) -> tuple[Any, Any, Metrics]:
+            return *learner.after_round(networks, state, progress), {}
+
+        had_round = (count > 0) & is_sound(metrics)
+        if type(learner).after_round is not ReplayLearner.after_round:
+            arrays = when(had_round, lambda arrays: self._call(after_round, arrays)[0], arrays)
+        if (forgets := learner.forgets(arrays[1])) is not None:
+            replay = self.store.emptied(replay, learner.replay, had_round & forgets)
+        return state.holding(arrays)._replace(backlog=backlog), replay, metrics | paced
+
+    def _rehearsal(
+        self,
+        learner: ReplayLearner,
+        method: str,
+        numbers: Numbers,
+        normalizer: Normalizer,
+        *,
+        online: bool,
+    ) -> Rehearsal:
         def prepare(rows: Transition) -> Transition:
             return normalizer.rewards(normalizer.observations_of(self._reshaped(rows)))
 
-        def step(arrays: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
-            return self._call(learner.update, arrays, batch, key, numbers[PROGRESS])
+        def step(learner: Learner, arrays: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
+            return self._call(getattr(learner, method), arrays, batch, key, numbers[PROGRESS])
 
-        arrays = (state.policy.networks, state.learner)
-        arrays, paced = self._call(
-            learner.after_steps, arrays, rollout.reward.size, numbers[PROGRESS]
-        )
-        count, backlog = due(learner, state.backlog, rollout, numbers[WARM_UP])
+        assert self.store is not None
         sampling = Sampling(
             self.store, learner.replay, self.goals, learner.n_steps, learner.gamma, prepare
         )
-        rehearsal = Rehearsal(sampling, learner.batch_size, step)
-        arrays, replay, metrics = rehearsal.run(arrays, replay, count, key)
-        state = State(Policy(arrays[0], normalizer), arrays[1], returns, backlog)
-        return state, replay, metrics | paced
+        return Rehearsal(learner, sampling, step, online)
 
     def _call(
         self, method: Callable[..., Any], arrays: Any, *arguments: Any

@@ -1,4 +1,4 @@
-"""A replay learner's update: store the rollout, then take the gradient steps that are due."""
+"""A replay learner's round: the gradient steps that are due, on batches from the store."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,15 +8,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from rollwright.envs.copies import where_rows
 from rollwright.experience.replay.sampling import Sampling
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Batch, Transition
+from rollwright.learners.descent import Metrics, where
+from rollwright.learners.off_policy import moved_towards
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.randomness import branch
+from rollwright.settings.hyperparameters import with_traced
+from rollwright.settings.off_policy import MetaReplay
 from rollwright.training.soundness import is_sound
 
-Metrics = dict[str, Array]
-Step = Callable[[Any, Batch, PRNGKeyArray], tuple[Any, Metrics]]
+Step = Callable[[ReplayLearner, Any, Batch, PRNGKeyArray], tuple[Any, Metrics]]
 """A learner's `update`, on the arrays of its networks and state."""
 
 _KEYS_IN_A_STEP = 8  # one for sampling, and the rest for the learner to branch into
@@ -53,9 +57,15 @@ class _Progress(NamedTuple):
 class Rehearsal:
     """Gradient steps on batches from a store."""
 
+    learner: ReplayLearner
     sampling: Sampling
-    batch_size: int
     step: Step
+    online: bool
+    """Whether an environment has just given the store its newest transitions."""
+
+    @property
+    def _meta(self) -> MetaReplay | None:
+        return getattr(self.learner, "mer", None) if self.online else None
 
     def run(
         self, arrays: Any, contents: Contents, count: Int[Array, ""], key: PRNGKeyArray
@@ -66,8 +76,11 @@ class Rehearsal:
         @jax.jit  # so that finding the shapes of its metrics does not trace it a second time
         def once(arrays: Any, state: Any, index: Array) -> tuple[Any, Any, Metrics, Array]:
             keys = branch(key, index * _KEYS_IN_A_STEP), branch(key, index * _KEYS_IN_A_STEP + 1)
-            batch = self.sampling.sample(contents._replace(sampler=state), self.batch_size, keys[0])
-            arrays, metrics = self.step(arrays, batch, keys[1])
+            learner, batch = self.learner, self._batch(contents._replace(sampler=state), keys[0])
+            if self._meta is not None:
+                is_newest = index == jax.random.randint(key, (), 0, count)
+                learner, batch = self._perhaps_newest(is_newest, self._meta, contents, batch)
+            arrays, metrics = self.step(learner, arrays, batch, keys[1])
             sound = is_sound(metrics)
             if "errors" in metrics:
                 state = sampler.learned(state, batch.slot, jnp.where(sound, metrics["errors"], 1.0))
@@ -93,4 +106,28 @@ class Rehearsal:
             name: value if value.ndim else value / jnp.maximum(end.taken, 1)
             for name, value in end.metrics.items()
         }
-        return end.arrays, contents._replace(sampler=end.sampler), {**metrics, "epochs": end.taken}
+        networks, state = end.arrays
+        if self._meta is not None:
+            share = jnp.where(count > 0, self._meta.meta_rate, 1.0)
+            networks = moved_towards(arrays[0], networks, share)
+        contents = contents._replace(sampler=end.sampler)
+        return (networks, state), contents, {**metrics, "epochs": end.taken}
+
+    def _batch(self, contents: Contents, key: PRNGKeyArray) -> Batch:
+        size = self.learner.batch_size
+        if self.learner.learns_from_trajectories:
+            return self.sampling.trajectories(contents, size, key)
+        batch = self.sampling.sample(contents, size, key)
+        if not (self.online and self.learner.include_newest):
+            return batch
+        leading = jnp.arange(size) < len(contents.lanes.step)
+        return where_rows(leading, self.sampling.newest(contents, size), batch)
+
+    def _perhaps_newest(
+        self, is_newest: Array, meta: MetaReplay, contents: Contents, batch: Batch
+    ) -> tuple[ReplayLearner, Batch]:
+        """Meta-experience replay's one step on the newest transitions alone, at a higher rate."""
+        learner: Any = self.learner
+        rate = learner.learning_rate * jnp.where(is_newest, meta.newest_boost, 1.0)
+        newest = self.sampling.newest(contents, learner.batch_size)
+        return with_traced(learner, learning_rate=rate), where(is_newest, newest, batch)

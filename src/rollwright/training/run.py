@@ -19,6 +19,8 @@ class Run:
     total_timesteps: int = 0
     iterations: int = 0
     n_updates: int = 0
+    pretrained: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The gradient steps that each phase has taken. Like `n_updates`, it outlives the run."""
     episodes: int = 0
     seconds: float = 0.0
     log_interval: int | None = 1
@@ -30,6 +32,10 @@ class Run:
         default_factory=collections.deque
     )
     """The latest episodes: `r`, `l` and the logged info numbers."""
+
+    @property
+    def pretraining_steps(self) -> int:
+        return sum(self.pretrained.values())
 
     def steps_left(self, n_envs: int, n_steps: int, cursor: int) -> int:
         """For each environment. As in SB3, the last rollout is finished even past the total."""
@@ -75,7 +81,8 @@ class Run:
     def restored(cls, state: dict[str, Any]) -> "Run":
         """Undo `state`."""
         run = cls(**{**state, "recent": collections.deque(map(dict, state["recent"]))})
-        counts = (run.num_timesteps, run.total_timesteps, run.iterations, run.episodes)
+        counts = [run.num_timesteps, run.total_timesteps, run.iterations, run.episodes]
+        counts += run.pretrained.values()
         if not all(isinstance(count, int) and count >= 0 for count in counts):
             raise ValueError("its counters are not counts")
         return run

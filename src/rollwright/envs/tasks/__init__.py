@@ -5,6 +5,9 @@ import gymnasium
 _CLASSES = {
     "Catch": "catch",
     "BitFlipping": "bit_flipping",
+    "Routes": "risk",
+    "Shortcuts": "risk",
+    "Forgetting": "forgetting",
 }
 
 

@@ -1,7 +1,7 @@
 """The replay as users hold it: an agent's `replay_buffer`, or one for a loop of their own."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
@@ -9,12 +9,14 @@ import numpy as np
 
 from rollwright.envs.stacking import Stacking
 from rollwright.errors import SettingError, SpaceError, StorageError, spell_checked
-from rollwright.experience.replay import files, intake
+from rollwright.experience.replay import datasets, files, intake
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import Goals, HostGoals, require_goals
+from rollwright.experience.replay.merging import merge_reservoirs
+from rollwright.experience.replay.parts import Reservoir
 from rollwright.experience.replay.room import size_of
 from rollwright.experience.replay.sampling import Sampling
-from rollwright.experience.replay.shelf import Shelf, plan_store
+from rollwright.experience.replay.shelf import Run, Shelf, plan_store
 from rollwright.experience.replay.store import Contents, Store
 from rollwright.experience.transition import Batch, Transition
 from rollwright.maths.layout import Spaces
@@ -122,16 +124,28 @@ class Buffer:
             self._last_writer = writer
         self.shelf.write(self._last_writer, rows, 0, 1)
 
-    def extend(self, data: Any) -> None:
-        """Offer every transition of another buffer, of `rw.collect`'s result, or of a dictionary
-        with the same fields."""
+    def extend(self, data: Any, *, extras: Sequence[str] | None = None) -> None:
+        """Offer every transition of a dataset, with only these `extras` if any are named.
+
+        It is another buffer, the result of `rw.collect`, a dictionary with the same fields, a
+        Minari dataset, its id or folder, or the path of a saved replay or an `.npz`.
+        """
         if data is self:
             raise SettingError("A buffer cannot be extended with itself.")
-        if isinstance(data, Buffer):
-            self.shelf.store.spaces.require(data.shelf.store.spaces, "other buffer", "buffer")
-            self.shelf.write_runs(data.shelf.runs())
+        runs = datasets.runs_of(data, self.shelf.store.spaces)
+        if extras is None and self.shelf.contents is not None:
+            extras = list(self.shelf.contents.rows.extras)
+        self.shelf.write_runs(runs if extras is None else (_keeping(extras, run) for run in runs))
+
+    def merge(self, other: "Buffer") -> None:
+        """`extend`, except that two reservoirs give a uniform sample of both their pasts."""
+        if not isinstance(other, Buffer):
+            raise SettingError(f"merge takes a rw.replay.Buffer, got {other!r:.60}. Use extend.")
+        keepers = {type(buffer.shelf.parts.keeper) for buffer in (self, other)}
+        if keepers == {Reservoir} and other is not self and other.offered > len(other):
+            merge_reservoirs(self.shelf, other.shelf)
         else:
-            self.shelf.write_runs(iter([intake.read_dataset(self.shelf.store.spaces, data)]))
+            self.extend(other)
 
     def reset(self) -> None:
         """Forget everything."""
@@ -153,8 +167,7 @@ class Buffer:
     @property
     def offered(self) -> int:
         """How many transitions it was ever offered."""
-        high, low = (0, 0) if not len(self) else np.asarray(self.shelf.filled.offered).tolist()
-        return high << 32 | low
+        return self.shelf.offered
 
     @property
     def nbytes(self) -> int:
@@ -236,11 +249,7 @@ class Buffer:
             parts = checked("replay", replay or settings["replay"], Parts.coerce)
             for part in (part for part in parts.values().values() if isinstance(part, Missing)):
                 raise SettingError(f"Files hold no code. Pass replay={part.name}(...) again.")
-            bounds = saved.parts["spaces"]
-            spaces = Spaces.of(
-                *(stored_spaces.rebuild(each, bounds) for each in manifest["spaces"])
-            )
-            store = files.saved_store(manifest["replay"], spaces)
+            store = files.saved_store(manifest["replay"], files.saved_spaces(saved))
             if (any(store.framings) and not parts.in_order) or (
                 store.planes > 1 and parts.in_order
             ):
@@ -253,6 +262,12 @@ class Buffer:
 
 
 _COUNT, _SHARE = checks.count(), checks.number(0, 1)
+
+
+def _keeping(extras: Sequence[str], run: Run) -> Run:
+    for name in (name for name in extras if name not in run.rows.extras):
+        raise SpaceError(f"The replay's rows have the extra {name!r}, which the data lacks.")
+    return run._replace(rows=run.rows._replace(extras={n: run.rows.extras[n] for n in extras}))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

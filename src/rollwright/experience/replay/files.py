@@ -11,7 +11,8 @@ from rollwright.experience.replay.room import require_room
 from rollwright.experience.replay.shelf import Shelf, extras_of
 from rollwright.experience.replay.store import Store
 from rollwright.maths.layout import Spaces
-from rollwright.storage.checkpoint import Arrays
+from rollwright.storage import spaces as stored_spaces
+from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.shards import from_shards, to_shards
 
 
@@ -33,6 +34,12 @@ def pack(shelf: Shelf) -> tuple[dict[str, Any], Iterator[Arrays]]:
             "frames": [each and [len(each.main), len(each.spare)] for each in contents.frames],
         }
     return layout, to_shards(contents)
+
+
+def saved_spaces(checkpoint: Checkpoint) -> Spaces:
+    """The spaces that the agent or the replay was made for."""
+    descriptions, bounds = checkpoint.manifest["spaces"], checkpoint.parts["spaces"]
+    return Spaces.of(*(stored_spaces.rebuild(each, bounds) for each in descriptions))
 
 
 def saved_store(layout: Mapping[str, Any], spaces: Spaces) -> Store:

@@ -82,7 +82,7 @@ class Sampler(Part, abc.ABC):
         """Slots below `size`, and the weight of each in the loss."""
 
     def learned(self, state: Any, slots: Int[Array, " batch"], errors: Array) -> Any:
-        """The state once a learner has reported its errors on these slots."""
+        """The state once a learner has reported its errors on these slots. Skip any −1."""
         return state
 
 

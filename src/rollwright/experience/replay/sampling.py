@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rollwright.envs.copies import where_rows
@@ -35,6 +36,34 @@ class Sampling(NamedTuple):
         if self.parts.hindsight is not None:
             relabel = self._relabeller(contents, slots, self.parts.hindsight, key)
         return self._summed(contents, slots, weights, lambda rows: self.prepare(relabel(rows)))
+
+    def newest(self, contents: Contents, batch_size: int) -> Batch:
+        """Each environment's latest transition, repeated to fill a batch. It may have no slot."""
+        lanes = contents.lanes
+        index = np.arange(batch_size) % len(lanes.step)
+        rows = jax.tree.map(lambda column: column[index], lanes.newest).nested(self.store.spaces)
+        return self._single_steps(rows, jnp.ones(batch_size), lanes.slots[0, index])
+
+    def trajectories(self, contents: Contents, count: int, key: PRNGKeyArray) -> Batch:
+        """Stretches of episodes, padded to `n_steps` with rows of no weight. Time comes first.
+
+        The sampler draws a row, and its trajectory is the piece of the episode that it lies in;
+        or, if a keeper has broken the order, its successors. A row that more draws lead to gets
+        less weight, so that all count alike, as when whole trajectories are drawn uniformly.
+        """
+        store, time = self.store, jnp.arange(self.n_steps)[:, None]
+        slots, weights = self.parts.sampler.draw(contents.sampler, contents.size, count, key)
+        step = contents.places[slots, 1]
+        offsets = time - step % self.n_steps if self.parts.in_order else time + 0 * step
+        others, real = jax.vmap(lambda steps: store.away(contents, slots, steps))(offsets)
+        ways = real.sum(0) if self.parts.in_order else jnp.minimum(step + time + 1, self.n_steps)
+        rows = store.read(contents, jnp.where(real, others, slots).ravel())
+        rows = jax.tree.map(lambda column: column.reshape(*real.shape, *column.shape[1:]), rows)
+        return self._single_steps(rows, real * weights / ways, slots)
+
+    def _single_steps(self, raw: Transition, weights: Array, slots: Array) -> Batch:
+        rows = self.prepare(raw)
+        return Batch(*rows, jnp.where(rows.terminated, 0.0, self.gamma), weights, slots)
 
     def _relabeller(
         self, contents: Contents, slots: Array, hindsight: Hindsight, key: PRNGKeyArray

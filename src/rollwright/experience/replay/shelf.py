@@ -73,6 +73,12 @@ class Shelf:
         return 0 if self.contents is None else int(self.contents.size)
 
     @property
+    def offered(self) -> int:
+        """How many rows it was ever offered."""
+        high, low = (0, 0) if self.contents is None else np.asarray(self.contents.offered).tolist()
+        return high << 32 | low
+
+    @property
     def filled(self) -> Contents:
         """The contents, once there are any."""
         assert self.contents is not None
@@ -111,12 +117,13 @@ class Shelf:
         """Be ready for rows like these, whose axes are time and environments."""
         steps, n_envs = rows.reward.shape
         if writer is not self.writer or self.contents is None:
-            self._hand_over(extras_of(rows), n_envs)
+            self.hand_over(extras_of(rows), n_envs)
             self.writer = writer
         if any(self.store.framings):
             self._make_room(steps * n_envs)
 
-    def _hand_over(self, extras: Extras, n_envs: int) -> None:
+    def hand_over(self, extras: Extras, n_envs: int) -> None:
+        """Close the open episodes, and be ready for rows with these extras."""
         if self.contents is None:
             self.allocate(extras, n_envs)
             return

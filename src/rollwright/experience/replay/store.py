@@ -5,6 +5,7 @@ its own episode and step agree, so nothing is ever read across a reset or an ove
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -210,6 +211,15 @@ class Store:
         return contents._replace(
             rows=contents.rows._replace(truncated=truncated),
             lanes=lanes._replace(step=jnp.where(really, 0, lanes.step)),
+        )
+
+    def emptied(self, contents: Contents, parts: Parts, really: Bool[Array, ""]) -> Contents:
+        """Forget every row. They stay where they are, but are never drawn."""
+        fresh = functools.partial(parts.sampler.init, self.capacity)
+        return contents._replace(
+            sampler=jax.lax.cond(really, fresh, lambda: contents.sampler),
+            size=jnp.where(really, 0, contents.size),
+            position=jnp.where(really, 0, contents.position),
         )
 
     def spare_needed(self, contents: Contents, rows: int) -> Int[Array, " leaves"]:

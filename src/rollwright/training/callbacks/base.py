@@ -106,6 +106,10 @@ class ChunkCallback(BaseCallback, abc.ABC):
         self.num_timesteps = self.model.num_timesteps
         return self._on_step() if steps or self.parent is not None else True
 
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        """A block of pretraining has followed `before` gradient steps. Return False to stop."""
+        return True
+
     def on_settled(self) -> None:
         """Every callback has had its call, and the log is written: the moment to save."""
 
@@ -138,6 +142,11 @@ class PeriodicCallback(ChunkCallback):
             return self.n_calls % self.period == 0
         assert self.every is not None
         return bool(self.num_timesteps % self.every < self.model.n_envs)
+
+    def passed_since(self, before: int) -> bool:
+        """Whether pretraining has passed a multiple of the interval, counted in gradient steps."""
+        interval = self.every or self.period
+        return bool(self.model.engine.run.pretraining_steps // interval > before // interval)  # type: ignore[operator]
 
 
 class _FromFunction(BaseCallback):
@@ -194,6 +203,10 @@ class CallbackList:
 
     def on_chunk(self) -> bool:
         return _all_go_on(self._between_chunks)
+
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        answers = [each.on_pretraining(before, phase_ended=phase_ended) for each in self._built_in]
+        return all(answers)
 
     def on_settled(self) -> None:
         for each in self._built_in:

@@ -52,6 +52,10 @@ class CheckpointCallback(PeriodicCallback):
         self._wanted |= self.is_due
         return True
 
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        self._wanted |= phase_ended or self.passed_since(before)
+        return True
+
     def on_settled(self) -> None:
         if self._wanted:
             self.save()

@@ -93,6 +93,9 @@ class EvalCallback(PeriodicCallback):
         is_due = self.is_due or (self.at_end and self.model.engine.finished)
         return self.evaluate() if is_due else True
 
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        return self.evaluate() if phase_ended or self.passed_since(before) else True
+
     def _on_training_end(self) -> None:
         self._opened.close()
 

@@ -15,7 +15,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike, replacing, writing
 from rollwright.training.callbacks.base import BaseCallback, ChunkCallback
-from rollwright.training.rollout_plot import plot_rollout
+from rollwright.training.plots.rollout import plot_rollout
 
 
 class StepTrace(BaseCallback):

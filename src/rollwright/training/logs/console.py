@@ -39,7 +39,7 @@ class ProgressBar(Sink):
     def open(self, state: Any) -> None:
         self._headlines: dict[str, Any] = {}
         self._ticks: list[tuple[float, int]] = []
-        self._line, self._printed_at = "", -math.inf
+        self._line, self._phase, self._printed_at = "", "", -math.inf
         self._bar = None
         console = rich.console.Console()
         if console.is_terminal or console.is_jupyter:
@@ -51,12 +51,18 @@ class ProgressBar(Sink):
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         self._headlines |= {key: values[key] for key in _HEADLINES if key in values}
 
+    def in_phase(self, name: str) -> None:
+        if name != self._phase:
+            if self._line:
+                self._print_line()
+            self._phase, self._ticks = name, []
+
     def tick(self, step: int, total: int) -> None:
         now = time.monotonic()
         # Speed is measured from the first tick, which comes after compilation.
         self._ticks[1:] = [(now, step)]
         first_time, first_step = self._ticks[0]
-        status = f"{step:,}/{total:,}"
+        status = f"{self._phase} {step:,}/{total:,}".lstrip()
         if step > first_step and now > first_time:
             speed = (step - first_step) / (now - first_time)
             left = datetime.timedelta(seconds=round(max(total - step, 0) / speed))

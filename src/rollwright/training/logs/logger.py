@@ -11,6 +11,8 @@ from rollwright.experience.transition import Episode
 from rollwright.training.logs.sink import Sink
 
 STEP_KEY = "time/total_timesteps"
+PRETRAINING_KEY = "time/pretraining_steps"
+"""Tells apart the rows from before the first step."""
 
 
 class Logger:
@@ -22,6 +24,7 @@ class Logger:
         self._counts: collections.Counter[str] = collections.Counter()
         self._excluded: dict[str, Sequence[str]] = {}
         self._row_is_due = False
+        self._phase = ""
 
     def record(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
         """Set a value in the next row. `exclude` names sinks: "stdout", "csv", "tensorboard"."""
@@ -62,8 +65,11 @@ class Logger:
         for sink in self.sinks if episodes else ():
             sink.write_episodes(episodes)
 
-    def tick(self, step: int, total: int) -> None:
+    def tick(self, step: int, total: int, phase: str = "") -> None:
+        earlier, self._phase = self._phase, phase
         for sink in self.sinks:
+            if phase or earlier:
+                sink.in_phase(phase)
             sink.tick(step, total)
 
     def state(self) -> dict[str, Any]:

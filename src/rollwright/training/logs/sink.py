@@ -26,6 +26,9 @@ class Sink(abc.ABC):
     def tick(self, step: int, total: int) -> None:  # noqa: B027 - optional
         """Called between chunks, with or without a row."""
 
+    def in_phase(self, name: str) -> None:  # noqa: B027 - optional
+        """Ticks now count the gradient steps of this phase of pretraining; or with "", steps."""
+
     def state(self) -> Any:
         """Plain data for a checkpoint: enough to take back what is written after it."""
         return None

@@ -1,0 +1,72 @@
+"""AWAC, and the way its demonstrations reach the replay."""
+
+import os
+import warnings
+from typing import Any, Self
+
+from rollwright.agents.off_policy import OffPolicyAgent
+from rollwright.errors import SettingError
+from rollwright.learners.awac import AWACLearner
+from rollwright.storage.checkpoint import Checkpoint, Target
+from rollwright.training import pretraining
+from rollwright.training.engine import Engine
+
+
+class AWAC(OffPolicyAgent):
+    """Advantage-weighted actor-critic: cloning, then offline learning, then online learning.
+
+    `demonstrations` is anything that `rw.replay.Buffer.extend` takes. The first two phases run
+    once, at the start of the first `learn`; `learn(0)` runs them alone.
+    """
+
+    algorithm = "awac"
+    learner_class = AWACLearner
+
+    def __init__(self, policy: str, env: Any, demonstrations: Any = None, **settings: Any) -> None:
+        if demonstrations is None:
+            raise SettingError(
+                "AWAC needs demonstrations: a Minari dataset or its id, the result of rw.collect, "
+                "a replay or its file, an .npz, or a dictionary of arrays."
+            )
+        super().__init__(policy, env, demonstrations=_name_of(demonstrations), **settings)
+        pretraining.take_in(self.engine, demonstrations)
+
+    @classmethod
+    def _from_checkpoint(
+        cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
+    ) -> Self:
+        if (given := settings.get("demonstrations")) is not None:
+            settings = {**settings, "demonstrations": _name_of(given)}
+        agent = super()._from_checkpoint(saved, path, env, settings)
+        if given is not None and agent._has_replay:
+            raise SettingError(
+                f"{path} holds its replay, so it needs no demonstrations. To replace the replay, "
+                "pass with_replay=False too; to add to it, use replay_buffer.extend."
+            )
+        if given is not None:
+            pretraining.take_in(agent.engine, given)
+        return agent
+
+    @property
+    def _has_replay(self) -> bool:
+        """Whether it holds more than the steps since the last update."""
+        assert self.engine.feed is not None
+        return self.engine.feed.buffer.offered > self.engine.feed.stored * self.n_envs
+
+    def _ready(self) -> Engine:
+        engine = super()._ready()
+        if self._has_replay:
+            return engine
+        advice = "Pass demonstrations= to load() again, or save with replay=True."
+        if self.demonstrations is not None:
+            pretraining.take_in(engine, self.demonstrations)
+        elif engine.phase is not None:
+            raise SettingError(f"The {engine.phase.name} phase has no data. {advice}")
+        else:
+            warnings.warn(f"The replay holds no demonstrations. {advice}", stacklevel=4)
+        return engine
+
+
+def _name_of(source: Any) -> str | None:
+    """A checkpoint names a file or a dataset, to read again if it was saved without its replay."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None

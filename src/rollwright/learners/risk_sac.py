@@ -1,0 +1,158 @@
+"""SAC with a categorical critic, a CVaR actor, and the chaotic mean-variance penalty.
+
+The penalty (Vadori et al. 2020) is the variance of the return's unpredictable part: the
+discounted sum of squared differences between rewards and their expectations.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from gymnasium import Space
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+
+from rollwright.experience.transition import Batch
+from rollwright.learners.continuous import Optimizers
+from rollwright.learners.descent import Metrics
+from rollwright.learners.off_policy import moved_towards
+from rollwright.learners.sac import SACLearner
+from rollwright.maths.atoms import Support
+from rollwright.maths.randomness import branch, numpy_generator
+from rollwright.maths.risk import cvar
+from rollwright.networks.continuous import ActorCritics, Critics, Unit
+from rollwright.networks.layers import Initializer
+from rollwright.settings.research import RiskSACSettings
+
+_PILED_UP = 0.1  # of the mass, beyond the two end atoms' even share
+
+
+class RiskNetworks(ActorCritics):
+    """The critics give logits over the support."""
+
+    model: Critics
+    """Predicts the reward, and perhaps the next observation's features after it."""
+    variance: Critics
+    target_variance: Critics
+    support: Support = eqx.field(static=True)
+
+    def q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+        return self.support.mean(jax.nn.softmax(self.critics(observation, action, self.actor)))
+
+    def target_q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+        logits = self.target_critics(observation, action, self.lagging_actor)
+        return self.support.mean(jax.nn.softmax(logits))
+
+    def returns(self, observation: Any, action: Unit) -> Float[Array, "*batch atoms"]:
+        """The probability of each atom."""
+        return self.lower(self.critics(observation, action, self.actor))
+
+    def lower(self, logits: Float[Array, "critics *batch atoms"]) -> Float[Array, "*batch atoms"]:
+        """For each row, the distribution of the critic whose mean is lowest."""
+        probs = jax.nn.softmax(logits)
+        return jnp.take_along_axis(probs, self.support.mean(probs).argmin(0)[None, ..., None], 0)[0]
+
+
+class RiskSACLearner(RiskSACSettings, SACLearner):
+    """The actor maximises CVaR(s, a) − β·U(s, a), and its entropy."""
+
+    usual_critics: ClassVar[int] = 1
+
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[RiskNetworks, Optimizers]:
+        plain, optimizers = self.build(
+            observation_space,
+            action_space,
+            key,
+            outputs=self.support_dim,
+            log_ent_coef=self.log_ent_coef,
+        )
+        initializer = Initializer(numpy_generator(branch(key, 0)), orthogonal=False)
+        model, variance = (
+            self.build_critics(plain.actor.encoder, plain.scale, initializer, 1, outputs)
+            for outputs in (1 + self.next_state_cost * plain.actor.encoder.size, 1)
+        )
+        networks = RiskNetworks(
+            **vars(plain),
+            model=model,
+            variance=variance,
+            target_variance=variance,
+            support=Support(self.min_v, self.max_v, self.support_dim),
+        )
+        others = [self.descent(part).initial_state() for part in (model, variance)]
+        return networks, optimizers._replace(critics=(optimizers.critics, *others))
+
+    def worth(self, networks: Any, observation: Any, action: Unit) -> tuple[Array, Metrics]:
+        probs = networks.returns(observation, action)
+        tail = cvar(networks.support.atoms, probs, self.cvar_alpha)
+        variance = networks.variance(observation, action, networks.actor)[0, :, 0]
+        mean = networks.support.mean(probs)
+        metrics = {"cvar": tail.mean(), "mean_value": mean.mean(), "variance": variance.mean()}
+        return tail - self.cmv_beta * variance, metrics
+
+    def improve_critics(
+        self, networks: Any, optimizer: Any, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[RiskNetworks, Any, Metrics]:
+        action = networks.scale.to_unit(batch.action)
+        next_action, log_prob = networks.actor(batch.next_observation).sample(key)
+        ahead = (batch.next_observation, next_action, networks.lagging_actor)
+
+        soft = networks.support.atoms - (self.temperature(networks) * log_prob)[:, None]
+        returns = batch.reward[:, None] + batch.discount[:, None] * soft
+        target = networks.support.project(returns, networks.lower(networks.target_critics(*ahead)))
+
+        def critic_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
+            logits = networks.critics(batch.observation, action, networks.actor)
+            losses = -(target * jax.nn.log_softmax(logits)).sum(-1)
+            loss = (batch.weight * losses).mean(-1).sum()
+            divergences = losses.mean(0) - jax.scipy.special.entr(target).sum(-1)
+            return loss, {"critic_loss": loss, "errors": divergences}
+
+        def model_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
+            predicted = networks.model(batch.observation, action, networks.actor)[0]
+            squares = (predicted - self._outcome(networks, batch)) ** 2
+            metrics = {"reward_model_loss": squares[:, 0].mean(), "costs": squares.sum(-1)}
+            if self.next_state_cost:
+                metrics["next_state_model_loss"] = squares[:, 1:].sum(-1).mean()
+            return (batch.weight * squares.sum(-1)).mean(), metrics
+
+        networks, critics, of_critics = self.descend(
+            networks, "critics", critic_loss, optimizer[0], batch
+        )
+        networks, model, of_model = self.descend(networks, "model", model_loss, optimizer[1], batch)
+        wanted = of_model["costs"] + batch.discount**2 * networks.target_variance(*ahead)[0, :, 0]
+
+        def variance_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
+            variance = networks.variance(batch.observation, action, networks.actor)[0, :, 0]
+            assert variance.shape == wanted.shape
+            loss = (batch.weight * (variance - wanted) ** 2).mean()
+            return loss, {"variance_loss": loss}
+
+        networks, variance, of_variance = self.descend(
+            networks, "variance", variance_loss, optimizer[2], batch
+        )
+        ends = {"mass_at_min_v": target[:, 0].mean(), "mass_at_max_v": target[:, -1].mean()}
+        return networks, (critics, model, variance), of_critics | of_model | of_variance | ends
+
+    def _outcome(self, networks: RiskNetworks, batch: Batch) -> Float[Array, "batch outputs"]:
+        """What the model should have predicted."""
+        if not self.next_state_cost:
+            return batch.reward[:, None]
+        encoder = networks.target_critics.encoder or networks.lagging_actor.encoder
+        return jnp.column_stack([batch.reward, encoder(batch.next_observation)])
+
+    def follow(self, networks: Any, share: ArrayLike) -> Any:
+        target = moved_towards(networks.target_variance, networks.variance, share)
+        return dataclasses.replace(super().follow(networks, share), target_variance=target)  # type: ignore[call-arg]
+
+    def warning(self, scalars: Mapping[str, float]) -> str | None:
+        for end, advice in (("min_v", "Lower"), ("max_v", "Raise")):
+            if (mass := scalars.get(f"mass_at_{end}", 0.0)) > _PILED_UP + 2 / self.support_dim:
+                return (
+                    f"Returns pile up at the end of the support: {mass:.0%} of the critic's target "
+                    f"is at {end}={getattr(self, end):g}, which distorts the CVaR. {advice} {end}."
+                )
+        return None

@@ -1,0 +1,190 @@
+"""Tasks in turn, and the score on each after each."""
+
+import contextlib
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.values import Array
+from rollwright.errors import SettingError, spell_checked
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import PathLike, replacing
+from rollwright.training.callbacks.base import NEVER, PeriodicCallback
+from rollwright.training.evaluation import evaluate_in
+from rollwright.training.playing import borrowed_envs
+from rollwright.training.plots.scores import plot_matrix
+
+
+class TaskSequence(PeriodicCallback):
+    """Train on each task for `every` steps, and evaluate on all of them after each.
+
+    A task is anything that `set_env` takes, or a dictionary of `env_kwargs` for the agent's own
+    id or factory. Pass a dictionary of tasks to name them. Call `learn(sequence.total_steps,
+    sequence)`; schedules span the whole sequence.
+    """
+
+    @spell_checked
+    def __init__(
+        self,
+        tasks: Sequence[Any] | Mapping[str, Any],
+        every: int,
+        *,
+        n_eval_episodes: int = 20,
+        deterministic: bool = True,
+        horizon: int | None = None,
+        reset_optimizer: bool = False,
+    ) -> None:
+        super().__init__(every, ("eval_freq", None), verbose=0)
+        if isinstance(tasks, str) or not isinstance(tasks, Sequence | Mapping) or not tasks:
+            raise SettingError(f"tasks must be a list of environments, got {tasks!r:.60}.")
+        self.tasks = list(tasks.values() if isinstance(tasks, Mapping) else tasks)
+        if len({isinstance(task, Mapping) for task in self.tasks}) > 1:
+            raise SettingError("tasks must be all environments, or all dictionaries of env_kwargs.")
+        self.names = [*map(str, tasks)] if isinstance(tasks, Mapping) else [*map(_name, tasks)]
+        if len(set(self.names)) < len(self.names):
+            self.names = [f"{number}: {name}" for number, name in enumerate(self.names, 1)]
+        self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
+        self.deterministic, self.horizon = deterministic, horizon
+        self.reset_optimizer = reset_optimizer
+        self._rows: list[list[float]] = []
+        self._opened = contextlib.ExitStack()
+
+    @property
+    def total_steps(self) -> int:
+        """What to pass to `learn`."""
+        assert self.every is not None
+        return self.every * len(self.tasks)
+
+    @property
+    def scores(self) -> Array:
+        """`scores[i, j]` is the mean return on task j after task i."""
+        return np.reshape(self._rows[1:], (-1, len(self.tasks)))
+
+    @property
+    def initial_scores(self) -> Array:
+        """The mean return on each task before any training."""
+        return np.ravel(self._rows[:1])
+
+    @property
+    def forgetting(self) -> Array:
+        """For each task so far, how far its score has fallen since its training ended."""
+        scores = self.scores
+        return scores.diagonal() - scores[-1:, : len(scores)].ravel()
+
+    def plot(self, path: PathLike) -> None:
+        """Draw the matrix of scores."""
+        if not self._rows:
+            raise SettingError("There are no scores yet. Pass the sequence to learn() first.")
+        plot_matrix(path, np.array(self._rows), self.names)
+
+    def save_csv(self, path: PathLike) -> None:
+        """Write the matrix of scores, with a row for each task that was trained on."""
+        text = io.StringIO()
+        rows = zip(["nothing", *self.names], self._rows, strict=False)
+        csv.writer(text).writerows([["after", *self.names], *([name, *row] for name, row in rows)])
+        with replacing(Path(path)) as file:
+            file.write(text.getvalue().encode())
+
+    def __str__(self) -> str:
+        last = zip(self.names, np.ravel(self._rows[-1:]), strict=False)
+        return "; ".join(f"{name}: {score:.4g}" for name, score in last) or "no scores yet"
+
+    def _init_callback(self) -> None:
+        self._opened.close()
+        own = self.model.engine.attached.envs.recipe
+        if own is None and any(isinstance(task, Mapping) for task in self.tasks):
+            raise SettingError("A task can be env_kwargs only if the agent has an id or a factory.")
+        self._recipes = [_recipe(task, own) for task in self.tasks]
+        self._judges = [self._open(recipe) for recipe in self._recipes]
+
+    def _open(self, task: Recipe) -> HostEnvs:
+        if is_recipe(task.env):
+            return self._opened.enter_context(
+                borrowed_envs(
+                    self.model, task.env, self.n_eval_episodes, env_kwargs=task.env_kwargs
+                )
+            )
+        envs = open_envs(task.env)
+        self.model.engine.spaces.require(envs.spaces)
+        return envs
+
+    def _on_training_start(self) -> None:
+        if self.model.num_timesteps == 0:
+            self._rows = []
+            self._evaluate()
+        elif not self._rows:
+            raise SettingError("A TaskSequence starts at step 0. Leave reset_num_timesteps on.")
+        envs, task = self.model.engine.attached.envs, self._current()
+        if not (envs.recipe == task or envs.given is task.env):
+            self._swap(reset_optimizer=False)
+
+    def due_in(self) -> int:
+        return super().due_in() if len(self._rows) <= len(self.tasks) else NEVER
+
+    def _on_step(self) -> bool:
+        if self.is_due and len(self._rows) <= len(self.tasks):
+            self._evaluate()
+            if len(self._rows) <= len(self.tasks):
+                self._swap(self.reset_optimizer)
+        return True
+
+    def _on_training_end(self) -> None:
+        self._opened.close()
+
+    def _current(self) -> Recipe:
+        return self._recipes[min(len(self._rows), len(self.tasks)) - 1]
+
+    def _swap(self, reset_optimizer: bool) -> None:
+        left, task = self.model.engine.attached.envs, self._current()
+        self.model.set_env(task.env, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer)
+        if left.recipe is not None:
+            left.close()
+
+    def _evaluate(self) -> None:
+        row = [
+            evaluate_in(
+                self.model,
+                envs,
+                self.n_eval_episodes,
+                deterministic=self.deterministic,
+                seed=derived_seed(self.model.engine.seed, Stream.EVALUATE),
+                horizon=self.horizon,
+            ).mean
+            for envs in self._judges
+        ]
+        self._rows.append(row)
+        self.logger.record_row({f"eval/task_{n}": score for n, score in enumerate(row, 1)})
+        training = self.model.engine.attached.envs
+        if training.recipe is None:  # that very object may have been played in
+            training.driven_by = None
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "rows": self._rows}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        if any(len(row) != len(self.tasks) for row in state["rows"]):
+            raise SettingError(f"The saved sequence has {len(state['rows'][0])} tasks.")
+        self._rows = list(state["rows"])
+
+
+def _recipe(task: Any, own: Any) -> Recipe:
+    if isinstance(task, Mapping):
+        return Recipe(own.env, dict(task))
+    return task if isinstance(task, Recipe) else Recipe(task, {})
+
+
+def _name(task: Any) -> str:
+    if isinstance(task, Recipe):
+        task = task.env_kwargs or task.env
+    if isinstance(task, Mapping):
+        return ", ".join(f"{name}={value}" for name, value in task.items()) or "default"
+    return task if isinstance(task, str) else getattr(task, "__name__", type(task).__name__)
