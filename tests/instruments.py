@@ -1,11 +1,13 @@
 """Compiled probes, and ways to see what an agent does."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
 import rollwright as rw
+from rollwright.settings.hyperparameters import Hyperparameters, with_numbers
 
 
 class CompiledCounter(rw.envs.CompiledEnv):
@@ -104,3 +106,21 @@ def small(algorithm, env, **changes):
     settings = {"buffer_size": 200, "batch_size": 16, "learning_starts": 20, "seed": 0, **changes}
     settings["policy_kwargs"] = {"net_arch": [16], **changes.get("policy_kwargs", {})}
     return getattr(rw, algorithm)(settings.pop("policy", "MlpPolicy"), env, **settings)
+
+
+def stepped(model, batch, method="update", **numbers):
+    """What one gradient step on this batch gives, under other hyperparameters if any."""
+    engine = model.engine
+    return _step(
+        engine.program.learner,
+        method,
+        Hyperparameters(engine.learner.replace(**numbers)).at(np.ones(1))[0],
+        model.networks,
+        engine.state.learner,
+        batch,
+    )
+
+
+@eqx.filter_jit
+def _step(learner, method, numbers, *arguments):
+    return getattr(with_numbers(learner, numbers), method)(*arguments, jax.random.key(0), 0.0)

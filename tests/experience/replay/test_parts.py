@@ -10,10 +10,14 @@ from rollwright.maths import sum_tree
 NUMBERS = spaces.Box(0, 1e6, ())
 
 
-def counting(count, capacity, **options):
+def counting(count, capacity, start=0, **options):
     """A buffer that was offered the numbers up to `count`, as one episode."""
     buffer = rw.replay.Buffer(NUMBERS, spaces.Discrete(2), capacity, **{"seed": 0, **options})
-    numbers, zeros = np.arange(count), np.zeros(count)
+    return count_on(buffer, start, count)
+
+
+def count_on(buffer, start, stop):
+    numbers, zeros = np.arange(start, stop), np.zeros(stop - start)
     fields = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
     buffer.extend(
         dict(zip(fields, (numbers, zeros, zeros, numbers + 1, zeros, zeros), strict=True))
@@ -52,6 +56,39 @@ def test_a_reservoir_is_uniform_over_all_that_it_was_offered():
     assert all(len(set(each.observation)) == 100 for each in kept)
     counts = np.bincount(np.concatenate([each.observation for each in kept]).astype(int) // 50)
     assert stats.chisquare(counts).pvalue > 0.01
+
+
+@pytest.mark.parametrize("first", [50, 150])  # with room to spare, and overflowing
+def test_a_reservoir_stays_uniform_across_saving_loading_and_merging(first):
+    kept, shares = [], []
+    for seed in range(60):
+        counting(first // 2, 100, replay="reservoir", seed=seed).save("half")
+        ours = count_on(rw.replay.Buffer.load("half"), first // 2, first)
+        ours.merge(counting(500, 100, first, replay="reservoir", seed=seed))
+        assert (len(ours), ours.offered) == (100, 500)
+        shares.append((ours.transitions().observation < first).sum())
+        kept.append(count_on(ours, 500, 600).transitions().observation)
+    assert all(len(set(each)) == 100 for each in kept)
+    assert stats.chisquare(np.bincount(np.concatenate(kept).astype(int) // 25)).pvalue > 0.01
+    assert np.std(shares) == pytest.approx(stats.hypergeom(500, first, 100).std(), 0.3)
+
+
+def test_merged_rows_keep_their_successors_and_get_priorities():
+    options = {"replay": ["reservoir", "prioritized"], "n_steps": 3}
+    ours, theirs = counting(30, 16, **options), counting(160, 16, 100, **options)
+    ours.merge(theirs)
+    batch = ours.sample(256)
+    ends = np.where(batch.observation < 100, 30, 160)
+    assert (batch.next_observation == np.minimum(batch.observation + 3, ends)).all()
+    assert len(set(batch.slot)) == 16
+    with pytest.raises(rw.RollwrightError, match="same spaces, capacity"):
+        counting(5, 8, **options).merge(theirs)
+
+
+def test_other_merges_offer_the_filled_rows_only():
+    ours = counting(3, 100)
+    ours.merge(counting(12, 100, 10))
+    assert ours.transitions().observation.tolist() == [0, 1, 2, 10, 11]
 
 
 def test_a_keeper_of_ones_own():
