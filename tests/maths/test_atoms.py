@@ -21,3 +21,9 @@ def test_projection_keeps_mass_and_mean(values):
     projected = SUPPORT.project(jnp.array([values]), masses)
     np.testing.assert_allclose(projected.sum(), 1, atol=1e-6)
     np.testing.assert_allclose(SUPPORT.mean(projected), masses @ values, atol=1e-6)
+
+
+def test_the_accelerators_form_gives_the_same():
+    place, probs = np.float32([[0, 0.25, 3, 4]]), np.float32([[0.1, 0.4, 0.3, 0.2]])
+    for form in (Support(0, 4, 5)._scattered, Support(0, 4, 5)._summed):
+        np.testing.assert_allclose(form(place, probs), [[0.4, 0.1, 0, 0.3, 0.2]], 1e-6)

@@ -33,5 +33,16 @@ class Support(NamedTuple):
         assert values.shape == probs.shape
         spacing = (self.high - self.low) / (self.size - 1)
         place = jnp.clip((values - self.low) / spacing, 0, self.size - 1)
+        return jax.lax.platform_dependent(place, probs, cpu=self._scattered, default=self._summed)
+
+    def _scattered(self, place: Array, probs: Array) -> Array:
+        lower = jnp.clip(place.astype(jnp.int32), 0, self.size - 2)
+        upper_share = place - lower
+        index = lower + self.size * np.arange(len(place), dtype=np.int32)[:, None]
+        masses = jnp.zeros(len(place) * self.size).at[index].add(probs * (1 - upper_share))
+        return masses.at[index + 1].add(probs * upper_share).reshape(len(place), self.size)
+
+    def _summed(self, place: Array, probs: Array) -> Array:
+        """Quadratic, but an accelerator's scatter would add in an order that varies."""
         shares = jax.nn.relu(1 - jnp.abs(place[..., None] - np.arange(self.size)))
         return (probs[..., None] * shares).sum(-2)
