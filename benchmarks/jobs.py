@@ -37,3 +37,24 @@ def run_all(function, jobs, folder: Path) -> dict:
         for future in pending:
             future.result()
     return {job: json.loads(path.read_text()) for job, path in paths.items()}
+
+
+def build(algorithm, env, seed, preset=None, **flags):
+    """An agent as the command line would make it, and its preset's steps."""
+    from rollwright.experiments import runs
+    from rollwright.experiments.config import Config
+
+    config = Config.resolve(algorithm, env, {"seed": seed, **flags}, preset=preset)
+    return runs.build(config), config.run.steps
+
+
+def listing(values, digits=0):
+    return ", ".join(f"{value:,.{digits}f}" for value in values)
+
+
+def table(header, rows):
+    print(f"\n| {header} |\n" + "|---" * (header.count("|") + 1) + "|")
+    for row in rows:
+        print("| " + " | ".join(map(str, row)) + " |")
+
+

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from jobs import run_all
+from jobs import build, listing, run_all, table
 
 SEEDS = range(5)
 ATTITUDES = {(1, 0): "gamble", (0.3, 0): "bonus", (1, 1): "fork", (0.3, 1): "safe"}
@@ -23,24 +23,6 @@ MEMORIES = {
 }
 LOSSES = ("gradient", "kl", "earth_mover", "mse")
 THRESHOLD, EVERY = -200, 250
-
-
-def build(algorithm, env, seed, **flags):
-    from rollwright.experiments import runs
-    from rollwright.experiments.config import Config
-
-    config = Config.resolve(algorithm, env, {"seed": seed, **flags})
-    return runs.build(config), config.run.steps
-
-
-def listing(values, digits=0):
-    return ", ".join(f"{value:,.{digits}f}" for value in values)
-
-
-def table(header, rows):
-    print(f"\n| {header} |\n" + "|---" * (header.count("|") + 1) + "|")
-    for row in rows:
-        print("| " + " | ".join(map(str, row)) + " |")
 
 
 def route(alpha, beta, seed):

@@ -7,10 +7,19 @@ from rollwright.errors import RollwrightError
 from rollwright.lazy import lazy_names
 
 if TYPE_CHECKING:
-    from rollwright import callbacks, envs, networks, noise, objectives, replay, schedules, sinks
+    from rollwright import (
+        callbacks,
+        disturbances,
+        envs,
+        networks,
+        noise,
+        objectives,
+        replay,
+        schedules,
+        sinks,
+    )
     from rollwright.agents.agent import Agent
     from rollwright.agents.awac import AWAC
-    from rollwright.agents.catalog import load
     from rollwright.agents.off_policy import (
         DDPG,
         DQN,
@@ -27,6 +36,12 @@ if TYPE_CHECKING:
     from rollwright.experiments.presets import preset
     from rollwright.learners.learner import Learner, Update
     from rollwright.learners.replaying import ReplayLearner
+    from rollwright.regimes.catalog import load
+    from rollwright.regimes.rarl import RARL
+    from rollwright.regimes.reptile import Reptile
+    from rollwright.regimes.rl2 import RL2
+    from rollwright.regimes.robustness import robustness
+    from rollwright.regimes.self_play import SelfPlay
     from rollwright.training.collecting import collect
     from rollwright.training.evaluation import evaluate, evaluate_policy
 
@@ -36,6 +51,8 @@ __all__ = [
     "DDPG",
     "DQN",
     "PPO",
+    "RARL",
+    "RL2",
     "SAC",
     "TD3",
     "Agent",
@@ -47,13 +64,16 @@ __all__ = [
     "Rainbow",
     "RecurrentPPO",
     "ReplayLearner",
+    "Reptile",
     "RiskSAC",
     "RollwrightError",
+    "SelfPlay",
     "Situation",
     "Transition",
     "Update",
     "callbacks",
     "collect",
+    "disturbances",
     "envs",
     "evaluate",
     "evaluate_policy",
@@ -64,6 +84,7 @@ __all__ = [
     "objectives",
     "preset",
     "replay",
+    "robustness",
     "schedules",
     "sinks",
 ]
@@ -72,6 +93,7 @@ __getattr__ = lazy_names(
     {
         "": [
             "callbacks",
+            "disturbances",
             "envs",
             "networks",
             "noise",
@@ -81,7 +103,6 @@ __getattr__ = lazy_names(
             "sinks",
         ],
         "agents.agent": ["Agent"],
-        "agents.catalog": ["load"],
         "agents.off_policy": [
             "DDPG",
             "DQN",
@@ -99,6 +120,12 @@ __getattr__ = lazy_names(
         "experiments.presets": ["preset"],
         "learners.learner": ["Learner", "Update"],
         "learners.replaying": ["ReplayLearner"],
+        "regimes.catalog": ["load"],
+        "regimes.rarl": ["RARL"],
+        "regimes.reptile": ["Reptile"],
+        "regimes.rl2": ["RL2"],
+        "regimes.robustness": ["robustness"],
+        "regimes.self_play": ["SelfPlay"],
         "training.collecting": ["collect"],
         "training.evaluation": ["evaluate", "evaluate_policy"],
     },

@@ -1,5 +1,6 @@
 """Callbacks for `learn(callback=...)`."""
 
+from rollwright.regimes.self_play import SaveChampion
 from rollwright.training.callbacks.base import BaseCallback, CallbackList
 from rollwright.training.callbacks.checkpoints import CheckpointCallback
 from rollwright.training.callbacks.evaluating import EvalCallback
@@ -18,6 +19,7 @@ __all__ = [
     "EvalCallback",
     "RolloutPlot",
     "SampleDump",
+    "SaveChampion",
     "StepTrace",
     "StopAtStep",
     "StopTrainingOnMaxEpisodes",

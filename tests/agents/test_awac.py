@@ -83,7 +83,7 @@ def test_a_phase_resumes_with_the_same_bits(data, steps):
         broken.learn(30, saving, sinks=[InterruptAt(steps)])
     assert same_bits(rw.load("rl_model_0_steps").resume(), whole)
     broken.save("bare")
-    with pytest.raises(rw.RollwrightError, match="phase has no data.*demonstrations="):
+    with pytest.raises(rw.RollwrightError, match=r"phase has no data.*demonstrations="):
         rw.load("bare").resume()
     assert same_bits(rw.load("bare", demonstrations=data).resume(), whole)
 

@@ -58,7 +58,7 @@ def test_each_row_has_its_own_cost_and_the_variance_has_no_entropy(temperature):
     metrics = stepped(model, BATCH, learning_rate=0, ent_coef=temperature).metrics
     costs = np.array([0.5**2, 1.0]) + (3 - 1) ** 2
     np.testing.assert_allclose(metrics["costs"], costs)
-    assert metrics["variance_loss"] == pytest.approx(np.mean((costs + [0, 0.5**2 * 8]) ** 2))
+    assert metrics["variance_loss"] == pytest.approx(np.mean((costs + np.r_[0, 0.5**2 * 8]) ** 2))
     assert (metrics["reward_model_loss"], metrics["next_state_model_loss"]) == (0.625, 4)
 
 

@@ -11,6 +11,7 @@ from rollwright.agents import loading, saving
 from rollwright.agents.prediction import Predictor
 from rollwright.agents.session import Session
 from rollwright.envs import registry
+from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.sb3 import is_vec_env
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.vec_env import VecEnv
@@ -49,7 +50,7 @@ class Agent:
         if not isinstance(learner, Learner):
             raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r}.")
         chosen = AgentSettings(**settings)
-        envs = open_envs(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env.next_seed)
         seed = (
@@ -62,6 +63,9 @@ class Agent:
         if engine.feed is not None:
             engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
         self._adopt(engine, saving.EnvRecord.of(envs))
+
+    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
+        return open_envs(env, n_envs, backend, env_kwargs)
 
     def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
         self.engine, self._env = engine, env
@@ -99,7 +103,7 @@ class Agent:
         log_interval = checked("log_interval", log_interval, checks.optional(checks.count()))
         session, engine = Session(callback, sinks, progress_bar), self._ready()
         if reset_num_timesteps:
-            engine.start_over()
+            self._start_over()
         run = engine.run
         run.total_timesteps, run.log_interval = run.num_timesteps + total, log_interval
         run.log_unit, run.tensorboard_folder = unit, None
@@ -108,7 +112,7 @@ class Agent:
             parent, name = engine.settings.tensorboard_log, tb_log_name or type(self).__name__
             run.tensorboard_folder = str(numbered_folder(parent, name, fresh=reset_num_timesteps))
         self._session = session
-        session.run(self, engine)
+        session.run(self, engine, self._conductor())
         return self
 
     @spell_checked
@@ -128,7 +132,11 @@ class Agent:
             return self
         engine, earlier = self._ready(), self._session
         stored = None if engine.feed is None else engine.feed.buffer.offered
-        if stored is not None and engine.run.iterations and stored <= engine.cursor * self.n_envs:
+        unflushed = engine.cursor * self.n_envs
+        if (
+            stored is not None
+            and stored <= unflushed < self.num_timesteps - engine.run.warm_up_from
+        ):
             warnings.warn(
                 "The replay is empty, so this will differ from an unbroken run. "
                 "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",
@@ -140,8 +148,15 @@ class Agent:
             earlier.progress_bar if progress_bar is None else progress_bar,
         )
         self._session.states = earlier.states
-        self._session.run(self, engine)
+        self._session.run(self, engine, self._conductor())
         return self
+
+    def _start_over(self) -> None:
+        self.engine.start_over()
+
+    def _conductor(self) -> Any:
+        """A regime's own callback."""
+        return None
 
     def _ready(self) -> Engine:
         engine = self.engine
@@ -177,7 +192,7 @@ class Agent:
     def require_env(self) -> Any:
         """`get_env`, with an error in place of None."""
         if self.engine.driver is None:
-            self.engine.attach(loading.rebuild(self._env), same_task=True)
+            self.engine.attach(loading.rebuild(self._env, self._open), same_task=True)
         envs = self.engine.attached.envs
         return envs.given if is_vec_env(envs.given) else VecEnv(envs)
 
@@ -190,8 +205,10 @@ class Agent:
         asked = AgentSettings(**settings)
         for name in settings.keys() - {"n_envs", "backend", "env_kwargs"}:
             raise SettingError(f"set_env cannot change {name}.")
-        n_envs = asked.n_envs or (self.n_envs if is_recipe(env) else None)
-        envs = open_envs(env, n_envs, asked.backend, asked.env_kwargs)
+        n_envs = asked.n_envs or (
+            self.n_envs if is_recipe(env) or not hasattr(env, "step") else None
+        )
+        envs = self._open(env, n_envs, asked.backend, asked.env_kwargs)
         resets = checked("reset_optimizer", reset_optimizer, checks.flag)
         self.engine.attach(envs)
         self._env = saving.EnvRecord.of(envs)
@@ -207,7 +224,7 @@ class Agent:
 
     def get_parameters(self) -> Arrays:
         """Copies of the networks' arrays and the normaliser's, by name."""
-        return to_named(self.engine.state.policy)
+        return to_named(self.engine.policy)
 
     def set_parameters(
         self, parameters: Mapping[str, Any] | Target, exact_match: bool = True
@@ -223,13 +240,17 @@ class Agent:
         for name in (name for name, array in parameters.items() if not np.isfinite(array).all()):
             raise SettingError(f"The parameter {name!r} is not finite.")
         self.engine.put(self.engine.state._replace(policy=policy))
+        if self.engine.published is not None:
+            self.engine.published = self.engine.state.policy
 
     @spell_checked
     def save(self, path: Target, *, replay: bool = False) -> None:
         """Write a checkpoint, to predict and resume from. Any replay goes in only if asked."""
+        checkpoint.write(path, self._pack(replay=replay))
+
+    def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
         companions = self._session.companion_states()
-        saved = saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
-        checkpoint.write(path, saved)
+        return saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
@@ -241,11 +262,23 @@ class Agent:
     def _from_checkpoint(
         cls, saved: checkpoint.Checkpoint, path: Target, env: Any, settings: dict[str, Any]
     ) -> Self:
+        loading.require_kind(saved, path, cls.algorithm)
         agent = cls.__new__(cls)
-        agent._adopt(*loading.restore(saved, path, cls.algorithm, cls.learner_class, env, settings))
-        with checkpoint.interpreting(path):
-            agent._session.states = dict(saved.manifest["companions"])
+        agent._load(saved, path, cls.learner_class, settings)
+        agent._reopen(env, settings)
         return agent
+
+    def _load(
+        self, saved: checkpoint.Checkpoint, path: Target, kind: Any, settings: dict[str, Any]
+    ) -> None:
+        self._adopt(*loading.restore(saved, path, kind, settings))
+        with checkpoint.interpreting(path):
+            self._session.states = dict(saved.manifest["companions"])
+
+    def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
+        if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
+            earlier, self._env = self._env, saving.EnvRecord.of(envs)
+            self.engine.attach(envs, same_task=self._env.compiled_class == earlier.compiled_class)
 
     # Replay
 
@@ -292,7 +325,7 @@ class Agent:
     @property
     def networks(self) -> Any:
         """The learner's networks. They take normalised observations."""
-        return self.engine.program.networks(self.engine.state.policy)
+        return self.engine.program.networks(self.engine.policy)
 
     @property
     def logger(self) -> Logger:

@@ -1,12 +1,12 @@
 """From a checkpoint, and whatever the caller supplies again, to an engine."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.opening import is_recipe
 from rollwright.errors import SettingError, StorageError, unknown
 from rollwright.experience.replay.files import saved_spaces
 from rollwright.learners.learner import Learner
@@ -15,6 +15,9 @@ from rollwright.settings.plain import missing_code
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
+
+Opener = Callable[[Any, int | None, str, Any], HostEnvs]
+"""(env, n_envs, backend, env_kwargs) → a batch of environments."""
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
@@ -43,22 +46,30 @@ def can_rebuild(record: EnvRecord) -> bool:
     )
 
 
-def rebuild(record: EnvRecord) -> HostEnvs:
+def rebuild(record: EnvRecord, opener: Opener) -> HostEnvs:
     """The environments of a loaded agent."""
     if not can_rebuild(record):
         hint = f"env={record.id!r}" if record.id else "env=..."
         raise SettingError(
             f"This agent has no environment. Pass {hint} to load(), or call set_env."
         )
-    return open_envs(record.id, record.n_envs, record.backend, record.env_kwargs)
+    return opener(record.id, record.n_envs, record.backend, record.env_kwargs)
+
+
+def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None:
+    """Refuse a checkpoint of anything else."""
+    with interpreting(path):
+        if saved.manifest["kind"] == "replay":
+            raise SettingError(f"{path} holds only a replay. Open it with load_replay_buffer.")
+        if saved.manifest["algorithm"] != algorithm:
+            held = saved.manifest["algorithm"] or "custom"
+            raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
 
 
 def restore(
     saved: Checkpoint,
     path: Target,
-    algorithm: str | None,
     learner_class: type[Learner] | None,
-    env: Any,
     given: Mapping[str, Any],
 ) -> tuple[Engine, EnvRecord]:
     """The engine as it was saved, but for what is `given`."""
@@ -67,11 +78,6 @@ def restore(
     if not given.pop("with_replay", True):
         saved = saved._replace(manifest={**saved.manifest, "replay": None})
     with interpreting(path):
-        if saved.manifest["kind"] == "replay":
-            raise SettingError(f"{path} holds only a replay. Open it with load_replay_buffer.")
-        if saved.manifest["algorithm"] != algorithm:
-            held = saved.manifest["algorithm"] or "custom"
-            raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
         learner_values, agent_values, env_values = (
             saving.saved_values(saved, group) for group in ("learner", "agent", "env")
         )
@@ -100,14 +106,22 @@ def restore(
     after = learner.values() | settings.values()
     if any(_plain(before.get(name)) != _plain(after.get(name)) for name in _SHAPE_OF_ROLLOUT):
         engine.detached = engine.detached._replace(rollout=None)
+    return engine, record
 
-    asked = {name: for_agent[name] for name in _ENV_SETTINGS if name in for_agent}
-    if env is None and not asked:
-        return engine, record
-    envs = _open_instead(record, env, asked)
-    fresh = EnvRecord.of(envs)
-    engine.attach(envs, same_task=fresh.compiled_class == record.compiled_class)
-    return engine, fresh
+
+def open_instead(
+    record: EnvRecord, env: Any, given: Mapping[str, Any], opener: Opener
+) -> HostEnvs | None:
+    """The environments that `load` was asked for, if any."""
+    asked = {name: given[name] for name in _ENV_SETTINGS if name in given}
+    if env is None:
+        return rebuild(EnvRecord(**{**vars(record), **asked}), opener) if asked else None
+    usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}
+    if is_recipe(env) or not hasattr(env, "step"):
+        usual["n_envs"] = record.n_envs
+    if isinstance(env, str) and env == record.id:
+        usual |= {"backend": record.backend, "env_kwargs": record.env_kwargs}
+    return opener(env, *(usual | asked).values())
 
 
 def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
@@ -121,12 +135,3 @@ def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
 
 def _plain(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
-
-
-def _open_instead(record: EnvRecord, env: Any, asked: dict[str, Any]) -> HostEnvs:
-    if env is None:
-        return rebuild(EnvRecord(**{**vars(record), **asked}))
-    usual: dict[str, Any] = {"n_envs": record.n_envs} if is_recipe(env) else {}
-    if isinstance(env, str) and env == record.id:
-        usual |= {"backend": record.backend, "env_kwargs": record.env_kwargs}
-    return open_envs(env, **{**usual, **asked})

@@ -29,7 +29,7 @@ class Predictor:
     ) -> tuple[Any, Any]:
         spaces = self._engine.spaces
         try:
-            batch = _batch_shape(spaces.observation, observation)
+            batch = batch_shape(spaces.observation, observation)
             seen = self._read(observation, masks, batch)
         except (SpaceError, EnvError) as error:
             problem = error.problem if isinstance(error, EnvError) else error
@@ -67,18 +67,21 @@ class Predictor:
 
     def _actor_for(self, count: int, deterministic: bool) -> LearnerActor:
         engine = self._engine
-        state, program, shape = self._made_for
+        policy, program, shape = self._made_for
         if not (
-            state is engine.state and program is engine.program and shape == (count, deterministic)
+            policy is engine.policy
+            and program is engine.program
+            and shape == (count, deterministic)
         ):
             seed = derived_seed(engine.seed, Stream.PREDICT)
             self._actor = engine.actor(count, seed, deterministic=deterministic)
             self._blank = self._actor.memory
-            self._made_for = (engine.state, engine.program, (count, deterministic))
+            self._made_for = (engine.policy, engine.program, (count, deterministic))
         return self._actor
 
 
-def _batch_shape(layout: Layout, observation: Any) -> tuple[int, ...]:
+def batch_shape(layout: Layout, observation: Any) -> tuple[int, ...]:
+    """The leading axis of a batch of observations, or none for a single one."""
     leaf = layout.leaves[0]
     try:
         shape = np.shape(leaf.pick(observation))

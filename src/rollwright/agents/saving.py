@@ -38,8 +38,14 @@ class EnvRecord:
             env, env_kwargs = None, {}
         compiled = None
         if isinstance(envs, SteppedCopies):
-            compiled = type(getattr(envs.env, "env", envs.env)).__name__  # looks inside Gymnax
+            compiled = _nested_classes(envs.env)
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled)
+
+
+def _nested_classes(env: Any) -> str:
+    held = getattr(env, "__dict__", {})
+    inner = (held[name] for name in ("joint", "game", "env", "example") if name in held)
+    return "/".join([type(env).__name__, *map(_nested_classes, inner)])
 
 
 def pack(
@@ -73,7 +79,7 @@ def pack(
         "replay": layout,
     }
     parts = {
-        "policy": to_named(state.policy),
+        "policy": to_named(engine.policy),
         "learner": to_named(_beside_policy(state)),
         "rollout": to_named(snapshot.rollout and snapshot.rollout.by_leaf(engine.spaces)),
         "episodes": snapshot.episodes,

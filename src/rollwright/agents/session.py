@@ -36,21 +36,22 @@ class Session:
         self.states |= {name: each.state() for name, each in self._live.items()}
         return self.states
 
-    def run(self, model: Any, engine: Engine) -> None:
-        """Train, after giving the companions back their `states`."""
+    def run(self, model: Any, engine: Engine, conductor: Any) -> None:
+        """Train, after giving the companions back their `states`. A conductor is called first."""
+        callbacks = CallbackList([conductor, self.callbacks])
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             engine.learning = True
             stack.callback(setattr, engine, "learning", False)
             stack.callback(engine.flush)
-            self.callbacks.start(model)
+            callbacks.start(model)
             self._open(engine, stack)
             engine.tabulate()
-            self.callbacks.on_training_start(
+            callbacks.on_training_start(
                 {"self": model, "total_timesteps": engine.run.total_timesteps}
             )
-            Loop(engine, self.callbacks).run(signals)
-            saved = self.callbacks.on_interrupt() if signals.received else []
-            self.callbacks.on_training_end()
+            Loop(engine, callbacks).run(signals)
+            saved = callbacks.on_interrupt() if signals.received else []
+            callbacks.on_training_end()
             engine.logger.settle(engine.run.num_timesteps)
         if signals.received:
             where = f", and saved to {saved[0]}" if saved else ""

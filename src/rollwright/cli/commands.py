@@ -23,8 +23,10 @@ class Job:
     """Train an agent into a new run folder. Flags override --config, which overrides the preset.
 
     Attributes:
-        algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3, ddpg, awac, risk_sac or offpac.
-        env: A Gymnasium id, or module:id to import the module that registers it.
+        algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3, ddpg, awac, risk_sac or offpac;
+            or a regime: selfplay, rarl, rl2 or reptile.
+        env: A Gymnasium id, or module:id to import the module that registers it. A
+            PettingZoo game is module:function, such as pettingzoo.classic.rps_v2:parallel_env.
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
         config: A YAML file of settings.
         preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.
@@ -197,6 +199,46 @@ def record(
         ),
     )
     print(f"Wrote {path}" + (f": {result}" if len(result.returns) else ""))
+
+
+def robustness(
+    run: Path,
+    /,
+    out: Path | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    best: bool = False,
+    factors: str = "null",
+    disturbance: str = "auto",
+    attack_steps: int = 100_000,
+) -> None:
+    """Score a trained agent under other physics, and under attack by a new adversary.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        out: The picture. Default: robustness.png in the run folder.
+        episodes: How many to play in each setting.
+        seed: Of the environments and the adversary.
+        best: Take the run's best model, not its last.
+        factors: In YAML, such as "{mass: [0.5, 1, 2]}". Default: 0.5 to 1.4 of all there are.
+        disturbance: In YAML, such as action, or "{name: bodies, bodies: [torso]}".
+        attack_steps: Steps to train the adversary for; 0 for no attack.
+    """
+    from rollwright.experiments import runs, yaml_files
+    from rollwright.regimes import robustness
+
+    result = robustness.robustness(
+        runs.open_model(run, best=best),
+        episodes=episodes,
+        factors=yaml_files.parse(factors, "--factors"),
+        disturbance=yaml_files.parse(disturbance, "--disturbance"),
+        attack_steps=attack_steps,
+        seed=checked("--seed", seed, checks.count(0)),
+    )
+    print(f"{run}: {result}")
+    path = out or (run / "robustness.png" if run.is_dir() else run.with_suffix(".png"))
+    result.plot(path)
+    print(f"Wrote {path}")
 
 
 @contextlib.contextmanager

@@ -41,17 +41,17 @@ def _takes(name: str, queue: list[str]) -> bool:
     return bool(queue) and not queue[-1].startswith("--") and not name.startswith("no_")
 
 
-def describe(algorithm: str) -> str:
+def describe(algorithm: str, learner: Any = None) -> str:
     """The settings of this algorithm, or of PPO if it is none."""
     from rollwright.experiments.config import groups
-    from rollwright.experiments.presets import canonical
-    from rollwright.settings.algorithms import ALGORITHMS
+    from rollwright.settings.algorithms import ALGORITHMS, canonical
+    from rollwright.settings.regimes import REGIMES
 
-    algorithm = canonical(algorithm) if canonical(algorithm) in ALGORITHMS else "ppo"
+    algorithm = canonical(algorithm) if canonical(algorithm) in (*ALGORITHMS, *REGIMES) else "ppo"
     lines = [
         f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML."
     ]
-    for group in groups(algorithm):
+    for group in groups(algorithm, learner):
         lines += ["", str(group.__doc__).splitlines()[0]]
         summaries = group.summaries()
         for name, default in {

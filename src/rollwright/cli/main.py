@@ -13,7 +13,13 @@ from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     command.__name__: command
-    for command in (commands.train, commands.resume, commands.evaluate, commands.record)
+    for command in (
+        commands.train,
+        commands.resume,
+        commands.evaluate,
+        commands.record,
+        commands.robustness,
+    )
 }
 
 
@@ -67,14 +73,14 @@ def _dispatch(arguments: list[str]) -> None:
         job = tyro.cli(commands.Job, args=own, **options)
     except SystemExit as ending:
         if not ending.code:  # the help was asked for, and tyro does not know the settings
-            print(flags.describe(own[0]))
+            print(flags.describe(own[0], settings.get("learner")))
         raise
     commands.train(job, settings)
 
 
 def _overview() -> str:
     summaries = {name: str(command.__doc__).splitlines()[0] for name, command in _COMMANDS.items()}
-    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in summaries.items())
+    listing = "\n".join(f"  {name:<12}{summary}" for name, summary in summaries.items())
     return (
         "usage: rollwright COMMAND ...\n\n"
         "Deep reinforcement learning that you extend instead of fork.\n\n"

@@ -13,32 +13,43 @@ if TYPE_CHECKING:
         Pendulum,
     )
     from rollwright.envs.compiled import CompiledEnv, Outcome
+    from rollwright.envs.games.compiled import CompiledGame
+    from rollwright.envs.games.slime_volley import SlimeVolley, SlimeVolleyGame
     from rollwright.envs.gymnax import Gymnax
     from rollwright.envs.tasks.bit_flipping import BitFlipping
     from rollwright.envs.tasks.catch import Catch
+    from rollwright.envs.tasks.families import Bandit, PointNavigation
     from rollwright.envs.tasks.forgetting import Forgetting
     from rollwright.envs.tasks.risk import Routes, Shortcuts
 
 __all__ = [
     "Acrobot",
+    "Bandit",
     "BitFlipping",
     "CartPole",
     "Catch",
     "CompiledEnv",
+    "CompiledGame",
     "Forgetting",
     "Gymnax",
     "MountainCar",
     "MountainCarContinuous",
     "Outcome",
     "Pendulum",
+    "PointNavigation",
     "Routes",
     "Shortcuts",
+    "SlimeVolley",
+    "SlimeVolleyGame",
 ]
 __getattr__ = lazy_names(
     __name__,
     {
         "classic": ["Acrobot", "CartPole", "MountainCar", "MountainCarContinuous", "Pendulum"],
         "compiled": ["CompiledEnv", "Outcome"],
+        "games.compiled": ["CompiledGame"],
+        "games.slime_volley": ["SlimeVolley", "SlimeVolleyGame"],
+        "tasks.families": ["Bandit", "PointNavigation"],
         "gymnax": ["Gymnax"],
         "tasks.bit_flipping": ["BitFlipping"],
         "tasks.catch": ["Catch"],

@@ -1,7 +1,6 @@
 """Environments written as pure JAX functions."""
 
 import abc
-import copy
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from rollwright.envs.rules import Rules, Variables
 from rollwright.errors import EnvError
 from rollwright.maths.layout import Spaces
 from rollwright.settings.static import Static
-
-_NOT_DYNAMICS = {"_episode", "_np_random", "_np_random_seed", "spec", "render_mode"}
 
 
 class Outcome(NamedTuple):
@@ -31,11 +29,12 @@ class Outcome(NamedTuple):
 
 class _Episode(NamedTuple):
     rules: Static["CompiledEnv"]
+    variables: Variables
     state: Any
     steps: int
 
 
-class CompiledEnv(gymnasium.Env[Any, Any], abc.ABC):
+class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
     """One copy of an environment, as pure functions of a state, which is any pytree of arrays.
 
     Set `observation_space`, `action_space` and `max_episode_steps`, and write `initial`,
@@ -70,29 +69,24 @@ class CompiledEnv(gymnasium.Env[Any, Any], abc.ABC):
         """An RGB picture of a state, which arrives as NumPy arrays. This is not compiled."""
         raise EnvError(f"{type(self).__name__} cannot be rendered: it has no draw method")
 
-    def frozen(self) -> Static["CompiledEnv"]:
-        """A copy to compile, equal to that of any environment with equal attributes."""
-        skipped = _NOT_DYNAMICS | {"observation_space", "action_space"}
-        attributes = {name: value for name, value in vars(self).items() if name not in skipped}
-        spaces = Spaces.of(self.observation_space, self.action_space)
-        return Static(copy.copy(self), (type(self), spaces, attributes))
-
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         self._episode = None
-        rules = self.frozen()
-        state, observation, info = _reset(rules, Static(options or {}), self._random_words())
-        self._episode = _Episode(rules, state, 0)
+        rules, variables = self.frozen(), self.variables()
+        state, observation, info = _reset(
+            rules, Static(options or {}), variables, self._random_words()
+        )
+        self._episode = _Episode(rules, variables, state, 0)
         return self._to_numpy(observation, info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        rules, state, steps = self._current()
+        rules, variables, state, steps = self._current()
         if self.action_space.shape is not None:
             action = np.asarray(action)
-        outcome, observation = _step(rules, state, action, self._random_words())
-        self._episode = _Episode(rules, outcome.state, steps + 1)
+        outcome, observation = _step(rules, variables, state, action, self._random_words())
+        self._episode = _Episode(rules, variables, outcome.state, steps + 1)
         timeout = self.max_episode_steps is not None and steps + 1 >= self.max_episode_steps
         observation, info = self._to_numpy(observation, outcome.info)
         truncated = bool(outcome.truncated) or timeout
@@ -132,15 +126,17 @@ def _mask_info(env: CompiledEnv, state: Any) -> dict[str, Any]:
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _reset(rules: Static[CompiledEnv], options: Static[dict[str, Any]], words: Array) -> Any:
-    env = rules.value
+def _reset(
+    rules: Static[CompiledEnv], options: Static[dict[str, Any]], variables: Any, words: Array
+) -> Any:
+    env = rules.value.given(variables)
     state = env.initial(jax.random.wrap_key_data(words, impl="threefry2x32"), **options.value)
     return state, env.observe(state), _mask_info(env, state)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _step(rules: Static[CompiledEnv], state: Any, action: Any, words: Array) -> Any:
-    env = rules.value
+def _step(rules: Static[CompiledEnv], variables: Any, state: Any, action: Any, words: Array) -> Any:
+    env = rules.value.given(variables)
     outcome = env.advance(state, action, jax.random.wrap_key_data(words, impl="threefry2x32"))
     info = {**outcome.info, **_mask_info(env, outcome.state)}
     return outcome._replace(info=info), env.observe(outcome.state)

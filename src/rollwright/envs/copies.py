@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError, SpaceError
-from rollwright.maths.layout import Leaf, Spaces
+from rollwright.maths.layout import Layout, Leaf, Spaces
 from rollwright.settings.static import Static
 
 
@@ -49,12 +50,15 @@ class Copies:
         spaces = Spaces.of(env.observation_space, env.action_space)
         return cls(env.frozen(), spaces, Static(dict(options or {})))
 
+    def given(self, variables: Variables) -> "Copies":
+        """Inside compiled code: the same, with these arrays of the environment."""
+        return dataclasses.replace(self, rules=Static(self.rules.value.given(variables)))
+
     def start(self, keys: PRNGKeyArray) -> Episodes:
         """One new episode for each key."""
 
         def start_one(key: PRNGKeyArray) -> Episodes:
-            state = self._call("initial", key, **self.options.value)
-            state = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
+            state = as_state(self._call("initial", key, **self.options.value))
             return self._seen(state, jnp.float32(0), jnp.int32(0))
 
         return jax.vmap(start_one)(keys)
@@ -64,9 +68,7 @@ class Copies:
         limit = self.rules.value.max_episode_steps
 
         def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Result:
-            bounded = self.spaces.action.join(
-                _bounded(*pair) for pair in self.spaces.action.pairs(action)
-            )
+            bounded = as_given(self.spaces.action, action)
             outcome = self._call("advance", episode.state, bounded, key)
             if not isinstance(outcome, Outcome):
                 raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
@@ -91,11 +93,7 @@ class Copies:
         return jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
 
     def _seen(self, state: Any, reward: Array, length: Array) -> Episodes:
-        layout = self.spaces.observation
-        observation = layout.join(
-            _shaped(leaf.label, array, leaf.shape, leaf.stored_dtype)
-            for leaf, array in layout.pairs(self._call("observe", state))
-        )
+        observation = as_seen(self.spaces.observation, self._call("observe", state))
         mask = self._call("legal_actions", state)
         if mask is not None:
             mask = _shaped(
@@ -110,6 +108,27 @@ class Copies:
         except Exception as error:
             problem = f"{type(env).__name__}.{method} failed to compile"
             raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
+
+
+def as_state(state: Any) -> Any:
+    """With arrays of definite types in place of Python's numbers."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
+
+
+def as_seen(layout: Layout, observation: Any) -> Any:
+    """One observation, in the shapes and types that policies take."""
+    return layout.join(
+        _shaped(leaf.label, array, leaf.shape, leaf.stored_dtype)
+        for leaf, array in layout.pairs(observation)
+    )
+
+
+def as_given(layout: Layout, action: Any) -> Any:
+    """One action, within its bounds and of its declared shapes and types."""
+    return layout.join(
+        _bounded(leaf, _shaped(leaf.label, array, leaf.shape, None))
+        for leaf, array in layout.pairs(action)
+    )
 
 
 def where_rows(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:

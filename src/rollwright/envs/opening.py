@@ -12,7 +12,7 @@ from rollwright.envs import registry
 from rollwright.envs.classic import TWINS
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import Gymnax, is_gymnax
-from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.host.base import Blueprint, HostEnvs, Recipe
 from rollwright.envs.host.envpool import EnvPool, is_envpool
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3VecEnv, is_vec_env
@@ -27,7 +27,7 @@ from rollwright.settings.agent import AgentSettings
 def is_recipe(env: Any) -> bool:
     """Whether any number of copies can be made from this."""
     is_factory = isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
-    return isinstance(env, str | CompiledEnv) or is_factory or is_gymnax(env)
+    return isinstance(env, str | CompiledEnv | Blueprint) or is_factory or is_gymnax(env)
 
 
 def open_envs(
@@ -40,7 +40,9 @@ def open_envs(
     asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=dict(env_kwargs or {}))
     if not is_recipe(env):
         return _check_fit(_adapt(env), asked)
-    if isinstance(env, str):
+    if isinstance(env, Blueprint):
+        envs = env.open(asked.n_envs, backend)
+    elif isinstance(env, str):
         envs = _from_id(env, asked.n_envs or 1, backend, asked.env_kwargs)
     elif isinstance(env, type) or not (isinstance(env, CompiledEnv) or is_gymnax(env)):
         envs = _from_factory(functools.partial(env, **asked.env_kwargs), asked)
@@ -54,6 +56,40 @@ def open_envs(
             envs = _from_factory(functools.partial(copy.copy, compiled), asked)
     envs.recipe = Recipe(env, asked.env_kwargs)
     return envs
+
+
+def single_maker(env: Any, env_kwargs: Mapping[str, Any], *, compiled: bool) -> Callable[[], Any]:
+    """A function that gives one environment: a new one if `env` is a recipe, or else `env`.
+
+    With `compiled`, an id gives its compiled environment, if it has one.
+    """
+    if isinstance(env, str):
+        return functools.partial(_single, env, dict(env_kwargs), compiled)
+    if isinstance(env, type) or (is_recipe(env) and not hasattr(env, "step") and callable(env)):
+        return lambda: _as_compiled(env(**env_kwargs))
+    if env_kwargs:
+        raise SettingError("env_kwargs needs an environment id or a factory.")
+    if is_recipe(env):
+        return functools.partial(copy.copy, _as_compiled(env))
+    if not isinstance(env, gymnasium.Env):
+        raise SettingError(
+            "This needs an id, a factory or a single environment, and makes its own vector of "
+            f"them (n_envs=), but got {env!r:.60}."
+        )
+    return lambda: env
+
+
+def _single(env_id: str, env_kwargs: dict[str, Any], compiled: bool) -> Any:
+    if compiled and not env_kwargs and (twin := twin_of(env_id)) is not None:
+        return twin()
+    spec = registry.find_spec(env_id)
+    env = registry.make(spec, **env_kwargs)
+    inner = env.unwrapped
+    if not (compiled and isinstance(inner, CompiledEnv)) or spec.additional_wrappers:
+        return env
+    limit = env_kwargs.get("max_episode_steps", spec.max_episode_steps)
+    inner.max_episode_steps = min(filter(None, (limit, inner.max_episode_steps)), default=None)
+    return inner
 
 
 def twin_of(env_id: str) -> type[CompiledEnv] | None:
@@ -77,14 +113,9 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
     factory = functools.partial(registry.make, spec, **env_kwargs)
     if backend == "subprocess":
         return ProcessEnvs(factory, n_envs)
-    if backend != "gymnasium" and not env_kwargs and (twin := twin_of(env_id)) is not None:
-        return SteppedCopies(twin(), n_envs)
-    first = factory()
-    inner = first.unwrapped
-    if backend != "gymnasium" and isinstance(inner, CompiledEnv) and not spec.additional_wrappers:
-        limit = env_kwargs.get("max_episode_steps", spec.max_episode_steps)
-        inner.max_episode_steps = min(filter(None, (limit, inner.max_episode_steps)), default=None)
-        return SteppedCopies(inner, n_envs)
+    first = _single(env_id, env_kwargs, backend != "gymnasium")
+    if isinstance(first, CompiledEnv) and backend != "gymnasium":
+        return SteppedCopies(first, n_envs)
     if backend == "compiled":
         raise SettingError(
             f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
@@ -110,8 +141,8 @@ def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
 
 
 def _adapt(env: Any) -> HostEnvs:
-    if isinstance(env, VecEnv):
-        return env.batch
+    if isinstance(env, VecEnv | HostEnvs):
+        return env.batch if isinstance(env, VecEnv) else env
     envs: HostEnvs
     if is_envpool(env):
         envs = EnvPool(env)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Int, UInt32
 
 from rollwright.envs import values
 from rollwright.envs.copies import Copies, Episodes, Result, where_rows
+from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Decision, Transition
@@ -36,6 +37,10 @@ class CompiledCollector:
 
     copies: Copies
     plan: Plan
+
+    def given(self, variables: Variables) -> "CompiledCollector":
+        """Inside compiled code: the same, with these arrays of the environment."""
+        return CompiledCollector(self.copies.given(variables), self.plan)
 
     def start(self, origins: Array, clock: Array) -> Episodes:
         """New episodes in every environment."""

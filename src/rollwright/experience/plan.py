@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from rollwright.envs.host.base import LOGGED
 from rollwright.errors import EnvError, unknown
 
 SUCCESS = "is_success"
@@ -25,7 +26,12 @@ class Plan:
     def logged(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
         """The entries of an episode's last info that are logged."""
         success = {SUCCESS: info[SUCCESS]} if info.get(SUCCESS) is not None else {}
-        return success | _pick(info, self.log_info, "log_info", env)
+        marked = {
+            name.removeprefix(LOGGED): info[name]
+            for name in info
+            if isinstance(name, str) and name.startswith(LOGGED)
+        }
+        return success | marked | _pick(info, self.log_info, "log_info", env)
 
 
 def _pick(

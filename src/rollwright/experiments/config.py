@@ -11,9 +11,10 @@ from rollwright.errors import SettingError, unknown
 from rollwright.experiments import presets, yaml_files
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.algorithms import ALGORITHMS
+from rollwright.settings.algorithms import ALGORITHMS, canonical
 from rollwright.settings.declaration import Expected, Settings, setting
 from rollwright.settings.plain import to_plain
+from rollwright.settings.regimes import REGIMES
 
 
 def _tasks(value: Any) -> tuple[Any, ...]:
@@ -62,10 +63,14 @@ class RunSettings(Settings):
             )
 
 
-def groups(algorithm: str) -> tuple[type[Settings], ...]:
-    """The declarations of everything that can be set for this algorithm."""
+def groups(algorithm: str, learner: Any = None) -> tuple[type[Settings], ...]:
+    """The declarations of all that can be set for an algorithm, or a regime with this learner."""
+    if algorithm in REGIMES:
+        regime = REGIMES[algorithm]
+        learner = regime.check_field("learner", learner or regime.defaults()["learner"])
+        return RunSettings, regime, ALGORITHMS[learner], AgentSettings
     if algorithm not in ALGORITHMS:
-        raise SettingError(unknown("algorithm", algorithm, ALGORITHMS))
+        raise SettingError(unknown("algorithm", algorithm, [*ALGORITHMS, *REGIMES]))
     return RunSettings, ALGORITHMS[algorithm], AgentSettings
 
 
@@ -89,9 +94,11 @@ class Config:
         preset: str | None = None,
     ) -> "Config":
         """Layer the sources. `preset` defaults to the environment's, and "none" takes none."""
-        algorithm = presets.canonical(algorithm)
-        declared = groups(algorithm)
-        given = {} if file is None else _read(file, algorithm, env)
+        algorithm = canonical(algorithm)
+        document = None if file is None else yaml_files.read(file)
+        in_file = document.get("learner") if isinstance(document, dict) else None
+        declared = groups(algorithm, flags.get("learner", in_file))
+        given = {} if file is None else _read(file, document, declared, algorithm, env)
         for name, value in flags.items():
             _check_one(declared, name, value)
         given = _overlaid(given, flags)
@@ -99,16 +106,22 @@ class Config:
             preset = presets.usual(algorithm, env, given.get("env_kwargs") or {})
         if preset != "none":
             base = presets.whole_preset(algorithm, preset, given.pop("objective", None))
+            if declared != groups(algorithm):  # a regime's presets are for its usual learner
+                kept = RunSettings.defaults() | declared[1].defaults()
+                base = {name: value for name, value in base.items() if name in kept}
             given = _overlaid(base, given)
         given.setdefault("seed", 0)
-        run, learner, agent = (
+        run, *others = (
             group(**{name: value for name, value in given.items() if name in group.defaults()})
             for group in declared
         )
         assert isinstance(run, RunSettings)
-        if not run.steps and "offline_steps" not in learner.values():
+        settings = {name: value for group in others for name, value in group.values().items()}
+        if run.tasks and algorithm in REGIMES:
+            raise SettingError(f"tasks is for a sequence of tasks, which {algorithm} cannot take.")
+        if not run.steps and "offline_steps" not in settings:
             raise SettingError(f"steps must be at least 1: {algorithm} has no offline phase.")
-        return cls(algorithm, env, run, learner.values() | agent.values())
+        return cls(algorithm, env, run, settings)
 
     @classmethod
     def load(cls, path: Path) -> "Config":
@@ -151,8 +164,9 @@ def _check_one(declared: tuple[type[Settings], ...], name: str, value: Any) -> N
     )
 
 
-def _read(path: Path, algorithm: str, env: str) -> dict[str, Any]:
-    document = yaml_files.read(path)
+def _read(
+    path: Path, document: Any, declared: tuple[type[Settings], ...], algorithm: str, env: str
+) -> dict[str, Any]:
     if document is None:
         return {}
     if not isinstance(document, yaml_files.Keyed):
@@ -164,9 +178,9 @@ def _read(path: Path, algorithm: str, env: str) -> dict[str, Any]:
             if name in values:
                 raise SettingError(f"{name} is given twice.")
             if name not in named:
-                _check_one(groups(algorithm), name, value)
+                _check_one(declared, name, value)
                 values[name] = value
-            elif str(value).lower() != named[name].lower():
+            elif canonical(str(value)) != canonical(named[name]):
                 raise SettingError(f"{name} is {value}, but the command says {named[name]}.")
         except SettingError as error:
             line = f", line {document.lines[str(key)]}" if str(key) in document.lines else ""

@@ -10,20 +10,15 @@ from rollwright.envs.atari import looks_like_atari, protocol_of
 from rollwright.envs.control import PREFIX
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import yaml_files
+from rollwright.settings.algorithms import canonical
 
-_NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes")
+_NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes", "eval_every")
 
 
 @functools.cache
 def _all() -> dict[str, dict[str, dict[str, Any]]]:
     text = resources.files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8")
     return dict(yaml_files.parse(text, "presets.yaml"))
-
-
-def canonical(algorithm: str) -> str:
-    """An algorithm's name as files have it, however it was typed: `RiskSAC` is `risk_sac`."""
-    folded = algorithm.lower().replace("-", "").replace("_", "")
-    return next((name for name in _all() if name.replace("_", "") == folded), algorithm)
 
 
 def names(algorithm: str) -> list[str]:

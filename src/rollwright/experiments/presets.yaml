@@ -393,3 +393,84 @@ offpac:
     ent_coef: 0.01
     normalize: true
   Acrobot-v1: *offpac
+
+selfplay:
+  rollwright/SlimeVolley-v0:
+    steps: 60_000_000
+    eval_episodes: 50
+    opponent: latest
+    swap_every: 32_768
+    match_every: 2_000_000
+    n_envs: 256
+    n_steps: 128
+    batch_size: 2048
+    n_epochs: 2
+    learning_rate: lin_2e-3
+    ent_coef: 0.003
+
+rarl:
+  CartPole-v1:
+    steps: 300_000
+    n_envs: 8
+    n_steps: 128
+    batch_size: 256
+    n_epochs: 5
+    gae_lambda: 0.98
+    learning_rate: lin_2e-3
+    normalize: true
+  InvertedPendulum-v5:
+    steps: 100_000
+    disturbance: {name: bodies, bodies: [pole]}
+    n_envs: 8
+    n_steps: 128
+    batch_size: 256
+    learning_rate: lin_2e-3
+    normalize: true
+
+rl2:
+  rollwright/Bandit-v0: &bandit
+    policy: MlpGruPolicy
+    steps: 3_000_000
+    eval_episodes: 1000
+    episodes_per_trial: 10
+    n_envs: 512
+    n_steps: 10
+    batch_size: 1280
+    n_epochs: 2
+    gamma: 1
+    gae_lambda: 0.6
+    learning_rate: lin_3e-3
+    ent_coef: lin_0.02
+    normalize: {norm_obs: false}
+    policy_kwargs: {net_arch: [32], lstm_hidden_size: 32}
+  bandit-100:
+    <<: *bandit
+    steps: 20_000_000
+    episodes_per_trial: 100
+    n_envs: 128
+    n_steps: 100
+    batch_size: 3200
+    gamma: 0.99
+    gae_lambda: 0.3
+    ent_coef: lin_0.01
+  rollwright/PointNavigation-v0:
+    <<: *bandit
+    steps: 2_000_000
+    eval_episodes: 100
+    episodes_per_trial: 2
+    n_envs: 128
+    n_steps: 40
+    gamma: 0.95
+    gae_lambda: 0.9
+    ent_coef: 0
+
+reptile:
+  rollwright/PointNavigation-v0:
+    steps: 100_000
+    inner_episodes: null
+    buffer_size: 5000
+    batch_size: 64
+    gamma: 0.9
+    tau: 0.02
+    action_noise: {name: normal, sigma: 0.2}
+    policy_kwargs: {net_arch: [64, 64]}

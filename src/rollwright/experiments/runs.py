@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
-from rollwright.agents.catalog import AGENTS, load
 from rollwright.envs.host.base import Recipe
 from rollwright.errors import StorageError
 from rollwright.experiments import curve
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.regimes.catalog import MODELS, load
+from rollwright.regimes.self_play import SaveChampion, SelfPlay
 from rollwright.storage import checkpoint
 from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
@@ -27,7 +28,8 @@ _MOST_LOG_ROWS = 1000
 
 def build(config: Config) -> Agent:
     """A new agent. Do this before making a folder, so that a mistake leaves none behind."""
-    return AGENTS[config.algorithm](env=config.env, **config.settings)
+    settings = dict(config.settings)
+    return MODELS[config.algorithm](settings.pop("policy"), config.env, **settings)
 
 
 def explores_in_evaluation(model: Agent) -> bool:
@@ -98,6 +100,8 @@ class Training:
             keep=run.keep_checkpoints,
             at_start=True,
         )
+        has_champions = isinstance(model, SelfPlay) and model.match_every and not run.best_by
+        self._champions = SaveChampion(folder.best) if has_champions else None
         self._evaluations = self._sequence = None
         if run.tasks:
             self._sequence = TaskSequence(
@@ -111,7 +115,7 @@ class Training:
         elif run.eval_every != 0:
             self._evaluations = EvalCallback(
                 n_eval_episodes=run.eval_episodes,
-                best_model_save_path=folder.best,
+                best_model_save_path=None if has_champions else folder.best,
                 deterministic=not explores_in_evaluation(model),
                 verbose=0,
                 every=run.eval_every or tenth,
@@ -143,7 +147,7 @@ class Training:
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
         return {
-            "callback": [self._evaluations, self._sequence, self._checkpoints],
+            "callback": [self._champions, self._evaluations, self._sequence, self._checkpoints],
             "sinks": [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)],
             "progress_bar": True,
         }

@@ -23,6 +23,7 @@ class Stream(enum.IntEnum):
     KEEP = 8
     SAMPLE = 9
     PRETRAIN = 10
+    REGIME = 11
 
 
 def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:

@@ -16,3 +16,10 @@ ALGORITHMS: dict[str, type[Settings]] = {
     "risk_sac": research.RiskSACSettings,
     "offpac": research.OffPACSettings,
 }
+
+
+def canonical(name: str) -> str:
+    """A name as files have it, however it was typed: `RiskSAC` is `risk_sac`."""
+    folded = name.lower().replace("-", "").replace("_", "").replace("²", "2")
+    spelt = {known.replace("_", ""): known for known in ALGORITHMS}
+    return spelt.get(folded, "ppo_lstm" if folded == "recurrentppo" else folded)

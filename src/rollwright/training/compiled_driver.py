@@ -17,7 +17,7 @@ from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
-from rollwright.training.fused import Endings, Fused, Origins
+from rollwright.training.fused import Endings, Fused, Givens
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
 
@@ -29,7 +29,7 @@ class CompiledDriver(Driver):
         super().__init__(envs, plan, seed, device)
         self._env = envs.env
         self.max_steps = max(2**16 // envs.n_envs, 16)  # bounds the record of finished episodes
-        starts = Origins._make((acting_origins(seed, envs.n_envs), self.update_origin))
+        starts = acting_origins(seed, envs.n_envs), self.update_origin
         self._origins = jax.device_put(starts, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
         self._collector: Collector
@@ -58,7 +58,7 @@ class CompiledDriver(Driver):
             state,
             chunk.feed and chunk.feed.shelf.contents,
             self._collector,
-            self._origins,
+            self._givens(),
             np.int32(chunk.steps),
             np.bool_(chunk.hold_last_update),
         )
@@ -84,6 +84,9 @@ class CompiledDriver(Driver):
             report.error = divergence(rows[-1], reached)
         return report
 
+    def _givens(self) -> Givens:
+        return Givens._make((*self._origins, jax.device_put(self._env.variables(), self.device)))
+
     def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:
         where = np.asarray(endings.length)[:steps].nonzero()
         lengths, rewards, *logged = (
@@ -104,7 +107,7 @@ class CompiledDriver(Driver):
         ]
         counters: Any = (np.stack(streams), clock_at(snapshot.clock), np.int32(snapshot.cursor))
         bare: Any = Collector._make((*counters, None, None, None))
-        collector: Collector = fused.start(numbers, state.policy, bare, self._origins)
+        collector: Collector = fused.start(numbers, state.policy, bare, self._givens())
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
             saved, blank = dict(snapshot.episodes), to_named(live)

@@ -35,6 +35,8 @@ _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interp
 class Engine:
     """What an agent is made of, and what a checkpoint holds."""
 
+    state: State
+
     def __init__(
         self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
     ) -> None:
@@ -49,6 +51,8 @@ class Engine:
         self.device = runtime.find_device(settings.device)
         self.run, self.logger = Run(), Logger()
         self.learning = False
+        self.published: Policy | None = None
+        """The policy that the world sees, if not the one in training."""
         self.driver: Driver | None = None
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
@@ -73,9 +77,24 @@ class Engine:
         (_, fresh), _ = self._initial(self.learner)
         self.put(self.state._replace(learner=fresh))
 
+    def begin_anew(self, policy: Policy) -> None:
+        """Go on as a new replay agent with this policy would, but for the counters."""
+        assert self.feed is not None
+        self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
+        self.feed.buffer.reset()
+        self.feed.stored, self.run.warm_up_from = 0, self.run.num_timesteps
+        returns, backlog = jax.tree.map(np.zeros_like, self.state[2:])
+        self.state = State(policy, None, returns, backlog)
+        self.reset_optimizer()
+
+    @property
+    def policy(self) -> Policy:
+        """What acts outside training."""
+        return self.state.policy if self.published is None else self.published
+
     def put(self, state: State) -> None:
         """Take on a state, wherever its arrays are."""
-        self.state: State = jax.device_put(state, self.device)
+        self.state = jax.device_put(state, self.device)
 
     def use(self, learner: Learner) -> None:
         """Go on with other hyperparameters."""
@@ -143,7 +162,10 @@ class Engine:
     def warm_up_left(self) -> int:
         """Steps of each environment that are still sure to have no gradient steps."""
         warm_up = self.learner.learning_starts if isinstance(self.learner, ReplayLearner) else 0
-        return max((warm_up - self.run.num_timesteps) // self.attached.envs.n_envs, 0)
+        return max(
+            (self.run.warm_up_from + warm_up - self.run.num_timesteps) // self.attached.envs.n_envs,
+            0,
+        )
 
     @property
     def cursor(self) -> int:
@@ -202,7 +224,7 @@ class Engine:
             self.flush()
             feed.writer = object()
         feed.before_steps()
-        starts = np.asarray(points, np.float64) - points.step
+        starts = np.asarray(points, np.float64) - points.step - self.run.warm_up_from
         chunk.numbers[:, WARM_UP] = np.maximum(self.learner.learning_starts - starts, 0)
         chunk.numbers[0, STORED] = feed.stored
         program = dataclasses.replace(self.program, store=feed.shelf.store, goals=feed.goals)
@@ -218,11 +240,15 @@ class Engine:
                 report.error = cause
         return report
 
+    def outside_training(self, remaining: Any) -> tuple[Program, Any]:
+        """The program that acts outside training, and a table of its one row of numbers."""
+        program = dataclasses.replace(self.program, learner=self._playing.structure)
+        return program, self._playing.at(np.array([remaining], float))
+
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
-        program = dataclasses.replace(self.program, learner=self._playing.structure)
-        numbers = self._playing.at(self.run.remaining_at([self.run.num_timesteps]))
-        actor.use(program, self.state.policy, numbers)
+        program, numbers = self.outside_training(self.run.remaining_at(self.run.num_timesteps))
+        actor.use(program, self.policy, numbers)
         return actor

@@ -8,17 +8,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from rollwright.envs.rules import Variables
 from rollwright.experience.compiled_collector import Collector, CompiledCollector, written
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Decision, Transition
 from rollwright.training.program import Learned, Numbers, Policy, Program, State, View
 
 
-class Origins(NamedTuple):
-    """Where the keys for acting and for updates start."""
+class Givens(NamedTuple):
+    """Where the keys for acting and for updates start, and the environment's own arrays."""
 
     acting: UInt32[Array, "2 envs 2"]
     update: UInt32[Array, "2"]
+    variables: Variables
 
 
 class Endings(NamedTuple):
@@ -60,16 +62,15 @@ class Fused:
 
     @functools.partial(jax.jit, static_argnums=0)
     def start(
-        self, numbers: Numbers, policy: Policy, collector: Collector, origins: Origins
+        self, numbers: Numbers, policy: Policy, collector: Collector, givens: Givens
     ) -> Collector:
         """Fill in new episodes, a blank memory and an empty rollout."""
-        episodes = self.collecting.start(collector.origins, collector.clock)
+        collecting = self.collecting.given(givens.variables)
+        episodes = collecting.start(collector.origins, collector.clock)
         memory = self.program.blank_memory(numbers, policy, len(episodes.reward))
         collector = collector._replace(episodes=episodes, memory=memory)
         row, _ = jax.eval_shape(
-            lambda: self.collecting.act(
-                collector, self._decide(numbers, policy, origins, collector)
-            )
+            lambda: collecting.act(collector, self._decide(numbers, policy, givens, collector))
         )
         return collector._replace(rollout=_zeros(row, self.collecting.plan.n_steps))
 
@@ -80,7 +81,7 @@ class Fused:
         state: State,
         replay: Contents | None,
         collector: Collector,
-        origins: Origins,
+        givens: Givens,
         steps: Int[Array, ""],
         hold_last_update: Bool[Array, ""],
     ) -> tuple[Collected, Updated]:
@@ -106,21 +107,21 @@ class Fused:
             numbers = table[updated.done]
             collected = jax.lax.while_loop(
                 lambda now: (now.steps < steps) & (now.collector.cursor < n_steps) & now.sound,
-                functools.partial(self._collect, numbers, updated.state.policy, origins),
+                functools.partial(self._collect, numbers, updated.state.policy, givens),
                 collected,
             )
             collector, due = collected.collector, update_is_due(collected)
             learn = functools.partial(
-                self._learn, numbers, collector.rollout, origins.update + collector.clock
+                self._learn, numbers, collector.rollout, givens.update + collector.clock
             )
             updated = jax.lax.cond(due, learn, lambda unchanged: unchanged, updated)
             cursor = jnp.where(due & updated.sound, 0, collector.cursor)
             return collected._replace(collector=collector._replace(cursor=cursor)), updated
 
         # The step and the update are compiled functions, so finding their shapes traces them once.
-        _, ending, info, _ = jax.eval_shape(self._step, table[0], state.policy, origins, collector)
+        _, ending, info, _ = jax.eval_shape(self._step, table[0], state.policy, givens, collector)
         learned: Learned = jax.eval_shape(
-            self.program.update, table[0], state, replay, collector.rollout, origins.update
+            self.program.update, table[0], state, replay, collector.rollout, givens.update
         )[2]
         zero, true = jnp.int32(0), jnp.array(True)
         collected = Collected(collector, zero, _zeros(ending, self.max_steps), _zeros(info), true)
@@ -129,19 +130,21 @@ class Fused:
         return jax.lax.while_loop(unfinished, rollout, (collected, updated))
 
     def _decide(
-        self, numbers: Numbers, policy: Policy, origins: Origins, collector: Collector
+        self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
     ) -> Decision:
         seen = collector.episodes.observation, collector.episodes.action_mask
         view = View(*seen, collector.memory, collector.clock, collector.cursor)
-        return self.program.decide(numbers, policy, view, origins.acting)
+        return self.program.decide(numbers, policy, view, givens.acting)
 
     @functools.partial(jax.jit, static_argnums=0)
     def _step(
-        self, numbers: Numbers, policy: Policy, origins: Origins, collector: Collector
+        self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
     ) -> tuple[Collector, Endings, dict[str, Any], Array]:
         blank = self.program.blank_memory(numbers, policy, len(collector.episodes.reward))
-        decision = self._decide(numbers, policy, origins, collector)
-        collector, result, sound = self.collecting.step(collector, decision, blank)
+        decision = self._decide(numbers, policy, givens, collector)
+        collector, result, sound = self.collecting.given(givens.variables).step(
+            collector, decision, blank
+        )
         logged = self.collecting.plan.logged(result.info)
         ending = Endings(
             jnp.where(result.terminated | result.truncated, result.episodes.length, 0),
@@ -154,9 +157,9 @@ class Fused:
         return collector, ending, result.info, sound
 
     def _collect(
-        self, numbers: Numbers, policy: Policy, origins: Origins, before: Collected
+        self, numbers: Numbers, policy: Policy, givens: Givens, before: Collected
     ) -> Collected:
-        collector, ending, info, sound = self._step(numbers, policy, origins, before.collector)
+        collector, ending, info, sound = self._step(numbers, policy, givens, before.collector)
         endings = written(before.endings, before.steps, ending)
         return Collected(collector, before.steps + sound, endings, info, sound)
 

@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Space
 
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import is_gymnax
-from rollwright.envs.host.base import HostEnvs, Options, Seen
+from rollwright.envs.host.base import Blueprint, HostEnvs, Options, Seen
 from rollwright.envs.host.sb3 import frozen_statistics
 from rollwright.envs.opening import open_envs, twin_of
+from rollwright.envs.rules import Rules
 from rollwright.envs.values import Array, read_numbers, take
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError
 from rollwright.experience.host_collector import Actor, HostCollector
 from rollwright.experience.plan import Plan
-from rollwright.maths.layout import Layout
+from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
 
@@ -47,7 +48,10 @@ def borrowed_envs(
     render_mode: str | None = None,
 ) -> Iterator[HostEnvs]:
     """Environments to play `episodes` in: new copies where possible, closed afterwards."""
-    engine = _engine_of(policy)
+    engine, training = _engine_of(policy), _training_envs(policy)
+    if engine is not None and hasattr(policy, "stage") and not isinstance(env, Blueprint):
+        is_own = isinstance(env, VecEnv) and env.batch is training
+        env, env_kwargs = policy.stage(None if is_own else env, env_kwargs or {}, render_mode)
     if env is None:
         if engine is None:
             raise SettingError("env is needed, unless the policy is an agent with one of its own.")
@@ -71,6 +75,8 @@ def borrowed_envs(
             backend = "gymnasium"  # scores come from the original, not from our twin of it
         if render_mode is not None and backend != "compiled":
             env_kwargs = {"render_mode": render_mode, **(env_kwargs or {})}
+    elif isinstance(env, Blueprint):
+        n_envs = n_envs or min(episodes, _MOST_COPIES["compiled" if env.is_compiled else "host"])
     elif isinstance(env, CompiledEnv) or is_gymnax(env):
         n_envs = n_envs or min(episodes, _MOST_COPIES["compiled"])
     envs = open_envs(env, n_envs, backend, env_kwargs)
@@ -96,7 +102,8 @@ def playing(
     """A collector with new episodes, and an actor whose random draws are its own."""
     training = _training_envs(policy)
     acting_seed = np.random.SeedSequence().generate_state(1).item() if seed is None else seed
-    actor = _actor_for(policy, envs, derived_seed(acting_seed, Stream.EVALUATE), deterministic)
+    acting_seed = derived_seed(acting_seed, Stream.EVALUATE)
+    actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
     with frozen_statistics(envs.given, training and training.given):
         collector = HostCollector(envs, plan)
         collector.restart(seed, options)
@@ -106,23 +113,24 @@ def playing(
             envs.driven_by = None
 
 
-def _actor_for(policy: Any, envs: HostEnvs, seed: int, deterministic: bool) -> Actor:
+def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, deterministic: bool) -> Actor:
+    """An agent, a frozen copy of one, anything with `predict`, a function, or "random"."""
     if (engine := _engine_of(policy)) is not None:
-        return engine.actor(envs.n_envs, seed, deterministic=deterministic)
+        return engine.actor(n_envs, seed, deterministic=deterministic)
+    if isinstance(policy, Rules):
+        return policy.actor(n_envs, seed, deterministic=deterministic)  # type: ignore[attr-defined]
     if hasattr(policy, "predict"):
-        return _Predicting(policy, envs.spaces.action, deterministic)
+        return _Predicting(policy, spaces.action, deterministic)
     if policy is None or (isinstance(policy, str) and policy == "random"):
-        return _Random(envs.spaces.action, seed)
+        return _Random(spaces.action, seed)
     if not callable(policy):
         raise SettingError(
             f'policy must be an agent, "random", or a function of an observation, got {policy!r}.'
         )
 
     def act(seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
-        observations = (
-            take(envs.spaces.observation, seen.observation, i) for i in range(len(starts))
-        )
-        return _stacked(envs.spaces.action, [policy(each) for each in observations]), {}
+        observations = (take(spaces.observation, seen.observation, i) for i in range(len(starts)))
+        return _stacked(spaces.action, [policy(each) for each in observations]), {}
 
     return act
 
@@ -159,7 +167,7 @@ class _Random:
 
     def __init__(self, layout: Layout, seed: int) -> None:
         self._layout = layout
-        self._space: spaces.Space[Any] = copy.deepcopy(layout.space)
+        self._space: Space[Any] = copy.deepcopy(layout.space)
         self._space.seed(seed)
 
     def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:

@@ -21,6 +21,8 @@ class Run:
     n_updates: int = 0
     pretrained: dict[str, int] = dataclasses.field(default_factory=dict)
     """The gradient steps that each phase has taken. Like `n_updates`, it outlives the run."""
+    warm_up_from: int = 0
+    """The step at which `learning_starts` began to count."""
     episodes: int = 0
     seconds: float = 0.0
     log_interval: int | None = 1

@@ -1,6 +1,7 @@
 """Swing a pendulum up and hold it there."""
 
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,9 @@ class Pendulum(Twin):
     mass = 1.0
     length = 1.0
     dt = 0.05
+    side_force: Array | None = None  # horizontal, on the tip
+    usual_side_force = 0.5
+    physics: ClassVar = {"mass": ("mass",), "length": ("length",)}
 
     def initial(self, key: PRNGKeyArray, x_init: float = math.pi, y_init: float = 1.0) -> Array:
         return jnp.array([x_init, y_init]) * jax.random.uniform(key, (2,), minval=-1.0)
@@ -31,6 +35,8 @@ class Pendulum(Twin):
         angle, spin = state
         torque = jnp.clip(action[0], -2.0, 2.0)
         cost = wrap(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        if self.side_force is not None:
+            torque += self.side_force * self.length * jnp.cos(angle)
         from_gravity = 1.5 * self.gravity / self.length * jnp.sin(angle)
         from_torque = 3 * torque / (self.mass * self.length**2)
         spin = jnp.clip(spin + (from_gravity + from_torque) * self.dt, -8.0, 8.0)

@@ -16,6 +16,8 @@ Options = Mapping[str, Any] | None
 # Info keys by which our wrappers speak to the collector.
 RAW_REWARD = "rollwright.raw_reward"
 LIFE_LOST = "rollwright.life_lost"
+LOGGED = "log/"
+"""An info key that starts with this is logged from each episode's last step, without it."""
 
 
 class Seen(NamedTuple):
@@ -88,6 +90,19 @@ class HostEnvs(abc.ABC):
         """Release the environments."""
         if self.given is not None:
             self.given.close()
+
+
+class Blueprint(abc.ABC):
+    """A recipe that makes whole batches itself."""
+
+    @property
+    @abc.abstractmethod
+    def is_compiled(self) -> bool:
+        """Whether many copies cost little more than one."""
+
+    @abc.abstractmethod
+    def open(self, n_envs: int | None, backend: str) -> HostEnvs:
+        """New environments."""
 
 
 def failure(error: Exception, env: int | None = None) -> RollwrightError:

@@ -39,13 +39,13 @@ class SteppedCopies(HostEnvs):
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         if seed is not None:
             self._seed(seed)
-        self._copies = Copies.of(self.env, options)
-        self._episodes = _start(self._copies, self._origins, self._clock())
+        self._copies, self._variables = Copies.of(self.env, options), self.env.variables()
+        self._episodes = _start(self._copies, self._variables, self._origins, self._clock())
         return Seen(*_to_numpy((self._episodes.observation, self._episodes.action_mask)))
 
     def step(self, actions: Any) -> Stepped:
         result, self._episodes = _step(
-            self._copies, self._episodes, actions, self._origins, self._clock()
+            self._copies, self._variables, self._episodes, actions, self._origins, self._clock()
         )
         seen = Seen(self._episodes.observation, self._episodes.action_mask)
         observation, reward, terminated, truncated, info, seen = _to_numpy(
@@ -68,13 +68,14 @@ def _to_numpy(tree: Any) -> Any:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start(copies: Copies, origin: Array, clock: Array) -> Episodes:
-    return copies.start(keys_at(origin[1], clock))
+def _start(copies: Copies, variables: Any, origin: Array, clock: Array) -> Episodes:
+    return copies.given(variables).start(keys_at(origin[1], clock))
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(
-    copies: Copies, episodes: Episodes, actions: Any, origin: Array, clock: Array
+    copies: Copies, variables: Any, episodes: Episodes, actions: Any, origin: Array, clock: Array
 ) -> tuple[Result, Episodes]:
+    copies = copies.given(variables)
     result = copies.step(episodes, actions, keys_at(origin[0], clock), False)
     return result, copies.renew(result, keys_at(origin[1], clock))

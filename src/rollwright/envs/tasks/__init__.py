@@ -2,17 +2,20 @@
 
 import gymnasium
 
-_CLASSES = {
-    "Catch": "catch",
-    "BitFlipping": "bit_flipping",
-    "Routes": "risk",
-    "Shortcuts": "risk",
-    "Forgetting": "forgetting",
+_MODULES = {
+    "Catch": "tasks.catch",
+    "BitFlipping": "tasks.bit_flipping",
+    "Routes": "tasks.risk",
+    "Shortcuts": "tasks.risk",
+    "Forgetting": "tasks.forgetting",
+    "Bandit": "tasks.families",
+    "PointNavigation": "tasks.families",
+    "SlimeVolley": "games.slime_volley",
 }
 
 
 def register() -> None:
     """Make the ids known. Nothing is imported until one is made."""
-    for name, module in _CLASSES.items():
+    for name, module in _MODULES.items():
         if f"rollwright/{name}-v0" not in gymnasium.registry:
-            gymnasium.register(f"rollwright/{name}-v0", f"{__name__}.{module}:{name}")
+            gymnasium.register(f"rollwright/{name}-v0", f"rollwright.envs.{module}:{name}")

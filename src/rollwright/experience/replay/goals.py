@@ -126,6 +126,6 @@ def goals_of(envs: HostEnvs) -> Goals:
             detail="Add that method, or pass Hindsight(compute_reward=...).",
         )
     if isinstance(envs, SteppedCopies):
-        return CompiledGoals(envs.env.frozen())
+        return CompiledGoals(envs.env.frozen(whole=True))
     terminated = method("compute_terminated") if has("compute_terminated") else None
     return HostGoals(method("compute_reward"), terminated)

@@ -1,0 +1,193 @@
+"""What an adversary may do to an environment."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, PRNGKeyArray
+
+from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.games import OTHER_REWARD
+from rollwright.errors import SettingError, SpaceError, unknown
+from rollwright.settings import checks
+from rollwright.settings.declaration import Expected, Settings, setting
+
+_positive = checks.number(0, above=True)
+
+
+class Disturbance(Settings, abc.ABC):
+    """The adversary's action is a `push`: a vector from −1 to 1.
+
+    Declare any parameters as annotated attributes.
+    """
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def size(self, env: Any) -> int:
+        """The length of a push. Refuse here an environment that does not fit."""
+
+    @abc.abstractmethod
+    def apply(self, env: Any, action: Any, push: Any) -> Any:
+        """The action that `env` gets at this step. This may also set attributes of `env`.
+
+        For a compiled environment it is compiled too, and `env` is a copy for this one step.
+        """
+
+    def describe(self) -> dict[str, Any] | None:
+        return {"name": self.name, **self.values()} if type(self) in _NAMED.values() else None
+
+
+class Action(Disturbance):
+    """Added to a Box action. The sum is clipped to its bounds."""
+
+    name = "action"
+
+    scale: float = setting(0.2, _positive, "in half-ranges of the action, or if unbounded, units")
+
+    def size(self, env: Any) -> int:
+        if not isinstance(env.action_space, spaces.Box):
+            raise SpaceError(f"The action disturbance needs Box actions, not {env.action_space}.")
+        return env.action_space.low.size
+
+    def apply(self, env: Any, action: Any, push: Any) -> Any:
+        low, high = env.action_space.low, env.action_space.high
+        half = (high.astype(float) - low) / 2
+        reach = np.where(half < 1e30, half, 1.0).astype(np.float32) * self.scale
+        return (action + reach * push.reshape(low.shape)).clip(low, high).astype(action.dtype)
+
+
+class Force(Disturbance):
+    """A horizontal force: on the middle of the compiled CartPole's pole, or the Pendulum's tip."""
+
+    name = "force"
+
+    max_force: float | None = setting(
+        None, checks.optional(_positive), "in newtons: 0.1 for CartPole, and 0.5 for Pendulum"
+    )
+
+    def size(self, env: Any) -> int:
+        if not (isinstance(env, CompiledEnv) and hasattr(env, "side_force")):
+            raise SettingError(
+                f"The force disturbance is for the compiled CartPole and Pendulum, not {env}. "
+                "For MuJoCo, use rw.disturbances.Bodies."
+            )
+        return 1
+
+    def apply(self, env: Any, action: Any, push: Any) -> Any:
+        env.side_force = (self.max_force or env.usual_side_force) * push[0]
+        return action
+
+
+def _axes(value: Any) -> str:
+    if not (isinstance(value, str) and value and len(set(value) & set("xyz")) == len(value)):
+        raise Expected('letters from x, y and z, such as "xz"')
+    return value
+
+
+class Bodies(Disturbance):
+    """Forces on the centres of named MuJoCo bodies."""
+
+    name = "bodies"
+
+    bodies: tuple[str, ...] = setting((), checks.names, "their names in the model")
+    max_force: float = setting(5.0, _positive, "in newtons, along each axis")
+    axes: str = setting("xz", _axes, "of the world; planar models move in x and z")
+
+    def __init__(self, bodies: Any = (), **values: Any) -> None:
+        super().__init__(bodies=bodies, **values)
+
+    def size(self, env: Any) -> int:
+        model = getattr(env.unwrapped, "model", None)
+        if not hasattr(model, "nbody"):
+            raise SettingError(f"Forces on bodies need a MuJoCo environment, not {env}.")
+        known = list(filter(None, (model.body(index).name for index in range(1, model.nbody))))  # type: ignore[union-attr]
+        if not self.bodies:
+            raise SettingError(f"Name the bodies to push. This model has: {', '.join(known)}.")
+        for name in (name for name in self.bodies if name not in known):
+            raise SettingError(unknown("body", name, known))
+        return len(self.bodies) * len(self.axes)
+
+    def apply(self, env: Any, action: Any, push: Any) -> Any:
+        columns = ["xyz".index(axis) for axis in self.axes]
+        for name, force in zip(self.bodies, push.reshape(len(self.bodies), -1), strict=True):
+            env.unwrapped.data.body(name).xfrc_applied[columns] = self.max_force * force
+        return action
+
+
+_NAMED: dict[str, type[Disturbance]] = {kind.name: kind for kind in (Action, Force, Bodies)}
+
+
+def disturbance_for(value: Any, env: Any) -> Disturbance:
+    """An object, a name, `{name: ..., ...}`, or "auto": a force if `env` takes one."""
+    if value == "auto":
+        if not (hasattr(env, "side_force") or isinstance(env.action_space, spaces.Box)):
+            raise SettingError(
+                f"No disturbance is made for {env}, whose actions are {env.action_space}. "
+                "Pass a rw.disturbances.Disturbance of your own."
+            )
+        value = "force" if hasattr(env, "side_force") else "action"
+    if isinstance(value, str | Mapping):
+        options: dict[str, Any] = {"name": value} if isinstance(value, str) else dict(value)
+        name = options.pop("name", "bodies" if "bodies" in options else None)
+        if name not in _NAMED:
+            raise SettingError(unknown("disturbance", name, _NAMED))
+        return _NAMED[name](**options)
+    if not isinstance(value, Disturbance):
+        raise SettingError(f"disturbance must be a rw.disturbances.Disturbance, got {value!r:.60}.")
+    return value
+
+
+def _joint_spaces(env: Any, disturbance: Disturbance) -> tuple[spaces.Tuple, spaces.Tuple]:
+    pushes = spaces.Box(-1, 1, (disturbance.size(env),))
+    return spaces.Tuple([env.observation_space] * 2), spaces.Tuple([env.action_space, pushes])
+
+
+class DisturbedCompiledEnv(CompiledEnv):
+    """A joint environment of protagonist and adversary, who see the same and earn opposites."""
+
+    def __init__(self, env: CompiledEnv, disturbance: Disturbance) -> None:
+        super().__init__()
+        self.env, self.disturbance = env, disturbance
+        self.metadata, self.max_episode_steps = env.metadata, env.max_episode_steps
+        self.observation_space, self.action_space = _joint_spaces(env, disturbance)
+
+    def initial(self, key: PRNGKeyArray, **options: Any) -> Any:
+        return self.env.initial(key, **options)
+
+    def advance(self, state: Any, action: Any, key: PRNGKeyArray) -> Outcome:
+        env = self.env.given({})
+        outcome = env.advance(state, self.disturbance.apply(env, *action), key)
+        reward = jnp.asarray(outcome.reward, jnp.float32)
+        return outcome._replace(reward=reward, info={**outcome.info, OTHER_REWARD: -reward})
+
+    def observe(self, state: Any) -> Any:
+        return (self.env.observe(state),) * 2
+
+    def legal_actions(self, state: Any) -> Array | None:
+        return self.env.legal_actions(state)
+
+    def draw(self, state: Any) -> Any:
+        return self.env.draw(state)
+
+
+class DisturbedEnv(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """The same for an environment that Python steps."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], disturbance: Disturbance) -> None:
+        super().__init__(env)
+        self.disturbance = disturbance
+        self.observation_space, self.action_space = _joint_spaces(env, disturbance)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return (observation, observation), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        seen, reward, *ends, info = self.env.step(self.disturbance.apply(self.env, *action))
+        other = -np.asarray(reward, float).ravel()[0]
+        return (seen, seen), reward, *ends, {**info, OTHER_REWARD: other}  # type: ignore[return-value]

@@ -1,0 +1,62 @@
+"""From whatever a user passes as a game to a joint environment, or a factory of them."""
+
+import copy
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rollwright.envs import registry
+from rollwright.envs.games.compiled import CompiledGame, JointGame
+from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
+from rollwright.errors import SettingError
+
+
+def is_game(env: Any) -> bool:
+    """Whether this is plainly for two players."""
+    return isinstance(env, CompiledGame) or is_pettingzoo(env)
+
+
+def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None = None) -> Any:
+    """A `JointGame` for a compiled game, or else a factory of joint environments."""
+    if is_game(game):
+        if env_kwargs:
+            raise SettingError("env_kwargs needs the id of a game, or a factory.")
+        if isinstance(game, CompiledGame):
+            return JointGame(game)
+        JointParallelEnv(game)  # refuses what does not fit
+        return functools.partial(_joint, functools.partial(_copy_of, game))
+    make = functools.partial(_maker(game), **env_kwargs)
+    first = make()
+    compiled = getattr(getattr(first, "unwrapped", first), "game", first)
+    if isinstance(compiled, CompiledGame):
+        return JointGame(compiled)
+    JointParallelEnv(first).close()
+    options = {"render_mode": render_mode} if render_mode and isinstance(game, str) else {}
+    return functools.partial(_joint, functools.partial(make, **options))
+
+
+def _maker(game: Any) -> Callable[..., Any]:
+    if not isinstance(game, str):
+        return game if callable(game) else lambda: game
+    module, _, name = game.rpartition(":")
+    if not (module and name.isidentifier()):
+        return functools.partial(registry.make, registry.find_spec(game))
+    try:
+        return getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise SettingError(f"Cannot find the game {game!r}: {error}.") from error
+
+
+def _joint(make: Callable[[], Any]) -> JointParallelEnv:
+    return JointParallelEnv(make())
+
+
+def _copy_of(game: Any) -> Any:
+    try:
+        return copy.deepcopy(game)
+    except Exception as error:
+        raise SettingError(
+            f"Matches need games of their own, but this one cannot be copied ({error}). "
+            "Pass a function that makes the game."
+        ) from error

@@ -1,0 +1,59 @@
+"""Objects whose methods are compiled: what about them is constant, and what may vary."""
+
+import copy
+from typing import Any, Self
+
+import gymnasium
+import jax
+import numpy as np
+
+from rollwright.maths.layout import Layout
+from rollwright.settings.static import Static
+
+Variables = dict[str, Any]
+
+_NOT_DYNAMICS = {"_episode", "_np_random", "_np_random_seed", "spec", "render_mode"}
+
+
+class Rules:
+    """Attributes that hold JAX arrays are inputs of the compiled code. The rest are constants."""
+
+    def variables(self) -> Variables:
+        """Those arrays by attribute, with those of any rules within."""
+        return {
+            name: value.variables() if isinstance(value, Rules) else value
+            for name, value in self._dynamics().items()
+            if isinstance(value, Rules) or _is_arrays(value)
+        }
+
+    def given(self, variables: Variables) -> Self:
+        """A copy with other arrays, which may be traced."""
+        other = copy.copy(self)
+        for name, value in variables.items():
+            held = getattr(self, name)
+            vars(other)[name] = held.given(value) if isinstance(held, Rules) else value
+        return other
+
+    def frozen(self, *, whole: bool = False) -> Static[Self]:
+        """A copy to compile, equal to any other with equal constants; or `whole`, equal arrays."""
+        variables = self.variables()
+        arrays = [np.asarray(array) for array in jax.tree.leaves(variables)] if whole else None
+        return Static(self.given(variables), (self._constants(), arrays))
+
+    def _dynamics(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in _NOT_DYNAMICS}
+
+    def _constants(self) -> Any:
+        def constant(name: str, value: Any) -> Any:
+            if isinstance(value, Rules):
+                return value._constants()
+            if isinstance(value, gymnasium.Space):
+                return Layout(value, name.removesuffix("_space"))
+            return jax.Array if _is_arrays(value) else value
+
+        return type(self), {name: constant(name, item) for name, item in self._dynamics().items()}
+
+
+def _is_arrays(value: Any) -> bool:
+    leaves = jax.tree.leaves(value)
+    return bool(leaves) and all(isinstance(leaf, jax.Array) for leaf in leaves)

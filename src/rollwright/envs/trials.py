@@ -1,0 +1,199 @@
+"""RL²'s trials: several episodes of one task, which a policy takes for one episode."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.copies import as_state
+from rollwright.envs.families import Family
+from rollwright.envs.host.base import LOGGED, Blueprint, HostEnvs
+from rollwright.envs.opening import open_envs
+from rollwright.envs.rules import Variables
+from rollwright.envs.values import read_scalar
+from rollwright.errors import SettingError
+from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.randomness import branch
+
+_RESETS_KEY = 2**12  # far from any branch that the task takes
+_FIRST, _LAST = f"{LOGGED}first_return", f"{LOGGED}last_return"
+
+
+def trial_space(task: Spaces) -> spaces.Dict:
+    """The task's observation, and as `feedback` the last action, reward and done flag."""
+    size = task.action.continuous_size + sum(task.action.options) + 2
+    feedback = spaces.Box(-np.inf, np.inf, (size,))
+    return spaces.Dict({"observation": task.observation.space, "feedback": feedback})
+
+
+def feedback(actions: Layout, action: Any, reward: Any, done: Any, numpy: Any = np) -> Any:
+    """One vector, with choices one-hot. It is zero at a trial's start. Leading axes are kept."""
+    columns = []
+    for leaf, array in actions.pairs(action):
+        flat = numpy.reshape(array, (*numpy.shape(reward), leaf.size))
+        if leaf.discrete:
+            owners = np.repeat(np.arange(leaf.size), leaf.options)
+            values = np.concatenate([np.arange(n) for n in leaf.options]) + leaf.low.ravel()[owners]
+            flat = flat[..., owners] == values
+        columns.append(flat)
+    columns += [numpy.expand_dims(value, -1) for value in (reward, done)]
+    return numpy.concatenate([column.astype(np.float32) for column in columns], -1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trials(Blueprint):
+    """Trials of so many episodes, compiled if the family allows."""
+
+    family: Family
+    episodes: int
+
+    @property
+    def is_compiled(self) -> bool:
+        return self.family.is_compiled
+
+    def open(self, n_envs: int | None, backend: str) -> HostEnvs:
+        if backend in ("auto", "compiled") and self.is_compiled:
+            return open_envs(CompiledTrials(self.family, self.episodes), n_envs)
+        if backend == "compiled":
+            raise SettingError(
+                'backend="compiled" needs a JAX function from a key to a CompiledEnv, which keeps '
+                "what varies between tasks in attributes that are JAX arrays."
+            )
+        return open_envs(functools.partial(HostTrials, self.family, self.episodes), n_envs, backend)
+
+
+class Trial(NamedTuple):
+    task: Variables
+    state: Any
+    feedback: Float[Array, " size"]
+    counts: Int[Array, "2"]
+    """Episodes that are over, and steps in this one."""
+    returns: Float[Array, "2"]
+    """Of the first episode, and of this one."""
+
+
+class CompiledTrials(CompiledEnv):
+    """The task's arrays are part of the state."""
+
+    def __init__(self, family: Family, episodes: int) -> None:
+        super().__init__()
+        self.sample: Callable[[PRNGKeyArray], CompiledEnv] = _Sampler(family.function)
+        self.example, self.episodes, self.actions = family.example, episodes, family.spaces.action
+        self.observation_space, self.action_space = trial_space(family.spaces), self.actions.space
+        self.metadata = self.example.metadata
+
+    def initial(self, key: PRNGKeyArray) -> Trial:
+        keys = jax.random.split(key)
+        task = self.sample(keys[0])
+        size = self.actions.continuous_size + sum(self.actions.options) + 2
+        counters = jnp.zeros(size), jnp.zeros(2, jnp.int32), jnp.zeros(2)
+        return Trial(task.variables(), as_state(task.initial(keys[1])), *counters)
+
+    def advance(self, state: Trial, action: Any, key: PRNGKeyArray) -> Outcome:
+        task, (episodes, steps) = self.example.given(state.task), state.counts
+        outcome = task.advance(state.state, action, key)
+        reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
+        done = jnp.logical_or(outcome.terminated, outcome.truncated).reshape(())
+        if task.max_episode_steps is not None:
+            done |= steps + 1 >= task.max_episode_steps
+        returns = state.returns + reward * jnp.array([episodes == 0, True])
+        fresh = task.initial(branch(key, _RESETS_KEY))
+        after = Trial(
+            state.task,
+            jax.tree.map(functools.partial(jnp.where, done), fresh, outcome.state),
+            feedback(self.actions, action, reward, done, jnp),
+            jnp.array([episodes + done, jnp.where(done, 0, steps + 1)]),
+            returns * jnp.array([True, ~done]),
+        )
+        info = {**outcome.info, _FIRST: returns[0], _LAST: returns[1]}
+        return Outcome(after, reward, episodes + done == self.episodes, info=info)
+
+    def observe(self, state: Trial) -> dict[str, Any]:
+        seen = self.example.given(state.task).observe(state.state)
+        return {"observation": seen, "feedback": state.feedback}
+
+    def legal_actions(self, state: Trial) -> Array | None:
+        return self.example.given(state.task).legal_actions(state.state)
+
+    def draw(self, state: Trial) -> Any:
+        return self.example.given(state.task).draw(state.state)
+
+
+class _Sampler:
+    """A family's function. Methods of equal environments are equal, and so share a program."""
+
+    def __init__(self, function: Callable[[PRNGKeyArray], CompiledEnv]) -> None:
+        owner = getattr(function, "__self__", None)
+        self._function, self._identity = function, function
+        if isinstance(owner, CompiledEnv):
+            self._identity = (function.__func__, owner.frozen(whole=True))  # type: ignore[attr-defined,assignment]
+
+    def __call__(self, key: PRNGKeyArray) -> CompiledEnv:
+        return self._function(key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Sampler) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+class HostTrials(gymnasium.Env[Any, Any]):
+    """Each trial is in a new environment from the family."""
+
+    def __init__(self, family: Family, episodes: int) -> None:
+        self.family, self.episodes = family, episodes
+        self.observation_space, self.action_space = (
+            trial_space(family.spaces),
+            family.spaces.action.space,
+        )
+        self.metadata = getattr(family.example, "metadata", {})
+        self.task: Any = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.close()
+        task_seed, start_seed = self.np_random.integers(2**31, size=2).tolist()
+        self.task, self._returns = self.family.task(task_seed), [0.0]
+        observation, info = self.task.reset(seed=start_seed, options=options)
+        blank = np.zeros(self.observation_space["feedback"].shape, np.float32)  # type: ignore[index]
+        return {"observation": observation, "feedback": blank}, self._with_mask(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.task.step(action)
+        reward, done = read_scalar("reward", reward), bool(terminated or truncated)
+        self._returns[-1] += reward
+        info = {**info, _FIRST: self._returns[0], _LAST: self._returns[-1]}
+        info.pop("episode", None)  # a monitor's summary is of one episode
+        is_over = done and len(self._returns) == self.episodes
+        if done and not is_over:
+            observation, start = self.task.reset()
+            info |= {name: start[name] for name in start.keys() & {"action_mask"}}
+            self._returns.append(0.0)
+        seen = feedback(self.family.spaces.action, action, np.float32(reward), np.bool_(done))
+        return (
+            {"observation": observation, "feedback": seen},
+            reward,
+            is_over,
+            False,
+            self._with_mask(info),
+        )
+
+    def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
+        method = getattr(getattr(self.task, "unwrapped", self.task), "action_masks", None)
+        return info if method is None else {**info, "action_mask": method()}
+
+    def render(self) -> Any:
+        return self.task.render()
+
+    def close(self) -> None:
+        if self.task is not None:
+            self.task.close()

@@ -1,0 +1,1 @@
+"""Several players or many tasks, on the same learners, collector and loop."""

@@ -1,0 +1,51 @@
+"""The outcome of games between two policies, and the archive of champions."""
+
+import dataclasses
+from typing import NamedTuple
+
+from rollwright.envs.values import Array
+from rollwright.training.evaluation import Evaluation
+from rollwright.training.program import Policy
+
+
+class Champion(NamedTuple):
+    policy: Policy
+    elo: float
+    step: int
+    """When it was promoted."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Match:
+    """Each game's score difference: half of one's return less the opponent's."""
+
+    scores: Array
+
+    @classmethod
+    def of(cls, games: Evaluation) -> "Match":
+        return cls(games.info["score_difference"])
+
+    @property
+    def wins(self) -> int:
+        return int((self.scores > 0).sum())
+
+    @property
+    def draws(self) -> int:
+        return int((self.scores == 0).sum())
+
+    @property
+    def losses(self) -> int:
+        return int((self.scores < 0).sum())
+
+    @property
+    def mean(self) -> float:
+        return float(self.scores.mean())
+
+    @property
+    def points(self) -> Array:
+        """1 for a win, and ½ for a draw."""
+        return (self.scores > 0) + 0.5 * (self.scores == 0)
+
+    def __str__(self) -> str:
+        tally = f"{self.wins} won, {self.draws} drawn, {self.losses} lost"
+        return f"{tally}; mean score difference {self.mean:+.2f}"

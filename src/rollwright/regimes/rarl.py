@@ -1,0 +1,189 @@
+"""Robust adversarial reinforcement learning (Pinto et al. 2017)."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rollwright.agents.on_policy import PPO
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.disturbances import (
+    Disturbance,
+    DisturbedCompiledEnv,
+    DisturbedEnv,
+    disturbance_for,
+)
+from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.opening import is_recipe, open_envs, single_maker
+from rollwright.errors import SettingError
+from rollwright.learners.ppo import PPOLearner
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.regimes.regime import Parts, Regime
+from rollwright.regimes.seats.players import Frozen
+from rollwright.regimes.seats.seating import Seating, seat
+from rollwright.settings.declaration import Missing
+from rollwright.settings.regimes import RARLSettings
+from rollwright.storage.checkpoint import Checkpoint
+from rollwright.training.callbacks.base import NEVER, CallbackList
+from rollwright.training.callbacks.stopping import StopAtStep
+from rollwright.training.logs.sink import Sink
+from rollwright.training.loop import Loop
+from rollwright.training.signals import DeferredSignals
+
+_INHERITED = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gae_lambda", "clip_range")
+_PREFIX = "adversary/"
+
+
+class RARL(Regime):
+    """A protagonist and an adversary take turns to learn, each against the other's frozen policy.
+
+    This agent is the protagonist: it predicts, is evaluated with no adversary, and its steps are
+    those that `learn` counts. `adversary` is a `PPO`.
+    """
+
+    algorithm = "rarl"
+    settings_class = RARLSettings
+    regime: RARLSettings
+    adversary: PPO | None = None
+
+    def __init__(self, policy: str, env: Any, **settings: Any) -> None:
+        super().__init__(policy, env, **settings)
+        if self.disturbance is not None:
+            self.adversary = PPO(env=self._adversarys_envs(), **self._adversarys_settings())
+            self._seated_in = self._source
+            self._prepare()
+        elif changed := self.regime.changed().keys() - {"learner", "disturbance"}:
+            raise SettingError(f"{changed.pop()} needs a disturbance.")
+
+    def _adversarys_settings(self) -> dict[str, Any]:
+        engine = self.engine
+        learner: Any = engine.learner
+        settings = {
+            "policy": "MultiInputPolicy",
+            "gamma": learner.gamma,
+            "normalize": engine.settings.normalize,
+            "device": engine.settings.device,
+            "seed": derived_seed(engine.seed, Stream.REGIME),
+        }
+        if isinstance(learner, PPOLearner):
+            settings |= {name: getattr(learner, name) for name in _INHERITED}
+        return settings | self.regime.adversary_kwargs
+
+    def _adversarys_envs(self) -> HostEnvs:
+        """Its own copies, if there can be any."""
+        return Seating(self._joint, 1).open(self.n_envs, self.backend)
+
+    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+        if self.disturbance is None or isinstance(self.disturbance, Missing):
+            return open_envs(source.env, n_envs, backend, source.env_kwargs)
+        self._joint = disturbed(source, self.disturbance, backend)
+        return Seating(self._joint, 0).open(n_envs, backend)
+
+    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+        source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
+        driver = self.engine.driver
+        if driver is not None and source.env is self._source.env and not is_recipe(source.env):
+            if self.engine.learning:
+                raise SettingError(
+                    "That would step the environment that is being trained on. Give evaluation "
+                    "an environment of its own, or give the agent an id or a factory."
+                )
+            driver.envs.driven_by = None
+        return source
+
+    def _prepare(self) -> None:
+        if self.adversary is None or isinstance(self.disturbance, Missing):
+            return
+        if self._seated_in is not self._source:
+            engine, is_loaded = self.adversary.engine, self._seated_in is None
+            engine.attach(self._adversarys_envs(), same_task=is_loaded and self._is_same_task)
+            self._seated_in = self._source
+        seat(self.engine.attached.envs, [Frozen(self.adversary.engine)])
+        seat(self.adversary.engine.attached.envs, [Frozen(self.engine)])
+
+    @property
+    def _is_same_task(self) -> bool:
+        return self.engine.attached.running or not self.num_timesteps
+
+    def _turn(self) -> int:
+        """The protagonist's steps in a turn. With replay, it borrows the adversary's rollout."""
+        assert self.adversary is not None
+        engine = self.engine if self.engine.feed is None else self.adversary.engine
+        return self.regime.protagonist_updates * engine.learner.rollout_length * self.n_envs
+
+    def _due_in(self) -> int:
+        return NEVER if self.adversary is None else self._steps_to(self._turn())
+
+    def _conduct(self) -> None:
+        if self.adversary is None or not self._has_passed(self._turn()):
+            return
+        engine = self.adversary.engine
+        turn = self.regime.adversary_updates * engine.learner.rollout_length * self.n_envs
+        turns = math.ceil(self.engine.run.total_timesteps / self._turn())
+        run = engine.run  # its counters follow the protagonist's, which learn may have reset
+        run.num_timesteps = (self.num_timesteps // self._turn() - 1) * turn
+        run.total_timesteps = max(turns * turn, run.num_timesteps + turn)
+        self._hand_over(engine.attached.envs)
+        callbacks = CallbackList(StopAtStep(run.num_timesteps + turn))
+        callbacks.start(self.adversary)
+        callbacks.on_training_start({})
+        engine.logger.sinks = [_Relay(self.logger.record)]
+        Loop(engine, callbacks).run(DeferredSignals())
+        self._hand_over(self.engine.attached.envs)
+
+    def _hand_over(self, envs: HostEnvs) -> None:
+        self._prepare()
+        if not is_recipe(self._source.env):  # both step one object, so the other's episode is over
+            envs.driven_by = None
+
+    def close(self) -> None:
+        super().close()
+        if self.adversary is not None:
+            self.adversary.close()
+
+    def _state(self) -> tuple[dict[str, Any], Parts]:
+        if self.adversary is None:
+            return {"adversary": None}, {}
+        manifest, parts, _ = self.adversary._pack(replay=False)
+        return {"adversary": manifest}, {_PREFIX + name: part for name, part in parts.items()}
+
+    def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
+        self._seated_in = None  # type: ignore[assignment]
+        if self.disturbance is None:
+            return
+        if state["adversary"] is None:
+            raise SettingError("This agent was trained with no adversary, so it has none to load.")
+        own = {k.removeprefix(_PREFIX): part for k, part in parts.items() if k.startswith(_PREFIX)}
+        settings = {"device": self.engine.settings.device, **given.get("adversary_kwargs", {})}
+        saved = Checkpoint(state["adversary"], own)
+        self.adversary = PPO._from_checkpoint(saved, "The adversary", None, settings)
+
+
+def disturbed(source: Recipe, disturbance: Any, backend: str = "auto") -> Any:
+    """A joint environment with an adversary as its second player, or a factory of them."""
+    make = single_maker(source.env, source.env_kwargs, compiled=backend in ("auto", "compiled"))
+    first = make()
+    chosen = disturbance_for(disturbance, first)
+    if isinstance(first, CompiledEnv):
+        return DisturbedCompiledEnv(first, chosen)
+    joint = DisturbedEnv(first, chosen)
+    if not is_recipe(source.env):
+        return joint
+    joint.close()
+    return functools.partial(_disturbed_copy, make, chosen)
+
+
+def _disturbed_copy(make: Callable[[], Any], disturbance: Disturbance) -> DisturbedEnv:
+    return DisturbedEnv(make(), disturbance)
+
+
+class _Relay(Sink):
+    """Puts the adversary's log in the protagonist's next row."""
+
+    def __init__(self, record: Callable[[str, Any], None]) -> None:
+        self._record = record
+
+    def write(self, step: int, values: Mapping[str, Any]) -> None:
+        for key, value in values.items():
+            if not key.startswith("time/"):
+                self._record(_PREFIX + key.partition("/")[2], value)

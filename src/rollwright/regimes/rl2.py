@@ -1,0 +1,96 @@
+"""RL² (Duan et al. 2016; Wang et al. 2016): a recurrent policy that learns a task in its memory."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rollwright.agents.prediction import batch_shape
+from rollwright.envs.families import Family
+from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.trials import Trials, feedback
+from rollwright.errors import SettingError, SpaceError, spell_checked
+from rollwright.maths.layout import Layout
+from rollwright.regimes.regime import Regime
+from rollwright.settings.networks import POLICIES
+from rollwright.settings.regimes import RL2Settings
+
+
+class RL2(Regime):
+    """Train on trials: `episodes_per_trial` episodes of one task, which memory and returns span.
+
+    In the log and in evaluations, an episode is a whole trial.
+    """
+
+    algorithm = "rl2"
+    settings_class = RL2Settings
+    regime: RL2Settings
+
+    def __init__(self, policy: str, tasks: Any, **settings: Any) -> None:
+        if policy in POLICIES and POLICIES[policy].core is None:
+            stem = policy.removesuffix("Policy")
+            raise SettingError(
+                f"RL2 learns in its memory, which {policy} lacks. "
+                f"Use {stem}GruPolicy or {stem}LstmPolicy."
+            )
+        super().__init__(policy, tasks, **settings)
+
+    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+        return Trials(Family(*source), self.regime.episodes_per_trial).open(n_envs, backend)
+
+    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+        """A family, or one task: an environment object, or a list of one."""
+        source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
+        if env is not None and hasattr(env, "step") and not isinstance(env, type):
+            source = source._replace(env=_always(env))
+        return Recipe(Trials(Family(*source), self.regime.episodes_per_trial), {})
+
+    @spell_checked
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+        *,
+        reward: Any = None,
+        done: Any = False,
+    ) -> tuple[Any, Any]:
+        """The action for a task's observation, given the last step's `reward` and `done` flag.
+
+        Pass `state` back in for a whole trial. `episode_start` marks the start of a new trial.
+        An observation of `get_env()` holds the reward and the flag already.
+        """
+        if isinstance(observation, Mapping) and observation.keys() == {"observation", "feedback"}:
+            return super().predict(observation, state, episode_start, deterministic, action_masks)
+        actions = self.engine.spaces.action
+        batch = batch_shape(
+            Layout(self.observation_space["observation"], "observation"), observation
+        )
+        memory, seen = None, np.zeros((*batch, *self.observation_space["feedback"].shape))
+        if state is not None:
+            starts = np.asarray(False if episode_start is None else episode_start, bool)
+            if reward is None and not starts.all():
+                raise SettingError("Within a trial, predict needs the last step's reward=.")
+            try:
+                reward, done, starts = (
+                    np.broadcast_to(np.squeeze(value), batch)
+                    for value in (0.0 if reward is None else reward, done, starts)
+                )
+                memory, seen = state["memory"], feedback(actions, state["action"], reward, done)
+            except (ValueError, KeyError, IndexError, TypeError):
+                raise SpaceError(
+                    "Cannot predict: state must be what predict returned, and reward, done and "
+                    "episode_start need one entry for each observation."
+                ) from None
+            seen = seen * ~starts[..., None]
+        whole = {"observation": observation, "feedback": seen}
+        action, memory = super().predict(whole, memory, episode_start, deterministic, action_masks)
+        return action, {"memory": memory, "action": action}
+
+
+def _always(env: Any) -> Any:
+    """The family of one task. Each trial needs a copy of its own."""
+    return lambda seed: copy.copy(env) if hasattr(env, "advance") else copy.deepcopy(env)

@@ -1,0 +1,126 @@
+"""Policies that do not learn, in the form that a compiled game can run."""
+
+import abc
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from rollwright.envs.rules import Rules
+from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.randomness import branch
+from rollwright.training.actor import LearnerActor
+from rollwright.training.engine import Engine
+from rollwright.training.program import Policy, View
+
+
+class Player(Rules, abc.ABC):
+    """Acts in one game."""
+
+    def blank_memory(self) -> Any:
+        """Its memory at the start of a game."""
+        return None
+
+    @abc.abstractmethod
+    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        """An action, and the next memory."""
+
+
+class Frozen(Player):
+    """A copy of an agent's policy. It explores as little as it will at the end of its training."""
+
+    def __init__(
+        self, engine: Engine, policy: Policy | None = None, *, deterministic: bool = False
+    ) -> None:
+        self.program, numbers = engine.outside_training(remaining=0.0)
+        self.policy = engine.policy if policy is None else policy
+        self.numbers = jax.device_put(numbers, engine.device)
+        self.deterministic, self.device = deterministic, engine.device
+
+    def blank_memory(self) -> Any:
+        return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
+
+    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        seen = jax.tree.map(lambda array: array[None], (observation, mask, memory))
+        view = View._make((*seen, np.zeros(2, np.uint32), jnp.int32(0)))
+        origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
+        decision = self.program.decide(
+            self.numbers[0], self.policy, view, origins, deterministic=self.deterministic
+        )
+        return _first((decision.action, decision.memory))
+
+    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+        """The same policy, for games that Python steps."""
+        is_greedy = deterministic or self.deterministic
+        actor = LearnerActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
+        actor.use(self.program, self.policy, np.asarray(self.numbers))
+        return actor
+
+
+class _Scripted(Player):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def act(self, observation: Any, mask: Any, memory: None, key: PRNGKeyArray) -> tuple[Any, None]:
+        return self.function(observation), None
+
+
+class _Random(Player):
+    """Uniform over the legal actions; normal where a Box has no bounds."""
+
+    def __init__(self, actions: Layout) -> None:
+        self.actions = actions
+
+    def act(self, observation: Any, mask: Any, memory: None, key: PRNGKeyArray) -> tuple[Any, None]:
+        layout, arrays = self.actions, []
+        scores = jax.random.uniform(key, (sum(layout.options),))
+        scores = scores if mask is None else jnp.where(mask, scores, -1)
+        each = iter(jnp.split(scores, np.cumsum(layout.options, dtype=int)[:-1]))
+        for index, leaf in enumerate(layout.leaves):
+            if leaf.discrete:
+                choices = jnp.stack([next(each).argmax() for _ in range(leaf.size)])
+                arrays.append(choices.reshape(leaf.shape) + leaf.low.astype(np.int32))
+            elif (leaf.high.astype(float) - leaf.low < 1e30).all():
+                share = jax.random.uniform(branch(key, index), leaf.shape)
+                arrays.append(leaf.low + share * (leaf.high - leaf.low))
+            else:
+                arrays.append(jax.random.normal(branch(key, index), leaf.shape))
+        return layout.join(arrays), None
+
+
+def compiled_player(policy: Any, spaces: Spaces) -> Player | None:
+    """The policy as a `Player`, or None if only Python can run it."""
+    if isinstance(policy, Player):
+        return policy
+    if isinstance(policy, str):
+        return _Random(spaces.action)
+    is_script = not hasattr(policy, "predict") and _is_jax(policy, spaces.observation)
+    return _Scripted(policy) if is_script else None
+
+
+def _is_jax(function: Callable[[Any], Any], observations: Layout) -> bool:
+    """Whether JAX computes its result from the observation.
+
+    A function that draws from NumPy's generator would compile too, but to a constant.
+    """
+    found: list[bool] = []
+
+    def probe(observation: Any) -> None:
+        leaves = jax.tree.leaves(function(observation))
+        found.extend(getattr(leaf, "batch_dim", None) is not None for leaf in leaves)
+
+    shapes = (
+        jax.ShapeDtypeStruct((1, *leaf.shape), leaf.stored_dtype) for leaf in observations.leaves
+    )
+    try:
+        jax.eval_shape(jax.vmap(probe), observations.join(shapes))
+    except Exception:  # noqa: BLE001 - if it is truly at fault, it will fail again in Python
+        return False
+    return bool(found) and all(found)
+
+
+def _first(batch: Any) -> Any:
+    return jax.tree.map(lambda array: array[0], batch)

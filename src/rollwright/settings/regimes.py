@@ -1,0 +1,121 @@
+"""The settings of the regimes. Each also takes those of its `learner`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.settings import checks
+from rollwright.settings.algorithms import ALGORITHMS, canonical
+from rollwright.settings.declaration import Expected, Settings, redeclared, setting
+from rollwright.settings.schedules import Linear, scheduled
+
+_ANY = tuple(name for name in ALGORITHMS if name != "awac")
+
+
+def _learner(known: tuple[str, ...]) -> Any:
+    def check(value: Any) -> str:
+        name = canonical(str(getattr(value, "algorithm", value)))
+        if name in ALGORITHMS and name not in known:
+            raise Expected(f"one of {', '.join(known)}")
+        return checks.choice("learner", known)(name)
+
+    return check
+
+
+class RegimeSettings(Settings):
+    """What every regime has."""
+
+    learner: str = setting("ppo", _learner(_ANY), "the algorithm that learns")
+
+
+def _opponent(value: Any) -> Any:
+    if not (callable(value) or hasattr(value, "predict")):
+        try:
+            return checks.text(value)
+        except Expected:
+            raise Expected("a name, a checkpoint, an agent or a function") from None
+    return value
+
+
+class SelfPlaySettings(RegimeSettings):
+    """Self-play in a two-player game."""
+
+    opponent: Any = setting(
+        "champion", _opponent, "champion, latest, archive, random, scripted, or a checkpoint"
+    )
+    swap_every: int = setting(
+        4096, checks.count(), "steps between chances for another opponent to come in"
+    )
+    match_every: int = setting(
+        100_000, checks.count(0), "steps between matches against the archive; 0 for none"
+    )
+    match_games: int = setting(100, checks.count(), "games against the champion in a match")
+    promotion_score: float = setting(
+        0.5, checks.number(), "the mean score difference that makes the learner champion"
+    )
+    archive_size: int = setting(50, checks.count(2), "how many champions are kept")
+    match_horizon: int | None = setting(
+        None, checks.optional(checks.count()), "cut a match's games after this many steps"
+    )
+
+    def validate(self) -> None:
+        if self.opponent in ("champion", "archive") and not self.match_every:
+            raise SettingError(f"opponent={self.opponent!r} needs matches: raise match_every.")
+
+
+def _disturbance(value: Any) -> Any:
+    if not (value is None or isinstance(value, str | Mapping) or hasattr(value, "apply")):
+        raise Expected("a name, {name: ..., ...}, or an object from rw.disturbances")
+    return value
+
+
+class RARLSettings(RegimeSettings):
+    """Robust adversarial reinforcement learning."""
+
+    disturbance: Any = setting(
+        "auto", _disturbance, "action, force, {name: bodies, bodies: [torso]}, or null for none"
+    )
+    protagonist_updates: int = setting(1, checks.count(), "in each of its turns")
+    adversary_updates: int = setting(1, checks.count(), "in each of its turns")
+    adversary_kwargs: dict[str, Any] = setting(
+        None, checks.keywords, "settings of the adversary's PPO, where they differ"
+    )
+
+
+class RL2Settings(RegimeSettings):
+    """Meta-learning in a recurrent policy's memory."""
+
+    learner: str = redeclared(
+        RegimeSettings, "learner", "ppo_lstm", check=_learner(("ppo_lstm", "ppo", "a2c"))
+    )
+    episodes_per_trial: int = setting(2, checks.count(), "episodes of one task that memory spans")
+
+
+class ReptileSettings(RegimeSettings):
+    """Meta-learning of a starting point that adapts quickly."""
+
+    learner: str = redeclared(
+        RegimeSettings, "learner", "td3", check=_learner(("td3", "ddpg", "sac", "risk_sac"))
+    )
+    inner_steps: int | None = setting(
+        1000, checks.optional(checks.count()), "steps on a task, unless its episodes end first"
+    )
+    inner_episodes: int | None = setting(
+        5, checks.optional(checks.count()), "episodes on a task, unless its steps end first"
+    )
+    meta_batch_size: int = setting(1, checks.count(), "tasks whose changes are averaged")
+    meta_learning_rate: Any = setting(
+        Linear(0.5), scheduled(0), "ε, the share of that average that is taken, or a schedule"
+    )
+
+    def validate(self) -> None:
+        if self.inner_steps is None and self.inner_episodes is None:
+            raise SettingError("Give at least one of inner_steps and inner_episodes.")
+
+
+REGIMES: dict[str, type[RegimeSettings]] = {
+    "selfplay": SelfPlaySettings,
+    "rarl": RARLSettings,
+    "rl2": RL2Settings,
+    "reptile": ReptileSettings,
+}
