@@ -56,5 +56,3 @@ def table(header, rows):
     print(f"\n| {header} |\n" + "|---" * (header.count("|") + 1) + "|")
     for row in rows:
         print("| " + " | ".join(map(str, row)) + " |")
-
-

@@ -30,13 +30,17 @@ def physics(out, steps=200_000):
     for _ in range(steps):
         if game is None or is_over(game):
             game, noise = original.Game(random), random.choice([0.0, 0.2, 1.0])
-            minds = {side: original.BaselinePolicy() for side in (game.agent_left, game.agent_right)}
+            minds = {
+                side: original.BaselinePolicy() for side in (game.agent_left, game.agent_right)
+            }
         chosen = [mind.predict(side.getObservation()) for side, mind in minds.items()]
         actions = np.where(random.random((2, 1)) < noise, random.integers(2, size=(2, 3)), chosen)
         before, reward = court_of(game), advance(game, *actions)
         views = [side.getObservation() for side in minds]
         rows.append((*before, actions, reward, *court_of(game), views))
-    *before, actions, rewards, players, ball, lives, wait, views = map(np.array, zip(*rows, strict=True))
+    *before, actions, rewards, players, ball, lives, wait, views = map(
+        np.array, zip(*rows, strict=True)
+    )
 
     def step(court, actions):
         outcome = ours.advance(court, tuple(actions), jax.random.key(0))
@@ -56,20 +60,20 @@ def physics(out, steps=200_000):
     )
     counts_differ = (outcome.reward[:, 1] != rewards) | (after.lives != lives).any(1)
     bounces = going & (np.abs(ball[:, 2:] - before[1][:, 2:]).max(1) > 2)
+    # Where a stride ends exactly on a limit, the last bit of their sum says if it was blocked.
+    gaps = np.abs(players[..., 0, None] - [2, 22.5]).min(-1)
+    ties = ((gaps > 0) & (gaps < 1e-9) & (players[..., 2] != 0)).any(1)
     close = errors < 1e-3
-    table(
-        "Steps | Bounces | Points | Rewards, lives or serves that differ | Steps that differ by "
-        "over 0.001 | Largest error in the rest",
-        [
-            (
-                *(f"{count:,}" for count in (steps, bounces.sum(), (~going).sum())),
-                (counts_differ | (after.wait != wait)).sum(),
-                (~close).sum(),
-                f"{errors[close].max():.1e}",
-            )
-        ],
-    )
-    return [(row[:5], row[6:8]) for row, fine in zip(rows, close, strict=True) if not fine]
+    counts = {
+        "Steps": steps,
+        "Bounces": bounces.sum(),
+        "Points": (~going).sum(),
+        "Rewards, lives or serves that differ": (counts_differ | (after.wait != wait)).sum(),
+        "Ties at a limit that fall the other way": (~close & ties).sum(),
+        "Other steps that differ by over 0.001": (~close & ~ties).sum(),
+    }
+    rows = [(name, f"{count:,}") for name, count in counts.items()]
+    table("Physics | ", [*rows, ("Largest error in the rest", f"{errors[close].max():.1e}")])
 
 
 def judged(policy):

@@ -25,7 +25,13 @@ class RaceTo21(rw.envs.CompiledGame):
 
 settings = {"n_envs": 64, "n_steps": 32, "batch_size": 512, "n_epochs": 4, "learning_rate": 3e-3}
 model = rw.SelfPlay(
-    "MlpPolicy", RaceTo21(), opponent="archive", match_every=10_000, promotion_score=0.1, seed=0, **settings
+    "MlpPolicy",
+    RaceTo21(),
+    opponent="archive",
+    match_every=10_000,
+    promotion_score=0.1,
+    seed=0,
+    **settings,
 )
 model.learn(150_000)
 print(f"{model.promotions} champions; Elo {model.elo:.0f}")

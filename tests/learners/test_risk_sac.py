@@ -54,16 +54,20 @@ def test_critics_are_apart_and_the_lower_mean_gives_the_target():
 
 @pytest.mark.parametrize("temperature", [0, 3])
 def test_each_row_has_its_own_cost_and_the_variance_has_no_entropy(temperature):
-    model = linear(model_0_bias=[0.5, 3, 0, 0, 0, 0, 0], target_variance_0_bias=8)
+    model = linear(model_0_bias=[0.5, 3, 0, 0, 0, 0, 0], target_variance_0_bias=20)
     metrics = stepped(model, BATCH, learning_rate=0, ent_coef=temperature).metrics
     costs = np.array([0.5**2, 1.0]) + (3 - 1) ** 2
     np.testing.assert_allclose(metrics["costs"], costs)
-    assert metrics["variance_loss"] == pytest.approx(np.mean((costs + np.r_[0, 0.5**2 * 8]) ** 2))
+    assert metrics["variance_loss"] == pytest.approx(
+        np.mean((costs + np.r_[0, 0.5**2 * 20] - np.log(2)) ** 2)
+    )
     assert (metrics["reward_model_loss"], metrics["next_state_model_loss"]) == (0.625, 4)
 
 
 def test_beta_steers_the_actor_away_from_variance():
-    model = linear(variance_0_weight=np.eye(10)[:, [6]])  # U is the first action
+    model = linear(
+        variance_0_weight=np.eye(10)[:, [6]], variance_1_bias=-9
+    )  # U is the first action
     with_beta, without = (
         stepped(model, BATCH, learning_rate=0.01, cmv_beta=beta).networks.actor.layers.output.bias
         for beta in (5, 0)
@@ -95,7 +99,7 @@ def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
     model = rw.load("agent", cmv_beta=0, cvar_alpha=0.3)
     assert (model.cvar_alpha, model.cmv_beta) == (0.3, 0)
     actions = 1.6 * np.eye(4, dtype=np.float32) - 0.8
-    variances = model.networks.variance(np.stack([START] * 4), actions, None).ravel()
+    variances = model.networks.chaos(np.stack([START] * 4), actions)
     assert variances[0] > 20 > 5 > variances[2]  # Fork's spread is no surprise in the reward
 
 

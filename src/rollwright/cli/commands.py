@@ -26,7 +26,7 @@ class Job:
         algorithm: ppo, a2c, ppo_lstm, dqn, rainbow, sac, td3, ddpg, awac, risk_sac or offpac;
             or a regime: selfplay, rarl, rl2 or reptile.
         env: A Gymnasium id, or module:id to import the module that registers it. A
-            PettingZoo game is module:function, such as pettingzoo.classic.rps_v2:parallel_env.
+            PettingZoo game is an id such as classic/rps-v2, or module:function.
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
         config: A YAML file of settings.
         preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.

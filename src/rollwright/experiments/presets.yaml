@@ -396,17 +396,20 @@ offpac:
 
 selfplay:
   rollwright/SlimeVolley-v0:
-    steps: 60_000_000
+    steps: 20_000_000
     eval_episodes: 50
-    opponent: latest
+    opponent: archive
+    latest_share: 0.5
     swap_every: 32_768
-    match_every: 2_000_000
+    match_every: 1_000_000
+    match_games: 40
     n_envs: 256
     n_steps: 128
-    batch_size: 2048
-    n_epochs: 2
+    batch_size: 1024
+    n_epochs: 3
     learning_rate: lin_2e-3
-    ent_coef: 0.003
+    ent_coef: 0.01
+    normalize: {norm_reward: false}
 
 rarl:
   CartPole-v1:

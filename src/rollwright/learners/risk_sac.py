@@ -49,10 +49,19 @@ class RiskNetworks(ActorCritics):
         """The probability of each atom."""
         return self.lower(self.critics(observation, action, self.actor))
 
+    def chaos(self, observation: Any, action: Unit) -> Float[Array, "*batch"]:
+        """U, the chaotic variance."""
+        return _highest_variance(self.variance(observation, action, self.actor))
+
     def lower(self, logits: Float[Array, "critics *batch atoms"]) -> Float[Array, "*batch atoms"]:
         """For each row, the distribution of the critic whose mean is lowest."""
         probs = jax.nn.softmax(logits)
         return jnp.take_along_axis(probs, self.support.mean(probs).argmin(0)[None, ..., None], 0)[0]
+
+
+def _highest_variance(outputs: Float[Array, "critics *batch 1"]) -> Float[Array, "*batch"]:
+    """Never negative, since the actor would seek out such errors."""
+    return jax.nn.softplus(outputs[..., 0].max(0))
 
 
 class RiskSACLearner(RiskSACSettings, SACLearner):
@@ -71,10 +80,9 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
             log_ent_coef=self.log_ent_coef,
         )
         initializer = Initializer(numpy_generator(branch(key, 0)), orthogonal=False)
-        model, variance = (
-            self.build_critics(plain.actor.encoder, plain.scale, initializer, 1, outputs)
-            for outputs in (1 + self.next_state_cost * plain.actor.encoder.size, 1)
-        )
+        like = (plain.actor.encoder, plain.scale, initializer)
+        model = self.build_critics(*like, 1, 1 + self.next_state_cost * plain.actor.encoder.size)
+        variance = self.build_critics(*like, len(plain.critics.heads), 1)
         networks = RiskNetworks(
             **vars(plain),
             model=model,
@@ -88,7 +96,7 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
     def worth(self, networks: Any, observation: Any, action: Unit) -> tuple[Array, Metrics]:
         probs = networks.returns(observation, action)
         tail = cvar(networks.support.atoms, probs, self.cvar_alpha)
-        variance = networks.variance(observation, action, networks.actor)[0, :, 0]
+        variance = networks.chaos(observation, action)
         mean = networks.support.mean(probs)
         metrics = {"cvar": tail.mean(), "mean_value": mean.mean(), "variance": variance.mean()}
         return tail - self.cmv_beta * variance, metrics
@@ -123,11 +131,15 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
             networks, "critics", critic_loss, optimizer[0], batch
         )
         networks, model, of_model = self.descend(networks, "model", model_loss, optimizer[1], batch)
-        wanted = of_model["costs"] + batch.discount**2 * networks.target_variance(*ahead)[0, :, 0]
+        wanted = of_model["costs"] + batch.discount**2 * _highest_variance(
+            networks.target_variance(*ahead)
+        )
 
         def variance_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
-            variance = networks.variance(batch.observation, action, networks.actor)[0, :, 0]
-            assert variance.shape == wanted.shape
+            # The gradient passes straight through the softplus, or a U near 0 could never rise.
+            raw = networks.variance(batch.observation, action, networks.actor)[..., 0]
+            variance = raw + jax.lax.stop_gradient(jax.nn.softplus(raw) - raw)
+            assert variance.shape[1:] == wanted.shape
             loss = (batch.weight * (variance - wanted) ** 2).mean()
             return loss, {"variance_loss": loss}
 

@@ -51,9 +51,13 @@ class SelfPlay(Regime):
 
     def _fill_bench(self) -> None:
         """The opponents in training. Games keep theirs, so a newcomer waits for a free slot."""
-        is_archived = self.opponent in ("champion", "archive")
-        self._bench = [self._archive[-1].policy] * 2 if is_archived else [self.engine.policy]
+        self._bench = [self._archive[-1].policy] * 2 * (self.opponent in ("champion", "archive"))
+        self._bench += [self.engine.policy] * bool(self._latest_share)
         self._current, self._is_waiting = 0, False
+
+    @property
+    def _latest_share(self) -> float:
+        return 1.0 if self.opponent == "latest" else self.regime.latest_share
 
     # Playing
 
@@ -126,11 +130,14 @@ class SelfPlay(Regime):
     def _prepare(self) -> None:
         if self.opponent in _OWN_COPIES:
             players = [Frozen(self.engine, policy) for policy in self._bench]
-            available = [slot == self._current for slot in range(len(players))]
-            seat(self.engine.attached.envs, players, available)
+            chances = [
+                (1 - self._latest_share) * (slot == self._current) for slot in range(len(players))
+            ]
+            chances[-1] += self._latest_share
+            seat(self.engine.attached.envs, players, chances)
 
     def _due_in(self) -> int:
-        swaps = self.opponent in ("latest", "archive") or self._is_waiting
+        swaps = self._latest_share or self.opponent == "archive" or self._is_waiting
         to_swap = self._steps_to(self.regime.swap_every) if swaps else NEVER
         return min(self._steps_to(self.regime.match_every), to_swap)
 
@@ -143,16 +150,14 @@ class SelfPlay(Regime):
 
     def _swap(self) -> None:
         free = 1 - self._current
-        if self.opponent == "latest":
-            self._bench = [self.engine.policy]
-        elif (self._is_waiting or self.opponent == "archive") and (
+        if self._latest_share:
+            self._bench[-1] = self.engine.policy
+        if (self._is_waiting or self.opponent == "archive") and (
             free not in slots_in_use(self.engine)
         ):
             index = self._random(0).integers(len(self._archive))
             self._bench[free] = self._archive[index if self.opponent == "archive" else -1].policy
             self._current, self._is_waiting = free, False
-        else:
-            return
         self._prepare()
 
     def _hold_match(self) -> None:
@@ -198,10 +203,15 @@ class SelfPlay(Regime):
 
     # Files
 
+    @property
+    def _kind(self) -> list[Any]:
+        """Saved games go on only against the same kind of opponent."""
+        return [self.opponent if isinstance(self.opponent, str) else None, bool(self._latest_share)]
+
     def _state(self) -> tuple[dict[str, Any], Parts]:
         state = {
             "archive": [[member.elo, member.step] for member in self._archive],
-            "kind": _kind(self.opponent),
+            "kind": self._kind,
             "bench": len(self._bench),
             "current": self._current,
             "is_waiting": self._is_waiting,
@@ -213,7 +223,7 @@ class SelfPlay(Regime):
 
     def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
         count = len(state["archive"])
-        template = [self.engine.policy] * (count + min(int(state["bench"]), 2))
+        template = [self.engine.policy] * (count + min(int(state["bench"]), 3))
         policies = jax.device_put(from_named(template, parts["opponents"]), self.device)
         self._archive = [
             Champion(policy, float(rating), int(step))
@@ -222,7 +232,7 @@ class SelfPlay(Regime):
         self._bench, self._current = policies[count:], int(state["current"])
         self._is_waiting, self.promotions = bool(state["is_waiting"]), int(state["promotions"])
         self.elo = float(state["elo"])
-        if _kind(self.opponent) != state["kind"]:
+        if self._kind != state["kind"]:
             self._fill_bench()
             self.engine.detached = self.engine.detached._replace(episodes={})
 
@@ -246,10 +256,6 @@ class SaveChampion(ChunkCallback):
         if self.model.promotions > self._promotions:
             self._promotions = self.model.promotions
             self.model.save(self.path)
-
-
-def _kind(opponent: Any) -> str:
-    return opponent if isinstance(opponent, str) else "own"
 
 
 def _script_of(joint: Any) -> Any:

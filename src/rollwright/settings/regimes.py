@@ -43,6 +43,9 @@ class SelfPlaySettings(RegimeSettings):
     opponent: Any = setting(
         "champion", _opponent, "champion, latest, archive, random, scripted, or a checkpoint"
     )
+    latest_share: float = setting(
+        0.0, checks.number(0, 1), "with champion or archive: games against the latest copy instead"
+    )
     swap_every: int = setting(
         4096, checks.count(), "steps between chances for another opponent to come in"
     )
@@ -61,6 +64,8 @@ class SelfPlaySettings(RegimeSettings):
     def validate(self) -> None:
         if self.opponent in ("champion", "archive") and not self.match_every:
             raise SettingError(f"opponent={self.opponent!r} needs matches: raise match_every.")
+        if self.latest_share and self.opponent not in ("champion", "archive"):
+            raise SettingError('latest_share needs opponent="champion" or "archive".')
 
 
 def _disturbance(value: Any) -> Any:

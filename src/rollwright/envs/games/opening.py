@@ -9,7 +9,9 @@ from typing import Any
 from rollwright.envs import registry
 from rollwright.envs.games.compiled import CompiledGame, JointGame
 from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
-from rollwright.errors import SettingError
+from rollwright.errors import RollwrightError, SettingError, import_extra
+
+_PETTINGZOO = ("atari", "butterfly", "classic", "sisl")  # the namespaces of its ids
 
 
 def is_game(env: Any) -> bool:
@@ -27,7 +29,12 @@ def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None =
         JointParallelEnv(game)  # refuses what does not fit
         return functools.partial(_joint, functools.partial(_copy_of, game))
     make = functools.partial(_maker(game), **env_kwargs)
-    first = make()
+    try:
+        first = make()
+    except RollwrightError:
+        raise
+    except Exception as error:
+        raise SettingError(f"Cannot make the game: {type(error).__name__}: {error}") from error
     compiled = getattr(getattr(first, "unwrapped", first), "game", first)
     if isinstance(compiled, CompiledGame):
         return JointGame(compiled)
@@ -39,6 +46,11 @@ def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None =
 def _maker(game: Any) -> Callable[..., Any]:
     if not isinstance(game, str):
         return game if callable(game) else lambda: game
+    if game.partition("/")[0] in _PETTINGZOO:
+        make = getattr(import_extra("pettingzoo", game, "pettingzoo"), "make", None)
+        if make is None:
+            raise SettingError(f"This PettingZoo has no ids such as {game}. Use module:function.")
+        return functools.partial(make, "parallel", game)
     module, _, name = game.rpartition(":")
     if not (module and name.isidentifier()):
         return functools.partial(registry.make, registry.find_spec(game))

@@ -148,7 +148,9 @@ def _run(players: Float[Array, "2 4"], buttons: Int[Array, "2 3"]) -> Float[Arra
     vy = jnp.where(y <= FLOOR + _CLEARANCE, JUMP_SPEED * jump, vy + GRAVITY * DT)
     x, y = x + vx * DT, y + vy * DT
     near, far = NET_RADIUS + PLAYER_RADIUS, WALL - PLAYER_RADIUS
-    vx, vy = jnp.where((x <= near) | (x >= far), 0.0, vx), jnp.where(y <= FLOOR, 0.0, vy)
+    # Whole strides from a limit lead exactly back to it, and rounding must not decide that tie.
+    blocked = (x <= near + 1e-4) | (x >= far - 1e-4)
+    vx, vy = jnp.where(blocked, 0.0, vx), jnp.where(y <= FLOOR, 0.0, vy)
     return jnp.stack([jnp.clip(x, near, far), jnp.maximum(y, FLOOR), vx, vy], -1)
 
 

@@ -43,10 +43,10 @@ class CompiledSeat(CompiledEnv):
         self.others_spaces = Spaces.of(observations[other], actions[other])
         self.first_options = sum(Spaces.of(observations[0], actions[0]).action.options)
 
-    def seat(self, players: Sequence[Player], available: Sequence[bool]) -> None:
-        """New games are against one of the `available`. All differ in their arrays alone."""
-        self.player, self.available = players[0], jax.device_put(np.array(available))
-        self.slots, self.bench = len(players), None
+    def seat(self, players: Sequence[Player], chances: Sequence[float]) -> None:
+        """Each new game draws one of these players, who differ in their arrays alone."""
+        self.player, self.chances = players[0], jax.device_put(np.array(chances, np.float32))
+        self.bench = None
         if len(players) > 1:
             each = [player.variables() for player in players]
             self.bench = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *each))
@@ -56,7 +56,7 @@ class CompiledSeat(CompiledEnv):
         is_second = (
             jax.random.bernoulli(keys[0]) if self.side is None else jnp.array(self.side == 1)
         )
-        slot = jnp.where(self.available, jax.random.uniform(keys[1], (self.slots,)), -1).argmax()
+        slot = jax.random.categorical(keys[1], jnp.log(self.chances))
         game = self.joint.initial(keys[2], **options)
         return Sitting(game, is_second, slot, self.player.blank_memory(), jnp.zeros(2))
 

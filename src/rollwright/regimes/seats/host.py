@@ -35,9 +35,9 @@ class HostSeats(HostEnvs):
         self._actors: dict[int, Actor] = {}
         self._players: Sequence[Any] = ()
 
-    def seat(self, players: Sequence[Any], available: Sequence[bool]) -> None:
-        """New games are against one of the `available`, which are any policies."""
-        self._players, self._available = players, np.flatnonzero(available)
+    def seat(self, players: Sequence[Any], chances: Sequence[float]) -> None:
+        """Each new game draws one of these players, which are any policies."""
+        self._players, self._chances = players, chances
         for slot in list(self._actors):
             self._actors[slot] = self._actor(slot, self._actors[slot])
 
@@ -86,7 +86,7 @@ class HostSeats(HostEnvs):
         self._starts = starts
         if count := np.count_nonzero(starts):
             self._returns[starts] = 0
-            self.slots[starts] = self._random.choice(self._available, count)
+            self.slots[starts] = self._random.choice(len(self._chances), count, p=self._chances)
             if self.side is None:
                 self._is_second[starts] = self._random.random(count) < 0.5
         masks: Any = (None, None)

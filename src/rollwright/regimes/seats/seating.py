@@ -58,15 +58,15 @@ def as_other(policy: Any, *, deterministic: bool = False) -> Any:
     return policy
 
 
-def seat(envs: Any, others: Sequence[Any], available: Sequence[bool] | None = None) -> None:
-    """Put these policies in the slots of open seats. New games are against the `available`."""
+def seat(envs: Any, others: Sequence[Any], chances: Sequence[float] | None = None) -> None:
+    """Put these policies in the slots of open seats. New games draw one by its chance."""
     seats: Any = envs.env if isinstance(envs, SteppedCopies) else envs
     spaces = seats.others_spaces
     for other in (other for other in others if isinstance(other, Frozen)):
         spaces.require(other.program.spaces, "other player", "game")
     if isinstance(seats, CompiledSeat):
         others = [compiled_player(other, spaces) for other in others]
-    seats.seat(others, [True] * len(others) if available is None else available)
+    seats.seat(others, chances or [1 / len(others)] * len(others))
 
 
 def slots_in_use(engine: Engine) -> set[int]:

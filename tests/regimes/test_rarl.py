@@ -1,0 +1,188 @@
+from pathlib import Path
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rollwright as rw
+from rollwright.cli.main import main
+from rollwright.envs import physics
+from rollwright.envs.disturbances import DisturbedCompiledEnv, DisturbedEnv
+from tests.instruments import logged, same_bits
+
+
+class Lever(rw.envs.CompiledEnv):
+    """Pays the action that arrives, times the mass, for five steps. It shows the step."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Box(-4, 4, (1,))
+    max_episode_steps, mass, physics = 5, 1.0, {"mass": ["mass"]}  # noqa: RUF012
+
+    def initial(self, key):
+        return 0
+
+    def advance(self, state, action, key):
+        return rw.envs.Outcome(state + 1, self.mass * action[0])
+
+    def observe(self, state):
+        return jnp.array([state])
+
+
+SMALL = {"n_steps": 16, "batch_size": 64, "n_epochs": 4, "learning_rate": 0.03, "gamma": 0.0}
+LINEAR = {"policy_kwargs": {"net_arch": []}}
+
+
+def rarl(env=None, **changes):
+    settings = {"n_envs": 4, "seed": 0, "adversary_kwargs": LINEAR, **LINEAR, **SMALL, **changes}
+    return rw.RARL("MlpPolicy", env or Lever(), **settings)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_the_players_take_turns_and_pull_opposite_ways(backend):
+    model = rarl(backend=backend, protagonist_updates=2, adversary_updates=3)
+    log = logged(model, 1280)
+    assert model.adversary.num_timesteps == 1920
+    assert log.column("adversary/n_updates") == list(range(12, 121, 12))
+    assert model.predict([2], deterministic=True)[0] > 2
+    assert model.adversary.predict([2], deterministic=True)[0] < -0.8
+    assert {episode.length for episode in log.episodes} == {5}
+    own = model.predict(np.c_[0:5], deterministic=True)[0].sum()
+    assert rw.evaluate(model).mean == pytest.approx(own, 1e-4)  # with no adversary
+
+
+def test_resume_has_the_same_bits_for_both():
+    whole = rarl(learning_rate="lin_0.03").learn(512)
+    rarl(learning_rate="lin_0.03").learn(512, rw.callbacks.StopAtStep(220)).save("half")
+    resumed = rw.load("half", Lever()).resume()
+    assert same_bits(resumed, whole)
+    assert same_bits(resumed.adversary, whole.adversary)
+
+
+def test_one_object_is_shared_without_stale_observations():
+    class Checking(gym.Wrapper):
+        def step(self, action):
+            self.last = super().step(action)
+            return self.last
+
+    env = Checking(Lever())
+
+    def follows(scope, _):
+        row = scope["transition"]
+        assert row.next_observation == row.observation + 1 == env.last[0]
+
+    model = rarl(env, n_envs=None, batch_size=16).learn(64, follows)
+    assert model.adversary.num_timesteps == 64
+    assert rw.evaluate(model, episodes=2).lengths.tolist() == [5, 5]
+
+
+def test_the_protagonist_trains_with_no_adversary_as_plain_ppo_does():
+    alone = rarl(disturbance=None, adversary_kwargs={}).learn(128)
+    plain = rw.PPO("MlpPolicy", Lever(), n_envs=4, seed=0, **LINEAR, **SMALL).learn(128)
+    assert alone.adversary is None
+    assert same_bits(alone, plain)
+
+
+def test_a_disturbance_of_ones_own_is_asked_for_again():
+    class Lighten(rw.disturbances.Disturbance):
+        def size(self, env):
+            return 1
+
+        def apply(self, env, action, push):
+            env.mass = 1 + push[0]
+            return action
+
+    model = rarl(disturbance=Lighten()).learn(640)
+    assert model.adversary.predict([2], deterministic=True)[0] < -0.5
+    model.save("agent")
+    with pytest.raises(rw.RollwrightError, match=r"disturbance \(Lighten\)"):
+        rw.load("agent", Lever()).learn(1)
+    assert rw.load("agent", Lever(), disturbance=Lighten()).learn(64).num_timesteps == 64
+
+
+@pytest.mark.parametrize(
+    ("env", "action", "change"),
+    [
+        # Upright and at rest: (1.1 ẍ + 0.05 θ̈, 0.05 ẍ + θ̈ / 30) = (0.1, 0.1 × 0.5), over 0.02 s.
+        (
+            rw.envs.CartPole,
+            0,
+            np.r_[0, 1, 0, 0] * 0.02 * 0.1 / 4.1 + np.r_[0, 0, 0, 0.02 * 6 / 4.1],
+        ),
+        (rw.envs.Pendulum, [0.0], np.r_[0.05, 1] * 3 * 0.5 * 0.05),
+    ],
+)
+def test_the_force_follows_newton(env, action, change):
+    joint = DisturbedCompiledEnv(env(), rw.disturbances.Force())
+    advance = jax.jit(lambda push: joint.advance(0 * change, (jnp.array(action), push), None).state)
+    np.testing.assert_allclose(advance(np.ones(1)) - advance(np.zeros(1)), change, atol=1e-6)
+
+
+def test_forces_reach_the_named_bodies_and_physics_is_scaled_and_put_back():
+    env = gym.make("Hopper-v5")
+    joint = DisturbedEnv(env, rw.disturbances.Bodies(["foot", "torso"], max_force=10))
+    joint.reset(seed=0)
+    joint.step((np.zeros(3), np.float32([1, -0.5, 0, 0.25])))
+    expected = np.zeros((5, 6))
+    expected[4, [0, 2]], expected[1, 2] = (10, -5), 2.5
+    np.testing.assert_array_equal(env.unwrapped.data.xfrc_applied, expected)
+
+    model = env.unwrapped.model
+    mass, friction = model.body_subtreemass[0], model.geom_friction.copy()
+    with physics.scaled(env, {"mass": 2, "friction": 0.5}):
+        assert model.body_subtreemass[0] == pytest.approx(2 * mass)
+        np.testing.assert_allclose(model.geom_friction, friction / 2)
+    assert model.body_subtreemass[0] == pytest.approx(mass)
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
+def test_twins_and_originals_scale_alike(env_id):
+    twin, original = getattr(rw.envs, env_id[:-3])(), gym.make(env_id)
+    original.reset(seed=0)
+    original.action_space.seed(0)
+    state, action = np.array(original.unwrapped.state), original.action_space.sample()
+    with (
+        physics.scaled(twin, factors := {"mass": 3, "length": 0.5}),
+        physics.scaled(original, factors),
+    ):
+        original.step(action)
+        after = jax.jit(twin.advance)(state, action, None).state
+    np.testing.assert_allclose(after, original.unwrapped.state, 1e-4)
+
+
+def test_robustness_sweeps_and_attacks_any_policy():
+    result = rw.robustness(
+        lambda seen: 0 * seen + 2,
+        Lever(),
+        2,
+        factors={"mass": [0.5, 3]},
+        disturbance={"name": "action", "scale": 0.25},
+        attack_steps=2000,
+        adversary_kwargs={"n_envs": 4, "normalize": False, **LINEAR, **SMALL},
+    )
+    assert (result.nominal, result.scores.tolist(), result.mean) == (10, [5, 30], 17.5)
+    assert result.attacked == pytest.approx(5, abs=0.3)
+
+
+def test_the_command_line_trains_and_plots_on_mujoco(capsys):
+    flags = "--steps 128 --n-envs 2 --n-steps 32 --batch-size 64 --eval-every 0 --out run"
+    main(["train", "rarl", "InvertedPendulum-v5", *flags.split()])
+    main(["robustness", "run", "--episodes", "1", "--attack-steps", "0"])
+    assert "over the sweep" in capsys.readouterr().out
+    assert Path("run/robustness.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "disturbance", "message"),
+    [
+        ("Hopper-v5", {"bodies": ["torsoo"]}, "Unknown body 'torsoo'. Did you mean 'torso'"),
+        ("Hopper-v5", "force", "use rw.disturbances.Bodies"),
+        ("Pendulum-v1", {"bodies": "pole"}, "need a MuJoCo environment"),
+        ("CartPole-v1", "action", "needs Box actions"),
+        ("Acrobot-v1", "auto", "No disturbance is made for"),
+    ],
+)
+def test_a_disturbance_that_does_not_fit_is_refused(env, disturbance, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        rarl(env, disturbance=disturbance)
