@@ -1,5 +1,8 @@
 # Each target makes its own virtual environment, so only Python 3.11+ and make are needed.
 PYTHON ?= python3
+# Compiling all of PyTorch at install takes a minute. Let Python keep just what it imports.
+PIP = .venv/bin/pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
 PINS = pyproject.toml constraints.txt
 
 .PHONY: demo test speed scores
@@ -15,19 +18,23 @@ test: .venv/.dev
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal
 
 speed: .venv/.benchmarks
+	$(PIP) --no-deps slimevolleygym
 	.venv/bin/python benchmarks/speed.py
+	.venv/bin/python benchmarks/slime.py
 	.venv/bin/python benchmarks/replay.py
 
 scores: .venv/.dev
 	.venv/bin/python benchmarks/scores.py
+	.venv/bin/python benchmarks/research.py
+	.venv/bin/python benchmarks/regimes.py
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: $(PINS) | .venv/bin/pip
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable .
+	$(PIP) --editable .
 	touch $@
 
 .venv/.dev .venv/.benchmarks: .venv/.%: $(PINS) | .venv/bin/pip
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(PIP) --editable ".[$*]"
 	touch $@

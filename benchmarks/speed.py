@@ -22,6 +22,7 @@ PEERS = {
     "td3": ("sb3", "sbx"),
     "ppo-pong": ("sb3",),
     "dqn-pong": ("sb3",),
+    "selfplay": ("sb3",),
 }
 
 

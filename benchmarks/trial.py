@@ -25,6 +25,7 @@ ZOO = {
 }
 ZOO_LSTM = {"net_arch": [64], "lstm_hidden_size": 64, "ortho_init": False}
 PONG_PPO = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
+SELF_PLAY = {"n_steps": 4096}  # the published settings are otherwise SB3's defaults
 
 
 class Case(NamedTuple):
@@ -49,6 +50,7 @@ CASES = {
     "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
     "ppo-pong": Case("PPO", "CnnPolicy", "PongNoFrameskip-v4", 8, 8 * 128, PONG_PPO),
     "dqn-pong": Case("DQN", "CnnPolicy", "PongNoFrameskip-v4", 1, 200, {"buffer_size": 100_000}),
+    "selfplay": Case("SelfPlay", "MlpPolicy", "rollwright/SlimeVolley-v0", 1, 4096, SELF_PLAY),
 }
 
 
@@ -56,6 +58,8 @@ def rollwright(case, backend="auto"):
     import rollwright as rw
 
     settings = {"backend": backend, **case.settings}
+    if case.agent == "SelfPlay":
+        settings["match_every"] = 10**9
     model = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, seed=0, **settings)
     return units_of(model, case, sinks=[rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")])
 
@@ -65,12 +69,27 @@ def sb3(case, library="stable_baselines3"):
     from stable_baselines3.common.logger import configure
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    if case.agent == "SelfPlay":
+        return sb3_self_play(case)
     if case.policy == "CnnPolicy":
         env = VecFrameStack(make_atari_env(f"ale_py:{case.env}", case.n_envs), 4)
     else:
         env = make_vec_env(case.env, case.n_envs)
     module = importlib.import_module("sb3_contrib" if "Lstm" in case.policy else library)
     model = getattr(module, case.agent)(case.policy, env, seed=0, device="cpu", **case.settings)
+    model.set_logger(configure(".", ["csv", "tensorboard"]))
+    return units_of(model, case)
+
+
+def sb3_self_play(case):
+    """Against a frozen copy, in the original game. Matches are left out on both sides."""
+    from judge import Original
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.logger import configure
+
+    champion = PPO(case.policy, Original(), seed=1, device="cpu")
+    env = Original(lambda observation: champion.predict(observation)[0])
+    model = PPO(case.policy, env, seed=0, device="cpu", **case.settings)
     model.set_logger(configure(".", ["csv", "tensorboard"]))
     return units_of(model, case)
 

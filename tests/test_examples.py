@@ -11,7 +11,19 @@ ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 # Random play scores about 22 on CartPole, −200 on MountainCar, −39 on ReachTheOrigin and
 # under −100 on CliffWalking, whose best is −13.
-LEAST_SCORE = {"reward_fn": -170, "compiled_env": -6, "own_loop": -18, "replay_learner": -18}
+# Pendulum's is about −1,200, the bandit's 5, Shortcuts' safe road's 1, and a still point's −20.
+LEAST_SCORE = {
+    "offline": -400,
+    "risk": 0.5,
+    "continual": -0.05,
+    "self_play": 0.8,
+    "rl2": 6.5,
+    "reptile": -8,
+    "reward_fn": -170,
+    "compiled_env": -6,
+    "own_loop": -18,
+    "replay_learner": -18,
+}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
@@ -31,5 +43,5 @@ def test_an_example_is_short_and_uses_public_names_only(path):
 
 def test_every_public_name_exists():
     modules = (rw, rw.callbacks, rw.envs, rw.networks, rw.objectives, rw.schedules, rw.sinks)
-    modules += (rw.noise, rw.replay)
+    modules += (rw.disturbances, rw.noise, rw.replay)
     assert all(hasattr(module, name) for module in modules for name in module.__all__)

@@ -18,7 +18,7 @@ class Lever(rw.envs.CompiledEnv):
     """Pays the action that arrives, times the mass, for five steps. It shows the step."""
 
     observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Box(-4, 4, (1,))
-    max_episode_steps, mass, physics = 5, 1.0, {"mass": ["mass"]}  # noqa: RUF012
+    max_episode_steps, mass, physics = 5, 1.0, {"mass": ["mass"]}
 
     def initial(self, key):
         return 0
@@ -58,6 +58,16 @@ def test_resume_has_the_same_bits_for_both():
     resumed = rw.load("half", Lever()).resume()
     assert same_bits(resumed, whole)
     assert same_bits(resumed.adversary, whole.adversary)
+
+
+def test_the_environment_can_change_in_training_and_a_refused_one_leaves_no_trace():
+    model, heavy = rarl(), Lever()
+    heavy.mass = 2.0
+    with pytest.raises(rw.RollwrightError, match="observation space"):
+        model.set_env("Pendulum-v1")
+    sequence = rw.callbacks.TaskSequence([Lever(), heavy], 64)
+    assert model.learn(128, sequence).adversary.num_timesteps == 128
+    assert sequence.scores[1, 1] == pytest.approx(2 * sequence.scores[1, 0])
 
 
 def test_one_object_is_shared_without_stale_observations():

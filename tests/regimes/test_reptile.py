@@ -58,6 +58,21 @@ def test_resume_has_the_same_bits(stop):
     assert same_bits(rw.load("half").resume(), whole)
 
 
+def test_a_save_from_a_callback_at_a_tasks_end_resumes_with_its_meta_step():
+    def save(scope, _):
+        if scope["self"].num_timesteps == 50:
+            scope["self"].save("half", replay=True)
+
+    whole = reptile().learn(100, save)
+    assert same_bits(rw.load("half").resume(), whole)
+    assert same_bits(rw.load("half").resume(lambda *_: True), whole)
+
+
+def test_a_budget_within_the_warm_up_warns():
+    with pytest.warns(UserWarning, match="nothing was learned"):
+        reptile().adapt(TASK, steps=10)
+
+
 def test_the_inner_loop_starts_from_given_parameters_and_leaves_theta_alone():
     model = reptile()
     theta = model.get_parameters()

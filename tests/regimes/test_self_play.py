@@ -125,6 +125,7 @@ def test_a_champion_is_gated_and_comes_in_only_when_a_game_starts(game):
     assert same_bits(model.archive[0], bidder(game))  # the anchor of the ratings is kept
     assert len(model.archive) == 2
     assert model.play("random", 32).mean > 2
+    assert set(rw.evaluate(model, game, 8).lengths) == {5}
     assert model.play(model.champion, 32).mean < 2
 
 
@@ -152,7 +153,7 @@ def test_the_latest_opponent_follows_the_learner_and_a_checkpoint_can_be_the_opp
     assert (others_bid == 2 + side).mean() > 0.9
     model.save("strong")
     assert bidder().play("strong", 32, deterministic=False).mean < -2
-    assert rw.load("strong", Bids(), opponent="archive", match_every=320).learn(64).elo == 0
+    assert rw.load("strong", Bids(), opponent="archive", match_every=64).learn(64).elo > 0
 
 
 @pytest.mark.parametrize(
@@ -172,7 +173,15 @@ def test_the_latest_opponent_follows_the_learner_and_a_checkpoint_can_be_the_opp
 def test_other_learners_learn_the_game(settings):
     settings = {"policy": "MlpPolicy", **settings}
     network = {"net_arch": [], **({"lstm_hidden_size": 8} if "objective" in settings else {})}
-    model = rw.SelfPlay(game=Bids(), n_envs=8, policy_kwargs=network, seed=0, **settings)
+    model = rw.SelfPlay(
+        game=Bids(),
+        n_envs=8,
+        policy_kwargs=network,
+        seed=0,
+        opponent="latest",
+        swap_every=512,
+        **settings,
+    )
     assert model.learn(3000).play("random", 32).mean > 2
 
 
@@ -218,6 +227,11 @@ def test_what_does_not_fit_is_refused_by_name(game, settings, message):
 def test_an_opponent_for_other_spaces_is_refused():
     with pytest.raises(rw.RollwrightError, match="other player's observation space"):
         bidder(opponent=rw.PPO("MlpPolicy", "CartPole-v1"))
+
+
+def test_a_run_too_short_for_a_match_warns():
+    with pytest.warns(UserWarning, match="before the first match"):
+        bidder().learn(64)
 
 
 def test_elo():

@@ -130,8 +130,9 @@ class Agent:
         """
         if self.engine.finished:
             return self
-        engine, earlier = self._ready(), self._session
+        engine, earlier = self.engine, self._session
         stored = None if engine.feed is None else engine.feed.buffer.offered
+        self._ready()
         unflushed = engine.cursor * self.n_envs
         if (
             stored is not None
@@ -192,7 +193,7 @@ class Agent:
     def require_env(self) -> Any:
         """`get_env`, with an error in place of None."""
         if self.engine.driver is None:
-            self.engine.attach(loading.rebuild(self._env, self._open), same_task=True)
+            self._go_on_in(loading.rebuild(self._env, self._open))
         envs = self.engine.attached.envs
         return envs.given if is_vec_env(envs.given) else VecEnv(envs)
 
@@ -277,8 +278,12 @@ class Agent:
 
     def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
         if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
-            earlier, self._env = self._env, saving.EnvRecord.of(envs)
-            self.engine.attach(envs, same_task=self._env.compiled_class == earlier.compiled_class)
+            self._go_on_in(envs)
+
+    def _go_on_in(self, envs: HostEnvs) -> None:
+        record = saving.EnvRecord.of(envs)
+        self.engine.attach(envs, same_task=record.compiled_class == self._env.compiled_class)
+        self._env = record
 
     # Replay
 

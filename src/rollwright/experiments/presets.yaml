@@ -195,8 +195,21 @@ dqn:
     exploration_final_eps: 0.04
     n_steps: 3
     policy_kwargs: {net_arch: [128, 128]}
-  LunarLander-v3: &dqn-lander
+  LunarLander-v3:
     steps: 200_000
+    learning_rate: lin_1e-3
+    buffer_size: 200_000
+    batch_size: 128
+    gamma: 0.995
+    target_update_interval: 250
+    exploration_fraction: 0.12
+    exploration_final_eps: 0.03
+    double: true
+    dueling: true
+    n_steps: 5
+    policy_kwargs: {net_arch: [128, 128]}
+  Acrobot-v1: &dqn-acrobot
+    steps: 100_000
     learning_rate: lin_6.3e-4
     buffer_size: 50_000
     batch_size: 128
@@ -206,11 +219,9 @@ dqn:
     double: true
     n_steps: 3
     policy_kwargs: {net_arch: [128, 128]}
-  Acrobot-v1:
-    <<: *dqn-lander
-    steps: 100_000
   MountainCar-v0:
-    <<: *dqn-lander
+    <<: *dqn-acrobot
+    steps: 200_000
     learning_rate: lin_2e-3
     n_steps: 5
   rollwright/Catch-v0: &dqn-catch
@@ -366,7 +377,13 @@ awac:
 risk_sac:
   rollwright/Routes-v0:
     <<: *shortcuts
-    steps: 10_000
+    steps: 160_000
+    n_envs: 32
+    learning_starts: 30_000
+    batch_size: 256
+    learning_rate: lin_3e-3
+    # Without decay the variance critic fits its noise, and the actor finds the dips.
+    policy_kwargs: {net_arch: [64, 64], optimizer_class: adamw, optimizer_kwargs: {weight_decay: 0.5}}
     min_v: -5
     max_v: 15
     support_dim: 81
@@ -470,7 +487,6 @@ rl2:
 reptile:
   rollwright/PointNavigation-v0:
     steps: 100_000
-    inner_episodes: null
     buffer_size: 5000
     batch_size: 64
     gamma: 0.9

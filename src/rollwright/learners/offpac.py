@@ -181,7 +181,11 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
     def after_steps(
         self, networks: OffPACNetworks, state: Any, steps: int, progress: Any
     ) -> Update:
-        return Update(networks, state, {"rollout/exploration_rate": networks.epsilon})
+        epsilon = jnp.maximum(
+            networks.epsilon, falling_rate(self, progress)
+        )  # a new run's is higher
+        networks = dataclasses.replace(networks, epsilon=epsilon)
+        return Update(networks, state, {"rollout/exploration_rate": epsilon})
 
     def after_round(
         self, networks: OffPACNetworks, state: OffPACState, progress: Array

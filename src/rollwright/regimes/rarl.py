@@ -106,9 +106,11 @@ class RARL(Regime):
         return self.engine.attached.running or not self.num_timesteps
 
     def _turn(self) -> int:
-        """The protagonist's steps in a turn. With replay, it borrows the adversary's rollout."""
+        """The protagonist's steps in a turn. Only PPO's own rollouts are long enough."""
         assert self.adversary is not None
-        engine = self.engine if self.engine.feed is None else self.adversary.engine
+        engine = (
+            self.engine if isinstance(self.engine.learner, PPOLearner) else self.adversary.engine
+        )
         return self.regime.protagonist_updates * engine.learner.rollout_length * self.n_envs
 
     def _due_in(self) -> int:

@@ -27,6 +27,7 @@ class Regime(Agent, abc.ABC):
     regime: Any
     _source: Recipe
     """What the user gave as the environment."""
+    _conducted_at = 0
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         if "algorithm" in settings:
@@ -81,6 +82,20 @@ class Regime(Agent, abc.ABC):
         self._prepare()
         return env
 
+    def set_env(self, env: Any, **settings: Any) -> None:
+        """Go on with something else that the constructor takes."""
+        before = dict(vars(self))
+        try:
+            super().set_env(env, **settings)
+        except BaseException:
+            vars(self).update(before)
+            raise
+        self._prepare()
+
+    def _start_over(self) -> None:
+        super()._start_over()
+        self._conducted_at = 0
+
     def _own(self, env_kwargs: Mapping[str, Any]) -> Recipe:
         """What the user gave, with some of its arguments replaced."""
         self.require_env()
@@ -125,7 +140,11 @@ class Regime(Agent, abc.ABC):
     def _pack(self, *, replay: bool) -> Checkpoint:
         saved, (state, parts) = super()._pack(replay=replay), self._state()
         settings = to_plain(self.regime.values(), saved.parts["schedules"])
-        saved.manifest["regime"] = {"settings": settings, "state": state}
+        saved.manifest["regime"] = {
+            "settings": settings,
+            "state": state,
+            "step": self._conducted_at,
+        }
         saved.parts.update(parts)
         return saved
 
@@ -143,6 +162,7 @@ class Regime(Agent, abc.ABC):
         rest = {name: value for name, value in settings.items() if name not in own}
         agent._load(saved, path, agent._ordinary_class().learner_class, rest)
         with interpreting(path):
+            agent._conducted_at = int(record["step"])
             agent._restore(record["state"], saved.parts, given)
         agent._reopen(env, rest)
         return agent
@@ -161,9 +181,17 @@ class Regime(Agent, abc.ABC):
 
 
 class _Conductor(ChunkCallback):
-    def due_in(self) -> int:
-        return self.model._due_in()
+    """A checkpoint that a user's callback saved is from before this had its turn at that step."""
 
-    def _on_step(self) -> bool:
-        self.model._conduct()
+    @property
+    def _is_owed(self) -> bool:
+        return bool(self.model._conducted_at != self.model.num_timesteps)
+
+    def due_in(self) -> int:
+        return 0 if self._is_owed else self.model._due_in()
+
+    def on_step(self) -> bool:
+        if self._is_owed:
+            self.model._conduct()
+            self.model._conducted_at = self.model.num_timesteps
         return True

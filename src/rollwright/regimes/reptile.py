@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -108,6 +109,7 @@ class Reptile(Regime):
         if steps != 0:
             agent.learn(budget.steps or _ENDLESS, [_Within(budget), callback])
             engine.run.total_timesteps = engine.run.num_timesteps
+            _warn_if_untrained(engine)
         return agent
 
     @spell_checked
@@ -162,6 +164,12 @@ class Reptile(Regime):
         super()._start_over()
         self._begin_task()
 
+    def set_env(self, env: Any, **settings: Any) -> None:
+        """Go on with another family. The task under way is dropped."""
+        super().set_env(env, **settings)
+        self.engine.settings = self.engine.settings.replace(backend=settings.get("backend", "auto"))
+        self._begin_task()
+
     def _begin_task(self) -> None:
         self.engine.begin_anew(self.engine.policy)
         self._episodes_before = self.num_episodes
@@ -174,6 +182,7 @@ class Reptile(Regime):
         if self._due_in():
             return
         engine = self.engine
+        _warn_if_untrained(engine)
         start, adapted = engine.policy, engine.state.policy
         seed = derived_seed(self._seed, Stream.EVALUATE, self.tasks_done)
         test = evaluate(Frozen(engine, adapted), self._task, 1, seed=seed)
@@ -197,7 +206,7 @@ class Reptile(Regime):
         self.logger.record_row(
             {"meta/test_return": test.mean, "meta/tasks": self.tasks_done, "meta/rate": rate}
         )
-        earlier, envs = engine.attached.envs, self._open_task(self.n_envs, self.backend)
+        earlier, envs = engine.attached.envs, self._open_task(self.n_envs, engine.settings.backend)
         envs.recipe = self._source
         engine.attach(envs)
         earlier.close()
@@ -241,6 +250,16 @@ class _Within(ChunkCallback):
 
     def _on_step(self) -> bool:
         return self._left() > 0
+
+
+def _warn_if_untrained(engine: Engine) -> None:
+    warm_up = engine.learner.values()["learning_starts"]
+    if engine.run.num_timesteps - engine.run.warm_up_from <= warm_up:
+        warnings.warn(
+            f"A task's budget ended within learning_starts={warm_up}, so nothing was learned from "
+            "it. Raise the budget, or lower learning_starts.",
+            stacklevel=2,
+        )
 
 
 def _task_maker(family: Family, seed: int) -> Any:

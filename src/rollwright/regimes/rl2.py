@@ -10,6 +10,7 @@ from rollwright.agents.prediction import batch_shape
 from rollwright.envs.families import Family
 from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.envs.trials import Trials, feedback
+from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.maths.layout import Layout
 from rollwright.regimes.regime import Regime
@@ -42,7 +43,11 @@ class RL2(Regime):
     def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         """A family, or one task: an environment object, or a list of one."""
         source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
-        if env is not None and hasattr(env, "step") and not isinstance(env, type):
+        if isinstance(env, VecEnv) and env.batch.recipe is not None:
+            source = env.batch.recipe
+        elif hasattr(env, "num_envs"):
+            raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
+        elif env is not None and hasattr(env, "step") and not isinstance(env, type):
             source = source._replace(env=_always(env))
         return Recipe(Trials(Family(*source), self.regime.episodes_per_trial), {})
 

@@ -1,5 +1,6 @@
 """Self-play: one learner on both sides of a game, against copies of itself."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from rollwright.agents.agent import Agent
 from rollwright.envs.games.compiled import JointGame
-from rollwright.envs.games.opening import is_game, joint_of
+from rollwright.envs.games.opening import gives_game, joint_of
 from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
 from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.errors import SettingError, spell_checked, unknown
@@ -103,7 +104,7 @@ class SelfPlay(Regime):
         return video.record(self, Path(path), seed=seed, deterministic=deterministic, **options)
 
     def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
-        if not (env is None or is_game(env)):
+        if not (env is None or gives_game(env, env_kwargs)):
             return Recipe(env, dict(env_kwargs))
         source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
         joint = joint_of(*source, render_mode)
@@ -136,16 +137,29 @@ class SelfPlay(Regime):
             chances[-1] += self._latest_share
             seat(self.engine.attached.envs, players, chances)
 
-    def _due_in(self) -> int:
+    def _conductor(self) -> ChunkCallback:
+        total, period = self.engine.run.total_timesteps, self.regime.match_every
+        if self.opponent in ("champion", "archive") and total < period and not self.promotions:
+            warnings.warn(
+                f"Training ends at step {total:,}, before the first match, so the opponent stays "
+                f"untrained. Lower match_every, which is {period:,}.",
+                stacklevel=4,
+            )
+        return super()._conductor()
+
+    @property
+    def _swap_period(self) -> int:
         swaps = self._latest_share or self.opponent == "archive" or self._is_waiting
-        to_swap = self._steps_to(self.regime.swap_every) if swaps else NEVER
-        return min(self._steps_to(self.regime.match_every), to_swap)
+        return self.regime.swap_every if swaps else 0
+
+    def _due_in(self) -> int:
+        return min(map(self._steps_to, (self.regime.match_every, self._swap_period)))
 
     def _conduct(self) -> None:
         has_played = self._has_passed(self.regime.match_every)
         if has_played:
             self._hold_match()
-        if has_played or self._has_passed(self.regime.swap_every):
+        if has_played or self._has_passed(self._swap_period):
             self._swap()
 
     def _swap(self) -> None:

@@ -106,7 +106,7 @@ class ReptileSettings(RegimeSettings):
         1000, checks.optional(checks.count()), "steps on a task, unless its episodes end first"
     )
     inner_episodes: int | None = setting(
-        5, checks.optional(checks.count()), "episodes on a task, unless its steps end first"
+        None, checks.optional(checks.count()), "episodes on a task, unless its steps end first"
     )
     meta_batch_size: int = setting(1, checks.count(), "tasks whose changes are averaged")
     meta_learning_rate: Any = setting(

@@ -40,7 +40,8 @@ class Loop:
         while going and (phase := engine.phase) and signals.received is None:
             going = self._pretrain(phase)
         while going and not engine.finished and signals.received is None:
-            going = self._one_step() if callbacks.stepwise else self._one_chunk()
+            is_stepwise = callbacks.stepwise and callbacks.due_in()  # 0 is a call that is owed
+            going = self._one_step() if is_stepwise else self._one_chunk()
             if engine.finished and self._unlogged is not None and engine.run.log_interval:
                 self._record(self._unlogged, engine.run.num_timesteps)
             going &= callbacks.on_chunk()

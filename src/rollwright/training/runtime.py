@@ -11,6 +11,11 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from rollwright.errors import SettingError
 
+# Every result is waited for, so handing CPU calls to another thread only costs time: a third of
+# a small update on the host driver. JAX reads this once, when it first computes anything.
+if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+
 
 def find_device(name: str) -> Any:
     """The device that SB3 would call `name`."""

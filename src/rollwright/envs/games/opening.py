@@ -14,14 +14,25 @@ from rollwright.errors import RollwrightError, SettingError, import_extra
 _PETTINGZOO = ("atari", "butterfly", "classic", "sisl")  # the namespaces of its ids
 
 
-def is_game(env: Any) -> bool:
+def _is_game(env: Any) -> bool:
     """Whether this is plainly for two players."""
     return isinstance(env, CompiledGame) or is_pettingzoo(env)
 
 
+def gives_game(env: Any, env_kwargs: Mapping[str, Any]) -> bool:
+    """Whether this is a game, its name or its factory, rather than an ordinary environment's."""
+    if isinstance(env, str):
+        return env.partition("/")[0] in _PETTINGZOO or env.partition(":")[2].isidentifier()
+    if _is_game(env) or not (isinstance(env, type) or (callable(env) and not hasattr(env, "step"))):
+        return _is_game(env)
+    made = env(**env_kwargs)
+    getattr(made, "close", bool)()
+    return _is_game(made)
+
+
 def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None = None) -> Any:
     """A `JointGame` for a compiled game, or else a factory of joint environments."""
-    if is_game(game):
+    if _is_game(game):
         if env_kwargs:
             raise SettingError("env_kwargs needs the id of a game, or a factory.")
         if isinstance(game, CompiledGame):
@@ -35,9 +46,14 @@ def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None =
         raise
     except Exception as error:
         raise SettingError(f"Cannot make the game: {type(error).__name__}: {error}") from error
-    compiled = getattr(getattr(first, "unwrapped", first), "game", first)
-    if isinstance(compiled, CompiledGame):
-        return JointGame(compiled)
+    if isinstance(first, CompiledGame):
+        return JointGame(first)
+    if isinstance(held := getattr(getattr(first, "unwrapped", None), "game", None), CompiledGame):
+        if first is not first.unwrapped and (first.spec is None or first.spec.additional_wrappers):
+            raise SettingError("A game cannot run inside the wrappers of its one-player form.")
+        joint, limit = JointGame(held), first.spec and first.spec.max_episode_steps
+        joint.max_episode_steps = min(filter(None, (limit, held.max_episode_steps)), default=None)
+        return joint
     JointParallelEnv(first).close()
     options = {"render_mode": render_mode} if render_mode and isinstance(game, str) else {}
     return functools.partial(_joint, functools.partial(make, **options))

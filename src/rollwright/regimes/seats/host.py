@@ -37,14 +37,17 @@ class HostSeats(HostEnvs):
 
     def seat(self, players: Sequence[Any], chances: Sequence[float]) -> None:
         """Each new game draws one of these players, which are any policies."""
+        earlier: Any = self._players
         self._players, self._chances = players, chances
-        for slot in list(self._actors):
-            self._actors[slot] = self._actor(slot, self._actors[slot])
+        for slot, actor in self._actors.items():
+            if (
+                isinstance(players[slot], Frozen)
+                and players[slot].policy is not earlier[slot].policy
+            ):
+                self._actors[slot] = self._actor(slot, actor)
 
     def _actor(self, slot: int, earlier: Any = None) -> Actor:
         player = self._players[slot]
-        if earlier is not None and not isinstance(player, Frozen):
-            return earlier
         seed = int(self._random.integers(2**30))
         actor: Any = actor_for(player, self.others_spaces, self.n_envs, seed, deterministic=False)
         if earlier is not None:

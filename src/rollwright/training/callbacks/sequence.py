@@ -17,13 +17,13 @@ from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike, replacing
-from rollwright.training.callbacks.base import NEVER, PeriodicCallback
+from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.evaluation import evaluate_in
 from rollwright.training.playing import borrowed_envs
 from rollwright.training.plots.scores import plot_matrix
 
 
-class TaskSequence(PeriodicCallback):
+class TaskSequence(ChunkCallback):
     """Train on each task for `every` steps, and evaluate on all of them after each.
 
     A task is anything that `set_env` takes, or a dictionary of `env_kwargs` for the agent's own
@@ -42,7 +42,8 @@ class TaskSequence(PeriodicCallback):
         horizon: int | None = None,
         reset_optimizer: bool = False,
     ) -> None:
-        super().__init__(every, ("eval_freq", None), verbose=0)
+        super().__init__()
+        self.every: int = checked("every", every, checks.count())
         if isinstance(tasks, str) or not isinstance(tasks, Sequence | Mapping) or not tasks:
             raise SettingError(f"tasks must be a list of environments, got {tasks!r:.60}.")
         self.tasks = list(tasks.values() if isinstance(tasks, Mapping) else tasks)
@@ -55,12 +56,13 @@ class TaskSequence(PeriodicCallback):
         self.deterministic, self.horizon = deterministic, horizon
         self.reset_optimizer = reset_optimizer
         self._rows: list[list[float]] = []
+        self._usual: dict[str, Any] = {}
+        self._made: HostEnvs | None = None
         self._opened = contextlib.ExitStack()
 
     @property
     def total_steps(self) -> int:
         """What to pass to `learn`."""
-        assert self.every is not None
         return self.every * len(self.tasks)
 
     @property
@@ -97,12 +99,22 @@ class TaskSequence(PeriodicCallback):
         last = zip(self.names, np.ravel(self._rows[-1:]), strict=False)
         return "; ".join(f"{name}: {score:.4g}" for name, score in last) or "no scores yet"
 
-    def _init_callback(self) -> None:
+    def _open_tasks(self) -> None:
         self._opened.close()
         own = self.model.engine.attached.envs.recipe
-        if own is None and any(isinstance(task, Mapping) for task in self.tasks):
-            raise SettingError("A task can be env_kwargs only if the agent has an id or a factory.")
-        self._recipes = [_recipe(task, own) for task in self.tasks]
+        self._recipes = [
+            task if isinstance(task, Recipe) else Recipe(task, {}) for task in self.tasks
+        ]
+        if isinstance(self.tasks[0], Mapping):
+            if own is None:
+                raise SettingError(
+                    "Tasks can be env_kwargs only if the agent has an id or a factory."
+                )
+            varied = {name for task in self.tasks for name in task}
+            if not self._rows:  # later, the agent's own have those of some task among them
+                self._usual = {k: v for k, v in own.env_kwargs.items() if k in varied}
+            base = {k: v for k, v in own.env_kwargs.items() if k not in varied} | self._usual
+            self._recipes = [Recipe(own.env, {**base, **task}) for task in self.tasks]
         self._judges = [self._open(recipe) for recipe in self._recipes]
 
     def _open(self, task: Recipe) -> HostEnvs:
@@ -119,18 +131,23 @@ class TaskSequence(PeriodicCallback):
     def _on_training_start(self) -> None:
         if self.model.num_timesteps == 0:
             self._rows = []
-            self._evaluate()
         elif not self._rows:
             raise SettingError("A TaskSequence starts at step 0. Leave reset_num_timesteps on.")
+        self._open_tasks()
+        if not self._rows:
+            self._evaluate()
         envs, task = self.model.engine.attached.envs, self._current()
         if not (envs.recipe == task or envs.given is task.env):
             self._swap(reset_optimizer=False)
 
     def due_in(self) -> int:
-        return super().due_in() if len(self._rows) <= len(self.tasks) else NEVER
+        if len(self._rows) > len(self.tasks):
+            return NEVER
+        ahead = len(self._rows) * self.every - self.model.num_timesteps
+        return max(-(-ahead // self.model.n_envs), 0)
 
-    def _on_step(self) -> bool:
-        if self.is_due and len(self._rows) <= len(self.tasks):
+    def on_step(self) -> bool:
+        if not self.due_in():
             self._evaluate()
             if len(self._rows) <= len(self.tasks):
                 self._swap(self.reset_optimizer)
@@ -144,9 +161,13 @@ class TaskSequence(PeriodicCallback):
 
     def _swap(self, reset_optimizer: bool) -> None:
         left, task = self.model.engine.attached.envs, self._current()
-        self.model.set_env(task.env, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer)
-        if left.recipe is not None:
+        backend = self.model.engine.settings.backend if is_recipe(task.env) else "auto"
+        self.model.set_env(
+            task.env, backend=backend, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer
+        )
+        if self._made is not None and left is self._made:
             left.close()
+        self._made = self.model.engine.attached.envs if is_recipe(task.env) else None
 
     def _evaluate(self) -> None:
         row = [
@@ -163,23 +184,17 @@ class TaskSequence(PeriodicCallback):
         self._rows.append(row)
         self.logger.record_row({f"eval/task_{n}": score for n, score in enumerate(row, 1)})
         training = self.model.engine.attached.envs
-        if training.recipe is None:  # that very object may have been played in
+        if not is_recipe(self._current().env):  # that very object may have been played in
             training.driven_by = None
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "rows": self._rows}
+        return {**super().state(), "rows": self._rows, "usual": self._usual}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         if any(len(row) != len(self.tasks) for row in state["rows"]):
             raise SettingError(f"The saved sequence has {len(state['rows'][0])} tasks.")
-        self._rows = list(state["rows"])
-
-
-def _recipe(task: Any, own: Any) -> Recipe:
-    if isinstance(task, Mapping):
-        return Recipe(own.env, dict(task))
-    return task if isinstance(task, Recipe) else Recipe(task, {})
+        self._rows, self._usual = list(state["rows"]), dict(state["usual"])
 
 
 def _name(task: Any) -> str:
