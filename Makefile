@@ -36,5 +36,7 @@ scores: .venv/.dev
 	touch $@
 
 .venv/.dev .venv/.benchmarks: .venv/.%: $(PINS) | .venv/bin/pip
-	$(PIP) --editable ".[$*]"
+	$(PIP) uv torch # pip's own settings may offer a smaller PyTorch
+	.venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt --editable ".[$*]" \
+		|| $(PIP) --editable ".[$*]"
 	touch $@

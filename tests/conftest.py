@@ -3,6 +3,7 @@ import tempfile
 from importlib import metadata
 
 import hypothesis
+import jax
 import pytest
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -30,6 +31,16 @@ def _take_a_core(worker):
         cores = sorted(os.sched_getaffinity(0))
         count = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(cores))
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Unoptimised code compiles in half the time. Tests that train for long ask for the rest."""
+    is_rough = item.get_closest_marker("optimised") is None
+    if jax.config.values["jax_disable_most_optimizations"] != is_rough:
+        jax.config.update("jax_disable_most_optimizations", is_rough)
+        jax.clear_caches()  # the two kinds may round differently
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_rough)  # for the processes that it starts
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,7 @@ LEAST_SCORE = {
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.optimised
 def test_an_example_learns_its_task(path):
     assert runpy.run_path(str(path))["result"].mean > LEAST_SCORE.get(path.stem, 200)
 

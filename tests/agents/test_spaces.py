@@ -69,6 +69,7 @@ def test_unbounded_actions_train(bound):
     assert 0.5 < np.std(env.actions) < 2
 
 
+@pytest.mark.optimised
 def test_blackjack_learns_to_stick_high_and_hit_low():
     model = rw.PPO("MlpPolicy", "Blackjack-v1", n_envs=8, n_steps=128, seed=0).learn(20_000)
     assert model.predict((20, 10, 0), deterministic=True)[0] == 0

@@ -14,6 +14,7 @@ import rollwright as rw
 from rollwright.cli.main import main
 from tests.instruments import same_bits
 
+pytestmark = pytest.mark.optimised
 COMMAND = [sys.executable, "-m", "rollwright"]
 TRAIN = ["train", "ppo", "CartPole-v1"]
 

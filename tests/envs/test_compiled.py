@@ -78,6 +78,7 @@ def test_gymnax_timeouts_are_truncations_with_the_true_last_observation():
     assert (speed[4] == 0).all()
 
 
+@pytest.mark.optimised
 def test_gymnax_terminations_stay_terminations_and_ppo_learns():
     pair = gymnax.make("CartPole-v1")
     rollout = recorded(pair, 30)

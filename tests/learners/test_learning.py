@@ -98,6 +98,7 @@ class Courier(rw.envs.CompiledEnv):
         ("MlpLstmPolicy", False, 0, 0.32),
     ],
 )
+@pytest.mark.optimised
 def test_memory_masks_hybrid_actions_and_truly_ppo_work_together(policy, masked, least, most):
     core = {} if policy == "MlpPolicy" else {"lstm_hidden_size": 16}
     model = rw.PPO(
@@ -301,6 +302,7 @@ class BrightSide(gym.Env):
         ("MultiInputGruPolicy", (36, 36, 3), {"lstm_hidden_size": 16}),
     ],
 )
+@pytest.mark.optimised
 def test_convolutional_policies_see(policy, shape, options):
     env = BrightSide(shape, nested=policy.startswith("Multi"))
     model = small_ppo(

@@ -83,7 +83,11 @@ def test_the_critic_learns_the_exact_values_from_a_uniform_behaviour(settings):
 
 def test_behaviour_probabilities_are_those_that_acted():
     model = tabular(
-        learning_starts=160, buffer_size=4000, gradient_steps=0, exploration_initial_eps=0.3
+        learning_starts=160,
+        buffer_size=4000,
+        gradient_steps=0,
+        exploration_initial_eps=0.3,
+        exploration_final_eps=0.3,
     )
     sure = {"networks.behaviour.base.head.logits.bias": [99, 0, 0]}
     model.set_parameters(sure, exact_match=False)

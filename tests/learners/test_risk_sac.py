@@ -90,9 +90,10 @@ def routes(**changes):
 
 
 @pytest.mark.filterwarnings("error:Returns pile up")
+@pytest.mark.optimised
 def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
-    model = routes(cvar_alpha=1, cmv_beta=1, learning_starts=2000)
-    log = logged(model, 3500, log_every=500)
+    model = routes(cvar_alpha=1, cmv_beta=1)
+    log = logged(model, 80_000, log_every=10_000)
     assert rw.envs.Routes.names[model.predict(START, deterministic=True)[0].argmax()] == "fork"
     assert {"train/cvar", "train/mean_value", "train/reward_model_loss"} <= log.rows[-1].keys()
     model.save("agent", replay=True)
