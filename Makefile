@@ -21,6 +21,7 @@ speed: .venv/.benchmarks
 	$(PIP) --no-deps slimevolleygym
 	.venv/bin/python benchmarks/speed.py
 	.venv/bin/python benchmarks/slime.py
+	.venv/bin/python benchmarks/changepoints.py
 	.venv/bin/python benchmarks/replay.py
 
 scores: .venv/.dev

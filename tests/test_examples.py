@@ -44,5 +44,5 @@ def test_an_example_is_short_and_uses_public_names_only(path):
 
 def test_every_public_name_exists():
     modules = (rw, rw.callbacks, rw.envs, rw.networks, rw.objectives, rw.schedules, rw.sinks)
-    modules += (rw.disturbances, rw.noise, rw.replay)
+    modules += (rw.disturbances, rw.noise, rw.replay, rw.skills)
     assert all(hasattr(module, name) for module in modules for name in module.__all__)

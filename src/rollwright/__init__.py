@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         replay,
         schedules,
         sinks,
+        skills,
     )
     from rollwright.agents.agent import Agent
     from rollwright.agents.awac import AWAC
@@ -87,6 +88,7 @@ __all__ = [
     "robustness",
     "schedules",
     "sinks",
+    "skills",
 ]
 __getattr__ = lazy_names(
     __name__,
@@ -101,6 +103,7 @@ __getattr__ = lazy_names(
             "replay",
             "schedules",
             "sinks",
+            "skills",
         ],
         "agents.agent": ["Agent"],
         "agents.off_policy": [

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rollwright.cli import commands, flags
+from rollwright.cli import commands, flags, skills
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -19,6 +19,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         commands.evaluate,
         commands.record,
         commands.robustness,
+        skills.segment,
     )
 }
 
