@@ -262,3 +262,12 @@ def test_a_long_schedule_is_tabulated_alike_after_a_stop():
 def test_vec_normalize_is_refused_since_it_hides_raw_rows():
     with pytest.raises(rw.RollwrightError, match="pass normalize=True"):
         small("DQN", VecNormalize(DummyVecEnv([Counter])))
+
+
+def test_a_large_state_is_updated_in_place_without_spoiling_networks_that_were_taken():
+    model = small("DQN", Counter, policy_kwargs={"net_arch": [800, 800]}, learning_starts=0)
+    earlier, seen = model.networks, np.ones(1, np.float32)
+    values = np.array(earlier.q.stream.layers[-1].bias)
+    assert (model.learn(16).networks.q.stream.layers[-1].bias != values).any()
+    assert (earlier.q.stream.layers[-1].bias == values).all()
+    assert model.predict(seen)[0] in (0, 1)

@@ -13,9 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollwright.envs.values import Array
+from rollwright.experience.replay.room import size_of
 from rollwright.experience.transition import Transition
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
+
+_LARGE = 2**23  # bytes
 
 
 class HostUpdater:
@@ -24,7 +27,9 @@ class HostUpdater:
     def __init__(self, program: Program, state: State, feed: Feed | None) -> None:
         self.program, self._feed = program, feed
         self.arrays, self._structure = jax.tree.flatten(state)
-        self._update = _compiled(program, self._structure)
+        # Fresh memory for a large state costs page faults at every update, so it is reused.
+        self._must_copy = is_large = size_of(self.arrays) > _LARGE
+        self._update = _compiled(program, self._structure, is_large)
 
     def update(
         self, numbers: Array, rollout: Transition, key_words: Array
@@ -32,6 +37,8 @@ class HostUpdater:
         """The update's scalars and per-sample arrays, and whether it was sound."""
         if (feed := self._feed) is not None:
             feed.shelf.prepare(feed.writer, rollout)
+        if self._must_copy:  # others may hold the arrays that the chunk began with
+            self.arrays, self._must_copy = jax.device_put(self.arrays, may_alias=False), False
         self.arrays, replay, (names, packed), samples = self._update(
             self.arrays, feed and feed.shelf.contents, numbers, rollout, key_words
         )
@@ -46,7 +53,7 @@ class HostUpdater:
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(program: Program, structure: Any) -> Callable[..., Any]:
+def _compiled(program: Program, structure: Any, in_place: bool) -> Callable[..., Any]:
     def update(arrays: Any, replay: Any, numbers: Any, rollout: Any, key_words: Any) -> Any:
         state = structure.unflatten(arrays)
         state, replay, learned = program.update(numbers, state, replay, rollout, key_words)
@@ -54,4 +61,4 @@ def _compiled(program: Program, structure: Any) -> Callable[..., Any]:
         packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
         return jax.tree.leaves(state), replay, (names, packed), learned.samples
 
-    return jax.jit(update, donate_argnames="replay")
+    return jax.jit(update, donate_argnames=("replay", "arrays") if in_place else "replay")
