@@ -1,5 +1,6 @@
 """The replay's cost: time against capacity, and memory for Atari. Run it on an idle machine."""
 
+import multiprocessing
 import resource
 import sys
 import tempfile
@@ -8,7 +9,7 @@ from statistics import median
 
 import rollwright as rw
 
-ATARI_ROWS = 200_000
+ATARI_ROWS, TINY_ROWS = 200_000, 1000
 
 
 def step_cost(**settings):
@@ -28,31 +29,33 @@ def step_cost(**settings):
     return f"{median(each):.2f}× ({', '.join(f'{ratio:.2f}' for ratio in each)})"
 
 
-def atari_memory():
-    """How far the process's peak rises above that of the same work with a tiny replay."""
+def peaks(size):
+    """This process's peak memory after each stage of work with a full replay of Pong."""
 
     def peak():
         scale = 1 if sys.platform == "darwin" else 1024
         return scale * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
-    def stages(size):
-        model = rw.DQN("CnnPolicy", "PongNoFrameskip-v4", buffer_size=size, learning_starts=0)
-        while len(model.replay_buffer) < size:
-            model.replay_buffer.extend(game)
-        yield "full"
-        model.learn(100)
-        yield "after 25 updates"
-        with tempfile.TemporaryDirectory() as folder:
-            model.save(f"{folder}/model.zip", replay=True)
-        yield "after saving"
-
     game = rw.collect("random", "PongNoFrameskip-v4", episodes=1, seed=0)
-    list(stages(1000))
-    before = peak()
-    print(f"\n| Pong, {ATARI_ROWS:,} transitions | Peak, bytes a transition |\n|---|---|")
-    for stage in stages(ATARI_ROWS):
-        print(f"| {stage} | {(peak() - before) / ATARI_ROWS:,.0f} |", flush=True)
-    print(f"\nThe peak was {before / 1e6:,.0f} MB before, and {peak() / 1e6:,.0f} MB after.")
+    model = rw.DQN("CnnPolicy", "PongNoFrameskip-v4", buffer_size=size, learning_starts=0)
+    while len(model.replay_buffer) < size:
+        model.replay_buffer.extend(game)
+    found = {"full": peak()}
+    model.learn(100)
+    found["after 25 updates"] = peak()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(f"{folder}/model.zip", replay=True)
+    return found | {"after saving": peak()}
+
+
+def atari_memory():
+    """How far that is above the peak of another process, which has a tiny replay."""
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        tiny, large = pool.map(peaks, (TINY_ROWS, ATARI_ROWS), chunksize=1)
+    print(f"\n| Pong, {ATARI_ROWS:,} transitions | Peak | Bytes a transition |\n|---|---|---|")
+    for stage, peak in large.items():
+        each = (peak - tiny[stage]) / (ATARI_ROWS - TINY_ROWS)
+        print(f"| {stage} | {peak / 1e6:,.0f} MB | {each:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

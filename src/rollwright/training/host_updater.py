@@ -27,8 +27,8 @@ class HostUpdater:
     def __init__(self, program: Program, state: State, feed: Feed | None) -> None:
         self.program, self._feed = program, feed
         self.arrays, self._structure = jax.tree.flatten(state)
-        # Fresh memory for a large state costs page faults at every update, so it is reused.
-        self._must_copy = is_large = size_of(self.arrays) > _LARGE
+        # Fresh memory for a large state costs page faults at each of a replay's many updates.
+        self._must_copy = is_large = feed is not None and size_of(self.arrays) > _LARGE
         self._update = _compiled(program, self._structure, is_large)
 
     def update(
