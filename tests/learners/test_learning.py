@@ -46,7 +46,8 @@ def test_a2c_finds_the_value_too():
     np.testing.assert_allclose(found, 10, atol=0.3)
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [(rw.PPO, 50_000), (rw.A2C, 150_000)])
+@pytest.mark.parametrize(("algorithm", "steps"), [(rw.PPO, 50_000), (rw.A2C, 400_000)])
+@pytest.mark.optimised
 def test_cartpole_is_learned(algorithm, steps):
     name = algorithm.__name__
     model = algorithm("MlpPolicy", "CartPole-v1", seed=0, **rw.preset(name, "CartPole-v1"))

@@ -19,7 +19,8 @@ def plot_robustness(
         sweep.set(xlabel=f"{first} factor", title="Mean return over the sweep")
         if others:
             ((second, upward),) = others
-            sweep.imshow(scores.T, cmap="Blues", origin="lower", aspect="auto", alpha=0.6)
+            low = min(scores.min(), *bars.values())  # so that a trifle does not fill the scale
+            sweep.imshow(scores.T, "Blues", vmin=low, origin="lower", aspect="auto", alpha=0.5)
             sweep.set_xticks(range(len(across)), [f"{value:g}" for value in across])
             sweep.set_yticks(range(len(upward)), [f"{value:g}" for value in upward])
             sweep.set_ylabel(f"{second} factor")

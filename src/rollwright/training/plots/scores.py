@@ -31,5 +31,5 @@ def plot_matrix(path: PathLike, scores: Array, names: Sequence[str]) -> None:
         axes.set_xticks(range(len(names)), names, **slant)
         axes.set_yticks(range(len(scores)), ["nothing", *names][: len(scores)])
         for (row, column), score in np.ndenumerate(scores):
-            text = f"{score:,.0f}" if abs(score) >= 100 else f"{score:.3f}"
+            text = f"{score:,.0f}" if abs(score) >= 100 else f"{score:z.3f}"
             axes.text(column, row, text, ha="center", va="center")
