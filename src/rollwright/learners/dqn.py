@@ -8,16 +8,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnasium import Space, spaces
+from gymnasium import Space
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rollwright.errors import SettingError, SpaceError
+from rollwright.errors import SettingError
 from rollwright.experience.replay.assembly import parts_by_job
 from rollwright.experience.replay.parts import Prioritized
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, moved_towards, when
+from rollwright.learners.off_policy import (
+    OffPolicyLearner,
+    falling_rate,
+    moved_towards,
+    require_discrete,
+    when,
+)
 from rollwright.maths.atoms import Support
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import numpy_generator
@@ -65,11 +71,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[QNetworks, DQNState]:
-        if not isinstance(action_space, spaces.Discrete):
-            others = "SAC, TD3, DDPG, " if isinstance(action_space, spaces.Box) else ""
-            raise SpaceError(
-                f"DQN needs Discrete actions, not {action_space}. Use {others}PPO or A2C."
-            )
+        action_space = require_discrete("DQN", action_space)
         q = QNetwork(
             Spaces.of(observation_space, action_space),
             self.policy,

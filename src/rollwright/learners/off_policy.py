@@ -6,8 +6,10 @@ from typing import Any, ClassVar, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from gymnasium import Space, spaces
 from jaxtyping import Array, ArrayLike
 
+from rollwright.errors import SpaceError
 from rollwright.experience.transition import Batch
 from rollwright.learners.descent import Descent, Metrics
 from rollwright.learners.hooks import call_extra_loss
@@ -88,3 +90,13 @@ class OffPolicyLearner(ReplayLearner, OffPolicySettings):
             optimizer,
             {**metrics, "learning_rate": jnp.asarray(self.learning_rate)},
         )
+
+
+def require_discrete(algorithm: str, action_space: Space[Any]) -> spaces.Discrete[Any]:
+    """The space, if it is Discrete. The error names the algorithms that take the others."""
+    if not isinstance(action_space, spaces.Discrete):
+        others = "SAC, TD3, DDPG, " if isinstance(action_space, spaces.Box) else ""
+        raise SpaceError(
+            f"{algorithm} needs Discrete actions, not {action_space}. Use {others}PPO or A2C."
+        )
+    return action_space

@@ -8,14 +8,20 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import Space
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rollwright.errors import SettingError, SpaceError
+from rollwright.errors import SettingError
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics, where
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, moved_towards, when
+from rollwright.learners.off_policy import (
+    OffPolicyLearner,
+    falling_rate,
+    moved_towards,
+    require_discrete,
+    when,
+)
 from rollwright.maths.distributions import Categorical
 from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
@@ -60,11 +66,7 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[OffPACNetworks, OffPACState]:
-        if not isinstance(action_space, spaces.Discrete):
-            others = "SAC, TD3, DDPG, " if isinstance(action_space, spaces.Box) else ""
-            raise SpaceError(
-                f"OffPAC needs Discrete actions, not {action_space}. Use {others}PPO or A2C."
-            )
+        action_space = require_discrete("OffPAC", action_space)
         live = PolicyAndQ(observation_space, action_space, self.policy, self.policy_kwargs, key)
         epsilon: Any = np.array(self.exploration_initial_eps, np.float32)
         optimizer = self.descent(live).initial_state()
