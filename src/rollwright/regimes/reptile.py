@@ -76,7 +76,7 @@ class Reptile(Regime):
         self.engine.published = self.engine.state.policy
         self._change = jax.tree.map(np.zeros_like, self.engine.policy.networks)
         self._episodes_before = 0
-        self._check_budget(self._budget)
+        self._check_budget()
 
     # Adapting
 
@@ -144,7 +144,8 @@ class Reptile(Regime):
     def _budget(self) -> Budget:
         return Budget(self.regime.inner_steps, self.regime.inner_episodes)
 
-    def _check_budget(self, budget: Budget) -> None:
+    def _check_budget(self) -> None:
+        budget = self._budget
         if budget.steps is not None and budget.steps <= self.learning_starts:
             raise SettingError(
                 f"inner_steps ({budget.steps}) must be above learning_starts "
@@ -231,7 +232,7 @@ class Reptile(Regime):
         engine.put(engine.state._replace(policy=adapted))
         self.tasks_done = int(state["tasks_done"])
         self._episodes_before = int(state["episodes_before"])
-        self._check_budget(self._budget)
+        self._check_budget()
         if given.keys() & {"inner_steps", "inner_episodes"}:
             engine.run.warm_up_from, self._episodes_before = self.num_timesteps, self.num_episodes
 
