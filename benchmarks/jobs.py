@@ -1,5 +1,6 @@
 """Long training runs, side by side, each remembered in a file so that a rerun skips it."""
 
+import argparse
 import concurrent.futures
 import json
 import multiprocessing
@@ -37,6 +38,17 @@ def run_all(function, jobs, folder: Path) -> dict:
         for future in pending:
             future.result()
     return {job: json.loads(path.read_text()) for job, path in paths.items()}
+
+
+def run_parts(functions, description, out):
+    """A script's command line: call the functions that `--only` names, each with its own folder."""
+    parts = {function.__name__: function for function in functions}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--out", type=Path, default=Path(out))
+    options = parser.parse_args()
+    for name in options.only:
+        parts[name](options.out / name)
 
 
 def build(algorithm, env, seed, preset=None, **flags):

@@ -1,11 +1,9 @@
 """The presets of RARL, RL² and Reptile, each beside what it should beat."""
 
-import argparse
-from pathlib import Path
 from statistics import mean
 
 import numpy as np
-from jobs import build, listing, run_all, table
+from jobs import build, listing, run_all, run_parts, table
 
 ROBUST = {
     "CartPole-v1": (5, {"mass": (0.25, 0.5, 1, 2, 4), "length": (0.25, 0.5, 1, 2, 4)}),
@@ -91,15 +89,6 @@ def reptile(out):
     table("Start | Steps on the goal | Unadapted | Adapted | Worst goal", rows)
 
 
-def main():
-    parts = {part.__name__: part for part in (rarl, rl2, reptile)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/regimes"))
-    options = parser.parse_args()
-    for name in options.only:
-        parts[name](options.out / name)
-
-
 if __name__ == "__main__":
-    main()
+    parts = rarl, rl2, reptile
+    run_parts(parts, __doc__, "runs/benchmarks/regimes")

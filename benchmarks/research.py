@@ -1,12 +1,10 @@
 """AWAC, RiskSAC, OffPAC and continual learning, each preset from five seeds."""
 
-import argparse
 import time
-from pathlib import Path
 from statistics import median
 
 import numpy as np
-from jobs import build, listing, run_all, table
+from jobs import build, listing, run_all, run_parts, table
 
 SEEDS = range(5)
 ATTITUDES = {(1, 0): "gamble", (0.3, 0): "bonus", (1, 1): "fork", (0.3, 1): "safe"}
@@ -183,15 +181,6 @@ def update_cost(out):
     table("`policy_loss` | Update cost a sample, against A2C's", rows)
 
 
-def main():
-    parts = {f.__name__: f for f in (routes, shortcuts, awac, offpac, forgetting, update_cost)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/research"))
-    options = parser.parse_args()
-    for name in options.only:
-        parts[name](options.out / name)
-
-
 if __name__ == "__main__":
-    main()
+    parts = routes, shortcuts, awac, offpac, forgetting, update_cost
+    run_parts(parts, __doc__, "runs/benchmarks/research")
