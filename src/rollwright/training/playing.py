@@ -56,7 +56,7 @@ def borrowed_envs(
         if engine is None:
             raise SettingError("env is needed, unless the policy is an agent with one of its own.")
         env = policy.require_env()
-    training = _training_envs(policy)
+    training = _training_envs(policy)  # again: a loaded agent may only now have opened them
     batch = env.batch if isinstance(env, VecEnv) else None
     if training is not None and (env is training.given or batch is training):
         if training.recipe is None:
