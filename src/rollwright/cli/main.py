@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rollwright.cli import commands, flags, skills
+from rollwright.cli import commands, exporting, flags, reports, skills, sweeps
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -19,6 +19,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         commands.evaluate,
         commands.record,
         commands.robustness,
+        sweeps.sweep,
+        reports.report,
+        exporting.export,
         skills.segment,
     )
 }
