@@ -17,9 +17,11 @@ if TYPE_CHECKING:
     from rollwright.envs.games.slime_volley import SlimeVolley, SlimeVolleyGame
     from rollwright.envs.gymnax import Gymnax
     from rollwright.envs.tasks.bit_flipping import BitFlipping
+    from rollwright.envs.tasks.breakout import ObjectBreakout
     from rollwright.envs.tasks.catch import Catch
     from rollwright.envs.tasks.families import Bandit, PointNavigation
     from rollwright.envs.tasks.forgetting import Forgetting
+    from rollwright.envs.tasks.pushing import ObjectPushing
     from rollwright.envs.tasks.risk import Routes, Shortcuts
 
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "Gymnax",
     "MountainCar",
     "MountainCarContinuous",
+    "ObjectBreakout",
+    "ObjectPushing",
     "Outcome",
     "Pendulum",
     "PointNavigation",
@@ -52,6 +56,8 @@ __getattr__ = lazy_names(
         "tasks.families": ["Bandit", "PointNavigation"],
         "gymnax": ["Gymnax"],
         "tasks.bit_flipping": ["BitFlipping"],
+        "tasks.breakout": ["ObjectBreakout"],
+        "tasks.pushing": ["ObjectPushing"],
         "tasks.catch": ["Catch"],
         "tasks.forgetting": ["Forgetting"],
         "tasks.risk": ["Routes", "Shortcuts"],

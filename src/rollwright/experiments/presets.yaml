@@ -465,14 +465,15 @@ rl2:
     policy_kwargs: {net_arch: [32], lstm_hidden_size: 32}
   bandit-100:
     <<: *bandit
-    steps: 20_000_000
+    steps: 8_000_000
     episodes_per_trial: 100
     n_envs: 128
     n_steps: 100
-    batch_size: 3200
-    gamma: 0.99
+    batch_size: 1600
+    gamma: 0.97
     gae_lambda: 0.3
-    ent_coef: lin_0.01
+    learning_rate: lin_6e-3
+    ent_coef: lin_0.05
   rollwright/PointNavigation-v0:
     <<: *bandit
     steps: 2_000_000

@@ -19,13 +19,13 @@ from rollwright.errors import SettingError
 from rollwright.learners.ppo import PPOLearner
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.regime import Parts, Regime
-from rollwright.regimes.seats.players import Frozen
 from rollwright.regimes.seats.seating import Seating, seat
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.training.callbacks.base import NEVER, CallbackList
 from rollwright.training.callbacks.stopping import StopAtStep
+from rollwright.training.frozen import Frozen
 from rollwright.training.logs.sink import Sink
 from rollwright.training.loop import Loop
 from rollwright.training.signals import DeferredSignals

@@ -18,7 +18,6 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.regime import Parts, Regime
-from rollwright.regimes.seats.players import Frozen
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import ReptileSettings
@@ -29,6 +28,7 @@ from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.collecting import collect
 from rollwright.training.engine import Engine
 from rollwright.training.evaluation import evaluate
+from rollwright.training.frozen import Frozen
 from rollwright.training.program import Policy
 
 _ENDLESS = 10**12  # steps, for a budget of episodes alone

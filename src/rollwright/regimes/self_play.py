@@ -18,7 +18,6 @@ from rollwright.maths import elo
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.matches import Champion, Match
 from rollwright.regimes.regime import Parts, Regime
-from rollwright.regimes.seats.players import Frozen
 from rollwright.regimes.seats.results import SLOT
 from rollwright.regimes.seats.seating import Seating, as_other, seat, slots_in_use
 from rollwright.settings.declaration import Missing
@@ -28,6 +27,7 @@ from rollwright.storage.trees import from_named, to_named
 from rollwright.training import video
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.evaluation import Evaluation, evaluate
+from rollwright.training.frozen import Frozen
 
 _OWN_COPIES = ("champion", "latest", "archive")
 

@@ -10,6 +10,8 @@ _MODULES = {
     "Forgetting": "tasks.forgetting",
     "Bandit": "tasks.families",
     "PointNavigation": "tasks.families",
+    "ObjectBreakout": "tasks.breakout",
+    "ObjectPushing": "tasks.pushing",
     "SlimeVolley": "games.slime_volley",
 }
 

@@ -14,8 +14,8 @@ from rollwright.envs.games import OTHER_REWARD
 from rollwright.learners.descent import where
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import branch
-from rollwright.regimes.seats.players import Player
 from rollwright.regimes.seats.results import SLOT, result_info
+from rollwright.training.frozen import Player
 
 _OTHERS_KEYS = 2**12  # far from any branch that the game takes
 

@@ -13,8 +13,8 @@ from rollwright.envs.host.base import HostEnvs, Info, Options, Seen, Stepped
 from rollwright.envs.values import Array, action_for_environment, check_finite, check_observation
 from rollwright.experience.host_collector import Actor
 from rollwright.maths.layout import Spaces
-from rollwright.regimes.seats.players import Frozen
 from rollwright.regimes.seats.results import SLOT, result_info
+from rollwright.training.frozen import Frozen
 from rollwright.training.playing import actor_for
 
 

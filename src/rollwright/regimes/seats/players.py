@@ -1,6 +1,5 @@
-"""Policies that do not learn, in the form that a compiled game can run."""
+"""Scripted and random opponents in a compiled game."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
@@ -9,55 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from rollwright.envs.rules import Rules
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import branch
-from rollwright.training.actor import LearnerActor
-from rollwright.training.engine import Engine
-from rollwright.training.program import Policy, View
-
-
-class Player(Rules, abc.ABC):
-    """Acts in one game."""
-
-    def blank_memory(self) -> Any:
-        """Its memory at the start of a game."""
-        return None
-
-    @abc.abstractmethod
-    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        """An action, and the next memory."""
-
-
-class Frozen(Player):
-    """A copy of an agent's policy. It explores as little as it will at the end of its training."""
-
-    def __init__(
-        self, engine: Engine, policy: Policy | None = None, *, deterministic: bool = False
-    ) -> None:
-        self.program, numbers = engine.outside_training(remaining=0.0)
-        self.policy = engine.policy if policy is None else policy
-        self.numbers = jax.device_put(numbers, engine.device)
-        self.deterministic, self.device = deterministic, engine.device
-
-    def blank_memory(self) -> Any:
-        return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
-
-    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        seen = jax.tree.map(lambda array: array[None], (observation, mask, memory))
-        view = View._make((*seen, np.zeros(2, np.uint32), jnp.int32(0)))
-        origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
-        decision = self.program.decide(
-            self.numbers[0], self.policy, view, origins, deterministic=self.deterministic
-        )
-        return _first((decision.action, decision.memory))
-
-    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
-        """The same policy, for games that Python steps."""
-        is_greedy = deterministic or self.deterministic
-        actor = LearnerActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
-        actor.use(self.program, self.policy, np.asarray(self.numbers))
-        return actor
+from rollwright.training.frozen import Player
 
 
 class _Scripted(Player):
@@ -120,7 +73,3 @@ def _is_jax(function: Callable[[Any], Any], observations: Layout) -> bool:
     except Exception:  # noqa: BLE001 - if it is truly at fault, it will fail again in Python
         return False
     return bool(found) and all(found)
-
-
-def _first(batch: Any) -> Any:
-    return jax.tree.map(lambda array: array[0], batch)

@@ -13,8 +13,9 @@ from rollwright.envs.opening import open_envs
 from rollwright.errors import SettingError
 from rollwright.regimes.seats.compiled import CompiledSeat
 from rollwright.regimes.seats.host import HostSeats
-from rollwright.regimes.seats.players import Frozen, compiled_player
+from rollwright.regimes.seats.players import compiled_player
 from rollwright.training.engine import Engine
+from rollwright.training.frozen import Frozen
 
 
 @dataclasses.dataclass(frozen=True)

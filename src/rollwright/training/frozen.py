@@ -1,0 +1,62 @@
+"""Policies that do not learn, in the form that a compiled environment can run inside it."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from rollwright.envs.rules import Rules
+from rollwright.maths.randomness import branch
+from rollwright.training.actor import LearnerActor
+from rollwright.training.engine import Engine
+from rollwright.training.program import Policy, View
+
+
+class Player(Rules, abc.ABC):
+    """Acts in one environment."""
+
+    def blank_memory(self) -> Any:
+        """Its memory at the start of an episode."""
+        return None
+
+    @abc.abstractmethod
+    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        """An action, and the next memory."""
+
+
+class Frozen(Player):
+    """A copy of an agent's policy. It explores as little as it will at the end of its training."""
+
+    def __init__(
+        self, engine: Engine, policy: Policy | None = None, *, deterministic: bool = False
+    ) -> None:
+        self.program, numbers = engine.outside_training(remaining=0.0)
+        self.policy = engine.policy if policy is None else policy
+        self.numbers = jax.device_put(numbers, engine.device)
+        self.deterministic, self.device = deterministic, engine.device
+
+    def blank_memory(self) -> Any:
+        return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
+
+    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
+        seen = jax.tree.map(lambda array: array[None], (observation, mask, memory))
+        view = View._make((*seen, np.zeros(2, np.uint32), jnp.int32(0)))
+        origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
+        decision = self.program.decide(
+            self.numbers[0], self.policy, view, origins, deterministic=self.deterministic
+        )
+        return _first((decision.action, decision.memory))
+
+    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+        """The same policy, for environments that Python steps."""
+        is_greedy = deterministic or self.deterministic
+        actor = LearnerActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
+        actor.use(self.program, self.policy, np.asarray(self.numbers))
+        return actor
+
+
+def _first(batch: Any) -> Any:
+    return jax.tree.map(lambda array: array[0], batch)
