@@ -1,5 +1,6 @@
 """Our environments behind the interface of SB3's `VecEnv`, for scripts that step them by hand."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -36,6 +37,9 @@ class VecEnv:
         self.action_space = batch.spaces.action.space
         self.next_seed = seed
         self._mask: Array | None = None
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        if (sb3 := sys.modules.get("stable_baselines3.common.vec_env")) is not None:
+            sb3.VecEnv.register(VecEnv)  # or its evaluate_policy takes this for one environment
 
     def seed(self, seed: int | None = None) -> None:
         """Seed the next reset."""
@@ -45,7 +49,7 @@ class VecEnv:
         """Start new episodes, and return their observations."""
         self.batch.driven_by = self
         observation, self._mask = self.batch.reset(self.next_seed)
-        self.next_seed = None
+        self.next_seed, self._returns[:], self._lengths[:] = None, 0, 0
         return observation
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
@@ -56,7 +60,18 @@ class VecEnv:
         observation, self._mask = stepped.seen
         infos = sb3_infos(self.batch.spaces.observation, stepped)
         dones = stepped.terminated | stepped.truncated
+        self._returns += stepped.reward if stepped.raw_reward is None else stepped.raw_reward
+        self._lengths += 1 if stepped.idle is None else ~stepped.idle
+        games = dones if stepped.life_lost is None else dones & ~stepped.life_lost
+        for index in np.flatnonzero(games):
+            episode = {"r": float(self._returns[index]), "l": int(self._lengths[index])}
+            infos[index].setdefault("episode", episode)
+        self._returns[games] = self._lengths[games] = 0
         return observation, stepped.reward.astype(np.float32), dones, infos
+
+    def env_is_wrapped(self, wrapper_class: type) -> list[bool]:
+        """For SB3's `evaluate_policy`: `step` reports each episode, as its `Monitor` would."""
+        return [wrapper_class.__name__ == "Monitor"] * self.num_envs
 
     def action_masks(self) -> Array | None:
         """The masks of the current observations, for `predict`."""
