@@ -54,16 +54,18 @@ def make(
     limit = checked(
         "max_episode_steps", options.pop("max_episode_steps", _MOST_STEPS), checks.count()
     )
+    is_classic = protocol == "classic"
+    lives = "terminal_on_life_loss"
+    counts_lives = checked(lives, options.pop(lives, is_classic), checks.flag)
     emulator = {
         "frameskip": 1,
         "obs_type": "grayscale",
         "repeat_action_probability": _STICKINESS[protocol],
         "max_num_frames_per_episode": 2 * _REPEAT * limit + 100,  # ours comes first
     }
-    is_classic = protocol == "classic"
     env: Any = make_bare(**emulator | options)
     env = AtariPreprocessing(env, noop_max=30 * is_classic, frame_skip=_REPEAT)
-    env = FrameStackObservation(Rules(env, is_classic, limit), depth)
+    env = FrameStackObservation(Rules(env, is_classic, limit, counts_lives), depth)
     env.metadata = {**env.metadata, "render_fps": 60 / _REPEAT}
     return env
 
@@ -74,9 +76,9 @@ class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
     A lost life resets nothing, so training and evaluation play the same whole games.
     """
 
-    def __init__(self, env: Any, is_classic: bool, limit: int) -> None:
+    def __init__(self, env: Any, is_classic: bool, limit: int, counts_lives: bool) -> None:
         super().__init__(env)
-        self._is_classic, self._limit = is_classic, limit
+        self._is_classic, self._limit, self._counts_lives = is_classic, limit, counts_lives
         meanings = env.unwrapped.get_action_meanings()
         self._fire = meanings.index("FIRE") if is_classic and "FIRE" in meanings else None
         self._lives = self._steps = 0
@@ -95,7 +97,7 @@ class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._steps += 1
         truncated = truncated or self._steps >= self._limit
         info[RAW_REWARD] = reward = float(reward)
-        if self._is_classic and 0 < info["lives"] < self._lives and not (terminated or truncated):
+        if self._counts_lives and 0 < info["lives"] < self._lives and not (terminated or truncated):
             info[LIFE_LOST] = True
         self._lives = info["lives"]
         bounded = np.sign(reward) if self._is_classic else min(max(reward, -1.0), 1.0)

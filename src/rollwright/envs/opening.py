@@ -85,10 +85,12 @@ def _single(env_id: str, env_kwargs: dict[str, Any], compiled: bool) -> Any:
     spec = registry.find_spec(env_id)
     env = registry.make(spec, **env_kwargs)
     inner = env.unwrapped
-    if not (compiled and isinstance(inner, CompiledEnv)) or spec.additional_wrappers:
+    is_wrapped = spec.additional_wrappers or registry.stacks_frames(spec, env_kwargs)
+    if not (compiled and isinstance(inner, CompiledEnv)) or is_wrapped:
         return env
     limit = env_kwargs.get("max_episode_steps", spec.max_episode_steps)
-    inner.max_episode_steps = min(filter(None, (limit, inner.max_episode_steps)), default=None)
+    limits = filter(None, (limit, inner.max_episode_steps))
+    inner.max_episode_steps = min(map(int, limits), default=None)
     return inner
 
 

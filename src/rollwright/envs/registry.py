@@ -3,15 +3,25 @@
 import contextlib
 import functools
 import importlib
+import inspect
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollwright.envs import atari, control
+from rollwright.envs.stacking import StackedFrames
 from rollwright.errors import SettingError, import_extra, missing_extra, unknown
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
+_WITHOUT_VELOCITY = (
+    "CartPoleNoVel-v1",
+    "PendulumNoVel-v1",
+    "MountainCarNoVel-v0",
+    "MountainCarContinuousNoVel-v0",
+)
 
 
 def find_spec(env_id: str) -> EnvSpec:
@@ -26,6 +36,8 @@ def find_spec(env_id: str) -> EnvSpec:
         control.register(name)
     elif atari.looks_like_atari(name):
         import_extra("ale_py", name, "atari")
+    elif name in _WITHOUT_VELOCITY and name not in gymnasium.registry:  # unless RL Zoo has done so
+        gymnasium.register(name, f"rollwright.envs.classic.no_velocity:{name.partition('-')[0]}")
     elif name not in gymnasium.registry:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # Pong-v4 and the like look like any other id
@@ -36,12 +48,29 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """One environment, prepared for learning if it is Atari's or dm_control's."""
-    if atari.is_atari(spec):
-        return atari.make(spec, functools.partial(make_bare, spec), env_kwargs)
     if spec.id.startswith(control.PREFIX):
         control.register(spec.id)
         return control.make(functools.partial(make_bare, spec), env_kwargs)
+    if stacks_frames(spec, env_kwargs):
+        depth = checked("frame_stack", env_kwargs.pop("frame_stack"), checks.count())
+        return StackedFrames(make(spec, **env_kwargs), depth)
+    if atari.is_atari(spec):
+        return atari.make(spec, functools.partial(make_bare, spec), env_kwargs)
     return make_bare(spec, **env_kwargs)
+
+
+def stacks_frames(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
+    """Whether `frame_stack` is asked of an environment that has no such argument itself."""
+    if "frame_stack" not in env_kwargs:
+        return False
+    if atari.is_atari(spec):
+        return atari.protocol_of(spec.id, env_kwargs) is None
+    try:
+        entry: Any = spec.entry_point
+        creator = load_env_creator(entry) if isinstance(entry, str) else entry
+    except (gymnasium.error.Error, ImportError):
+        return True  # making it will say what is missing
+    return "frame_stack" not in inspect.signature(creator).parameters
 
 
 def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
@@ -49,6 +78,9 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
     if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
         control.choose_renderer()
+    if env_kwargs.get("max_episode_steps") is not None:  # Gymnasium would not take 1e3
+        limit = checked("max_episode_steps", env_kwargs["max_episode_steps"], checks.count(-1))
+        env_kwargs["max_episode_steps"] = limit
     try:
         return gymnasium.make(spec.id, **{"disable_env_checker": True, **env_kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
