@@ -26,7 +26,10 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
             value = value.item()
         if isinstance(value, bool) or not isinstance(value, numbers.Real):
             raise Expected(wanted)
-        result = float(value)
+        try:
+            result = float(value)
+        except OverflowError:
+            raise Expected(wanted) from None
         if not (math.isfinite(result) and low <= result <= high) or (above and result == low):
             raise Expected(wanted)
         return result

@@ -20,7 +20,7 @@ def checked(name: str, value: Any, check: Check) -> Any:
     try:
         return check(value)
     except Expected as expected:
-        raise SettingError(f"{name} must be {expected}, got {value!r}.") from None
+        raise SettingError(f"{name} must be {expected}, got {value!r:.200}.") from None
 
 
 def setting(default: Any, check: Check, summary: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError, unknown
 from rollwright.settings import checks
-from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
+from rollwright.settings.declaration import Check, Expected, Settings, checked, redeclared, setting
 
 
 class PolicyKind(NamedTuple):
@@ -21,11 +21,17 @@ POLICIES = {
     for encoder in ("Mlp", "Cnn", "MultiInput")
 }
 FEED_FORWARD = [name for name, kind in POLICIES.items() if kind.core is None]
-ACTIVATIONS = ("tanh", "relu", "elu", "gelu", "leaky_relu", "selu", "silu", "sigmoid", "softplus")
+ACTIVATIONS = (
+    *("tanh", "relu", "elu", "gelu", "leaky_relu", "selu", "silu", "sigmoid", "softplus", "mish"),
+    *("celu", "relu6", "hard_tanh", "hard_swish", "hard_sigmoid", "soft_sign", "log_sigmoid"),
+    "identity",
+)
+"""Under their names in `jax.nn`. Each equals the class in `torch.nn` with its default arguments."""
 OPTIMIZERS = ("adam", "adamw", "rmsprop", "rmsprop_tf_like", "sgd")
 
 _RECURRENT = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm")
 _STATE_DEPENDENT = ("full_std", "use_expln")
+_LIBRARIES = ("torch", "stable_baselines3")
 
 
 def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
@@ -33,17 +39,35 @@ def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
     by_folded = {name.replace("_", ""): name for name in known}
 
     def check(value: Any) -> Any:
-        library = (getattr(value, "__module__", None) or "").partition(".")[0]
-        foreign = library in ("torch", "stable_baselines3")
         name = value if isinstance(value, str) else getattr(value, "__name__", "")
-        match = by_folded.get(name.lower().replace("_", ""))
-        if isinstance(value, str) or foreign:
+        match = by_folded.get(name.lower().replace("_", "").replace("-", ""))
+        if isinstance(value, str) or (name and _library(value) in _LIBRARIES):
             if match is None:
                 raise SettingError(unknown(kind, name, known))
             return match
-        return match if match and library == "jax" else checks.function(value)
+        inner = getattr(value, "func", value)  # of a functools.partial
+        if "torch" in map(_library, [inner, *getattr(inner, "__mro__", type(inner).__mro__)]):
+            raise Expected("one of PyTorch's own classes, without arguments, or a JAX function")
+        return match if match and _library(value) == "jax" else checks.function(value)
 
     return check
+
+
+def _library(value: Any) -> str:
+    return (getattr(value, "__module__", None) or "").partition(".")[0]
+
+
+def _betas(value: Any) -> tuple[float, ...]:
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise Expected("two numbers")
+    return tuple(map(checks.number(0, 1), value))
+
+
+_OPTIMIZER_OPTIONS: dict[str, Check] = {
+    **dict.fromkeys(("eps", "weight_decay", "momentum", "alpha"), checks.number(0)),
+    "betas": _betas,
+    "nesterov": checks.flag,
+}
 
 
 def _widths(value: Any) -> tuple[int, ...]:
@@ -99,6 +123,14 @@ class EncoderSettings(Settings):
         None, checks.keywords, "keyword arguments for the optimiser"
     )
 
+    def validate(self) -> None:
+        if callable(self.optimizer_class):
+            return
+        for name, value in self.optimizer_kwargs.items():
+            if name not in _OPTIMIZER_OPTIONS:
+                raise SettingError(unknown("optimizer_kwargs key", name, _OPTIMIZER_OPTIONS))
+            checked(name, value, _OPTIMIZER_OPTIONS[name])
+
     def uses_nature_cnn(self, policy: str) -> bool:
         """Whether the encoder is `CnnPolicy`'s own, which changes the default widths."""
         return POLICIES[policy].encoder == "Cnn" and self.features_extractor_class is None
@@ -152,6 +184,7 @@ class NetworkSettings(EncoderSettings):
     enable_critic_lstm: bool = setting(True, checks.flag, "the critic has a memory of its own")
 
     def validate(self) -> None:
+        super().validate()
         if self.shared_lstm and self.enable_critic_lstm:
             raise SettingError("shared_lstm=True needs enable_critic_lstm=False.")
         separate_cores = self.enable_critic_lstm or not self.shared_lstm

@@ -110,7 +110,9 @@ class RecurrentPPOSettings(PPOSettings):
 
     def validate(self) -> None:
         if not self.recurrent:
-            raise SettingError(f"{self.policy} has no memory. Use MlpLstmPolicy, or plain PPO.")
+            raise SettingError(
+                f"The policy {self.policy} has no memory. Use MlpLstmPolicy, or plain PPO."
+            )
         super().validate()
 
 
