@@ -1,7 +1,9 @@
 """What to train: flags over a config file, over a preset."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,11 @@ import yaml
 
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import presets, yaml_files
+from rollwright.experiments.config_file import ConfigFile, with_underscores
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.algorithms import ALGORITHMS, canonical
-from rollwright.settings.declaration import Expected, Settings, setting
+from rollwright.settings.declaration import Expected, Settings, checked, setting
 from rollwright.settings.plain import to_plain
 from rollwright.settings.regimes import REGIMES
 
@@ -93,15 +96,33 @@ class Config:
         file: Path | None = None,
         preset: str | None = None,
     ) -> "Config":
-        """Layer the sources. `preset` defaults to the environment's, and "none" takes none."""
-        algorithm = canonical(algorithm)
-        document = None if file is None else yaml_files.read(file)
-        in_file = document.get("learner") if isinstance(document, dict) else None
-        declared = groups(algorithm, flags.get("learner", in_file))
-        given = {} if file is None else _read(file, document, declared, algorithm, env)
+        """Layer the sources. `preset` defaults to the environment's, and "none" takes none.
+
+        A row of RL Zoo's was tuned over SB3's defaults, so under one the default is "none".
+        """
+        algorithm, flags = canonical(algorithm), with_underscores(flags)
+        declared = groups(algorithm, flags.get("learner"))
+        source = None if file is None else ConfigFile(file, algorithm, env)
+        if source is not None:
+            with source.blaming("learner"):
+                declared = groups(algorithm, flags.get("learner", source.values.get("learner")))
+            _check_file(source, declared)
+            preset = "none" if preset is None and source.is_zoo else preset
         for name, value in flags.items():
             _check_one(declared, name, value)
-        given = _overlaid(given, flags)
+        with contextlib.nullcontext() if source is None else source.blaming(apart_from=flags):
+            given = _overlaid({} if source is None else source.values, flags)
+            return cls._completed(algorithm, env, declared, given, preset)
+
+    @classmethod
+    def _completed(
+        cls,
+        algorithm: str,
+        env: str,
+        declared: tuple[type[Settings], ...],
+        given: dict[str, Any],
+        preset: str | None,
+    ) -> "Config":
         if preset is None:
             preset = presets.usual(algorithm, env, given.get("env_kwargs") or {})
         if preset != "none":
@@ -164,25 +185,13 @@ def _check_one(declared: tuple[type[Settings], ...], name: str, value: Any) -> N
     )
 
 
-def _read(
-    path: Path, document: Any, declared: tuple[type[Settings], ...], algorithm: str, env: str
-) -> dict[str, Any]:
-    if document is None:
-        return {}
-    if not isinstance(document, yaml_files.Keyed):
-        raise SettingError(f"{path} must hold lines such as `learning_rate: 1e-3`.")
-    values, named = {}, {"algorithm": algorithm, "env": env}
-    for key, value in document.items():
-        name = str(key).replace("-", "_")
-        try:
-            if name in values:
-                raise SettingError(f"{name} is given twice.")
-            if name not in named:
-                _check_one(declared, name, value)
-                values[name] = value
-            elif canonical(str(value)) != canonical(named[name]):
-                raise SettingError(f"{name} is {value}, but the command says {named[name]}.")
-        except SettingError as error:
-            line = f", line {document.lines[str(key)]}" if str(key) in document.lines else ""
-            raise SettingError(f"{path}{line}: {error}") from None
-    return values
+def _check_file(file: ConfigFile, declared: tuple[type[Settings], ...]) -> None:
+    for name, value in file.values.items():
+        with file.blaming(name):
+            _check_one(declared, name, value)
+            # The learners complete these two checks. They need JAX, so only import them if asked.
+            if name == "objective":
+                checked(name, value, import_module("rollwright.learners.objectives").check)
+            elif name == "replay":
+                assembly = import_module("rollwright.experience.replay.assembly")
+                checked(name, value, assembly.Parts.coerce)

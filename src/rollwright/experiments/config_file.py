@@ -1,0 +1,79 @@
+"""The settings in a config file, and the line that an error is about."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.experiments import yaml_files, zoo
+from rollwright.experiments.yaml_files import Keyed
+from rollwright.settings.algorithms import canonical
+
+
+class ConfigFile:
+    """Our own flat list of settings, or this environment's row in one of RL Zoo's files."""
+
+    def __init__(self, path: Path, algorithm: str, env: str) -> None:
+        self.path, document = path, yaml_files.read(path)
+        document = Keyed() if document is None else document
+        if not isinstance(document, Keyed):
+            raise SettingError(f"{path} must hold lines such as `learning_rate: 1e-3`.")
+        has_rows = zoo.has_rows(document)
+        self.values: Keyed = zoo.row_for(env, document, path) if has_rows else document
+        self.values = with_underscores(self.values, path)
+        self.is_zoo = has_rows or "n_timesteps" in self.values
+        for name, wanted in {"algorithm": algorithm, "env": env}.items():
+            with self.blaming(name):
+                if canonical(str(found := self.values.pop(name, wanted))) != canonical(wanted):
+                    raise SettingError(f"{name} is {found}, but the command says {wanted}.")
+        if self.is_zoo:
+            self.values = zoo.translated(self.values, env, self.blaming)
+
+    @contextlib.contextmanager
+    def blaming(
+        self, name: str | None = None, *, apart_from: Collection[str] = ()
+    ) -> Iterator[None]:
+        """Put the file and line before an error about the setting `name`, or about any of them.
+
+        Among several keys, the line is that of the one which the error names first.
+        """
+        try:
+            yield
+        except SettingError as error:
+            suspects = self.values if name is None else self.values.get(name)
+            mentions = [
+                (found.start(), line)
+                for word, line in _lines(suspects, apart_from)
+                if word and (found := re.search(rf"\b{re.escape(word)}(?!\w)", str(error)))
+            ]
+            line = min(mentions)[1] if mentions else self.values.lines.get(name)
+            if line is None:
+                raise
+            raise SettingError(f"{self.path}, line {line}: {error}") from None
+
+
+def _lines(value: Any, apart_from: Collection[str] = ()) -> Iterator[tuple[str, int]]:
+    """Each name, and each value that is text, with its line."""
+    for key, item in value.items() if isinstance(value, Keyed) else ():
+        if key not in apart_from and key in value.lines:
+            yield key, value.lines[key]
+            yield from [(item, value.lines[key])] if isinstance(item, str) else _lines(item)
+
+
+def with_underscores(values: Mapping[Any, Any], path: Path | None = None, depth: int = 3) -> Keyed:
+    """Settings with any dashes in their names respelt, down to `policy_kwargs`' own keywords."""
+    result, lines = Keyed(), getattr(values, "lines", {})
+    for key, value in values.items():
+        name, line = str(key).replace("-", "_"), lines.get(str(key))
+        if name in result:
+            where = f"{path}, line {line}: " if path and line else ""
+            raise SettingError(f"{where}{name} is given twice.")
+        if isinstance(value, Mapping) and depth > 1:
+            # What an environment's arguments hold is data, in which a dash may be meant.
+            value = with_underscores(value, path, 1 if name == "env_kwargs" else depth - 1)  # noqa: PLW2901
+        result[name] = value
+        if line is not None:
+            result.lines[name] = line
+    return result

@@ -1,0 +1,169 @@
+"""RL Zoo's hyperparameter files: choosing an environment's row, and saying it in our settings."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rollwright.envs import atari, registry
+from rollwright.errors import RollwrightError, SettingError
+from rollwright.experiments import literals
+from rollwright.experiments.yaml_files import Keyed
+from rollwright.settings import checks
+from rollwright.settings.declaration import Expected, checked
+from rollwright.settings.noise import action_noise
+
+Blaming = Callable[[str], contextlib.AbstractContextManager[None]]
+
+_VERSIONED = re.compile(r"(?P<name>.+)-v(?P<version>\d+)")
+_HOLD_PYTHON = (
+    "policy_kwargs",
+    "normalize",
+    "replay_buffer_class",
+    "replay_buffer_kwargs",
+    "monitor_kwargs",
+)
+_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+_CLASSIC_PROTOCOL = {"noop_max": 30, "frame_skip": 4, "screen_size": 84, "clip_reward": True}
+_ATARI_OPTIONS = {
+    "terminal_on_life_loss": "terminal_on_life_loss",
+    "action_repeat_probability": "repeat_action_probability",
+}
+
+
+def has_rows(document: Mapping[Any, Any]) -> bool:
+    """Whether a file's keys are environments, not settings."""
+    return any(
+        isinstance(row, Mapping) and (key in ("default", "atari") or _VERSIONED.fullmatch(str(key)))
+        for key, row in document.items()
+    )
+
+
+def row_for(env: str, document: Keyed, path: Path) -> Keyed:
+    """The id's own row; `atari` for a game; that of its newest other version; or `default`."""
+    env_id = env.rpartition(":")[2]
+    versions = {
+        int(found["version"]): found.string
+        for found in map(_VERSIONED.fullmatch, map(str, document))
+        if found and found["name"] == env_id.rpartition("-v")[0]
+    }
+    fitting = [env_id, *["atari"] * (env_id not in document and _is_atari(env))]
+    others = [*(versions[version] for version in sorted(versions, reverse=True)), "default"]
+    name = next((name for name in fitting + others if name in document), None)
+    if name is None:
+        raise SettingError(f"{path} has no row for {env_id}, and none called default.")
+    where = f"{path}, line {document.lines[name]}"
+    if not isinstance(document[name], Keyed):
+        raise SettingError(f"{where}: {name} must hold lines such as `n_timesteps: 1e6`.")
+    if name not in fitting:
+        warnings.warn(f"{where}: {env_id} has no row of its own, so it takes {name}.", stacklevel=2)
+    return document[name]
+
+
+def _is_atari(env: str) -> bool:
+    with contextlib.suppress(RollwrightError):  # an unknown id is reported when it is made
+        return atari.looks_like_atari(env) or atari.is_atari(registry.find_spec(env))
+    return False
+
+
+def translated(row: Keyed, env: str, blaming: Blaming) -> Keyed:
+    """A row under our names. A new setting has the line of the key that it came from."""
+    values = Keyed(row)
+    values.lines = dict(row.lines)
+
+    def replace(old: str, new: str, convert: Callable[[Any], Any]) -> None:
+        if old not in values:
+            return
+        with blaming(old):
+            if (value := checked(old, values.pop(old), convert)) is None:
+                return
+            if new == "env_kwargs":
+                value = {**value, **checked(new, values.get(new), checks.keywords)}
+            elif new in values:
+                raise SettingError(f"Give one of {old} and {new}.")
+        values[new] = value
+        if old in row.lines:
+            values.lines.setdefault(new, row.lines[old])
+
+    for name in ("vec_env_wrapper", "callback"):
+        replace(name, name, functools.partial(_refuse_classes, name))
+    values.setdefault("env_wrapper", None)
+    replace("frame_stack", "env_kwargs", lambda depth: {"frame_stack": checks.count()(depth)})
+    replace("env_wrapper", "env_kwargs", lambda value: _wrappers(value, env))
+    for name in _HOLD_PYTHON:
+        replace(name, name, lambda value: literals.parse(value) if type(value) is str else value)
+    replace("n_timesteps", "steps", checks.count())
+    replace("monitor_kwargs", "log_info", _info_keywords)
+    replace("noise_std", "noise_std", checks.optional(checks.number(0)))
+    replace("noise_type", "action_noise", lambda kind: _noise(kind, values))
+    replace("replay_buffer_class", "replay", lambda kind: _replay(kind, values))
+    for name, needed in (("noise_std", "noise_type"), ("replay_buffer_kwargs", "HerReplayBuffer")):
+        with blaming(name):
+            if values.pop(name, None):
+                raise SettingError(f"{name} needs {needed}.")
+    return values
+
+
+def _classes(value: Any) -> dict[str, dict[str, Any]]:
+    """Arguments by class, from a dotted name, `{name: arguments}` or a list of those."""
+    classes = {}
+    for item in value if isinstance(value, list) else filter(None, [value]):
+        if not isinstance(item, str | Mapping):
+            raise Expected("a class's dotted name, or a list of them")
+        for name, options in ({item: None} if isinstance(item, str) else item).items():
+            classes[str(name)] = checks.keywords(options)
+    return classes
+
+
+def _refuse_classes(key: str, value: Any) -> None:
+    if names := _classes(value):
+        raise SettingError(
+            f"{key} names {', '.join(names)}, and a config file never imports code. From Python, "
+            "pass your own environment or callback."
+        )
+
+
+def _wrappers(value: Any, env: str) -> dict[str, Any] | None:
+    """The `env_kwargs` that do what the wrappers would. Without any, a game is bare."""
+    wrappers = _classes(value)
+    options = wrappers.pop(_ATARI_WRAPPER, None)
+    _refuse_classes("env_wrapper", wrappers)
+    if not _is_atari(env):
+        if options is not None:
+            raise SettingError(f"AtariWrapper needs an Atari game, not {env}.")
+        return None
+    if options is None:
+        return {"protocol": None}
+    for name in options.keys() - _ATARI_OPTIONS.keys():
+        if (name, options[name]) not in _CLASSIC_PROTOCOL.items():
+            raise SettingError(
+                f"AtariWrapper's {name}={options[name]!r} cannot be honoured. Only "
+                f"{' and '.join(_ATARI_OPTIONS)} may differ from their defaults."
+            )
+    kept = {ours: options[name] for name, ours in _ATARI_OPTIONS.items() if name in options}
+    return {"protocol": "classic", "frame_stack": 1, **kept}
+
+
+def _info_keywords(value: Any) -> Any:
+    if checks.keywords(value).keys() - {"info_keywords"}:
+        raise Expected("a dictionary with only info_keywords")
+    return (value or {}).get("info_keywords")
+
+
+def _noise(kind: Any, values: Keyed) -> dict[str, Any] | None:
+    if kind is None:
+        return None
+    if "noise_std" not in values:
+        raise SettingError("noise_type needs noise_std.")
+    return {"name": action_noise(checks.text(kind).strip()).name, "sigma": values.pop("noise_std")}
+
+
+def _replay(kind: Any, values: Keyed) -> dict[str, Any] | None:
+    if kind in (None, "ReplayBuffer", "DictReplayBuffer"):
+        return None
+    if kind != "HerReplayBuffer":
+        raise Expected("HerReplayBuffer")
+    return {"name": "hindsight", **checks.keywords(values.pop("replay_buffer_kwargs", None))}

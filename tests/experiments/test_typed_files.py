@@ -1,0 +1,92 @@
+"""What people type inside a config file's nested settings, and the line that an error names."""
+
+from pathlib import Path
+
+import pytest
+
+import rollwright as rw
+from rollwright.experiments import runs, yaml_files
+from rollwright.experiments.config import Config
+
+
+def resolve(text, algorithm="ppo", **flags):
+    Path("config.yaml").write_text(text, "utf-8")
+    return Config.resolve(algorithm, "CartPole-v1", flags, Path("config.yaml"), "none")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("09", 9),
+        ("-010", -10),
+        ("0x10", 16),
+        ("1_000.5", 1000.5),
+        ("1_0e-3", 0.01),
+        ("+1E3", 1000),
+        ("1:30", "1:30"),
+    ],
+)
+def test_a_number_means_what_it_looks_like(text, value):
+    assert yaml_files.parse(text, "--flag") == value
+
+
+def test_dashes_serve_in_nested_names_but_not_in_an_environments_data():
+    nested = "policy-kwargs:\n  net-arch: [1e1]\n  optimizer-kwargs: {weight-decay: 1e-2}\n"
+    settings = resolve(
+        nested + "env-kwargs: {the-map: {a-b: 1}}", normalize={"norm-obs": False}
+    ).settings
+    assert settings["policy_kwargs"].net_arch["pi"] == (10,)
+    assert settings["policy_kwargs"].optimizer_kwargs == {"weight_decay": 0.01}
+    assert (settings["env_kwargs"], settings["normalize"].norm_obs) == (
+        {"the_map": {"a-b": 1}},
+        False,
+    )
+
+
+def test_a_time_limit_is_a_count_like_any_other():
+    model = runs.build(resolve("env_kwargs: {max_episode_steps: 3e0}"))
+    assert rw.evaluate(model, episodes=1).lengths.tolist() == [3]
+
+
+NESTED = "gamma: 0.9\npolicy_kwargs:\n  ortho_init: false\n"
+LONG_ALIASES = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (NESTED + "  net_arc: [1]\n", "line 4: Unknown policy_kwargs key 'net_arc'"),
+        (NESTED + "  activation_fn: rellu\n", "line 4: Unknown activation 'rellu'"),
+        (NESTED + "\tnet_arch: [1]\n", "Line 4 has a tab"),
+        ("gamma:\xa01\nseed: 1\n", "Line 1 has a tab or a no-break space"),
+        (NESTED + "  net-arch: wide\n", "line 4: net_arch must be a list"),
+        (NESTED + "  ortho-init: true\n", "line 4: ortho_init is given twice"),
+        (NESTED + "  use_expln: true\n", "line 4: use_expln needs use_sde=True"),
+        (NESTED + "  optimizer_kwargs:\n    eps: x\n", "line 5: eps must be a number"),
+        ("gamma: 0.9\nsde_sample_freq: 4\n", "line 2: sde_sample_freq needs use_sde=True"),
+        ("gamma: 0.9\nobjective: kl2clp\n", "line 2: Unknown objective 'kl2clp'"),
+        ("objective:\n  name: ratio\n  slop: 1\n", "line 3: Unknown .* 'slop'"),
+        ("\nn_steps: 1:30\n", "line 2: n_steps must be a whole number"),
+        ("\nn_steps: !!float x\n", "line 2: 'x' is not a usable number"),
+        ("\nuse_sde: !!bool x\n", "config.yaml is not usable YAML"),
+        ("\ngamma: \x00\n", "line 2: special characters"),
+        ("\n<<: {gamma: 1, gamma: 0}\n", "line 2: gamma is given twice"),
+        pytest.param("gamma: " + "9" * 400, "line 1: gamma must be a number", id="vast"),
+        pytest.param("[" + "1," * 500_000 + "]", "more than 100,000 values", id="many"),
+        pytest.param("[" * 60 + "]" * 60, "nested more than 50 deep", id="deep"),
+        pytest.param(LONG_ALIASES, "expands to more than 100,000", id="long aliases"),
+    ],
+)
+def test_an_error_names_the_line_at_fault(text, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        resolve(text)
+
+
+def test_an_unknown_replay_part_names_its_line():
+    with pytest.raises(rw.RollwrightError, match="line 2: Unknown replay part 'prioritised'"):
+        resolve("\nreplay: prioritised\n", "dqn")
+
+
+def test_a_flags_mistake_is_not_blamed_on_the_file():
+    with pytest.raises(rw.RollwrightError, match=r"^sde_sample_freq needs use_sde"):
+        resolve("sde_sample_freq: -1\n", sde_sample_freq=4)
