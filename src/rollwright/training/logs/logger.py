@@ -2,17 +2,29 @@
 
 import collections
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rollwright.errors import SettingError
-from rollwright.experience.transition import Episode
 from rollwright.training.logs.sink import Sink
+
+if TYPE_CHECKING:  # reports read these keys, and need no JAX
+    from rollwright.experience.transition import Episode
 
 STEP_KEY = "time/total_timesteps"
 PRETRAINING_KEY = "time/pretraining_steps"
 """Tells apart the rows from before the first step."""
+
+
+def charted(step: int, values: Mapping[str, Any]) -> tuple[str, int, dict[str, Any]]:
+    """For dashboards: the key that a row is charted along, its place there, and its values."""
+    rest = {key: values[key] for key in values if key not in (STEP_KEY, PRETRAINING_KEY)}
+    if PRETRAINING_KEY not in values:
+        return STEP_KEY, step, rest
+    # Their axis counts gradient steps, so keep their charts apart.
+    apart = {key.replace("eval/", "offline_eval/"): value for key, value in rest.items()}
+    return PRETRAINING_KEY, values[PRETRAINING_KEY], apart
 
 
 class Logger:
@@ -27,7 +39,7 @@ class Logger:
         self._phase = ""
 
     def record(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
-        """Set a value in the next row. `exclude` names sinks: "stdout", "csv", "tensorboard"."""
+        """Set a value in the next row. `exclude` names sinks by `kind`, such as "stdout"."""
         if hasattr(value, "shape") and np.size(value) == 1:
             value = value.item()
         if not (value is None or isinstance(value, int | float | str)):
@@ -61,7 +73,7 @@ class Logger:
         if self._row_is_due:
             self.dump(step)
 
-    def write_episodes(self, episodes: Sequence[Episode]) -> None:
+    def write_episodes(self, episodes: Sequence["Episode"]) -> None:
         for sink in self.sinks if episodes else ():
             sink.write_episodes(episodes)
 

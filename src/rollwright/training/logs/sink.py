@@ -2,9 +2,10 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rollwright.experience.transition import Episode
+if TYPE_CHECKING:
+    from rollwright.experience.transition import Episode
 
 
 class Sink(abc.ABC):
@@ -20,7 +21,7 @@ class Sink(abc.ABC):
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         """One row, under SB3's keys."""
 
-    def write_episodes(self, episodes: Sequence[Episode]) -> None:  # noqa: B027 - optional
+    def write_episodes(self, episodes: Sequence["Episode"]) -> None:  # noqa: B027 - optional
         """Training episodes that have just finished."""
 
     def tick(self, step: int, total: int) -> None:  # noqa: B027 - optional

@@ -13,7 +13,7 @@ import google_crc32c
 import numpy as np
 
 from rollwright.storage.atomic import PathLike, writing
-from rollwright.training.logs.logger import PRETRAINING_KEY, STEP_KEY
+from rollwright.training.logs.logger import charted
 from rollwright.training.logs.sink import Sink
 
 # Field numbers with their wire types: of Event, of its Summary, and of that one's Value.
@@ -50,13 +50,11 @@ class TensorBoard(Sink):
         self._add(_nested(_VERSION, b"brain.Event:2"))
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
-        if PRETRAINING_KEY in values:  # their axis counts gradient steps, so keep their tags apart
-            values = {key.replace("eval/", "offline_eval/"): values[key] for key in values}
-            step = values[PRETRAINING_KEY]
+        _, step, values = charted(step, values)
         summary = b"".join(
             _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + np.float32(value).tobytes())
             for key, value in values.items()
-            if key not in (STEP_KEY, PRETRAINING_KEY) and isinstance(value, int | float)
+            if isinstance(value, int | float)
         )
         self._add(_STEP + _varint(int(step)) + _nested(_SUMMARY, summary))
 
