@@ -1,0 +1,82 @@
+"""Write an agent's deterministic policy as ONNX, once it is shown to act like `predict`."""
+
+import warnings
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rollwright.agents.agent import Agent
+from rollwright.errors import RollwrightError, SettingError, spell_checked
+from rollwright.experiments.exporting import checking
+from rollwright.experiments.exporting.acting import Acting
+from rollwright.experiments.exporting.graph import onnx
+from rollwright.experiments.exporting.translation import translate
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import PathLike, replacing
+from rollwright.training.collecting import collect
+
+
+class Exported(NamedTuple):
+    """What the file takes and gives, as types and shapes by name, and how its check went."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+    agreement: checking.Agreement
+
+    def __str__(self) -> str:
+        width = max(map(len, self.inputs | self.outputs))
+        lines = [
+            f"  {side:<4}{name:<{width}}  {kind}"
+            for side, ports in (("in", self.inputs), ("out", self.outputs))
+            for name, kind in ports.items()
+        ]
+        return "\n".join([*lines, f"Checked against predict in onnxruntime: {self.agreement}."])
+
+
+@spell_checked
+def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Exported:
+    """Write the policy, from raw observations to the actions that the environment takes.
+
+    `masks` adds the input `action_masks`. By default, one step in the agent's environment shows
+    whether that is needed. A policy that cannot be exported faithfully is refused.
+    """
+    if not isinstance(model, Agent):
+        raise SettingError(f"model must be a rollwright agent, got {model!r:.60}.")
+    acting = Acting(model)
+    masks = checked("masks", masks, checks.optional(checks.flag))
+    if masks and not acting.actions.options:
+        raise SettingError(f"Masks need discrete actions, but they are {model.action_space}.")
+    if masks is None:
+        masks = bool(acting.actions.options) and _is_given_masks(model)
+    steps = list(checking.made_up_steps(model, acting, masks=masks))
+    file = translate(acting, steps[0])
+    file.producer_name, file.producer_version = "rollwright", metadata.version("rollwright")
+    file.doc_string = f"{type(model).__name__} after {model.num_timesteps:,} steps"
+    onnx.checker.check_model(file, full_check=True)
+    content = file.SerializeToString()
+    agreement = checking.compare(content, model, acting, steps)
+    with replacing(Path(path)) as target:
+        target.write(content)
+    return Exported(_described(file.graph.input), _described(file.graph.output), agreement)
+
+
+def _is_given_masks(model: Agent) -> bool:
+    try:
+        return "action_mask" in collect(model, steps=1, seed=0).extras
+    except RollwrightError as error:
+        warnings.warn(
+            "The file takes no action masks, since the environment could not be asked for them. "
+            f"If it has them, export with --masks, or masks=True. {error}",
+            stacklevel=4,
+        )
+        return False
+
+
+def _described(ports: Any) -> dict[str, str]:
+    described = {}
+    for port in ports:
+        tensor = port.type.tensor_type
+        sizes = ", ".join(str(size.dim_param or size.dim_value) for size in tensor.shape.dim)
+        described[port.name] = f"{onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)}[{sizes}]"
+    return described
