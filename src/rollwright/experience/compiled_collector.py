@@ -37,10 +37,16 @@ class CompiledCollector:
 
     copies: Copies
     plan: Plan
+    axis: str | None = None
+    """Under `vmap`, the name of the axis of runs."""
 
     def given(self, variables: Variables) -> "CompiledCollector":
         """Inside compiled code: the same, with these arrays of the environment."""
-        return CompiledCollector(self.copies.given(variables), self.plan)
+        return dataclasses.replace(self, copies=self.copies.given(variables))
+
+    def agreed(self, sound: Bool[Array, ""]) -> Bool[Array, ""]:
+        """Whether this holds in every run. One answer for all keeps their counters unbatched."""
+        return sound if self.axis is None else jax.lax.pmin(sound.astype(jnp.int32), self.axis) > 0
 
     def start(self, origins: Array, clock: Array) -> Episodes:
         """New episodes in every environment."""
@@ -76,7 +82,7 @@ class CompiledCollector:
         An unsound one changes nothing but the row after the filled ones, for `diagnose`.
         """
         transition, result = self.act(collector, decision)
-        sound = self._is_sound(transition)
+        sound = self.agreed(self._is_sound(transition))
         rollout = written(collector.rollout, collector.cursor, transition)
         episodes = self.copies.renew(result, keys_at(collector.origins[1], collector.clock))
         memory = where_rows(transition.ended, blank_memory, decision.memory)

@@ -17,7 +17,7 @@ from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
-from rollwright.training.fused import Endings, Fused, Givens
+from rollwright.training.fused import Call, Endings, Fused, Givens
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
 
@@ -53,15 +53,16 @@ class CompiledDriver(Driver):
         table[: len(chunk.numbers)] = chunk.numbers
         if chunk.feed is not None:
             chunk.feed.shelf.prepare(chunk.feed.writer, self._collector.rollout)
-        collected, updated = fused.advance(
+        call = Call(
             table,
             state,
-            chunk.feed and chunk.feed.shelf.contents,
+            None if chunk.feed is None else chunk.feed.shelf.contents,
             self._collector,
             self._givens(),
             np.int32(chunk.steps),
             np.bool_(chunk.hold_last_update),
         )
+        collected, updated = chunk.runner.advance(fused, call)
         self._collector = collected.collector
         if chunk.feed is not None:
             chunk.feed.shelf.contents = updated.replay

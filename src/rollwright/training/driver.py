@@ -14,6 +14,7 @@ from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, origins
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
+from rollwright.training.runner import Runner
 
 
 class Chunk(NamedTuple):
@@ -28,6 +29,7 @@ class Chunk(NamedTuple):
     hold_last_update: bool = False
     """Leave a rollout that the last step fills for the next chunk to learn from."""
     feed: Feed | None = None
+    runner: Runner = Runner()
 
 
 @dataclasses.dataclass

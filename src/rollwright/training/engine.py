@@ -28,6 +28,7 @@ from rollwright.training.logs.logger import Logger
 from rollwright.training.program import Policy, Program, State, split_arrays
 from rollwright.training.rehearsal import Backlog
 from rollwright.training.run import Run
+from rollwright.training.runner import Runner
 
 _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interpolated
 
@@ -51,6 +52,7 @@ class Engine:
         self.device = runtime.find_device(settings.device)
         self.run, self.logger = Run(), Logger()
         self.learning = False
+        self.runner = Runner()
         self.published: Policy | None = None
         """The policy that the world sees, if not the one in training."""
         self.driver: Driver | None = None
@@ -209,7 +211,9 @@ class Engine:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         points = self.update_steps(steps)
         numbers = self.hyperparameters.at(self.run.remaining_at(points))
-        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, self.feed)
+        chunk = Chunk(
+            self.run.num_timesteps, steps, numbers, hold_last_update, self.feed, self.runner
+        )
         if self.feed is None:
             report = self.attached.advance(self.program, self.state, chunk)
         else:

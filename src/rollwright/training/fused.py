@@ -52,6 +52,18 @@ class Updated(NamedTuple):
     sound: Bool[Array, ""]
 
 
+class Call(NamedTuple):
+    """The arguments of `Fused.advance`."""
+
+    table: Any
+    state: State
+    replay: Contents | None
+    collector: Collector
+    givens: Givens
+    steps: Any
+    hold_last_update: Any
+
+
 @dataclasses.dataclass(frozen=True)
 class Fused:
     """A program with its compiled environments. A fault ends the loops with the state intact."""
@@ -170,8 +182,8 @@ class Fused:
             numbers, before.state, before.replay, rollout, key_words
         )
         scalars = written(before.scalars, before.done, learned.scalars)
-        done = before.done + learned.sound
-        return Updated(state, replay, done, scalars, learned.samples, learned.sound)
+        sound = self.collecting.agreed(learned.sound)
+        return Updated(state, replay, before.done + sound, scalars, learned.samples, sound)
 
 
 def _zeros(shapes: Any, *leading: int) -> Any:

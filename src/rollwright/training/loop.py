@@ -1,7 +1,6 @@
 """The one training loop: advance by a chunk, log what happened, and call the callbacks."""
 
 import collections
-import time
 import warnings
 from typing import Any
 
@@ -17,7 +16,6 @@ from rollwright.training.engine import Engine
 from rollwright.training.logs.logger import PRETRAINING_KEY
 from rollwright.training.signals import DeferredSignals
 
-_CHUNK_SECONDS = 0.4  # the aim, so that signals and the display are served within a second
 _FIRST_PACE = 16  # steps in a chunk, until one has been timed
 
 
@@ -27,7 +25,7 @@ class Loop:
     def __init__(self, engine: Engine, callbacks: CallbackList) -> None:
         self._engine, self._callbacks = engine, callbacks
         self._pace = _FIRST_PACE
-        self._last_tick = time.perf_counter()
+        self._last_tick = engine.runner.now()
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = self._has_warned = False
 
@@ -65,19 +63,19 @@ class Loop:
         return going
 
     def _time(self) -> None:
-        now = time.perf_counter()
+        now = self._engine.runner.now()
         self._engine.run.seconds += now - self._last_tick
         self._last_tick = now
 
     def _one_chunk(self) -> bool:
         engine = self._engine
         steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
-        began, warm_up = time.perf_counter(), engine.warm_up_left
+        began, warm_up = engine.runner.now(), engine.warm_up_left
         self._advance(min(steps, self._pace, warm_up or steps))
         if warm_up and not engine.warm_up_left:
             self._pace = _FIRST_PACE  # steps are about to cost far more
         elif steps >= self._pace:
-            scale = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
+            scale = engine.runner.chunk_seconds / max(engine.runner.now() - began, 1e-6)
             self._pace = max(round(self._pace * min(scale, 4)), 1)
         return True
 

@@ -20,7 +20,7 @@ if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
 def find_device(name: str) -> Any:
     """The device that SB3 would call `name`."""
     if name == "auto":
-        return jax.devices()[0]
+        return jax.config.values["jax_default_device"] or jax.devices()[0]
     platform, _, index = name.partition(":")
     try:
         return jax.devices(platform)[int(index or 0)]
