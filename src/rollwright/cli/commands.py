@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from rollwright.cli import sweeps
+from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
@@ -30,6 +32,8 @@ class Job:
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
         config: A YAML file of settings.
         preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.
+        seeds: Train this many seeds, counting from --seed, into seed-N folders within --out.
+        workers: How many processes train the seeds. Default: one for each core.
     """
 
     algorithm: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ALGORITHM")]
@@ -37,6 +41,8 @@ class Job:
     out: Path | None = None
     config: Path | None = None
     preset: str | None = None
+    seeds: int | None = None
+    workers: int | None = None
 
 
 def train(job: Job, settings: dict[str, Any]) -> None:
@@ -46,6 +52,18 @@ def train(job: Job, settings: dict[str, Any]) -> None:
 
     config = Config.resolve(job.algorithm, job.env, settings, job.config, job.preset)
     folder = RunFolder.choose(job.out, config)
+    if job.seeds is not None:
+        from rollwright.experiments.sweeps.file import MOST_RUNS
+        from rollwright.experiments.sweeps.variants import seeded
+
+        first = config.settings["seed"] or 0
+        count = int(checked("--seeds", job.seeds, checks.number(1, MOST_RUNS)))
+        sweeps.train_seeds(
+            folder.path, seeded("", config, range(first, first + count)), job.workers
+        )
+        return
+    if job.workers is not None:
+        raise SettingError("--workers needs --seeds.")
 
     from rollwright.experiments import runs
 
@@ -64,11 +82,15 @@ def resume(run: Path, /) -> None:
     """Finish a run, from its newest checkpoint.
 
     Args:
-        run: The run folder.
+        run: The run folder, or the folder of all the seeds of train --seeds.
     """
     from rollwright.experiments.config import Config
     from rollwright.experiments.run_folder import RunFolder
+    from rollwright.experiments.sweeps.folders import runs_in
 
+    if not RunFolder(run).is_begun and (seeds := runs_in(run)):
+        sweeps.train_seeds(run, seeds, None)
+        return
     folder = RunFolder.existing(run)
     config = Config.load(folder.config)
 

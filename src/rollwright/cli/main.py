@@ -73,6 +73,8 @@ def _dispatch(arguments: list[str]) -> None:
         tyro.cli(_COMMANDS[name], args=rest, **options)
         return
     own, settings = flags.split(rest)
+    for flag in (flag for flag in ("seeds", "workers") if flag in settings):
+        own.append(f"--{flag}={settings.pop(flag)}")
     try:
         job = tyro.cli(commands.Job, args=own, **options)
     except SystemExit as ending:

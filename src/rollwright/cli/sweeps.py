@@ -1,6 +1,168 @@
-"""The `sweep` command. The docstring is the help."""
+"""The `sweep` command, and what it shares with `train --seeds`. The docstring is the help."""
+
+import collections
+import contextlib
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rollwright.errors import SettingError, import_extra
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+
+if TYPE_CHECKING:
+    from rollwright.experiments.config import Config
+    from rollwright.experiments.sweeps.dispatcher import Outcome, Planner
+    from rollwright.experiments.sweeps.pool import Pool
+    from rollwright.experiments.sweeps.search import Study
 
 
-def sweep() -> None:
-    """Run the experiments that a YAML file lists."""
-    raise NotImplementedError
+def sweep(
+    file: Path,
+    /,
+    out: Path | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    dry_run: bool = False,
+) -> None:
+    """Run the experiments that a YAML file lists.
+
+    Running it again skips the runs that have finished, and resumes the others.
+
+    Args:
+        file: YAML with algorithms, environments, seeds, any settings, and a grid or a search.
+        out: The folder for the runs. Default: runs/ and the file's name.
+        workers: How many processes train. Default: one for each core, or thread of the cluster.
+        scheduler: The address of a Dask scheduler, to train on its cluster.
+        dry_run: Check the file and list its runs, but train nothing.
+    """
+    from rollwright.experiments.sweeps import file as sweep_file
+    from rollwright.experiments.sweeps import folders
+    from rollwright.experiments.sweeps.search import Searches, Study
+
+    workers = checked("--workers", workers, checks.optional(checks.count()))
+    plan, root = sweep_file.read(file), out or Path("runs", file.stem)
+    folders.require_unchanged(root, plan.runs)
+    total = len(plan.runs) + len(plan.seeds) * sum(search.trials for _, search in plan.searches)
+    if dry_run:
+        for name, config in plan.runs.items():
+            print(f"{name}: {config.run.steps:,} steps")
+        for variant, search in plan.searches:
+            print(f"{variant.name}: {search.trials} trials of {', '.join(search.space)}")
+        print(f"{total:,} runs, in {root}")
+        return
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(contextlib.closing(_pool(root, total, workers, scheduler)))
+        stack.enter_context(folders.claimed(root))
+        studies = [Study(root, *each, plan.seeds) for each in plan.searches]
+        place = "" if pool.size else " There are none yet: it starts when one joins."
+        print(f"Sweeping {total:,} runs into {root}, on {_count(pool.size)}.{place}", flush=True)
+        planner = Searches(studies, plan.seeds) if studies else None
+        outcomes = _train(root, plan.runs, pool, "run the same command again", planner)
+    _summarise([each for each in outcomes if each.run in plan.runs])
+    for study in studies:
+        _show_best(study)
+    _conclude(root, outcomes)
+
+
+def train_seeds(root: Path, runs: Mapping[str, "Config"], workers: int | None) -> None:
+    """Finish the runs of `train --seeds`."""
+    workers = checked("--workers", workers, checks.optional(checks.count()))
+    with contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
+        config = next(iter(runs.values()))
+        print(
+            f"Training {len(runs)} seeds of {config.algorithm} on {config.env} for "
+            f"{config.run.steps:,} steps each, on {_count(pool.size)}, in {root}",
+            flush=True,
+        )
+        advice = f"rollwright resume {shlex.quote(str(root))}"
+        outcomes = _train(root, runs, pool, advice, strict=True)
+    _summarise(outcomes)
+    _conclude(root, outcomes)
+
+
+def _pool(root: Path, runs: int, workers: int | None, scheduler: str | None) -> "Pool":
+    if scheduler is None:
+        from rollwright.experiments.sweeps.processes import LocalPool, usable_cores
+
+        return LocalPool(root, min(workers or len(usable_cores()), runs))
+    import_extra("distributed", "--scheduler", "sweeps")
+    from rollwright.experiments.sweeps.cluster import ClusterPool
+
+    return ClusterPool(root, scheduler, workers)
+
+
+def _train(
+    root: Path,
+    runs: Mapping[str, "Config"],
+    pool: "Pool",
+    advice: str,
+    planner: "Planner | None" = None,
+    *,
+    strict: bool = False,
+) -> list["Outcome"]:
+    """If `strict`, an agent that cannot be built is the user's mistake, and ends the command."""
+    from rollwright.cli.sweep_display import Display
+    from rollwright.experiments.sweeps.dispatcher import Dispatcher
+    from rollwright.training.signals import DeferredSignals
+
+    dispatcher, outcomes = Dispatcher(root, pool, planner), []
+    dispatcher.add(runs)
+    with DeferredSignals() as signals, Display(dispatcher) as display:
+        while not dispatcher.done and signals.received is None:
+            for outcome in dispatcher.poll():
+                if strict and outcome.state == "refused":
+                    raise SettingError(outcome.cause)
+                display.announce(outcome)
+                outcomes += [] if outcome.state == "restarted" else [outcome]
+            display.refresh()
+    if signals.received:
+        print(f"Interrupted. To go on: {advice}", file=sys.stderr)
+    signals.deliver(advice)
+    return outcomes
+
+
+def _count(workers: int) -> str:
+    return f"{workers} worker{'' if workers == 1 else 's'}"
+
+
+def _summarise(outcomes: list["Outcome"]) -> None:
+    import statistics
+
+    scores = collections.defaultdict(list)
+    for outcome in sorted(outcomes):
+        if outcome.score is not None:
+            scores[outcome.run.rpartition("/")[0] or "Final evaluation"].append(outcome.score)
+    width = max(map(len, scores), default=0) + 1
+    for variant, each in scores.items():
+        spread = f" ± {statistics.stdev(each):.2f} over {len(each)} seeds" if each[1:] else ""
+        print(f"{variant + ':':<{width}} {statistics.fmean(each):.2f}{spread}")
+
+
+def _show_best(study: "Study") -> None:
+    if (best := study.best) is None:
+        print(f"{study.variant.name}: no trial was completed.")
+        return
+    drawn = ", ".join(
+        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in best.params.items()
+    )
+    print(f"{study.variant.name}: trial {best.number} is best, with {best.value:.2f}: {drawn}")
+    print(f"  Its settings are in {study.folder / 'best.yaml'}")
+
+
+def _conclude(root: Path, outcomes: list["Outcome"]) -> None:
+    """Any failure makes the exit status 1."""
+    failures = [each for each in outcomes if each.state in ("failed", "refused")]
+    counts = collections.Counter(each.state for each in outcomes if each not in failures)
+    words = {"finished": "finished", "skipped": "had finished before", "pruned": "pruned"}
+    tally = [f"{counts[state]} {word}" for state, word in words.items() if counts[state]]  # type: ignore[index]
+    print(", ".join([*tally, f"{len(failures)} failed"]) + ".")
+    for failure in failures:
+        print(f"failed: {root / failure.run}: {failure.cause}", file=sys.stderr)
+    if len(failures) < len(outcomes):
+        print(f"To compare them: rollwright report {shlex.quote(str(root))}")
+    if failures:
+        raise SystemExit(1)

@@ -5,6 +5,7 @@ import dataclasses
 import itertools
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,25 @@ from rollwright.experiments.config import Config
 from rollwright.storage.atomic import replacing, writing
 
 CHECKPOINT_PREFIX = "model"
+
+
+@contextlib.contextmanager
+def exclusive(path: Path, if_taken: str, *, wait: bool = False) -> Iterator[None]:
+    """Hold a lock on a file. It ends with the process."""
+    with path.open("rb") as file:
+        if sys.platform != "win32":
+            import fcntl  # noqa: PLC0415 - not on Windows
+
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not wait:
+                    raise StorageError(if_taken) from None
+                warnings.warn(f"{if_taken} Waiting for it.", stacklevel=1)
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError:
+                pass  # some network file systems have no locks
+        yield
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,9 +46,8 @@ class RunFolder:
         """`out` if nothing is in it, or else the first free name under `runs/`."""
         if out is not None:
             if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-                hint = (
-                    f", or go on with: rollwright resume {out}" if cls(out).config.exists() else "."
-                )
+                has_runs = cls(out).is_begun or any(out.glob("seed-*/config.yaml"))
+                hint = f", or go on with: rollwright resume {out}" if has_runs else "."
                 raise StorageError(
                     f"{out} already exists and is never overwritten. Choose another --out{hint}"
                 )
@@ -40,7 +59,7 @@ class RunFolder:
     @classmethod
     def existing(cls, path: Path) -> "RunFolder":
         """A folder that a run was started in."""
-        if not cls(path).config.is_file():
+        if not cls(path).is_begun:
             raise StorageError(f"{path} is not a run folder: it has no config.yaml.")
         return cls(path)
 
@@ -52,20 +71,21 @@ class RunFolder:
         with replacing(self.config) as file:
             file.write(config.to_yaml().encode())
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keep other processes from training here. The lock ends with the process."""
-        with self.config.open("rb") as file:
-            if sys.platform != "win32":
-                import fcntl  # noqa: PLC0415 - not on Windows
+    def prepare(self, config: Config) -> None:
+        """Create it if need be, and forget any earlier failure."""
+        if not self.is_begun:
+            with replacing(self.config) as file:
+                file.write(config.to_yaml().encode())
+        with writing(self.error):
+            self.error.unlink(missing_ok=True)
 
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise StorageError(f"Another process is training in {self.path}.") from None
-                except OSError:
-                    pass  # some network file systems have no locks
-            yield
+    def locked(self, *, wait: bool = False) -> contextlib.AbstractContextManager[None]:
+        """Keep other processes from training here."""
+        return exclusive(self.config, f"Another process is training in {self.path}.", wait=wait)
+
+    @property
+    def is_begun(self) -> bool:
+        return self.config.is_file()
 
     @property
     def config(self) -> Path:
@@ -78,6 +98,10 @@ class RunFolder:
     @property
     def episodes(self) -> Path:
         return self.path / "episodes.csv"
+
+    @property
+    def error(self) -> Path:
+        return self.path / "error.txt"
 
     @property
     def curve(self) -> Path:

@@ -20,6 +20,7 @@ from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.evaluation import Evaluation
+from rollwright.training.logs.sink import Sink
 from rollwright.training.logs.tables import CSV, EpisodeCSV
 from rollwright.training.logs.tensorboard import TensorBoard
 
@@ -87,13 +88,18 @@ def _recipe(task: Any, config: Config) -> Recipe:
 
 
 class Training:
-    """One agent with the callbacks and sinks that fill its folder."""
+    """One agent with the callbacks and sinks that fill its folder.
 
-    def __init__(self, folder: RunFolder, config: Config, model: Agent) -> None:
-        self._folder, self._config, self._model = folder, config, model
+    A `display` takes the place of the progress bar.
+    """
+
+    def __init__(
+        self, folder: RunFolder, config: Config, model: Agent, display: Sink | None = None
+    ) -> None:
+        self._folder, self._config, self._model, self._display = folder, config, model, display
         pretraining = sum(phase.steps for phase in getattr(model.engine.learner, "phases", ()))
         run, tenth = config.run, math.ceil(max(config.run.steps, pretraining, 1) / 10)
-        self._checkpoints = CheckpointCallback(
+        self.checkpoints = CheckpointCallback(
             save_path=folder.checkpoints,
             name_prefix=CHECKPOINT_PREFIX,
             every=run.checkpoint_every or tenth,
@@ -146,10 +152,11 @@ class Training:
 
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
+        sinks = [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)]
         return {
-            "callback": [self._champions, self._evaluations, self._sequence, self._checkpoints],
-            "sinks": [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)],
-            "progress_bar": True,
+            "callback": [self._champions, self._evaluations, self._sequence, self.checkpoints],
+            "sinks": sinks if self._display is None else [*sinks, self._display],
+            "progress_bar": self._display is None,
         }
 
     @contextlib.contextmanager

@@ -1,0 +1,154 @@
+"""Workers on a Dask cluster. Files travel through the scheduler, so no disk need be shared."""
+
+# mypy: allow-untyped-calls
+
+import contextlib
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import distributed
+
+from rollwright.errors import RollwrightError, SettingError
+from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps import mirror
+from rollwright.experiments.sweeps.pool import Kind, Message, Pool
+from rollwright.experiments.sweeps.relay import BACKLOG, PAUSE, relay
+
+_MOST_SPARE_TASKS = 256  # they wait for room, and tell an adaptive cluster that it should grow
+
+
+class _Hired(NamedTuple):
+    task: str
+    address: str
+    orders: distributed.Queue
+
+
+class ClusterPool(Pool):
+    """One worker for each thread of the cluster, up to `limit`."""
+
+    def __init__(self, root: Path, address: str, limit: int | None) -> None:
+        self._root, self._address, self._limit = root, address, limit or 2**31
+        try:
+            self._client = distributed.Client(address, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise SettingError(f"Cannot reach a Dask scheduler at {address}: {error}.") from None
+        self._inbox = distributed.Queue(f"rollwright-{uuid.uuid4().hex}", self._client)
+        self._tasks: dict[str, distributed.Future[None]] = {}
+        self._hired: dict[str, _Hired] = {}
+        self._threads, self._checked_at = sum(self._client.nthreads().values()), time.monotonic()
+
+    @property
+    def size(self) -> int:
+        return min(self._threads, self._limit)
+
+    @contextlib.contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._client.status == "running" and not isinstance(error, OSError):
+                raise
+            raise RollwrightError(
+                f"The scheduler at {self._address} is gone. Run the sweep again to go on."
+            ) from error
+
+    def hire(self, count: int) -> None:
+        count = min(count, self._limit, self._threads + _MOST_SPARE_TASKS)
+        with self._connected():
+            while len(self._tasks) < count:
+                key = f"rollwright_worker-{uuid.uuid4().hex}"
+                self._tasks[key] = self._client.submit(relay, self._inbox.name, key=key)
+            at_work = {hired.task for hired in self._hired.values()}
+            for key in [key for key in self._tasks if key not in at_work]:
+                if len(self._tasks) > count:
+                    self._tasks.pop(key).release()
+
+    def send(self, worker: str, message: Message) -> None:
+        if (hired := self._hired.get(worker)) is None:
+            return
+        with self._connected():
+            for name in message.value.runs if message.kind == Kind.TRAIN else ():
+                for piece in mirror.Sender(RunFolder(self._root / name), in_step=False).changes():
+                    while hired.orders.qsize() > BACKLOG:
+                        time.sleep(PAUSE)
+                        if hired.task not in self._client.processing().get(hired.address, ()):
+                            return
+                    hired.orders.put((str(Kind.FILE), name, tuple(piece)))
+            value = tuple(message.value) if message.kind == Kind.TRAIN else message.value
+            hired.orders.put((str(message.kind), message.run, value))
+            if message.kind == Kind.LEAVE:
+                self._let_go(worker)
+
+    def receive(self) -> list[tuple[str, Message]]:
+        with self._connected():
+            missing = self._missing()  # first, so that their last words are heard
+            items = self._inbox.get(batch=True)
+            news = [heard for name, *rest in items for heard in self._hear(name, Message(*rest))]
+            news += [self._lose(name) for name in missing if name in self._hired]
+        if not items:
+            time.sleep(PAUSE)
+        return news
+
+    def _hear(self, worker: str, message: Message) -> Iterator[tuple[str, Message]]:
+        if message.kind == Kind.ARRIVED:
+            task, address = message.value
+            for name in [name for name, hired in self._hired.items() if hired.task == task]:
+                yield self._lose(name)
+            if task in self._tasks:
+                self._hired[worker] = _Hired(task, address, distributed.Queue(worker, self._client))
+        elif worker not in self._hired:
+            return  # its runs are another's by now
+        elif message.kind == Kind.FILE:
+            mirror.receive(RunFolder(self._root / message.run), mirror.Piece(*message.value))
+        else:
+            if message.kind == Kind.LOST:
+                self._let_go(worker)
+            yield worker, message
+
+    def _missing(self) -> list[str]:
+        """The workers whose tasks have stopped. Called often, it looks once a second."""
+        if time.monotonic() - self._checked_at < 1:
+            return []
+        self._threads, self._checked_at = sum(self._client.nthreads().values()), time.monotonic()
+        for key, future in list(self._tasks.items()):
+            if future.done():
+                del self._tasks[key]
+                _raise_if_hopeless(future)
+        running = self._client.processing()
+        return [
+            name
+            for name, hired in self._hired.items()
+            if hired.task not in running.get(hired.address, ())
+        ]
+
+    def _lose(self, worker: str) -> tuple[str, Message]:
+        """Its task stays, for Dask to run elsewhere."""
+        hired = self._hired.pop(worker)
+        hired.orders.get(batch=True)
+        hired.orders.close()
+        return worker, Message(Kind.LOST, value=f"the Dask worker at {hired.address} was lost")
+
+    def _let_go(self, worker: str) -> None:
+        hired = self._hired.pop(worker)
+        hired.orders.close()
+        self._tasks.pop(hired.task, None)
+
+    def close(self) -> None:
+        with contextlib.suppress(RollwrightError), self._connected():
+            for worker in list(self._hired):
+                self.send(worker, Message(Kind.LEAVE))
+            self._inbox.close()
+        self._client.close()
+
+
+def _raise_if_hopeless(future: Any) -> None:
+    """A task that cannot be imported will not start on another try."""
+    error = future.exception() if future.status == "error" else None
+    if error is not None and not isinstance(error, distributed.KilledWorker | OSError):
+        raise RollwrightError(
+            f"A worker cannot run on the cluster: {type(error).__name__}: {error}. The scheduler "
+            'and the workers need this version of rollwright, with its "sweeps" extra.'
+        ) from error

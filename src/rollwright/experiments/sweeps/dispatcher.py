@@ -1,0 +1,254 @@
+"""Shares runs out among workers, and hears how they end.
+
+The run folders are the only record. `model.zip` marks a run as finished, and any other goes on
+from its newest checkpoint, so it does not matter who was killed, or when.
+"""
+
+import collections
+import dataclasses
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Protocol
+
+from rollwright.errors import RollwrightError
+from rollwright.experiments.config import Config
+from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps.pool import ENDINGS, Batch, Kind, Message, Pool, Traits
+from rollwright.experiments.sweeps.scores import final_score
+from rollwright.settings.plain import to_plain
+from rollwright.settings.schedules import Linear
+from rollwright.storage.atomic import replacing
+
+MOST_LOSSES = 3
+"""Workers that may die under a run, without a new checkpoint between, before it has failed."""
+
+
+class Outcome(NamedTuple):
+    """How a run ended. One that is `skipped` had finished before; `refused`, it never began."""
+
+    run: str
+    state: Literal["finished", "skipped", "pruned", "failed", "refused", "restarted"]
+    score: float | None = None
+    cause: str = ""
+
+
+class Planner(Protocol):
+    """Chooses further runs from how the earlier ones go."""
+
+    @property
+    def left(self) -> int:
+        """How many runs it has yet to propose."""
+
+    def propose(self) -> Mapping[str, Config]:
+        """The next few."""
+
+    def evaluated(self, run: str, step: int, score: float) -> Iterable[str]:
+        """Take note, and name any runs that are not worth finishing."""
+
+    def ended(self, outcome: Outcome) -> Iterable[str]:
+        """The same."""
+
+
+@dataclasses.dataclass
+class _Kin:
+    """Runs that differ only in their seeds and their continuous hyperparameters."""
+
+    key: str
+    runs: list[str]
+    total: int
+    alone: bool = False
+
+
+class Dispatcher:
+    """Call `add`, and then `poll` until it is `done`."""
+
+    def __init__(self, root: Path, pool: Pool, planner: Planner | None = None) -> None:
+        self._root, self._pool, self._planner = root, pool, planner
+        self.configs: dict[str, Config] = {}
+        self.steps: dict[str, int] = {}
+        """How far each run that has not ended has come."""
+        self._untried: collections.deque[_Kin] = collections.deque()
+        self._waiting: collections.deque[_Kin] = collections.deque()
+        self._busy: dict[str, _Kin] = {}
+        self._trying: set[str] = set()
+        self._idle: list[str] = []
+        self._traits: dict[str, Traits] = {}
+        self._pruned: set[str] = set()
+        self._losses: collections.Counter[Any] = collections.Counter()
+        self._outcomes: list[Outcome] = []
+        self._devices = itertools.count()
+        self._stillborn = 0
+
+    def add(self, runs: Mapping[str, Config]) -> None:
+        """Take on runs by name. Their folders need not exist."""
+        kinds = collections.defaultdict(list)
+        self.configs |= runs
+        for name, config in runs.items():
+            if self._folder(name).model.exists():
+                self._end(Outcome(name, "skipped", final_score(self._folder(name), config)))
+            else:
+                self.steps[name] = 0
+                kinds[_kind_of(config)].append(name)
+        for key, names in kinds.items():
+            self._queue(_Kin(key, names, len(names)))
+
+    @property
+    def done(self) -> bool:
+        return not (self.steps or self._outcomes or self.unproposed)
+
+    @property
+    def unproposed(self) -> int:
+        return 0 if self._planner is None else self._planner.left
+
+    def poll(self) -> Iterator[Outcome]:
+        """Do what there is to do within a moment, and give the runs that have ended."""
+        if not self._outcomes:
+            self._assign()
+            for worker, message in self._pool.receive():
+                self._hear(worker, message)
+        outcomes, self._outcomes = self._outcomes, []
+        return iter(outcomes)
+
+    def _folder(self, name: str) -> RunFolder:
+        return RunFolder(self._root / name)
+
+    def _queue(self, kin: _Kin) -> None:
+        if kin.runs and kin.key not in self._traits:
+            self._untried.append(kin)  # so that an agent that cannot be built leaves no folder
+        elif kin.runs:
+            for name in kin.runs:
+                self._folder(name).prepare(self.configs[name])
+            self._waiting.append(kin)
+
+    def _assign(self) -> None:
+        on_trial = sum(len(self._busy[worker].runs) for worker in self._trying)
+        while self._idle and not self._outcomes:
+            if self._untried:
+                worker, kin = self._idle.pop(), self._untried.popleft()
+                self._busy[worker], on_trial = kin, on_trial + len(kin.runs)
+                self._trying.add(worker)
+                config = self.configs[kin.runs[0]]
+                self._pool.send(worker, Message(Kind.TRY, value=config.to_yaml()))
+            elif self._waiting:
+                self._start(self._idle.pop())
+            elif len(self._idle) <= on_trial:
+                break
+            elif self._planner is not None and self._planner.left:
+                self.add(self._planner.propose())
+            else:
+                self._pool.send(self._idle.pop(), Message(Kind.LEAVE))
+        unassigned = sum(len(kin.runs) for kin in (*self._untried, *self._waiting)) + on_trial
+        self._pool.hire(len(self._busy) - len(self._trying) + unassigned + self.unproposed)
+
+    def _start(self, worker: str) -> None:
+        """Give it an even share of the first runs in line."""
+        kin = self._waiting[0]
+        width, accelerators, vectorised = self._traits[kin.key]
+        places = max(min(self._pool.size, accelerators) if vectorised else self._pool.size, 1)
+        shares = places * math.ceil(kin.total / (places * width))
+        size = 1 if kin.alone else math.ceil(kin.total / shares)
+        names, kin.runs = kin.runs[:size], kin.runs[size:]
+        if not kin.runs:
+            self._waiting.popleft()
+        self._busy[worker] = _Kin(kin.key, names, len(names))
+        batch = Batch(list(names), width, vectorised, next(self._devices))
+        self._pool.send(worker, Message(Kind.TRAIN, value=batch))
+
+    def _hear(self, worker: str, message: Message) -> None:
+        kind, name, value = message
+        if kind == Kind.READY:
+            self._stillborn = 0
+            self._idle.append(worker)
+            self._busy.pop(worker, None)
+        elif kind == Kind.LOST:
+            self._lose(worker, value)
+        elif kind in (Kind.TRIED, Kind.REFUSED):
+            self._trying.remove(worker)
+            kin = self._busy.pop(worker)
+            if kind == Kind.TRIED:
+                self._traits[kin.key] = Traits(*value)
+                self._queue(kin)
+            for refused in kin.runs if kind == Kind.REFUSED else ():
+                self._end(Outcome(refused, "refused", cause=value[0]))
+        elif kind == Kind.PROGRESS:
+            self.steps[name] = value
+        elif kind == Kind.EVALUATED and self._planner is not None:
+            self._prune(self._planner.evaluated(name, *value))
+        elif kind in ENDINGS and (kind != Kind.HALTED or name in self._pruned):
+            self._busy[worker].runs.remove(name)
+            if kind == Kind.FAILED:
+                self._fail(name, *value)
+            else:
+                self._conclude(name)
+
+    def _conclude(self, name: str) -> None:
+        score = final_score(self._folder(name), self.configs[name])
+        self._end(Outcome(name, "pruned" if name in self._pruned else "finished", score))
+
+    def _fail(self, name: str, cause: str, details: str) -> None:
+        if self._folder(name).config.exists():
+            with replacing(self._folder(name).error) as file:
+                file.write(details.encode())
+        self._end(Outcome(name, "failed", cause=cause))
+
+    def _end(self, outcome: Outcome) -> None:
+        self.steps.pop(outcome.run, None)
+        self._outcomes.append(outcome)
+        if self._planner is not None:
+            self._prune(self._planner.ended(outcome))
+
+    def _prune(self, names: Iterable[str]) -> None:
+        doomed = self.steps.keys() & names
+        self._pruned |= doomed
+        for worker in self._busy.keys() - self._trying:
+            for name in doomed.intersection(self._busy[worker].runs):
+                self._pool.send(worker, Message(Kind.HALT, name))
+        for kin in list(self._waiting):
+            unstarted = doomed.intersection(kin.runs)
+            kin.runs = [name for name in kin.runs if name not in unstarted]
+            if not kin.runs:
+                self._waiting.remove(kin)
+            for name in sorted(unstarted):
+                del self.steps[name]
+                self._outcomes.append(Outcome(name, "pruned"))
+
+    def _lose(self, worker: str, how: str) -> None:
+        self._trying.discard(worker)
+        if worker in self._idle:
+            self._idle.remove(worker)
+        elif (kin := self._busy.pop(worker, None)) is None:
+            self._stillborn += 1
+            if self._stillborn >= MOST_LOSSES * max(self._pool.size, 1):
+                raise RollwrightError(f"No worker will start. Of the last one, {how}.")
+        else:
+            self._again(kin, how)
+
+    def _again(self, kin: _Kin, how: str) -> None:
+        """Queue a lost worker's runs. If it happens twice, part them, to find the one to blame."""
+        names, alone = [], kin.alone
+        for name in kin.runs:
+            folder = self._folder(name)
+            reached = name, frozenset(folder.checkpoints.glob("*.zip"))
+            self._losses[reached] += 1
+            if folder.model.exists() or name in self._pruned:
+                self._conclude(name)
+            elif self._losses[reached] >= MOST_LOSSES:
+                cause = f"It lost its worker {MOST_LOSSES} times. The last time, {how}."
+                self._fail(name, cause, f"{cause}\n")
+            else:
+                names.append(name)
+                alone |= self._losses[reached] > 1
+                self._outcomes.append(Outcome(name, "restarted", cause=how))
+        self._queue(_Kin(kin.key, names, len(names), alone))
+
+
+def _kind_of(config: Config) -> str:
+    fixed = {
+        name: value
+        for name, value in config.settings.items()
+        if name != "seed" and not isinstance(value, float | Linear)
+    }
+    return json.dumps(to_plain([config.algorithm, config.env, config.run, fixed], {}))

@@ -1,0 +1,167 @@
+"""Reading a sweep file. Every mistake in it is found here, before anything runs."""
+
+import dataclasses
+import difflib
+import itertools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from rollwright.errors import unknown
+from rollwright.experiments import yaml_files
+from rollwright.experiments.config import Config, groups
+from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
+from rollwright.experiments.sweeps.spaces import Search
+from rollwright.experiments.sweeps.variants import Variant, folder_name, label, seeded
+from rollwright.settings import checks
+from rollwright.settings.algorithms import canonical
+
+MOST_RUNS = 10_000
+
+_KEYS = ("algorithms", "environments", "seeds", "grid", "search", "config", "preset")
+_SPELLINGS = {
+    "algorithm": "algorithms",
+    "environment": "environments",
+    "env": "environments",
+    "envs": "environments",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """What a file asks for."""
+
+    runs: dict[str, Config]
+    """By the path of their folders, for the variants that are not searched."""
+    searches: list[tuple[Variant, Search]]
+    seeds: list[int]
+
+
+class _Layer(NamedTuple):
+    """What the file says for all runs, for one algorithm, or for one environment."""
+
+    settings: dict[str, Entry]
+    grid: dict[str, list[Entry]]
+    search: dict[str, Entry]
+
+
+def read(path: Path) -> Sweep:
+    """Check the file, and work out its runs."""
+    document = Entry(yaml_files.read(path), str(path))
+    top = entries_of(document, "A sweep file", path, _SPELLINGS)
+    for name in top.keys() - _KEYS:
+        if name == "seed" or difflib.get_close_matches(name, _KEYS, cutoff=0.8):
+            raise top[name].error(unknown("key", name, _KEYS))
+    for name in (name for name in _KEYS[:2] if name not in top):
+        raise document.error(f"{name} is missing. Start with `algorithms:` and `environments:`.")
+    algorithms, envs = (_named(top.pop(name), name, path) for name in _KEYS[:2])
+    seeds = _seeds(top.pop("seeds", Entry(1, str(path))))
+    common = _layer(top, path)
+
+    plans, count = [], 0
+    for (algorithm, own), (env, local) in itertools.product(algorithms, envs):
+        layer = _merged(common, own, local)
+        search = Search.read(layer.search, path) if layer.search else None
+        for name in search.space.keys() & layer.grid.keys() if search else ():
+            raise layer.grid[name][0].error(f"{name} is in both the grid and the search.")
+        points = math.prod(map(len, layer.grid.values()))
+        count += points * len(seeds) * (search.trials if search else 1)
+        if count > MOST_RUNS:
+            raise document.error(f"This is more than the limit of {MOST_RUNS:,} runs.")
+        plans.append((algorithm, env, layer, search))
+
+    sweep = Sweep({}, [], seeds)
+    for algorithm, env, layer, search in plans:
+        for variant in _variants(algorithm, env, layer):
+            if search is None:
+                sweep.runs.update(seeded(variant.name, variant.config(), seeds))
+            else:
+                search.check(variant)
+                sweep.searches.append((variant, search))
+    return sweep
+
+
+def _variants(algorithm: Entry, env: Entry, layer: _Layer) -> Iterator[Variant]:
+    pair = folder_name(f"{algorithm.value}-{env.value}".replace("/", "-"))
+    for values in itertools.product(*layer.grid.values()):
+        point = dict(zip(layer.grid, values, strict=True))
+        name = f"{pair}/{label(point)}" if point else pair
+        yield Variant(name, algorithm, env, layer.settings | point)
+
+
+def _named(entry: Entry, key: str, path: Path) -> list[tuple[Entry, _Layer]]:
+    """One name, a list of them, or a dictionary of their own settings."""
+    items = entry.value if isinstance(entry.value, list) else [entry.value]
+    named: dict[str, tuple[Entry, _Layer]] = {}
+    for item in items:
+        if not isinstance(item, str | yaml_files.Keyed) or not item:
+            raise entry.error(f"{key} must be a list of names, got {item!r}.")
+        for name, own in ({item: None} if isinstance(item, str) else item).items():
+            line = getattr(item, "lines", {}).get(str(name))
+            given = Entry(str(name), entry.where if line is None else f"{path}, line {line}")
+            if key == "algorithms":
+                given = given._replace(value=canonical(given.value))
+                checked(key, given, groups)
+            if given.value in named:
+                raise given.error(f"{name} is given twice.")
+            settings = {} if own is None else entries_of(Entry(own, given.where), name, path)
+            named[given.value] = given, _layer(settings, path)
+    if not named:
+        raise entry.error(f"{key} is empty.")
+    return list(named.values())
+
+
+def _seeds(entry: Entry) -> list[int]:
+    if not isinstance(entry.value, list):
+        return list(range(min(checked("seeds", entry, checks.count()), MOST_RUNS + 1)))
+    seeds = [checked("A seed", entry._replace(value=seed), checks.count(0)) for seed in entry.value]
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise entry.error("seeds must be a count, or a list of different numbers.")
+    return seeds
+
+
+def _layer(entries: dict[str, Entry], path: Path) -> _Layer:
+    nested = {
+        key: entries_of(entries.pop(key), key, path) if key in entries else {}
+        for key in ("grid", "search")
+    }
+    for name, entry in (entries | nested["grid"]).items():
+        if name in ("seed", *_KEYS[:3], *_SPELLINGS):
+            raise entry.error(
+                f"{name} cannot be set here. The top of the file has it for all runs."
+            )
+    for name in entries.keys() & nested["grid"].keys():
+        raise nested["grid"][name].error(f"{name} is in the grid, and also has a fixed value.")
+    settings = {name: _setting(name, entry, path) for name, entry in entries.items()}
+    grid = {name: _values(name, entry, path) for name, entry in nested["grid"].items()}
+    return _Layer(settings, grid, nested["search"])
+
+
+def _setting(name: str, entry: Entry, path: Path) -> Entry:
+    if name not in ("config", "preset"):
+        return entry
+    text = checked(name, entry, checks.text)
+    return entry._replace(value=path.parent / text if name == "config" else text)
+
+
+def _values(name: str, entry: Entry, path: Path) -> list[Entry]:
+    if name == "config":
+        raise entry.error("config cannot be in the grid. Put the settings that differ there.")
+    if not isinstance(entry.value, list) or not entry.value:
+        raise entry.error(f"In a grid, {name} must be a list of values, got {entry.value!r}.")
+    values = [_setting(name, entry._replace(value=value), path) for value in entry.value]
+    if len({label({name: value}) for value in values}) < len(values):
+        raise entry.error(f"{name} has the same value twice.")
+    return values
+
+
+def _merged(*layers: _Layer) -> _Layer:
+    """A later layer's word on a setting replaces an earlier one's, be it a value or a list."""
+    merged = _Layer({}, {}, {})
+    for layer in layers:
+        for name in layer.settings:
+            merged.grid.pop(name, None)
+        for own, theirs in zip(merged, layer, strict=True):
+            own.update(theirs)  # type: ignore[attr-defined]
+    return merged

@@ -1,0 +1,135 @@
+"""Workers as processes of this machine. Messages are lines of JSON on their standard streams."""
+
+import contextlib
+import itertools
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from rollwright.experiments.sweeps.pool import Kind, Message, Pool
+
+# Cores are chosen before the imports, since NumPy and XLA size their thread pools by them.
+_START = """
+import gc, json, os, sys
+sys.path[:], root, cores = json.loads(sys.argv[1])
+if cores:
+    os.sched_setaffinity(0, cores)
+gc.set_threshold(100_000, 20, 100)
+from rollwright.experiments.sweeps.worker import serve
+serve(root)
+gc.freeze()
+"""
+
+
+class WorkerProcess:
+    """When its input ends, as it does if we are killed, it saves its runs and exits."""
+
+    def __init__(
+        self, root: Path, listener: Callable[[Message], None], cores: Sequence[int] = ()
+    ) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, json.dumps([sys.path, str(root), cores])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ},  # they may share a GPU
+            start_new_session=True,  # Ctrl-C is for us to pass on
+        )
+        self._reader = threading.Thread(target=self._read, args=[listener], daemon=True)
+        self._reader.start()
+
+    def _read(self, listener: Callable[[Message], None]) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            for line in (line for line in lines if line.endswith(b"\n")):
+                listener(Message(*json.loads(line)))
+        status = self._process.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        listener(Message(Kind.LOST, value=f"its process ended: {cause}"))
+
+    def send(self, message: Message) -> None:
+        pipe = self._process.stdin
+        assert pipe is not None
+        with contextlib.suppress(OSError, ValueError):  # it is gone, and the reader says so
+            if message.kind == Kind.LEAVE:
+                pipe.close()
+            else:
+                pipe.write(json.dumps(message).encode() + b"\n")
+                pipe.flush()
+
+    def wait(self) -> None:
+        self._reader.join()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self.send(Message(Kind.LEAVE))
+        self.wait()
+
+
+def usable_cores() -> list[int]:
+    """Those that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+class LocalPool(Pool):
+    """Each worker keeps to its own cores: small networks are quickest on one."""
+
+    def __init__(self, root: Path, size: int) -> None:
+        self._root, self._size = root, size
+        self._numbers = itertools.count()
+        self._seats: dict[str, int] = {}
+        self._workers: dict[str, WorkerProcess] = {}
+        self._inbox: queue.SimpleQueue[tuple[str, Message]] = queue.SimpleQueue()
+
+    @property
+    def size(self) -> int:
+        return self._size
+
+    def hire(self, count: int) -> None:
+        while len(self._seats) < min(count, self._size):
+            self._start(
+                str(next(self._numbers)), min({*range(self._size)} - {*self._seats.values()})
+            )
+
+    def _start(self, name: str, seat: int) -> None:
+        cores = usable_cores()
+        can_pin = hasattr(os, "sched_setaffinity") and self._size <= len(cores)
+        self._seats[name] = seat
+        self._workers[name] = WorkerProcess(
+            self._root,
+            lambda message: self._inbox.put((name, message)),
+            cores[seat :: self._size] if can_pin else (),
+        )
+
+    def send(self, worker: str, message: Message) -> None:
+        self._workers[worker].send(message)
+        if message.kind == Kind.LEAVE:
+            del self._seats[worker]
+
+    def receive(self) -> list[tuple[str, Message]]:
+        try:
+            worker, message = self._inbox.get(timeout=0.2)
+        except queue.Empty:
+            return []
+        if message.kind == Kind.LOST:
+            self._workers.pop(worker).kill()
+            if self._seats.pop(worker, None) is None:
+                return []  # it was told to leave
+        return [(worker, message)]
+
+    def close(self) -> None:
+        try:
+            for process in self._workers.values():
+                process.send(Message(Kind.LEAVE))
+            for process in self._workers.values():
+                process.wait()
+        finally:  # after a second Ctrl-C
+            for process in self._workers.values():
+                process.kill()

@@ -1,0 +1,184 @@
+"""Optuna studies, one for each variant. A trial is a run for each seed, and scores their mean."""
+
+import collections
+import contextlib
+import csv
+import dataclasses
+import io
+import math
+import statistics
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.experiments.config import Config
+from rollwright.experiments.sweeps.dispatcher import Outcome
+from rollwright.experiments.sweeps.entries import Entry
+from rollwright.experiments.sweeps.spaces import Search, optuna
+from rollwright.experiments.sweeps.variants import Variant, seeded
+from rollwright.storage.atomic import replacing, writing
+
+
+class _NoLock:
+    """The sweep's own lock is held. Optuna's is a file, which a killed sweep would leave."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+class Study:
+    """Its journal is in the variant's folder, and outlives the process."""
+
+    def __init__(self, root: Path, variant: Variant, search: Search, seeds: Sequence[int]) -> None:
+        self.variant, self.folder, self._search = variant, root / variant.name, search
+        library, path = optuna(), self.folder / "study.log"
+        library.logging.set_verbosity(library.logging.ERROR)
+        with writing(path):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            journal = library.storages.journal.JournalFileBackend(str(path), _NoLock())
+        storage = library.storages.JournalStorage(journal)
+        self._study = library.create_study(
+            storage=storage,
+            study_name=variant.name,
+            direction="maximize",
+            pruner=search.pruner[0](**search.pruner[1]),
+            load_if_exists=True,
+        )
+        self._require_same(seeds)
+        begun, (sampler, options) = self._study.trials, search.sampler
+        # With the first seed again, a study that goes on would draw its first trials again.
+        self._study.sampler = sampler(**{**options, "seed": options.get("seed", 0) + len(begun)})
+        study_id = storage.get_study_id_from_name(variant.name)
+        self._broken = [
+            library.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, n))
+            for n in (trial.number for trial in begun if not trial.state.is_finished())
+        ]
+        self.left = len(self._broken) + max(search.trials - len(begun), 0)
+
+    def _require_same(self, seeds: Sequence[int]) -> None:
+        search = self._search
+        terms = {
+            "seeds": list(seeds),
+            "space": {name: repr(each.distribution) for name, each in search.space.items()},
+            "settings": self.variant.config(search.example()).to_yaml(),
+        }
+        if "terms" not in self._study.user_attrs:
+            self._study.set_user_attr("terms", terms)
+        for name in (
+            name for name in terms if terms[name] != self._study.user_attrs["terms"][name]
+        ):
+            raise SettingError(
+                f"The search in {self.folder} began with other {name}. Choose another --out."
+            )
+
+    def ask(self) -> Any:
+        """A trial that was broken off, or else a new one."""
+        self.left -= 1
+        space = {name: each.distribution for name, each in self._search.space.items()}
+        while self._broken:
+            if (trial := self._broken.pop(0)).params.keys() == space.keys():
+                return trial
+            self._study.tell(trial, state=optuna().trial.TrialState.FAIL)  # killed while drawn
+        return self._study.ask(space)
+
+    def settings(self, trial: Any) -> dict[str, Entry]:
+        """What a trial drew."""
+        return {name: self._search.space[name].at(drawn) for name, drawn in trial.params.items()}
+
+    def tell(self, trial: Any, state: str, score: float | None = None) -> None:
+        """End a trial, and bring `trials.csv` and `best.yaml` up to date."""
+        self._study.tell(trial, score, optuna().trial.TrialState[state])
+        names, table = list(self._search.space), io.StringIO()
+        csv.writer(table).writerows(
+            [["trial", "state", "score", *names]]
+            + [
+                [each.number, each.state.name.lower(), each.value, *map(each.params.get, names)]
+                for each in self._study.get_trials(deepcopy=False)
+            ]
+        )
+        with replacing(self.folder / "trials.csv") as file:
+            file.write(table.getvalue().encode())
+        if (best := self.best) is not None:
+            with replacing(self.folder / "best.yaml") as file:
+                file.write(self.variant.config(self.settings(best)).to_yaml().encode())
+
+    @property
+    def best(self) -> Any:
+        """Optuna's record of the best trial, if any is complete."""
+        with contextlib.suppress(ValueError):
+            return self._study.best_trial
+        return None
+
+
+@dataclasses.dataclass
+class _Trial:
+    study: Study
+    handle: Any
+    config: Config
+    runs: list[str]
+    finals: list[float] = dataclasses.field(default_factory=list)
+    scores: dict[int, dict[str, float]] = dataclasses.field(
+        default_factory=lambda: collections.defaultdict(dict)
+    )
+    """By the number of the evaluation, and by run."""
+
+
+class Searches:
+    """The dispatcher's planner. Studies take turns."""
+
+    def __init__(self, studies: Sequence[Study], seeds: Sequence[int]) -> None:
+        self._studies, self._seeds = studies, seeds
+        self._open: dict[str, _Trial] = {}
+
+    @property
+    def left(self) -> int:
+        return sum(study.left for study in self._studies) * len(self._seeds)
+
+    def propose(self) -> dict[str, Config]:
+        study = max(self._studies, key=lambda study: study.left)
+        handle = study.ask()
+        name = f"{study.variant.name}/trial-{handle.number}"
+        try:
+            config = study.variant.config(study.settings(handle))
+        except SettingError as error:
+            warnings.warn(f"{name} drew settings that do not go together. {error}", stacklevel=1)
+            study.tell(handle, "FAIL")
+            return {}
+        runs = seeded(name, config, self._seeds)
+        self._open |= dict.fromkeys(runs, _Trial(study, handle, config, list(runs)))
+        return runs
+
+    def evaluated(self, run: str, step: int, score: float) -> Iterator[str]:
+        trial = self._open.get(run)
+        if trial is None or not 0 < step < trial.config.run.steps:
+            return
+        settings = trial.config.run
+        number = step // (settings.eval_every or math.ceil(settings.steps / 10))
+        scores = trial.scores[number]
+        is_new, scores[run] = run not in scores, score
+        if is_new and len(scores) == len(trial.runs):
+            with warnings.catch_warnings(action="ignore"):  # a resumed trial may repeat a report
+                trial.handle.report(statistics.fmean(scores.values()), number)
+            if trial.handle.should_prune():
+                yield from self._close(trial, "PRUNED")
+
+    def ended(self, outcome: Outcome) -> Iterator[str]:
+        if (trial := self._open.get(outcome.run)) is None:
+            return
+        if outcome.score is None or not math.isfinite(outcome.score):
+            yield from self._close(trial, "FAIL")
+            return
+        trial.finals.append(outcome.score)
+        if len(trial.finals) == len(trial.runs):
+            self._close(trial, "COMPLETE", statistics.fmean(trial.finals))
+
+    def _close(self, trial: _Trial, state: str, score: float | None = None) -> list[str]:
+        trial.study.tell(trial.handle, state, score)
+        for run in trial.runs:
+            del self._open[run]
+        return trial.runs

@@ -1,0 +1,93 @@
+"""One algorithm in one environment at one point of the grid, and the names of its runs."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.experiments.config import Config
+from rollwright.experiments.sweeps.entries import Entry
+
+_LONGEST_NAME = 120
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    """The names of `settings` may reach into dictionaries, as `policy_kwargs.net_arch` does."""
+
+    name: str
+    algorithm: Entry
+    env: Entry
+    settings: dict[str, Entry]
+
+    def config(self, more: Mapping[str, Entry] = {}) -> Config:
+        """With more settings. An error names the line without which it would not occur."""
+        settings = self.settings | dict(more)
+        try:
+            return self._resolve(settings)
+        except SettingError as error:
+            for name in reversed(settings):
+                others = {other: settings[other] for other in settings if other != name}
+                if self._problem(others) != str(error):
+                    raise settings[name].error(f"{error}{self._context(name)}") from None
+            raise self.algorithm.error(error) from None
+
+    def _context(self, name: str) -> str:
+        is_own = name in ("config", "preset")
+        return "" if is_own else f" (For {self.algorithm.value} on {self.env.value}.)"
+
+    def _problem(self, settings: Mapping[str, Entry]) -> str | None:
+        try:
+            self._resolve(settings)
+        except SettingError as error:
+            return str(error)
+        return None
+
+    def _resolve(self, settings: Mapping[str, Entry]) -> Config:
+        flags: dict[str, Any] = {}
+        for name in sorted(settings, key=lambda name: name.count(".")):
+            flags = _with(flags, name.split("."), settings[name].value)
+        file, preset = flags.pop("config", None), flags.pop("preset", None)
+        return Config.resolve(self.algorithm.value, self.env.value, flags, file, preset)
+
+
+def _with(values: Any, path: list[str], value: Any) -> Any:
+    if not path:
+        return value
+    if not isinstance(values, Mapping | None):
+        raise SettingError(f"{path[0]} cannot be set within {values!r}, which is no dictionary.")
+    values = dict(values or {})
+    return values | {path[0]: _with(values.get(path[0]), path[1:], value)}
+
+
+def seeded(folder: str, config: Config, seeds: Sequence[int]) -> dict[str, Config]:
+    """A run for each seed, by the path of its folder."""
+    return {
+        Path(folder, f"seed-{seed}").as_posix(): dataclasses.replace(
+            config, settings={**config.settings, "seed": seed}
+        )
+        for seed in seeds
+    }
+
+
+def label(point: Mapping[str, Entry]) -> str:
+    """A point of the grid as a folder's name, whatever the order of the file's lines."""
+    return folder_name(",".join(f"{name}={_text(point[name].value)}" for name in sorted(point)))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)  # 1e5 and 100000 are one value
+    if isinstance(value, list) and value and all(isinstance(item, int) for item in value):
+        return "x".join(map(str, value))
+    return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def folder_name(text: str) -> str:
+    """One that any system allows. A digest tells apart those that had to be changed."""
+    safe = re.sub(r"[^\w.,=+-]+", "-", text, flags=re.ASCII).strip("-.")[:_LONGEST_NAME]
+    return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"

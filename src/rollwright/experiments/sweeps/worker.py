@@ -1,0 +1,175 @@
+"""What a worker process does: finish the run folders that it is given, as `resume` would."""
+
+import contextlib
+import functools
+import json
+import os
+import queue
+import sys
+import tempfile
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from rollwright.agents.agent import Agent
+from rollwright.errors import RollwrightError
+from rollwright.experience.replay.room import size_of
+from rollwright.experiments import runs
+from rollwright.experiments.config import Config
+from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps.pool import Batch, Kind, Message, Traits
+from rollwright.experiments.sweeps.scores import score_key
+from rollwright.training.cohort import run_together
+from rollwright.training.logs.sink import Sink
+from rollwright.training.runner import Runner
+from rollwright.training.signals import DeferredSignals
+
+_WIDTH_IN_TURN, _WIDTH_AT_ONCE = 8, 64
+_LARGEST_MAPPED = 2**24  # bytes of a run's arrays, which are copied at each call
+
+
+def serve(root: str) -> None:
+    """Take orders until the input ends."""
+    warnings.showwarning = lambda text, *details, **more: print(f"warning: {text}", file=sys.stderr)
+    _Worker(Path(root)).serve()
+
+
+class _Halted(BaseException):
+    """Ends a run that has just been saved."""
+
+
+class _Worker:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._halted: set[str] = set()
+        self._leaving, self._signals = False, DeferredSignals()
+        self._output = os.fdopen(os.dup(1), "wb", buffering=0)
+        os.dup2(2, 1)  # whatever an environment prints is no message
+        threading.Thread(target=self._listen, args=[os.dup(0)], daemon=True).start()
+
+    def _listen(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as lines:
+            for message in (Message(*json.loads(line)) for line in lines if line.endswith(b"\n")):
+                if message.kind == Kind.HALT:
+                    self._halted.add(message.run)
+                else:
+                    self._orders.put(message)
+        self._leaving = True
+        self._orders.put(Message(Kind.LEAVE))
+
+    def _say(self, kind: Kind, run: str = "", value: Any = None) -> None:
+        with contextlib.suppress(OSError):  # nobody listens, and the input has ended too
+            self._output.write(json.dumps(Message(kind, run, value)).encode() + b"\n")
+
+    def serve(self) -> None:
+        while not self._leaving:
+            self._say(Kind.READY)
+            order = self._orders.get()
+            if order.kind == Kind.TRY:
+                self._try(order.value)
+            elif order.kind == Kind.TRAIN:
+                self._train(Batch(*order.value))
+
+    def _try(self, config: str) -> None:
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                path = RunFolder(Path(scratch)).config
+                path.write_bytes(config.encode())
+                with contextlib.closing(runs.build(Config.load(path))) as model:
+                    self._say(Kind.TRIED, value=_traits(model))
+        except Exception as error:  # noqa: BLE001 - reported
+            self._say(Kind.REFUSED, value=_described(error))
+
+    def _train(self, batch: Batch) -> None:
+        if len(devices := jax.local_devices()) > 1:
+            jax.config.update("jax_default_device", devices[batch.device % len(devices)])
+        jobs = [functools.partial(self._finish, name) for name in batch.runs]
+        if len(jobs) == 1:
+            jobs[0](Runner())
+            return
+        with self._signals:  # only the main thread hears them
+            width = len(jobs) if batch.vectorised else batch.width
+            run_together(jobs, width, vectorised=batch.vectorised)
+        self._signals.deliver("")
+
+    def _finish(self, name: str, runner: Runner) -> None:
+        folder = RunFolder(self._root / name)
+        try:
+            with folder.locked(wait=True):  # a killed sweep's worker may still be saving
+                if not folder.model.exists():
+                    self._go_on(name, folder, runner)
+        except _Halted:
+            self._say(Kind.HALTED, name)
+        except Exception as error:  # noqa: BLE001 - one run's failure is not the others'
+            self._say(Kind.FAILED, name, _described(error))
+        else:
+            self._say(Kind.FINISHED, name)
+
+    def _go_on(self, name: str, folder: RunFolder, runner: Runner) -> None:
+        config = Config.load(folder.config)
+        saved = runs.newest_checkpoint(folder, config)
+        model = saved or runs.build(config)
+        model.engine.runner = runner
+
+        def halt_if_asked() -> None:
+            is_asked = self._leaving or self._signals.received or name in self._halted
+            if is_asked and not model.engine.finished:
+                training.checkpoints.save()
+                raise _Halted
+
+        say = lambda kind, value: self._say(kind, name, value)  # noqa: E731
+        reporter = _Reporter(score_key(config), say, halt_if_asked)
+        training = runs.Training(folder, config, model, display=reporter)
+        if saved is None:
+            training.start()
+        else:
+            training.resume()
+
+
+class _Reporter(Sink):
+    """Takes the place of the progress bar."""
+
+    def __init__(
+        self, key: str, say: Callable[[Kind, Any], None], between_chunks: Callable[[], None]
+    ) -> None:
+        self._key, self._say, self._between_chunks = key, say, between_chunks
+        self._phase, self._said_at = "", -1.0
+
+    def write(self, step: int, values: Mapping[str, Any]) -> None:
+        if self._key in values:
+            self._say(Kind.EVALUATED, (step, values[self._key]))
+
+    def in_phase(self, name: str) -> None:
+        self._phase = name
+
+    def tick(self, step: int, total: int) -> None:
+        if time.monotonic() - self._said_at > 0.2:
+            self._say(Kind.PROGRESS, 0 if self._phase else step)
+            self._said_at = time.monotonic()
+        self._between_chunks()
+
+
+def _traits(model: Agent) -> Traits:
+    engine = model.engine
+    accelerators = 0 if engine.device.platform == "cpu" else jax.local_device_count()
+    observation = 4 * sum(leaf.size for leaf in engine.spaces.observation.leaves)
+    size = size_of(engine.state) + 2 * observation * engine.learner.rollout_length * model.n_envs
+    if engine.feed is not None:
+        size += size_of(engine.feed.shelf.shapes((), model.n_envs))
+    if model.backend != "compiled" or size > _LARGEST_MAPPED:
+        return Traits(1, accelerators, False)
+    if accelerators and engine.feed is None:
+        return Traits(_WIDTH_AT_ONCE, accelerators, True)
+    return Traits(_WIDTH_IN_TURN, accelerators, False)
+
+
+def _described(error: Exception) -> tuple[str, str]:
+    cause = str(error) if isinstance(error, RollwrightError) else f"{type(error).__name__}: {error}"
+    return cause.partition("\n")[0], "".join(traceback.format_exception(error))
