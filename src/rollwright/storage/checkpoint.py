@@ -14,6 +14,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rollwright.errors import RollwrightError, StorageError
+from rollwright.storage import sb3
 from rollwright.storage.atomic import PathLike, replacing
 
 FORMAT_VERSION = 1
@@ -66,7 +67,10 @@ def read(source: Target) -> Checkpoint:
 
 @contextlib.contextmanager
 def opened(source: Target) -> Iterator[Checkpoint]:
-    """Read it, checking every member's checksum. Shards are read as they are asked for."""
+    """Read it, checking every member's checksum. Shards are read as they are asked for.
+
+    SB3's zip opens too, as a checkpoint of the kind `sb3.KIND`.
+    """
     if isinstance(source, str | os.PathLike):
         found = [path for path in (Path(source), Path(f"{source}.zip")) if path.is_file()]
         if not found:
@@ -75,10 +79,17 @@ def opened(source: Target) -> Iterator[Checkpoint]:
     with contextlib.ExitStack() as stack:
         with interpreting(source):
             archive = stack.enter_context(zipfile.ZipFile(source))
-            manifest = _read_manifest(archive, source)
-            parts = {part: _read_arrays(archive, part) for part in manifest["parts"]}
-            shards = (_read_arrays(archive, f"shards/{i}") for i in range(manifest["shards"]))
-        yield Checkpoint(manifest, parts, shards)
+            checkpoint = _contents(archive, source)
+        yield checkpoint
+
+
+def _contents(archive: zipfile.ZipFile, source: Target) -> Checkpoint:
+    if sb3.is_sb3(members := archive.namelist()):
+        return Checkpoint(*sb3.read(members, lambda name: _member(archive, name), source))
+    manifest = _read_manifest(archive, source)
+    parts = {part: _read_arrays(archive, part) for part in manifest["parts"]}
+    shards = (_read_arrays(archive, f"shards/{i}") for i in range(manifest["shards"]))
+    return Checkpoint(manifest, parts, shards)
 
 
 def _read_manifest(archive: zipfile.ZipFile, source: Target) -> dict[str, Any]:

@@ -1,0 +1,117 @@
+"""Stable-Baselines3's zip, as a manifest and arrays. Its pickled fields are never opened.
+
+`data` is JSON, in which each pickle has readable text beside it. The rest are PyTorch's files.
+"""
+
+import io
+import json
+import pickle
+import warnings
+import zipfile
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rollwright.errors import StorageError, import_extra
+
+KIND = "sb3"
+OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
+_MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
+
+Arrays = dict[str, NDArray[Any]]
+
+
+def is_sb3(members: Collection[str]) -> bool:
+    """Whether a zip with these members is SB3's."""
+    return "data" in members and "policy.pth" in members
+
+
+def read(
+    members: Collection[str], member: Callable[[str], bytes], source: object
+) -> tuple[dict[str, Any], dict[str, Arrays]]:
+    """The manifest has the readable `data`, and each of the `optimizers`' settings.
+
+    The arrays are the `weights`, and each optimiser's state under names such as `3.exp_avg`.
+    """
+    data = json.loads(member("data"), object_hook=_without_pickle)
+    manifest = {"kind": KIND, "algorithm": _algorithm(data, source), "data": data, "replay": None}
+    parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
+    for name in ("policy.pth", "pytorch_variables.pth"):
+        try:
+            if name in members:
+                content = member(name)
+                parts["weights"] |= _arrays(_load(content, name) or {}, len(content), name)
+        except pickle.UnpicklingError:
+            raise StorageError(
+                f"{source} is refused: {name} holds something other than weights."
+            ) from None
+    for name in (name for name in OPTIMIZERS if f"{name}.pth" in members):
+        content = member(f"{name}.pth")
+        try:
+            saved = _load(content, name)
+        except pickle.UnpicklingError:  # older versions left NumPy's numbers there
+            warnings.warn(
+                f"{source}: {name}.pth holds more than weights, so that optimiser starts anew.",
+                stacklevel=2,
+            )
+            continue
+        state = {
+            f"{index}.{key}": value
+            for index, entry in saved["state"].items()
+            for key, value in entry.items()
+        }
+        parts[name], optimizers[name] = _arrays(state, len(content), name), saved["param_groups"][0]
+    return {**manifest, "optimizers": optimizers}, parts
+
+
+def _without_pickle(value: dict[str, Any]) -> dict[str, Any]:
+    return {name: item for name, item in value.items() if name != ":serialized:"}
+
+
+def _algorithm(data: Mapping[str, Any], source: object) -> str:
+    """From the policy's module, and from the settings that only one algorithm has."""
+    module = data["policy_class"].get("__module__")
+    match module:
+        case "stable_baselines3.common.policies" if "clip_range" in data and "n_epochs" in data:
+            return "ppo"
+        case "stable_baselines3.common.policies" if "batch_size" not in data:
+            return "a2c"
+        case "stable_baselines3.dqn.policies" | "stable_baselines3.sac.policies":
+            return module.split(".")[1]
+        case "stable_baselines3.td3.policies":  # SB3's DDPG is its TD3 with these settings
+            is_plain = (data["policy_delay"], data["target_noise_clip"]) == (1, 0)
+            return "ddpg" if is_plain else "td3"
+    raise StorageError(
+        f"{source} is SB3's, but not of its PPO, A2C, DQN, SAC, TD3 or DDPG with a standard "
+        f"policy. Its policy is from {module}."
+    )
+
+
+def _load(content: bytes, name: str) -> Any:
+    torch = import_extra("torch", "Opening SB3's files", "sb3")
+    if torch.__version__ < "2.6":  # this string compares as a version
+        raise StorageError(
+            f"The weights_only loader of PyTorch {torch.__version__} can run a file's code. "
+            "Upgrade it to 2.6 or newer."
+        )
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:  # PyTorch compresses nothing
+        if (size := sum(entry.file_size for entry in archive.infolist())) > len(content):
+            raise ValueError(f"{name} claims to hold {size:,} bytes")
+    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+
+
+def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> Arrays:
+    """A tensor may be a vast view of a few bytes, so their sizes are checked before any copy."""
+    tensors = {key: value for key, value in tensors.items() if value is not None}
+    size = sum(each.nbytes for each in tensors.values() if hasattr(each, "nbytes"))
+    if size > _MOST_SHARING * stored:
+        raise ValueError(f"{name} claims to hold {size:,} bytes")
+    arrays = {
+        key: np.float32(value) if isinstance(value, int | float) else value.detach().float().numpy()
+        for key, value in tensors.items()
+    }
+    for key in (key for key, array in arrays.items() if not np.isfinite(array).all()):
+        raise ValueError(f"{key} in {name} is not finite")
+    return {key: np.asarray(array) for key, array in arrays.items()}
