@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.agents import loading, saving
 from rollwright.agents.prediction import Predictor
+from rollwright.agents.sb3 import importing
 from rollwright.agents.session import Session
 from rollwright.envs import registry
 from rollwright.envs.host.base import HostEnvs
@@ -23,7 +24,7 @@ from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.plain import missing_code
-from rollwright.storage import checkpoint
+from rollwright.storage import checkpoint, sb3
 from rollwright.storage.checkpoint import Arrays, Target
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.engine import Engine
@@ -45,6 +46,8 @@ class Agent:
     """The name in checkpoints and on the command line; None for a user's own learner."""
     learner_class: ClassVar[type[Learner] | None] = None
     default_log_interval: ClassVar[int] = 1
+    _unknown: frozenset[str] = frozenset()
+    """Settings that SB3's file held only as pickles. They have stand-ins, which never train."""
 
     def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
         if not isinstance(learner, Learner):
@@ -53,12 +56,7 @@ class Agent:
         envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env.next_seed)
-        seed = (
-            np.random.SeedSequence().generate_state(1).item()
-            if chosen.seed is None
-            else chosen.seed
-        )
-        engine = Engine(learner, chosen, envs.spaces, seed)
+        engine = Engine(learner, chosen, envs.spaces, loading.seed_for(chosen))
         engine.attach(envs)
         if engine.feed is not None:
             engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
@@ -165,6 +163,11 @@ class Agent:
             raise SettingError("This agent is already training.")
         if missing := list(missing_code(engine.learner.values() | engine.settings.values())):
             raise SettingError(loading.ask_for(missing, "To train on"))
+        if self._unknown:
+            raise SettingError(
+                "SB3's file held some settings only as pickles, which are never opened. To train "
+                f"on, pass these to load(): {', '.join(sorted(self._unknown))}."
+            )
         self.require_env()
         return engine
 
@@ -232,7 +235,10 @@ class Agent:
     ) -> None:
         """Take on such a dictionary, or a checkpoint's. Without `exact_match`, a part will do."""
         if not isinstance(parameters, Mapping):
-            parameters = checkpoint.read(parameters).parts.get("policy", {})
+            saved = checkpoint.read(parameters)
+            if saved.manifest.get("kind") == sb3.KIND:
+                raise SettingError(f"{parameters} is SB3's. Open it with load().")
+            parameters = saved.parts.get("policy", {})
         arrays = parameters if exact_match else {**self.get_parameters(), **parameters}
         try:
             policy = from_named(self.engine.state.policy, arrays)
@@ -251,11 +257,13 @@ class Agent:
 
     def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
         companions = self._session.companion_states()
-        return saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
+        saved = saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
+        saved.manifest["unknown"] = sorted(self._unknown)
+        return saved
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
-        """Open a checkpoint. Keywords replace saved settings, and supply code again."""
+        """Open a checkpoint, or SB3's zip. Keywords replace saved settings, and supply code."""
         with checkpoint.opened(path) as saved:
             return cls._from_checkpoint(saved, path, env, settings)
 
@@ -265,9 +273,26 @@ class Agent:
     ) -> Self:
         loading.require_kind(saved, path, cls.algorithm)
         agent = cls.__new__(cls)
-        agent._load(saved, path, cls.learner_class, settings)
-        agent._reopen(env, settings)
+        if saved.manifest["kind"] == sb3.KIND:
+            agent._import(saved, path, env, loading.flattened(settings))
+        else:
+            agent._load(saved, path, cls.learner_class, settings)
+            agent._reopen(env, settings)
         return agent
+
+    def _import(
+        self, saved: checkpoint.Checkpoint, path: Target, env: Any, settings: dict[str, Any]
+    ) -> None:
+        assert self.learner_class is not None
+        settings.pop("with_replay", None)  # SB3's zip never holds one
+        with checkpoint.interpreting(path):
+            record = saving.EnvRecord(None, {}, "gymnasium", saved.manifest["data"]["n_envs"], None)
+        envs = loading.open_instead(record, env, settings, self._open)
+        engine, unknown = importing.restore(saved, path, self.learner_class, envs, settings)
+        self._adopt(engine, record)
+        self._unknown = frozenset(unknown)
+        if envs is not None:
+            self._go_on_in(envs)
 
     def _load(
         self, saved: checkpoint.Checkpoint, path: Target, kind: Any, settings: dict[str, Any]
@@ -275,6 +300,8 @@ class Agent:
         self._adopt(*loading.restore(saved, path, kind, settings))
         with checkpoint.interpreting(path):
             self._session.states = dict(saved.manifest["companions"])
+            unknown = frozenset(saved.manifest.get("unknown", ()))
+            self._unknown = unknown.difference(loading.flattened(settings))
 
     def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
         if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
@@ -370,6 +397,8 @@ class Agent:
         return self.get_env()
 
     def __getattr__(self, name: str) -> Any:
+        if name in self._unknown:
+            raise AttributeError(f"SB3's file held {name} only as a pickle.")
         with contextlib.suppress(KeyError):
             engine = self.__dict__["engine"]
             group = (
@@ -388,6 +417,7 @@ class Agent:
             engine.settings = engine.settings.replace(**{name: value})
         elif is_adjustable(engine.learner, name) or name == "replay":
             engine.use(engine.learner.adjusted(name, value))
+            self._unknown -= {name}
             if engine.learning:
                 engine.tabulate()
         else:

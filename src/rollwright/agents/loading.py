@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
@@ -12,6 +14,7 @@ from rollwright.experience.replay.files import saved_spaces
 from rollwright.learners.learner import Learner
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.plain import missing_code
+from rollwright.storage import sb3
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
@@ -21,6 +24,7 @@ Opener = Callable[[Any, int | None, str, Any], HostEnvs]
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
+_DDPG_AS_TD3 = (sb3.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
 
 
 def split_settings(
@@ -32,6 +36,19 @@ def split_settings(
         raise SettingError(unknown("argument", name, groups[0] | groups[1]))
     learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
     return learner, agent
+
+
+def seed_for(settings: AgentSettings) -> int:
+    """The seed that was given, or else a random one."""
+    if settings.seed is None:
+        return np.random.SeedSequence().generate_state(1).item()
+    return settings.seed
+
+
+def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords of `load`, with those in SB3's `custom_objects` among them."""
+    given = dict(given)
+    return {**(given.pop("custom_objects", None) or {}), **given}
 
 
 def ask_for(missing: Sequence[str], purpose: str) -> str:
@@ -61,6 +78,8 @@ def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None
     with interpreting(path):
         if saved.manifest["kind"] == "replay":
             raise SettingError(f"{path} holds only a replay. Open it with load_replay_buffer.")
+        if (saved.manifest["kind"], saved.manifest["algorithm"], algorithm) == _DDPG_AS_TD3:
+            return
         if saved.manifest["algorithm"] != algorithm:
             held = saved.manifest["algorithm"] or "custom"
             raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
@@ -73,8 +92,7 @@ def restore(
     given: Mapping[str, Any],
 ) -> tuple[Engine, EnvRecord]:
     """The engine as it was saved, but for what is `given`."""
-    given = dict(given)
-    given = {**(given.pop("custom_objects", None) or {}), **given}
+    given = flattened(given)
     if not given.pop("with_replay", True):
         saved = saved._replace(manifest={**saved.manifest, "replay": None})
     with interpreting(path):

@@ -14,7 +14,7 @@ from rollwright.errors import SpaceError
 from rollwright.maths.layout import Leaf
 from rollwright.networks.layers import Dense, Initializer
 
-_LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
+LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 _SMALLEST_SIDE = 36
 _PIXELS_AT_ONCE = 16 * 84 * 84  # on a CPU, so that patches stay in the cache
 
@@ -107,7 +107,7 @@ class NatureCNN(eqx.Module):
                 f"{_SMALLEST_SIDE}×{_SMALLEST_SIDE}. Use MlpPolicy, or an encoder of your own."
             )
         convolutions = []
-        for outputs, kernel, stride in _LAYERS:
+        for outputs, kernel, stride in LAYERS:
             patch = initializer.dense(kernel * kernel * channels, outputs)
             convolutions.append(Convolution(patch, kernel, stride))
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1

@@ -1,0 +1,1 @@
+"""Agents from the files of Stable-Baselines3."""
