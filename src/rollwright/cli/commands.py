@@ -78,21 +78,27 @@ def train(job: Job, settings: dict[str, Any]) -> None:
         _conclude(folder, runs.Training(folder, config, model).start())
 
 
-def resume(run: Path, /) -> None:
+def resume(run: Path, /, n_devices: int | None = None) -> None:
     """Finish a run, from its newest checkpoint.
 
     Args:
         run: The run folder, or the folder of all the seeds of train --seeds.
+        n_devices: Share one run among this many devices. Default: as many as it began with.
     """
     from rollwright.experiments.config import Config
     from rollwright.experiments.run_folder import RunFolder
     from rollwright.experiments.sweeps.folders import runs_in
 
     if not RunFolder(run).is_begun and (seeds := runs_in(run)):
+        if n_devices is not None:
+            raise SettingError(f"--n-devices is for one run, but {run} holds {len(seeds)}.")
         sweeps.train_seeds(run, seeds, None)
         return
     folder = RunFolder.existing(run)
     config = Config.load(folder.config)
+    if n_devices is not None:
+        count = checked("--n-devices", n_devices, checks.count())
+        config = dataclasses.replace(config, settings={**config.settings, "n_devices": count})
 
     from rollwright.experiments import runs
 

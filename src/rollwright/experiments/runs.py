@@ -59,7 +59,7 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
         with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
             reached = saved.manifest["env"]["id"]
         env = reached if reached in config.run.tasks else env
-    return load(path, env, with_replay=with_replay)
+    return load(path, env, with_replay=with_replay, n_devices=config.settings["n_devices"])
 
 
 def newest_checkpoint(

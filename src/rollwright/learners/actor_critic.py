@@ -51,6 +51,10 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         options |= self.policy_kwargs.optimizer_kwargs
         return Descent(networks, chosen, options, self.learning_rate, self.max_grad_norm)
 
+    def batch_sizes(self, n_envs: int) -> dict[str, int]:
+        """Beside the environments, what devices must share evenly, by its name in an error."""
+        return {}
+
     def initial_memory(self, networks: ActorCritic) -> Any:
         return np.zeros(networks.memory_size, np.float32) if self.recurrent else None
 

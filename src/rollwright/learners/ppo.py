@@ -16,6 +16,7 @@ from rollwright.learners.learner import Update
 from rollwright.learners.objectives import Objective, Sample
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import standardize
+from rollwright.maths.sharding import everywhere, shared_out
 from rollwright.networks import ActorCritic
 from rollwright.settings.declaration import redeclared
 from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings
@@ -84,7 +85,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
             )
 
         def loss(networks: ActorCritic, rows: Batch) -> tuple[Array, Metrics]:
-            batch = self._from_rows(rows)
+            batch = self._from_rows(shared_out(rows))
             policy, value = networks.evaluate(batch.transitions)
             sample = compare(networks, policy, batch)
             policy_loss = -objective(sample).mean()
@@ -103,7 +104,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
         networks, optimizer, metrics = self.descent(networks).epochs(
             loss,
             state.optimizer,
-            self._to_rows(data),
+            everywhere(self._to_rows(data)),  # a minibatch draws on every environment
             key,
             n_epochs=self.n_epochs,
             batch_size=self.batch_size // self.sequence_length,
@@ -118,6 +119,11 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
         if penalty is None:
             return Update(networks, PPOState(optimizer, state.penalty), metrics)
         return Update(networks, PPOState(optimizer, penalty), {**metrics, "kl_penalty": penalty})
+
+    def batch_sizes(self, n_envs: int) -> dict[str, int]:
+        rows = min(self.batch_size, n_envs * self.n_steps) // self.sequence_length
+        sequences = f"The count of {self.sequence_length}-step sequences in batch_size"
+        return {sequences if self.recurrent else "batch_size": rows}
 
     def _value_loss(self, value: Array, old: Assessment) -> Float[Array, ""]:
         error = (value - old.target) ** 2

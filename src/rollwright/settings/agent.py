@@ -64,6 +64,7 @@ class AgentSettings(Settings):
     verbose: int = setting(0, checks.count(0), "1 prints the log to the console")
     seed: int | None = setting(None, checks.optional(checks.count(0)), "seed of every random draw")
     device: str = setting("auto", str, "auto, cpu, cuda, cuda:1, tpu, ...")
+    n_devices: int = setting(1, checks.count(), "devices that share the environments and gradients")
 
     @property
     def normalization(self) -> Normalization:

@@ -62,7 +62,7 @@ class CompiledDriver(Driver):
             np.int32(chunk.steps),
             np.bool_(chunk.hold_last_update),
         )
-        collected, updated = chunk.runner.advance(fused, call)
+        collected, updated = (chunk.devices or chunk.runner).advance(fused, call)
         self._collector = collected.collector
         if chunk.feed is not None:
             chunk.feed.shelf.contents = updated.replay

@@ -12,6 +12,7 @@ from rollwright.envs.values import Array
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, origins
+from rollwright.training.devices import Devices
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
 from rollwright.training.runner import Runner
@@ -30,6 +31,8 @@ class Chunk(NamedTuple):
     """Leave a rollout that the last step fills for the next chunk to learn from."""
     feed: Feed | None = None
     runner: Runner = Runner()
+    devices: Devices | None = None
+    """Those that share the work, if there are several."""
 
 
 @dataclasses.dataclass

@@ -21,6 +21,7 @@ from rollwright.settings.static import Static
 from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
 from rollwright.training.compiled_driver import CompiledDriver
+from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.feed import Feed
 from rollwright.training.host_driver import HostDriver
@@ -117,6 +118,8 @@ class Engine:
     def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
         """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
         self.spaces.require(envs.spaces)
+        if not self.run.total_timesteps:  # a trained agent opens on any machine, if only to act
+            self.devices(envs.n_envs)
         if self.feed is not None:
             self.flush()
             self.feed.attach(envs)
@@ -133,8 +136,14 @@ class Engine:
             self.driver = HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
 
+    def devices(self, n_envs: int) -> Devices | None:
+        """Those that would share this many environments, if the settings ask for several."""
+        count = self.settings.n_devices
+        return None if count == 1 else Devices(self.device, count, self.learner, n_envs)
+
     def start_over(self) -> None:
         """Count from zero, with new episodes and a new rollout."""
+        self.devices(self.attached.envs.n_envs)  # refuses before the counters are lost
         self.flush()
         self.run = Run(n_updates=self.run.n_updates, pretrained=self.run.pretrained)
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
@@ -211,9 +220,8 @@ class Engine:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         points = self.update_steps(steps)
         numbers = self.hyperparameters.at(self.run.remaining_at(points))
-        chunk = Chunk(
-            self.run.num_timesteps, steps, numbers, hold_last_update, self.feed, self.runner
-        )
+        means = self.feed, self.runner, self.devices(self.attached.envs.n_envs)
+        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, *means)
         if self.feed is None:
             report = self.attached.advance(self.program, self.state, chunk)
         else:

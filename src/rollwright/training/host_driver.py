@@ -41,7 +41,7 @@ class HostDriver(Driver):
         return self._collector.running
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
-        report, updater = Report(state), HostUpdater(program, state, chunk.feed)
+        report, updater = Report(state), HostUpdater(program, state, chunk.feed, chunk.devices)
         try:
             self._advance(updater, chunk, report)
         except BaseException as error:  # noqa: BLE001 - the loop counts the steps, then raises it

@@ -15,6 +15,7 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.experience.replay.room import size_of
 from rollwright.experience.transition import Transition
+from rollwright.training.devices import Devices
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
 
@@ -24,8 +25,10 @@ _LARGE = 2**23  # bytes
 class HostUpdater:
     """Holds a state's arrays, the policy's first."""
 
-    def __init__(self, program: Program, state: State, feed: Feed | None) -> None:
-        self.program, self._feed = program, feed
+    def __init__(
+        self, program: Program, state: State, feed: Feed | None, devices: Devices | None
+    ) -> None:
+        self.program, self._feed, self._devices = program, feed, devices
         self.arrays, self._structure = jax.tree.flatten(state)
         # Fresh memory for a large state costs page faults at each of a replay's many updates.
         self._must_copy = is_large = feed is not None and size_of(self.arrays) > _LARGE
@@ -39,8 +42,11 @@ class HostUpdater:
             feed.shelf.prepare(feed.writer, rollout)
         if self._must_copy:  # others may hold the arrays that the chunk began with
             self.arrays, self._must_copy = jax.device_put(self.arrays, may_alias=False), False
-        self.arrays, replay, (names, packed), samples = self._update(
-            self.arrays, feed and feed.shelf.contents, numbers, rollout, key_words
+        given = numbers, rollout, key_words
+        self.arrays, replay, (names, packed), samples = (
+            self._update(self.arrays, feed and feed.shelf.contents, *given)
+            if self._devices is None
+            else self._devices.update(self._update, self.arrays, *given)
         )
         if feed is not None:
             feed.shelf.contents = replay

@@ -78,6 +78,7 @@ class _Worker:
                 self._train(Batch(*order.value))
 
     def _try(self, config: str) -> None:
+        jax.config.update("jax_default_device", None)
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 path = RunFolder(Path(scratch)).config
@@ -89,7 +90,9 @@ class _Worker:
 
     def _train(self, batch: Batch) -> None:
         if len(devices := jax.local_devices()) > 1:
-            jax.config.update("jax_default_device", devices[batch.device % len(devices)])
+            share = Config.load(RunFolder(self._root / batch.runs[0]).config).settings["n_devices"]
+            first = share * (batch.device % max(len(devices) // share, 1))
+            jax.config.update("jax_default_device", devices[first])
         jobs = [functools.partial(self._finish, name) for name in batch.runs]
         if len(jobs) == 1:
             jobs[0](Runner())
@@ -163,7 +166,7 @@ def _traits(model: Agent) -> Traits:
     size = size_of(engine.state) + 2 * observation * engine.learner.rollout_length * model.n_envs
     if engine.feed is not None:
         size += size_of(engine.feed.shelf.shapes((), model.n_envs))
-    if model.backend != "compiled" or size > _LARGEST_MAPPED:
+    if model.backend != "compiled" or engine.settings.n_devices > 1 or size > _LARGEST_MAPPED:
         return Traits(1, accelerators, False)
     if accelerators and engine.feed is None:
         return Traits(_WIDTH_AT_ONCE, accelerators, True)
