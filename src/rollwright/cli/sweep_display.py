@@ -15,7 +15,8 @@ class Display:
     """A line for each run that ends, above the progress of the rest."""
 
     def __init__(self, dispatcher: Dispatcher) -> None:
-        self._dispatcher, self._printed_at = dispatcher, time.monotonic()
+        self._dispatcher = dispatcher
+        self._printed_at = self._refreshed_at = time.monotonic()
         console = rich.console.Console()
         columns = rich.progress.BarColumn(12), "{task.description}"
         self._bar = rich.progress.Progress(
@@ -40,7 +41,9 @@ class Display:
             print(f"{state:<10}{outcome.run}  {detail}".rstrip(), flush=True)
 
     def refresh(self) -> None:
-        dispatcher = self._dispatcher
+        if time.monotonic() - self._refreshed_at < 0.2:
+            return
+        dispatcher, self._refreshed_at = self._dispatcher, time.monotonic()
         under_way, configs = dispatcher.steps, dispatcher.configs
         ended, total = len(configs) - len(under_way), len(configs) + dispatcher.unproposed
         shares = (min(step / max(configs[run].run.steps, 1), 1) for run, step in under_way.items())

@@ -156,12 +156,13 @@ def _show_best(study: "Study") -> None:
 def _conclude(root: Path, outcomes: list["Outcome"]) -> None:
     """Any failure makes the exit status 1."""
     failures = [each for each in outcomes if each.state in ("failed", "refused")]
-    counts = collections.Counter(each.state for each in outcomes if each not in failures)
+    counts = collections.Counter(str(each.state) for each in outcomes)
     words = {"finished": "finished", "skipped": "had finished before", "pruned": "pruned"}
-    tally = [f"{counts[state]} {word}" for state, word in words.items() if counts[state]]  # type: ignore[index]
-    print(", ".join([*tally, f"{len(failures)} failed"]) + ".")
-    for failure in failures:
-        print(f"failed: {root / failure.run}: {failure.cause}", file=sys.stderr)
+    tally = [f"{counts[state]} {word}" for state, word in words.items() if counts[state]]
+    print(", ".join([*tally, f"{len(failures)} failed"]) + ".", flush=True)
+    for cause in dict.fromkeys(failure.cause for failure in failures):
+        folders = (str(root / each.run) for each in failures if each.cause == cause)
+        print(f"failed: {cause}", *folders, sep="\n  ", file=sys.stderr)
     if len(failures) < len(outcomes):
         print(f"To compare them: rollwright report {shlex.quote(str(root))}")
     if failures:

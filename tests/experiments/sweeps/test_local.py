@@ -14,7 +14,7 @@ SWEEP = ["sweep", "sweep.yaml", "--workers", "1"]
 
 
 def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(capsys):
-    stage.write_sweep(["early", "raises", "middle", "late"], hold=["middle"])
+    stage.write_sweep(["early", "raises", "middle", "crashes", "late"], hold=["middle"])
     with stage.driver("--workers", "1") as driver:
         orphan = psutil.Process(stage.held("middle")["pid"])
         with pytest.raises(SystemExit, match="2"):
@@ -27,8 +27,12 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
     with pytest.raises(SystemExit, match="1"):
         main(SWEEP)
     out, err = capsys.readouterr()
-    assert "2 finished, 1 had finished before, 1 failed." in out
-    assert "name=raises/seed-0: " in err
+    assert "2 finished, 1 had finished before, 2 failed." in out
+    assert str(folder_of("raises")) in err
+    assert (
+        f"3 times. The last time, its process ended: exit status 7.\n  {folder_of('crashes')}"
+        in err
+    )
     assert "the motor is on fire" in (folder_of("raises") / "error.txt").read_text()
     assert files_of("early") == early
     for name in ("early", "middle", "late"):  # the orphan saved its run, so no step was lost

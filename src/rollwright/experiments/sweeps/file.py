@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rollwright.errors import unknown
+from rollwright.errors import SettingError, unknown
 from rollwright.experiments import yaml_files
 from rollwright.experiments.config import Config, groups
 from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
-from rollwright.experiments.sweeps.spaces import Search
+from rollwright.experiments.sweeps.spaces import SEARCH_KEYS, Search
 from rollwright.experiments.sweeps.variants import Variant, folder_name, label, seeded
 from rollwright.settings import checks
 from rollwright.settings.algorithms import canonical
@@ -43,12 +43,16 @@ class _Layer(NamedTuple):
 
     settings: dict[str, Entry]
     grid: dict[str, list[Entry]]
+    space: dict[str, Entry]
     search: dict[str, Entry]
+    """Its keys other than `space`."""
 
 
 def read(path: Path) -> Sweep:
     """Check the file, and work out its runs."""
     document = Entry(yaml_files.read(path), str(path))
+    if document.value is None:
+        raise SettingError(f"{path} is empty. Start with `algorithms:` and `environments:`.")
     top = entries_of(document, "A sweep file", path, _SPELLINGS)
     for name in top.keys() - _KEYS:
         if name == "seed" or difflib.get_close_matches(name, _KEYS, cutoff=0.8):
@@ -62,14 +66,15 @@ def read(path: Path) -> Sweep:
     plans, count = [], 0
     for (algorithm, own), (env, local) in itertools.product(algorithms, envs):
         layer = _merged(common, own, local)
-        search = Search.read(layer.search, path) if layer.search else None
-        for name in search.space.keys() & layer.grid.keys() if search else ():
-            raise layer.grid[name][0].error(f"{name} is in both the grid and the search.")
+        search = Search.read(layer.search, layer.space, path) if layer.space else None
         points = math.prod(map(len, layer.grid.values()))
         count += points * len(seeds) * (search.trials if search else 1)
         if count > MOST_RUNS:
             raise document.error(f"This is more than the limit of {MOST_RUNS:,} runs.")
         plans.append((algorithm, env, layer, search))
+
+    for entry in common.search.values() if not any(plan[3] for plan in plans) else ():
+        raise entry.error("A search needs a `space:` of settings to draw.")
 
     sweep = Sweep({}, [], seeds)
     for algorithm, env, layer, search in plans:
@@ -77,8 +82,7 @@ def read(path: Path) -> Sweep:
             if search is None:
                 sweep.runs.update(seeded(variant.name, variant.config(), seeds))
             else:
-                search.check(variant)
-                sweep.searches.append((variant, search))
+                sweep.searches.append((variant, search.fitted(variant)))
     return sweep
 
 
@@ -122,20 +126,23 @@ def _seeds(entry: Entry) -> list[int]:
 
 
 def _layer(entries: dict[str, Entry], path: Path) -> _Layer:
-    nested = {
-        key: entries_of(entries.pop(key), key, path) if key in entries else {}
-        for key in ("grid", "search")
-    }
-    for name, entry in (entries | nested["grid"]).items():
+    def section(within: dict[str, Entry], key: str) -> dict[str, Entry]:
+        return entries_of(within.pop(key), key, path) if key in within else {}
+
+    grid, search = section(entries, "grid"), section(entries, "search")
+    space, seen = section(search, "space"), set()
+    for key in (key for key in search if key not in SEARCH_KEYS):
+        raise search[key].error(unknown("search key", key, SEARCH_KEYS))
+    for name, entry in (*entries.items(), *grid.items(), *space.items()):
         if name in ("seed", *_KEYS[:3], *_SPELLINGS):
-            raise entry.error(
-                f"{name} cannot be set here. The top of the file has it for all runs."
-            )
-    for name in entries.keys() & nested["grid"].keys():
-        raise nested["grid"][name].error(f"{name} is in the grid, and also has a fixed value.")
+            key = _SPELLINGS.get(name, "seeds" if name == "seed" else name)
+            raise entry.error(f"{name} cannot be set here. Use `{key}:` at the top of the file.")
+        if name in seen:
+            raise entry.error(f"{name} can have only one of a value, a grid and a search.")
+        seen.add(name)
     settings = {name: _setting(name, entry, path) for name, entry in entries.items()}
-    grid = {name: _values(name, entry, path) for name, entry in nested["grid"].items()}
-    return _Layer(settings, grid, nested["search"])
+    lists = {name: _values(name, entry, path) for name, entry in grid.items()}
+    return _Layer(settings, lists, space, search)
 
 
 def _setting(name: str, entry: Entry, path: Path) -> Entry:
@@ -157,11 +164,16 @@ def _values(name: str, entry: Entry, path: Path) -> list[Entry]:
 
 
 def _merged(*layers: _Layer) -> _Layer:
-    """A later layer's word on a setting replaces an earlier one's, be it a value or a list."""
-    merged = _Layer({}, {}, {})
+    """A later layer's word on a setting replaces an earlier one's, be it a value or a range."""
+    merged = _Layer({}, {}, {}, {})
     for layer in layers:
-        for name in layer.settings:
-            merged.grid.pop(name, None)
-        for own, theirs in zip(merged, layer, strict=True):
-            own.update(theirs)  # type: ignore[attr-defined]
+        for name in (*layer.settings, *layer.grid, *layer.space):
+            for part in (merged.settings, merged.grid, merged.space):
+                part.pop(name, None)
+        merged = _Layer(
+            merged.settings | layer.settings,
+            merged.grid | layer.grid,
+            merged.space | layer.space,
+            merged.search | layer.search,
+        )
     return merged

@@ -11,8 +11,11 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from rollwright.experiments.sweeps.pool import Kind, Message, Pool
+
+T = TypeVar("T")
 
 # Cores are chosen before the imports, since NumPy and XLA size their thread pools by them.
 _START = """
@@ -71,6 +74,16 @@ class WorkerProcess:
         self.wait()
 
 
+def drained(source: queue.SimpleQueue[T], patience: float) -> list[T]:
+    """All that it holds, after waiting up to so many seconds for the first."""
+    items = []
+    with contextlib.suppress(queue.Empty):
+        items.append(source.get(timeout=patience))
+        while True:
+            items.append(source.get_nowait())
+    return items
+
+
 def usable_cores() -> list[int]:
     """Those that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
@@ -114,15 +127,14 @@ class LocalPool(Pool):
             del self._seats[worker]
 
     def receive(self) -> list[tuple[str, Message]]:
-        try:
-            worker, message = self._inbox.get(timeout=0.2)
-        except queue.Empty:
-            return []
-        if message.kind == Kind.LOST:
-            self._workers.pop(worker).kill()
-            if self._seats.pop(worker, None) is None:
-                return []  # it was told to leave
-        return [(worker, message)]
+        news = []
+        for worker, message in drained(self._inbox, patience=0.2):
+            if message.kind == Kind.LOST:
+                self._workers.pop(worker).kill()
+                if self._seats.pop(worker, None) is None:
+                    continue  # it was told to leave
+            news.append((worker, message))
+        return news
 
     def close(self) -> None:
         try:

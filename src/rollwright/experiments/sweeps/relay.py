@@ -19,7 +19,7 @@ import distributed
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps import mirror
 from rollwright.experiments.sweeps.pool import ENDINGS, Batch, Kind, Message
-from rollwright.experiments.sweeps.processes import WorkerProcess
+from rollwright.experiments.sweeps.processes import WorkerProcess, drained
 
 BACKLOG = 16
 """Messages in a queue beyond which files wait, since queues live in the scheduler's memory."""
@@ -77,11 +77,7 @@ class _Relay:
         return True
 
     def _pass_up(self) -> bool:
-        news = []
-        with contextlib.suppress(queue.Empty):
-            news.append(self._news.get(timeout=PAUSE))
-            while True:
-                news.append(self._news.get_nowait())
+        news = drained(self._news, PAUSE)
         for message in news:
             ended = [message.run] if message.kind in ENDINGS else []
             for name in list(self._senders) if message.kind == Kind.LOST else ended:

@@ -58,7 +58,8 @@ class Study:
             library.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, n))
             for n in (trial.number for trial in begun if not trial.state.is_finished())
         ]
-        self.left = len(self._broken) + max(search.trials - len(begun), 0)
+        counted = sum(trial.state.name != "FAIL" for trial in begun)  # failures are made up for
+        self.left = len(self._broken) + max(search.trials - counted, 0)
 
     def _require_same(self, seeds: Sequence[int]) -> None:
         search = self._search

@@ -6,10 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollwright.errors import import_extra, unknown
+from rollwright.experiments.config import Config
 from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
 from rollwright.experiments.sweeps.variants import Variant
 from rollwright.settings import checks
+from rollwright.settings.plain import to_plain
 
+SEARCH_KEYS = ("trials", "space", "sampler", "pruner")
+
+_RANGE_KEYS = ("low", "high", "log", "step")
 _SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler"}
 _PRUNERS = {
     "median": "MedianPruner",
@@ -28,31 +33,36 @@ class Dimension(NamedTuple):
     """One setting's range or choices."""
 
     entry: Entry
-    distribution: Any
-    """Optuna's."""
     extremes: dict[Any, Any]
     """The ends of the range, or every choice, by what Optuna calls them."""
+    bounds: dict[str, Any] | None
+    """A range's keywords."""
+    distribution: Any = None
+    """Optuna's, once it is known whether the setting is a count."""
 
     @classmethod
     def read(cls, name: str, entry: Entry, path: Path) -> "Dimension":
-        kinds = optuna().distributions
         if isinstance(entry.value, list) and entry.value:
-            choices = {_as_choice(value): value for value in entry.value}
-            return cls(entry, kinds.CategoricalDistribution(list(choices)), choices)
+            return cls(entry, {_as_choice(value): value for value in entry.value}, None)
         if not isinstance(entry.value, dict) or not {"low", "high"} <= entry.value.keys():
             raise entry.error(f"{name} must be a list of choices, or {{low: ..., high: ...}}.")
-        given = _known(entry, name, path, ("low", "high", "log", "step"))
+        given = entries_of(entry, name, path)
         for key, each in given.items():
+            if key not in _RANGE_KEYS:
+                raise each.error(unknown("key of a range", key, _RANGE_KEYS))
             checked(key, each, checks.flag if key == "log" else checks.number())
-        values = {key: each.value for key, each in given.items()}
-        is_whole = all(isinstance(value, int) for value in values.values())
+        bounds = {key: each.value for key, each in given.items()}
+        return cls(entry, {end: end for end in (bounds["low"], bounds["high"])}, bounds)
+
+    def typed(self, *, is_count: bool) -> "Dimension":
+        kinds = optuna().distributions
+        if self.bounds is None:
+            return self._replace(distribution=kinds.CategoricalDistribution(list(self.extremes)))
+        kind = kinds.IntDistribution if is_count else kinds.FloatDistribution
         try:
-            distribution = (kinds.IntDistribution if is_whole else kinds.FloatDistribution)(
-                **values
-            )
+            return self._replace(distribution=kind(**self.bounds))
         except ValueError as error:
-            raise entry.error(error) from None
-        return cls(entry, distribution, {end: end for end in (distribution.low, distribution.high)})
+            raise self.entry.error(error) from None
 
     def at(self, drawn: Any) -> Entry:
         """The setting for what Optuna drew."""
@@ -71,18 +81,12 @@ class Search:
     where: Entry
 
     @classmethod
-    def read(cls, given: dict[str, Entry], path: Path) -> "Search":
-        keys = ("trials", "space", "sampler", "pruner")
-        for key in (key for key in given if key not in keys):
-            raise given[key].error(unknown("search key", key, keys))
-        first = next(iter(given.values()))
-        if not {"trials", "space"} <= given.keys():
-            raise first.error("A search needs `trials:` and `space:`.")
-        space = entries_of(given["space"], "space", path)
-        for name in space.keys() & {"seed", "config", "preset", "eval_every", "best_by"}:
+    def read(cls, given: dict[str, Entry], space: dict[str, Entry], path: Path) -> "Search":
+        first = next(iter(space.values()))
+        if "trials" not in given:
+            raise first.error("A search needs `trials:`, the number of them.")
+        for name in space.keys() & {"config", "preset", "eval_every", "best_by"}:
             raise space[name].error(f"{name} cannot be searched.")
-        if not space:
-            raise given["space"].error("space is empty.")
         return cls(
             checked("trials", given["trials"], checks.count()),
             {name: Dimension.read(name, entry, path) for name, entry in space.items()},
@@ -95,22 +99,27 @@ class Search:
         """The first choice, or the lowest value, of each setting."""
         return {name: each.at(next(iter(each.extremes))) for name, each in self.space.items()}
 
-    def check(self, variant: Variant) -> None:
-        """Try every choice, and both ends of every range."""
-        example = self.example()
+    def fitted(self, variant: Variant) -> "Search":
+        """With distributions, after trying every choice and both ends of every range.
+
+        A range is of whole numbers if the setting takes its ends as such, however they are typed.
+        """
+        example, space = self.example(), {}
         for name, dimension in self.space.items():
-            for drawn in dimension.extremes:
-                others = {other: example[other] for other in example if other != name}
-                run = variant.config(others | {name: dimension.at(drawn)}).run
-                if run.eval_every == 0 or run.tasks:
-                    raise self.where.error("A search needs evaluations: no tasks, or eval_every 0.")
+            others = {other: example[other] for other in example if other != name}
+            configs = [variant.config(others | {name: dimension.at(x)}) for x in dimension.extremes]
+            if any(config.run.eval_every == 0 or config.run.tasks for config in configs):
+                raise self.where.error("A search needs evaluations: no tasks, or eval_every 0.")
+            is_count = all(isinstance(_taken(config, name), int) for config in configs)
+            space[name] = dimension.typed(is_count=is_count)
+        return dataclasses.replace(self, space=space)
 
 
-def _known(entry: Entry, title: str, path: Path, keys: tuple[str, ...]) -> dict[str, Entry]:
-    given = entries_of(entry, title, path)
-    for key in (key for key in given if key not in keys):
-        raise given[key].error(unknown(f"key of {title}", key, keys))
-    return given
+def _taken(config: Config, name: str) -> Any:
+    value = to_plain(config.run.values() | config.settings, {})
+    for key in name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
 
 
 def _as_choice(value: Any) -> Any:

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+from rollwright.experiments.sweeps import file
+from rollwright.experiments.sweeps.dispatcher import Outcome
+from rollwright.experiments.sweeps.search import Searches, Study
+
+TEXT = """
+algorithms: ppo
+environments: CartPole-v1
+seeds: 2
+steps: 1000
+search:
+  trials: {trials}
+  pruner: {{name: median, n_startup_trials: 1}}
+  space:
+    learning_rate: {{low: 1e-5, high: 1e-2, log: true}}
+    policy_kwargs.net_arch: [[8], [8, 8]]
+"""
+
+
+def opened(trials):
+    Path("sweep.yaml").write_text(TEXT.format(trials=trials))
+    sweep = file.read(Path("sweep.yaml"))
+    study = Study(Path("runs"), *sweep.searches[0], sweep.seeds)
+    return study, Searches([study], sweep.seeds)
+
+
+def finish(searches, runs, *scores):
+    for run, score in zip(runs, scores, strict=True):
+        assert not list(searches.evaluated(run, 100, score))
+        assert not list(searches.ended(Outcome(run, "finished", score)))
+
+
+def test_a_trial_is_judged_by_the_mean_of_its_seeds():
+    study, searches = opened(3)
+    finish(searches, searches.propose(), 10, 20)
+    finish(searches, searches.propose(), 0, 40)  # the first seed alone would be pruned
+    first, second = searches.propose()
+    assert not list(searches.evaluated(first, 100, 30))
+    assert list(searches.evaluated(second, 104, 0)) == [first, second]
+    assert (study.best.number, study.best.value, searches.left) == (1, 20, 0)
+
+
+def test_a_reopened_search_resumes_its_open_trial_and_makes_up_for_a_failed_one():
+    _, searches = opened(3)
+    done, failed, broken = (searches.propose() for _ in range(3))
+    finish(searches, done, 1, 1)
+    assert list(searches.ended(Outcome(next(iter(failed)), "failed"))) == list(failed)
+
+    _, searches = opened(4)
+    assert searches.left == 3 * 2
+    resumed = searches.propose()
+    assert {name: config.to_yaml() for name, config in resumed.items()} == {
+        name: config.to_yaml() for name, config in broken.items()
+    }
+    trials = [done, failed, broken, searches.propose(), searches.propose()]
+    assert len({next(iter(runs.values())).settings["learning_rate"] for runs in trials}) == 5
+    assert searches.left == 0
