@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import tempfile
 from importlib import metadata
@@ -12,6 +14,11 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 _QUICK = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jax").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", f"{_QUICK} --xla_cpu_use_fusion_emitters=false")
+# XLA spends a fifth of that time in malloc. This reaches the workers and the processes they start.
+os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4096")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS and PyTorch threads spin
+jax.config.update("jax_traceback_in_locations_limit", 0)  # only XLA's own dumps show them
+gc.set_threshold(50_000, 20, 20)  # tracing makes many objects, and few of them are garbage
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)
 hypothesis.settings.load_profile("seeded")
 
@@ -33,10 +40,41 @@ def _take_a_core(worker):
         os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % count :: count])
 
 
+def pytest_collection_modifyitems(items):
+    """Keep the optimised tests together: each change of kind drops every traced program."""
+    items.sort(key=_is_rough)
+    for item in items:
+        item.setup = functools.partial(_on_a_roomy_stack, item.setup)
+        item.runtest = functools.partial(_on_a_roomy_stack, item.runtest)
+    gc.freeze()  # what was imported stays
+
+
+def pytest_sessionfinish():
+    """Pytest collects garbage several times before it exits, through all of JAX's caches."""
+    gc.collect()
+    gc.freeze()
+
+
+def _is_rough(item):
+    return item.get_closest_marker("optimised") is None
+
+
+def _on_a_roomy_stack(function):
+    """CPython maps and unmaps its stack in 16 kB pieces, and tracing keeps crossing their edges.
+
+    A huge frame makes it map one huge piece, whose other half serves all the calls below.
+    """
+    __tracebackhide__ = True
+    return function()
+
+
+_on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=2**17)
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Unoptimised code compiles in half the time. Tests that train for long ask for the rest."""
-    is_rough = item.get_closest_marker("optimised") is None
+    is_rough = _is_rough(item)
     if jax.config.values["jax_disable_most_optimizations"] != is_rough:
         jax.config.update("jax_disable_most_optimizations", is_rough)
         jax.clear_caches()  # the two kinds may round differently
