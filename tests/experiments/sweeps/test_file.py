@@ -7,7 +7,7 @@ import pytest
 from rollwright.errors import SettingError
 from rollwright.experiments.sweeps import file
 
-HEAD = "aloggrithms: [ppo, dqn]\nenvironments: CartPole-v1\n"
+HEAD = "algorithms: [ppo, dqn]\nenvironments: CartPole-v1\n"
 SEARCH = HEAD + "search:\n  trials: 3\n  space:\n"
 
 
@@ -80,7 +80,7 @@ def test_a_range_is_of_whole_numbers_if_its_setting_is_a_count():
         (HEAD + "search:\n  trials: 3\n", "line 4: A search needs a `space:`"),
         (SEARCH + "    gamma: {low: 0.5, high: 1.5}\n", "line 6: gamma must be"),
         (SEARCH + "    gamma: {low: 0.9, high: 0.5}\n", "line 6: .*low"),
-        (SEARCH + "    gamma: {low: 0.5, high: 1, lgo: true}\n", "line 6: .* Did you mean 'log'"),
+        (SEARCH + "    gamma: {low: 0.5, high: 1, logg: true}\n", "line 6: .* Did you mean 'log'"),
         (SEARCH + "    gamma: [0.9]\n  pruner: medain\n", "line 7: .* Did you mean 'median'"),
         (SEARCH + "    gamma: [0.9]\n  pruner: {name: median, x: 1}\n", "line 7: .*'x'"),
         (SEARCH + "    gamma: [0.9]\neval_every: 0\n", "line 6: A search needs evaluations"),
