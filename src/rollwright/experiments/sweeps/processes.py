@@ -13,6 +13,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 from rollwright.experiments.sweeps.pool import Kind, Message, Pool
 
 T = TypeVar("T")
@@ -64,6 +66,13 @@ class WorkerProcess:
             else:
                 pipe.write(json.dumps(message).encode() + b"\n")
                 pipe.flush()
+
+    def unpin(self) -> None:
+        """Let it move to any of our cores."""
+        if hasattr(os, "sched_setaffinity"):
+            with contextlib.suppress(psutil.Error, OSError):  # it, or a thread, has just ended
+                for thread in psutil.Process(self._process.pid).threads():
+                    os.sched_setaffinity(thread.id, usable_cores())
 
     def wait(self) -> None:
         self._reader.join()
@@ -125,6 +134,8 @@ class LocalPool(Pool):
         self._workers[worker].send(message)
         if message.kind == Kind.LEAVE:
             del self._seats[worker]
+            for other in self._seats:  # a core is free, and another program may be on theirs
+                self._workers[other].unpin()
 
     def receive(self) -> list[tuple[str, Message]]:
         news = []
