@@ -1,0 +1,54 @@
+"""Read runs, compare them, and write the report's files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from rollwright.errors import StorageError
+from rollwright.experiments.reports import page, tables
+from rollwright.experiments.reports.comparison import Comparison, Ranges
+from rollwright.experiments.reports.finding import find_runs
+from rollwright.experiments.reports.variants import group_runs
+from rollwright.storage.atomic import replacing, writing
+
+
+def compare(
+    paths: Sequence[str],
+    metric: str = "rollout/ep_rew_mean",
+    *,
+    at: int | None = None,
+    env: str | None = None,
+    ranges: Ranges | None = None,
+) -> Comparison:
+    """Each path may be NAME=PATH. The other arguments are those of `rollwright report`."""
+    notes: list[str] = []
+    runs = find_runs(paths, metric, notes)
+    if not any(run.curve for run in runs):
+        causes = dict.fromkeys([*notes, *(run.remark for run in runs)])
+        raise StorageError(f"There is nothing to report. {' '.join(list(causes)[:3])}")
+    return Comparison(group_runs(runs, env, notes), metric, at, ranges or {}, notes)
+
+
+def write(comparison: Comparison, folder: Path) -> Path:
+    """Write every file, over those of an earlier report. Returns the page."""
+    from rollwright.experiments.reports import pictures  # noqa: PLC0415 - slow to import
+
+    paths = {name: folder / f"{name}.png" for name in ("scores", "steps", "time", "improvement")}
+    for path in paths.values():
+        with writing(path):
+            path.unlink(missing_ok=True)  # this report may have no such picture
+    pictures.draw_curves(paths["steps"], comparison, "steps")
+    pictures.draw_curves(paths["time"], comparison, "seconds")
+    if any(result.counted for result in comparison.everything):
+        pictures.draw_scores(paths["scores"], comparison)
+    if comparison.improvements:
+        pictures.draw_improvements(paths["improvement"], comparison)
+    contents = {
+        "scores.csv": tables.scores(comparison, with_settings=True).to_csv(),
+        "runs.csv": tables.runs(comparison).to_csv(),
+        "improvement.csv": tables.improvements(comparison).to_csv(),
+        "report.html": page.render(comparison, {n: p for n, p in paths.items() if p.exists()}),
+    }
+    for name, content in contents.items():
+        with replacing(folder / name) as file:
+            file.write(content)
+    return folder / "report.html"
