@@ -5,10 +5,7 @@ from statistics import mean
 import numpy as np
 from jobs import build, listing, run_all, run_parts, table
 
-ROBUST = {
-    "CartPole-v1": (5, {"mass": (0.25, 0.5, 1, 2, 4), "length": (0.25, 0.5, 1, 2, 4)}),
-    "InvertedPendulum-v5": (3, {"mass": (0.25, 0.5, 1, 2, 3, 4, 6)}),
-}
+SEEDS = {"Pendulum-v1": 5, "Hopper-v5": 3}
 TRIALS, GOALS, NAVIGATION = 10_000, range(20), "rollwright/PointNavigation-v0"
 
 
@@ -17,21 +14,24 @@ def robustness_of(env, agent, seed):
     import rollwright as rw
 
     rarl, steps = build("rarl", env, seed)
-    plain, _ = build("rarl", env, seed, disturbance=None)
-    model = rarl.learn(steps) if agent == "RARL" else plain.learn(2 * steps)
-    usual = rw.robustness(model, attack_steps=0)
-    wide = rw.robustness(model, factors=ROBUST[env][1], disturbance=rarl.disturbance, seed=seed)
-    return usual.nominal, usual.mean, wide.mean, wide.attacked
+    alone = {"disturbance": None, "adversary_kwargs": {}, "protagonist_updates": 1}
+    plain, together = (
+        build("rarl", env, seed, **alone)[0],
+        steps + steps // rarl.protagonist_updates,
+    )
+    model = rarl.learn(steps) if agent == "RARL" else plain.learn(together)
+    found = rw.robustness(model, disturbance=rarl.disturbance, seed=seed)
+    return found.nominal, found.mean, found.attacked
 
 
 def rarl(out):
-    cases = [(env, agent) for env in ROBUST for agent in ("PPO", "RARL")]
-    jobs = [(env, agent, seed) for env, agent in cases for seed in range(ROBUST[env][0])]
+    cases = [(env, agent) for env in SEEDS for agent in ("PPO", "RARL")]
+    jobs = [(env, agent, seed) for env, agent in cases for seed in range(SEEDS[env])]
     found, rows = run_all(robustness_of, jobs, out), []
     for case in cases:
         columns = zip(*(found[job] for job in jobs if job[:2] == case), strict=True)
-        rows.append((*case, *(f"{mean(each):.0f} ({listing(each)})" for each in columns)))
-    table("Task | Agent | Nominal | Usual sweep | Wide sweep | Under attack", rows)
+        rows.append((*case, *(f"{mean(each):,.0f} ({listing(each)})" for each in columns)))
+    table("Task | Agent | Nominal | Over the sweep | Under attack", rows)
 
 
 def summary(returns):
@@ -57,7 +57,7 @@ def bandit(pulls, seed):
 
 
 def rl2(out):
-    found = run_all(bandit, [(100, 0), (10, 0), (10, 1), (10, 2)], out)
+    found = run_all(bandit, [(100, 0), (100, 1), (100, 2), (10, 0), (10, 1), (10, 2)], out)
     rows = [(*job, *found[job]) for job in sorted(found)]
     table("Pulls | Seed | Steps | RL² | Thompson sampling", rows)
 

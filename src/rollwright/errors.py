@@ -36,6 +36,10 @@ class DivergenceError(RollwrightError):
     """An update gave a non-finite loss or parameter, and was discarded."""
 
 
+class DiscoveryError(RollwrightError):
+    """Skill discovery found nothing to control."""
+
+
 class EnvError(RollwrightError):
     """An environment could not be made, failed, or returned something unusable."""
 

@@ -22,6 +22,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
         sweeps.sweep,
         reports.report,
         exporting.export,
+        skills.discover,
         skills.segment,
     )
 }

@@ -2,9 +2,71 @@
 
 import csv
 import io
+import re
 from pathlib import Path
 
 from rollwright.storage.atomic import replacing
+
+
+def discover(
+    env: str,
+    /,
+    out: Path | None = None,
+    max_frames: float = 150_000,
+    seed: int = 0,
+    options: str = "{}",
+    task: str = "{}",
+    env_kwargs: str = "{}",
+    edge: tuple[str, str] | None = None,
+    episodes: int = 10,
+    video_frames: int = 3000,
+) -> None:
+    """Find what the actions control, level by level, and learn a chain of options.
+
+    Args:
+        env: A Gymnasium id, or module:id, whose observation is a Dict of objects.
+        out: The folder. If it holds this chain's first stages, the rest are run. Default:
+            runs/discover-ENV-SEED.
+        max_frames: Of the game, in all stages.
+        seed: Of every stage.
+        options: How options are learned, in YAML, such as "{learner: cmaes}". The keys are
+            learner, learner_kwargs, encoder, hold and rollout_frames.
+        task: The same for the task policy.
+        env_kwargs: The environment's, in YAML.
+        edge: A parent and a target: run that one stage alone, and write no report.
+        episodes: Games to score for the report.
+        video_frames: The length of its video, or 0 for none.
+    """
+    from rollwright import skills
+    from rollwright.experiments import discovery, yaml_files
+    from rollwright.settings import checks
+    from rollwright.settings.declaration import checked
+
+    checked("--episodes", episodes, checks.count())
+    checked("--video-frames", video_frames, checks.count(0))
+    texts = {"options": options, "task": task, "env_kwargs": env_kwargs}
+    settings = {
+        name: yaml_files.parse(text, f"--{name.replace('_', '-')}") for name, text in texts.items()
+    }
+    folder = out or Path("runs") / re.sub(r"[^\w.-]", "-", f"discover-{env}-{seed}")
+    chain = discovery.chain_in(folder, env, max_frames=max_frames, seed=seed, verbose=1, **settings)
+    going_on = f", after {len(chain.stages)} finished stages" if chain.stages else ""
+    print(
+        f"Discovering skills in {env} within {max_frames:,.0f} frames, in {folder}{going_on}",
+        flush=True,
+    )
+    if edge is not None:
+        chain.learn_edge(*edge)
+        chain.save(folder / discovery.CHAIN)
+        print(f"Wrote {folder / discovery.CHAIN}")
+        return
+    chain.resume(folder / discovery.CHAIN)
+    print(
+        f"Found {', '.join(map(' → '.join, chain.edges))} in {chain.frames_used:,} frames",
+        flush=True,
+    )
+    print(f"Games: {skills.report(chain, folder, episodes, video_frames=video_frames)}")
+    print(f"Wrote {folder / discovery.CHAIN} and {folder / 'report.html'}")
 
 
 def segment(
@@ -29,14 +91,15 @@ def segment(
         file: A table with a row for each step, and a column for each dimension.
         out: Write the segments to this CSV file, rather than print them.
         plot: Draw the track and its changepoints into this picture.
-        columns: Names, or numbers from 1. Default: all, but for a leading time or index.
+        columns: Names, numbers from 1, or an object of a recording. Default: all, but for a
+            leading time or index.
         noise: Its standard deviation. Default: estimated.
         noise_on: steps, positions, or auto to estimate that.
         models: Those that a segment may follow.
         min_length: The fewest steps in a segment.
         mean_length: Of the prior on segments' steps. Default: no length is favoured.
         length_std: That prior's standard deviation. Default: its mean.
-        max_particles: How many possible starts are followed at once.
+        max_particles: How many possible starts are left by each pruning.
         separator: Between columns. Default: found from the file.
         decimal: The decimal mark, a point or a comma. Default: found from the file.
     """
@@ -46,6 +109,8 @@ def segment(
     for path in (path for path in (out, plot) if path and path.resolve() == file.resolve()):
         raise SettingError(f"{path} is the track itself. Choose another name.")
     track = skills.read_track(file, columns, separator=separator, decimal=decimal)
+    if "Action" in track.names or "Action.row" in track.names:
+        raise SettingError(f"{file} is a recording. Name one of its objects with --columns.")
     result = skills.segment(
         track.points,
         noise,

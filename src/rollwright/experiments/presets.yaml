@@ -429,8 +429,10 @@ selfplay:
     normalize: {norm_reward: false}
 
 rarl:
-  CartPole-v1:
-    steps: 300_000
+  CartPole-v1: &rarl
+    steps: 600_000
+    disturbance: {name: force, max_force: 0.12}
+    adversary_kwargs: {ent_coef: 0.01, learning_rate: 3e-4}
     n_envs: 8
     n_steps: 128
     batch_size: 256
@@ -438,6 +440,26 @@ rarl:
     gae_lambda: 0.98
     learning_rate: lin_2e-3
     normalize: true
+  Pendulum-v1:
+    <<: *rarl
+    steps: 400_000
+    disturbance: force
+    adversary_kwargs: {}
+    gamma: 0.95
+    gae_lambda: 0.95
+    learning_rate: lin_3e-3
+  Hopper-v5:
+    steps: 500_000
+    disturbance: {name: bodies, bodies: [foot]}
+    protagonist_updates: 3
+    adversary_kwargs: {n_epochs: 5}
+    n_envs: 8
+    n_steps: 256
+    batch_size: 128
+    gamma: 0.995
+    learning_rate: lin_6e-4
+    normalize: true
+    policy_kwargs: {log_std_init: -0.5}
   InvertedPendulum-v5:
     steps: 100_000
     disturbance: {name: bodies, bodies: [pole]}

@@ -9,6 +9,8 @@ from rollwright.regimes.rarl import RARL
 from rollwright.regimes.reptile import Reptile
 from rollwright.regimes.rl2 import RL2
 from rollwright.regimes.self_play import SelfPlay
+from rollwright.skills.chain import Chain
+from rollwright.skills.evolution import CMAES
 from rollwright.storage import checkpoint
 
 MODELS: dict[str | None, Any] = {
@@ -17,8 +19,8 @@ MODELS: dict[str | None, Any] = {
 }
 
 
-def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Agent:
-    """Open any agent's checkpoint. An environment that was given by id is rebuilt when needed.
+def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Any:
+    """Open any agent's or chain's checkpoint. An environment given by id is rebuilt as needed.
 
     Keywords replace saved settings. Checkpoints hold no code, so a custom encoder or `learner=`
     must be passed again; so must a custom objective, loss or reward, but only to train on.
@@ -27,6 +29,7 @@ def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Agent:
     with checkpoint.opened(path) as saved:
         with checkpoint.interpreting(path):
             kind = saved.manifest.get("algorithm")
-            if kind is not None and kind not in MODELS:
+            kinds = MODELS | {each.algorithm: each for each in (Chain, CMAES)}
+            if kind is not None and kind not in kinds:
                 raise StorageError(f"{path} holds a {kind} agent. Upgrade rollwright to open it.")
-        return MODELS.get(kind, Agent)._from_checkpoint(saved, path, env, settings)
+        return kinds.get(kind, Agent)._from_checkpoint(saved, path, env, settings)

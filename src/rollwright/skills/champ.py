@@ -16,6 +16,7 @@ from jaxtyping import Array, Bool, Float, Int
 from rollwright.envs.values import Array as NumpyArray
 from rollwright.skills.models import Noise, parameter_count, regressors
 
+_SLACK = 3  # steps between prunings, whose sort costs more than all else
 _RIDGE = 1e-9  # keeps rounding from passing for a new direction in collinear regressors
 
 
@@ -83,7 +84,7 @@ def _filter(
 ) -> tuple[Array, Array]:
     """For each step, the start and the model of the best segment that ends with it."""
     size, columns, n_models = rows.shape
-    slots = limit + n_models * least
+    slots = limit + n_models * (least + _SLACK)
     ends, lasts = _log_priors(size, *prior, least)
     log_lengths = jnp.log(jnp.arange(1.0, size + 1))
 
@@ -103,7 +104,9 @@ def _filter(
         pointers = pointers.at[time].set(
             jnp.array([particles.start[winner], particles.model[winner]])
         )
-        alive = particles.alive & (~grown | _survivors(going_on, limit, luck[time]))
+        alive = particles.alive & (
+            ~grown | _survivors(going_on, limit, n_models * _SLACK, luck[time])
+        )
         return particles._replace(alive=alive), best, pointers
 
     counters, zeros = jnp.zeros(slots, int), jnp.zeros(slots)
@@ -150,8 +153,8 @@ def _observed(particles: _Particles, row: Array, correlation: Array) -> _Particl
     )
 
 
-def _survivors(log_weights: Array, limit: int, luck: Array) -> Bool[Array, " slots"]:
-    """Optimal resampling (Fearnhead and Clifford 2003).
+def _survivors(log_weights: Array, limit: int, slack: int, luck: Array) -> Bool[Array, " slots"]:
+    """Optimal resampling (Fearnhead and Clifford 2003), once there are `slack` too many.
 
     With α such that Σ min(1, w/α) = `limit`, keep each w ≥ α, and sample the rest at spacing α.
     """
@@ -166,4 +169,4 @@ def _survivors(log_weights: Array, limit: int, luck: Array) -> Bool[Array, " slo
         return (weights > alpha) | (jnp.diff(marks, prepend=0.0) > 0)
 
     present = log_weights > -jnp.inf
-    return jax.lax.cond(present.sum() > limit, resampled, lambda: present)
+    return jax.lax.cond(present.sum() > limit + slack, resampled, lambda: present)

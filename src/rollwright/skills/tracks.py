@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import functools
 import re
 import warnings
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError, spell_checked, unknown
+from rollwright.skills.dumps import FIELDS, dump_rows, is_dump
 from rollwright.storage.atomic import PathLike
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
@@ -39,8 +41,8 @@ def read_track(
 ) -> Track:
     """Read a row for each step. The separator and the decimal mark are found unless given.
 
-    `columns` are names, or numbers from 1. By default all with numbers are read, but for a
-    first one that the header calls t, time, frame, step, index or nothing.
+    `columns` are names, numbers from 1, or a recording's objects. By default all with numbers
+    are read, but for a first one that the header calls t, time, frame, step, index or nothing.
     """
     if decimal not in (None, ".", ","):
         raise SettingError(f'decimal must be "." or ",", got {decimal!r}.')
@@ -49,8 +51,11 @@ def read_track(
     lines = _lines(Path(path))
     if declared := re.fullmatch(r'"?sep=(.)"?', lines[0][1], re.I):  # as Excel writes it
         separator, lines = separator or declared[1], lines[1:] or lines
-    separator = separator or _separator(path, lines, decimal)
-    rows = [(number, _cells(path, number, text, separator)) for number, text in lines]
+    if is_dump(lines):
+        rows = dump_rows(path, lines)
+    else:
+        separator = separator or _separator(path, lines, decimal)
+        rows = [(number, _cells(path, number, text, separator)) for number, text in lines]
     rows = [(number, cells) for number, cells in rows if any(cells)]
     first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
     if first is None:
@@ -70,7 +75,10 @@ def read_track(
         if decimal is None and separator == "," and any("," in text for text in texts):
             mark = ","  # in quotes
         mark = mark or next((m for text in texts for m in ".," if m in text), None)
-        points.append([_number(f"{path}, line {number}", text, mark) for text in texts])
+        try:
+            points.append([_number(text, mark) for text in texts])
+        except ValueError as problem:
+            raise StorageError(f"{path}, line {number}: {problem}.") from None
     if decimal is None and mark == ",":
         _refuse_thousands(path, rows[first:], chosen)
     return Track(np.array(points), [header[index] for index in chosen] if header else [])
@@ -134,7 +142,7 @@ def _cells(path: PathLike, number: int, text: str, separator: str) -> list[str]:
 
 def _is_data(cells: Sequence[str]) -> bool:
     """Whether a row has a number. One with a slip in it must not pass for a title."""
-    bare = [cell.strip().strip('"') for cell in cells]
+    bare = (cell.strip().strip('"') for cell in cells)
     return any(_NUMBER.fullmatch(cell) or re.match(_FAULT, cell) for cell in bare)
 
 
@@ -163,21 +171,24 @@ def _chosen(
         return filled[1:] if counts else filled
     known = {str(i + 1): i for i in range(width)} | {name: i for i, name in enumerate(header)}
     names = [columns] if isinstance(columns, str) else [*map(str, columns)]
+    objects = {name: [f"{name}.{field}" for field in FIELDS[:2]] for name in names}
+    names = [
+        each for name in names for each in (objects[name] if objects[name][0] in known else [name])
+    ]
     for name in (name for name in names if name not in known):
         raise SettingError(unknown("column", name, known))
     return [known[name] for name in names]
 
 
-def _number(where: str, text: str, mark: str | None) -> float:
+@functools.lru_cache(4096)  # a recording repeats few values many times
+def _number(text: str, mark: str | None) -> float:
     if not _NUMBER.fullmatch(text):
-        raise StorageError(
-            f"{where}: {text[:40]!r} is not a number." if text else f"{where}: a cell is empty."
-        )
+        raise ValueError(f"{text[:40]!r} is not a number" if text else "a cell is empty")
     if (other := "," if mark == "." else ".") in text:
-        raise StorageError(f"{where}: {text} has {other!r}, but the decimal mark is {mark!r}.")
+        raise ValueError(f"{text} has {other!r}, but the decimal mark is {mark!r}")
     value = float(text.replace(",", "."))
     if not np.isfinite(value):
-        raise StorageError(f"{where}: {text} is not a finite number.")
+        raise ValueError(f"{text} is not a finite number")
     return value
 
 

@@ -1,0 +1,149 @@
+"""What the options of an edge see, and what they are rewarded for. None sees the game's reward."""
+
+import abc
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+
+from rollwright.envs.rules import Rules
+from rollwright.skills.changes import BEFORE
+from rollwright.skills.hypotheses import Hypothesis
+from rollwright.skills.models import Noise
+from rollwright.skills.recent import WINDOW, Detector
+from rollwright.skills.subjects import Past, Subject, on_device
+
+Features = dict[str, Array]
+
+_PULL = 0.05
+
+
+class Verdict(NamedTuple):
+    """Of the latest step."""
+
+    reward: ArrayLike
+    met: Bool[Array, " options"]
+    """Whether it would have rewarded each option."""
+    occurred: Bool[Array, " options"]
+    """Whether the target did what each is after, however far away the parent was."""
+
+
+def at_random(space: Any, key: PRNGKeyArray) -> Array:
+    """One of a level's actions."""
+    if isinstance(space, spaces.Box):
+        return jax.random.uniform(key, space.shape, minval=-1)
+    return jax.random.randint(key, (), 0, space.n)
+
+
+class Aim(Rules, abc.ABC):
+    """A *goal* says which option runs. It is an action of the level above."""
+
+    space: Any
+    patience: ClassVar[int]
+    """Frames that a goal lasts: on average in training, and at most when it is held."""
+    ends_when_met: ClassVar[bool] = False
+
+    def option(self, goal: Array) -> Int[Array, ""]:
+        return jnp.int32(0) if isinstance(self.space, spaces.Box) else goal
+
+    @abc.abstractmethod
+    def observe(self, past: Past, goal: Array) -> Features:
+        """Groups of three features."""
+
+    @abc.abstractmethod
+    def judge(self, past: Past, goal: Array) -> Verdict: ...
+
+
+class _OfModes(Aim):
+    def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
+        self.subject, self.modes = subject, on_device(hypothesis.modes)
+        self.space = spaces.Discrete(len(hypothesis.modes.sizes))
+
+    def observe(self, past: Past, goal: Array) -> Features:
+        wanted = self.modes.steps[goal] / self.subject.scale.unit
+        return {**self.subject.features(past, self.modes.offsets[goal]), "goal": wanted}
+
+
+class Motion(_OfModes):
+    """The learned Markov reward: +2 for each step that the mode's model predicts, or about −1."""
+
+    patience = 6
+
+    def judge(self, past: Past, goal: Array) -> Verdict:
+        before, now = self.subject.track(past.frames)[-2:]
+        modes, scale = self.modes, self.subject.scale
+        errors = jnp.abs(now - before - modes.steps - modes.slopes @ (before - scale.centre))
+        met = (errors <= modes.tolerances).all(1)
+        # A near miss costs less, or an option at a wall would back off in order to move again.
+        miss = jnp.minimum((errors[goal] / scale.unit).sum(), 2)
+        return Verdict(jnp.where(met[goal], 2.0, -miss), met, met)
+
+
+class Contact(_OfModes):
+    """The changepoint reward: +1 at a changepoint of the mode, near the parent; or else −0.01.
+
+    Contacts are rare, so each step also costs a little for the parent's distance from where it
+    has caused that mode, along the axes that it can move on.
+    """
+
+    patience, ends_when_met = 100, True
+
+    def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
+        super().__init__(hypothesis, subject)
+        scale = hypothesis.scale
+        self.detector = Detector.of(Noise(scale.noise[:2], float(scale.correlation)))
+        self.reach = on_device(hypothesis.reach + scale.unit[0] / 100)
+        # Noise hides a new velocity until it has lasted for a few steps.
+        self.lag = int(np.clip(np.ceil((6 * scale.noise / scale.unit).max()), 1, WINDOW - BEFORE))
+
+    def judge(self, past: Past, goal: Array) -> Verdict:
+        parent = self.subject.parent
+        assert parent is not None
+        track, at = self.subject.track(past.frames, self.lag), WINDOW - self.lag
+        steps, offsets = jnp.diff(track, axis=0), (track - parent.track(past.frames))[:, :2]
+        flip = steps[at, 2] * self.modes.steps[:, 2].any()
+        changed = self.detector.changed(steps[:, :2], self.lag) | (flip != 0)
+        onward = jnp.append(steps[at:, :2].mean(0), flip)
+        is_alike = jnp.abs(onward - self.modes.steps) <= self.modes.tolerances
+        occurred = changed & is_alike.all(1) & (past.age >= self.lag + BEFORE)
+        met = occurred & (jnp.abs(offsets[at - BEFORE : at + 1]).sum(1).min() <= self.reach)
+        gap = jnp.abs(offsets[-1] - self.modes.offsets[goal, :2]) / parent.scale.unit[:2]
+        pull = _PULL * (jnp.arcsinh(gap) * parent.is_mobile[:2]).sum()
+        return Verdict(jnp.where(met[goal], 1.0, -0.01) - pull, met, occurred)
+
+
+class Place(Aim):
+    """One option with a parameter: a position, from −1 to 1 across those seen so far."""
+
+    patience = 60
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.space = subject, spaces.Box(-1, 1, (2,))
+
+    def observe(self, past: Past, goal: Array) -> Features:
+        features = self.subject.features(past, jnp.zeros(3))
+        is_free = self.subject.is_mobile * np.array([1, 1, 0])
+        return {
+            "achieved_goal": features.pop("position") * is_free,
+            "desired_goal": jnp.append(goal.clip(-1, 1), 0) * is_free,
+            **features,
+        }
+
+    def compute_reward(self, achieved: Any, desired: Any) -> Any:
+        """0 within a usual step of the goal, and −1 elsewhere."""
+        scale = self.subject.scale
+        return (abs(achieved - desired) * scale.spread <= scale.unit).all(-1) - 1.0
+
+    def judge(self, past: Past, goal: Array) -> Verdict:
+        seen = self.observe(past, goal)
+        reward = self.compute_reward(seen["achieved_goal"], seen["desired_goal"])
+        return Verdict(reward, reward[None] == 0, reward[None] == 0)
+
+
+def aim_of(hypothesis: Hypothesis, subject: Subject, parameter: str | None) -> Aim:
+    if parameter is not None:
+        return Place(subject)
+    return (Contact if hypothesis.is_contact else Motion)(hypothesis, subject)

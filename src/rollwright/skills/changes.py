@@ -1,0 +1,121 @@
+"""An object's segments in recorded play, and the transforms that summarise them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from rollwright.envs.values import Array
+from rollwright.skills.segmentation import segment
+
+BEFORE = 3
+"""Proximity looks at a changepoint's frame, and this many before it."""
+_ONWARD = 7
+_JUMP = 4  # times the usual speed; such a step is a respawn, not motion
+_PARTICLES = 16
+
+
+class Scale(NamedTuple):
+    """An object's own measures, for row, column and attribute, so that no setting needs units."""
+
+    centre: Array
+    spread: Array
+    unit: Array
+    """A usual step."""
+    noise: Array
+    """The deviation of a step's error."""
+    correlation: Array
+    """The share of that error's variance that is noise on the positions."""
+
+
+class Changes(NamedTuple):
+    """A row for each segment of each member. Attributes count as a third dimension of motion."""
+
+    member: Array
+    start: Array
+    stop: Array
+    velocity: Array
+    """Its mean step."""
+    onward: Array
+    """The median of its first few steps."""
+    is_changepoint: Array
+    """Whether it follows other motion, rather than a reset or a jump."""
+
+    def only(self, chosen: Array) -> "Changes":
+        return Changes._make(column[chosen] for column in self)
+
+
+def changes_of(members: Array, starts: Array) -> tuple[Changes, Scale]:
+    """Segment `(frames, members, 3)` tracks. `starts` marks the first frame after each reset."""
+    found = [_member(index, members[:, index], starts) for index in range(members.shape[1])]
+    changes = Changes._make(map(np.concatenate, zip(*(each for each, _, _ in found), strict=True)))
+    noise, correlation = max((each[1:] for each in found), key=lambda fit: fit[0].max())
+    speed = _usual_speed(changes.velocity[:, :2], changes.stop - changes.start, noise)
+    flips = np.abs(changes.velocity[:, 2])
+    unit = np.array([speed, speed, np.median(flips[flips > 0]) if flips.any() else 1.0])
+    low, high = members.min((0, 1)), members.max((0, 1))
+    measures = ((low + high) / 2, (high - low) / 2, unit, np.r_[noise, 0], np.array(correlation))
+    return changes, Scale(*measures)
+
+
+def _member(index: int, track: Array, starts: Array) -> tuple[Changes, Array, float]:
+    steps, is_cut = np.diff(track, axis=0), starts[1:].copy()
+    begins, noise, correlation = np.zeros(len(track), bool), np.zeros(2), 0.0
+    if _moves(track[:, :2], starts):
+        found = segment(track[:, :2], models="constant", max_particles=_PARTICLES)
+        noise = np.sqrt(found.step_noise**2 + 2 * found.position_noise**2)
+        correlation = float(2 * (found.position_noise**2).sum() / (noise**2).sum())
+        begins[found.changepoints] = True
+        velocities = np.array([each.parameters for each in found.segments])
+        lengths = np.array([each.stop - each.start for each in found.segments])
+        usual = _usual_speed(velocities[~is_cut[np.cumsum(lengths) - 1]], None, noise)
+        is_cut |= (np.abs(steps[:, :2]) > _JUMP * usual + 6 * noise).any(1)
+    else:
+        steps[:, :2] = 0
+    flips = (steps[:, 2] != 0) & ~is_cut
+    if flips.mean() > 0.5:  # a quantity that always drifts marks no event
+        steps[:, 2], flips[:] = 0, False
+    apart = is_cut | flips  # each such step is a segment of its own
+    begins[:-1] |= apart
+    begins[1:] |= apart
+    begins[[0, -1]] = True
+    edges = np.flatnonzero(begins)
+    start, stop = (ends[~is_cut[edges[:-1]]] for ends in (edges[:-1], edges[1:]))
+    sums, cuts = np.cumsum(np.r_[[[0, 0, 0]], steps], 0), np.cumsum(np.r_[0, is_cut])
+    onward = [np.median(steps[a:b][:_ONWARD], 0) for a, b in zip(start, stop, strict=True)]
+    changes = Changes(
+        np.full(len(start), index),
+        start,
+        stop,
+        ((sums[stop] - sums[start]) / (stop - start)[:, None]).round(9),
+        np.reshape(onward, (-1, 3)),
+        (start >= BEFORE) & (cuts[start] == cuts[np.maximum(start - BEFORE, 0)]),
+    )
+    return changes, noise, correlation
+
+
+def _moves(positions: Array, starts: Array) -> bool:
+    """Whether it strays further within episodes than noise about one place would."""
+    first = np.maximum.accumulate(np.where(starts, np.arange(len(starts)), 0))
+    steps = np.diff(positions, axis=0)[~starts[1:]]
+    return bool(((positions - positions[first]) ** 2).sum() > 2 * (steps**2).sum())
+
+
+def _usual_speed(velocities: Array, lengths: Array | None, noise: Array) -> float:
+    """The median over the segments that move, or with their `lengths`, over their frames."""
+    speeds = np.abs(velocities).max(1, initial=0)
+    speeds = speeds if lengths is None else np.repeat(speeds, lengths)
+    moving = speeds[speeds > 2 * noise.max()]
+    return float(np.median(moving)) if len(moving) else 1.0
+
+
+def action_counts(changes: Changes, actions: Array) -> Array:
+    """How often each action was taken in each segment."""
+    sums = np.cumsum(np.r_[actions[:1], actions][:, None] == np.unique(actions), 0)
+    return sums[changes.stop] - sums[changes.start]
+
+
+def proximity(changes: Changes, members: Array, parent: Array) -> Array:
+    """The target's least offset from the parent, at each segment's start or just before it."""
+    frames = changes.start[:, None] - np.arange(BEFORE + 1)
+    offsets = members[frames, changes.member[:, None], :2] - parent[frames, :2]
+    return offsets[np.arange(len(offsets)), np.abs(offsets).sum(2).argmin(1)]

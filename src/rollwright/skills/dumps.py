@@ -1,0 +1,43 @@
+"""HyPE's dump: a line for each frame, of tab-separated fields `Name:row column attribute`."""
+
+import re
+from collections.abc import Sequence
+
+from rollwright.errors import StorageError
+from rollwright.storage.atomic import PathLike
+
+FIELDS = ("row", "column", "attribute")
+_FIELD = re.compile(r" *(.*[^\d\s].*?) *: *(\S+) +(\S+) +(\S+) *")
+
+
+def is_dump(lines: Sequence[tuple[int, str]]) -> bool:
+    """By a line in the middle, since the first may be a title and the last may be cut short."""
+    found = _FIELD.fullmatch(lines[len(lines) // 2][1].strip().split("\t")[0])
+    return bool(found and re.match(r"[-+.\d]", found[2]))
+
+
+def dump_rows(path: PathLike, lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
+    """As a table with a header, each row with its line. Fields may come in any order."""
+    rows: list[tuple[int, list[str]]] = []
+    names: list[str] = []
+    for number, text in lines:
+        texts = text.strip().split("\t")
+        matches = [_FIELD.fullmatch(each) for each in texts]
+        if not rows and not any(matches):
+            continue  # a title
+        for field in (field for field, match in zip(texts, matches, strict=True) if not match):
+            raise StorageError(
+                f"{path}, line {number}: {field[:40]!r} is not Name:row column attribute."
+            )
+        fields = {match[1]: match.groups()[1:] for match in matches if match}
+        if not rows:
+            names = list(fields)
+            rows.append((number, [f"{name}.{field}" for name in names for field in FIELDS]))
+        if len(fields) < len(matches):
+            raise StorageError(f"{path}, line {number}: a name comes twice.")
+        for name in fields.keys() ^ set(names):
+            raise StorageError(
+                f"{path}, line {number}: {name} is not in both this and line {rows[0][0]}."
+            )
+        rows.append((number, [cell for name in names for cell in fields[name]]))
+    return rows

@@ -1,0 +1,229 @@
+"""CMA-ES (Hansen 2016) over a small policy's weights, with the population played as one batch."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from rollwright.agents.prediction import read_inputs
+from rollwright.envs import values
+from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.vec_env import VecEnv
+from rollwright.errors import SettingError, SpaceError, import_extra
+from rollwright.experience.replay.files import saved_spaces
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.networks.encoders import StandardEncoder
+from rollwright.networks.layers import Initializer
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.settings.networks import EncoderSettings
+from rollwright.settings.skills import EvolutionSettings
+from rollwright.settings.static import Static
+from rollwright.storage import checkpoint
+from rollwright.storage import spaces as stored_spaces
+from rollwright.training.collecting import collect
+from rollwright.training.frozen import Player
+
+_MOST_FULL_COVARIANCE = 300  # weights; beyond that it is diagonal
+
+
+class Evolved(Player):
+    """A tanh network whose weights are one vector. It takes its best action, or samples one."""
+
+    def __init__(self, spaces_: Spaces, net_arch: tuple[int, ...], *, samples: bool) -> None:
+        self.spaces, self.samples = spaces_, samples
+        unused = Initializer(np.random.default_rng(0), orthogonal=False)
+        self.encoder = StandardEncoder(spaces_.observation, "Mlp", EncoderSettings(), unused)
+        (leaf,) = spaces_.action.leaves
+        sizes = (self.encoder.size, *net_arch, sum(leaf.options) if leaf.discrete else leaf.size)
+        self.shapes = tuple((inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes))
+        self.weights = jnp.zeros(sum(map(math.prod, self.shapes)))
+
+    def act(self, observation: Any, mask: Any, memory: None, key: PRNGKeyArray) -> tuple[Any, None]:
+        outputs, (leaf,) = self.encoder(observation), self.spaces.action.leaves
+        layers = jnp.split(self.weights, np.cumsum([*map(math.prod, self.shapes)])[:-1])
+        for depth, (layer, shape) in enumerate(zip(layers, self.shapes, strict=True)):
+            outputs = jnp.append(jnp.tanh(outputs) if depth else outputs, 1) @ layer.reshape(shape)
+        if not leaf.discrete:
+            return outputs.reshape(leaf.shape), None
+        outputs += jax.random.gumbel(key, outputs.shape) * self.samples
+        outputs = outputs if mask is None else jnp.where(mask, outputs, -jnp.inf)
+        return outputs.argmax() + int(leaf.low), None
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _act(
+    rules: Static[Evolved], weights: Float[Array, "envs weights"], seen: Any, call: Array
+) -> Array:
+    def act(own: Array, seen: Any, key: PRNGKeyArray) -> Array:
+        return rules.value.given({"weights": own}).act(seen[0], seen[1], None, key)[0]
+
+    keys = jax.random.split(jax.random.fold_in(jax.random.key(call[0]), call[1]), len(weights))
+    return jax.vmap(act)(weights, seen, keys)
+
+
+class _Population:
+    """Each environment's observation goes to its own weights; or all go to one vector."""
+
+    def __init__(self, player: Evolved, weights: Any, seed: int) -> None:
+        self._rules, self._weights = player.frozen(), np.asarray(weights, np.float32)
+        self._seed, self._calls = seed, 0
+
+    def predict(
+        self,
+        observation: Any,
+        state: None = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Any, None]:
+        layouts = self._rules.value.spaces
+        seen, starts, is_batch = read_inputs(layouts, observation, episode_start, action_masks)
+        weights = np.broadcast_to(self._weights, (len(starts), self._weights.shape[-1]))
+        self._calls += 1
+        raw = _act(self._rules, weights, seen, np.array([self._seed, self._calls], np.uint32))
+        action = values.action_for_environment(layouts.action, np.asarray(raw))
+        return action if is_batch else values.take(layouts.action, action, 0), None
+
+
+class CMAES:
+    """A gradient-free agent for Discrete or Box actions. A candidate's fitness is its total reward.
+
+    The keywords are `net_arch`, `population`, `sigma`, `rollout_frames` and `seed`.
+    """
+
+    algorithm = "cmaes"
+
+    def __init__(self, env: Any, **settings: Any) -> None:
+        self.settings = EvolutionSettings(**settings)
+        self._envs: VecEnv | None = None
+        self.set_env(env)
+        assert self._envs is not None
+        self._begin(self._envs.batch.spaces)
+
+    def _begin(self, spaces_: Spaces) -> None:
+        if not isinstance(spaces_.action.space, spaces.Discrete | spaces.Box):
+            raise SpaceError(f"CMA-ES needs Discrete or Box actions, not {spaces_.action.space}.")
+        self.spaces, self.num_timesteps = spaces_, 0
+        self.fitnesses: list[float] = []
+        """The mean reward of a frame, in each generation."""
+        self._take(self.player(samples=False, blank=True).weights)
+
+    def _take(self, weights: Any) -> None:
+        self.weights = np.asarray(weights, np.float32)
+        seed = derived_seed(self.settings.seed, Stream.PREDICT)
+        self._predictors = [
+            _Population(self.player(samples=s), weights, seed) for s in (True, False)
+        ]
+
+    def player(self, *, samples: bool, blank: bool = False) -> Evolved:
+        player = Evolved(self.spaces, self.settings.net_arch, samples=samples)
+        return player if blank else player.given({"weights": jnp.asarray(self.weights)})
+
+    def set_env(self, env: Any) -> None:
+        """An id, a factory or a compiled environment gets a copy for each candidate."""
+        envs = open_envs(env, self.settings.population if is_recipe(env) else None)
+        if self.settings.population % envs.n_envs:
+            raise SettingError(f"population must be a multiple of the {envs.n_envs} environments.")
+        if hasattr(self, "spaces"):
+            self.spaces.require(envs.spaces)
+        self._envs = VecEnv(envs)
+
+    def learn(self, total_timesteps: int) -> "CMAES":
+        """Search from the present weights, for as many whole generations as these frames allow."""
+        total, settings = checked("total_timesteps", total_timesteps, checks.count()), self.settings
+        lengths, size = settings.rollout_frames, settings.population
+        if self._envs is None:
+            raise SettingError("This agent has no environment. Pass env= to load(), or set_env.")
+        if total < size * lengths[0]:
+            raise SettingError(f"One generation takes {size * lengths[0]:,} frames, not {total:,}.")
+        random = np.random.default_rng([settings.seed, self.num_timesteps])
+        options: dict[str, Any] = {
+            "popsize": size,
+            "verbose": -9,
+            "seed": np.nan,
+        }  # leaves NumPy's own seed alone
+        options |= {"randn": lambda *shape: random.standard_normal(shape)}
+        options |= {"CMA_diagonal": len(self.weights) > _MOST_FULL_COVARIANCE}
+        cma = import_extra("cma", "CMA-ES", "skills")
+        search, used = (
+            cma.CMAEvolutionStrategy(self.weights.astype(float), settings.sigma, options),
+            0,
+        )
+        while (
+            used < total
+            and used + size * (frames := lengths[used * len(lengths) // total]) <= total
+        ):
+            candidates = search.ask()
+            batches = np.reshape(candidates, (-1, self._envs.num_envs, len(self.weights)))
+            fitness = np.ravel(
+                [self._play(each, frames, random.integers(2**30)) for each in batches]
+            )
+            search.tell(candidates, (-fitness).tolist())
+            self.fitnesses.append(float(fitness.mean()))
+            used += size * frames
+        self.num_timesteps += used
+        self._take(search.mean)
+        return self
+
+    def _play(self, candidates: Any, frames: int, seed: Any) -> Any:
+        policy = _Population(self.player(samples=False), candidates, 0)
+        played = collect(policy, self._envs, steps=len(candidates) * frames, seed=int(seed))
+        return played.rewards.reshape(len(candidates), frames).mean(1)
+
+    def predict(
+        self,
+        observation: Any,
+        state: None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        action_masks: Any = None,
+    ) -> tuple[Any, None]:
+        """As an agent's. Unless `deterministic`, Discrete actions are drawn from a softmax."""
+        predictor = self._predictors[bool(deterministic)]
+        return predictor.predict(observation, None, episode_start, True, action_masks)
+
+    def close(self) -> None:
+        if self._envs is not None:
+            self._envs.close()
+
+    def save(self, path: checkpoint.Target) -> None:
+        """The mean of the search. Its covariance is not kept."""
+        checkpoint.write(path, self._pack(replay=False))
+
+    def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
+        bounds: checkpoint.Arrays = {}
+        manifest = {
+            "kind": "agent",
+            "algorithm": self.algorithm,
+            "settings": self.settings.values(),
+            "spaces": [stored_spaces.describe(layout.space, bounds) for layout in self.spaces],
+            "num_timesteps": self.num_timesteps,
+            "fitnesses": self.fitnesses,
+        }
+        return checkpoint.Checkpoint(
+            manifest, {"policy": {"weights": self.weights}, "spaces": bounds}
+        )
+
+    @classmethod
+    def _from_checkpoint(
+        cls, saved: checkpoint.Checkpoint, path: Any, env: Any, settings: dict[str, Any]
+    ) -> "CMAES":
+        agent = cls.__new__(cls)
+        agent._envs = None
+        with checkpoint.interpreting(path):
+            agent.settings = EvolutionSettings(**{**saved.manifest["settings"], **settings})
+            agent._begin(saved_spaces(saved))
+            agent._take(saved.parts["policy"]["weights"].reshape(agent.weights.shape))
+            agent.num_timesteps = int(saved.manifest["num_timesteps"])
+            agent.fitnesses = [float(each) for each in saved.manifest["fitnesses"]]
+        if env is not None:
+            agent.set_env(env)
+        return agent

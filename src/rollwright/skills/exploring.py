@@ -1,0 +1,57 @@
+"""Playing at random with a parent's options, until there is enough to go on."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from rollwright.skills.games import Game
+from rollwright.skills.graph import Graph
+from rollwright.skills.hypotheses import Hypothesis, hypotheses
+from rollwright.skills.pilot import Pilot, Wanderer
+from rollwright.skills.recordings import Recording
+from rollwright.skills.scene import ROOT
+from rollwright.skills.stages import Exploration
+
+_FIRST_FRAMES, _GROWTH = 2000, 1.6
+_ENOUGH_CONTACTS, _ENOUGH_OF_A_MODE = 80, 12
+_PATIENCE = 8000  # frames for which to wait for anything at all to change
+
+
+def explore(
+    game: Game,
+    graph: Graph,
+    parent: str,
+    target: str | None,
+    *,
+    determiner: str | None,
+    significance: float,
+    most_frames: int,
+    seed: int,
+) -> Exploration:
+    """In rounds of growing length. Each tests all that has been played so far."""
+    course, subject = graph.bare_course(parent), graph.subject(parent)
+    pilot = Pilot(course, Wanderer.of(course.controls), game.spaces, seed)
+    targets = graph.uncontrolled if target is None else [target]
+    played, frames, wanted = [], 0, _FIRST_FRAMES * (1 if parent == ROOT else 2)
+    while True:
+        played.append(game.explore(pilot, min(wanted, most_frames) - frames, seed + frames))
+        recording, track = Recording.of(*played), None
+        frames, wanted = len(recording), int(wanted * _GROWTH)
+        if subject is not None:
+            scenes = graph.scene.frame(recording.objects, (frames,))
+            track = np.asarray(jax.vmap(subject.track)(scenes[:, None])[:, 0], float)
+        found = hypotheses(recording, parent, track, targets, determiner)
+        if _is_enough(found, significance, frames) or frames > 0.95 * most_frames:
+            return Exploration(parent, target, found, frames)
+
+
+def _is_enough(found: Sequence[Hypothesis], significance: float, frames: int) -> bool:
+    if not found:
+        return frames >= _PATIENCE
+    if found[0].parent == ROOT:
+        return any(each.is_proposed(significance) for each in found)
+    sizes = [each.modes.sizes for each in found if each.is_proposed(significance)]
+    return bool(sizes) and all(
+        each.sum() >= _ENOUGH_CONTACTS and each.min() >= _ENOUGH_OF_A_MODE for each in sizes
+    )

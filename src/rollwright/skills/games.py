@@ -1,0 +1,56 @@
+"""The environment that a chain is learned in, and levels on top of it."""
+
+from typing import Any
+
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.opening import is_recipe, single_maker
+from rollwright.errors import SpaceError
+from rollwright.maths.layout import Spaces
+from rollwright.skills.levels import CompiledLevel, Course, HostLevel
+from rollwright.skills.scene import Scene
+from rollwright.training.collecting import Experience, collect
+
+_COPIES = 4
+
+
+class Game:
+    """An id, a factory or a compiled environment is copied. Any other object is used as it is."""
+
+    def __init__(self, env: Any, env_kwargs: dict[str, Any]) -> None:
+        self._make = single_maker(env, env_kwargs, compiled=True)
+        self._first, self.can_copy = self._make(), is_recipe(env)
+        Scene.of(self._first.observation_space, self._first.action_space)
+        self.spaces = Spaces.of(self._first.observation_space, self._first.action_space)
+        self._is_compiled = isinstance(self._first, CompiledEnv)
+        if self.can_copy:
+            self._first.close()
+
+    @property
+    def env(self) -> Any:
+        """Itself, as agents take it."""
+        return self._make if self.can_copy and not self._is_compiled else self._first
+
+    def level(self, course: Course) -> Any:
+        """One environment."""
+        if self._is_compiled:
+            return CompiledLevel(self._first, course)
+        return HostLevel(self._make(), course)
+
+    def levels(self, course: Course) -> Any:
+        """The same, in a form that an agent can copy if the game can be copied."""
+        if self._is_compiled or not self.can_copy:
+            return self.level(course)
+        return lambda: self.level(course)
+
+    def play(self, policy: Any, env: Any, frames: int, seed: int, **options: Any) -> Experience:
+        """In the game or a level, for these frames rounded down to whole steps of all copies."""
+        n_envs = _COPIES if self.can_copy else 1
+        return collect(
+            policy, env, steps=frames // n_envs * n_envs, n_envs=n_envs, seed=seed, **options
+        )
+
+    def explore(self, policy: Any, frames: int, seed: int) -> Experience:
+        played = self.play(policy, self.env, frames, seed)
+        if "action_mask" in played.extras:
+            raise SpaceError("Skill discovery cannot keep to this environment's action masks.")
+        return played

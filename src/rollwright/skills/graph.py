@@ -1,0 +1,115 @@
+"""What a list of stages amounts to: the accepted edges, and the levels that they make."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rollwright.errors import SettingError
+from rollwright.maths.layout import Spaces
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.settings.skills import Lesson
+from rollwright.skills.aims import aim_of
+from rollwright.skills.controls import Controls, Options, Primitives
+from rollwright.skills.hypotheses import Hypothesis
+from rollwright.skills.lessons import player_of
+from rollwright.skills.levels import Course
+from rollwright.skills.scene import ROOT, Scene
+from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
+from rollwright.skills.subjects import Subject
+from rollwright.skills.task import Task
+
+
+class Graph:
+    """A tree from the root: each controlled object has the one edge that was accepted for it."""
+
+    def __init__(self, spaces: Spaces, stages: Sequence[Stage]) -> None:
+        self.actions: Any = spaces.action.space
+        self.scene = Scene.of(spaces.observation.space, self.actions)
+        edges = [stage for stage in stages if isinstance(stage, Edge)]
+        explorations = [stage for stage in stages if isinstance(stage, Exploration)]
+        self.edges = {edge.hypothesis.target: edge for edge in edges if edge.is_accepted}
+        self.tried = {(edge.hypothesis.parent, edge.hypothesis.target) for edge in edges}
+        self.explored = {each.parent for each in explorations if each.target is None}
+        self.hypotheses = [one for each in explorations for one in each.hypotheses]
+        self.task = next((each for each in stages[::-1] if isinstance(each, TaskPolicy)), None)
+
+    def require(self, name: str) -> None:
+        """Refuse an object that no edge leads to."""
+        if name != ROOT and name not in self.edges:
+            self.scene.rows(name)
+            raise SettingError(f"Nothing controls {name} yet. Learn an edge to it first.")
+
+    def require_free(self, parent: str, target: str) -> None:
+        """Refuse to replace options that something else has been trained on."""
+        users = [name for name, edge in self.edges.items() if edge.hypothesis.parent == target]
+        users += ["the task policy"] if self.task is not None and self.task.top == target else []
+        if parent == target:
+            raise SettingError("An edge joins two different objects.")
+        if users:
+            raise SettingError(
+                f"The options of {target} cannot change, since {users[0]} needs them."
+            )
+
+    def choice(self, target: str, goal: Any) -> Any:
+        """A mode's index or a position, as an action of the level above `target`."""
+        self.require(target)
+        if target == ROOT:
+            raise SettingError(f"{ROOT} has no options: its actions are the game's.")
+        edge = self.edges[target]
+        if edge.parameter is None:
+            count = len(edge.hypothesis.modes.sizes)
+            if checked("goal", goal, checks.count(0)) >= count:
+                raise SettingError(f"{target} has {count} options, so goal must be below that.")
+            return np.int32(goal)
+        if np.shape(goal) != (2,):
+            raise SettingError(f"The option of {target} takes a (row, column), got {goal!r}.")
+        place, scale = (
+            [checked("goal", each, checks.number()) for each in goal],
+            edge.hypothesis.scale,
+        )
+        return np.float32((place - scale.centre[:2]) / np.maximum(scale.spread, scale.unit)[:2])
+
+    def depth(self, name: str) -> int:
+        return 0 if name == ROOT else 1 + self.depth(self.edges[name].hypothesis.parent)
+
+    @property
+    def top(self) -> str:
+        """The object that is furthest from the root; of several, the first that was found."""
+        if not self.edges:
+            raise SettingError("This chain has no options yet. Call resume or learn_edge.")
+        return max(self.edges, key=self.depth)
+
+    @property
+    def uncontrolled(self) -> list[str]:
+        return [name for name in self.scene.names if name not in self.edges]
+
+    def subject(self, name: str) -> Subject | None:
+        return None if name == ROOT else self._subject(self.edges[name].hypothesis)
+
+    def _subject(self, hypothesis: Hypothesis) -> Subject:
+        return Subject(hypothesis, self.scene, self.subject(hypothesis.parent))
+
+    def controls(self, name: str, *, holds: bool) -> Controls:
+        """The options of an object, which run those below them."""
+        if name == ROOT:
+            return Primitives(self.actions)
+        edge = self.edges[name]
+        own = self.edge_course(edge.hypothesis, edge.parameter, edge.lesson)
+        return Options(own.aim, player_of(edge.agent, samples=False), own.controls, holds=holds)
+
+    def edge_course(self, hypothesis: Hypothesis, parameter: str | None, lesson: Lesson) -> Course:
+        aim = aim_of(hypothesis, self._subject(hypothesis), parameter)
+        return Course(self.scene, aim, self.controls(hypothesis.parent, holds=bool(lesson.hold)))
+
+    def task_course(self, top: str, lesson: Lesson) -> Course:
+        """By default the task holds an option until its contact, and chooses any other afresh."""
+        task = Task(self.scene, self.subject(top), whole_groups=lesson.encoder == "attention")
+        holds = self.edges[top].hypothesis.is_contact if lesson.hold is None else lesson.hold
+        return Course(self.scene, task, self.controls(top, holds=holds))
+
+    def bare_course(self, name: str) -> Course:
+        """For a player that needs to see nothing."""
+        task = Task(self.scene, None, whole_groups=False)
+        return Course(self.scene, task, self.controls(name, holds=False))

@@ -1,0 +1,122 @@
+"""Training an ordinary agent on a level."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium import spaces
+
+from rollwright.agents.catalog import AGENTS
+from rollwright.agents.named import NamedAgent
+from rollwright.errors import SettingError
+from rollwright.maths.layout import Spaces
+from rollwright.settings.skills import Lesson
+from rollwright.skills.aims import Aim, Contact, Motion, Place
+from rollwright.skills.attention import ObjectAttention
+from rollwright.skills.evolution import CMAES
+from rollwright.skills.games import Game
+from rollwright.skills.levels import Course
+from rollwright.training.callbacks.stopping import StopAtStep
+from rollwright.training.frozen import Frozen, Player
+
+_DISCOUNTS = {Motion: 0.1, Contact: 0.9, Place: 0.9}
+"""A motion is rewarded at once. Looking further ahead only teaches it to back off from walls."""
+_TASK_DISCOUNT = 0.99
+_Q_LEARNING = {
+    "learning_rate": "lin_2e-3",
+    "learning_starts": 400,
+    "batch_size": 64,
+    "target_update_interval": 200,
+}
+_USUAL: dict[str, dict[str, Any]] = {
+    "dqn": {**_Q_LEARNING, "double": True, "exploration_fraction": 0.2},
+    "rainbow": _Q_LEARNING,
+    "ppo": {"batch_size": 128, "learning_rate": "lin_1e-3", "ent_coef": 0.01},
+}
+
+
+def learner_for(lesson: Lesson, course: Course) -> str:
+    """By default DQN for options, and PPO for the task or for choosing a parameter."""
+    if lesson.learner != "auto":
+        return lesson.learner
+    is_discrete = isinstance(course.controls.space, spaces.Discrete)
+    return "dqn" if is_discrete and type(course.aim) in _DISCOUNTS else "ppo"
+
+
+def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) -> Any:
+    """An agent that has taken at most these frames."""
+    name, lengths = learner_for(lesson, course), lesson.rollout_frames
+    if name == "cmaes":
+        if lesson.encoder != "mlp":
+            raise SettingError("CMA-ES has its own small network, so it takes no encoder.")
+        settings: dict[str, Any] = {
+            "seed": seed,
+            **({"rollout_frames": lengths} if lengths else {}),
+        }
+        agent: Any = CMAES(game.levels(course), **settings | lesson.learner_kwargs).learn(frames)
+    else:
+
+        def level(horizon: int) -> Any:
+            return game.levels(Course(course.scene, course.aim, course.controls, horizon))
+
+        settings = _settings(name, lesson, course.aim, frames, 4 if game.can_copy else 1)
+        policy = settings.pop("policy", "MultiInputLstmPolicy" if "lstm" in name else "MlpPolicy")
+        agent = AGENTS[name](policy, level((*lengths, 0)[0]), **{"seed": seed, **settings})
+        _learn(agent, frames, lengths[1:], level, closes=game.can_copy)
+    if game.can_copy:
+        agent.close()
+    return agent
+
+
+def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> dict[str, Any]:
+    gamma = _DISCOUNTS.get(type(aim), _TASK_DISCOUNT)
+    settings = {"gamma": gamma, "n_envs": n_envs, **_USUAL.get(name, {})}
+    if name in ("dqn", "rainbow"):
+        settings |= {"buffer_size": frames, "train_freq": 4 // n_envs, "gradient_steps": 2}
+    if name == "rainbow":
+        settings |= (
+            {"min_v": -10, "max_v": 10} if type(aim) is not Motion else {"min_v": -3, "max_v": 3}
+        )
+    if name == "ppo":
+        settings["n_steps"] = 512 // n_envs
+    if isinstance(aim, Place) and name in ("dqn", "rainbow", "sac", "td3", "ddpg"):
+        settings |= {"replay": "hindsight", "n_steps": 1}
+    settings |= lesson.learner_kwargs
+    return settings | encoder_settings(lesson, settings.get("policy_kwargs"))
+
+
+def encoder_settings(lesson: Lesson, policy_kwargs: Any = None) -> dict[str, Any]:
+    """What builds an agent's encoder. Checkpoints hold no code, so loading needs it too."""
+    if lesson.encoder == "mlp":
+        return {}
+    return {"policy_kwargs": {**(policy_kwargs or {}), "features_extractor_class": ObjectAttention}}
+
+
+def _learn(
+    agent: Any, frames: int, later: tuple[int, ...], level: Callable[[int], Any], *, closes: bool
+) -> None:
+    rollout = agent.engine.learner.rollout_length * agent.n_envs
+    if frames < rollout:
+        raise SettingError(f"A stage of {frames:,} frames is less than a rollout of {rollout:,}.")
+    total = frames // rollout * rollout
+    ends = [total * (part + 1) // (len(later) + 1) for part in range(len(later) + 1)]
+    agent.learn(total, StopAtStep(ends[0]) if later else None, log_interval=None)
+    for horizon, end in zip(later, ends[1:], strict=True):
+        if closes:
+            agent.close()
+        agent.set_env(level(horizon))
+        agent.resume(StopAtStep(end) if end < total else [])
+
+
+def require_fit(agent: Any, course: Course) -> None:
+    """Refuse an agent that was not made for this level, or that a chain could not save."""
+    if not isinstance(agent, CMAES | NamedAgent):
+        raise SettingError(f"agent must be one of rollwright's named agents, got {agent!r:.60}.")
+    own = agent.spaces if isinstance(agent, CMAES) else agent.engine.spaces
+    own.require(Spaces.of(course.observation_space(), course.controls.space), "level")
+
+
+def player_of(agent: Any, *, samples: bool) -> Player:
+    """Its policy, frozen."""
+    if isinstance(agent, CMAES):
+        return agent.player(samples=samples)
+    return Frozen(agent.engine, deterministic=not samples)

@@ -1,0 +1,199 @@
+import copy
+import dataclasses
+import itertools
+
+import gymnasium
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rollwright as rw
+from rollwright.cli.main import main
+
+pytestmark = pytest.mark.optimised
+
+
+class Slider(gymnasium.Env):
+    """Python steps it. The actions slide a cart, unless it is `loose`; a fly goes its own way."""
+
+    action_space = spaces.Discrete(3, start=-1)
+    observation_space = spaces.Dict({name: spaces.Box(-50, 50, (3,)) for name in ("Cart", "Fly")})
+
+    def __init__(self, loose=False, pay=1.0):
+        self.loose, self.pay, self.frames = loose, pay, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cart, self.fly, self.heading, self.age = 0, 0, 1, 0
+        return self._seen(), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        self.frames, self.age = self.frames + 1, self.age + 1
+        self.heading *= -1 if self.np_random.random() < 0.15 else 1
+        self.fly = np.clip(self.fly + self.heading, -10, 10)
+        self.cart = np.clip(self.cart + (-self.heading if self.loose else action), -10, 10)
+        return self._seen(), self.pay * (self.cart == 10), False, self.age == 60, {}
+
+    def _seen(self):
+        return {"Cart": np.float32([0, self.cart, 1]), "Fly": np.float32([1, self.fly, 1])}
+
+
+class Nudging(rw.envs.ObjectPushing):
+    """Short games that start with the gripper near the block, so that contacts come soon."""
+
+    max_episode_steps = 25
+
+    def initial(self, key):
+        floor = super().initial(key)
+        sides = jax.numpy.array([(-8, 0), (8, 0), (0, -8), (0, 8)])
+        return floor._replace(
+            gripper=floor.block + jax.random.choice(jax.random.fold_in(key, 1), sides)
+        )
+
+
+gymnasium.register("Nudging-v0", Nudging)
+
+
+def last_place(policy, env, steps=20):
+    return rw.collect(policy, env, steps=steps, seed=0).next_observations["Cart"][-1, 1]
+
+
+def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
+    command = ["discover", "Nudging-v0", "--out", "run", "--max-frames", "4e4"]
+    main([*command, "--edge", "Action", "Gripper"])
+    assert rw.load("run/chain.zip").edges == [("Action", "Gripper")]
+    main([*command, "--video-frames", "5"])
+    assert "Found Action → Gripper, Gripper → Block" in capsys.readouterr().out
+    page = (tmp_path / "run/report.html").read_text()
+    for name in ("graph.png", "frames.png", "scores.png", "edge-1.png", "edge-2.png", "video.mp4"):
+        assert name in page
+        assert (tmp_path / "run" / name).stat().st_size > 1000
+    with pytest.raises(SystemExit):
+        main([*command, "--seed", "1"])
+    assert "whose seed is 0, not 1" in capsys.readouterr().err
+
+    chain, env = rw.load("run/chain.zip"), Nudging()
+    assert 39_000 < chain.frames_used <= 40_000
+
+    def pushes(chain):
+        """The block's mean travel under each option."""
+        steps = chain.graph.edges["Block"].hypothesis.modes.steps
+        runs = (
+            rw.collect(chain.option("Block", i), env, steps=400, n_envs=4, seed=0) for i in range(4)
+        )
+        moves = [
+            (run.next_observations["Block"] - run.observations["Block"]).sum(0) for run in runs
+        ]
+        return (moves * steps).sum(1) / 8
+
+    assert pushes(chain).min() > 5
+    # The block's options reach the game only through the gripper's.
+    gripper = chain.graph.edges["Gripper"].agent
+    gripper.set_parameters({name: 0 * array for name, array in gripper.get_parameters().items()})
+    assert np.sort(pushes(chain))[-2] <= 0
+    with pytest.raises(rw.RollwrightError, match="Gripper cannot change, since Block needs them"):
+        chain.learn_edge("Action", "Gripper")
+
+
+def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_options():
+    env = Slider()
+    chain = rw.skills.Chain(env, max_frames=14_000, task={"learner_kwargs": {"gamma": 0.9}})
+    edge = chain.learn_edge("Action", "Cart", 2000)
+    chain.save("first.zip")
+    assert chain.frames_used == env.frames
+    assert [last_place(chain.option("Cart", index), Slider()) for index in range(3)] == [-10, 0, 10]
+    level = chain.level("Action", "Cart")
+    level.game = Slider(pay=1e6)
+    assert rw.collect("random", level, steps=300, seed=0).rewards.max() == 2
+
+    # Chasing the fly earns an option's reward, but changes nothing that the fly does.
+    chased = copy.copy(chain)
+    chased.stages = list(chain.stages)
+    (fly,) = chased._explore("Cart", "Fly", "behaviour").hypotheses
+    assert fly.p_value > 1e-3
+    near = dataclasses.replace(fly, determiner="proximity_velocity", reach=3.0)
+    result = chased._learn(near, None, chain.settings.options, 3000, None).trial
+    assert result.active_rates.sum() > 1.5 * result.random_rates.sum()
+    assert not result.is_passed
+
+    with pytest.raises(rw.RollwrightError, match="Pass env="):
+        rw.load("first.zip").resume()
+    env.frames, loaded = chain.frames_used, rw.load("first.zip", Slider())
+    assert loaded.stages[-1].trial.odds_ratio == edge.trial.odds_ratio
+    chain.resume()
+    assert chain.edges == [("Action", "Cart")]
+    assert chain.frames_used == env.frames <= 14_000
+    ours, theirs = (each.graph.task.agent.get_parameters() for each in (chain, loaded.resume()))
+    np.testing.assert_equal(ours, theirs)
+    chain.save("whole.zip")
+    assert rw.evaluate(rw.load("whole.zip"), Slider(), 3, seed=0).mean > 30  # random play gets 2
+
+    seen = Slider().reset(seed=0)[0]
+    action, state = chain.predict(seen)
+    assert action in env.action_space
+    batch = {name: np.stack([place] * 2) for name, place in seen.items()}
+    assert chain.predict(batch)[0].shape == (2,)
+    with pytest.raises(rw.RollwrightError, match="state must be None, or what predict returned"):
+        chain.predict(batch, state)
+
+
+def test_an_option_learns_a_place_by_hindsight():
+    chain = rw.skills.Chain(Slider, max_frames=10_000)
+    edge = chain.learn_edge("Action", "Cart", 4000, parameter="position")
+    assert edge.is_accepted
+    for column in (-7, 2, 9):
+        assert last_place(chain.option("Cart", (0, column)), Slider()) == pytest.approx(
+            column, abs=2
+        )
+    assert chain.level().action_space == spaces.Box(-1, 1, (2,))
+
+
+def test_evolved_options_are_held_until_their_reward_under_attention():
+    lesson = {"learner": "cmaes", "rollout_frames": (10, 20)}
+    chain = rw.skills.Chain(Slider, max_frames=10_000, options=lesson)
+    edge = chain.learn_edge("Action", "Cart", 6000)
+    assert edge.is_accepted
+    assert len(edge.agent.fitnesses) == 30 + 15
+
+    level = chain.level(hold=True)
+    level.reset(seed=0)
+    masks = [level.step(2)[-1]["action_mask"].tolist() for _ in range(17)]
+    # A step to the right releases it at once. At the wall it is held, until its patience ends.
+    assert [(mask, len(list(run))) for mask, run in itertools.groupby(masks)] == [
+        ([1, 1, 1], 10), ([0, 0, 1], 5), ([1, 1, 1], 1), ([0, 0, 1], 1),
+    ]  # fmt: skip
+
+    task = chain.learn_task(1024, lesson={"encoder": "attention", "rollout_frames": (8, 32)})
+    assert [each["l"] for each in task.agent.ep_info_buffer][::16] == [8] * 4 + [32]
+    chain.save("chain.zip")
+    runs = [
+        rw.collect(each, Slider(), steps=50, seed=0, deterministic=True)
+        for each in (chain, rw.load("chain.zip"))
+    ]
+    assert runs[0].actions.tolist() == runs[1].actions.tolist()
+
+
+def test_attention_ignores_the_order_of_a_group_and_relates_objects():
+    space = spaces.Dict({"one": spaces.Box(0, 9, (3,)), "many": spaces.Box(0, 9, (5, 3))}, seed=0)
+    encode, seen = rw.skills.ObjectAttention(space, jax.random.key(0)), space.sample()
+    encode = jax.jit(encode.__call__)
+    np.testing.assert_allclose(
+        encode(seen), encode({**seen, "many": seen["many"][::-1]}), atol=1e-5
+    )
+    assert (encode(seen) != encode({**seen, "one": 9 - seen["one"]})).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("CartPole-v1", "needs an object environment.*These observations are Box"),
+        ("Pendulum-v1", "These actions are Box"),
+        ("rollwright/BitFlipping-v0", "But 'achieved_goal' is MultiBinary"),
+        (Slider(loose=True), "The actions control no object"),
+    ],
+)
+def test_no_chain_is_made_up(env, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        rw.skills.discover(env, max_frames=10_000)
