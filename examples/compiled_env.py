@@ -25,6 +25,6 @@ class ReachTheOrigin(rw.envs.CompiledEnv):
         return state
 
 
-model = rw.PPO("MlpPolicy", ReachTheOrigin(), n_envs=8, n_steps=256, seed=0).learn(60_000)
+model = rw.PPO("MlpPolicy", ReachTheOrigin(), n_envs=8, n_steps=256, seed=0).learn(30_000)
 result = rw.evaluate(model, gym.wrappers.RecordEpisodeStatistics(ReachTheOrigin()))
 print(result)

@@ -13,7 +13,7 @@ model = rw.SAC(
     policy_kwargs={"net_arch": [64, 64]},
     seed=0,
 )
-sequence = rw.callbacks.TaskSequence(tasks, every=3000, n_eval_episodes=200)
+sequence = rw.callbacks.TaskSequence(tasks, every=2000, n_eval_episodes=200)
 model.learn(sequence.total_steps, sequence)
 print(sequence.scores)  # a row after each task, and a column for each
 sequence.plot("tasks.png")

@@ -17,8 +17,9 @@ class FourierFeatures(eqx.Module):
 
 
 encoder = {"features_extractor_class": FourierFeatures, "features_extractor_kwargs": {"size": 32}}
-model = rw.PPO("MlpPolicy", "CartPole-v1", n_envs=8, n_steps=256, policy_kwargs=encoder, seed=0)
-model.learn(60_000).save("fourier.zip")
+settings = rw.preset("ppo", "CartPole-v1")
+model = rw.PPO("MlpPolicy", "CartPole-v1", policy_kwargs=encoder, seed=0, **settings)
+model.learn(40_000).save("fourier.zip")
 
 # A checkpoint holds no code, so the class is passed again.
 loaded = rw.load("fourier.zip", policy_kwargs=encoder)

@@ -12,9 +12,8 @@ def soft_trust_region(sample):
     return sample.ratio * sample.advantage - penalty
 
 
-model = rw.PPO(
-    "MlpPolicy", "CartPole-v1", n_envs=8, n_steps=256, objective=soft_trust_region, seed=0
-)
-model.learn(60_000)
+settings = rw.preset("ppo", "CartPole-v1")
+model = rw.PPO("MlpPolicy", "CartPole-v1", objective=soft_trust_region, seed=0, **settings)
+model.learn(40_000)
 result = rw.evaluate(model)
 print(result)

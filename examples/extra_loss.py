@@ -11,7 +11,8 @@ def mirror_loss(networks, batch):
     return 5 * asymmetry, {"asymmetry": asymmetry}  # logged as train/asymmetry
 
 
-model = rw.PPO("MlpPolicy", "CartPole-v1", n_envs=8, n_steps=256, extra_loss=mirror_loss, seed=0)
-model.learn(60_000)
+settings = rw.preset("ppo", "CartPole-v1") | {"normalize": False}  # the mirror is at a raw 0
+model = rw.PPO("MlpPolicy", "CartPole-v1", extra_loss=mirror_loss, seed=0, **settings)
+model.learn(40_000)
 result = rw.evaluate(model)
 print(result)

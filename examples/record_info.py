@@ -14,13 +14,12 @@ class OffCentre(gym.Wrapper):
 model = rw.PPO(
     "MlpPolicy",
     lambda: OffCentre(gym.make("CartPole-v1")),
-    n_envs=8,
-    n_steps=256,
     record_info=["cost"],  # in every transition's extras, for reward_fn, extra_loss and learners
     log_info=["cost"],  # each episode's last value, logged as rollout/ep_cost_mean
     reward_fn=lambda transition: transition.reward - 0.5 * transition.extras["cost"],
     seed=0,
+    **rw.preset("ppo", "CartPole-v1"),
 )
-model.learn(60_000)
+model.learn(40_000)
 result = rw.evaluate(model, log_info=["cost"])
 print(result, f"and ends {result.info['cost'].mean():.2f} from the centre")

@@ -16,9 +16,8 @@ def shaped(transition):
     return transition.reward + 20_000 * gained
 
 
-model = rw.PPO(
-    "MlpPolicy", "MountainCar-v0", n_envs=8, n_steps=256, normalize=True, reward_fn=shaped, seed=0
-)
+settings = {"n_envs": 8, "n_steps": 64, "batch_size": 256, "n_epochs": 4, "learning_rate": 2e-3}
+model = rw.PPO("MlpPolicy", "MountainCar-v0", normalize=True, reward_fn=shaped, seed=0, **settings)
 model.learn(100_000)
 result = rw.evaluate(model)
 print(result)

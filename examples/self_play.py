@@ -33,7 +33,7 @@ model = rw.SelfPlay(
     seed=0,
     **settings,
 )
-model.learn(150_000)
+model.learn(100_000)
 print(f"{model.promotions} champions; Elo {model.elo:.0f}")
 result = model.play("random", games=500)
 print("against random play:", result)
