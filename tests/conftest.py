@@ -73,7 +73,7 @@ _on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=2**
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    """Unoptimised code compiles in half the time. Tests that train for long ask for the rest."""
+    """Unoptimised code compiles three times as fast, and runs half as fast. Few tests lose."""
     is_rough = _is_rough(item)
     if jax.config.values["jax_disable_most_optimizations"] != is_rough:
         jax.config.update("jax_disable_most_optimizations", is_rough)

@@ -26,8 +26,11 @@ LEAST_SCORE = {
 }
 
 
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-@pytest.mark.optimised
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(p, marks=pytest.mark.optimised) if p.stem == "risk" else p for p in EXAMPLES],
+    ids=lambda path: path.stem,
+)
 def test_an_example_learns_its_task(path):
     assert runpy.run_path(str(path))["result"].mean > LEAST_SCORE.get(path.stem, 200)
 

@@ -69,9 +69,9 @@ def test_unbounded_actions_train(bound):
     assert 0.5 < np.std(env.actions) < 2
 
 
-@pytest.mark.optimised
 def test_blackjack_learns_to_stick_high_and_hit_low():
-    model = rw.PPO("MlpPolicy", "Blackjack-v1", n_envs=8, n_steps=128, seed=0).learn(20_000)
+    settings = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": 1e-3}
+    model = rw.PPO("MlpPolicy", "Blackjack-v1", seed=0, **settings).learn(20_000)
     assert model.predict((20, 10, 0), deterministic=True)[0] == 0
     assert model.predict(([20, 8], [10, 10], [0, 0]), deterministic=True)[0].tolist() == [0, 1]
 

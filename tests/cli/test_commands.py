@@ -14,7 +14,6 @@ import rollwright as rw
 from rollwright.cli.main import main
 from tests.instruments import same_bits
 
-pytestmark = pytest.mark.optimised
 COMMAND = [sys.executable, "-m", "rollwright"]
 TRAIN = ["train", "ppo", "CartPole-v1"]
 
@@ -120,6 +119,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(capsys):
 
 def test_flags_reach_the_agent_and_the_saved_config_repeats_the_run():
     flags = "--steps 1e2 --n_envs=2 --no-normalize --use-rms-prop false --learning-rate lin_1e-3"
+    flags += " --eval-episodes 1"
     main(
         [
             "train",

@@ -78,12 +78,11 @@ def test_gymnax_timeouts_are_truncations_with_the_true_last_observation():
     assert (speed[4] == 0).all()
 
 
-@pytest.mark.optimised
 def test_gymnax_terminations_stay_terminations_and_ppo_learns():
     pair = gymnax.make("CartPole-v1")
     rollout = recorded(pair, 30)
     assert rollout["terminated"].any()
     assert not rollout["truncated"].any()
-    model = rw.PPO("MlpPolicy", pair, n_envs=8, n_steps=256, seed=0).learn(40_000)
+    model = rw.PPO("MlpPolicy", pair, n_envs=8, n_steps=256, seed=0).learn(20_000)
     assert model.backend == "compiled"
     assert rw.evaluate(model).mean > 150

@@ -51,7 +51,6 @@ def test_the_atari_step_limit_is_a_truncation():
 
 
 @pytest.mark.parametrize("source", ["id", "sb3", "ale"])
-@pytest.mark.optimised
 def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
     env = {
         "id": lambda: "BreakoutNoFrameskip-v4",
@@ -69,7 +68,6 @@ def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
         assert 5 * len(log.episodes) <= rows.terminated.sum() < 5 * len(log.episodes) + 5
 
 
-@pytest.mark.optimised
 def test_the_command_line_names_the_protocol(capsys):
     flags = "--out run --steps 8 --buffer-size 99 --policy MlpPolicy --eval-every 0 --env-kwargs"
     main(["train", "dqn", "ALE/Pong-v5", *flags.split(), "{max_episode_steps: 9}"])
@@ -123,7 +121,6 @@ def test_dm_control_from_states():
 
 
 @needs_dm_control
-@pytest.mark.optimised
 def test_dm_control_from_pixels_with_a_video_from_another_camera():
     in_a_new_process("""
 import numpy as np, rollwright as rw

@@ -13,7 +13,7 @@ from tests.instruments import CompiledCounter, logged, same_bits, samples, small
 from tests.probes import Counter
 
 
-def values_along(env, algorithm=rw.PPO, policy="MlpPolicy", steps=12_000, **settings):
+def values_along(env, algorithm=rw.PPO, policy="MlpPolicy", steps=4000, **settings):
     model = algorithm(
         policy, env, n_steps=40, gamma=0.9, learning_rate="lin_1e-2", seed=0, **settings
     )
@@ -46,8 +46,7 @@ def test_a2c_finds_the_value_too():
     np.testing.assert_allclose(found, 10, atol=0.3)
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [(rw.PPO, 50_000), (rw.A2C, 400_000)])
-@pytest.mark.optimised
+@pytest.mark.parametrize(("algorithm", "steps"), [(rw.PPO, 40_000), (rw.A2C, 400_000)])
 def test_cartpole_is_learned(algorithm, steps):
     name = algorithm.__name__
     model = algorithm("MlpPolicy", "CartPole-v1", seed=0, **rw.preset(name, "CartPole-v1"))
@@ -99,7 +98,6 @@ class Courier(rw.envs.CompiledEnv):
         ("MlpLstmPolicy", False, 0, 0.32),
     ],
 )
-@pytest.mark.optimised
 def test_memory_masks_hybrid_actions_and_truly_ppo_work_together(policy, masked, least, most):
     core = {} if policy == "MlpPolicy" else {"lstm_hidden_size": 16}
     model = rw.PPO(
@@ -114,7 +112,7 @@ def test_memory_masks_hybrid_actions_and_truly_ppo_work_together(policy, masked,
         policy_kwargs={"net_arch": [32], **core},
         seed=0,
     )
-    assert least < rw.evaluate(model.learn(100_000), episodes=500).mean <= most
+    assert least < rw.evaluate(model.learn(60_000), episodes=500).mean <= most
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
@@ -235,6 +233,7 @@ def test_an_extra_loss_trains_the_networks():
 def test_the_pessimistic_value_loss_and_the_rollout_scope():
     """After one epoch the clipped values barely move, so only the larger error stays as it was."""
     settings = {"clip_range_vf": 1e-6, "batch_size": 64, "learning_rate": 0.3}
+    settings["backend"] = "gymnasium"
     (plain,), (pessimistic,) = (
         logged(small_ppo(pessimistic_value_clip=choice, **settings), 1).column("train/value_loss")
         for choice in (False, True)
@@ -243,7 +242,7 @@ def test_the_pessimistic_value_loss_and_the_rollout_scope():
 
     def spread(scope):
         objective = lambda sample: 0 * sample.ratio + sample.advantage.mean() ** 2  # noqa: E731
-        log = logged(small_ppo(objective=objective, advantage_scope=scope), 1)
+        log = logged(small_ppo(objective=objective, advantage_scope=scope, backend="gymnasium"), 1)
         return -log.column("train/policy_gradient_loss")[0]
 
     assert spread("minibatch") < 1e-10 < 1e-4 < spread("rollout")
@@ -303,7 +302,6 @@ class BrightSide(gym.Env):
         ("MultiInputGruPolicy", (36, 36, 3), {"lstm_hidden_size": 16}),
     ],
 )
-@pytest.mark.optimised
 def test_convolutional_policies_see(policy, shape, options):
     env = BrightSide(shape, nested=policy.startswith("Multi"))
     model = small_ppo(

@@ -91,7 +91,8 @@ CHOICES = Categorical.of(jnp.log(jnp.array([[0.1, 0.9], [0.5, 0.5]])))
 
 def test_guided_bounds_split_the_range_and_multiply():
     action = FlatAction(jnp.ones(1), jnp.array([0, 1]))
-    bounds = rw.objectives.GuidedClip(kl_range=0.09).bounds(Joint(NORMAL, CHOICES), action, 0.2)
+    objective = rw.objectives.GuidedClip(kl_range=0.09)
+    bounds = jax.jit(lambda old: objective.bounds(old, action, 0.2))(Joint(NORMAL, CHOICES))
     np.testing.assert_allclose(bounds, [0.7457 * 0.4238 * 0.7587, 1.2542 * 1.8890 * 1.2413], 3e-4)
 
 
@@ -111,7 +112,9 @@ def test_guided_bounds_for_a_gaussian(parameters, z, high):
 
 
 def bold(objective, env="CartPole-v1"):
-    return small_ppo(env, objective=objective, learning_rate=3e-3, n_epochs=20)
+    """On the host, where each objective compiles only its update."""
+    settings = {"learning_rate": 3e-3, "n_epochs": 20, "backend": "gymnasium"}
+    return small_ppo(env, objective=objective, **settings)
 
 
 @pytest.mark.parametrize("name", sorted(set(rw.objectives.NAMED) - {"a2c"}))

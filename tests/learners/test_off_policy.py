@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.envs import BitFlippingEnv
 
 import rollwright as rw
-from tests.instruments import CompiledCounter, logged, small
+from tests.instruments import CompiledCounter, logged, small, stepped
 from tests.probes import Counter, FewLegal, Strict
 
 STILL = np.zeros(1, np.float32)
@@ -94,11 +94,6 @@ def batch_of(**fields):
     return rw.Batch._make(usual)._replace(**fields)
 
 
-def errors_on(model, batch):
-    engine, key = model.engine, jax.random.key(0)
-    return engine.learner.update(model.networks, engine.state.learner, batch, key, 0.0).metrics
-
-
 @pytest.mark.parametrize(("double", "target"), [(False, 7), (True, 5)])
 def test_double_q_lets_the_online_network_choose(double, target):
     model = small("DQN", Counter, double=double, policy_kwargs={"net_arch": []})
@@ -108,7 +103,7 @@ def test_double_q_lets_the_online_network_choose(double, target):
         "networks.target.stream.layers.0.bias": [5, 7],
     }
     model.set_parameters(zeros | biases)
-    metrics = errors_on(model, batch_of(weight=np.float32([0.5])))
+    metrics = stepped(model, batch_of(weight=np.float32([0.5]))).metrics
     assert (metrics["errors"], metrics["loss"]) == (2 - target, 0.5 * (target - 2 - 0.5))
 
 
@@ -117,7 +112,7 @@ def test_the_categorical_loss_sums_over_atoms(priority):
     atoms = {"support_dim": 3, "min_v": 0, "max_v": 2, "categorical_priority": priority}
     model = small("DQN", Counter, categorical=True, policy_kwargs={"net_arch": []}, **atoms)
     model.set_parameters({name: 0 * array for name, array in model.get_parameters().items()})
-    metrics = errors_on(model, batch_of(reward=np.float32([0.5]), discount=STILL))
+    metrics = stepped(model, batch_of(reward=np.float32([0.5]), discount=STILL)).metrics
     assert metrics["loss"] == pytest.approx(np.log(3))  # from uniform, to halves on 0 and 1
     assert metrics["errors"] == pytest.approx(np.log(3 / 2 if priority == "kl" else 3))
 
@@ -126,7 +121,8 @@ def test_dueling_centres_advantages_and_noise_is_factorised():
     model = small("DQN", Counter, dueling=True, noisy=True, policy_kwargs={"net_arch": []})
     q, seen = model.networks.q, np.float32([3])
     assert q(seen).mean() == pytest.approx(q.value_stream(seen, None)[0])
-    draws = jax.vmap(lambda key: q(seen, key).mean())(jax.random.split(jax.random.key(0), 4000))
+    keys = jax.random.split(jax.random.key(0), 4000)
+    draws = jax.jit(jax.vmap(lambda key: q(seen, key).mean()))(keys)
     spread = np.sqrt(2 / np.pi)  # the variance of sign(ε)·√|ε|
     assert draws.var() == pytest.approx(0.25 * (9 * spread + 1) * spread, rel=0.1)
     assert model.exploration_rate == 0
@@ -187,7 +183,6 @@ def test_extra_loss_reaches_actor_and_critics():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "sb3"])
-@pytest.mark.optimised
 def test_hindsight_solves_bit_flipping(backend):
     env = (
         rw.envs.BitFlipping(8) if backend == "compiled" else lambda: BitFlippingEnv(5, max_steps=5)
@@ -225,6 +220,8 @@ def test_any_observation_space(algorithm, actions):
     shared = {"share_features_extractor": True} if algorithm == "SAC" else {}
     policy = "MlpPolicy" if shared else "MultiInputPolicy"
     options = {"normalize": True, "policy": policy, "policy_kwargs": shared}
+    if shared:  # DQN covers the frames that are stored once, which compile anew as they grow
+        options["optimize_memory_usage"] = False
     model = small(algorithm, env, **options).learn(40)
     assert algorithm == "SAC" or set(env.actions) == {-1, 0, 1}
     stored = model.replay_buffer.transitions().observation

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ def test_advantages_are_discounted_sums_up_to_each_ending(rows, decay):
     for start in range(6):
         last = next((t for t in range(start, 6) if ended[t]), 5)
         expected.append(sum(decay ** (t - start) * residuals[t] for t in range(start, last + 1)))
-    found = returns.generalized_advantage(
+    found = jax.jit(returns.generalized_advantage)(
         jnp.float32(residuals)[:, None], jnp.array(ended)[:, None], decay=decay
     )
     np.testing.assert_allclose(found[:, 0], expected, atol=1e-4)

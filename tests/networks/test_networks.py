@@ -25,7 +25,8 @@ def normal(*shape):
 def test_the_matrix_product_is_a_convolution(kernel, stride):
     images, weight = normal(2, 21, 18, 3), normal(kernel, kernel, 3, 5)
     found, wanted = (
-        each(images, weight, stride=stride) for each in (convolve_by_product, convolve_natively)
+        eqx.filter_jit(each)(images, weight, stride=stride)
+        for each in (convolve_by_product, convolve_natively)
     )
     np.testing.assert_allclose(found, wanted, atol=1e-3)
 
@@ -45,13 +46,14 @@ def test_a_core_matches_pytorch_in_outputs_and_gradients_across_a_reset(kind, mo
             getattr(theirs, f"{name}_l{level}").data = torch.tensor(np.array(array).T.copy())
     inputs, ended = normal(7, 2, 3), jnp.zeros((7, 2), bool).at[3].set(True)
 
+    @eqx.filter_jit
     def outputs(core):
         return core.unroll(inputs, jnp.zeros((2, core.memory_size)), ended)
 
     wanted = torch.cat([theirs(part)[0] for part in torch.tensor(np.array(inputs)).split(4)])
     np.testing.assert_allclose(outputs(core), wanted.detach(), atol=1e-5)
     (wanted**2).sum().backward()
-    gradient = eqx.filter_grad(lambda core: (outputs(core) ** 2).sum())(core)
+    gradient = eqx.filter_jit(eqx.filter_grad(lambda core: (outputs(core) ** 2).sum()))(core)
     for level, layer in enumerate(gradient.layers):
         for name, array in {"weight_hh": layer.weight, "weight_ih": layer.input.weight}.items():
             np.testing.assert_allclose(array.T, getattr(theirs, f"{name}_l{level}").grad, atol=1e-5)

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -43,10 +44,10 @@ def test_priorities_set_frequencies_and_weights():
 def test_the_sum_tree_never_finds_an_empty_leaf():
     index = jnp.array([0, 31, 32, 1023, 1024, 39_999, -1])
     priority = jnp.array([1e-6, 3, 1e6, 0.1, 7, 1e-3, 5])
-    tree = sum_tree.assigned(sum_tree.empty(40_000), index, priority)
+    tree = jax.jit(sum_tree.assigned)(sum_tree.empty(40_000), index, priority)
     total = sum_tree.total(tree)
     assert total == pytest.approx(priority[:-1].sum())
-    found, _ = sum_tree.find(tree, jnp.array([0, 1, 4, total - 1, total, 2 * total]))
+    found, _ = jax.jit(sum_tree.find)(tree, jnp.array([0, 1, 4, total - 1, total, 2 * total]))
     assert found[:4].tolist() == [0, 31, 32, 1024]
     assert set(found.tolist()) <= set(index[:-1].tolist())
 

@@ -138,6 +138,7 @@ def test_copying_takes_filled_rows_only_and_keeps_episodes_whole():
     assert batch.reward.tolist() == [three_steps(rows[i // 2])[0] for i in batch.extras["twice"]]
 
 
+@pytest.mark.optimised
 def test_atari_frames_take_under_7_500_bytes_a_transition():
     space = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     buffer = rw.replay.Buffer(space, ACTIONS, 4000, frame_stack=4)
