@@ -23,11 +23,14 @@ speed: .venv/.benchmarks
 	.venv/bin/python benchmarks/slime.py
 	.venv/bin/python benchmarks/changepoints.py
 	.venv/bin/python benchmarks/replay.py
+	.venv/bin/python benchmarks/seeds.py
+	.venv/bin/python benchmarks/report.py
 
 scores: .venv/.dev
 	.venv/bin/python benchmarks/scores.py
 	.venv/bin/python benchmarks/research.py
 	.venv/bin/python benchmarks/regimes.py
+	.venv/bin/python benchmarks/skills.py
 
 .venv/bin/pip:
 	$(PYTHON) -m venv .venv

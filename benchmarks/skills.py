@@ -109,7 +109,7 @@ def pushing(out):
 
 
 def changed(out):
-    discoveries(CHANGES, SEEDS, out)
+    discoveries(CHANGES, SEEDS[:3], out)
 
 
 def flat_score(learner, seed):

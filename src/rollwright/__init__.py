@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from rollwright.agents.on_policy import A2C, PPO, RecurrentPPO
     from rollwright.envs.opening import make_vec_env
     from rollwright.experience.transition import Batch, Decision, Situation, Transition
+    from rollwright.experiments.exporting.export import export
     from rollwright.experiments.presets import preset
     from rollwright.learners.learner import Learner, Update
     from rollwright.learners.replaying import ReplayLearner
@@ -78,6 +79,7 @@ __all__ = [
     "envs",
     "evaluate",
     "evaluate_policy",
+    "export",
     "load",
     "make_vec_env",
     "networks",
@@ -120,6 +122,7 @@ __getattr__ = lazy_names(
         "agents.on_policy": ["A2C", "PPO", "RecurrentPPO"],
         "envs.opening": ["make_vec_env"],
         "experience.transition": ["Batch", "Decision", "Situation", "Transition"],
+        "experiments.exporting.export": ["export"],
         "experiments.presets": ["preset"],
         "learners.learner": ["Learner", "Update"],
         "learners.replaying": ["ReplayLearner"],

@@ -11,8 +11,6 @@ from gymnasium import spaces
 import rollwright as rw
 from rollwright.cli.main import main
 
-pytestmark = pytest.mark.optimised
-
 
 class Slider(gymnasium.Env):
     """Python steps it. The actions slide a cart, unless it is `loose`; a fly goes its own way."""

@@ -48,7 +48,6 @@ def proposed(recording, parent="Action", **options):
     return {each.target: each for each in found if each.is_proposed(1e-3)}
 
 
-@pytest.mark.optimised
 def test_actions_move_the_paddle_and_the_paddle_turns_the_ball_but_not_a_distractor(breakout):
     random = np.random.default_rng(1)
     steps = np.stack([held(random, len(breakout), 3) - 1 for _ in range(2)], 1)
@@ -67,7 +66,6 @@ def test_actions_move_the_paddle_and_the_paddle_turns_the_ball_but_not_a_distrac
     assert 4 <= found["Ball"].reach <= 8
 
 
-@pytest.mark.optimised
 def test_names_axes_units_and_noise_change_nothing(breakout):
     random = np.random.default_rng(2)
 
@@ -88,7 +86,6 @@ def test_names_axes_units_and_noise_change_nothing(breakout):
     assert sorted(steps.tolist()) == BOUNCES
 
 
-@pytest.mark.optimised
 def test_a_disconnected_paddle_gets_no_edge_and_other_determiners_give_other_modes(breakout):
     short = changed(breakout, 2000)
     unrelated = held(np.random.default_rng(3), 2000, 4)

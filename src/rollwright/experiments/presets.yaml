@@ -509,7 +509,8 @@ rl2:
 
 reptile:
   rollwright/PointNavigation-v0:
-    steps: 100_000
+    steps: 600_000
+    meta_learning_rate: lin_1.0
     buffer_size: 5000
     batch_size: 64
     gamma: 0.9

@@ -15,6 +15,8 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.regimes.catalog import MODELS, load
 from rollwright.regimes.self_play import SaveChampion, SelfPlay
+from rollwright.skills.chain import Chain
+from rollwright.skills.evolution import CMAES
 from rollwright.storage import checkpoint
 from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
@@ -41,6 +43,10 @@ def explores_in_evaluation(model: Agent) -> bool:
 def open_model(path: Path, *, best: bool = False) -> Agent:
     """The agent in a checkpoint; or a run folder's best, final or else newest one."""
     if not path.is_dir():
+        with checkpoint.opened(path) as saved:
+            kind = saved.manifest.get("algorithm")
+        if kind in (Chain.algorithm, CMAES.algorithm):
+            raise StorageError(f"{path} is from rw.skills, and opens only in Python, with rw.load.")
         return load(path, with_replay=False)
     folder = RunFolder.existing(path)
     config = Config.load(folder.config)

@@ -15,7 +15,7 @@ from rollwright.skills.stages import Exploration
 
 _FIRST_FRAMES, _GROWTH = 2000, 1.6
 _ENOUGH_CONTACTS, _ENOUGH_OF_A_MODE = 80, 12
-_PATIENCE = 8000  # frames for which to wait for anything at all to change
+_PATIENCE = 8000  # frames for which to wait for the actions, or anything at all, to show
 
 
 def explore(
@@ -33,6 +33,8 @@ def explore(
     course, subject = graph.bare_course(parent), graph.subject(parent)
     pilot = Pilot(course, Wanderer.of(course.controls), game.spaces, seed)
     targets = graph.uncontrolled if target is None else [target]
+    if parent == ROOT and target is None and graph.edges:  # it only looks for any others
+        most_frames = min(most_frames, _FIRST_FRAMES)
     played, frames, wanted = [], 0, _FIRST_FRAMES * (1 if parent == ROOT else 2)
     while True:
         played.append(game.explore(pilot, min(wanted, most_frames) - frames, seed + frames))
@@ -47,10 +49,8 @@ def explore(
 
 
 def _is_enough(found: Sequence[Hypothesis], significance: float, frames: int) -> bool:
-    if not found:
-        return frames >= _PATIENCE
-    if found[0].parent == ROOT:
-        return any(each.is_proposed(significance) for each in found)
+    if not found or found[0].parent == ROOT:
+        return frames >= _PATIENCE or any(each.is_proposed(significance) for each in found)
     sizes = [each.modes.sizes for each in found if each.is_proposed(significance)]
     return bool(sizes) and all(
         each.sum() >= _ENOUGH_CONTACTS and each.min() >= _ENOUGH_OF_A_MODE for each in sizes

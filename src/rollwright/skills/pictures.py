@@ -86,12 +86,8 @@ def _modes(axes: Any, edge: Edge) -> None:
     jitter = np.random.default_rng(0).normal(0, 0.04 * hypothesis.scale.unit[0], (len(points), 2))
     rows, columns = (points[:, :2] + jitter).T
     nearest = np.abs(velocities[:, None] - modes.steps).sum(2).argmin(1)
-    axes.scatter(
-        columns,
-        rows,
-        9,
-        [f"C{i % 10}" if is_in else "0.75" for i, is_in in zip(nearest, in_mode, strict=True)],
-    )
+    axes.scatter(columns[~in_mode], rows[~in_mode], 12, "0.75")
+    axes.scatter(columns[in_mode], rows[in_mode], 12, [f"C{i % 10}" for i in nearest[in_mode]])
     what = "offset from the parent" if hypothesis.is_contact else "segment's velocity"
     limit = (
         3 * hypothesis.reach if hypothesis.is_contact else 1.5 * np.abs(modes.steps[:, :2]).max()

@@ -99,7 +99,7 @@ class ObjectBreakout(CompiledEnv):
         is_over = board.lives == 0
         is_cleared = (board.frame % 100 == 0) & ~board.blocks.any() & ~is_over
         board = jax.tree.map(lambda *both: jnp.where(is_cleared, *both), self.initial(key), board)
-        return Outcome(board, scores, is_over, info={"lives": board.lives})
+        return Outcome(board, 1.0 * scores, is_over, info={"lives": board.lives})
 
     def observe(self, state: Board) -> dict[str, Array]:
         return {

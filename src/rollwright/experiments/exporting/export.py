@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollwright.agents.agent import Agent
-from rollwright.errors import RollwrightError, SettingError, spell_checked
+from rollwright.errors import RollwrightError, SettingError, import_extra, spell_checked
 from rollwright.experiments.exporting import checking
 from rollwright.experiments.exporting.acting import Acting
-from rollwright.experiments.exporting.graph import onnx
-from rollwright.experiments.exporting.translation import translate
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike, replacing
@@ -41,6 +39,9 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     `masks` adds the input `action_masks`. By default, one step in the agent's environment shows
     whether that is needed. A policy that cannot be exported faithfully is refused.
     """
+    onnx = import_extra("onnx", "Exporting", "onnx")  # only now, so that the name needs no extra
+    from rollwright.experiments.exporting.translation import translate  # noqa: PLC0415
+
     if not isinstance(model, Agent):
         raise SettingError(f"model must be a rollwright agent, got {model!r:.60}.")
     acting = Acting(model)
@@ -58,7 +59,8 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     agreement = checking.compare(content, model, acting, steps)
     with replacing(Path(path)) as target:
         target.write(content)
-    return Exported(_described(file.graph.input), _described(file.graph.output), agreement)
+    ports = (_described(onnx, each) for each in (file.graph.input, file.graph.output))
+    return Exported(next(ports), next(ports), agreement)
 
 
 def _is_given_masks(model: Agent) -> bool:
@@ -73,7 +75,7 @@ def _is_given_masks(model: Agent) -> bool:
         return False
 
 
-def _described(ports: Any) -> dict[str, str]:
+def _described(onnx: Any, ports: Any) -> dict[str, str]:
     described = {}
     for port in ports:
         tensor = port.type.tensor_type
