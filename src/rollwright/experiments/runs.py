@@ -15,8 +15,6 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.regimes.catalog import MODELS, load
 from rollwright.regimes.self_play import SaveChampion, SelfPlay
-from rollwright.skills.chain import Chain
-from rollwright.skills.evolution import CMAES
 from rollwright.storage import checkpoint
 from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
@@ -43,11 +41,9 @@ def explores_in_evaluation(model: Agent) -> bool:
 def open_model(path: Path, *, best: bool = False) -> Agent:
     """The agent in a checkpoint; or a run folder's best, final or else newest one."""
     if not path.is_dir():
-        with checkpoint.opened(path) as saved:
-            kind = saved.manifest.get("algorithm")
-        if kind in (Chain.algorithm, CMAES.algorithm):
+        if not isinstance(model := load(path, with_replay=False), Agent):
             raise StorageError(f"{path} is from rw.skills, and opens only in Python, with rw.load.")
-        return load(path, with_replay=False)
+        return model
     folder = RunFolder.existing(path)
     config = Config.load(folder.config)
     if best or folder.model.exists():

@@ -218,6 +218,7 @@ class CMAES:
     ) -> "CMAES":
         agent = cls.__new__(cls)
         agent._envs = None
+        settings = {name: value for name, value in settings.items() if name != "with_replay"}
         with checkpoint.interpreting(path):
             agent.settings = EvolutionSettings(**{**saved.manifest["settings"], **settings})
             agent._begin(saved_spaces(saved))

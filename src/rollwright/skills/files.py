@@ -70,6 +70,7 @@ def unpack(
     manifest, parts, _ = saved
     given = dict(given)
     code = given.pop("code", None) or {}
+    given.pop("with_replay", None)  # a chain keeps none
 
     def rebuilt(value: Any) -> Any:
         if isinstance(value, list):
