@@ -97,7 +97,7 @@ def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
 
 def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_options():
     env = Slider()
-    chain = rw.skills.Chain(env, max_frames=14_000, task={"learner_kwargs": {"gamma": 0.9}})
+    chain = rw.skills.Chain(env, max_frames=10_000, task={"learner_kwargs": {"gamma": 0.9}})
     edge = chain.learn_edge("Action", "Cart", 2000)
     chain.save("first.zip")
     assert chain.frames_used == env.frames
@@ -112,7 +112,7 @@ def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_option
     (fly,) = chased._explore("Cart", "Fly", "behaviour").hypotheses
     assert fly.p_value > 1e-3
     near = dataclasses.replace(fly, determiner="proximity_velocity", reach=3.0)
-    result = chased._learn(near, None, chain.settings.options, 3000, None).trial
+    result = chased._learn(near, None, chain.settings.options, 2000, None).trial
     assert result.active_rates.sum() > 1.5 * result.random_rates.sum()
     assert not result.is_passed
 
@@ -120,10 +120,11 @@ def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_option
         rw.load("first.zip").resume()
     env.frames, loaded = chain.frames_used, rw.load("first.zip", Slider())
     assert loaded.stages[-1].trial.odds_ratio == edge.trial.odds_ratio
-    chain.resume()
+    with pytest.warns(UserWarning, match="too few frames to try Cart → anything"):
+        chain.resume(), loaded.resume()
     assert chain.edges == [("Action", "Cart")]
-    assert chain.frames_used == env.frames <= 14_000
-    ours, theirs = (each.graph.task.agent.get_parameters() for each in (chain, loaded.resume()))
+    assert chain.frames_used == env.frames <= 10_000
+    ours, theirs = (each.graph.task.agent.get_parameters() for each in (chain, loaded))
     np.testing.assert_equal(ours, theirs)
     chain.save("whole.zip")
     assert rw.evaluate(rw.load("whole.zip"), Slider(), 3, seed=0).mean > 30  # random play gets 2
@@ -195,3 +196,18 @@ def test_attention_ignores_the_order_of_a_group_and_relates_objects():
 def test_no_chain_is_made_up(env, message):
     with pytest.raises(rw.RollwrightError, match=message):
         rw.skills.discover(env, max_frames=10_000)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ({"learner_kwargs": {"gama": 0.9}}, "Did you mean 'gamma'"),
+        ({"learner": "sac"}, "sac needs Box actions"),
+        ({"learner": "cmaes", "encoder": "attention"}, "takes no encoder"),
+    ],
+)
+def test_a_mistake_in_the_last_stage_is_found_before_the_first(task, message):
+    env = Slider()
+    with pytest.raises(rw.RollwrightError, match=message):
+        rw.skills.discover(env, task=task)
+    assert env.frames == 0

@@ -115,3 +115,11 @@ def test_a_level_finds_the_changepoint_that_champ_finds(noise_on, correlation):
         assert lag == last.stop - last.start
         outcomes.append(int(lag))
     assert set(outcomes) == set(range(1, WINDOW + 1))
+
+
+def test_a_cart_that_is_mostly_against_a_wall_still_has_its_modes():
+    actions = held(np.random.default_rng(0), 2000, 3) - 1
+    places = list(itertools.accumulate(actions, lambda x, a: min(max(x + a, 0), 4), initial=2))
+    cart = np.c_[np.zeros(2000), places[:-1], np.ones(2000)]
+    found = proposed(rw.skills.Recording({"Cart": cart}, actions, np.arange(2000) == 0))
+    assert found["Cart"].modes.steps[:, 1].round().tolist() == [-1, 0, 1]

@@ -24,7 +24,8 @@ def chain_in(folder: Path, env: str, **settings: Any) -> Chain:
     if not isinstance(saved, Chain):
         raise StorageError(f"{path} is not a chain.")
     asked, held = ({"env": c.env_id, **to_plain(c.settings, {})} for c in (new, saved))
-    for name in (name for name in asked if name != "verbose" and asked[name] != held[name]):
+    free = ("verbose", "task", "max_frames") if saved.graph.task is None else ("verbose",)
+    for name in (name for name in asked if name not in free and asked[name] != held[name]):
         raise StorageError(
             f"{folder} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask for the "
             "same to go on with it, or choose another --out."

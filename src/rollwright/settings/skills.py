@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.algorithms import ALGORITHMS, canonical
 from rollwright.settings.declaration import Expected, Settings, setting
@@ -52,6 +53,10 @@ class Lesson(Settings):
     rollout_frames: tuple[int, ...] = setting(
         (), _counts, "cut episodes at these lengths, each for an equal part of training"
     )
+
+    def validate(self) -> None:
+        if self.learner == "cmaes" and self.encoder != "mlp":
+            raise SettingError("CMA-ES has its own small network, so it takes no encoder.")
 
 
 class ChainSettings(Settings):

@@ -76,10 +76,10 @@ class Motion(_OfModes):
         before, now = self.subject.track(past.frames)[-2:]
         modes, scale = self.modes, self.subject.scale
         errors = jnp.abs(now - before - modes.steps - modes.slopes @ (before - scale.centre))
-        met = (errors <= modes.tolerances).all(1)
+        misses = (errors / scale.unit).sum(1)
+        met = (errors <= modes.tolerances).all(1) & (misses == misses.min())
         # A near miss costs less, or an option at a wall would back off in order to move again.
-        miss = jnp.minimum((errors[goal] / scale.unit).sum(), 2)
-        return Verdict(jnp.where(met[goal], 2.0, -miss), met, met)
+        return Verdict(jnp.where(met[goal], 2.0, -jnp.minimum(misses[goal], 2)), met, met)
 
 
 class Contact(_OfModes):

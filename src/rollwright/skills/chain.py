@@ -67,6 +67,9 @@ class Chain:
 
     def resume(self, save_path: checkpoint.Target | None = None) -> Self:
         """Run the stages that are left, within `max_frames`, saving after each if given a path."""
+        if not any(edge.parameter for edge in self.graph.edges.values()):
+            lessons.require_sense(self.settings.options, "dqn")
+            lessons.require_sense(self.settings.task, "ppo")
         while step := planning.next_step(self.graph, self._left, self.settings.significance):
             if isinstance(step, Hypothesis):
                 self._learn(step, None, self.settings.options, None, None)
@@ -106,16 +109,24 @@ class Chain:
 
     @spell_checked
     def learn_task(
-        self, frames: int | None = None, *, lesson: Mapping[str, Any] | None = None
+        self,
+        frames: int | None = None,
+        *,
+        lesson: Mapping[str, Any] | None = None,
+        agent: Any = None,
     ) -> TaskPolicy:
         """Learn to choose among the top options for the game's reward, on the frames left."""
         chosen = self.settings.task.replace(**checked("lesson", lesson, checks.keywords))
-        frames = checked("frames", self._left if frames is None else frames, checks.count())
+        frames = checked("frames", frames, checks.optional(checks.count()))
         top = self.graph.top
-        agent = lessons.trained(
-            self.game, self.graph.task_course(top, chosen), chosen, frames, self._seed
-        )
-        self._record(policy := TaskPolicy(top, chosen, agent))
+        course = self.graph.task_course(top, chosen)
+        if agent is not None:
+            lessons.require_fit(agent, course)
+        else:
+            if frames is None:
+                planning.require_frames(self._left)
+            agent = lessons.trained(self.game, course, chosen, frames or self._left, self._seed)
+        self._record(policy := TaskPolicy(top, chosen, agent, agent.num_timesteps))
         return policy
 
     @spell_checked
@@ -219,6 +230,7 @@ class Chain:
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = False,
+        action_masks: None = None,
     ) -> tuple[Any, Any]:
         """The primitive action for an observation, or a batch; and the history to pass back in.
 
@@ -226,6 +238,8 @@ class Chain:
         policy still samples, but from one fixed sequence that starts anew with each episode. With
         no task policy yet, the top options are chosen at random.
         """
+        if action_masks is not None:
+            raise SettingError("A chain cannot keep to action masks.")
         if self._pilot is None:
             graph = self.graph
             if (task := graph.task) is None:

@@ -109,8 +109,10 @@ def _usual_speed(velocities: Array, lengths: Array | None, noise: Array) -> floa
 
 
 def action_counts(changes: Changes, actions: Array) -> Array:
-    """How often each action was taken in each segment."""
-    sums = np.cumsum(np.r_[actions[:1], actions][:, None] == np.unique(actions), 0)
+    """How often each action was begun in each segment. Held for longer, it may meet a wall."""
+    is_new = np.r_[True, actions[1:] != actions[:-1]]
+    begun = (actions[:, None] == np.unique(actions)) & is_new[:, None]
+    sums = np.cumsum(np.r_[0 * begun[:1], begun], 0)
     return sums[changes.stop] - sums[changes.start]
 
 

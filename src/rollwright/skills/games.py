@@ -1,6 +1,9 @@
 """The environment that a chain is learned in, and levels on top of it."""
 
+import copy
 from typing import Any
+
+from gymnasium.wrappers import TimeLimit
 
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.opening import is_recipe, single_maker
@@ -29,6 +32,18 @@ class Game:
     def env(self) -> Any:
         """Itself, as agents take it."""
         return self._make if self.can_copy and not self._is_compiled else self._first
+
+    def limited(self, frames: int) -> Any:
+        """The same, with episodes that are sure to end."""
+        if self._is_compiled:
+            env = copy.copy(self._first)
+            env.max_episode_steps = min(env.max_episode_steps or frames, frames)
+            return env
+        return (
+            (lambda: TimeLimit(self._make(), frames))
+            if self.can_copy
+            else TimeLimit(self._first, frames)
+        )
 
     def level(self, course: Course) -> Any:
         """One environment."""

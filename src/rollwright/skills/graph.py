@@ -33,7 +33,8 @@ class Graph:
         self.tried = {(edge.hypothesis.parent, edge.hypothesis.target) for edge in edges}
         self.explored = {each.parent for each in explorations if each.target is None}
         self.hypotheses = [one for each in explorations for one in each.hypotheses]
-        self.task = next((each for each in stages[::-1] if isinstance(each, TaskPolicy)), None)
+        tasks = (each for each in stages[::-1] if isinstance(each, TaskPolicy))
+        self.task = next((each for each in tasks if each.top == self.top), None)
 
     def require(self, name: str) -> None:
         """Refuse an object that no edge leads to."""

@@ -6,19 +6,22 @@ from typing import Any
 from gymnasium import spaces
 
 from rollwright.agents.catalog import AGENTS
+from rollwright.agents.loading import split_settings
 from rollwright.agents.named import NamedAgent
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
-from rollwright.settings.skills import Lesson
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.skills import EvolutionSettings, Lesson
 from rollwright.skills.aims import Aim, Contact, Motion, Place
 from rollwright.skills.attention import ObjectAttention
 from rollwright.skills.evolution import CMAES
 from rollwright.skills.games import Game
 from rollwright.skills.levels import Course
+from rollwright.skills.task import Task
 from rollwright.training.callbacks.stopping import StopAtStep
 from rollwright.training.frozen import Frozen, Player
 
-_DISCOUNTS = {Motion: 0.1, Contact: 0.9, Place: 0.9}
+_DISCOUNTS = {Motion: 0.1, Contact: 0.85, Place: 0.9}
 """A motion is rewarded at once. Looking further ahead only teaches it to back off from walls."""
 _TASK_DISCOUNT = 0.99
 _Q_LEARNING = {
@@ -42,12 +45,28 @@ def learner_for(lesson: Lesson, course: Course) -> str:
     return "dqn" if is_discrete and type(course.aim) in _DISCOUNTS else "ppo"
 
 
+def require_sense(lesson: Lesson, usual: str) -> None:
+    """Refuse at once what would only fail after earlier stages, where actions are Discrete."""
+    name = usual if lesson.learner == "auto" else lesson.learner
+    if name == "cmaes":
+        EvolutionSettings(**lesson.learner_kwargs)
+        return
+    kind = AGENTS[name].learner_class
+    if "action_noise" in kind.defaults():
+        raise SettingError(
+            f"{name} needs Box actions, so it can only choose an option's parameter."
+        )
+    for group, given in zip(
+        (kind, AgentSettings), split_settings(kind, lesson.learner_kwargs), strict=True
+    ):
+        for key, value in given.items():
+            group.check_field(key, value)
+
+
 def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) -> Any:
     """An agent that has taken at most these frames."""
     name, lengths = learner_for(lesson, course), lesson.rollout_frames
     if name == "cmaes":
-        if lesson.encoder != "mlp":
-            raise SettingError("CMA-ES has its own small network, so it takes no encoder.")
         settings: dict[str, Any] = {
             "seed": seed,
             **({"rollout_frames": lengths} if lengths else {}),
@@ -72,12 +91,15 @@ def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> 
     settings = {"gamma": gamma, "n_envs": n_envs, **_USUAL.get(name, {})}
     if name in ("dqn", "rainbow"):
         settings |= {"buffer_size": frames, "train_freq": 4 // n_envs, "gradient_steps": 2}
+        settings["gradient_steps"] *= 2 if isinstance(aim, Contact) else 1
     if name == "rainbow":
         settings |= (
             {"min_v": -10, "max_v": 10} if type(aim) is not Motion else {"min_v": -3, "max_v": 3}
         )
     if name == "ppo":
         settings["n_steps"] = 512 // n_envs
+        if isinstance(aim, Task):  # varied choices reach the parts of a game that it has yet to see
+            settings["ent_coef"] = 0.1
     if isinstance(aim, Place) and name in ("dqn", "rainbow", "sac", "td3", "ddpg"):
         settings |= {"replay": "hindsight", "n_steps": 1}
     settings |= lesson.learner_kwargs

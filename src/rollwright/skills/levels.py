@@ -68,10 +68,11 @@ class Course(Rules):
 
     def with_game(self, own: Any, game: Any) -> Outcome:
         """Nothing of the game's step gets through but its end; and for the task, what it scored."""
-        if isinstance(self.aim, Task):
-            scored = {key: value for key, value in game.info.items() if key == "is_success"}
-            own = own._replace(reward=game.reward, info=scored)
-        return own._replace(terminated=game.terminated, truncated=own.truncated | game.truncated)
+        own = own._replace(truncated=own.truncated | game.truncated)
+        if not isinstance(self.aim, Task):  # a true end would be a way out of an option's costs
+            return own._replace(truncated=own.truncated | game.terminated)
+        scored = {key: value for key, value in game.info.items() if key == "is_success"}
+        return own._replace(reward=game.reward, terminated=game.terminated, info=scored)
 
 
 class CompiledLevel(CompiledEnv):

@@ -11,7 +11,7 @@ from rollwright.skills.clustering import centre_and_spread, clusters
 from rollwright.skills.dependence import Nearness
 
 _LEAST_MEMBERS = 5
-_OBEDIENCE = 0.3  # the share of an action's frames that a mode needs; walls take some
+_OBEDIENCE = 0.3  # the share of an action's first frames that a mode needs; walls take some
 _SLACK = 0.25  # of a unit, however exact the motion is
 _MODE_LEVEL = 0.01
 
@@ -94,7 +94,7 @@ def contacts(
         low, high = np.subtract(steps, tolerances).min(0), np.add(steps, tolerances).max(0)
         groups = [(np.concatenate(own), (low + high) / 2, (high - low) / 2)]
     rows = [
-        (step, tolerance, np.zeros((3, 3)), np.r_[offsets[own].mean(0), 0], len(own))
+        (step, tolerance, np.zeros((3, 3)), np.r_[np.median(offsets[own], 0), 0], len(own))
         for own, step, tolerance in groups
     ]
     return _table(rows), np.concatenate([near[:0], *(own for own, _, _ in groups)])

@@ -1,7 +1,9 @@
 """Which stage comes next, and how many of the remaining frames it may take."""
 
+import warnings
 from typing import NamedTuple
 
+from rollwright.errors import SettingError
 from rollwright.settings.skills import Lesson
 from rollwright.skills.aims import Aim, Contact, Motion
 from rollwright.skills.graph import Graph
@@ -17,25 +19,46 @@ class Explore(NamedTuple):
     parent: str
 
 
+def open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
+    """Proposals, of which the oldest is nearest to the root; and then parents to explore."""
+    proposals = (
+        each
+        for each in graph.hypotheses
+        if each.is_proposed(significance)
+        and each.target not in graph.edges
+        and (each.parent, each.target) not in graph.tried
+    )
+    parents = (name for name in (ROOT, *graph.edges) if name not in graph.explored)
+    return [*proposals, *(map(Explore, parents) if graph.uncontrolled else ())]
+
+
 def next_step(graph: Graph, left: int, significance: float) -> Hypothesis | Explore | str | None:
-    """The oldest proposal, which is nearest to the root; or else exploring; or else the task."""
+    """The first open step that there are frames for; or else the task."""
     if graph.task is not None:
         return None
-    for each in graph.hypotheses:
-        is_open = each.target not in graph.edges and (each.parent, each.target) not in graph.tried
-        if is_open and each.is_proposed(significance) and _LEARNING * left >= _LEAST_STAGE:
-            return each
-    for name in (ROOT, *graph.edges):
-        if name not in graph.explored and graph.uncontrolled and _EXPLORING * left >= _LEAST_STAGE:
-            return Explore(name)
+    steps = open_steps(graph, significance)
+    for step in steps:
+        if (_EXPLORING if isinstance(step, Explore) else _LEARNING) * left >= _LEAST_STAGE:
+            return step
+    if steps:
+        names = (f"{each.parent} → {getattr(each, 'target', 'anything')}" for each in steps)
+        warnings.warn(f"max_frames leaves too few frames to try {', '.join(names)}.", stacklevel=4)
     return "task" if graph.edges and left >= _LEAST_STAGE else None
 
 
+def require_frames(left: int, stages: float = 1) -> None:
+    """Refuse to pass `max_frames` unasked."""
+    if left < stages * _LEAST_STAGE:
+        raise SettingError(f"Only {max(left, 0):,} frames are left. Raise max_frames.")
+
+
 def exploring_frames(left: int) -> int:
+    require_frames(left)
     return max(int(_EXPLORING * left), _LEAST_STAGE)
 
 
 def learning_frames(aim: Aim, lesson: Lesson, left: int) -> int:
+    require_frames(left, 1.5)  # with its trial
     share = max(int(_LEARNING * left), _LEAST_STAGE)
     if isinstance(aim, Contact):
         return share

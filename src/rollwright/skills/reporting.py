@@ -16,6 +16,7 @@ from rollwright.training import video
 from rollwright.training.evaluation import Evaluation, evaluate
 from rollwright.training.plots.scores import plot_returns
 
+_LONGEST_GAME = 50_000
 _STYLE = (
     "body { font-family: sans-serif; max-width: 70em; margin: 2em auto } img { max-width: 100% }"
 )
@@ -33,7 +34,7 @@ def report(
     video_frames = checked("video_frames", video_frames, checks.count(0))
     copies = min(checked("episodes", episodes, checks.count()), 32) if game.can_copy else None
     scores, chance = (
-        evaluate(policy, game.env, episodes, seed=seed, n_envs=copies)
+        evaluate(policy, game.limited(_LONGEST_GAME), episodes, seed=seed, n_envs=copies)
         for policy in (chain, "random")
     )
     edges = [stage for stage in chain.stages if isinstance(stage, Edge)]

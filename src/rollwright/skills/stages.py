@@ -67,12 +67,9 @@ class TaskPolicy:
     top: str
     lesson: Lesson
     agent: Any
+    frames: int
 
     name = "task"
-
-    @property
-    def frames(self) -> int:
-        return self.agent.num_timesteps
 
     def __str__(self) -> str:
         return (
