@@ -17,6 +17,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 if TYPE_CHECKING:
+    from rollwright.experiments.config import Config
     from rollwright.experiments.run_folder import RunFolder
 
 
@@ -51,8 +52,12 @@ def train(job: Job, settings: dict[str, Any]) -> None:
     from rollwright.experiments.run_folder import RunFolder
 
     config = Config.resolve(job.algorithm, job.env, settings, job.config, job.preset)
-    folder = RunFolder.choose(job.out, config)
-    if job.seeds is not None:
+    if job.seeds is None and job.workers is not None:
+        raise SettingError("--workers needs --seeds.")
+    with RunFolder.chosen(job.out, config) as folder:
+        if job.seeds is None:
+            _train_one(folder, config)
+            return
         from rollwright.experiments.sweeps.file import MOST_RUNS
         from rollwright.experiments.sweeps.variants import seeded
 
@@ -61,10 +66,9 @@ def train(job: Job, settings: dict[str, Any]) -> None:
         sweeps.train_seeds(
             folder.path, seeded("", config, range(first, first + count)), job.workers
         )
-        return
-    if job.workers is not None:
-        raise SettingError("--workers needs --seeds.")
 
+
+def _train_one(folder: "RunFolder", config: "Config") -> None:
     from rollwright.experiments import runs
 
     model = runs.build(config)
@@ -78,12 +82,13 @@ def train(job: Job, settings: dict[str, Any]) -> None:
         _conclude(folder, runs.Training(folder, config, model).start())
 
 
-def resume(run: Path, /, n_devices: int | None = None) -> None:
+def resume(run: Path, /, n_devices: int | None = None, workers: int | None = None) -> None:
     """Finish a run, from its newest checkpoint.
 
     Args:
         run: The run folder, or the folder of all the seeds of train --seeds.
         n_devices: Share one run among this many devices. Default: as many as it began with.
+        workers: How many processes train the seeds. Default: one for each core.
     """
     from rollwright.experiments.config import Config
     from rollwright.experiments.run_folder import RunFolder
@@ -92,9 +97,11 @@ def resume(run: Path, /, n_devices: int | None = None) -> None:
     if not RunFolder(run).is_begun and (seeds := runs_in(run)):
         if n_devices is not None:
             raise SettingError(f"--n-devices is for one run, but {run} holds {len(seeds)}.")
-        sweeps.train_seeds(run, seeds, None)
+        sweeps.train_seeds(run, seeds, workers)
         return
     folder = RunFolder.existing(run)
+    if workers is not None:
+        raise SettingError(f"--workers is for a folder of seeds, but {run} is one run.")
     config = Config.load(folder.config)
     if n_devices is not None:
         count = checked("--n-devices", n_devices, checks.count())

@@ -69,8 +69,11 @@ def sweep(
 
 def train_seeds(root: Path, runs: Mapping[str, "Config"], workers: int | None) -> None:
     """Finish the runs of `train --seeds`."""
+    from rollwright.experiments.sweeps import folders
+
     workers = checked("--workers", workers, checks.optional(checks.count()))
-    with contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
+    with folders.claimed(root), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
+        folders.require_unchanged(root, runs)
         config = next(iter(runs.values()))
         print(
             f"Training {len(runs)} seeds of {config.algorithm} on {config.env} for "
@@ -129,7 +132,7 @@ def _count(workers: int) -> str:
 
 
 def _summarise(outcomes: list["Outcome"]) -> None:
-    import statistics
+    import numpy as np
 
     scores = collections.defaultdict(list)
     for outcome in sorted(outcomes):
@@ -137,8 +140,9 @@ def _summarise(outcomes: list["Outcome"]) -> None:
             scores[outcome.run.rpartition("/")[0] or "Final evaluation"].append(outcome.score)
     width = max(map(len, scores), default=0) + 1
     for variant, each in scores.items():
-        spread = f" ± {statistics.stdev(each):.2f} over {len(each)} seeds" if each[1:] else ""
-        print(f"{variant + ':':<{width}} {statistics.fmean(each):.2f}{spread}")
+        with np.errstate(invalid="ignore"):  # a score need not be finite
+            spread = f" ± {np.std(each, ddof=1):.2f} over {len(each)} seeds" if each[1:] else ""
+            print(f"{variant + ':':<{width}} {np.mean(each):.2f}{spread}")
 
 
 def _show_best(study: "Study") -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import os
 import re
 import sys
 import warnings
@@ -18,21 +19,35 @@ CHECKPOINT_PREFIX = "model"
 
 @contextlib.contextmanager
 def exclusive(path: Path, if_taken: str, *, wait: bool = False) -> Iterator[None]:
-    """Hold a lock on a file. It ends with the process."""
-    with path.open("rb") as file:
+    """Hold a lock on a file or a folder. It ends with the process."""
+    with contextlib.ExitStack() as stack:
         if sys.platform != "win32":
             import fcntl  # noqa: PLC0415 - not on Windows
 
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if not wait:
                     raise StorageError(if_taken) from None
                 warnings.warn(f"{if_taken} Waiting for it.", stacklevel=1)
-                fcntl.flock(file, fcntl.LOCK_EX)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
             except OSError:
                 pass  # some network file systems have no locks
         yield
+
+
+def _made(path: Path) -> list[Path]:
+    """Make a folder, and list those that are new, from it upwards. Nothing, if it was there."""
+    with writing(path):
+        parents = [parent for parent in path.parents if not parent.exists()]
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError as error:
+            if error.filename != str(path):
+                raise
+            return []
+    return [path, *parents]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,19 +57,28 @@ class RunFolder:
     path: Path
 
     @classmethod
-    def choose(cls, out: Path | None, config: Config) -> "RunFolder":
-        """`out` if nothing is in it, or else the first free name under `runs/`."""
-        if out is not None:
-            if out.exists() and not (out.is_dir() and not any(out.iterdir())):
-                has_runs = cls(out).is_begun or any(out.glob("seed-*/config.yaml"))
-                hint = f", or go on with: rollwright resume {out}" if has_runs else "."
-                raise StorageError(
-                    f"{out} already exists and is never overwritten. Choose another --out{hint}"
-                )
-            return cls(out)
-        name = re.sub(r"[^\w.-]", "-", f"{config.algorithm}-{config.env}")
-        paths = (Path("runs") / f"{name}-{number}" for number in itertools.count(1))
-        return cls(next(path for path in paths if not path.exists()))
+    @contextlib.contextmanager
+    def chosen(cls, out: Path | None, config: Config) -> Iterator["RunFolder"]:
+        """`out` if nothing is in it, or else the first free name under `runs/`.
+
+        It is made at once, so that no other command takes the name, and removed if it stays empty.
+        """
+        if out is None:
+            name = re.sub(r"[^\w.-]", "-", f"{config.algorithm}-{config.env}")
+            paths = (Path("runs") / f"{name}-{number}" for number in itertools.count(1))
+            made = next(filter(None, map(_made, paths)))
+        elif not (made := _made(out)) and not (out.is_dir() and not any(out.iterdir())):
+            has_runs = cls(out).is_begun or any(out.glob("seed-*/config.yaml"))
+            hint = f", or go on with: rollwright resume {out}" if has_runs else "."
+            raise StorageError(
+                f"{out} already exists and is never overwritten. Choose another --out{hint}"
+            )
+        try:
+            yield cls(out or made[0])
+        finally:
+            with contextlib.suppress(OSError):  # it holds something
+                for path in made:
+                    path.rmdir()
 
     @classmethod
     def existing(cls, path: Path) -> "RunFolder":

@@ -17,8 +17,7 @@ def claimed(root: Path) -> Iterator[None]:
     """Make the folder, and keep other sweeps out of it."""
     with writing(root):
         root.mkdir(parents=True, exist_ok=True)
-        (root / ".lock").touch()
-    with exclusive(root / ".lock", f"Another sweep is running in {root}."):
+    with exclusive(root, f"Another sweep is running in {root}."):
         yield
 
 
