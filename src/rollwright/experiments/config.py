@@ -19,6 +19,9 @@ from rollwright.settings.declaration import Expected, Settings, checked, setting
 from rollwright.settings.plain import to_plain
 from rollwright.settings.regimes import REGIMES
 
+KEYWORD_DICTIONARIES = ("policy_kwargs", "env_kwargs")
+"""The settings whose sources are merged key by key."""
+
 
 def _tasks(value: Any) -> tuple[Any, ...]:
     items = [value] if isinstance(value, str) else value or ()
@@ -155,21 +158,20 @@ class Config:
             raise SettingError(f"{path} must name an algorithm and an env.")
         return cls.resolve(str(names[0]), str(names[1]), {}, path, "none")
 
+    def plain(self) -> dict[str, Any]:
+        """Every setting as plain data."""
+        return dict(to_plain(self.run.values() | self.settings, {}))
+
     def to_yaml(self) -> str:
         """Every value, so that the file gives the same run whatever the presets become."""
-        values = {
-            "algorithm": self.algorithm,
-            "env": self.env,
-            **self.run.values(),
-            **self.settings,
-        }
-        return yaml.safe_dump(to_plain(values, {}), sort_keys=False, allow_unicode=True)
+        values = {"algorithm": self.algorithm, "env": self.env, **self.plain()}
+        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
 
 def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
     """`top` over `base`; within keyword dictionaries, key by key."""
     merged = {**base, **top}
-    for name in ("policy_kwargs", "env_kwargs"):
+    for name in KEYWORD_DICTIONARIES:
         if base.get(name) and top.get(name):
             merged[name] = {**base[name], **top[name]}
     return merged

@@ -35,6 +35,43 @@ def test_settings_go_from_the_top_to_the_algorithm_to_the_environment():
     assert (config.run.steps, config.settings["gamma"]) == (2000, 0.5)
 
 
+def only(text):
+    (config,) = read(text).runs.values()
+    return config.plain()
+
+
+def test_a_dotted_name_keeps_the_rest_of_a_configs_dictionary():
+    Path("base.yaml").write_text(
+        "action_noise: {name: ornstein-uhlenbeck, theta: 0.3}\nnormalize: {norm_reward: false}\n"
+        "policy_kwargs: {net_arch: [8]}\nreplay: prioritized\n"
+    )
+    values = only(
+        "algorithms: td3\nenvs: Pendulum-v1\nconfig: base.yaml\nnormalize.clip_obs: 5\n"
+        "policy_kwargs.net_arch.qf: [4]\nreplay.alpha: 0.7\ngrid: {action_noise.sigma: [0.5]}\n"
+    )
+    noise, normalize = values["action_noise"], values["normalize"]
+    assert (noise["name"], noise["theta"], noise["sigma"]) == ("ornstein-uhlenbeck", 0.3, 0.5)
+    assert (normalize["norm_reward"], normalize["clip_obs"]) == (False, 5)
+    assert values["policy_kwargs"]["net_arch"] == {"pi": [8], "qf": [4]}
+    assert values["replay"] == {"name": "prioritized", "alpha": 0.7}
+
+
+def test_a_dotted_name_keeps_the_rest_of_a_preset():
+    text = "algorithms: ppo\nenvs: a\npreset: atari\nobjective: kl2clip\n"
+    expected = only(text)
+    expected["objective"]["kl_range"] = 0.5
+    assert only(text + "objective.kl_range: 0.5\n") == expected
+
+
+@pytest.mark.parametrize("top", ["env_kwargs.g: 5", "grid: {env_kwargs.g: [5, 6]}"])
+def test_an_environments_dictionary_replaces_the_dotted_names_that_it_holds(top):
+    values = only(
+        "algorithms: ppo\nenvs: {a: {env_kwargs: {g: 10}, normalize: false}}\n"
+        f"env_kwargs.m: 2\nnormalize.clip_obs: 5\n{top}\n"
+    )
+    assert (values["env_kwargs"], values["normalize"]) == ({"g": 10, "m": 2}, False)
+
+
 def test_values_that_no_folder_could_be_named_after_stay_apart_and_inside():
     runs = read(HEAD + "grid:\n  env_kwargs.map: [../a, ..|a, 'a b', a-b]\n").runs
     assert len(runs) == 8
@@ -55,6 +92,13 @@ def test_a_range_is_of_whole_numbers_if_its_setting_is_a_count():
     sweep = read(SEARCH + "    gamma: {low: 0, high: 1}\n    batch_size: {low: 1e1, high: 1e2}\n")
     kinds = [type(each.distribution).__name__ for each in sweep.searches[0][1].space.values()]
     assert kinds == ["FloatDistribution", "IntDistribution"]
+
+
+@pytest.mark.parametrize(("step", "kind"), [(0.5, float), (2.5, float), (2, int)])
+def test_a_fractional_step_makes_a_range_of_floats(step, kind):
+    sweep = read(SEARCH + f"    env_kwargs.g: {{low: 0, high: 10, step: {step}}}\n")
+    drawn = sweep.searches[0][1].space["env_kwargs.g"].distribution
+    assert (drawn.step, type(drawn.low)) == (step, kind)
 
 
 @pytest.mark.parametrize(
@@ -78,6 +122,9 @@ def test_a_range_is_of_whole_numbers_if_its_setting_is_a_count():
         (HEAD + "steps: 5\ngrid:\n  steps.x: [1]\n", "line 5: x cannot be set within 5"),
         (HEAD + "config: absent.yaml\n", "line 3: Cannot read absent.yaml"),
         (HEAD + "search:\n  trials: 3\n", "line 4: A search needs a `space:`"),
+        ("envs: a\nalgorithms: {ppo: {search: {trials: 5}}}\n", "line 2: A search needs a `space"),
+        (SEARCH + "    batch_size: {low: 2, high: 7, step: 2.5}\n", "line 6: .* whole number"),
+        (SEARCH + "    batch_size: {low: 2, high: 7, step: 0}\n", "line 6: step must be"),
         (SEARCH + "    gamma: {low: 0.5, high: 1.5}\n", "line 6: gamma must be"),
         (SEARCH + "    gamma: {low: 0.9, high: 0.5}\n", "line 6: .*low"),
         (SEARCH + "    gamma: {low: 0.5, high: 1, logg: true}\n", "line 6: .* Did you mean 'log'"),

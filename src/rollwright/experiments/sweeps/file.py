@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import yaml_files
@@ -63,7 +63,7 @@ def read(path: Path) -> Sweep:
     seeds = _seeds(top.pop("seeds", Entry(1, str(path))))
     common = _layer(top, path)
 
-    plans, count = [], 0
+    plans, count, used = [], 0, set[int]()
     for (algorithm, own), (env, local) in itertools.product(algorithms, envs):
         layer = _merged(common, own, local)
         search = Search.read(layer.search, layer.space, path) if layer.space else None
@@ -72,9 +72,11 @@ def read(path: Path) -> Sweep:
         if count > MOST_RUNS:
             raise document.error(f"This is more than the limit of {MOST_RUNS:,} runs.")
         plans.append((algorithm, env, layer, search))
+        used.update(map(id, (common, own, local) if search else ()))
 
-    for entry in common.search.values() if not any(plan[3] for plan in plans) else ():
-        raise entry.error("A search needs a `space:` of settings to draw.")
+    for layer in (common, *(layer for _, layer in algorithms + envs)):
+        for entry in () if id(layer) in used else layer.search.values():
+            raise entry.error("A search needs a `space:` of settings to draw.")
 
     sweep = Sweep({}, [], seeds)
     for algorithm, env, layer, search in plans:
@@ -167,9 +169,10 @@ def _merged(*layers: _Layer) -> _Layer:
     """A later layer's word on a setting replaces an earlier one's, be it a value or a range."""
     merged = _Layer({}, {}, {}, {})
     for layer in layers:
-        for name in (*layer.settings, *layer.grid, *layer.space):
+        for name, value in _values_in(layer):
             for part in (merged.settings, merged.grid, merged.space):
-                part.pop(name, None)
+                for earlier in [earlier for earlier in part if _replaces(name, value, earlier)]:
+                    del part[earlier]
         merged = _Layer(
             merged.settings | layer.settings,
             merged.grid | layer.grid,
@@ -177,3 +180,21 @@ def _merged(*layers: _Layer) -> _Layer:
             merged.search | layer.search,
         )
     return merged
+
+
+def _values_in(layer: _Layer) -> Iterator[tuple[str, Any]]:
+    """Each name, with each value that it may take. A range counts as None."""
+    yield from ((name, entry.value) for name, entry in layer.settings.items())
+    yield from ((name, entry.value) for name, entries in layer.grid.items() for entry in entries)
+    for name, (value, _) in layer.space.items():
+        yield from ((name, each) for each in (value if isinstance(value, list) else [None]))
+
+
+def _replaces(name: str, value: Any, other: str) -> bool:
+    """Whether this value settles `other`, which may be a dotted name within it."""
+    if not other.startswith(f"{name}."):
+        return other == name
+    if isinstance(value, dict):
+        inner = ((f"{name}.{key}".replace("-", "_"), item) for key, item in value.items())
+        return any(_replaces(key, item, other) for key, item in inner)
+    return not (value is True or isinstance(value, str))  # these leave the keys open

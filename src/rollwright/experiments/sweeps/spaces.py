@@ -10,11 +10,15 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
 from rollwright.experiments.sweeps.variants import Variant
 from rollwright.settings import checks
-from rollwright.settings.plain import to_plain
 
 SEARCH_KEYS = ("trials", "space", "sampler", "pruner")
 
-_RANGE_KEYS = ("low", "high", "log", "step")
+_RANGE_KEYS = {
+    "low": checks.number(),
+    "high": checks.number(),
+    "log": checks.flag,
+    "step": checks.number(0, above=True),
+}
 _SAMPLERS = {"tpe": "TPESampler", "random": "RandomSampler"}
 _PRUNERS = {
     "median": "MedianPruner",
@@ -50,7 +54,7 @@ class Dimension(NamedTuple):
         for key, each in given.items():
             if key not in _RANGE_KEYS:
                 raise each.error(unknown("key of a range", key, _RANGE_KEYS))
-            checked(key, each, checks.flag if key == "log" else checks.number())
+            checked(key, each, _RANGE_KEYS[key])
         bounds = {key: each.value for key, each in given.items()}
         return cls(entry, {end: end for end in (bounds["low"], bounds["high"])}, bounds)
 
@@ -102,7 +106,7 @@ class Search:
     def fitted(self, variant: Variant) -> "Search":
         """With distributions, after trying every choice and both ends of every range.
 
-        A range is of whole numbers if the setting takes its ends as such, however they are typed.
+        A range is of whole numbers if the setting takes its ends as such, and its step is whole.
         """
         example, space = self.example(), {}
         for name, dimension in self.space.items():
@@ -111,12 +115,15 @@ class Search:
             if any(config.run.eval_every == 0 or config.run.tasks for config in configs):
                 raise self.where.error("A search needs evaluations: no tasks, or eval_every 0.")
             is_count = all(isinstance(_taken(config, name), int) for config in configs)
+            if is_count and dimension.bounds and (step := dimension.bounds.get("step", 1)) % 1:
+                is_count, second = False, dimension.at(dimension.bounds["low"] + step)
+                variant.config(others | {name: second})  # which a true count refuses
             space[name] = dimension.typed(is_count=is_count)
         return dataclasses.replace(self, space=space)
 
 
 def _taken(config: Config, name: str) -> Any:
-    value = to_plain(config.run.values() | config.settings, {})
+    value: Any = config.plain()
     for key in name.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.errors import SettingError
-from rollwright.experiments.config import Config
+from rollwright.experiments.config import KEYWORD_DICTIONARIES, Config
 from rollwright.experiments.sweeps.entries import Entry
 
 _LONGEST_NAME = 120
@@ -48,11 +48,31 @@ class Variant:
         return None
 
     def _resolve(self, settings: Mapping[str, Entry]) -> Config:
+        """Dotted names change what the other sources have settled on.
+
+        Keywords go in with the flags, since they can decide which preset applies.
+        """
         flags: dict[str, Any] = {}
+        changes = []
         for name in sorted(settings, key=lambda name: name.count(".")):
-            flags = _with(flags, name.split("."), settings[name].value)
+            path = name.split(".")
+            if len(path) <= (2 if path[0] in KEYWORD_DICTIONARIES else 1):
+                flags = _with(flags, path, settings[name].value)
+            else:
+                changes.append((path, settings[name].value))
         file, preset = flags.pop("config", None), flags.pop("preset", None)
-        return Config.resolve(self.algorithm.value, self.env.value, flags, file, preset)
+        config = Config.resolve(self.algorithm.value, self.env.value, flags, file, preset)
+        if not changes:
+            return config
+        values = config.plain()
+        for (name, *path), value in changes:
+            values[name] = _with(_spelt_out(values.get(name)), path, value)
+        return Config.resolve(config.algorithm, config.env, values, preset="none")
+
+
+def _spelt_out(value: Any) -> Any:
+    """As in `objective: kl` and `normalize: true`, which are short for dictionaries."""
+    return {"name": value} if isinstance(value, str) else {} if isinstance(value, bool) else value
 
 
 def _with(values: Any, path: list[str], value: Any) -> Any:
