@@ -18,8 +18,8 @@ search:
 """
 
 
-def opened(trials):
-    Path("sweep.yaml").write_text(TEXT.format(trials=trials))
+def opened(trials, more=""):
+    Path("sweep.yaml").write_text(TEXT.format(trials=trials) + more)
     sweep = file.read(Path("sweep.yaml"))
     study = Study(Path("runs"), *sweep.searches[0], sweep.seeds)
     return study, Searches([study], sweep.seeds)
@@ -56,3 +56,23 @@ def test_a_reopened_search_resumes_its_open_trial_and_makes_up_for_a_failed_one(
     trials = [done, failed, broken, searches.propose(), searches.propose()]
     assert len({next(iter(runs.values())).settings["learning_rate"] for runs in trials}) == 5
     assert searches.left == 0
+
+
+def test_a_reopened_trial_is_pruned_with_the_log_of_its_finished_seed():
+    _, searches = opened(2)
+    finish(searches, searches.propose(), 10, 20)
+    first, second = searches.propose()
+    Path("runs", first).mkdir(parents=True)
+    Path("runs", first, "progress.csv").write_text(
+        "time/total_timesteps,eval/mean_reward\n50,\n104,4\n1000,90\n"
+    )
+
+    _, searches = opened(2)
+    assert list(searches.propose()) == [first, second]
+    assert not list(searches.ended(Outcome(first, "skipped", 90)))
+    assert list(searches.evaluated(second, 100, 20)) == [first, second]
+
+
+def test_a_sampler_may_go_unseeded():
+    _, searches = opened(1, "  sampler: {name: tpe, seed: null}\n")
+    assert len(searches.propose()) == 2

@@ -4,6 +4,7 @@ import csv
 
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
+from rollwright.training.logs.logger import STEP_KEY
 
 
 def score_key(config: Config) -> str:
@@ -12,11 +13,17 @@ def score_key(config: Config) -> str:
     return "eval/success_rate" if name == "is_success" else f"eval/mean_{name}"
 
 
-def final_score(folder: RunFolder, config: Config) -> float | None:
-    """That of the last evaluation, if there was one."""
+def logged_scores(folder: RunFolder, config: Config) -> list[tuple[int, float]]:
+    """The step count and the score of each evaluation."""
     key = score_key(config)
     try:
         with folder.progress.open(newline="", encoding="utf-8-sig") as file:
-            return float([row[key] for row in csv.DictReader(file) if row.get(key)][-1])
-    except (OSError, ValueError, IndexError):
-        return None
+            rows = [row for row in csv.DictReader(file) if row.get(key)]
+        return [(int(row.get(STEP_KEY) or 0), float(row[key])) for row in rows]
+    except (OSError, ValueError):
+        return []
+
+
+def final_score(folder: RunFolder, config: Config) -> float | None:
+    """That of the last evaluation, if there was one."""
+    return scores[-1][1] if (scores := logged_scores(folder, config)) else None

@@ -14,8 +14,10 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.experiments.config import Config
+from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
 from rollwright.experiments.sweeps.entries import Entry
+from rollwright.experiments.sweeps.scores import logged_scores
 from rollwright.experiments.sweeps.spaces import Search, optuna
 from rollwright.experiments.sweeps.variants import Variant, seeded
 from rollwright.storage.atomic import replacing, writing
@@ -52,7 +54,8 @@ class Study:
         self._require_same(seeds)
         begun, (sampler, options) = self._study.trials, search.sampler
         # With the first seed again, a study that goes on would draw its first trials again.
-        self._study.sampler = sampler(**{**options, "seed": options.get("seed", 0) + len(begun)})
+        seed = None if (first := options.get("seed", 0)) is None else first + len(begun)
+        self._study.sampler = sampler(**{**options, "seed": seed})
         study_id = storage.get_study_id_from_name(variant.name)
         self._broken = [
             library.Trial(self._study, storage.get_trial_id_from_study_id_trial_number(study_id, n))
@@ -128,6 +131,17 @@ class _Trial:
     )
     """By the number of the evaluation, and by run."""
 
+    def number_at(self, step: int) -> int:
+        """Which evaluation falls on this step."""
+        run = self.config.run
+        return step // (run.eval_every or math.ceil(run.steps / 10))
+
+    def recall(self, run: str) -> None:
+        """Take in the evaluations of a run that finished before this process began."""
+        folder = RunFolder(self.study.folder / Path(run).relative_to(self.study.variant.name))
+        for step, score in logged_scores(folder, self.config):
+            self.scores[self.number_at(step)].setdefault(run, score)
+
 
 class Searches:
     """The dispatcher's planner. Studies take turns."""
@@ -158,8 +172,7 @@ class Searches:
         trial = self._open.get(run)
         if trial is None or not 0 < step < trial.config.run.steps:
             return
-        settings = trial.config.run
-        number = step // (settings.eval_every or math.ceil(settings.steps / 10))
+        number = trial.number_at(step)
         scores = trial.scores[number]
         is_new, scores[run] = run not in scores, score
         if is_new and len(scores) == len(trial.runs):
@@ -174,6 +187,8 @@ class Searches:
         if outcome.score is None or not math.isfinite(outcome.score):
             yield from self._close(trial, "FAIL")
             return
+        if outcome.state == "skipped":
+            trial.recall(outcome.run)
         trial.finals.append(outcome.score)
         if len(trial.finals) == len(trial.runs):
             self._close(trial, "COMPLETE", statistics.fmean(trial.finals))
