@@ -22,15 +22,14 @@ class Staged(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(0, 1, (1,))
     action_space = gymnasium.spaces.Discrete(2)
 
-    def __init__(self, name="", stage=None, prize=1.0, pause=0.0):
-        self.name, self.stage, self.prize, self.pause, self.count = name, stage, prize, pause, 0
+    def __init__(self, name="", stage=None, prize=1.0):
+        self.name, self.stage, self.prize, self.count = name, stage, prize, 0
 
     def reset(self, *, seed=None, options=None):
         return np.zeros(1, np.float32), {}
 
     def step(self, action):
         self.count += 1
-        time.sleep(self.pause)
         if self.name == "raises":
             raise RuntimeError("the motor is on fire")
         if self.name == "crashes":
@@ -38,6 +37,10 @@ class Staged(gymnasium.Env):
         if self.stage is not None:
             self._record(Path(self.stage, self.name))
         return np.zeros(1, np.float32), self.prize, self.count % 4 == 0, False, {}
+
+    def close(self):
+        if self.name == "jams":
+            raise RuntimeError("the door is jammed")
 
     def _record(self, path):
         if self.count == HELD_AT and path.with_suffix(".hold").exists():

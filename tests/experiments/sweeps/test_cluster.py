@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import socket
 from pathlib import Path
@@ -8,6 +9,8 @@ import distributed
 import pytest
 
 from rollwright.cli.main import main
+from rollwright.errors import StorageError
+from rollwright.experiments.sweeps import relay
 from tests.experiments.sweeps import stage
 from tests.experiments.sweeps.stage import (
     CHECKPOINT,
@@ -23,18 +26,23 @@ from tests.experiments.sweeps.stage import (
 LOOPBACK = "127.0.0.1"
 
 
-@pytest.fixture
-def cluster(tmp_path_factory):
-    with distributed.LocalCluster(
-        n_workers=2,
+def local_cluster(workers, folder, *, processes):
+    return distributed.LocalCluster(
+        n_workers=workers,
         threads_per_worker=1,
-        processes=True,
+        processes=processes,
+        protocol="tcp://",
         host=LOOPBACK,
         dashboard_address=f"{LOOPBACK}:0",
         worker_dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
-        local_directory=str(tmp_path_factory.mktemp("elsewhere")),
-    ) as cluster:
+        local_directory=str(folder),
+    )
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    with local_cluster(2, tmp_path_factory.mktemp("elsewhere"), processes=True) as cluster:
         yield cluster
 
 
@@ -84,3 +92,33 @@ def test_a_scheduler_that_does_not_answer_is_named(capsys):
             main(["sweep", "sweep.yaml", "--scheduler", address])
     assert f"Cannot reach a Dask scheduler at {address}" in capsys.readouterr().err
     assert not Path("runs").exists()
+
+
+class Inert:
+    """In place of a worker process."""
+
+    def __init__(self, root, listener):
+        pass
+
+    def kill(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "message"),
+    [
+        ("run", OSError("disk full"), "No worker will start. .* failed with OSError: disk full"),
+        ("_pass_down", StorageError("Full."), r"Dask .* failed with StorageError: Full\.\n"),
+        ("run", ImportError("no jax"), "no jax. The scheduler and the workers need this version"),
+    ],
+)
+def test_tasks_that_keep_failing_end_the_sweep(method, error, message, monkeypatch, capsys):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(relay, "WorkerProcess", Inert)
+    monkeypatch.setattr(relay._Relay, method, fail)
+    stage.write_sweep(["only"])
+    with local_cluster(1, ".", processes=False) as cluster, pytest.raises(SystemExit, match="2"):
+        main(["sweep", "sweep.yaml", "--scheduler", cluster.scheduler_address])
+    assert re.search(message, capsys.readouterr().err)

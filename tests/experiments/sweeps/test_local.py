@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 from rollwright.cli.main import main
+from rollwright.experiments.sweeps.dispatcher import Dispatcher
+from rollwright.experiments.sweeps.pool import Kind
 from tests.experiments.sweeps import stage
 from tests.experiments.sweeps.stage import STEPS, files_of, folder_of, logged_steps, steps_taken
 
@@ -14,7 +16,7 @@ SWEEP = ["sweep", "sweep.yaml", "--workers", "1"]
 
 
 def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(capsys):
-    stage.write_sweep(["early", "raises", "middle", "crashes", "late"], hold=["middle"])
+    stage.write_sweep(["early", "raises", "middle", "crashes", "jams", "late"], hold=["middle"])
     with stage.driver("--workers", "1") as driver:
         orphan = psutil.Process(stage.held("middle")["pid"])
         with pytest.raises(SystemExit, match="2"):
@@ -27,7 +29,8 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
     with pytest.raises(SystemExit, match="1"):
         main(SWEEP)
     out, err = capsys.readouterr()
-    assert "2 finished, 1 had finished before, 2 failed." in out
+    assert "2 finished, 1 had finished before, 3 failed." in out
+    assert "the door is jammed" in err
     assert str(folder_of("raises")) in err
     assert (
         f"3 times. The last time, its process ended: exit status 7.\n  {folder_of('crashes')}"
@@ -47,10 +50,22 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
     assert "was run with gamma: 0.99, but the sweep now says 0.5" in capsys.readouterr().err
 
 
-def test_a_search_prunes_poor_trials_and_finds_the_best(capsys):
+def test_a_search_prunes_poor_trials_and_finds_the_best(capsys, monkeypatch):
+    hear, hold = Dispatcher._hear, Path("trial.hold")
+
+    def hear_and_release(dispatcher, worker, message):
+        """Each trial is held until its first evaluation has been judged, and any HALT sent."""
+        hear(dispatcher, worker, message)
+        if message.kind == Kind.READY:
+            hold.touch()
+        elif message.kind == Kind.EVALUATED:
+            hold.unlink(missing_ok=True)
+
+    monkeypatch.setattr(Dispatcher, "_hear", hear_and_release)
     text = (
         f"algorithms: a2c\nenvironments: {stage.ENV}\nsteps: 160\neval_episodes: 1\n"
-        "env_kwargs: {pause: 0.002}\nsearch:\n  trials: 5\n  sampler: random\n"
+        f"env_kwargs: {{name: trial, stage: {Path.cwd()}}}\n"
+        "search:\n  trials: 5\n  sampler: random\n"
         "  pruner: {name: median, n_startup_trials: 1}\n"
         "  space:\n    env_kwargs.prize: {low: 0.0, high: 1.0}\n"
     )
@@ -63,12 +78,8 @@ def test_a_search_prunes_poor_trials_and_finds_the_best(capsys):
     assert {trial["state"] for trial in trials} == {"complete", "pruned"}
     for trial in trials:  # an episode is four steps, whatever the agent does
         assert float(trial["score"]) == pytest.approx(4 * float(trial["env_kwargs.prize"]))
-    unfinished = [
-        trial["state"]
-        for trial in trials
-        if not (study / f"trial-{trial['trial']}/seed-0/model.zip").exists()
-    ]
-    assert set(unfinished) == {"pruned"}
+        model = study / f"trial-{trial['trial']}/seed-0/model.zip"
+        assert model.exists() == (trial["state"] == "complete")
     best = max(float(trial["env_kwargs.prize"]) for trial in trials)
     assert yaml.safe_load((study / "best.yaml").read_text())["env_kwargs"]["prize"] == best
 

@@ -3,8 +3,10 @@
 # mypy: allow-untyped-calls
 
 import contextlib
+import pickle
 import time
 import uuid
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +40,8 @@ class ClusterPool(Pool):
         self._inbox = distributed.Queue(f"rollwright-{uuid.uuid4().hex}", self._client)
         self._tasks: dict[str, distributed.Future[None]] = {}
         self._hired: dict[str, _Hired] = {}
+        self._arrived: set[str] = set()
+        self._has_warned = False
         self._threads, self._checked_at = sum(self._client.nthreads().values()), time.monotonic()
 
     @property
@@ -84,10 +88,13 @@ class ClusterPool(Pool):
 
     def receive(self) -> list[tuple[str, Message]]:
         with self._connected():
-            missing = self._missing()  # first, so that their last words are heard
+            missing, failures = self._stopped()  # first, so that their last words are heard
             items = self._inbox.get(batch=True)
             news = [heard for name, *rest in items for heard in self._hear(name, Message(*rest))]
-            news += [self._lose(name) for name in missing if name in self._hired]
+            for name in (name for name in missing if name in self._hired):
+                news.append(self._lose(name, failures.get(self._hired[name].task)))
+            for task in failures.keys() - self._arrived:
+                news += self._never_arrived(task, failures[task])
         if not items:
             time.sleep(PAUSE)
         return news
@@ -98,6 +105,7 @@ class ClusterPool(Pool):
             for name in [name for name, hired in self._hired.items() if hired.task == task]:
                 yield self._lose(name)
             if task in self._tasks:
+                self._arrived.add(task)
                 self._hired[worker] = _Hired(task, address, distributed.Queue(worker, self._client))
         elif worker not in self._hired:
             return  # its runs are another's by now
@@ -108,28 +116,40 @@ class ClusterPool(Pool):
                 self._let_go(worker)
             yield worker, message
 
-    def _missing(self) -> list[str]:
-        """The workers whose tasks have stopped. Called often, it looks once a second."""
+    def _stopped(self) -> tuple[list[str], dict[str, str]]:
+        """The workers whose tasks have stopped, and why tasks failed. It looks once a second."""
         if time.monotonic() - self._checked_at < 1:
-            return []
+            return [], {}
         self._threads, self._checked_at = sum(self._client.nthreads().values()), time.monotonic()
+        running, failures = self._client.processing(), {}
         for key, future in list(self._tasks.items()):
             if future.done():
                 del self._tasks[key]
-                _raise_if_hopeless(future)
-        running = self._client.processing()
-        return [
+                if future.status == "error":
+                    failures[key] = _cause(future.exception())
+        missing = [
             name
             for name, hired in self._hired.items()
-            if hired.task not in running.get(hired.address, ())
+            if hired.task in failures or hired.task not in running.get(hired.address, ())
         ]
+        return missing, failures
 
-    def _lose(self, worker: str) -> tuple[str, Message]:
-        """Its task stays, for Dask to run elsewhere."""
+    def _never_arrived(self, task: str, cause: str) -> list[tuple[str, Message]]:
+        """It counts against the sweep only while no other worker is there to carry on."""
+        if not self._hired:
+            return [(task, Message(Kind.LOST, value=f"its Dask task failed with {cause}"))]
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(f"A worker did not start: {cause}. The others go on.", stacklevel=1)
+        return []
+
+    def _lose(self, worker: str, cause: str | None = None) -> tuple[str, Message]:
+        """Unless it failed, its task stays, for Dask to run elsewhere."""
         hired = self._hired.pop(worker)
         hired.orders.get(batch=True)
         hired.orders.close()
-        return worker, Message(Kind.LOST, value=f"the Dask worker at {hired.address} was lost")
+        how = "was lost" if cause is None else f"failed with {cause}"
+        return worker, Message(Kind.LOST, value=f"the Dask worker at {hired.address} {how}")
 
     def _let_go(self, worker: str) -> None:
         hired = self._hired.pop(worker)
@@ -144,11 +164,12 @@ class ClusterPool(Pool):
         self._client.close()
 
 
-def _raise_if_hopeless(future: Any) -> None:
-    """A task that cannot be imported will not start on another try."""
-    error = future.exception() if future.status == "error" else None
-    if error is not None and not isinstance(error, distributed.KilledWorker | OSError):
+def _cause(error: Any) -> str:
+    """Why a task failed. One that cannot be imported or unpacked ends the sweep."""
+    cause = f"{type(error).__name__}: {error}".rstrip(".")
+    if isinstance(error, ImportError | pickle.UnpicklingError) or "deserializ" in cause.lower():
         raise RollwrightError(
-            f"A worker cannot run on the cluster: {type(error).__name__}: {error}. The scheduler "
-            'and the workers need this version of rollwright, with its "sweeps" extra.'
+            f"A worker cannot run on the cluster: {cause}. The scheduler and the workers need "
+            'this version of rollwright, with its "sweeps" extra.'
         ) from error
+    return cause

@@ -84,9 +84,11 @@ class _Worker:
                 path = RunFolder(Path(scratch)).config
                 path.write_bytes(config.encode())
                 with contextlib.closing(runs.build(Config.load(path))) as model:
-                    self._say(Kind.TRIED, value=_traits(model))
+                    traits = _traits(model)
         except Exception as error:  # noqa: BLE001 - reported
             self._say(Kind.REFUSED, value=_described(error))
+        else:
+            self._say(Kind.TRIED, value=traits)
 
     def _train(self, batch: Batch) -> None:
         if len(devices := jax.local_devices()) > 1:
