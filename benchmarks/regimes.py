@@ -5,7 +5,7 @@ from statistics import mean
 import numpy as np
 from jobs import build, listing, run_all, run_parts, table
 
-SEEDS = {"Pendulum-v1": 5, "Hopper-v5": 3}
+SEEDS = {"CartPole-v1": 5, "Pendulum-v1": 5, "Hopper-v5": 3}
 TRIALS, GOALS, NAVIGATION = 10_000, range(20), "rollwright/PointNavigation-v0"
 
 

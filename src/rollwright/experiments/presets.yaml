@@ -442,9 +442,10 @@ rarl:
     normalize: true
   Pendulum-v1:
     <<: *rarl
-    steps: 400_000
+    steps: 600_000
     disturbance: force
-    adversary_kwargs: {}
+    protagonist_updates: 3
+    adversary_kwargs: {ent_coef: 0.01}
     gamma: 0.95
     gae_lambda: 0.95
     learning_rate: lin_3e-3
