@@ -18,12 +18,16 @@ def breakout_with(change):
     import jax.numpy as jnp
     from gymnasium import spaces
 
-    from rollwright.envs import ObjectBreakout
+    from rollwright.envs import CompiledEnv, ObjectBreakout
 
-    class Changed(ObjectBreakout):
+    game = ObjectBreakout(*{"faster": (3, 1.5), "slower": (1, 0.5)}.get(change, ()))
+
+    class Changed(CompiledEnv):
+        action_space, max_episode_steps = game.action_space, game.max_episode_steps
+
         def __init__(self):
-            super().__init__(*{"faster": (3, 1.5), "slower": (1, 0.5)}.get(change, ()))
-            own = dict(self.observation_space)
+            super().__init__()
+            own = dict(game.observation_space)
             if change == "disguised":
                 own = {new: own[old] for old, new in NAMES.items()}
             if change == "distractor":
@@ -31,7 +35,7 @@ def breakout_with(change):
             self.observation_space = spaces.Dict(list(own.items()))
 
         def initial(self, key):
-            return super().initial(key), jnp.array([60.0, 40.0]), jnp.zeros(2), jnp.int32(0)
+            return game.initial(key), jnp.array([60.0, 40.0]), jnp.zeros(2), jnp.int32(0)
 
         def advance(self, state, action, key):
             """The distractor wanders about the paddle's rows, and a loose paddle does too."""
@@ -42,11 +46,11 @@ def breakout_with(change):
             place = (place + velocity).clip(np.array([55, 12]), np.array([78, 70]))
             if change == "disguised":
                 action = jnp.array([3, 0, 2, 1])[action]
-            outcome = super().advance(board, own if change == "disconnected" else action, key)
+            outcome = game.advance(board, own if change == "disconnected" else action, key)
             return outcome._replace(state=(outcome.state, place, velocity, own))
 
         def observe(self, state):
-            seen = super().observe(state[0])
+            seen = game.observe(state[0])
             if change == "disguised":
                 seen["Block"] = seen["Block"][np.random.default_rng(0).permutation(100)]
                 return {new: seen[old][..., np.array([1, 0, 2])] for old, new in NAMES.items()}
@@ -61,12 +65,13 @@ def discovery(game, seed):
     """Its edges, frames and seconds, and the scores of whole games."""
     began = time.perf_counter()
     import rollwright as rw
+    from rollwright.errors import DiscoveryError
 
     env = {"breakout": BREAKOUT, "pushing": PUSHING}.get(game) or breakout_with(game)
     chain = rw.skills.Chain(env, max_frames=FRAMES, seed=seed)
     try:
         chain.resume()
-    except rw.RollwrightError:
+    except DiscoveryError:
         return "none", chain.frames_used, time.perf_counter() - began, []
     seconds = time.perf_counter() - began
     back = {new: old for old, new in NAMES.items()} if game == "disguised" else {}

@@ -510,8 +510,7 @@ rl2:
 
 reptile:
   rollwright/PointNavigation-v0:
-    steps: 600_000
-    meta_learning_rate: lin_1.0
+    steps: 100_000
     buffer_size: 5000
     batch_size: 64
     gamma: 0.9
