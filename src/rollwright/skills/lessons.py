@@ -56,11 +56,10 @@ def require_sense(lesson: Lesson, usual: str) -> None:
         raise SettingError(
             f"{name} needs Box actions, so it can only choose an option's parameter."
         )
-    for group, given in zip(
-        (kind, AgentSettings), split_settings(kind, lesson.learner_kwargs), strict=True
-    ):
-        for key, value in given.items():
-            group.check_field(key, value)
+    own, agents = split_settings(kind, lesson.learner_kwargs)
+    AgentSettings(**agents)
+    for key, value in own.items():
+        kind.check_field(key, value)
 
 
 def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) -> Any:
