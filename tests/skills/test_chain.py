@@ -120,7 +120,7 @@ def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_option
         rw.load("first.zip").resume()
     env.frames, loaded = chain.frames_used, rw.load("first.zip", Slider())
     assert loaded.stages[-1].trial.odds_ratio == edge.trial.odds_ratio
-    with pytest.warns(UserWarning, match="too few frames to try Cart → anything"):
+    with pytest.warns(UserWarning, match="too few frames to try .* Cart → anything"):
         chain.resume(), loaded.resume()
     assert chain.edges == [("Action", "Cart")]
     assert chain.frames_used == env.frames <= 10_000

@@ -85,11 +85,12 @@ def test_each_segment_takes_its_own_model():
 
 
 def test_pruning_keeps_the_limit_and_each_particle_with_its_due_chance():
-    survivors = jax.jit(jax.vmap(champ._survivors, (None, None, 0)), static_argnums=1)
+    survivors = jax.jit(jax.vmap(champ._survivors, (None, None, None, 0)), static_argnums=(1, 2))
     luck = (np.arange(1000) + 0.5) / 1000
     with jax.enable_x64(True):
-        kept = np.array(survivors(np.log([1, 50, 2, 3, 20, 4.0]), 4, luck))
-        spread = np.array(survivors(-100.0 * np.arange(6), 4, luck))
+        kept = np.array(survivors(np.log([1, 50, 2, 3, 20, 4.0]), 4, 1, luck))
+        spread = np.array(survivors(-100.0 * np.arange(6), 4, 1, luck))
+        assert survivors(np.zeros(6), 4, 2, luck).all()  # within the slack
     np.testing.assert_allclose(kept.mean(0), [0.2, 1, 0.4, 0.6, 1, 0.8], atol=0.002)
     assert set(kept.sum(1)) == set(spread.sum(1)) == {4}
 

@@ -442,10 +442,9 @@ rarl:
     normalize: true
   Pendulum-v1:
     <<: *rarl
-    steps: 600_000
+    steps: 400_000
     disturbance: force
-    protagonist_updates: 3
-    adversary_kwargs: {ent_coef: 0.01}
+    adversary_kwargs: {}
     gamma: 0.95
     gae_lambda: 0.95
     learning_rate: lin_3e-3
