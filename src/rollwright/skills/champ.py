@@ -47,10 +47,14 @@ def changepoints(
     lengths: Lengths,
     particles: int | None,
     seed: int,
+    room: int = 0,
 ) -> list[tuple[int, str]]:
-    """Each segment's first index and model. With no limit on the `particles`, this is exact."""
+    """Each segment's first index and model. With no limit on the `particles`, this is exact.
+
+    With `room` for a longer track's steps, it shares that track's compiled program.
+    """
     steps, dimensions = np.diff(track, axis=0) / noise.deviation, track.shape[1]
-    count, size = len(steps), 2 ** max(len(steps), 256).bit_length()  # few sizes, few compilations
+    count, size = len(steps), 2 ** max(len(steps), room, 256).bit_length()  # few compilations
     width = 1 if set(models) == {"constant"} else dimensions
     rows = np.zeros((size, width + dimensions, len(models)))
     for index, model in enumerate(models):

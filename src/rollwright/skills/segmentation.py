@@ -100,7 +100,7 @@ def segment(
     seed = checked("seed", seed, checks.count(0))
 
     def search(part: Array, under: Noise) -> list[tuple[int, str]]:
-        return champ.changepoints(part, names, under, lengths, particles, seed)
+        return champ.changepoints(part, names, under, lengths, particles, seed, len(points) - 1)
 
     given = None if noise is None else _deviations(noise, points.shape[1])
     if given is None or correlation is None:
