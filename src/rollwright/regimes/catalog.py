@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rollwright import skills
 from rollwright.agents.agent import Agent
 from rollwright.agents.catalog import AGENTS
 from rollwright.errors import StorageError
@@ -9,14 +10,13 @@ from rollwright.regimes.rarl import RARL
 from rollwright.regimes.reptile import Reptile
 from rollwright.regimes.rl2 import RL2
 from rollwright.regimes.self_play import SelfPlay
-from rollwright.skills.chain import Chain
-from rollwright.skills.evolution import CMAES
 from rollwright.storage import checkpoint
 
 MODELS: dict[str | None, Any] = {
     **AGENTS,
     **{regime.algorithm: regime for regime in (SelfPlay, RARL, RL2, Reptile)},
 }
+_SKILLS = {"chain": "Chain", "cmaes": "CMAES"}  # by name, so that training never imports them
 
 
 def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Any:
@@ -29,7 +29,7 @@ def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Any:
     with checkpoint.opened(path) as saved:
         with checkpoint.interpreting(path):
             kind = saved.manifest.get("algorithm")
-            kinds = MODELS | {each.algorithm: each for each in (Chain, CMAES)}
-            if kind is not None and kind not in kinds:
+            if kind is not None and kind not in MODELS | _SKILLS:
                 raise StorageError(f"{path} holds a {kind} agent. Upgrade rollwright to open it.")
-        return kinds.get(kind, Agent)._from_checkpoint(saved, path, env, settings)
+        model = getattr(skills, _SKILLS[kind]) if kind in _SKILLS else MODELS.get(kind, Agent)
+        return model._from_checkpoint(saved, path, env, settings)
