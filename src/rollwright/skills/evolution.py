@@ -114,7 +114,7 @@ class CMAES:
         self.spaces, self.num_timesteps = spaces_, 0
         self.fitnesses: list[float] = []
         """The mean reward of a frame, in each generation."""
-        self._take(self.player(samples=False, blank=True).weights)
+        self._take(Evolved(spaces_, self.settings.net_arch, samples=False).weights)
 
     def _take(self, weights: Any) -> None:
         self.weights = np.asarray(weights, np.float32)
@@ -123,9 +123,9 @@ class CMAES:
             _Population(self.player(samples=s), weights, seed) for s in (True, False)
         ]
 
-    def player(self, *, samples: bool, blank: bool = False) -> Evolved:
+    def player(self, *, samples: bool) -> Evolved:
         player = Evolved(self.spaces, self.settings.net_arch, samples=samples)
-        return player if blank else player.given({"weights": jnp.asarray(self.weights)})
+        return player.given({"weights": jnp.asarray(self.weights)})
 
     def set_env(self, env: Any) -> None:
         """An id, a factory or a compiled environment gets a copy for each candidate."""
@@ -145,18 +145,16 @@ class CMAES:
         if total < size * lengths[0]:
             raise SettingError(f"One generation takes {size * lengths[0]:,} frames, not {total:,}.")
         random = np.random.default_rng([settings.seed, self.num_timesteps])
-        options: dict[str, Any] = {
+        options = {
             "popsize": size,
             "verbose": -9,
-            "seed": np.nan,
-        }  # leaves NumPy's own seed alone
-        options |= {"randn": lambda *shape: random.standard_normal(shape)}
-        options |= {"CMA_diagonal": len(self.weights) > _MOST_FULL_COVARIANCE}
+            "seed": np.nan,  # leaves NumPy's own seed alone
+            "randn": lambda *shape: random.standard_normal(shape),
+            "CMA_diagonal": len(self.weights) > _MOST_FULL_COVARIANCE,
+        }
         cma = import_extra("cma", "CMA-ES", "skills")
-        search, used = (
-            cma.CMAEvolutionStrategy(self.weights.astype(float), settings.sigma, options),
-            0,
-        )
+        search = cma.CMAEvolutionStrategy(self.weights.astype(float), settings.sigma, options)
+        used = 0
         while (
             used < total
             and used + size * (frames := lengths[used * len(lengths) // total]) <= total
