@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from rollwright.envs.rules import Rules, Variables
 from rollwright.errors import EnvError
 from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import as_key, random_words
 from rollwright.settings.static import Static
 
 
@@ -76,7 +77,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         self._episode = None
         rules, variables = self.frozen(), self.variables()
         state, observation, info = _reset(
-            rules, Static(options or {}), variables, self._random_words()
+            rules, Static(options or {}), variables, random_words(self.np_random)
         )
         self._episode = _Episode(rules, variables, state, 0)
         return self._to_numpy(observation, info)
@@ -85,7 +86,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         rules, variables, state, steps = self._current()
         if self.action_space.shape is not None:
             action = np.asarray(action)
-        outcome, observation = _step(rules, variables, state, action, self._random_words())
+        outcome, observation = _step(rules, variables, state, action, random_words(self.np_random))
         self._episode = _Episode(rules, variables, outcome.state, steps + 1)
         timeout = self.max_episode_steps is not None and steps + 1 >= self.max_episode_steps
         observation, info = self._to_numpy(observation, outcome.info)
@@ -105,9 +106,6 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("Call reset() first.")
         return self._episode
-
-    def _random_words(self) -> Any:
-        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
     def _to_numpy(self, observation: Any, info: Any) -> tuple[Any, dict[str, Any]]:
         layout = _spaces(self._current().rules).observation
@@ -130,13 +128,13 @@ def _reset(
     rules: Static[CompiledEnv], options: Static[dict[str, Any]], variables: Any, words: Array
 ) -> Any:
     env = rules.value.given(variables)
-    state = env.initial(jax.random.wrap_key_data(words, impl="threefry2x32"), **options.value)
+    state = env.initial(as_key(words), **options.value)
     return state, env.observe(state), _mask_info(env, state)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(rules: Static[CompiledEnv], variables: Any, state: Any, action: Any, words: Array) -> Any:
     env = rules.value.given(variables)
-    outcome = env.advance(state, action, jax.random.wrap_key_data(words, impl="threefry2x32"))
+    outcome = env.advance(state, action, as_key(words))
     info = {**outcome.info, **_mask_info(env, outcome.state)}
     return outcome._replace(info=info), env.observe(outcome.state)

@@ -49,13 +49,23 @@ def tick(clock: UInt32[Array, "2"], steps: Int[Array, ""]) -> UInt32[Array, "2"]
     return jnp.stack([clock[0] + carry, low])
 
 
+def random_words(generator: np.random.Generator) -> NDArray[np.uint32]:
+    """What `as_key` takes, drawn with no call into JAX."""
+    return generator.integers(2**32, size=2, dtype=np.uint32)
+
+
+def as_key(words: Array) -> PRNGKeyArray:
+    """The key of each pair of 32-bit words."""
+    return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+
 def keys_at(origin: UInt32[ArrayLike, "*batch 2"], clock: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
     """The keys of these sequences at this count.
 
     Threefry is a block cipher: distinct keys give independent draws, even neighbouring ones.
     So an addition does the work of a `fold_in`, which costs as much as a small network's step.
     """
-    return jax.random.wrap_key_data(jnp.add(origin, clock), impl="threefry2x32")
+    return as_key(jnp.add(origin, clock))
 
 
 def branch(key: PRNGKeyArray, index: ArrayLike) -> PRNGKeyArray:

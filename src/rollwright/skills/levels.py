@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.rules import Rules
-from rollwright.maths.randomness import branch
+from rollwright.maths.randomness import as_key, branch, random_words
 from rollwright.settings.static import Static
 from rollwright.skills.aims import Aim, Features, Place, at_random
 from rollwright.skills.controls import Controls
@@ -132,17 +132,21 @@ class HostLevel(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         frame = self.course.scene.frame(self.game.reset(seed=seed, options=options)[0])
-        self._progress, seen = _begin(*self._rules, frame, self._random_words())
+        self._progress, seen = _begin(*self._rules, frame, random_words(self.np_random))
         return jax.device_get(seen)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if self._progress is None:
             raise gymnasium.error.ResetNeeded("Call reset() first.")
         choice = np.asarray(action, np.float32 if self.action_space.shape else np.int32)
-        primitive, progress = _act(*self._rules, self._progress, choice, self._random_words())
+        primitive, progress = _act(
+            *self._rules, self._progress, choice, random_words(self.np_random)
+        )
         game = Outcome._make(self.game.step(int(primitive)))
         frame = self.course.scene.frame(game.state)
-        self._progress, *results = _follow(*self._rules, progress, frame, self._random_words())
+        self._progress, *results = _follow(
+            *self._rules, progress, frame, random_words(self.np_random)
+        )
         own, (observation, mask) = jax.tree.map(np.array, results)
         _, reward, terminated, truncated, info = self.course.with_game(own, game)
         return (
@@ -152,9 +156,6 @@ class HostLevel(gymnasium.Env[Any, Any]):
             bool(truncated),
             {**info, **mask},
         )
-
-    def _random_words(self) -> Any:
-        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
 
     def render(self) -> Any:
         return self.game.render()
@@ -168,10 +169,6 @@ class HostLevel(gymnasium.Env[Any, Any]):
         return self._aim.compute_reward(achieved_goal, desired_goal)
 
 
-def _key(words: Array) -> PRNGKeyArray:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
-
-
 def _seen(course: Course, progress: Progress) -> tuple[Features, dict[str, Array]]:
     mask = course.legal(progress)
     return course.observe(progress), {} if mask is None else {"action_mask": mask.astype(jnp.int8)}
@@ -180,7 +177,7 @@ def _seen(course: Course, progress: Progress) -> tuple[Features, dict[str, Array
 @functools.partial(jax.jit, static_argnums=0)
 def _begin(rules: Static[Course], variables: Any, frame: Array, words: Array) -> Any:
     course = rules.value.given(variables)
-    progress = course.begin(frame, _key(words))
+    progress = course.begin(frame, as_key(words))
     return progress, _seen(course, progress)
 
 
@@ -188,7 +185,7 @@ def _begin(rules: Static[Course], variables: Any, frame: Array, words: Array) ->
 def _act(
     rules: Static[Course], variables: Any, progress: Progress, choice: Any, words: Array
 ) -> Any:
-    return rules.value.given(variables).act(progress, choice, _key(words))
+    return rules.value.given(variables).act(progress, choice, as_key(words))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -196,5 +193,5 @@ def _follow(
     rules: Static[Course], variables: Any, progress: Progress, frame: Array, words: Array
 ) -> Any:
     course = rules.value.given(variables)
-    outcome = course.follow(progress, frame, _key(words))
+    outcome = course.follow(progress, frame, as_key(words))
     return outcome.state, outcome._replace(state=None), _seen(course, outcome.state)

@@ -22,7 +22,7 @@ from rollwright.learners.learner import Learner
 from rollwright.learners.off_policy import when
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
-from rollwright.maths.randomness import keys_at, tick
+from rollwright.maths.randomness import as_key, keys_at, tick
 from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training.rehearsal import Backlog, Rehearsal, due
@@ -155,7 +155,7 @@ class Program:
     ) -> tuple[State, Contents | None, Learned]:
         """Learn from a raw rollout; or store it, and learn from replay."""
         learner = with_numbers(self.learner, numbers)
-        key = jax.random.wrap_key_data(key_words, impl="threefry2x32")
+        key = as_key(key_words)
         if replay is None:
             updated, metrics = self._from_rollout(learner, numbers, state, rollout, key)
         else:
@@ -178,7 +178,7 @@ class Program:
     ) -> tuple[State, Contents, Learned]:
         """Take gradient steps on the replay as it is, with this method of the learner."""
         learner: Any = with_numbers(self.learner, numbers)
-        key = jax.random.wrap_key_data(key_words, impl="threefry2x32")
+        key = as_key(key_words)
         rehearsal = self._rehearsal(learner, method, numbers, state.policy.normalizer, online=False)
         arrays, replay, metrics = rehearsal.run(state.arrays, replay, count, key)
         kept, learned = self._judged(learner, state, state.holding(arrays), metrics)
