@@ -340,6 +340,10 @@ class Agent:
     # What can be read
 
     @property
+    def _engine(self) -> Engine:
+        return self.engine
+
+    @property
     def num_timesteps(self) -> int:
         """Steps taken, summed over the environments."""
         return self.engine.run.num_timesteps
