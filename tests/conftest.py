@@ -13,7 +13,8 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 # Most of the suite's time is compilation, so ask XLA for less polish.
 _QUICK = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 if metadata.version("jax").startswith("0.10."):
-    os.environ.setdefault("XLA_FLAGS", f"{_QUICK} --xla_cpu_use_fusion_emitters=false")
+    _QUICK += " --xla_cpu_use_fusion_emitters=false"  # later versions abort on this flag
+os.environ.setdefault("XLA_FLAGS", _QUICK)
 # XLA spends a fifth of that time in malloc. This reaches the workers and the processes they start.
 os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4096")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS and PyTorch threads spin
