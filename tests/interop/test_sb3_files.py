@@ -22,6 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import rollwright as rw
+from rollwright.storage.optimizers import portable
 from rollwright.storage.trees import to_named
 
 VECTOR = spaces.Box(-2, 2, (3,))
@@ -195,14 +196,16 @@ def test_moments_find_their_weights_though_an_encoder_has_several_names(algorith
     options = {**NARROW, "share_features_extractor": shared}
     early = {} if algorithm == "A2C" else {"learning_starts": 0}
     theirs = saved(algorithm, Anything(IMAGE), "CnnPolicy", 2, policy_kwargs=options, **early)
-    ours = to_named(rw.load("theirs", Anything(IMAGE), normalize=False).engine.state.learner)
+    ours = to_named(
+        portable(rw.load("theirs", Anything(IMAGE), normalize=False)._engine.state.learner)
+    )
     if algorithm == "A2C":
         wanted = theirs.policy.optimizer.state[theirs.policy.value_net.weight]["square_avg"]
-        found = ours["0.nu.value_head.weight"]
+        vector = ours["nu"]
     else:
         wanted = theirs.critic.optimizer.state[theirs.critic.qf1[-1].weight]["exp_avg"]
-        (vector,) = (array for name, array in ours.items() if name.endswith("critics.0.mu"))
-        found = vector[-6:-1, None]
+        vector = ours.get("critics.mu", ours.get("optimizers.critics.mu"))
+    found = vector[-6:-1, None]  # the last layer's bias is last of all
     assert wanted.any()
     np.testing.assert_array_equal(found.T, wanted)
 

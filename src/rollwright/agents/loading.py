@@ -1,6 +1,9 @@
 """From a checkpoint, and whatever the caller supplies again, to an engine."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +12,13 @@ from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
-from rollwright.errors import SettingError, StorageError, unknown
+from rollwright.errors import RollwrightError, SettingError, StorageError, unknown
 from rollwright.experience.replay.files import saved_spaces
 from rollwright.learners.learner import Learner
+from rollwright.networks import allowance
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.plain import missing_code
-from rollwright.storage import sb3
+from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced
+from rollwright.storage import manifests, sb3
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
@@ -25,6 +29,9 @@ Opener = Callable[[Any, int | None, str, Any], HostEnvs]
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
 _DDPG_AS_TD3 = (sb3.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
+_NAMES_A_MODULE = re.compile(r".*:.*|[^\W\d]\w*(\.\w+)+", re.DOTALL)
+_MOST_REBUILT = {"subprocess": 1024, "gymnasium": 2**14, "envpool": 2**14}
+_MOST_UNVOUCHED = 2**16  # environments, for an agent that never had any: one imported from SB3
 
 
 def split_settings(
@@ -57,20 +64,51 @@ def ask_for(missing: Sequence[str], purpose: str) -> str:
 
 
 def can_rebuild(record: EnvRecord) -> bool:
-    """Whether the environments can be made from the record alone, importing nothing it names."""
+    """Whether the environments can be made from the record alone, importing nothing it names.
+
+    Some environments import what an argument names, so `a:b` and `a.b` are refused there too.
+    """
     return (
-        record.id is not None and ":" not in record.id and not any(missing_code(record.env_kwargs))
+        record.id is not None
+        and ":" not in record.id
+        and not any(missing_code(record.env_kwargs))
+        and not any(map(_NAMES_A_MODULE.fullmatch, _texts(record.env_kwargs)))
+        and record.n_envs <= _MOST_REBUILT.get(record.backend, record.n_envs)
     )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _texts(item)
 
 
 def rebuild(record: EnvRecord, opener: Opener) -> HostEnvs:
     """The environments of a loaded agent."""
+    _require_rebuildable(record)
+    return _opened(record, opener)
+
+
+def _require_rebuildable(record: EnvRecord) -> None:
     if not can_rebuild(record):
         hint = f"env={record.id!r}" if record.id else "env=..."
+        saved = f" Its env_kwargs were {record.env_kwargs!r:.200}." if record.env_kwargs else ""
         raise SettingError(
-            f"This agent has no environment. Pass {hint} to load(), or call set_env."
+            f"This agent has no environment. Pass {hint} to load(), or call set_env.{saved}"
         )
-    return opener(record.id, record.n_envs, record.backend, record.env_kwargs)
+
+
+def _opened(record: EnvRecord, opener: Opener) -> HostEnvs:
+    try:
+        return opener(record.id, record.n_envs, record.backend, record.env_kwargs)
+    except RollwrightError:
+        raise
+    except Exception as error:
+        raise SettingError(
+            f"Cannot make {record.id} with env_kwargs={record.env_kwargs!r:.200}: {error!r:.200}."
+        ) from error
 
 
 def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None:
@@ -85,6 +123,21 @@ def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None
             raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
 
 
+def within_its_weights(saved: Checkpoint) -> contextlib.AbstractContextManager[None]:
+    """A block in which no networks are built that are far larger than those in the file."""
+    stored = sum(array.size for part in saved.parts.values() for array in part.values())
+    return allowance.at_most(
+        2 * stored + 2**13, f"{saving.MISFIT} They need far more weights than it holds."
+    )
+
+
+@contextlib.contextmanager
+def building(saved: Checkpoint, path: Target, *, blames_file: bool) -> Iterator[None]:
+    """The same, and unless the caller's own code runs in it, its errors are damage to the file."""
+    with within_its_weights(saved), interpreting(path) if blames_file else contextlib.nullcontext():
+        yield
+
+
 def restore(
     saved: Checkpoint,
     path: Target,
@@ -96,35 +149,45 @@ def restore(
     if not given.pop("with_replay", True):
         saved = saved._replace(manifest={**saved.manifest, "replay": None})
     with interpreting(path):
-        learner_values, agent_values, env_values = (
-            saving.saved_values(saved, group) for group in ("learner", "agent", "env")
-        )
+        learner_values, agent_values = (saving.saved_values(saved, g) for g in ("learner", "agent"))
         before = learner_values | agent_values
-        record, spaces = EnvRecord(**env_values), saved_spaces(saved)
-        class_name, seed = saved.manifest["learner_class"], int(saved.manifest["seed"])
+        record, spaces = _env_record(saved), saved_spaces(saved)
+        class_name, seed = saved.manifest["learner_class"], saved.manifest["seed"]
+        AgentSettings.check_field("seed", seed := int(seed))
 
+    has_code = learner_class is None or holds_code(given)
     if learner_class is None:
         custom = given.pop("learner", None)
         if not isinstance(custom, Learner):
             raise SettingError(ask_for([f"learner ({class_name})"], "To open this agent"))
         learner_class, learner_values = type(custom), custom.values()
     for_learner, for_agent = split_settings(learner_class, given)
-    learner_values = learner_class.overridden(learner_values, for_learner)
-    needed = ["policy_kwargs", *(["replay"] if saved.manifest.get("replay") else [])]
-    if missing := list(missing_code({name: learner_values.get(name) for name in needed})):
-        raise SettingError(ask_for(missing, "To open this agent"))
-    learner = learner_class(**learner_values)
-    settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
-
-    engine = Engine(
-        learner, settings, spaces, seed if for_agent.get("seed") is None else settings.seed or 0
-    )
     with interpreting(path):
-        saving.unpack(saved, engine)
+        learner_values = learner_class.overridden(learner_values, for_learner)
+        needed = ["policy_kwargs", *(["replay"] if saved.manifest["replay"] else [])]
+        if missing := list(missing_code({name: learner_values.get(name) for name in needed})):
+            raise SettingError(ask_for(missing, "To open this agent"))
+        settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
+        refuse_misplaced(settings)
+    with building(saved, path, blames_file=not has_code):
+        learner = learner_class(**learner_values)
+        with interpreting(path):
+            refuse_misplaced(learner)
+        seed = seed if for_agent.get("seed") is None else seed_for(settings)
+        engine = Engine(learner, settings, spaces, seed)
     after = learner.values() | settings.values()
-    if any(_plain(before.get(name)) != _plain(after.get(name)) for name in _SHAPE_OF_ROLLOUT):
-        engine.detached = engine.detached._replace(rollout=None)
+    is_alike = all(_plain(before.get(n)) == _plain(after.get(n)) for n in _SHAPE_OF_ROLLOUT)
+    with interpreting(path):
+        saving.unpack(saved, engine, keep_rollout=is_alike)
     return engine, record
+
+
+def _env_record(saved: Checkpoint) -> EnvRecord:
+    record = EnvRecord(**manifests.typed_fields(saving.saved_values(saved, "env"), EnvRecord))
+    vouched = len(saved.parts["learner"]["returns"])  # which has an entry for each environment
+    least, most = (1, max(vouched, _MOST_UNVOUCHED)) if record.id is None else (vouched, vouched)
+    manifests.count(record.n_envs, "n_envs", max(least, 1), most)
+    return record
 
 
 def open_instead(
@@ -132,8 +195,12 @@ def open_instead(
 ) -> HostEnvs | None:
     """The environments that `load` was asked for, if any."""
     asked = {name: given[name] for name in _ENV_SETTINGS if name in given}
+    if env is None and asked:  # what the caller gives needs no vouching for
+        trusted: dict[str, Any] = {"env_kwargs": {}} if "env_kwargs" in asked else {}
+        _require_rebuildable(dataclasses.replace(record, **trusted))
+        return _opened(dataclasses.replace(record, **asked), opener)
     if env is None:
-        return rebuild(EnvRecord(**{**vars(record), **asked}), opener) if asked else None
+        return None
     usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}
     if is_recipe(env) or not hasattr(env, "step"):
         usual["n_envs"] = record.n_envs

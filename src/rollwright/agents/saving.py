@@ -1,23 +1,34 @@
 """What goes into an agent's checkpoint, and how it comes back."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from importlib import metadata
 from typing import Any
+
+import numpy as np
 
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.errors import SettingError, StorageError
 from rollwright.experience.transition import Transition
-from rollwright.maths.layout import Spaces
+from rollwright.maths.layout import Layout
 from rollwright.settings.plain import from_plain, to_plain
+from rollwright.storage import manifests, optimizers
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Arrays, Checkpoint
-from rollwright.storage.trees import from_named, to_named
+from rollwright.storage.trees import by_name, from_named, to_named
 from rollwright.training.driver import Snapshot
 from rollwright.training.engine import Engine
 from rollwright.training.program import State
 from rollwright.training.run import Run
+
+MISFIT = "The checkpoint does not fit these settings."
+_LOG = {
+    "values": dict[str, float | str | None],
+    "counts": dict[str, int],
+    "excluded": dict[str, list[str]],
+    "due": bool,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +44,7 @@ class EnvRecord:
 
     @classmethod
     def of(cls, envs: HostEnvs) -> "EnvRecord":
+        """The record of these environments."""
         env, env_kwargs = envs.recipe or (None, {})
         if not isinstance(env, str):
             env, env_kwargs = None, {}
@@ -64,7 +76,6 @@ def pack(
     layout, shards = engine.feed.pack() if replay and engine.feed else (None, ())
     manifest = {
         "kind": "agent",
-        "written_by": metadata.version("rollwright"),
         "algorithm": algorithm,
         "learner_class": type(engine.learner).__name__,
         "learner": to_plain(engine.learner.values(), tables),
@@ -90,7 +101,8 @@ def pack(
 
 
 def _beside_policy(state: State) -> dict[str, Any]:
-    return {"state": state.learner, "returns": state.returns, "backlog": state.backlog}
+    learner = optimizers.portable(state.learner)
+    return {"state": learner, "returns": state.returns, "backlog": state.backlog}
 
 
 def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
@@ -98,43 +110,74 @@ def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
     return dict(from_plain(checkpoint.manifest[group], checkpoint.parts["schedules"]))
 
 
-def unpack(checkpoint: Checkpoint, engine: Engine) -> None:
+def unpack(checkpoint: Checkpoint, engine: Engine, *, keep_rollout: bool) -> None:
     """Put the saved state into an engine that was built from the saved settings."""
     manifest, parts, shards = checkpoint
-    template = engine.state._replace(returns=parts["learner"]["returns"])  # type: ignore[arg-type]
-    try:
-        policy = from_named(engine.state.policy, parts["policy"])
-        rest = from_named(_beside_policy(template), parts["learner"])
-    except StorageError as error:
-        raise SettingError(f"The checkpoint does not fit these settings. {error}") from error
-    engine.put(State(policy, rest["state"], rest["returns"], rest["backlog"]))
-    engine.run = Run.restored(manifest["run"])
-    engine.logger.restore(manifest["log"])
-    rollout = _unpack_rollout(engine.spaces, parts["rollout"])
-    engine.detached = Snapshot(int(manifest["clock"]), rollout, parts["episodes"])
+    engine.put(_state(engine.state, parts))
+    engine.run = _run(manifest["run"])
+    log = manifest["log"]
+    engine.logger.restore({k: manifests.typed(log[k], _LOG.get(k, Any), f"log's {k}") for k in log})
+    rollout = _rollout(engine, parts["rollout"]) if keep_rollout and parts["rollout"] else None
+    clock = manifests.count(manifest["clock"], "clock")
+    engine.detached = Snapshot(clock, rollout, parts["episodes"])
     if engine.feed is not None and manifest["replay"] is not None:
         engine.feed.unpack(manifest["replay"], shards, resumed=True)
+        if keep_rollout:
+            manifests.count(engine.feed.stored, "stored steps", most=engine.learner.rollout_length)
 
 
-def _unpack_rollout(spaces: Spaces, arrays: Mapping[str, Any]) -> Transition | None:
-    if not arrays:
-        return None
+def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
+    returns: Any = np.zeros(len(parts["learner"]["returns"]), np.float32)
+    try:
+        policy = from_named(fresh.policy, parts["policy"])
+        rest = from_named(_beside_policy(fresh._replace(returns=returns)), parts["learner"])
+    except StorageError as error:
+        raise SettingError(f"{MISFIT} {error}") from error
+    for (name, array), like in zip(
+        by_name(policy).items(), by_name(fresh.policy).values(), strict=True
+    ):
+        if (
+            isinstance(array, np.ndarray)
+            and not np.isfinite(array).all()
+            and np.isfinite(like).all()
+        ):
+            raise ValueError(f"its {name} is not finite")
+    learner = optimizers.laid_out_as(fresh.learner, rest["state"])
+    return State(policy, learner, rest["returns"], rest["backlog"])
 
-    def nested(field: str) -> Any:
-        layout = spaces.action if field == "action" else spaces.observation
-        return layout.join(arrays[f"{field}.{index}"] for index in range(len(layout.leaves)))
 
-    prefix = "extras."
+def _run(state: Mapping[str, Any]) -> Run:
+    run = Run.restored(manifests.typed_fields(state, Run))
+    if not 0 <= run.seconds < math.inf or run.log_unit not in ("updates", "episodes", "steps"):
+        raise ValueError("its counters make no sense")
+    return run
+
+
+def _rollout(engine: Engine, arrays: Arrays) -> Transition:
+    steps = len(arrays["reward"])
+    manifests.count(steps, "unfinished rollout's length", 1, engine.learner.rollout_length)
+    axes = (steps, len(engine.state.returns))
+
+    def rows(name: str, kinds: str = "biuf", size: int | None = None) -> Any:
+        array = arrays[name]
+        fits = array.shape[:2] == axes and size in (None, math.prod(array.shape[2:]))
+        if not fits or array.dtype.kind not in kinds:
+            raise ValueError(f"its unfinished rollout's {name} does not fit")
+        return array
+
+    def nested(field: str, layout: Layout) -> Any:
+        return layout.join(
+            rows(f"{field}.{index}", size=leaf.size).reshape(*axes, *leaf.shape)
+            for index, leaf in enumerate(layout.leaves)
+        )
+
+    prefix, spaces = "extras.", engine.spaces
     return Transition(
-        nested("observation"),
-        nested("action"),
-        arrays["reward"],
-        nested("next_observation"),
-        arrays["terminated"],
-        arrays["truncated"],
-        {
-            name.removeprefix(prefix): rows
-            for name, rows in arrays.items()
-            if name.startswith(prefix)
-        },
+        nested("observation", spaces.observation),
+        nested("action", spaces.action),
+        rows("reward", "f", 1).reshape(axes),
+        nested("next_observation", spaces.observation),
+        rows("terminated", "b", 1).reshape(axes),
+        rows("truncated", "b", 1).reshape(axes),
+        {name.removeprefix(prefix): rows(name) for name in arrays if name.startswith(prefix)},
     )

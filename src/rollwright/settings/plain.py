@@ -1,13 +1,17 @@
 """Settings as plain data, for JSON and YAML, and back."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+import types
+import typing
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from rollwright.settings.declaration import Missing, Settings
 from rollwright.settings.schedules import Floats, Linear, Table
+
+_DATA = {bool, int, float, str, tuple, types.NoneType}
 
 
 def to_plain(value: Any, tables: dict[str, Floats]) -> Any:
@@ -40,10 +44,51 @@ def from_plain(value: Any, tables: Mapping[str, Floats]) -> Any:
     if not isinstance(value, dict):
         return value
     if "$table" in value:
-        return Table(*tables[value["$table"]])
+        return _table(tables[value["$table"]])
     if "$code" in value:
-        return Missing(value["$code"])
+        return Missing(str(value["$code"]))
     return {name: from_plain(item, tables) for name, item in value.items()}
+
+
+def _table(rows: Floats) -> Table:
+    points, values = rows.astype(np.float64, casting="same_kind")
+    if not (points.ndim == 1 and points.size and np.isfinite(rows).all()):
+        raise ValueError("a schedule is not a table of numbers")
+    if (np.diff(points) <= 0).any():
+        raise ValueError("a schedule's points are out of order")
+    return Table(points, values)
+
+
+def refuse_misplaced(settings: Settings) -> None:
+    """Refuse a file's `Missing` where no code can go, and its `Table` where only code can.
+
+    The settings' own checks let both pass: one is never checked, and the other is callable.
+    """
+    for field in dataclasses.fields(settings):
+        value, kinds = getattr(settings, field.name), set(_kinds(field.type))
+        if isinstance(value, Settings):
+            refuse_misplaced(value)
+        elif (isinstance(value, Missing) and kinds <= _DATA) or (
+            isinstance(value, Table) and Callable in kinds
+        ):
+            raise ValueError(f"its {field.name} cannot be a function")
+
+
+def _kinds(annotation: Any) -> Iterator[Any]:
+    origin = typing.get_origin(annotation)
+    if origin in (types.UnionType, typing.Union):
+        for each in typing.get_args(annotation):
+            yield from _kinds(each)
+    elif origin is typing.Annotated:
+        yield from _kinds(typing.get_args(annotation)[0])
+    else:
+        yield origin or annotation
+
+
+def holds_code(value: Any) -> bool:
+    """Whether a file could only name some of this."""
+    tables: dict[str, Floats] = {}
+    return any(missing_code(from_plain(to_plain(value, tables), tables)))
 
 
 def missing_code(values: Any, path: str = "") -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""The checkpoint format, and files that are never left half-written."""
+"""The checkpoint format, readers of other formats, and files that are never half-written."""

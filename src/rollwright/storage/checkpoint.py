@@ -1,11 +1,12 @@
 """One zip: a JSON manifest with a format version, and safetensors. Reading runs no code."""
 
 import contextlib
+import functools
 import json
-import math
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
+from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,12 +15,10 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rollwright.errors import RollwrightError, StorageError
-from rollwright.storage import sb3
+from rollwright.storage import manifests, migrations, sb3, zips
 from rollwright.storage.atomic import PathLike, replacing
 
-FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
-_MOST_INFLATION = 1000  # we write without compression, but a user may have zipped it again
+_MANIFEST, _ARRAYS = "manifest.json", ".safetensors"
 
 Arrays = dict[str, NDArray[Any]]
 Target = PathLike | BinaryIO
@@ -32,11 +31,31 @@ class Checkpoint(NamedTuple):
     parts: dict[str, Arrays]
     shards: Iterable[Arrays] = ()
 
+    def include(self, name: str, inner: "Checkpoint") -> None:
+        """Hold another checkpoint, such as an adversary's, in place of any of that name."""
+        self.manifest.setdefault("inner", {})[name] = inner.manifest
+        for part in [part for part in self.parts if part.startswith(f"{name}/")]:
+            del self.parts[part]
+        self.parts.update({f"{name}/{part}": arrays for part, arrays in inner.parts.items()})
+
+    def inner(self, name: str) -> "Checkpoint":
+        """Undo `include`."""
+        prefix = f"{name}/"
+        parts = {k.removeprefix(prefix): v for k, v in self.parts.items() if k.startswith(prefix)}
+        return Checkpoint(self.manifest["inner"][name], parts)
+
 
 def write(target: Target, checkpoint: Checkpoint) -> None:
     """Write it. As in SB3, a path without a suffix gets `.zip`."""
-    header = {"format": "rollwright", "version": FORMAT_VERSION, "parts": list(checkpoint.parts)}
-    manifest = _to_json({**header, "shards": 0, **checkpoint.manifest})
+    header: dict[str, Any] = {
+        "format": "rollwright",
+        "version": migrations.current_version(),
+        "written_by": _release(),
+        "parts": list(checkpoint.parts),
+        "shards": 0,
+    }
+    contents = {name: value for name, value in checkpoint.manifest.items() if name not in header}
+    manifest = manifests.plain(header | contents)  # refuses what it must before a file is made
     with contextlib.ExitStack() as stack:
         if isinstance(target, str | os.PathLike):
             path = Path(target)
@@ -47,16 +66,18 @@ def write(target: Target, checkpoint: Checkpoint) -> None:
             for shard in checkpoint.shards:
                 _write_arrays(archive, f"shards/{manifest['shards']}", shard)
                 manifest["shards"] += 1
-            archive.writestr(_MANIFEST, json.dumps(manifest, indent=1, allow_nan=False))
+            archive.writestr(zipfile.ZipInfo(_MANIFEST), json.dumps(manifest, indent=1))
+
+
+@functools.cache
+def _release() -> str:
+    return metadata.version("rollwright")
 
 
 def _write_arrays(archive: zipfile.ZipFile, member: str, arrays: Arrays) -> None:
+    """Without a date, so that equal checkpoints are equal files."""
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    archive.writestr(f"{member}.safetensors", safetensors.numpy.save(packed))
-
-
-def _read_arrays(archive: zipfile.ZipFile, member: str) -> Arrays:
-    return safetensors.numpy.load(_member(archive, f"{member}.safetensors"))
+    archive.writestr(zipfile.ZipInfo(member + _ARRAYS), safetensors.numpy.save(packed))
 
 
 def read(source: Target) -> Checkpoint:
@@ -67,47 +88,62 @@ def read(source: Target) -> Checkpoint:
 
 @contextlib.contextmanager
 def opened(source: Target) -> Iterator[Checkpoint]:
-    """Read it, checking every member's checksum. Shards are read as they are asked for.
+    """Read it, in the current format whatever its own. Shards are read as they are asked for.
 
     SB3's zip opens too, as a checkpoint of the kind `sb3.KIND`.
     """
-    if isinstance(source, str | os.PathLike):
-        found = [path for path in (Path(source), Path(f"{source}.zip")) if path.is_file()]
-        if not found:
-            raise StorageError(f"There is no checkpoint at {source}.")
-        source = found[0]
     with contextlib.ExitStack() as stack:
+        with interpreting(source):
+            source = _found(source) if isinstance(source, str | os.PathLike) else source
         with interpreting(source):
             archive = stack.enter_context(zipfile.ZipFile(source))
             checkpoint = _contents(archive, source)
         yield checkpoint
 
 
+def _found(name: PathLike) -> Path:
+    for path in filter(Path.is_file, (Path(name), Path(f"{name}.zip"))):
+        return path
+    raise StorageError(f"There is no checkpoint at {name}.")
+
+
 def _contents(archive: zipfile.ZipFile, source: Target) -> Checkpoint:
-    if sb3.is_sb3(members := archive.namelist()):
-        return Checkpoint(*sb3.read(members, lambda name: _member(archive, name), source))
+    zips.require_sound(archive)
+    if sb3.is_sb3(archive):
+        return Checkpoint(*sb3.read(archive, source))
     manifest = _read_manifest(archive, source)
-    parts = {part: _read_arrays(archive, part) for part in manifest["parts"]}
-    shards = (_read_arrays(archive, f"shards/{i}") for i in range(manifest["shards"]))
-    return Checkpoint(manifest, parts, shards)
+    count = manifests.count(manifest["shards"], "count of shards", most=len(archive.filelist))
+    parts, shards = list(dict.fromkeys(manifest["parts"])), [f"shards/{i}" for i in range(count)]
+    listed = {name + _ARRAYS for name in parts + shards}
+    for name in archive.namelist():  # a file manager may have added members of its own
+        if name.endswith(_ARRAYS) and name not in listed and not name.startswith("__MACOSX/"):
+            raise ValueError(f"its manifest does not list {name}")
+
+    def arrays(member: str) -> Arrays:
+        return safetensors.numpy.load(zips.read(archive, member + _ARRAYS))
+
+    saved = Checkpoint(manifest, {part: arrays(part) for part in parts}, map(arrays, shards))
+    return migrations.upgraded(saved, manifest["version"])
 
 
 def _read_manifest(archive: zipfile.ZipFile, source: Target) -> dict[str, Any]:
     if _MANIFEST not in archive.namelist():
         raise StorageError(f"{source} is a zip, but not a rollwright checkpoint.")
-    manifest = json.loads(_member(archive, _MANIFEST), object_hook=_from_json)
-    if manifest["format"] != "rollwright" or manifest["version"] < 1:
+    manifest = manifests.typed(manifests.parse(zips.read(archive, _MANIFEST)), dict, "manifest")
+    if manifest["format"] != "rollwright":
         raise ValueError("its manifest is of another format")
-    if manifest["version"] > FORMAT_VERSION:
+    if manifests.count(manifest["version"], "version", 1) > migrations.current_version():
         raise StorageError(
             f"{source} has format version {manifest['version']}, newer than this "
-            f"rollwright's {FORMAT_VERSION}. Upgrade rollwright to open it."
+            f"rollwright's {migrations.current_version()}. Upgrade rollwright to open it."
         )
+    if manifests.typed(manifest["kind"], str, "kind") == sb3.KIND:
+        raise ValueError("it has a manifest, but claims to be SB3's")
     return manifest
 
 
 @contextlib.contextmanager
-def interpreting(source: Target) -> Iterator[None]:
+def interpreting(source: object) -> Iterator[None]:
     """Report whatever goes wrong with a checkpoint's contents as damage to it."""
     try:
         yield
@@ -116,33 +152,5 @@ def interpreting(source: Target) -> Iterator[None]:
     except PermissionError as error:
         raise StorageError(f"Cannot read {source}: {error.strerror}.") from error
     except Exception as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise StorageError(f"{source} is damaged or not a checkpoint: {cause}.") from error
-
-
-def _member(archive: zipfile.ZipFile, name: str) -> bytes:
-    entry = archive.getinfo(name)
-    if entry.file_size > _MOST_INFLATION * entry.compress_size + 2**20:
-        raise ValueError(f"{name} claims to hold {entry.file_size:,} bytes")
-    return archive.read(entry)
-
-
-def _to_json(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        value = value.tolist()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$float": str(value)}  # JSON has no such numbers
-    if isinstance(value, Mapping):
-        return {name: _to_json(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_to_json(item) for item in value]
-    if value is None or isinstance(value, int | float | str):
-        return value
-    raise StorageError(
-        f"A {type(value).__name__} cannot be saved. The state of a callback or a sink must be "
-        "numbers, strings, lists and dictionaries."
-    )
-
-
-def _from_json(value: dict[str, Any]) -> Any:
-    return float(value["$float"]) if value.keys() == {"$float"} else value
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or repr(error)
+        raise StorageError(f"{source} is damaged or not a checkpoint: {cause:.300}.") from error

@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from rollwright.errors import StorageError
+from rollwright.storage import zips
 from rollwright.storage.checkpoint import Arrays
 
 _HEADERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
@@ -18,11 +18,11 @@ def read(path: Path) -> Arrays:
     try:
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
-            if (size := sum(entry.file_size for entry in entries)) > psutil.virtual_memory().total:
-                raise ValueError(f"it claims to hold {size / 1e9:,.0f} GB")
+            zips.require_sound(archive)
+            zips.require_memory(sum(entry.file_size for entry in entries), "it")
             return {each.filename.removesuffix(".npy"): _array(archive, each) for each in entries}
     except Exception as error:
-        raise StorageError(f"{path} is not a usable .npz file: {error}.") from error
+        raise StorageError(f"{path} is not a usable .npz file: {error!s:.300}.") from error
 
 
 def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
@@ -31,7 +31,8 @@ def _array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
         shape, _, dtype = _HEADERS[min(np.lib.format.read_magic(file)[0], 2)](file)
     if dtype.hasobject:
         raise ValueError(f"{name} is ragged or holds Python objects, which would need pickle")
-    if math.prod(shape) * dtype.itemsize > entry.file_size:
+    rows = math.prod(filter(None, shape))  # an empty array could claim any number of them
+    if math.prod(shape) * dtype.itemsize > entry.file_size or rows > max(entry.file_size, 2**24):
         raise ValueError(f"{name} is shorter than its shape, {shape}")
     with archive.open(entry) as file:
         return np.lib.format.read_array(file, allow_pickle=False)

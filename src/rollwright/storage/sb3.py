@@ -4,51 +4,52 @@
 """
 
 import io
-import json
 import pickle
 import warnings
 import zipfile
-from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rollwright.errors import StorageError, import_extra
+from rollwright.storage import manifests, zips
+
+if TYPE_CHECKING:
+    from rollwright.storage.checkpoint import Arrays
 
 KIND = "sb3"
-OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
+_OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
 _MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
-
-Arrays = dict[str, NDArray[Any]]
-
-
-def is_sb3(members: Collection[str]) -> bool:
-    """Whether a zip with these members is SB3's."""
-    return "data" in members and "policy.pth" in members
+_MOST_ENVS = 2**16
 
 
-def read(
-    members: Collection[str], member: Callable[[str], bytes], source: object
-) -> tuple[dict[str, Any], dict[str, Arrays]]:
+def is_sb3(archive: zipfile.ZipFile) -> bool:
+    """Whether a zip is SB3's."""
+    return {"data", "policy.pth"} <= set(archive.namelist())
+
+
+def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict[str, "Arrays"]]:
     """The manifest has the readable `data`, and each of the `optimizers`' settings.
 
     The arrays are the `weights`, and each optimiser's state under names such as `3.exp_avg`.
     """
-    data = json.loads(member("data"), object_hook=_without_pickle)
+    members, data = archive.namelist(), manifests.parse(zips.read(archive, "data"))
+    manifests.count(data["n_envs"], "n_envs", 1, _MOST_ENVS)
+    data = {name: _without_pickle(value) for name, value in data.items()}
     manifest = {"kind": KIND, "algorithm": _algorithm(data, source), "data": data, "replay": None}
     parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
     for name in ("policy.pth", "pytorch_variables.pth"):
         try:
             if name in members:
-                content = member(name)
+                content = zips.read(archive, name)
                 parts["weights"] |= _arrays(_load(content, name) or {}, len(content), name)
         except pickle.UnpicklingError:
             raise StorageError(
                 f"{source} is refused: {name} holds something other than weights."
             ) from None
-    for name in (name for name in OPTIMIZERS if f"{name}.pth" in members):
-        content = member(f"{name}.pth")
+    for name in (name for name in _OPTIMIZERS if f"{name}.pth" in members):
+        content = zips.read(archive, f"{name}.pth")
         try:
             saved = _load(content, name)
         except pickle.UnpicklingError:  # older versions left NumPy's numbers there
@@ -66,7 +67,9 @@ def read(
     return {**manifest, "optimizers": optimizers}, parts
 
 
-def _without_pickle(value: dict[str, Any]) -> dict[str, Any]:
+def _without_pickle(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
     return {name: item for name, item in value.items() if name != ":serialized:"}
 
 
@@ -99,10 +102,11 @@ def _load(content: bytes, name: str) -> Any:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:  # PyTorch compresses nothing
         if (size := sum(entry.file_size for entry in archive.infolist())) > len(content):
             raise ValueError(f"{name} claims to hold {size:,} bytes")
+        zips.require_sound(archive)
     return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
 
-def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> Arrays:
+def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> "Arrays":
     """A tensor may be a vast view of a few bytes, so their sizes are checked before any copy."""
     tensors = {key: value for key, value in tensors.items() if value is not None}
     size = sum(each.nbytes for each in tensors.values() if hasattr(each, "nbytes"))

@@ -1,11 +1,16 @@
 """Gymnasium spaces in a checkpoint: their structure as JSON, and their bounds as arrays."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays
+
+_MOST_BITS = 2**22  # of MultiBinary spaces, the only ones whose size no stored array vouches for
 
 
 def describe(space: Any, arrays: Arrays) -> dict[str, Any]:
@@ -29,19 +34,28 @@ def describe(space: Any, arrays: Arrays) -> dict[str, Any]:
     return {"type": "MultiBinary", "n": space.n}
 
 
-def rebuild(description: dict[str, Any], arrays: Arrays) -> spaces.Space[Any]:
-    """Undo `describe`."""
-    match description:
-        case {"type": "Dict", "parts": parts}:
-            return spaces.Dict([(name, rebuild(part, arrays)) for name, part in parts])
-        case {"type": "Tuple", "parts": parts}:
-            return spaces.Tuple(rebuild(part, arrays) for part in parts)
-        case {"type": "Box", "low": low, "high": high}:
-            return spaces.Box(arrays[low], arrays[high], dtype=arrays[low].dtype.type)
-        case {"type": "Discrete", "n": n, "start": start, "dtype": dtype}:
-            return spaces.Discrete(n, start=start, dtype=np.dtype(dtype).type)
-        case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
-            return spaces.MultiDiscrete(arrays[nvec], arrays[nvec].dtype.type, start=arrays[start])
-        case {"type": "MultiBinary", "n": n}:
-            return spaces.MultiBinary(n)
-    raise ValueError(f"it describes no known space: {description!r:.80}")
+def rebuild(descriptions: Iterable[Any], arrays: Arrays) -> list[spaces.Space[Any]]:
+    """Undo `describe`, for all the spaces of a file."""
+    take, bits = dict(arrays).pop, 0  # no array serves twice, so the spaces cannot outgrow the file
+
+    def space(description: Any) -> spaces.Space[Any]:
+        nonlocal bits
+        match description:
+            case {"type": "Dict", "parts": parts}:
+                return spaces.Dict([(name, space(part)) for name, part in parts])
+            case {"type": "Tuple", "parts": parts}:
+                return spaces.Tuple([space(part) for part in parts])
+            case {"type": "Box", "low": low, "high": high}:
+                return spaces.Box(take(low), take(high), dtype=arrays[low].dtype.type)
+            case {"type": "Discrete", "n": n, "start": start, "dtype": str(dtype)}:
+                return spaces.Discrete(n, start=start, dtype=np.dtype(dtype).type)
+            case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
+                return spaces.MultiDiscrete(take(nvec), arrays[nvec].dtype.type, start=take(start))
+            case {"type": "MultiBinary", "n": n}:
+                shape = n if isinstance(n, list) else [n]
+                bits += math.prod(manifests.count(side, "MultiBinary size", 1) for side in shape)
+                manifests.count(bits, "count of MultiBinary elements", most=_MOST_BITS)
+                return spaces.MultiBinary(n)
+        raise ValueError(f"it describes no known space: {description!r:.80}")
+
+    return [space(description) for description in descriptions]

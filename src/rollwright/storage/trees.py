@@ -35,21 +35,23 @@ def to_named(tree: Any) -> Arrays:
 
 def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
     """A tree like `template` that holds `arrays`, whose names and shapes must match it."""
-    expected = to_named(template)
-    for name in sorted(arrays.keys() - expected.keys()):
-        raise StorageError(unknown("array", name, expected))
-    for name, like in expected.items():
+    leaves = by_name(template)
+    for name in sorted(arrays.keys() - leaves.keys()):
+        raise StorageError(unknown("array", name, leaves))
+
+    def fill(name: str, leaf: Any) -> Any:
+        like = jax.random.key_data(leaf) if _is_key(leaf) else leaf
         if name not in arrays:
             raise StorageError(f"The array {name!r} is missing.")
-        if np.shape(arrays[name]) != like.shape:
+        if (given := np.asarray(arrays[name])).shape != like.shape:
             raise StorageError(
-                f"The array {name!r} has shape {np.shape(arrays[name])}, but needs {like.shape}."
+                f"The array {name!r} has shape {given.shape}, but needs {like.shape}."
             )
-
-    def fill(path: Any, leaf: Any) -> Any:
-        array: Any = np.array(arrays[_name(path)], expected[_name(path)].dtype)
+        if not (given.dtype == like.dtype or np.can_cast(given.dtype, like.dtype, "same_kind")):
+            raise StorageError(f"The array {name!r} holds {given.dtype}, but needs {like.dtype}.")
+        array: Any = np.array(given, like.dtype)
         if _is_key(leaf):
             return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
         return array
 
-    return jax.tree.map_with_path(fill, template)
+    return jax.tree.unflatten(jax.tree.structure(template), map(fill, leaves, leaves.values()))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.loading import seed_for, split_settings
+from rollwright.agents.loading import building, seed_for, split_settings
 from rollwright.agents.sb3 import hyperparameters, optimizers, spaces, statistics
 from rollwright.agents.sb3.weights import Translation
 from rollwright.envs.host.base import HostEnvs
@@ -15,6 +15,8 @@ from rollwright.maths.layout import Spaces
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
+from rollwright.settings.plain import holds_code
+from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.engine import Engine
@@ -48,9 +50,10 @@ def restore(
     statistics.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given)
     for_agent["normalize"], moments = statistics.read(for_agent.get("normalize"), layouts[0])
     values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
-    learner = learner_class(**values | for_learner)
     settings = AgentSettings(**hyperparameters.of_agent(data) | for_agent)
-    engine = Engine(learner, settings, layouts, seed_for(settings))
+    with building(saved, path, blames_file=not holds_code(given)):
+        learner = learner_class(**values | for_learner)
+        engine = Engine(learner, settings, layouts, seed_for(settings))
 
     arrays = {f"networks.{name}": array for name, array in weights.arrays.items()}
     arrays |= {f"normalizer.{name}": array for name, array in moments.items()}
@@ -89,7 +92,7 @@ def _counters(data: Mapping[str, Any]) -> Run:
         "episodes": "_episode_num",
     }
     counts: dict[str, Any] = {ours: int(float(data[theirs])) for ours, theirs in names.items()}
-    return Run.restored({**counts, "recent": []})
+    return Run.restored({**manifests.typed_fields(counts, Run), "recent": []})
 
 
 def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:
@@ -97,7 +100,7 @@ def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:
     arrays = to_named(state)
     if "since_copy" in arrays:
         steps = data.get("_n_calls", 0) * data["n_envs"]
-        arrays["since_copy"] = np.array(steps % learner.target_update_interval)
+        arrays["since_copy"] = np.array(int(steps) % learner.target_update_interval)
     if hasattr(learner, "policy_delay"):
-        arrays["optimizers.phase"] = np.array(data["_n_updates"] % learner.policy_delay)
+        arrays["optimizers.phase"] = np.array(int(data["_n_updates"]) % learner.policy_delay)
     return from_named(state, arrays)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from rollwright.storage.checkpoint import Arrays, Checkpoint
+from rollwright.storage.optimizers import laid_out_as, portable
 from rollwright.storage.trees import by_name, from_named, to_named
 
 _MOMENTS = {"exp_avg": "mu", "exp_avg_sq": "nu", "square_avg": "nu", "momentum_buffer": "trace"}
-_FIELD = re.compile(r"(?:(?P<owner>\w+)\.)?\d+\.(?P<field>count|mu|nu|trace)(?:\.(?P<array>.+))?")
+_FIELD = re.compile(r"(?:optimizers\.)?(?:(?P<owner>\w+)\.)?(?P<field>count|mu|nu|trace)")
 
 
 def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[..., Arrays]) -> Any:
@@ -24,26 +25,23 @@ def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[.
         "critics": ("critic.optimizer", "critic.", "critics."),
         "temperature": ("ent_coef_optimizer", "log_ent_coef", "log_ent_coef"),
     }
-    arrays, moments = to_named(state), {}
+    template = portable(state)
+    arrays = to_named(template)
     for name in arrays:
-        if (found := _FIELD.fullmatch(name.removeprefix("optimizers."))) is None:
+        if (found := _FIELD.fullmatch(name)) is None:
             continue
         member, theirs, ours = owners[found["owner"]]
         if not (kept := saved.parts.get(member)):
             continue
         if found["field"] == "count":
-            arrays[name] = max(count for key, count in kept.items() if key.endswith(".step"))
+            steps = max(count for key, count in kept.items() if key.endswith(".step"))
+            arrays[name] = np.array(np.clip(int(steps), 0, 2**31 - 1))
             continue
-        if (key := (member, found["field"])) not in moments:
-            count = len(saved.manifest["optimizers"][member]["params"])
-            names = _parameters(weights, theirs, count)
-            moments[key] = translate(_by_weight(kept, found["field"], names, weights))
-        if found["array"] is not None:
-            arrays[name] = moments[key][ours + found["array"]]
-        else:  # a small network's optimiser sees one vector
-            pieces = (moments[key][each] for each in by_name(networks) if each.startswith(ours))
-            arrays[name] = np.concatenate([piece.ravel() for piece in pieces])
-    return from_named(state, arrays)
+        names = _parameters(weights, theirs, len(saved.manifest["optimizers"][member]["params"]))
+        moments = translate(_by_weight(kept, found["field"], names, weights))
+        pieces = (moments[each].ravel() for each in by_name(networks) if each.startswith(ours))
+        arrays[name] = np.concatenate(list(pieces))
+    return laid_out_as(state, from_named(template, arrays))
 
 
 def _parameters(weights: Arrays, prefix: str, count: int) -> list[str]:

@@ -39,7 +39,7 @@ def pack(shelf: Shelf) -> tuple[dict[str, Any], Iterator[Arrays]]:
 def saved_spaces(checkpoint: Checkpoint) -> Spaces:
     """The spaces that the agent or the replay was made for."""
     descriptions, bounds = checkpoint.manifest["spaces"], checkpoint.parts["spaces"]
-    return Spaces.of(*(stored_spaces.rebuild(each, bounds) for each in descriptions))
+    return Spaces.of(*stored_spaces.rebuild(descriptions, bounds))
 
 
 def saved_store(layout: Mapping[str, Any], spaces: Spaces) -> Store:
