@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -26,19 +26,24 @@ def _rows_in_a_shard(array: Any) -> int | None:
     return max(_SHARD_BYTES // row, 1)
 
 
-def to_shards(tree: Any) -> Iterator[Arrays]:
-    """Runs of rows of each array, with the row that they start at. Zeros are left out."""
+def to_shards(tree: Any, used: Mapping[str, int] | None = None) -> Iterator[Arrays]:
+    """Runs of rows of each array, with the row that they start at.
+
+    Zeros are left out, and so are the rows after those that an array is said to have `used`.
+    """
     for name, array in by_name(tree).items():
         rows = _rows_in_a_shard(array)
-        for start in range(0, 1 if rows is None else len(array), rows or 1):
+        length = (used or {}).get(name, len(array) if array.ndim else 1)
+        for start in range(0, length, rows or length or 1):
             if rows is None:
                 piece = np.array(array, ndmin=1)
             else:
                 first = min(start, len(array) - rows)
                 piece = np.asarray(_slice(array, first, rows))[start - first :]
-            used = np.flatnonzero(piece.reshape(len(piece), -1).view(np.uint8).max(-1, initial=0))
-            if len(used):
-                yield {name: piece[: used[-1] + 1], _START: np.array(start)}
+            piece = piece[: length - start]
+            kept = np.flatnonzero(piece.reshape(len(piece), -1).view(np.uint8).max(-1, initial=0))
+            if len(kept):
+                yield {name: piece[: kept[-1] + 1], _START: np.array(start)}
 
 
 def from_shards(zeros: Tree, shards: Iterable[Arrays]) -> Tree:

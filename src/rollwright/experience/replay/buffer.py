@@ -14,7 +14,6 @@ from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import Goals, HostGoals, require_goals
 from rollwright.experience.replay.merging import merge_reservoirs
 from rollwright.experience.replay.parts import Reservoir
-from rollwright.experience.replay.room import size_of
 from rollwright.experience.replay.sampling import Sampling
 from rollwright.experience.replay.shelf import Run, Shelf, plan_store
 from rollwright.experience.replay.store import Contents, Store
@@ -171,8 +170,8 @@ class Buffer:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes. All is allocated at the first write."""
-        return size_of(self.shelf.contents)
+        """The memory that it takes. Frames take theirs as they come, and the rest at once."""
+        return self.shelf.nbytes
 
     def transitions(self) -> Transition:
         """A copy of every transition, oldest first unless a keeper has broken the order."""

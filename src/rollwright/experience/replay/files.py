@@ -3,11 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import jax.numpy as jnp
-
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.frames import Framing
-from rollwright.experience.replay.room import require_room
 from rollwright.experience.replay.shelf import Shelf, extras_of
 from rollwright.experience.replay.store import Store
 from rollwright.maths.layout import Spaces
@@ -31,9 +28,9 @@ def pack(shelf: Shelf) -> tuple[dict[str, Any], Iterator[Arrays]]:
         layout["arrays"] = {
             "extras": extras_of(contents.rows, axes=1),
             "envs": len(contents.lanes.step),
-            "frames": [each and [len(each.main), len(each.spare)] for each in contents.frames],
+            "frames": shelf.frame_sizes(),
         }
-    return layout, to_shards(contents)
+    return layout, to_shards(contents, shelf.rows_in_use())
 
 
 def saved_spaces(checkpoint: Checkpoint) -> Spaces:
@@ -64,21 +61,10 @@ def unpack(layout: Mapping[str, Any], shards: Iterable[Arrays], shelf: Shelf) ->
     extras = tuple((name, tuple(shape), dtype) for name, shape, dtype in arrays["extras"])
     is_same = layout["sampler"] == type(shelf.parts.sampler).__name__
     plain = shelf if is_same else Shelf(shelf.store, Parts(), shelf.seed, shelf.device)
-    rings = [(each, f) for each, f in zip(arrays["frames"], shelf.store.framings, strict=True) if f]
-    widest = max(((main - shelf.store.capacity) // f.depth for (main, _), f in rings), default=0)
-    plain.allocate(extras, widest or int(arrays["envs"]))
-    plain.set_lanes(int(arrays["envs"]))
+    plain.allocate(extras, int(arrays["envs"]), arrays["frames"])
     zeros, plain.contents = plain.filled, None
-    frames = list(zeros.frames)
-    for leaf, each in enumerate(frames):
-        if each is not None:
-            length, size = int(arrays["frames"][leaf][1]), each.spare.shape[1]
-            require_room(length * size * each.spare.itemsize, shelf.store.capacity, shelf.device)
-            spare = jnp.zeros((length, size), each.spare.dtype, device=shelf.device)
-            frames[leaf] = each._replace(spare=spare)
     wanted = (s for s in shards if is_same or not any(n.startswith("sampler") for n in s))
-    shelf.contents = from_shards(zeros._replace(frames=tuple(frames)), wanted)
-    if not 0 <= len(shelf) <= shelf.store.capacity:
-        raise ValueError("its replay holds more rows than it has room for")
+    shelf.contents = from_shards(zeros, wanted)
+    shelf.check(arrays["frames"])
     if not is_same:
         shelf.restart_sampler()

@@ -1,15 +1,17 @@
-"""Observations stored once: rows hold pointers to frames.
+"""Observations stored once: rows hold pointers into a pool of frames.
 
-Each transition adds its newest frame to the main ring. Every other frame is compared with those
-that it should repeat, and goes to the spare ring if it does not: normally just the first frame
-of an episode. So what is read is always what was written, whatever the environment does.
+Each frame of a transition is compared with the one that it should repeat, and goes to the pool if
+it does not: normally just the newest, and the first of an episode. So what is read is always what
+was written, whatever the environment does.
+
+Frames die in the order that they were written, and their places are used again before any new
+one. So only as much of the pool is ever touched as the live frames need.
 """
 
 import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
@@ -17,23 +19,25 @@ from jaxtyping import Array, Bool, Int
 from rollwright.envs.stacking import Stacking
 from rollwright.maths.layout import Leaf
 
-_SPARE = np.int32(-(2**31))  # the sign of a pointer says which ring it is into
-
 
 class Frames(NamedTuple):
-    """One leaf's frames."""
+    """One leaf's frames. Counts of frames may wrap round, since only their differences matter."""
 
-    main: Array
-    position: Int[Array, ""]
-    """In `main`, of the oldest frame."""
-    spare: Array
-    """Its length is a power of two, so a count that wraps round still indexes it."""
+    pool: Array
+    reached: Int[Array, ""]
+    """How many places of the pool have been used. The rest hold anything."""
     spent: Int[Array, ""]
-    """How many spare frames have ever been written."""
-    marks: Int[Array, " main"]
-    """What `spent` was when each main frame was written."""
+    """How many frames have ever been written."""
+    homes: Int[Array, " frames"]
+    """The places of the latest frames, by their number modulo its length, a power of two."""
+    marks: Int[Array, " marks"]
+    """What `spent` was before each of the latest transitions."""
+    position: Int[Array, ""]
+    """In `marks`, of the oldest. Frames from before that are dead."""
     latest: Int[Array, "envs depth"]
     """Pointers to each environment's latest next observation."""
+    vacant: Int[Array, " most"]
+    """The places for the next step's frames. Found beforehand, so that writing comes first."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,22 +56,26 @@ class Framing:
         fits = leaf.shape and leaf.shape[-1 if last else 0] % stacking.depth == 0
         return cls(leaf.shape, leaf.stored_dtype, stacking.depth if fits else 1, last)
 
-    def empty(self, capacity: int, n_envs: int) -> Frames:
-        """Room for `capacity` transitions, if episodes last 64 steps or more."""
-        size, zero = math.prod(self.shape) // self.depth, jnp.int32(0)
-        length = capacity + self.depth * n_envs  # the oldest rows point to frames before theirs
-        return Frames(
-            jnp.zeros((length, size), self.dtype),
-            zero,
-            jnp.zeros((2 ** (capacity // 64).bit_length(), size), self.dtype),
-            zero,
-            jnp.zeros(length, jnp.int32),
-            jnp.zeros((n_envs, self.depth), jnp.int32),
-        )
+    @property
+    def size(self) -> int:
+        """The numbers in a frame."""
+        return math.prod(self.shape) // self.depth
 
-    def spare_needed(self, frames: Frames, rows: int) -> Int[Array, ""]:
-        """How long the spare ring must be to take this many more rows, at worst."""
-        return frames.spent - frames.marks[frames.position] + rows * (2 * self.depth - 1)
+    def marks_for(self, capacity: int, n_envs: int) -> int:
+        """Of how many transitions the frames must live: the oldest rows point to earlier ones."""
+        return capacity + self.depth * n_envs
+
+    def most_frames(self, rows: int) -> int:
+        """How many frames this many transitions can add."""
+        return 2 * self.depth * rows
+
+    def needed(self, frames: Frames, rows: int) -> Int[Array, ""]:
+        """How long the pool must be, to be sure of taking this many more transitions."""
+        return frames.spent - frames.marks[frames.position] + self.most_frames(rows)
+
+    def for_envs(self, frames: Frames, n_envs: int) -> Frames:
+        """The frames, ready for new episodes in this many environments."""
+        return self._with_vacant(frames._replace(latest=jnp.zeros((n_envs, self.depth), jnp.int32)))
 
     def write(
         self, frames: Frames, going_on: Bool[Array, " envs"], observation: Array, successor: Array
@@ -78,35 +86,40 @@ class Framing:
         """
         now, after = self._split(observation), self._split(successor)
         repeats = jnp.pad((now[:, 1:] == now[:, :-1]).all(-1), [(0, 0), (1, 0)])
-        shifted = (after[:, :-1] == now[:, 1:]).all(-1)
+        shifted = jnp.pad((after[:, :-1] == now[:, 1:]).all(-1), [(0, 0), (0, 1)])
         new = jnp.concatenate([~going_on[:, None] & ~repeats, ~shifted], 1)
-        numbers = (frames.spent + jnp.cumsum(new.ravel()) - 1).reshape(new.shape)
-        places = jnp.where(new, numbers & (len(frames.spare) - 1), len(frames.spare))
-        spare = frames.spare.at[places].set(jnp.concatenate([now, after[:, :-1]], 1), mode="drop")
+        order = jnp.cumsum(new.ravel()).reshape(new.shape) - 1
+        places, count = frames.vacant[order], order[-1, -1] + 1
 
-        newest = (frames.position + np.arange(len(now), dtype=np.int32)) % len(frames.main)
-        of_now, of_after = jnp.split(numbers | _SPARE, [self.depth], 1)
-        of_now = jnp.where(going_on[:, None], frames.latest, of_now)
-        of_after = jnp.column_stack([jnp.where(shifted, of_now[:, 1:], of_after), newest])
-        frames = Frames(
-            frames.main.at[newest].set(after[:, -1]),
-            (newest[-1] + 1) % len(frames.main),
-            spare,
-            numbers[-1, -1] + 1,
-            frames.marks.at[newest].set(frames.spent),
-            of_after,
+        of_now = jnp.where(going_on[:, None], frames.latest, places[:, : self.depth])
+        of_after = jnp.where(shifted, jnp.roll(of_now, -1, 1), places[:, self.depth :])
+        numbers = (frames.spent + order) & (len(frames.homes) - 1)
+        marked = (frames.position + np.arange(len(now), dtype=np.int32)) % len(frames.marks)
+
+        def put(table: Array, index: Array, values: Array) -> Array:
+            return table.at[jnp.where(new, index, len(table))].set(values, mode="drop")
+
+        frames = frames._replace(
+            pool=put(frames.pool, places, jnp.concatenate([now, after], 1)),
+            reached=jnp.maximum(frames.reached, places[-1, -1] + 1),
+            spent=frames.spent + count,
+            homes=put(frames.homes, numbers, places),
+            marks=frames.marks.at[marked].set(frames.spent),
+            position=(marked[-1] + 1) % len(frames.marks),
+            latest=of_after,
         )
-        return frames, of_now, of_after
+        return self._with_vacant(frames), of_now, of_after
+
+    def _with_vacant(self, frames: Frames) -> Frames:
+        reused = frames.spent - frames.reached  # every frame took a new place, or a dead one's
+        dead = frames.marks[frames.position] - reused
+        order = np.arange(self.most_frames(len(frames.latest)), dtype=np.int32)
+        homes = frames.homes[(reused + order) & (len(frames.homes) - 1)]
+        return frames._replace(vacant=jnp.where(order < dead, homes, frames.reached + order - dead))
 
     def read(self, frames: Frames, pointers: Int[Array, "batch depth"]) -> Array:
         """The observations that these pointers make up."""
-        main = frames.main[jnp.maximum(pointers, 0)]
-
-        def with_spares() -> Array:
-            spare = frames.spare[jnp.minimum(pointers, -1) & (len(frames.spare) - 1)]
-            return jnp.where(pointers[..., None] < 0, spare, main)
-
-        stack = jax.lax.cond((pointers < 0).any(), with_spares, lambda: main)
+        stack = frames.pool.at[pointers].get(mode="clip")
         if self.stacked_last and self.depth > 1:
             stack = stack.reshape(*pointers.shape, -1, self.shape[-1] // self.depth).swapaxes(1, 2)
         return stack.reshape(len(pointers), *self.shape)
@@ -116,8 +129,3 @@ class Framing:
             width = self.shape[-1] // self.depth
             batch = batch.reshape(len(batch), -1, self.depth, width).swapaxes(1, 2)
         return batch.reshape(len(batch), self.depth, -1)
-
-
-def with_spare(frames: Frames, length: int) -> Frames:
-    """The frames with a longer spare ring. Repeating the ring keeps every pointer right."""
-    return frames._replace(spare=jnp.tile(frames.spare, (length // len(frames.spare), 1)))

@@ -1,4 +1,4 @@
-"""Refusing a replay that cannot fit in memory, before it is allocated."""
+"""Memory for a replay: refusing one that cannot fit, and setting aside what it may never use."""
 
 import contextlib
 import math
@@ -6,10 +6,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import psutil
 
 from rollwright.errors import SettingError
 
+try:
+    from jax.experimental.buffer_callback import buffer_callback
+except ImportError:  # it is experimental. Without it, a CPU reserves as an accelerator does
+    buffer_callback = None  # type: ignore[assignment]
+
+_SMALL = 2**24  # bytes that are quicker to clear than to set aside
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -36,3 +43,30 @@ def require_room(needed: int, capacity: int, device: Any) -> None:
             f"A replay of {capacity:,} transitions needs {needed / 1e9:,.1f} GB, but "
             f"{free / 1e9:,.1f} GB of memory is available. Lower buffer_size."
         )
+
+
+def _is_paged(device: Any) -> bool:
+    """Whether memory is taken only when it is first written."""
+    return device.platform == "cpu" and buffer_callback is not None
+
+
+def reservable(device: Any) -> int:
+    """The bytes that one array may set aside, in case it needs them."""
+    if _is_paged(device):
+        return psutil.virtual_memory().total * 7 // 8  # Linux refuses more than it has in all
+    return (device.memory_stats() or {}).get("bytes_limit", 0) // 4
+
+
+def reserved(shape: Any, cleared: int, device: Any) -> jax.Array:
+    """An array of this shape and type, with so many rows of zeros. The rest holds anything.
+
+    `jnp.empty` writes zeros, and NumPy's memory is copied when it is donated. Only the result of
+    a callback is both left alone by XLA and owned by it.
+    """
+    if size_of(shape) <= _SMALL or not _is_paged(device):
+        return jax.device_put(np.zeros(shape.shape, shape.dtype), device, may_alias=False)
+
+    def clear(context: Any, array: Any, rows: Any) -> None:
+        np.asarray(array)[: int(np.asarray(rows))] = 0
+
+    return buffer_callback(clear, shape)(jax.device_put(np.int32(cleared), device))

@@ -71,7 +71,8 @@ class Sampling(NamedTuple):
         store, goals, keys = self.store, self.goals, jax.random.split(jax.random.fold_in(key, 1))
         assert goals is not None
         episode, step, _ = contents.places[slots].T
-        after = jnp.maximum(contents.lengths[episode % store.capacity] - step - 1, 0)
+        length = contents.lengths[episode & (len(contents.lengths) - 1)]
+        after = jnp.maximum(length - step - 1, 0)
         offsets = hindsight.offsets(Whereabouts(step, after), keys[0])
         others, found = store.away(contents, slots, offsets)
         goal = store.read(contents, jnp.where(found, others, slots)).next_observation[ACHIEVED]

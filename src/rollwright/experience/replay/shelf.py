@@ -1,7 +1,8 @@
 """The host's side of a store: allocating it, growing it, and moving rows in and out in bulk."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -13,7 +14,14 @@ from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError
 from rollwright.experience.replay.assembly import Parts
-from rollwright.experience.replay.frames import Framing, with_spare
+from rollwright.experience.replay.frames import Framing
+from rollwright.experience.replay.pools import (
+    PoolPlan,
+    grown,
+    is_consistent,
+    rows_at_once,
+    sizes_of,
+)
 from rollwright.experience.replay.room import require_room, size_of
 from rollwright.experience.replay.store import Contents, Extras, Store
 from rollwright.experience.transition import Transition
@@ -88,30 +96,74 @@ class Shelf:
         """The parts as compiled functions take them."""
         return self._numbers.structure, self._numbers.at(np.array([1.0 - progress]))[0]
 
+    @property
+    def nbytes(self) -> int:
+        """The memory that the contents have taken."""
+        frames = filter(None, () if self.contents is None else self.contents.frames)
+        unused = (
+            (len(f.pool) - int(f.reached)) * f.pool.shape[1] * f.pool.itemsize for f in frames
+        )
+        return size_of(self.contents) - sum(unused)
+
     def shapes(self, extras: Extras, n_envs: int) -> Contents:
         """The shapes of empty contents, if there is room for them."""
-        store = self.store
-        if store.capacity * store.planes > _MOST_ROWS:  # too many even to work out their shapes
-            small = Store(store.spaces, 2**20, store.framings, store.planes)
-            row = size_of(Shelf(small, self.parts, 0, self.device)._shapes(extras, n_envs)) / 2**20
-            require_room(int(row * store.capacity), store.capacity, self.device)
-            raise SettingError(f"buffer_size can be at most {_MOST_ROWS // store.planes:,}.")
-        shapes = self._shapes(extras, n_envs)
-        require_room(size_of(shapes), store.capacity, self.device)
-        return shapes
+        return self._checked_shapes(extras, n_envs, self._plans(n_envs))
 
-    def _shapes(self, extras: Extras, n_envs: int) -> Contents:
-        return _empty.eval_shape(*self._recipe(extras, n_envs))
+    def _plans(self, n_envs: int, saved: Sequence[Any] | None = None) -> list[PoolPlan | None]:
+        framings, needs = self.store.framings, (self.store.capacity, n_envs)
+        if saved is None:
+            return [PoolPlan.new(each, *needs) if each else None for each in framings]
+        pairs = zip(framings, saved, strict=True)
+        return [PoolPlan.saved(each, *needs, sizes) if each else None for each, sizes in pairs]
+
+    def _checked_shapes(
+        self, extras: Extras, n_envs: int, plans: Sequence[PoolPlan | None]
+    ) -> Contents:
+        store = self.store
+        most = _MOST_ROWS // (8 if any(plans) else store.planes)  # pools are longer, as are homes
+        # More are too many even to work out their shapes.
+        shown = dataclasses.replace(store, capacity=min(store.capacity, max(most, 1)))
+        shapes: Contents = _empty.eval_shape(shown, *self._recipe(extras, n_envs))
+        needed = size_of(shapes) * store.capacity // shown.capacity
+        needed += size_of([each and each.shapes(each.usual) for each in plans])
+        require_room(needed, store.capacity, self.device)
+        if store.capacity > most:
+            raise SettingError(f"buffer_size can be at most {most:,}.")
+        frames = tuple(each.shapes(each.length(self.device)) if each else None for each in plans)
+        return shapes._replace(frames=frames)
 
     def _recipe(self, extras: Extras, n_envs: int) -> tuple[Any, ...]:
-        origin = origins(self.seed, Stream.KEEP)[0]
-        return self.store, extras, n_envs, *self.numbers_at(0.0), origin
+        return extras, n_envs, *self.numbers_at(0.0), origins(self.seed, Stream.KEEP)[0]
 
-    def allocate(self, extras: Extras, n_envs: int) -> None:
-        """Start with empty contents."""
-        self.shapes(extras, n_envs)
-        recipe = self._recipe(extras, n_envs)
-        self.contents = _empty(*recipe[:-1], jax.device_put(recipe[-1], self.device))
+    def allocate(self, extras: Extras, n_envs: int, frames: Sequence[Any] | None = None) -> None:
+        """Start with empty contents; or with zeros, to fill from a file with these `frames`."""
+        if n_envs < 1:
+            raise ValueError("its replay has no environments")
+        plans = self._plans(n_envs, frames)
+        self._checked_shapes(extras, n_envs, plans)
+        *recipe, origin = self._recipe(extras, n_envs)
+        contents = _empty(self.store, *recipe, jax.device_put(origin, self.device))
+        pools = tuple(each.allocate(self.device) if each else None for each in plans)
+        self.contents = contents._replace(frames=pools)
+
+    def check(self, frames: Sequence[Any]) -> None:
+        """Refuse contents from a file, which declared these `frames`, if their counts disagree."""
+        contents, capacity = self.filled, self.store.capacity
+        if not (0 <= len(self) <= capacity and 0 <= int(contents.position) < capacity):
+            raise ValueError("its replay holds more rows than it has room for")
+        columns = contents.frames, contents.rows.observation, contents.rows.next_observation
+        for each, *pointers, sizes in zip(*columns, frames, strict=True):
+            if each and not (sizes_of(each) == list(sizes) and is_consistent(each, pointers)):
+                raise ValueError("its replay's frames do not fit its rows")
+
+    def frame_sizes(self) -> list[Sequence[int] | None]:
+        """What a file must declare, to `allocate` frames like these."""
+        return [sizes_of(each) if each else None for each in self.filled.frames]
+
+    def rows_in_use(self) -> dict[str, int]:
+        """By name, the arrays whose later rows hold anything, and must stay out of a file."""
+        frames = enumerate(() if self.contents is None else self.contents.frames)
+        return {f"frames.{leaf}.pool": int(each.reached) for leaf, each in frames if each}
 
     def prepare(self, writer: object, rows: Transition) -> None:
         """Be ready for rows like these, whose axes are time and environments."""
@@ -149,18 +201,14 @@ class Shelf:
         self.contents = self.filled._replace(sampler=state)
 
     def _make_room(self, rows: int) -> None:
-        contents = self.filled
-        grown = list(contents.frames)
-        for leaf, needed in enumerate(jax.device_get(_spare_needed(self.store, contents, rows))):
-            if (frames := grown[leaf]) is not None and needed > len(frames.spare):
-                length = 2 ** int(needed - 1).bit_length()
-                require_room(
-                    length // len(frames.spare) * size_of(frames.spare),
-                    self.store.capacity,
-                    self.device,
-                )
-                grown[leaf] = with_spare(frames, length)
-        self.contents = contents._replace(frames=tuple(grown))
+        frames = list(self.filled.frames)
+        for leaf, needed in enumerate(np.asarray(_needed(self.store, self.filled, rows)).tolist()):
+            if (each := frames[leaf]) is not None and needed > len(each.pool):
+                length = max(needed, len(each.pool) * 3 // 2)
+                size = size_of(each.pool) // len(each.pool) * length
+                require_room(size, self.store.capacity, self.device)
+                frames[leaf] = grown(each, length, self.device)
+        self.contents = self.filled._replace(frames=tuple(frames))
 
     def cut(self) -> None:
         """Truncate the open episodes."""
@@ -176,8 +224,8 @@ class Shelf:
         """Offer rows that come one episode after another."""
         for rows, follows in runs:
             size = self._block_size
-            if any(self.store.framings):  # spare frames are set aside for a whole block's worst
-                size = min(size, max(self.store.capacity // 512, 4))
+            if any(self.store.framings):
+                size = min(size, rows_at_once(self.store.capacity))
             for start in range(0, len(follows), size):
                 count = min(size, len(follows) - start)
                 index = np.minimum(np.arange(start, start + size), start + count - 1)
@@ -277,4 +325,4 @@ def _with_sampler(store: Store, parts: Static[Parts], numbers: Any, contents: Co
 
 _cut = jax.jit(Store.cut, static_argnums=0, donate_argnums=1)
 _read = jax.jit(Store.read, static_argnums=0)
-_spare_needed = jax.jit(Store.spare_needed, static_argnums=(0, 2))
+_needed = jax.jit(Store.frames_needed, static_argnums=(0, 2))

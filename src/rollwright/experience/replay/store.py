@@ -23,6 +23,8 @@ from rollwright.maths.randomness import keys_at, tick
 Extras = tuple[tuple[str, tuple[int, ...], str], ...]
 """The name, shape and type of each."""
 
+_LONGEST_EPISODE = 2**30  # steps, after which an endless one goes on under a new number
+
 
 class Lanes(NamedTuple):
     """The episode that each environment is in."""
@@ -42,8 +44,9 @@ class Contents(NamedTuple):
     rows: Transition
     places: Int[Array, "rows 3"]
     """Each row's episode, step and stride."""
-    lengths: Int[Array, " capacity"]
-    """Of episodes so far, by their number modulo the capacity."""
+    lengths: Int[Array, " episodes"]
+    """Of episodes so far, by their number modulo its length. That is a power of two, so that
+    numbers may wrap round."""
     frames: tuple[Frames | None, ...]
     sampler: Any
     lanes: Lanes
@@ -69,7 +72,7 @@ class Store:
     returns. They lie in further planes of rows, so that their stride is the capacity."""
 
     def empty(self, parts: Parts, extras: Extras, n_envs: int, origin: ArrayLike) -> Contents:
-        """A store for rows whose extras have these shapes and types."""
+        """A store for rows whose extras have these shapes and types. It has no frames yet."""
         count, zero = self.planes * self.capacity, jnp.int32(0)
         rows = self._blank(extras, count)
         observation, successor = (
@@ -82,8 +85,8 @@ class Store:
         return Contents(
             rows._replace(observation=observation, next_observation=successor),
             jnp.zeros((count, 3), jnp.int32),
-            jnp.zeros(self.capacity, jnp.int32),
-            tuple(each.empty(self.capacity, n_envs) if each else None for each in self.framings),
+            jnp.zeros(1 << (self.capacity - 1).bit_length(), jnp.int32),
+            (),
             parts.sampler.init(self.capacity),
             self._idle_lanes(extras, n_envs),
             zero,
@@ -96,7 +99,7 @@ class Store:
     def can_frame(self, contents: Contents, n_envs: int) -> bool:
         """Whether frames last long enough for the rows of this many environments."""
         return all(
-            len(frames.main) >= self.capacity + framing.depth * n_envs
+            len(frames.marks) >= framing.marks_for(self.capacity, n_envs)
             for framing, frames in zip(self.framings, contents.frames, strict=True)
             if framing is not None and frames is not None
         )
@@ -104,8 +107,8 @@ class Store:
     def with_lanes(self, contents: Contents, extras: Extras, n_envs: int) -> Contents:
         """The contents, for another number of environments."""
         frames = tuple(
-            each and each._replace(latest=jnp.zeros((n_envs, each.latest.shape[1]), jnp.int32))
-            for each in contents.frames
+            framing.for_envs(each, n_envs) if framing and each else None
+            for framing, each in zip(self.framings, contents.frames, strict=True)
         )
         return contents._replace(frames=frames, lanes=self._idle_lanes(extras, n_envs))
 
@@ -162,14 +165,15 @@ class Store:
             return table.at[targets].set(values[None], mode="drop")
 
         frames, packed = self._framed(contents, row)
+        step = jnp.where(row.ended, 0, (lanes.step + 1) & (_LONGEST_EPISODE - 1))
         stride = jnp.full(n_envs, n_envs if self.planes == 1 else self.capacity)
         return Contents(
             jax.tree.map(put, contents.rows, packed),
             put(contents.places, jnp.stack([episode, lanes.step, stride], -1)),
-            contents.lengths.at[episode % self.capacity].set(lanes.step + 1),
+            contents.lengths.at[episode & (len(contents.lengths) - 1)].set(lanes.step + 1),
             frames,
             parts.sampler.added(contents.sampler, slots, transition),
-            Lanes(episode, jnp.where(row.ended, 0, lanes.step + 1), recent, row),
+            Lanes(episode, step, recent, row),
             jnp.minimum(contents.size + n_envs, self.capacity),
             (contents.position + n_envs) % self.capacity,
             episodes[-1],
@@ -222,15 +226,15 @@ class Store:
             position=jnp.where(really, 0, contents.position),
         )
 
-    def spare_needed(self, contents: Contents, rows: int) -> Int[Array, " leaves"]:
-        """How many spare frames each leaf needs, to be sure of taking this many more rows."""
+    def frames_needed(self, contents: Contents, rows: int) -> Int[Array, " leaves"]:
+        """How long each leaf's pool must be, to be sure of taking this many more rows."""
         pairs = zip(self.framings, contents.frames, strict=True)
-        return jnp.array([f.spare_needed(each, rows) if f and each else 0 for f, each in pairs])
+        return jnp.array([f.needed(each, rows) if f and each else 0 for f, each in pairs])
 
     def has_room(self, contents: Contents, rows: int) -> Bool[Array, ""]:
-        """Whether they have them."""
-        lengths = np.array([len(each.spare) if each else 0 for each in contents.frames])
-        return (self.spare_needed(contents, rows) <= lengths).all()
+        """Whether they are that long."""
+        lengths = np.array([len(each.pool) if each else 0 for each in contents.frames])
+        return (self.frames_needed(contents, rows) <= lengths).all()
 
     def read(self, contents: Contents, slots: Int[Array, " batch"]) -> Transition:
         """The raw transitions in these slots."""
