@@ -8,6 +8,17 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import ParamSpec, TypeVar
 
+__all__ = [
+    "DiscoveryError",
+    "DivergenceError",
+    "EnvError",
+    "MissingExtraError",
+    "RollwrightError",
+    "SettingError",
+    "SpaceError",
+    "StorageError",
+]
+
 P = ParamSpec("P")
 R = TypeVar("R")
 

@@ -1,73 +1,79 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
-import contextlib
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from rollwright.agents import loading, saving
-from rollwright.agents.prediction import Predictor
+from rollwright.agents.model import Model
 from rollwright.agents.sb3 import importing
-from rollwright.agents.session import Session
+from rollwright.agents.session import Logging, Session, warn_if_replay_is_lost
 from rollwright.envs import registry
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.envs.host.sb3 import is_vec_env
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.opening import open_envs
 from rollwright.envs.vec_env import VecEnv
-from rollwright.errors import SettingError, StorageError, spell_checked
+from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
 from rollwright.learners.learner import Learner
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import checked
-from rollwright.settings.hyperparameters import is_adjustable
+from rollwright.settings.declaration import Settings, checked
+from rollwright.settings.documenting import ConstructorSignature, documented
 from rollwright.settings.plain import missing_code
 from rollwright.storage import checkpoint, sb3
-from rollwright.storage.checkpoint import Arrays, Target
-from rollwright.storage.trees import from_named, to_named
+from rollwright.storage.checkpoint import Checkpoint, Target
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
-from rollwright.training.logs.logger import Logger
 from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tensorboard import numbered_folder
-
-_ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
 
 
-class Agent:
-    """Runs any `Learner` in any environment. The keywords are those of `AgentSettings`.
+class Agent(Model):
+    """Runs any `Learner` in any environment. Every agent and regime has its methods.
 
     Settings read back as attributes, and a numeric hyperparameter may be assigned at any time.
+
+    Args:
+        learner: The algorithm: an instance of `rw.Learner` or `rw.ReplayLearner`.
+        env: An id, a factory, a compiled environment, a Gymnasium `Env` or `VectorEnv`, or SB3's
+            `VecEnv`.
     """
 
     algorithm: ClassVar[str | None] = None
     """The name in checkpoints and on the command line; None for a user's own learner."""
-    learner_class: ClassVar[type[Learner] | None] = None
-    default_log_interval: ClassVar[int] = 1
-    _unknown: frozenset[str] = frozenset()
-    """Settings that SB3's file held only as pickles. They have stand-ins, which never train."""
+    _learner_class: ClassVar[type[Learner] | None] = None
+    _updates_a_row: ClassVar[int] = 1
+    __signature__ = ConstructorSignature()
 
     def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
         if not isinstance(learner, Learner):
-            raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r}.")
+            raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r:.60}.")
         chosen = AgentSettings(**settings)
-        envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env.next_seed)
-        engine = Engine(learner, chosen, envs.spaces, loading.seed_for(chosen))
+        self._seed = loading.seed_for(chosen)
+        envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        engine = Engine(learner, chosen, envs.spaces, self._seed)
         engine.attach(envs)
         if engine.feed is not None:
             engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
         self._adopt(engine, saving.EnvRecord.of(envs))
 
-    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
-        return open_envs(env, n_envs, backend, env_kwargs)
+    def __init_subclass__(cls) -> None:
+        if vars(cls).get("algorithm"):
+            cls.__doc__ = documented(cls, cls._groups())
+
+    @classmethod
+    def _groups(cls) -> Sequence[type[Settings]]:
+        """Whose fields the constructor takes as keywords."""
+        return [AgentSettings]
 
     def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
-        self.engine, self._env = engine, env
-        self._predictor, self._session = Predictor(engine), Session()
+        Model.__init__(self, engine)
+        self._env, self._seed, self._session = env, engine.seed, Session()
+
+    def __repr__(self) -> str:
+        where = f" on {self._env.id}" if self._env.id else ""
+        return f"<{type(self).__name__}{where} at step {self.num_timesteps:,}>"
 
     # Training
 
@@ -84,31 +90,28 @@ class Agent:
         sinks: Sequence[Sink] = (),
         log_every: int | None = None,
     ) -> Self:
-        """Train for this many more steps, rounded up to whole rollouts.
+        """Train, and return the agent.
 
-        A row is logged every `log_interval` updates, or with replay, episodes: -1 takes the
-        algorithm's default, and None logs none. `log_every` counts total steps instead.
-        Schedules span this call, and earlier ones too if the count is not reset.
+        Args:
+            total_timesteps: How many more steps to take, rounded up to whole rollouts.
+            callback: One from `rw.callbacks` or SB3, a function of `(locals, globals)`, or a list.
+            log_interval: Updates between rows of the log; with replay, episodes. -1 takes the
+                algorithm's default, and None logs no rows.
+            tb_log_name: The run's name within `tensorboard_log`.
+            reset_num_timesteps: Count from zero, with new episodes. If not, schedules span the
+                earlier steps too.
+            progress_bar: Show one in the terminal.
+            sinks: Where else the log goes, from `rw.sinks`.
+            log_every: Total steps between rows, in place of `log_interval`.
         """
         total = checked("total_timesteps", total_timesteps, checks.count(0))
-        unit = self.engine.learner.log_unit
-        if log_every is not None:
-            if log_interval != -1:
-                raise SettingError("Give one of log_interval and log_every.")
-            log_interval, unit = checked("log_every", log_every, checks.count()), "steps"
-        elif log_interval == -1:
-            log_interval = 4 if unit == "episodes" else self.default_log_interval
-        log_interval = checked("log_interval", log_interval, checks.optional(checks.count()))
+        resets = checked("reset_num_timesteps", reset_num_timesteps, checks.flag)
+        logging = Logging.of(self._engine.learner, log_interval, log_every, self._updates_a_row)
         session, engine = Session(callback, sinks, progress_bar), self._ready()
-        if reset_num_timesteps:
+        if resets:
             self._start_over()
-        run = engine.run
-        run.total_timesteps, run.log_interval = run.num_timesteps + total, log_interval
-        run.log_unit, run.tensorboard_folder = unit, None
-        run.log_is_due(run.num_timesteps)
-        if engine.settings.tensorboard_log is not None:
-            parent, name = engine.settings.tensorboard_log, tb_log_name or type(self).__name__
-            run.tensorboard_folder = str(numbered_folder(parent, name, fresh=reset_num_timesteps))
+        engine.run.total_timesteps = engine.run.num_timesteps + total
+        logging.begin(engine, tb_log_name or type(self).__name__, fresh=resets)
         self._session = session
         session.run(self, engine, self._conductor())
         return self
@@ -117,258 +120,91 @@ class Agent:
     def resume(
         self,
         callback: Any = None,
-        progress_bar: bool | None = None,
         *,
+        progress_bar: bool | None = None,
         sinks: Sequence[Sink] | None = None,
     ) -> Self:
-        """Finish a stopped or loaded `learn`, on its horizon and schedules.
+        """Finish a stopped or loaded `learn`, on its horizon and schedules, and return the agent.
 
-        What is not given stays as it was in this process. After `load`, pass the callbacks and
-        sinks again, and they get their saved state back. Host environments start new episodes.
+        The arguments are `learn`'s, and what is not given stays as it was in this process. After
+        `load`, pass the callbacks and sinks again, and they get their saved state back. Host
+        environments then start new episodes. If `learn` has finished, this does nothing.
         """
-        if self.engine.finished:
-            return self
-        engine, earlier = self.engine, self._session
-        stored = None if engine.feed is None else engine.feed.buffer.offered
-        self._ready()
-        unflushed = engine.cursor * self.n_envs
-        if (
-            stored is not None
-            and stored <= unflushed < self.num_timesteps - engine.run.warm_up_from
-        ):
-            warnings.warn(
-                "The replay is empty, so this will differ from an unbroken run. "
-                "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",
-                stacklevel=3,
-            )
-        self._session = Session(
-            earlier.callbacks if callback is None else callback,
-            earlier.sinks if sinks is None else sinks,
-            earlier.progress_bar if progress_bar is None else progress_bar,
-        )
-        self._session.states = earlier.states
-        self._session.run(self, engine, self._conductor())
+        session, engine = self._session.continued(callback, sinks, progress_bar), self._engine
+        if not engine.finished:
+            offered = 0 if engine.feed is None else engine.feed.buffer.offered
+            warn_if_replay_is_lost(self._ready(), offered)
+            self._session = session
+            session.run(self, engine, self._conductor())
         return self
 
     def _start_over(self) -> None:
-        self.engine.start_over()
+        self._engine.start_over()
 
     def _conductor(self) -> Any:
         """A regime's own callback."""
         return None
 
     def _ready(self) -> Engine:
-        engine = self.engine
-        if engine.learning:
+        """The engine, with all that it needs to train."""
+        if self._engine.learning:
             raise SettingError("This agent is already training.")
-        if missing := list(missing_code(engine.learner.values() | engine.settings.values())):
+        if missing := list(missing_code(self._settings())):
             raise SettingError(loading.ask_for(missing, "To train on"))
         if self._unknown:
             raise SettingError(
                 "SB3's file held some settings only as pickles, which are never opened. To train "
                 f"on, pass these to load(): {', '.join(sorted(self._unknown))}."
             )
-        self.require_env()
-        return engine
-
-    # Acting
-
-    @spell_checked
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        action_masks: Any = None,
-    ) -> tuple[Any, Any]:
-        """The action for a raw observation, or for a batch; and the memory to pass back in."""
-        return self._predictor(observation, state, episode_start, deterministic, action_masks)
+        self._require_env()
+        return self._engine
 
     # Environments
 
     def get_env(self) -> Any:
         """The training environments as a `VecEnv`, or None if a loaded agent has none."""
-        if self.engine.driver is None and not loading.can_rebuild(self._env):
+        if self._engine.driver is None and not loading.can_rebuild(self._env):
             return None
-        return self.require_env()
+        return self._require_env()
 
-    def require_env(self) -> Any:
-        """`get_env`, with an error in place of None."""
-        if self.engine.driver is None:
-            self._go_on_in(loading.rebuild(self._env, self._open))
-        envs = self.engine.attached.envs
-        return envs.given if is_vec_env(envs.given) else VecEnv(envs)
+    env = property(get_env, doc="What `get_env` gives.")
 
-    def set_env(self, env: Any, *, reset_optimizer: bool = False, **settings: Any) -> None:
-        """Go on in other environments with the same spaces, truncating the open episodes.
+    @spell_checked
+    def set_env(
+        self,
+        env: Any,
+        *,
+        n_envs: int | None = None,
+        backend: str = "auto",
+        env_kwargs: Mapping[str, Any] | None = None,
+        reset_optimizer: bool = False,
+    ) -> None:
+        """Go on in other environments, truncating the open episodes. A callback may call this.
 
-        The networks and any replay stay. Takes `n_envs`, `backend` and `env_kwargs`. With
-        another count of environments, the steps since the last update cannot join the next rollout.
+        Args:
+            env: Anything that the constructor takes, with the same spaces.
+            n_envs: By default, as many as now. With another count, the steps since the last
+                update cannot join the next rollout.
+            backend: As in the constructor.
+            env_kwargs: As in the constructor.
+            reset_optimizer: Start the optimisers anew. The networks and any replay always stay.
         """
-        asked = AgentSettings(**settings)
-        for name in settings.keys() - {"n_envs", "backend", "env_kwargs"}:
-            raise SettingError(f"set_env cannot change {name}.")
-        n_envs = asked.n_envs or (
-            self.n_envs if is_recipe(env) or not hasattr(env, "step") else None
-        )
-        envs = self._open(env, n_envs, asked.backend, asked.env_kwargs)
         resets = checked("reset_optimizer", reset_optimizer, checks.flag)
-        self.engine.attach(envs)
-        self._env = saving.EnvRecord.of(envs)
+        if env is None:
+            raise SettingError("set_env needs an environment, got None.")
+        asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=env_kwargs or {})
+        self._move_to(env, asked)
         if resets:
-            self.engine.reset_optimizer()
+            self._engine.reset_optimizer()
 
     def close(self) -> None:
         """Close the training environments."""
-        if self.engine.driver is not None:
-            self.engine.driver.envs.close()
-
-    # Parameters and files
-
-    def get_parameters(self) -> Arrays:
-        """Copies of the networks' arrays and the normaliser's, by name."""
-        return to_named(self.engine.policy)
-
-    def set_parameters(
-        self, parameters: Mapping[str, Any] | Target, exact_match: bool = True
-    ) -> None:
-        """Take on such a dictionary, or a checkpoint's. Without `exact_match`, a part will do."""
-        if not isinstance(parameters, Mapping):
-            saved = checkpoint.read(parameters)
-            if saved.manifest.get("kind") == sb3.KIND:
-                raise SettingError(f"{parameters} is SB3's. Open it with load().")
-            parameters = saved.parts.get("policy", {})
-        arrays = parameters if exact_match else {**self.get_parameters(), **parameters}
-        try:
-            policy = from_named(self.engine.state.policy, arrays)
-        except StorageError as error:
-            raise SettingError(f"The parameters do not fit this agent. {error}") from None
-        for name in (name for name, array in parameters.items() if not np.isfinite(array).all()):
-            raise SettingError(f"The parameter {name!r} is not finite.")
-        self.engine.put(self.engine.state._replace(policy=policy))
-        if self.engine.published is not None:
-            self.engine.published = self.engine.state.policy
-
-    @spell_checked
-    def save(self, path: Target, *, replay: bool = False) -> None:
-        """Write a checkpoint, to predict and resume from. Any replay goes in only if asked."""
-        checkpoint.write(path, self._pack(replay=replay))
-
-    def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
-        companions = self._session.companion_states()
-        saved = saving.pack(self.algorithm, self.engine, self._env, companions, replay=replay)
-        saved.manifest["unknown"] = sorted(self._unknown)
-        return saved
-
-    @classmethod
-    def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
-        """Open a checkpoint, or SB3's zip. Keywords replace saved settings, and supply code."""
-        with checkpoint.opened(path) as saved:
-            return cls._from_checkpoint(saved, path, env, settings)
-
-    @classmethod
-    def _from_checkpoint(
-        cls, saved: checkpoint.Checkpoint, path: Target, env: Any, settings: dict[str, Any]
-    ) -> Self:
-        loading.require_kind(saved, path, cls.algorithm)
-        agent = cls.__new__(cls)
-        if saved.manifest["kind"] == sb3.KIND:
-            agent._import(saved, path, env, loading.flattened(settings))
-        else:
-            agent._load(saved, path, cls.learner_class, settings)
-            agent._reopen(env, settings)
-        return agent
-
-    def _import(
-        self, saved: checkpoint.Checkpoint, path: Target, env: Any, settings: dict[str, Any]
-    ) -> None:
-        assert self.learner_class is not None
-        settings.pop("with_replay", None)  # SB3's zip never holds one
-        with checkpoint.interpreting(path):
-            record = saving.EnvRecord(None, {}, "gymnasium", saved.manifest["data"]["n_envs"], None)
-        envs = loading.open_instead(record, env, settings, self._open)
-        engine, unknown = importing.restore(saved, path, self.learner_class, envs, settings)
-        self._adopt(engine, record)
-        self._unknown = frozenset(unknown)
-        if envs is not None:
-            self._go_on_in(envs)
-
-    def _load(
-        self, saved: checkpoint.Checkpoint, path: Target, kind: Any, settings: dict[str, Any]
-    ) -> None:
-        self._adopt(*loading.restore(saved, path, kind, settings))
-        with checkpoint.interpreting(path):
-            self._session.states = dict(saved.manifest["companions"])
-            unknown = frozenset(saved.manifest.get("unknown", ()))
-            self._unknown = unknown.difference(loading.flattened(settings))
-
-    def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
-        if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
-            self._go_on_in(envs)
-
-    def _go_on_in(self, envs: HostEnvs) -> None:
-        record = saving.EnvRecord.of(envs)
-        self.engine.attach(envs, same_task=record.compiled_class == self._env.compiled_class)
-        self._env = record
-
-    # Replay
-
-    @property
-    def replay_buffer(self) -> Buffer | None:
-        """The replay, up to the latest step; or None for an on-policy agent."""
-        return None if self.engine.feed is None else self._feed().buffer
-
-    @replay_buffer.setter
-    def replay_buffer(self, buffer: Buffer) -> None:
-        self._feed().swap(buffer)
-
-    def save_replay_buffer(self, path: Target) -> None:
-        """Write the replay to a file of its own."""
-        self._feed().buffer.save(path)
-
-    def load_replay_buffer(self, path: Target) -> None:
-        """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
-        loading.restore_replay(path, self.engine, self._feed())
-
-    def _feed(self) -> Feed:
-        if self.engine.feed is None:
-            raise SettingError(f"{type(self).__name__} is on-policy: it has no replay.")
-        self.engine.flush()
-        return self.engine.feed
-
-    # What can be read
-
-    @property
-    def _engine(self) -> Engine:
-        return self.engine
-
-    @property
-    def num_timesteps(self) -> int:
-        """Steps taken, summed over the environments."""
-        return self.engine.run.num_timesteps
-
-    @property
-    def num_episodes(self) -> int:
-        """Training episodes finished."""
-        return self.engine.run.episodes
-
-    @property
-    def ep_info_buffer(self) -> Sequence[dict[str, float]]:
-        """The latest episodes, with their return `r` and length `l`."""
-        return self.engine.run.recent
-
-    @property
-    def networks(self) -> Any:
-        """The learner's networks. They take normalised observations."""
-        return self.engine.program.networks(self.engine.policy)
-
-    @property
-    def logger(self) -> Logger:
-        return self.engine.logger
+        if self._engine.driver is not None:
+            self._engine.driver.envs.close()
 
     @property
     def n_envs(self) -> int:
+        """How many environments it trains in."""
         return self._env.n_envs
 
     @property
@@ -384,47 +220,118 @@ class Agent:
             return None
         return registry.protocol_of(record.id, record.env_kwargs)
 
-    @property
-    def device(self) -> Any:
-        return self.engine.device
+    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
+        return open_envs(env, n_envs, backend, env_kwargs)
+
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+        """What to play in outside training, when asked for `env`, or with None for its own."""
+        return Recipe(self._require_env() if env is None else env, dict(env_kwargs))
+
+    def _require_env(self) -> Any:
+        if self._engine.driver is None:
+            self._go_on_in(loading.rebuild(self._env, self._open))
+        envs = self._engine.attached.envs
+        return envs.given if is_vec_env(envs.given) else VecEnv(envs)
+
+    def _move_to(self, env: Any, asked: AgentSettings) -> None:
+        given = {"backend": asked.backend, "env_kwargs": asked.env_kwargs} | asked.changed()
+        envs, engine = loading.open_instead(self._env, env, given, self._open), self._engine
+        assert envs is not None
+        engine.attach(envs)
+        engine.settings = engine.settings.replace(env_kwargs=asked.env_kwargs)
+        self._env = saving.EnvRecord.of(envs)
+
+    def _go_on_in(self, envs: HostEnvs) -> None:
+        record = saving.EnvRecord.of(envs)
+        self._engine.attach(envs, same_task=record.compiled_class == self._env.compiled_class)
+        self._env = record
+
+    # Files
+
+    @spell_checked
+    def save(self, path: Target, *, replay: bool = False) -> None:
+        """Write a checkpoint, to predict and resume from.
+
+        Args:
+            path: A file's name, which gets `.zip` if it has no suffix; or an open binary file.
+            replay: Put any replay in too, so that training goes on exactly.
+        """
+        checkpoint.write(path, self._pack(replay=checked("replay", replay, checks.flag)))
+
+    @classmethod
+    def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
+        """`rw.load`, for a checkpoint of this class alone; or for SB3's zip of it."""
+        with checkpoint.opened(path) as saved:
+            return cls._from_checkpoint(saved, path, env, settings)
+
+    def _pack(self, *, replay: bool) -> Checkpoint:
+        companions = self._session.companion_states()
+        saved = saving.pack(self.algorithm, self._engine, self._env, companions, replay=replay)
+        saved.manifest["unknown"] = sorted(self._unknown)
+        return saved
+
+    @classmethod
+    def _from_checkpoint(
+        cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
+    ) -> Self:
+        loading.require_kind(saved, path, cls.algorithm)
+        agent = cls.__new__(cls)
+        restore = agent._import if saved.manifest["kind"] == sb3.KIND else agent._load
+        restore(saved, path, env, loading.flattened(settings))
+        return agent
+
+    def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
+        self._unpack(saved, path, self._learner_class, settings)
+        self._reopen(env, settings)
+
+    def _import(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
+        assert self._learner_class is not None
+        settings.pop("with_replay", None)  # SB3's zip never holds one
+        with checkpoint.interpreting(path):
+            record = saving.EnvRecord(None, {}, "gymnasium", saved.manifest["data"]["n_envs"], None)
+        envs = loading.open_instead(record, env, settings, self._open)
+        engine, unknown = importing.restore(saved, path, self._learner_class, envs, settings)
+        self._adopt(engine, record)
+        self._unknown = frozenset(unknown)
+        if envs is not None:
+            self._go_on_in(envs)
+
+    def _unpack(self, saved: Checkpoint, path: Target, kind: Any, settings: dict[str, Any]) -> None:
+        self._adopt(*loading.restore(saved, path, kind, settings))
+        with checkpoint.interpreting(path):
+            self._session.states = dict(saved.manifest["companions"])
+            self._unknown = frozenset(saved.manifest.get("unknown", ())).difference(settings)
+
+    def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
+        if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
+            self._go_on_in(envs)
+
+    # Replay
 
     @property
-    def observation_space(self) -> Any:
-        return self.engine.spaces.observation.space
+    def replay_buffer(self) -> Buffer | None:
+        """The replay, up to the latest step; or None for an on-policy agent. It may be assigned."""
+        return None if self._engine.feed is None else self._feed().buffer
 
-    @property
-    def action_space(self) -> Any:
-        return self.engine.spaces.action.space
+    @replay_buffer.setter
+    def replay_buffer(self, buffer: Buffer) -> None:
+        self._feed().swap(buffer)
 
-    @property
-    def env(self) -> Any:
-        return self.get_env()
+    @spell_checked
+    def save_replay_buffer(self, path: Target) -> None:
+        """Write the replay to a file of its own."""
+        self._feed().buffer.save(path)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in self._unknown:
-            raise AttributeError(f"SB3's file held {name} only as a pickle.")
-        with contextlib.suppress(KeyError):
-            engine = self.__dict__["engine"]
-            group = (
-                engine.learner if name in engine.learner.__dataclass_fields__ else engine.settings
-            )
-            if name in group.__dataclass_fields__:
-                value = getattr(group, name)
-                return value.changed() if name == "policy_kwargs" else value
-        raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+    @spell_checked
+    def load_replay_buffer(self, path: Target) -> None:
+        """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
+        loading.restore_replay(path, self._engine, self._feed())
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        engine = self.__dict__.get("engine")
-        if engine is None or name not in engine.learner.values() | engine.settings.values():
-            super().__setattr__(name, value)
-        elif name in _ADJUSTABLE:
-            engine.settings = engine.settings.replace(**{name: value})
-        elif is_adjustable(engine.learner, name) or name == "replay":
-            engine.use(engine.learner.adjusted(name, value))
-            self._unknown -= {name}
-            if engine.learning:
-                engine.tabulate()
-        else:
-            raise SettingError(
-                f"{name} is fixed when the agent is made. Pass it to load() instead."
-            )
+    def _feed(self) -> Feed:
+        if self._engine.feed is None:
+            raise SettingError(f"{type(self).__name__} is on-policy: it has no replay.")
+        self._engine.flush()
+        return self._engine.feed
+
+
+Agent.__doc__ = documented(Agent, Agent._groups())

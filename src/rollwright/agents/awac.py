@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import Any, Self
+from typing import Any
 
 from rollwright.agents.off_policy import OffPolicyAgent
 from rollwright.errors import SettingError
@@ -13,14 +13,14 @@ from rollwright.training.engine import Engine
 
 
 class AWAC(OffPolicyAgent):
-    """Advantage-weighted actor-critic: cloning, then offline learning, then online learning.
+    """Advantage-weighted actor-critic (Nair et al. 2020): cloning, offline, then online learning.
 
     `demonstrations` is anything that `rw.replay.Buffer.extend` takes. The first two phases run
     once, at the start of the first `learn`; `learn(0)` runs them alone.
     """
 
     algorithm = "awac"
-    learner_class = AWACLearner
+    _learner_class = AWACLearner
 
     def __init__(self, policy: str, env: Any, demonstrations: Any = None, **settings: Any) -> None:
         if demonstrations is None:
@@ -29,29 +29,25 @@ class AWAC(OffPolicyAgent):
                 "a replay or its file, an .npz, or a dictionary of arrays."
             )
         super().__init__(policy, env, demonstrations=_name_of(demonstrations), **settings)
-        pretraining.take_in(self.engine, demonstrations)
+        pretraining.take_in(self._engine, demonstrations)
 
-    @classmethod
-    def _from_checkpoint(
-        cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
-    ) -> Self:
+    def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
         if (given := settings.get("demonstrations")) is not None:
             settings = {**settings, "demonstrations": _name_of(given)}
-        agent = super()._from_checkpoint(saved, path, env, settings)
-        if given is not None and agent._has_replay:
+        super()._load(saved, path, env, settings)
+        if given is not None and self._has_replay:
             raise SettingError(
                 f"{path} holds its replay, so it needs no demonstrations. To replace the replay, "
                 "pass with_replay=False too; to add to it, use replay_buffer.extend."
             )
         if given is not None:
-            pretraining.take_in(agent.engine, given)
-        return agent
+            pretraining.take_in(self._engine, given)
 
     @property
     def _has_replay(self) -> bool:
         """Whether it holds more than the steps since the last update."""
-        assert self.engine.feed is not None
-        return self.engine.feed.buffer.offered > self.engine.feed.stored * self.n_envs
+        assert self._engine.feed is not None
+        return self._engine.feed.buffer.offered > self._engine.feed.stored * self.n_envs
 
     def _ready(self) -> Engine:
         engine = super()._ready()

@@ -1,30 +1,42 @@
 """Agents that are constructed as in SB3: from a policy's name, an environment and keywords."""
 
-import inspect
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.loading import split_settings
+from rollwright.errors import SettingError, unknown
 from rollwright.learners.learner import Learner
-from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import Settings
 
 
 class NamedAgent(Agent):
     """An agent whose learner is built from its keywords."""
 
-    learner_class: ClassVar[type[Learner]]
+    _learner_class: ClassVar[type[Learner]]
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
-        for_learner, for_agent = split_settings(self.learner_class, {"policy": policy, **settings})
-        super().__init__(self.learner_class(**for_learner), env, **for_agent)
+        refuse_unknown(settings, self._groups())
+        learner, for_agent = self._learner_from({"policy": policy, **settings})
+        super().__init__(learner, env, **for_agent)
 
     def __init_subclass__(cls) -> None:
-        """Show the declared settings in `help` and in editors' hints."""
-        if "__init__" not in vars(cls):
-            kind = inspect.Parameter
-            defaults = cls.learner_class.defaults() | AgentSettings.defaults()
-            del defaults["policy"]
-            cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-                [kind(name, kind.POSITIONAL_OR_KEYWORD) for name in ("policy", "env")]
-                + [kind(name, kind.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
-            )
+        super().__init_subclass__()
+        cls.learner_class = getattr(cls, "_learner_class", None)  # type: ignore[attr-defined]
+
+    @classmethod
+    def _groups(cls) -> Sequence[type[Settings]]:
+        return [cls._learner_class, *super()._groups()]
+
+    @classmethod
+    def _learner_from(cls, settings: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
+        """The learner, and the keywords that are left for the agent."""
+        for_learner, for_agent = split_settings(cls._learner_class, settings)
+        return cls._learner_class(**for_learner), for_agent
+
+
+def refuse_unknown(names: Iterable[str], groups: Sequence[type[Settings]]) -> None:
+    """Refuse a keyword that is in none of these groups, with the nearest spelling."""
+    known = [name for group in groups for name in group.defaults()]
+    for name in (name for name in names if name not in known):
+        raise SettingError(unknown("argument", name, known))

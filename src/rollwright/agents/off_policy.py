@@ -1,5 +1,6 @@
 """The agents that learn from replay."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from rollwright.agents.named import NamedAgent
@@ -11,6 +12,8 @@ from rollwright.learners.offpac import OffPACLearner
 from rollwright.learners.risk_sac import RiskSACLearner
 from rollwright.learners.sac import SACLearner
 from rollwright.learners.td3 import DDPGLearner, TD3Learner
+from rollwright.settings.declaration import Settings
+from rollwright.settings.off_policy import ReplayClassSettings
 
 HerReplayBuffer = Hindsight
 """For SB3's `replay_buffer_class=HerReplayBuffer`."""
@@ -19,37 +22,30 @@ HerReplayBuffer = Hindsight
 class OffPolicyAgent(NamedAgent):
     """Also takes SB3's `replay_buffer_class` and `replay_buffer_kwargs`, in place of `replay`."""
 
-    def __init__(self, policy: str, env: Any, **settings: Any) -> None:
-        kind = settings.pop("replay_buffer_class", None) or "ReplayBuffer"
-        options = dict(settings.pop("replay_buffer_kwargs", None) or {})
-        if not options.pop("handle_timeout_termination", True):
-            raise SettingError(
-                "Leave handle_timeout_termination out: timeouts bootstrap with "
-                "optimize_memory_usage too."
-            )
-        if options.pop("copy_info_dict", False):
-            raise SettingError("In place of copy_info_dict, name the keys in record_info.")
-        name = getattr(kind, "__name__", kind)
-        if name in ("HerReplayBuffer", "Hindsight") and "replay" not in settings:
-            settings["replay"] = Hindsight(**options)
-        elif name not in ("ReplayBuffer", "DictReplayBuffer") or options:
-            raise SettingError(
-                "replay_buffer_class and replay_buffer_kwargs are for HerReplayBuffer alone. "
-                "For anything else, pass parts from rw.replay as replay=."
-            )
-        super().__init__(policy, env, **settings)
+    @classmethod
+    def _groups(cls) -> Sequence[type[Settings]]:
+        return [*super()._groups(), ReplayClassSettings]
+
+    @classmethod
+    def _learner_from(cls, settings: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
+        given, rest = ReplayClassSettings.taken_from(settings)
+        if (part := ReplayClassSettings(**given).as_part()) is not None:
+            if rest.get("replay") is not None:
+                raise SettingError("Give one of replay and replay_buffer_class.")
+            rest["replay"] = part
+        return super()._learner_from(rest)
 
 
 class DQN(OffPolicyAgent):
-    """Deep Q-learning, with each of Rainbow's improvements as a switch."""
+    """Deep Q-learning (Mnih et al. 2015), with each of Rainbow's improvements as a switch."""
 
     algorithm = "dqn"
-    learner_class: ClassVar[type[Learner]] = DQNLearner
+    _learner_class: ClassVar[type[Learner]] = DQNLearner
 
     @property
     def exploration_rate(self) -> float:
         """ε, at the current step. Assigning it ends its schedule."""
-        engine = self.engine
+        engine = self._engine
         assert isinstance(engine.learner, DQNLearner)
         remaining = engine.run.remaining_at(engine.run.num_timesteps)
         return float(engine.learner.exploration_rate(1 - remaining))
@@ -60,42 +56,42 @@ class DQN(OffPolicyAgent):
 
 
 class Rainbow(DQN):
-    """`DQN` with every switch on, and three-step returns."""
+    """`DQN` with every switch on, and three-step returns (Hessel et al. 2018)."""
 
     algorithm = "rainbow"
-    learner_class = RainbowLearner
+    _learner_class = RainbowLearner
 
 
 class SAC(OffPolicyAgent):
-    """Soft actor-critic."""
+    """Soft actor-critic (Haarnoja et al. 2018), for bounded Box actions."""
 
     algorithm = "sac"
-    learner_class = SACLearner
+    _learner_class = SACLearner
 
 
 class TD3(OffPolicyAgent):
-    """Twin delayed deep deterministic policy gradient."""
+    """Twin delayed DDPG (Fujimoto et al. 2018), for bounded Box actions."""
 
     algorithm = "td3"
-    learner_class = TD3Learner
+    _learner_class = TD3Learner
 
 
 class DDPG(OffPolicyAgent):
-    """Deep deterministic policy gradient."""
+    """Deep deterministic policy gradient (Lillicrap et al. 2016), for bounded Box actions."""
 
     algorithm = "ddpg"
-    learner_class = DDPGLearner
+    _learner_class = DDPGLearner
 
 
 class RiskSAC(OffPolicyAgent):
     """SAC that maximises the CVaR of returns, less `cmv_beta` times their chaotic variance."""
 
     algorithm = "risk_sac"
-    learner_class = RiskSACLearner
+    _learner_class = RiskSACLearner
 
 
 class OffPAC(OffPolicyAgent):
     """Off-policy actor-critic on trajectories, with Retrace and a choice of `policy_loss`."""
 
     algorithm = "offpac"
-    learner_class = OffPACLearner
+    _learner_class = OffPACLearner

@@ -6,22 +6,25 @@ from rollwright.learners.ppo import PPOLearner, RecurrentPPOLearner
 
 
 class PPO(NamedAgent):
-    """Proximal policy optimisation, with any surrogate `objective`."""
+    """Proximal policy optimisation (Schulman et al. 2017), with any surrogate `objective`.
+
+    It takes any space, and action masks. A policy such as `MlpLstmPolicy` gives it a memory.
+    """
 
     algorithm = "ppo"
-    learner_class = PPOLearner
+    _learner_class = PPOLearner
 
 
 class RecurrentPPO(NamedAgent):
-    """`PPO` with sb3-contrib's defaults: `n_steps=128` and `batch_size=128`."""
+    """`PPO` for recurrent policies, with sb3-contrib's defaults."""
 
     algorithm = "ppo_lstm"
-    learner_class = RecurrentPPOLearner
+    _learner_class = RecurrentPPOLearner
 
 
 class A2C(NamedAgent):
-    """Advantage actor-critic."""
+    """Advantage actor-critic (Mnih et al. 2016), for the spaces and policies that `PPO` takes."""
 
     algorithm = "a2c"
-    learner_class = A2CLearner
-    default_log_interval = 100
+    _learner_class = A2CLearner
+    _updates_a_row = 100

@@ -3,17 +3,51 @@
 import collections
 import contextlib
 import sys
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError
+from rollwright.learners.learner import Learner
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
 from rollwright.training.callbacks.base import CallbackList
 from rollwright.training.engine import Engine
 from rollwright.training.logs.console import Console, ProgressBar
 from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tensorboard import TensorBoard
+from rollwright.training.logs.tensorboard import TensorBoard, numbered_folder
 from rollwright.training.loop import Loop
 from rollwright.training.signals import DeferredSignals
+
+_EPISODES_A_ROW = 4  # as in SB3
+
+
+class Logging(NamedTuple):
+    """How often a run writes a row."""
+
+    interval: int | None
+    unit: str
+
+    @classmethod
+    def of(cls, learner: Learner, log_interval: Any, log_every: Any, updates: int) -> "Logging":
+        """From the arguments of `learn`. By default, a learner with no replay logs by `updates`."""
+        if log_every is not None:
+            if log_interval != -1:
+                raise SettingError("Give one of log_interval and log_every.")
+            return cls(checked("log_every", log_every, checks.count()), "steps")
+        unit = learner.log_unit
+        if log_interval == -1:
+            return cls(_EPISODES_A_ROW if unit == "episodes" else updates, unit)
+        return cls(checked("log_interval", log_interval, checks.optional(checks.count())), unit)
+
+    def begin(self, engine: Engine, name: str, *, fresh: bool) -> None:
+        """Log the engine's run like this; for TensorBoard, in a folder with this name."""
+        run, parent = engine.run, engine.settings.tensorboard_log
+        run.log_interval, run.log_unit = self
+        run.log_is_due(run.num_timesteps)
+        run.tensorboard_folder = None
+        if parent is not None:
+            run.tensorboard_folder = str(numbered_folder(parent, name, fresh=fresh))
 
 
 class Session:
@@ -23,13 +57,25 @@ class Session:
         self, callback: Any = None, sinks: Sequence[Sink] = (), progress_bar: bool = False
     ) -> None:
         self.callbacks = CallbackList(callback)
-        self.sinks = [sinks] if isinstance(sinks, Sink) else list(sinks)
-        self.progress_bar = progress_bar
+        self.sinks: list[Any] = list(sinks) if isinstance(sinks, list | tuple) else [sinks]
+        self.progress_bar: bool = checked("progress_bar", progress_bar, checks.flag)
         self.states: dict[str, Any] = {}
         self._live: dict[str, Any] = {}
         for sink in self.sinks:
             if not isinstance(sink, Sink):
                 raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
+
+    def continued(
+        self, callback: Any, sinks: Sequence[Sink] | None, progress_bar: bool | None
+    ) -> "Session":
+        """The next one of the same run. What is None stays as it is."""
+        later = Session(
+            self.callbacks if callback is None else callback,
+            self.sinks if sinks is None else sinks,
+            self.progress_bar if progress_bar is None else progress_bar,
+        )
+        later.states = self.states
+        return later
 
     def companion_states(self) -> dict[str, Any]:
         """What each companion wants in a checkpoint. That of absent ones is carried along."""
@@ -84,3 +130,14 @@ class Session:
     def _let_go(self, engine: Engine) -> None:
         self.companion_states()
         self._live, engine.logger.sinks = {}, []
+
+
+def warn_if_replay_is_lost(engine: Engine, offered: int) -> None:
+    """For a resume, given the rows that the replay had before it was made ready."""
+    run, unflushed = engine.run, engine.cursor * engine.attached.envs.n_envs
+    if engine.feed is not None and offered <= unflushed < run.num_timesteps - run.warm_up_from:
+        warnings.warn(
+            "The replay is empty, so this will differ from an unbroken run. "
+            "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",
+            stacklevel=4,
+        )

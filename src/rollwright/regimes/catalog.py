@@ -19,17 +19,28 @@ MODELS: dict[str | None, Any] = {
 _SKILLS = {"chain": "Chain", "cmaes": "CMAES"}  # by name, so that training never imports them
 
 
-def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Any:
-    """Open any agent's or chain's checkpoint. An environment given by id is rebuilt as needed.
+def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Agent | Any:
+    """Open the checkpoint of any agent, regime or chain, or SB3's zip. No code in it ever runs.
 
-    Keywords replace saved settings. Checkpoints hold no code, so a custom encoder or `learner=`
-    must be passed again; so must a custom objective, loss or reward, but only to train on.
-    `with_replay=False` leaves any replay in the file.
+    Checkpoints hold no code, so a custom encoder or `learner=` must be passed again; so must a
+    custom objective, loss or reward, but only to train on. The error names what is missing.
+
+    Args:
+        path: A file's name, with or without `.zip`; or an open binary file.
+        env: Where to go on. An environment that was given by id is rebuilt when it is needed.
+        **settings: These replace the saved ones, as do those in SB3's `custom_objects=`.
+            `with_replay=False` leaves any replay in the file.
+
+    Returns:
+        An instance of the class that was saved: an `Agent`, unless it is from `rw.skills`.
     """
     with checkpoint.opened(path) as saved:
         with checkpoint.interpreting(path):
             kind = saved.manifest.get("algorithm")
             if kind is not None and kind not in MODELS | _SKILLS:
                 raise StorageError(f"{path} holds a {kind} agent. Upgrade rollwright to open it.")
-        model = getattr(skills, _SKILLS[kind]) if kind in _SKILLS else MODELS.get(kind, Agent)
+        model = MODELS.get(kind, Agent)
+        if kind in _SKILLS:
+            model = getattr(skills, _SKILLS[kind])
+            settings.pop("with_replay", None)  # these keep no replay
         return model._from_checkpoint(saved, path, env, settings)

@@ -17,33 +17,38 @@ class Champion(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Match:
-    """Each game's score difference: half of one's return less the opponent's."""
+    """What `SelfPlay.play` gives."""
 
     scores: Array
+    """Each game's score difference: half of one's return less the opponent's."""
 
     @classmethod
-    def of(cls, games: Evaluation) -> "Match":
+    def _of(cls, games: Evaluation) -> "Match":
         return cls(games.info["score_difference"])
 
     @property
     def wins(self) -> int:
+        """Games with a score difference above 0."""
         return int((self.scores > 0).sum())
 
     @property
     def draws(self) -> int:
+        """Games with a score difference of 0."""
         return int((self.scores == 0).sum())
 
     @property
     def losses(self) -> int:
+        """Games with a score difference below 0."""
         return int((self.scores < 0).sum())
 
     @property
     def mean(self) -> float:
+        """The mean score difference."""
         return float(self.scores.mean())
 
     @property
     def points(self) -> Array:
-        """1 for a win, and ½ for a draw."""
+        """For each game, 1 for a win and ½ for a draw."""
         return (self.scores > 0) + 0.5 * (self.scores == 0)
 
     def __str__(self) -> str:

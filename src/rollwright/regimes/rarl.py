@@ -28,6 +28,7 @@ from rollwright.training.callbacks.stopping import StopAtStep
 from rollwright.training.frozen import Frozen
 from rollwright.training.logs.sink import Sink
 from rollwright.training.loop import Loop
+from rollwright.training.playing import lend_training_envs
 from rollwright.training.signals import DeferredSignals
 
 _INHERITED = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gae_lambda", "clip_range")
@@ -38,13 +39,18 @@ class RARL(Regime):
     """A protagonist and an adversary take turns to learn, each against the other's frozen policy.
 
     This agent is the protagonist: it predicts, is evaluated with no adversary, and its steps are
-    those that `learn` counts. `adversary` is a `PPO`.
+    those that `learn` counts. It also takes the settings of its `learner`.
+
+    Args:
+        policy: The protagonist's, such as "MlpPolicy".
+        env: An id, a factory or one environment.
     """
 
     algorithm = "rarl"
-    settings_class = RARLSettings
-    regime: RARLSettings
+    _settings_class = RARLSettings
+    _regime: RARLSettings
     adversary: PPO | None = None
+    """The other agent; None with `disturbance=None`."""
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         super().__init__(policy, env, **settings)
@@ -52,11 +58,11 @@ class RARL(Regime):
             self.adversary = PPO(env=self._adversarys_envs(), **self._adversarys_settings())
             self._seated_in = self._source
             self._prepare()
-        elif changed := self.regime.changed().keys() - {"learner", "disturbance"}:
+        elif changed := self._regime.changed().keys() - {"learner", "disturbance"}:
             raise SettingError(f"{changed.pop()} needs a disturbance.")
 
     def _adversarys_settings(self) -> dict[str, Any]:
-        engine = self.engine
+        engine = self._engine
         learner: Any = engine.learner
         settings = {
             "policy": "MultiInputPolicy",
@@ -67,7 +73,7 @@ class RARL(Regime):
         }
         if isinstance(learner, PPOLearner):
             settings |= {name: getattr(learner, name) for name in _INHERITED}
-        return settings | self.regime.adversary_kwargs
+        return settings | self._regime.adversary_kwargs
 
     def _adversarys_envs(self) -> HostEnvs:
         """Its own copies, if there can be any."""
@@ -79,39 +85,33 @@ class RARL(Regime):
         self._joint = disturbed(source, self.disturbance, backend)
         return Seating(self._joint, 0).open(n_envs, backend)
 
-    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
-        source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
-        driver = self.engine.driver
-        if driver is not None and source.env is self._source.env and not is_recipe(source.env):
-            if self.engine.learning:
-                raise SettingError(
-                    "That would step the environment that is being trained on. Give evaluation "
-                    "an environment of its own, or give the agent an id or a factory."
-                )
-            driver.envs.driven_by = None
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+        source, is_open = self._asked(env, env_kwargs), self._engine.driver is not None
+        if is_open and source.env is self._source.env and not is_recipe(source.env):
+            lend_training_envs(self._engine)
         return source
 
     def _prepare(self) -> None:
         if self.adversary is None or isinstance(self.disturbance, Missing):
             return
         if self._seated_in is not self._source:
-            engine, is_loaded = self.adversary.engine, self._seated_in is None
+            engine, is_loaded = self.adversary._engine, self._seated_in is None
             engine.attach(self._adversarys_envs(), same_task=is_loaded and self._is_same_task)
             self._seated_in = self._source
-        seat(self.engine.attached.envs, [Frozen(self.adversary.engine)])
-        seat(self.adversary.engine.attached.envs, [Frozen(self.engine)])
+        seat(self._engine.attached.envs, [Frozen(self.adversary._engine)])
+        seat(self.adversary._engine.attached.envs, [Frozen(self._engine)])
 
     @property
     def _is_same_task(self) -> bool:
-        return self.engine.attached.running or not self.num_timesteps
+        return self._engine.attached.running or not self.num_timesteps
 
     def _turn(self) -> int:
         """The protagonist's steps in a turn. Only PPO's own rollouts are long enough."""
         assert self.adversary is not None
         engine = (
-            self.engine if isinstance(self.engine.learner, PPOLearner) else self.adversary.engine
+            self._engine if isinstance(self._engine.learner, PPOLearner) else self.adversary._engine
         )
-        return self.regime.protagonist_updates * engine.learner.rollout_length * self.n_envs
+        return self._regime.protagonist_updates * engine.learner.rollout_length * self.n_envs
 
     def _due_in(self) -> int:
         return NEVER if self.adversary is None else self._steps_to(self._turn())
@@ -119,9 +119,9 @@ class RARL(Regime):
     def _conduct(self) -> None:
         if self.adversary is None or not self._has_passed(self._turn()):
             return
-        engine = self.adversary.engine
-        turn = self.regime.adversary_updates * engine.learner.rollout_length * self.n_envs
-        turns = math.ceil(self.engine.run.total_timesteps / self._turn())
+        engine = self.adversary._engine
+        turn = self._regime.adversary_updates * engine.learner.rollout_length * self.n_envs
+        turns = math.ceil(self._engine.run.total_timesteps / self._turn())
         run = engine.run  # its counters follow the protagonist's, which learn may have reset
         run.num_timesteps = (self.num_timesteps // self._turn() - 1) * turn
         run.total_timesteps = max(turns * turn, run.num_timesteps + turn)
@@ -131,7 +131,7 @@ class RARL(Regime):
         callbacks.on_training_start({})
         engine.logger.sinks = [_Relay(self.logger.record)]
         Loop(engine, callbacks).run(DeferredSignals())
-        self._hand_over(self.engine.attached.envs)
+        self._hand_over(self._engine.attached.envs)
 
     def _hand_over(self, envs: HostEnvs) -> None:
         self._prepare()
@@ -139,6 +139,7 @@ class RARL(Regime):
             envs.driven_by = None
 
     def close(self) -> None:
+        """Close the environments of both players."""
         super().close()
         if self.adversary is not None:
             self.adversary.close()
@@ -156,7 +157,7 @@ class RARL(Regime):
         if state["adversary"] is None:
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
         own = {k.removeprefix(_PREFIX): part for k, part in parts.items() if k.startswith(_PREFIX)}
-        settings = {"device": self.engine.settings.device, **given.get("adversary_kwargs", {})}
+        settings = {"device": self._engine.settings.device, **given.get("adversary_kwargs", {})}
         saved = Checkpoint(state["adversary"], own)
         self.adversary = PPO._from_checkpoint(saved, "The adversary", None, settings)
 

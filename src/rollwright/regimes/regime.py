@@ -1,20 +1,23 @@
 """What the regimes share: an agent that wraps its environments, and steps in between chunks."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
 
-from rollwright.agents import loading, saving
+from rollwright.agents import saving
 from rollwright.agents.agent import Agent
 from rollwright.agents.catalog import AGENTS
+from rollwright.agents.named import NamedAgent, refuse_unknown
 from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.errors import SettingError, unknown
+from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.plain import from_plain, missing_code, to_plain
+from rollwright.settings.declaration import Settings
+from rollwright.settings.plain import from_plain, to_plain
 from rollwright.settings.regimes import RegimeSettings
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.engine import Engine
+from rollwright.training.intervals import has_just_passed, steps_to_next
 from rollwright.training.program import Policy
 
 Parts = dict[str, Arrays]
@@ -23,8 +26,9 @@ Parts = dict[str, Arrays]
 class Regime(Agent, abc.ABC):
     """Takes the keywords of its own settings, of its `learner`, and of every agent."""
 
-    settings_class: ClassVar[type[RegimeSettings]]
-    regime: Any
+    _settings_class: ClassVar[type[RegimeSettings]]
+    _takes_more = True
+    _regime: Any
     _source: Recipe
     """What the user gave as the environment."""
     _conducted_at = 0
@@ -32,15 +36,18 @@ class Regime(Agent, abc.ABC):
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         if "algorithm" in settings:
             raise SettingError(f"{type(self).__name__} calls its algorithm learner=.")
-        own = self.settings_class.defaults()
-        self.regime = self.settings_class(**{k: v for k, v in settings.items() if k in own})
-        kind = self._ordinary_class().learner_class
-        known = own | kind.defaults() | AgentSettings.defaults()
-        for name in (name for name in settings if name not in known):
-            raise SettingError(unknown("argument", name, known))
-        rest = {name: value for name, value in settings.items() if name not in own}
-        for_learner, for_agent = loading.split_settings(kind, {"policy": policy, **rest})
-        super().__init__(kind(**for_learner), env, **for_agent)
+        own, rest = self._settings_class.taken_from(settings)
+        self._regime = self._settings_class(**own)
+        refuse_unknown(rest, [self._settings_class, *self._ordinary_class._groups()])
+        learner, for_agent = self._ordinary_class._learner_from({"policy": policy, **rest})
+        super().__init__(learner, env, **for_agent)
+
+    @classmethod
+    def _groups(cls) -> Sequence[type[Settings]]:
+        return [cls._settings_class, *super()._groups()]
+
+    def _settings(self) -> list[Settings]:
+        return [*filter(None, [vars(self).get("_regime")]), *super()._settings()]
 
     # What a regime writes
 
@@ -49,7 +56,7 @@ class Regime(Agent, abc.ABC):
         """The environments that the learner trains in."""
 
     @abc.abstractmethod
-    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         """What to play in outside training, when asked for `env`, or with None for its own."""
 
     def _prepare(self) -> None:
@@ -77,16 +84,15 @@ class Regime(Agent, abc.ABC):
         envs.recipe = self._source = source
         return envs
 
-    def require_env(self) -> Any:
-        env = super().require_env()
+    def _require_env(self) -> Any:
+        env = super()._require_env()
         self._prepare()
         return env
 
-    def set_env(self, env: Any, **settings: Any) -> None:
-        """Go on with something else that the constructor takes."""
+    def _move_to(self, env: Any, asked: AgentSettings) -> None:
         before = dict(vars(self))
         try:
-            super().set_env(env, **settings)
+            super()._move_to(env, asked)
         except BaseException:
             vars(self).update(before)
             raise
@@ -96,33 +102,31 @@ class Regime(Agent, abc.ABC):
         super()._start_over()
         self._conducted_at = 0
 
-    def _own(self, env_kwargs: Mapping[str, Any]) -> Recipe:
-        """What the user gave, with some of its arguments replaced."""
-        self.require_env()
+    def _asked(self, env: Any, env_kwargs: Mapping[str, Any]) -> Recipe:
+        """`env`; or for None what the user gave, with some of its arguments replaced."""
+        if env is not None:
+            return Recipe(env, dict(env_kwargs))
+        self._require_env()
         return Recipe(self._source.env, {**self._source.env_kwargs, **env_kwargs})
-
-    def _ready(self) -> Engine:
-        if missing := list(missing_code(self.regime)):
-            raise SettingError(loading.ask_for(missing, "To train on"))
-        return super()._ready()
 
     def _conductor(self) -> ChunkCallback:
         return _Conductor()
 
     def _steps_to(self, period: int) -> int:
         """Steps of each environment until the next multiple of `period` total steps."""
-        return -((self.num_timesteps % period - period) // self.n_envs) if period else NEVER
+        return steps_to_next(self.num_timesteps, period, self.n_envs) if period else NEVER
 
     def _has_passed(self, period: int) -> bool:
         """Whether the latest step was the first at or after such a multiple."""
-        return bool(period) and self.num_timesteps % period < self.n_envs
+        return bool(period) and has_just_passed(self.num_timesteps, period, self.n_envs)
 
-    def _ordinary_class(self) -> Any:
-        return AGENTS[self.regime.learner]
+    @property
+    def _ordinary_class(self) -> type[NamedAgent]:
+        return AGENTS[self._regime.learner]
 
     def _ordinary(self, policy: Policy, envs: HostEnvs | None, seed: int) -> Agent:
         """A new agent of the learner's own class, with this policy."""
-        kind, ours = self._ordinary_class(), self.engine
+        kind, ours = self._ordinary_class, self._engine
         settings = ours.settings.replace(n_envs=None, backend="auto", env_kwargs={}, seed=seed)
         engine, agent = Engine(ours.learner, settings, ours.spaces, seed), kind.__new__(kind)
         engine.put(engine.state._replace(policy=policy))
@@ -135,11 +139,12 @@ class Regime(Agent, abc.ABC):
 
     @property
     def protocol(self) -> None:
+        """A regime has no Atari protocol."""
         return None
 
     def _pack(self, *, replay: bool) -> Checkpoint:
         saved, (state, parts) = super()._pack(replay=replay), self._state()
-        settings = to_plain(self.regime.values(), saved.parts["schedules"])
+        settings = to_plain(self._regime.values(), saved.parts["schedules"])
         saved.manifest["regime"] = {
             "settings": settings,
             "state": state,
@@ -148,36 +153,19 @@ class Regime(Agent, abc.ABC):
         saved.parts.update(parts)
         return saved
 
-    @classmethod
-    def _from_checkpoint(
-        cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
-    ) -> Self:
-        loading.require_kind(saved, path, cls.algorithm)
-        own, agent = cls.settings_class.defaults(), cls.__new__(cls)
+    def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
         with interpreting(path):
             record = saved.manifest["regime"]
-            values = from_plain(record["settings"], saved.parts["schedules"])
-        given = {name: value for name, value in settings.items() if name in own}
-        agent.regime = cls.settings_class(**values | given)
-        rest = {name: value for name, value in settings.items() if name not in own}
-        agent._load(saved, path, agent._ordinary_class().learner_class, rest)
+            values = dict(from_plain(record["settings"], saved.parts["schedules"]))
+        given, rest = self._settings_class.taken_from(settings)
+        self._regime = self._settings_class(**values | given)
+        groups = [self._settings_class, *self._ordinary_class._groups()]
+        refuse_unknown(rest.keys() - {"with_replay"}, groups)
+        self._unpack(saved, path, self._ordinary_class._learner_class, rest)
         with interpreting(path):
-            agent._conducted_at = int(record["step"])
-            agent._restore(record["state"], saved.parts, given)
-        agent._reopen(env, rest)
-        return agent
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self.settings_class.__dataclass_fields__:
-            return getattr(self.regime, name)
-        return super().__getattr__(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.settings_class.__dataclass_fields__:
-            raise SettingError(
-                f"{name} is fixed when the agent is made. Pass it to load() instead."
-            )
-        super().__setattr__(name, value)
+            self._conducted_at = int(record["step"])
+            self._restore(record["state"], saved.parts, given)
+        self._reopen(env, rest)
 
 
 class _Conductor(ChunkCallback):

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,14 +17,15 @@ from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
 from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.regimes.budget import Budget, Within
 from rollwright.regimes.regime import Parts, Regime
 from rollwright.settings import checks
+from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import ReptileSettings
 from rollwright.settings.schedules import Schedule
 from rollwright.storage.checkpoint import Arrays
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.collecting import collect
 from rollwright.training.engine import Engine
 from rollwright.training.evaluation import evaluate
@@ -34,47 +35,41 @@ from rollwright.training.program import Policy
 _ENDLESS = 10**12  # steps, for a budget of episodes alone
 
 
-class Adaptation(NamedTuple):
-    """What the inner loop gives."""
+@dataclasses.dataclass(frozen=True, eq=False)
+class Adaptation:
+    """What `Reptile.inner_loop` gives."""
 
     parameters: Arrays
+    """The adapted ones, as from `get_parameters`."""
     train: Buffer
+    """The transitions that they were learned from."""
     test: Buffer
     """One episode of the adapted policy's deterministic actions."""
     test_return: float
-
-
-@dataclasses.dataclass(frozen=True)
-class Budget:
-    """Steps and episodes on one task. Whichever ends first ends it."""
-
-    steps: int | None
-    episodes: int | None
-
-    def due_in(self, steps: int, episodes: int, n_envs: int) -> int:
-        """Steps of each environment that are sure not to pass it; 0 once it is spent."""
-        pairs = ((self.steps, steps), (self.episodes, episodes))
-        return min(max(-((used - limit) // n_envs), 0) for limit, used in pairs if limit)
+    """That episode's return."""
 
 
 class Reptile(Regime):
     """Adapt from θ to one task after another, and move θ towards the results: θ += ε·mean(φ − θ).
 
-    `predict`, evaluation and `get_parameters` see θ. `adapt` gives an agent for one task.
+    `predict`, evaluation and `get_parameters` see θ. `adapt` gives an agent for one task. It also
+    takes the settings of its `learner`.
+
+    Args:
+        policy: Such as "MlpPolicy".
+        tasks: A family of environments, as for `RL2`.
     """
 
     algorithm = "reptile"
-    settings_class = ReptileSettings
-    regime: ReptileSettings
+    _settings_class = ReptileSettings
+    _regime: ReptileSettings
     tasks_done = 0
+    """How many tasks it has trained on."""
 
     def __init__(self, policy: str, tasks: Any, **settings: Any) -> None:
-        if settings.get("seed") is None:  # the first task is needed before the engine draws one
-            settings["seed"] = np.random.SeedSequence().generate_state(1).item()
-        self._seed: int = checked("seed", settings["seed"], checks.count(0))
         super().__init__(policy, tasks, **settings)
-        self.engine.published = self.engine.state.policy
-        self._change = jax.tree.map(np.zeros_like, self.engine.policy.networks)
+        self._engine.published = self._engine.state.policy
+        self._change = jax.tree.map(np.zeros_like, self._engine.policy.networks)
         self._episodes_before = 0
         self._check_budget()
 
@@ -85,8 +80,8 @@ class Reptile(Regime):
         self,
         env: Any,
         steps: int | None = None,
-        episodes: int | None = None,
         *,
+        episodes: int | None = None,
         parameters: Mapping[str, Any] | None = None,
         seed: int | None = None,
         callback: Any = None,
@@ -94,20 +89,28 @@ class Reptile(Regime):
         """An ordinary agent that started from θ, or from `parameters`, and has trained on `env`.
 
         It starts with an empty replay and new optimisers. Without `steps` or `episodes`, the
-        budget is that of meta-training. `steps=0` trains nothing.
+        budget is that of meta-training.
+
+        Args:
+            env: One task.
+            steps: Train for at most this many; 0 trains nothing.
+            episodes: Train for at most this many.
+            parameters: As from `get_parameters`, in place of θ.
+            seed: By default, this agent's.
+            callback: As for `learn`.
         """
         steps = checked("steps", steps, checks.optional(checks.count(0)))
         episodes = checked("episodes", episodes, checks.optional(checks.count()))
         budget = self._budget if steps is None and episodes is None else Budget(steps, episodes)
         seed = checked("seed", self._seed if seed is None else seed, checks.count(0))
         envs = open_envs(env, self.n_envs if is_recipe(env) else None)
-        agent = self._ordinary(self.engine.policy, envs, seed)
+        agent = self._ordinary(self._engine.policy, envs, seed)
         if parameters is not None:
             agent.set_parameters(parameters)
-        engine = agent.engine
+        engine = agent._engine
         engine.put(engine.state._replace(policy=_synchronised(engine, engine.policy)))
         if steps != 0:
-            agent.learn(budget.steps or _ENDLESS, [_Within(budget), callback])
+            agent.learn(budget.steps or _ENDLESS, [Within(budget), callback])
             engine.run.total_timesteps = engine.run.num_timesteps
             _warn_if_untrained(engine)
         return agent
@@ -117,32 +120,32 @@ class Reptile(Regime):
         self,
         env: Any,
         parameters: Mapping[str, Any] | None = None,
+        *,
         steps: int | None = None,
         episodes: int | None = None,
-        *,
         seed: int | None = None,
     ) -> Adaptation:
         """`adapt`, and then one test episode: the pieces that other outer loops need."""
-        agent = self.adapt(env, steps, episodes, parameters=parameters, seed=seed)
+        agent = self.adapt(env, steps, episodes=episodes, parameters=parameters, seed=seed)
         train = agent.replay_buffer
         assert train is not None
-        played = collect(agent, episodes=1, deterministic=True, seed=agent.engine.seed, n_envs=1)
+        played = collect(agent, episodes=1, deterministic=True, seed=agent._engine.seed, n_envs=1)
         test = train.fresh(len(played))
         test.extend(played)
         return Adaptation(agent.get_parameters(), train, test, played.episodes.mean)
 
-    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         """Its own is a task that it never trains on."""
         if env is not None:
             return Recipe(env, dict(env_kwargs))
         seed = derived_seed(self._seed, Stream.EVALUATE)
-        return Recipe(_task_maker(Family(*self._own(env_kwargs)), seed), {})
+        return Recipe(_task_maker(Family(*self._asked(None, env_kwargs)), seed), {})
 
     # Meta-training
 
     @property
     def _budget(self) -> Budget:
-        return Budget(self.regime.inner_steps, self.regime.inner_episodes)
+        return Budget(self._regime.inner_steps, self._regime.inner_episodes)
 
     def _check_budget(self) -> None:
         budget = self._budget
@@ -165,24 +168,24 @@ class Reptile(Regime):
         super()._start_over()
         self._begin_task()
 
-    def set_env(self, env: Any, **settings: Any) -> None:
-        """Go on with another family. The task under way is dropped."""
-        super().set_env(env, **settings)
-        self.engine.settings = self.engine.settings.replace(backend=settings.get("backend", "auto"))
+    def _move_to(self, env: Any, asked: AgentSettings) -> None:
+        """The task under way is dropped."""
+        super()._move_to(env, asked)
+        self._engine.settings = self._engine.settings.replace(backend=asked.backend)
         self._begin_task()
 
     def _begin_task(self) -> None:
-        self.engine.begin_anew(self.engine.policy)
+        self._engine.begin_anew(self._engine.policy)
         self._episodes_before = self.num_episodes
 
     def _due_in(self) -> int:
-        steps = self.num_timesteps - self.engine.run.warm_up_from
+        steps = self.num_timesteps - self._engine.run.warm_up_from
         return self._budget.due_in(steps, self.num_episodes - self._episodes_before, self.n_envs)
 
     def _conduct(self) -> None:
         if self._due_in():
             return
-        engine = self.engine
+        engine = self._engine
         _warn_if_untrained(engine)
         start, adapted = engine.policy, engine.state.policy
         seed = derived_seed(self._seed, Stream.EVALUATE, self.tasks_done)
@@ -195,8 +198,8 @@ class Reptile(Regime):
         )
         self.tasks_done += 1
         networks, rate = start.networks, self._rate()
-        if self.tasks_done % self.regime.meta_batch_size == 0:
-            share = np.float32(rate / self.regime.meta_batch_size)
+        if self.tasks_done % self._regime.meta_batch_size == 0:
+            share = np.float32(rate / self._regime.meta_batch_size)
             networks = jax.tree.map(
                 lambda old, change: (np.asarray(old) + share * change).astype(old.dtype),
                 networks,
@@ -214,7 +217,7 @@ class Reptile(Regime):
         self._begin_task()
 
     def _rate(self) -> float:
-        rate, run = self.regime.meta_learning_rate, self.engine.run
+        rate, run = self._regime.meta_learning_rate, self._engine.run
         remaining = float(run.remaining_at(run.warm_up_from))
         return rate(remaining) if isinstance(rate, Schedule) else rate
 
@@ -222,11 +225,11 @@ class Reptile(Regime):
 
     def _state(self) -> tuple[dict[str, Any], Parts]:
         state = {"tasks_done": self.tasks_done, "episodes_before": self._episodes_before}
-        return state, {"task": to_named((self.engine.state.policy, self._change))}
+        return state, {"task": to_named((self._engine.state.policy, self._change))}
 
     def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
-        engine = self.engine
-        engine.published, self._seed = engine.state.policy, engine.seed
+        engine = self._engine
+        engine.published = engine.state.policy
         template = (engine.policy, engine.policy.networks)
         adapted, self._change = from_named(template, parts["task"])
         engine.put(engine.state._replace(policy=adapted))
@@ -235,22 +238,6 @@ class Reptile(Regime):
         self._check_budget()
         if given.keys() & {"inner_steps", "inner_episodes"}:
             engine.run.warm_up_from, self._episodes_before = self.num_timesteps, self.num_episodes
-
-
-class _Within(ChunkCallback):
-    def __init__(self, budget: Budget) -> None:
-        super().__init__()
-        self._budget = budget
-
-    def _left(self) -> int:
-        model = self.model
-        return self._budget.due_in(model.num_timesteps, model.num_episodes, model.n_envs)
-
-    def due_in(self) -> int:
-        return self._left() or NEVER
-
-    def _on_step(self) -> bool:
-        return self._left() > 0
 
 
 def _warn_if_untrained(engine: Engine) -> None:

@@ -21,15 +21,21 @@ from rollwright.settings.regimes import RL2Settings
 class RL2(Regime):
     """Train on trials: `episodes_per_trial` episodes of one task, which memory and returns span.
 
-    In the log and in evaluations, an episode is a whole trial.
+    In the log and in evaluations, an episode is a whole trial. It also takes the settings of its
+    `learner`.
+
+    Args:
+        policy: One with a memory, such as "MlpGruPolicy".
+        tasks: A function from a JAX key or a seed to an environment; a list of environments; or
+            an environment, or its id, that has `sample_task`.
     """
 
     algorithm = "rl2"
-    settings_class = RL2Settings
-    regime: RL2Settings
+    _settings_class = RL2Settings
+    _regime: RL2Settings
 
     def __init__(self, policy: str, tasks: Any, **settings: Any) -> None:
-        if policy in POLICIES and POLICIES[policy].core is None:
+        if isinstance(policy, str) and policy in POLICIES and POLICIES[policy].core is None:
             stem = policy.removesuffix("Policy")
             raise SettingError(
                 f"RL2 learns in its memory, which {policy} lacks. "
@@ -38,18 +44,18 @@ class RL2(Regime):
         super().__init__(policy, tasks, **settings)
 
     def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
-        return Trials(Family(*source), self.regime.episodes_per_trial).open(n_envs, backend)
+        return Trials(Family(*source), self._regime.episodes_per_trial).open(n_envs, backend)
 
-    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         """A family, or one task: an environment object, or a list of one."""
-        source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
+        source = self._asked(env, env_kwargs)
         if isinstance(env, VecEnv) and env.batch.recipe is not None:
             source = env.batch.recipe
         elif hasattr(env, "num_envs"):
             raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
         elif env is not None and hasattr(env, "step") and not isinstance(env, type):
             source = source._replace(env=_always(env))
-        return Recipe(Trials(Family(*source), self.regime.episodes_per_trial), {})
+        return Recipe(Trials(Family(*source), self._regime.episodes_per_trial), {})
 
     @spell_checked
     def predict(
@@ -70,7 +76,7 @@ class RL2(Regime):
         """
         if isinstance(observation, Mapping) and observation.keys() == {"observation", "feedback"}:
             return super().predict(observation, state, episode_start, deterministic, action_masks)
-        actions = self.engine.spaces.action
+        actions = self._engine.spaces.action
         batch = batch_shape(
             Layout(self.observation_space["observation"], "observation"), observation
         )

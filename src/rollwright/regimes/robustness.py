@@ -22,6 +22,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike
 from rollwright.training.evaluation import evaluate
+from rollwright.training.playing import engine_of, lend_training_envs
 from rollwright.training.plots.robustness import plot_robustness
 
 _FACTORS = (0.5, 0.65, 0.8, 1.0, 1.2, 1.4)
@@ -30,15 +31,18 @@ _ATTACKER = {"n_steps": 256, "batch_size": 256, "learning_rate": "lin_1e-3", "no
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Robustness:
-    """Mean returns."""
+    """What `rw.robustness` gives. Every number is a mean return."""
 
     nominal: float
+    """With the physics unchanged, and no attack."""
     factors: dict[str, tuple[float, ...]]
     """What each quantity was multiplied by."""
     scores: Array
-    """With an axis for each of those."""
+    """With an axis for each of those quantities."""
     attacked: float | None
+    """Against the adversary; None if there was no attack."""
     adversary: PPO | None
+    """The agent that was trained to attack."""
 
     @property
     def mean(self) -> float:
@@ -72,11 +76,20 @@ def robustness(
 ) -> Robustness:
     """Score deterministic actions over a grid of physics, and against a newly trained adversary.
 
-    `factors` has lists under one or two of "mass", "friction" and "length"; by default, all that
-    the environment has run from 0.5 to 1.4. `disturbance` is as for `RARL`, and defaults to the
-    policy's own if it is one. With `attack_steps=0` there is no attack.
+    Args:
+        policy: Anything that `rw.evaluate` takes.
+        env: An id, a factory or one environment. By default, the agent's own.
+        episodes: How many to play in each setting.
+        factors: Lists under one or two of "mass", "friction" and "length". By default, those that
+            the environment has run from 0.5 to 1.4.
+        disturbance: As for `RARL`. By default, the policy's own if it is one.
+        attack_steps: Steps to train the adversary for; 0 for no attack.
+        adversary_kwargs: Settings of the adversary's `PPO`.
+        env_kwargs: For an id or a factory.
+        seed: Of the environments and the adversary.
     """
     episodes = checked("episodes", episodes, checks.count())
+    seed = checked("seed", seed, checks.count(0))
     attack_steps = checked("attack_steps", attack_steps, checks.count(0))
     source = _source(policy, env, dict(env_kwargs or {}))
     if isinstance(policy, RARL) and disturbance == "auto":
@@ -113,15 +126,15 @@ def robustness(
 
 def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> Recipe:
     if isinstance(policy, RARL):
-        return policy.stage(env, env_kwargs, None)
+        return policy._stage(env, env_kwargs, None)
     if env is not None:
         return Recipe(env, env_kwargs)
-    if not hasattr(policy, "engine"):
+    if (engine := engine_of(policy)) is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-    policy.require_env()
-    envs = policy.engine.attached.envs
+    policy._require_env()
+    envs = engine.attached.envs
     if envs.recipe is None:
-        envs.driven_by = None
+        lend_training_envs(engine)
         return Recipe(envs.given, env_kwargs)
     return Recipe(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
 

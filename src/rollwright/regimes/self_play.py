@@ -9,18 +9,19 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
-from rollwright.envs.games.compiled import JointGame
 from rollwright.envs.games.opening import gives_game, joint_of
 from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
 from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.errors import SettingError, spell_checked, unknown
+from rollwright.errors import SettingError, spell_checked
 from rollwright.maths import elo
 from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.regimes import opponents
 from rollwright.regimes.matches import Champion, Match
 from rollwright.regimes.regime import Parts, Regime
 from rollwright.regimes.seats.results import SLOT
-from rollwright.regimes.seats.seating import Seating, as_other, seat, slots_in_use
-from rollwright.settings.declaration import Missing
+from rollwright.regimes.seats.seating import Seating, seat, slots_in_use
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import SelfPlaySettings
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.trees import from_named, to_named
@@ -29,48 +30,54 @@ from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.evaluation import Evaluation, evaluate
 from rollwright.training.frozen import Frozen
 
-_OWN_COPIES = ("champion", "latest", "archive")
-
 
 class SelfPlay(Regime):
     """Train in a two-player game, on a side that a coin picks for each game.
 
     Every `match_every` steps the learner plays the champion and other members of the archive. It
     gets an Elo rating, and becomes champion if its mean score difference passes `promotion_score`.
+    It also takes the settings of its `learner`.
+
+    Args:
+        policy: Such as "MlpPolicy".
+        game: A `rw.envs.CompiledGame` or a PettingZoo parallel game; or its id, or its factory.
     """
 
     algorithm = "selfplay"
-    settings_class = SelfPlaySettings
-    regime: SelfPlaySettings
+    _settings_class = SelfPlaySettings
+    _regime: SelfPlaySettings
+    elo = 0.0
+    """The learner's rating in the latest match. That of the untrained policy is 0."""
+    promotions = 0
+    """How often the learner has become champion."""
 
     def __init__(self, policy: str, game: Any, **settings: Any) -> None:
         super().__init__(policy, game, **settings)
-        self._archive = [Champion(self.engine.policy, 0.0, 0)]
-        self.promotions, self.elo = 0, 0.0
+        self._archive = [Champion(self._engine.policy, 0.0, 0)]
         self._fill_bench()
         self._prepare()
 
     def _fill_bench(self) -> None:
         """The opponents in training. Games keep theirs, so a newcomer waits for a free slot."""
         self._bench = [self._archive[-1].policy] * 2 * (self.opponent in ("champion", "archive"))
-        self._bench += [self.engine.policy] * bool(self._latest_share)
+        self._bench += [self._engine.policy] * bool(self._latest_share)
         self._current, self._is_waiting = 0, False
 
     @property
     def _latest_share(self) -> float:
-        return 1.0 if self.opponent == "latest" else self.regime.latest_share
+        return 1.0 if self.opponent == "latest" else self._regime.latest_share
 
     # Playing
 
     @property
     def champion(self) -> Agent:
         """The best policy so far, as an ordinary agent."""
-        return self._ordinary(self._archive[-1].policy, None, self.engine.seed)
+        return self._ordinary(self._archive[-1].policy, None, self._engine.seed)
 
     @property
     def archive(self) -> list[Agent]:
         """The champions that are kept, oldest first, as ordinary agents."""
-        return [self._ordinary(each.policy, None, self.engine.seed) for each in self._archive]
+        return [self._ordinary(each.policy, None, self._engine.seed) for each in self._archive]
 
     @spell_checked
     def play(
@@ -81,9 +88,17 @@ class SelfPlay(Regime):
         deterministic: bool = True,
         seed: int | None = 0,
     ) -> Match:
-        """Play games of their own against any `opponent` that training takes."""
-        stage, horizon = self._against(opponent), self.regime.match_horizon
-        return Match.of(
+        """Play a match, in games of its own, so that training is not disturbed.
+
+        Args:
+            opponent: Any that the constructor takes.
+            games: How many to play.
+            deterministic: Whether this agent takes its likeliest actions.
+            seed: Of the games, and of sampled actions.
+        """
+        games = checked("games", games, checks.count())
+        stage, horizon = self._against(opponent), self._regime.match_horizon
+        return Match._of(
             evaluate(self, stage, games, deterministic=deterministic, seed=seed, horizon=horizon)
         )
 
@@ -98,47 +113,48 @@ class SelfPlay(Regime):
         seed: int = 0,
         max_steps: int = 10_000,
     ) -> Evaluation:
-        """Film a match, as MP4 or GIF."""
+        """`play`, filmed for at most `max_steps` into a file that ends in .mp4 or .gif."""
         stage = self._against(opponent, render_mode="rgb_array")
         options: dict[str, Any] = {"episodes": games, "max_steps": max_steps, "env": stage}
         return video.record(self, Path(path), seed=seed, deterministic=deterministic, **options)
 
-    def stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         if not (env is None or gives_game(env, env_kwargs)):
             return Recipe(env, dict(env_kwargs))
-        source = self._own(env_kwargs) if env is None else Recipe(env, dict(env_kwargs))
-        joint = joint_of(*source, render_mode)
-        return Recipe(Seating(joint, None, [_script_of(joint) or "random"]), {})
+        joint = joint_of(*self._asked(env, env_kwargs), render_mode)
+        return Recipe(Seating(joint, None, [opponents.script_of(joint) or "random"]), {})
 
     def _against(self, opponent: Any, render_mode: str | None = None) -> Seating:
-        joint = joint_of(*self._own({}), render_mode)
+        joint = joint_of(*self._asked(None, {}), render_mode)
         if opponent == "latest":
-            return Seating(joint, None, [Frozen(self.engine)])
-        if opponent in _OWN_COPIES:
+            return Seating(joint, None, [Frozen(self._engine)])
+        if opponent in opponents.OWN_COPIES:
             members = self._archive[-1:] if opponent == "champion" else self._archive
-            return Seating(joint, None, [Frozen(self.engine, each.policy) for each in members])
-        return Seating(joint, None, [_fixed(opponent, joint)])
+            return Seating(joint, None, [Frozen(self._engine, each.policy) for each in members])
+        return Seating(joint, None, [opponents.fixed(opponent, joint)])
 
     # Training
 
     def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
         joint = joint_of(*source)
-        others = [] if self.opponent in _OWN_COPIES else [_fixed(self.opponent, joint)]
+        others = (
+            [] if self.opponent in opponents.OWN_COPIES else [opponents.fixed(self.opponent, joint)]
+        )
         if is_pettingzoo(source.env) and (n_envs or 1) == 1 and backend != "subprocess":
             joint = JointParallelEnv(source.env)
         return Seating(joint, None, others).open(n_envs, backend)
 
     def _prepare(self) -> None:
-        if self.opponent in _OWN_COPIES:
-            players = [Frozen(self.engine, policy) for policy in self._bench]
+        if self.opponent in opponents.OWN_COPIES:
+            players = [Frozen(self._engine, policy) for policy in self._bench]
             chances = [
                 (1 - self._latest_share) * (slot == self._current) for slot in range(len(players))
             ]
             chances[-1] += self._latest_share
-            seat(self.engine.attached.envs, players, chances)
+            seat(self._engine.attached.envs, players, chances)
 
     def _conductor(self) -> ChunkCallback:
-        total, period = self.engine.run.total_timesteps, self.regime.match_every
+        total, period = self._engine.run.total_timesteps, self._regime.match_every
         if self.opponent in ("champion", "archive") and total < period and not self.promotions:
             warnings.warn(
                 f"Training ends at step {total:,}, before the first match, so the opponent stays "
@@ -150,13 +166,13 @@ class SelfPlay(Regime):
     @property
     def _swap_period(self) -> int:
         swaps = self._latest_share or self.opponent == "archive" or self._is_waiting
-        return self.regime.swap_every if swaps else 0
+        return self._regime.swap_every if swaps else 0
 
     def _due_in(self) -> int:
-        return min(map(self._steps_to, (self.regime.match_every, self._swap_period)))
+        return min(map(self._steps_to, (self._regime.match_every, self._swap_period)))
 
     def _conduct(self) -> None:
-        has_played = self._has_passed(self.regime.match_every)
+        has_played = self._has_passed(self._regime.match_every)
         if has_played:
             self._hold_match()
         if has_played or self._has_passed(self._swap_period):
@@ -165,9 +181,9 @@ class SelfPlay(Regime):
     def _swap(self) -> None:
         free = 1 - self._current
         if self._latest_share:
-            self._bench[-1] = self.engine.policy
+            self._bench[-1] = self._engine.policy
         if (self._is_waiting or self.opponent == "archive") and (
-            free not in slots_in_use(self.engine)
+            free not in slots_in_use(self._engine)
         ):
             index = self._random(0).integers(len(self._archive))
             self._bench[free] = self._archive[index if self.opponent == "archive" else -1].policy
@@ -183,7 +199,7 @@ class SelfPlay(Regime):
             rest, more = self._challenge([earlier[index] for index in chosen])
             points, ratings = np.append(points, rest.points), np.append(ratings, more)
         self.elo = elo.rating(ratings, points)
-        if final.mean > self.regime.promotion_score:
+        if final.mean > self._regime.promotion_score:
             self._promote()
         results = {name: getattr(final, name) for name in ("wins", "draws", "losses")}
         results |= {"score_difference": final.mean, "elo": self.elo, "promotions": self.promotions}
@@ -191,28 +207,28 @@ class SelfPlay(Regime):
 
     def _challenge(self, members: Sequence[Champion]) -> tuple[Match, Any]:
         """Games in which both sides sample their actions, and the rating of each one's opponent."""
-        players = [Frozen(self.engine, member.policy) for member in members]
+        players = [Frozen(self._engine, member.policy) for member in members]
         games = evaluate(
-            Frozen(self.engine),
+            Frozen(self._engine),
             Seating(joint_of(*self._source), None, players),
-            self.regime.match_games,
+            self._regime.match_games,
             deterministic=False,
             seed=int(self._random(2).integers(2**30)),
             log_info=[SLOT],
-            horizon=self.regime.match_horizon,
+            horizon=self._regime.match_horizon,
         )
         ratings = np.array([member.elo for member in members])
-        return Match.of(games), ratings[games.info[SLOT].astype(int)]
+        return Match._of(games), ratings[games.info[SLOT].astype(int)]
 
     def _promote(self) -> None:
-        self._archive.append(Champion(self.engine.policy, self.elo, self.num_timesteps))
+        self._archive.append(Champion(self._engine.policy, self.elo, self.num_timesteps))
         self.promotions, self._is_waiting = self.promotions + 1, self.opponent == "champion"
-        while len(self._archive) > self.regime.archive_size:
+        while len(self._archive) > self._regime.archive_size:
             ratings = np.array([member.elo for member in self._archive])
             del self._archive[1 + np.abs(ratings[2:] - ratings[:-2]).argmin()]  # the least missed
 
     def _random(self, purpose: int) -> np.random.Generator:
-        seed = derived_seed(self.engine.seed, Stream.REGIME, self.engine.snapshot().clock)
+        seed = derived_seed(self._engine.seed, Stream.REGIME, self._engine.snapshot().clock)
         return np.random.default_rng([seed, purpose])
 
     # Files
@@ -237,7 +253,7 @@ class SelfPlay(Regime):
 
     def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
         count = len(state["archive"])
-        template = [self.engine.policy] * (count + min(int(state["bench"]), 3))
+        template = [self._engine.policy] * (count + min(int(state["bench"]), 3))
         policies = jax.device_put(from_named(template, parts["opponents"]), self.device)
         self._archive = [
             Champion(policy, float(rating), int(step))
@@ -248,7 +264,7 @@ class SelfPlay(Regime):
         self.elo = float(state["elo"])
         if self._kind != state["kind"]:
             self._fill_bench()
-            self.engine.detached = self.engine.detached._replace(episodes={})
+            self._engine.detached = self._engine.detached._replace(episodes={})
 
 
 class SaveChampion(ChunkCallback):
@@ -270,25 +286,3 @@ class SaveChampion(ChunkCallback):
         if self.model.promotions > self._promotions:
             self._promotions = self.model.promotions
             self.model.save(self.path)
-
-
-def _script_of(joint: Any) -> Any:
-    return getattr(joint.game, "scripted", None) if isinstance(joint, JointGame) else None
-
-
-def _fixed(opponent: Any, joint: Any) -> Any:
-    """A fixed opponent, as a seat takes it."""
-    if isinstance(opponent, Missing):
-        return "random"  # until it is passed again, training is refused
-    if not isinstance(opponent, str | Path) or opponent == "random":
-        return as_other(opponent)
-    if opponent == "scripted":
-        if (script := _script_of(joint)) is None:
-            raise SettingError("This game has no scripted opponent.")
-        return script
-    if not any(Path(f"{opponent}{suffix}").is_file() for suffix in ("", ".zip")):
-        known = (*_OWN_COPIES, "random", "scripted")
-        raise SettingError(f"{unknown('opponent', opponent, known)} No checkpoint has that name.")
-    from rollwright.regimes.catalog import load  # noqa: PLC0415 - the catalog imports this file
-
-    return as_other(load(opponent, with_replay=False))

@@ -9,6 +9,8 @@ from typing import Any
 from rollwright.errors import SettingError, unknown
 from rollwright.settings.declaration import Check, Expected
 
+_MOST_COMPILED = 2**30
+
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Check:
     """A finite number in [low, high], or in (low, high] if `above`."""
@@ -51,9 +53,21 @@ def count(least: int = 1) -> Check:
     return check
 
 
+def compiled_count(least: int = 1) -> Check:
+    """A count that compiled code holds in 32 bits, with room to add to it."""
+    whole = count(least)
+
+    def check(value: Any) -> int:
+        if (result := whole(value)) > _MOST_COMPILED:
+            raise Expected(f"at most {_MOST_COMPILED:,}")
+        return int(result)
+
+    return check
+
+
 def flag(value: Any) -> bool:
     """True or False."""
-    if isinstance(value, str) or value not in (True, False):
+    if isinstance(value, str) or getattr(value, "ndim", 0) or value not in (True, False):
         raise Expected("True or False")
     return bool(value)
 
@@ -91,7 +105,7 @@ def choice(kind: str, known: Sequence[str]) -> Check:
     """One of a few names."""
 
     def check(value: Any) -> str:
-        if value not in known:
+        if not isinstance(value, str) or value not in known:
             raise SettingError(unknown(kind, value, known))
         return str(value)
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self, dataclass_transform
 
 from rollwright.errors import SettingError, unknown
+from rollwright.settings.documenting import ConstructorSignature, documented
 
 Check = Callable[[Any], Any]
 """Returns the value in its normal form, or raises `Expected`."""
@@ -42,8 +44,13 @@ class Settings:
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     kind: ClassVar[str] = "argument"
     """What an error calls one of the fields."""
+    _positional: ClassVar[tuple[str, ...]] = ()
+    """The fields that may also be given in order."""
+    __signature__ = ConstructorSignature()
 
     def __init_subclass__(cls) -> None:
+        _refuse_hidden_methods(cls)
+        cls.__doc__ = cls.__doc__ or " "  # or the dataclass writes one
         dataclasses.dataclass(cls, frozen=True, init=False, kw_only=True)
         # A dataclass lets an inherited field hide a nearer declaration in another base.
         cls.__dataclass_fields__ |= {
@@ -52,9 +59,19 @@ class Settings:
             for name, field in vars(base).get("__dataclass_fields__", {}).items()
             if name in inspect.get_annotations(base)
         }
+        cls.__doc__ = documented(cls, cls._groups())
 
-    def __init__(self, **values: Any) -> None:
-        defaults = self.defaults()
+    @classmethod
+    def _groups(cls) -> Sequence[type["Settings"]]:
+        return [cls]
+
+    def __init__(self, *positional: Any, **values: Any) -> None:
+        defaults, in_order = self.defaults(), dict(zip(self._positional, positional, strict=False))
+        if len(in_order) < len(positional) or in_order.keys() & values.keys():
+            raise SettingError(
+                f"Give {type(self).__name__} each argument once, by name: {', '.join(defaults)}."
+            )
+        values |= in_order
         for name in values:
             if name not in defaults:
                 raise SettingError(unknown(self.kind, name, defaults))
@@ -97,6 +114,12 @@ class Settings:
         return {field.name: field.metadata.get("summary", "") for field in dataclasses.fields(cls)}
 
     @classmethod
+    def taken_from(cls, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keywords that name its fields, and the rest."""
+        own = {name: value for name, value in values.items() if name in cls.defaults()}
+        return own, {name: value for name, value in values.items() if name not in own}
+
+    @classmethod
     def coerce(cls, value: Any) -> Self:
         """The check for a field that holds a whole group, given as a dictionary."""
         if isinstance(value, cls):
@@ -121,6 +144,17 @@ class Settings:
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         return type(self)(**{**self.values(), **changes})
+
+
+def _refuse_hidden_methods(cls: type) -> None:
+    """A user's hyperparameter that is called `values` or `update` would break the class."""
+    for name in inspect.get_annotations(cls).keys() - getattr(cls, "__dataclass_fields__", {}):
+        for base in (base for base in cls.__mro__[1:] if name in vars(base)):
+            if isinstance(vars(base)[name], types.FunctionType | classmethod | property):
+                raise SettingError(
+                    f"{cls.__name__} cannot have a setting called {name}, which "
+                    f"{base.__name__} uses. Give it another name."
+                )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -24,15 +24,16 @@ def _each(check: Check) -> Check:
 
 
 class ActionNoise(Settings, abc.ABC):
-    """A process that each environment runs for itself, and starts anew with each episode."""
+    """A process that each environment runs for itself, and starts anew with each episode.
+
+    Subclass it and write `draw`, in JAX. Noise is in units of half an action's range.
+    """
 
     name: ClassVar[str]
+    _positional: ClassVar[tuple[str, ...]] = ("mean", "sigma")
 
     mean: Any = setting(0.0, _each(checks.number()), "where the noise is centred")
     sigma: Any = setting(0.1, _each(scheduled(0)), "its scale; a single one may be a schedule")
-
-    def __init__(self, *positional: Any, **values: Any) -> None:
-        super().__init__(**dict(zip(self.defaults(), positional, strict=False)), **values)
 
     def initial(self) -> Any:
         """What comes before an episode's first draw."""
@@ -40,7 +41,7 @@ class ActionNoise(Settings, abc.ABC):
 
     @abc.abstractmethod
     def draw(self, previous: Any, normal: Any) -> Any:
-        """The next noise, given standard normal draws."""
+        """The next noise, given the `previous` and a standard `normal` draw for each action."""
 
     def refuse_unfit(self, size: int) -> None:
         """Refuse a vector that has not one entry for each action."""
@@ -67,10 +68,13 @@ class OrnsteinUhlenbeckActionNoise(ActionNoise):
     """Brownian motion that is pulled towards the mean."""
 
     name = "ornstein-uhlenbeck"
+    _positional = ("mean", "sigma", "theta", "dt", "initial_noise")
 
     theta: float = setting(0.15, checks.number(0), "rate of the pull")
     dt: float = setting(1e-2, checks.number(0, above=True), "length of a step")
-    initial_noise: Any = setting(None, checks.optional(_each(checks.number())), "at each start")
+    initial_noise: Any = setting(
+        None, checks.optional(_each(checks.number())), "the noise before each episode's first step"
+    )
 
     def initial(self) -> Any:
         return 0.0 if self.initial_noise is None else _array(self.initial_noise)

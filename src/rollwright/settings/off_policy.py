@@ -9,6 +9,7 @@ from rollwright.settings.declaration import Expected, Settings, redeclared, sett
 from rollwright.settings.hyperparameters import Fixed
 from rollwright.settings.networks import (
     FEED_FORWARD,
+    POLICIES,
     CriticNetworkSettings,
     QNetworkSettings,
     SquashedNetworkSettings,
@@ -24,7 +25,7 @@ def _frequency(value: Any) -> int | tuple[int, str]:
     is_pair = isinstance(value, list | tuple) and len(value) == 2
     count, unit = value if is_pair else (value, "step")
     try:
-        count = checks.count()(count)
+        count = checks.compiled_count()(count)
     except Expected:
         unit = None
     if unit not in ("step", "episode"):
@@ -36,6 +37,15 @@ def _parts(value: Any) -> Any:
     if not isinstance(value, str | Mapping | list | tuple | Settings):
         raise Expected("a part from rw.replay, its name, or a list of them")
     return value
+
+
+def _feed_forward(value: Any) -> str:
+    if isinstance(value, str) and value in POLICIES and value not in FEED_FORWARD:
+        raise SettingError(
+            f"{value} has a memory, which is learned from whole rollouts, not from replay. "
+            f"Use {POLICIES[value].encoder}Policy; or PPO, RecurrentPPO or A2C."
+        )
+    return checks.choice("policy", FEED_FORWARD)(value)
 
 
 def refuse_empty_support(low: float, high: float) -> None:
@@ -66,15 +76,19 @@ class ReplaySettings(Settings):
 
     buffer_size: int = setting(1_000_000, checks.count(), "transitions that the replay holds")
     learning_starts: int = setting(100, checks.count(0), "steps of random warm-up")
-    batch_size: int = setting(256, checks.count(), "transitions in a gradient step")
+    batch_size: int = setting(256, checks.compiled_count(), "transitions in a gradient step")
     gamma: float = setting(0.99, _share, "discount")
     train_freq: int | tuple[int, str] = setting(
         1, _frequency, "steps of each environment between updates, or [count, episode]"
     )
     gradient_steps: int = setting(
-        1, checks.count(-1), "in each update; -1 takes one for each transition collected"
+        1,
+        checks.compiled_count(-1),
+        "gradient steps in an update; -1 for one for each new transition",
     )
-    n_steps: int = setting(1, checks.count(), "rewards summed before the target bootstraps")
+    n_steps: int = setting(
+        1, checks.compiled_count(), "rewards summed before the target bootstraps"
+    )
     replay: Any = setting(
         None, checks.optional(_parts), "uniform, prioritized, reservoir, hindsight, or a list"
     )
@@ -86,10 +100,41 @@ class ReplaySettings(Settings):
     )
 
 
+class ReplayClassSettings(Settings):
+    """SB3's way to ask for hindsight."""
+
+    replay_buffer_class: Any = setting(
+        None, lambda value: value, "HerReplayBuffer, as in SB3, in place of replay"
+    )
+    replay_buffer_kwargs: dict[str, Any] = setting(
+        None, checks.keywords, "keyword arguments for HerReplayBuffer"
+    )
+
+    def as_part(self) -> dict[str, Any] | None:
+        """The same as a value of `replay`; None for SB3's ordinary buffers."""
+        kind, options = self.replay_buffer_class or "ReplayBuffer", dict(self.replay_buffer_kwargs)
+        if not options.pop("handle_timeout_termination", True):
+            raise SettingError(
+                "Leave handle_timeout_termination out: timeouts bootstrap with "
+                "optimize_memory_usage too."
+            )
+        if options.pop("copy_info_dict", False):
+            raise SettingError("In place of copy_info_dict, name the keys in record_info.")
+        name = getattr(kind, "__name__", kind)
+        if name in ("HerReplayBuffer", "Hindsight"):
+            return {**options, "name": "hindsight"}
+        if name not in ("ReplayBuffer", "DictReplayBuffer") or options:
+            raise SettingError(
+                "replay_buffer_class and replay_buffer_kwargs are for HerReplayBuffer alone. "
+                "For anything else, pass parts from rw.replay as replay=."
+            )
+        return None
+
+
 class OffPolicySettings(ReplaySettings):
     """What the shipped agents have in common besides."""
 
-    policy: str = setting("MlpPolicy", checks.choice("policy", FEED_FORWARD), "kind of network")
+    policy: str = setting("MlpPolicy", _feed_forward, "MlpPolicy, CnnPolicy or MultiInputPolicy")
     learning_rate: float = setting(3e-4, scheduled(0), "step size, or a schedule: lin_0.001")
     tau: float = setting(0.005, _share, "how far target networks move in one update")
     extra_loss: Callable[..., Any] | None = setting(
@@ -117,7 +162,9 @@ class DQNSettings(OffPolicySettings):
     batch_size: int = redeclared(OffPolicySettings, "batch_size", 32)
     tau: float = redeclared(OffPolicySettings, "tau", 1.0)
     train_freq: int | tuple[int, str] = redeclared(OffPolicySettings, "train_freq", 4)
-    target_update_interval: int = setting(10_000, checks.count(), "steps between target updates")
+    target_update_interval: int = setting(
+        10_000, checks.compiled_count(), "steps between target updates"
+    )
     exploration_fraction: float = setting(0.1, _share, "share of training over which ε falls")
     exploration_initial_eps: float = setting(1.0, _share, "ε at first; 0 with noisy")
     exploration_final_eps: float = setting(0.05, _share, "ε in the end; 0 with noisy")
@@ -130,7 +177,9 @@ class DQNSettings(OffPolicySettings):
     categorical: bool = setting(False, checks.flag, "learn the distribution of returns")
     noisy: bool = setting(False, checks.flag, "explore through noisy layers")
     prioritized: bool = setting(False, checks.flag, "sample transitions by their error")
-    support_dim: int = setting(51, checks.count(2), "categorical: atoms of the distribution")
+    support_dim: int = setting(
+        51, checks.compiled_count(2), "categorical: atoms of the distribution"
+    )
     min_v: Fixed = setting(-10.0, checks.number(), "categorical: the lowest atom")
     max_v: Fixed = setting(10.0, checks.number(), "categorical: the highest atom")
     categorical_priority: str = setting(
@@ -187,7 +236,9 @@ class DDPGSettings(ContinuousSettings):
 class TD3Settings(DDPGSettings):
     """Twin delayed deep deterministic policy gradient."""
 
-    policy_delay: int = setting(2, checks.count(), "critic steps for each step of the actor")
+    policy_delay: int = setting(
+        2, checks.compiled_count(), "critic steps for each step of the actor"
+    )
     target_policy_noise: float = setting(0.2, scheduled(0), "deviation of the target's noise")
     target_noise_clip: float = setting(0.5, scheduled(0), "bound on the target's noise")
 
@@ -218,10 +269,14 @@ class SACSettings(ContinuousSettings):
     )
     ent_coef: float = setting("auto", _temperature, "temperature: a number, auto, or auto_0.1")
     target_entropy: float = setting("auto", _entropy, "auto is minus the number of actions")
-    target_update_interval: int = setting(1, checks.count(), "gradient steps between updates")
+    target_update_interval: int = setting(
+        1, checks.compiled_count(), "gradient steps between target updates"
+    )
     use_sde: bool = setting(False, checks.flag, "state-dependent exploration (gSDE)")
     sde_sample_freq: int = setting(
-        -1, checks.count(-1), "steps between draws of gSDE's noise; -1 draws after each update"
+        -1,
+        checks.compiled_count(-1),
+        "steps between draws of gSDE's noise; -1 draws after each update",
     )
     use_sde_at_warmup: bool = setting(False, checks.flag, "warm up with gSDE, not uniformly")
 

@@ -24,12 +24,18 @@ class ActorCriticSettings(Settings):
     A field that is annotated `float` may hold a schedule; learners see its current value.
     """
 
-    policy: str = setting("MlpPolicy", checks.choice("policy", list(POLICIES)), "kind of network")
+    policy: str = setting(
+        "MlpPolicy",
+        checks.choice("policy", list(POLICIES)),
+        "MlpPolicy, CnnPolicy, MultiInputPolicy; with a memory, MlpLstmPolicy, CnnGruPolicy, ...",
+    )
     policy_kwargs: NetworkSettings = setting(
         None, NetworkSettings.coerce, "network and optimiser, as in {net_arch: [256, 256]}"
     )
     learning_rate: float = setting(3e-4, scheduled(0), "step size, or a schedule: lin_0.001")
-    n_steps: int = setting(2048, checks.count(), "steps of each environment between updates")
+    n_steps: int = setting(
+        2048, checks.compiled_count(), "steps of each environment between updates"
+    )
     gamma: float = setting(0.99, checks.number(0, 1), "discount")
     gae_lambda: float = setting(0.95, scheduled(0, 1), "decay of the advantage estimate")
     normalize_advantage: bool = setting(True, checks.flag, "standardise advantages")
@@ -38,7 +44,9 @@ class ActorCriticSettings(Settings):
     max_grad_norm: float = setting(0.5, _positive, "bound on the gradient's norm")
     use_sde: bool = setting(False, checks.flag, "state-dependent exploration (gSDE)")
     sde_sample_freq: int = setting(
-        -1, checks.count(-1), "steps between draws of gSDE's noise; -1 draws once a rollout"
+        -1,
+        checks.compiled_count(-1),
+        "steps between draws of gSDE's noise; -1 draws once a rollout",
     )
     extra_loss: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(networks, batch) giving a loss and metrics"
@@ -58,8 +66,8 @@ class ActorCriticSettings(Settings):
 class PPOSettings(ActorCriticSettings):
     """Proximal policy optimisation."""
 
-    batch_size: int = setting(64, checks.count(), "transitions in a minibatch")
-    n_epochs: int = setting(10, checks.count(), "passes over each rollout")
+    batch_size: int = setting(64, checks.compiled_count(), "transitions in a minibatch")
+    n_epochs: int = setting(10, checks.compiled_count(), "passes over each rollout")
     clip_range: float = setting(0.2, scheduled(0, above=True), "ε, the ratio's range around 1")
     clip_range_vf: float | None = setting(
         None, checks.optional(scheduled(0, above=True)), "how far a value may move in an update"

@@ -80,8 +80,8 @@ class RARLSettings(RegimeSettings):
     disturbance: Any = setting(
         "auto", _disturbance, "action, force, {name: bodies, bodies: [torso]}, or null for none"
     )
-    protagonist_updates: int = setting(1, checks.count(), "in each of its turns")
-    adversary_updates: int = setting(1, checks.count(), "in each of its turns")
+    protagonist_updates: int = setting(1, checks.count(), "updates in each of its turns")
+    adversary_updates: int = setting(1, checks.count(), "updates in each of its turns")
     adversary_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "settings of the adversary's PPO, where they differ"
     )
@@ -93,7 +93,9 @@ class RL2Settings(RegimeSettings):
     learner: str = redeclared(
         RegimeSettings, "learner", "ppo_lstm", check=_learner(("ppo_lstm", "ppo", "a2c"))
     )
-    episodes_per_trial: int = setting(2, checks.count(), "episodes of one task that memory spans")
+    episodes_per_trial: int = setting(
+        2, checks.compiled_count(), "episodes of one task that memory spans"
+    )
 
 
 class ReptileSettings(RegimeSettings):

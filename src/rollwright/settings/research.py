@@ -46,7 +46,9 @@ class RiskSACSettings(SACSettings):
     )
     cmv_beta: float = setting(1.0, scheduled(0), "weight of the variance of reward surprises")
     next_state_cost: bool = setting(False, checks.flag, "surprises in the next state count too")
-    support_dim: int = setting(200, checks.count(2), "atoms of the distribution of returns")
+    support_dim: int = setting(
+        200, checks.compiled_count(2), "atoms of the distribution of returns"
+    )
     min_v: Fixed = setting(-25.0, checks.number(), "the lowest atom")
     max_v: Fixed = setting(25.0, checks.number(), "the highest atom")
 
@@ -73,22 +75,24 @@ class OffPACSettings(OffPolicySettings):
     train_freq: int | tuple[int, str] = redeclared(
         OffPolicySettings, "train_freq", (128, "episode")
     )
-    batch_size: int = setting(32, checks.count(), "trajectories in a gradient step")
+    batch_size: int = setting(32, checks.compiled_count(), "trajectories in a gradient step")
     n_steps: int = setting(
         None,
-        checks.optional(checks.count()),
+        checks.optional(checks.compiled_count()),
         f"the longest trajectory: train_freq steps, or {_EPISODE_PIECE} when it counts episodes",
     )
     tau: float = redeclared(OffPolicySettings, "tau", 0.9)
-    target_update_interval: int = setting(10, checks.count(), "rounds between target updates")
+    target_update_interval: int = setting(
+        10, checks.compiled_count(), "rounds between target updates"
+    )
     behaviour_update_interval: int = setting(
-        100, checks.count(), "rounds between updates of the behaviour policy and of ε"
+        100, checks.compiled_count(), "rounds between updates of the behaviour policy and of ε"
     )
     behaviour_tau: float = setting(1.0, _share, "how far the behaviour policy then moves")
     clear_replay: bool = setting(True, checks.flag, "forget what the earlier behaviour collected")
     exploration_fraction: float = setting(0.5, _share, "share of training over which ε falls")
     exploration_initial_eps: float = setting(0.5, _share, "share of uniform actions at first")
-    exploration_final_eps: float = setting(0.01, _share, "and in the end")
+    exploration_final_eps: float = setting(0.01, _share, "share of uniform actions in the end")
     policy_loss: str = setting(
         "gradient", _policy_loss, "gradient; or CAPO's logit targets under kl, earth_mover or mse"
     )
@@ -98,7 +102,9 @@ class OffPACSettings(OffPolicySettings):
         "CAPO: a target moves by about 1/p (inverse) or ln(1/p) (log)",
     )
     critic_rounds: int = setting(
-        2, checks.count(0), "CAPO: rounds of the critic before each of the policy; 0 joins them"
+        2,
+        checks.compiled_count(0),
+        "CAPO: rounds of the critic before each of the policy; 0 joins them",
     )
     ent_coef: float = setting(0.0, scheduled(), "weight of the entropy bonus")
     logit_coef: float = setting(0.0, scheduled(0), "weight of the logits' norm")

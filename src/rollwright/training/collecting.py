@@ -19,18 +19,27 @@ from rollwright.training.playing import borrowed_envs, pictures, playing, quotas
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Experience:
-    """Transitions as NumPy arrays, one environment after another, so episodes are contiguous."""
+    """What `rw.collect` gives: NumPy arrays, with a row for each transition.
+
+    One environment's rows follow another's, so episodes are contiguous.
+    """
 
     observations: Any
+    """Raw, and nested like their space."""
     actions: Any
     """As the environment got them."""
     rewards: Array
+    """Raw."""
     next_observations: Any
+    """The true ones, from before any reset."""
     terminations: Array
+    """Where an episode reached a terminal state."""
     truncations: Array
+    """Where an episode was cut short."""
     episode_starts: Array
     """Also marks where the next environment's rows begin, after an unfinished episode."""
     env_indices: Array
+    """Which environment each row came from."""
     extras: dict[str, Array]
     """`record_info` values, and any `action_mask` and `next_action_mask`."""
     frames: Array | None
@@ -62,14 +71,28 @@ def collect(
 ) -> Experience:
     """Gather exactly `steps` transitions, or `episodes` whole episodes, from fresh resets.
 
-    `policy` is an agent, anything with `predict`, a function of one observation, or "random".
-    `render` shows each step in a window, and `frames` keeps pictures; for an id, either sets
-    the render mode. The transitions are also offered to the buffer `into`. Nothing about the
-    agent changes, not even its random state.
+    Nothing about the agent changes, not even its random state.
+
+    Args:
+        policy: An agent, anything with SB3's `predict`, a function of one observation, or "random".
+        env: By default, a new copy of the agent's own.
+        steps: How many transitions to gather.
+        episodes: How many episodes to gather, in place of `steps`.
+        deterministic: Take the likeliest actions.
+        seed: Of the environments, and of sampled actions; None for a random one.
+        n_envs: Copies of an id or a factory to play in at once.
+        backend: What runs those copies, as for an agent.
+        env_kwargs: For an id or a factory.
+        reset_options: The `options` of every reset.
+        record_info: Info keys to keep with every transition, in `extras`.
+        render: Show each step in a window. For an id, this sets the render mode.
+        frames: Keep a picture of each step. For an id, this sets the render mode.
+        into: A buffer to offer the transitions to, as well.
     """
     if (steps is None) == (episodes is None):
         raise SettingError("Give one of steps= and episodes=.")
-    total = checked("steps" if episodes is None else "episodes", steps or episodes, checks.count())
+    unit, wanted_total = ("steps", steps) if episodes is None else ("episodes", episodes)
+    total = checked(unit, wanted_total, checks.count())
     if into is not None and not isinstance(into, Buffer):
         raise SettingError(f"into must be a rw.replay.Buffer, got {into!r:.60}.")
     plan = Plan(record_info=checked("record_info", record_info, checks.names))

@@ -21,11 +21,14 @@ from rollwright.training.plots.scores import plot_returns
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
-    """The raw return and the length of each episode, and the info numbers of their last steps."""
+    """What `rw.evaluate` gives."""
 
     returns: Array
+    """Each episode's raw return."""
     lengths: Array
+    """Each episode's steps."""
     info: dict[str, Array]
+    """The logged info numbers of the episodes' last steps."""
 
     @classmethod
     def of(cls, episodes: Sequence[Episode]) -> "Evaluation":
@@ -42,10 +45,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """Of the returns."""
         return float(self.returns.mean())
 
     @property
     def std(self) -> float:
+        """The standard deviation of the returns."""
         return float(self.returns.std())
 
     @property
@@ -86,9 +91,19 @@ def evaluate(
 ) -> Evaluation:
     """Play whole episodes with frozen statistics, and report raw returns.
 
-    `policy` is an agent, anything with `predict`, a function of one observation, or "random".
-    `env` defaults to new copies of the agent's own. An id is played in Gymnasium's environment,
-    not in its compiled twin. `horizon` cuts episodes that would not end by themselves.
+    Args:
+        policy: An agent, anything with SB3's `predict`, a function of one observation, or "random".
+        env: By default, new copies of the agent's own. An id is played in Gymnasium's
+            environment, not in its compiled twin.
+        episodes: How many to play. Each environment's share is fixed beforehand.
+        deterministic: Take the likeliest actions.
+        seed: Of the environments, and of sampled actions; None for a random one.
+        n_envs: Copies of an id or a factory to play in at once.
+        backend: What runs those copies, as for an agent.
+        env_kwargs: For an id or a factory.
+        log_info: Info keys to keep from each episode's last step.
+        horizon: Cut episodes after this many steps, if they would not end by themselves.
+        render: Call the environments' `render` after each step.
     """
     episodes = checked("episodes", episodes, checks.count())
     with borrowed_envs(

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import inspect
+import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -26,14 +28,25 @@ from rollwright.training.engine import Engine
 _MOST_COPIES = {"host": 10, "compiled": 256}
 
 
-def _engine_of(policy: Any) -> Engine | None:
-    engine = getattr(policy, "engine", None)
+def engine_of(policy: Any) -> Engine | None:
+    """The engine of an agent; None for any other policy."""
+    engine = getattr(policy, "_engine", None)
     return engine if isinstance(engine, Engine) else None
 
 
 def _training_envs(policy: Any) -> HostEnvs | None:
-    engine = _engine_of(policy)
+    engine = engine_of(policy)
     return None if engine is None or engine.driver is None else engine.driver.envs
+
+
+def lend_training_envs(engine: Engine) -> None:
+    """Let someone else step an agent's own environment. It starts new episodes when it goes on."""
+    if engine.learning:
+        raise SettingError(
+            "That would step the environment that is being trained on. Give evaluation "
+            "an environment of its own, or give the agent an id or a factory."
+        )
+    engine.attached.envs.driven_by = None
 
 
 @contextlib.contextmanager
@@ -48,24 +61,18 @@ def borrowed_envs(
     render_mode: str | None = None,
 ) -> Iterator[HostEnvs]:
     """Environments to play `episodes` in: new copies where possible, closed afterwards."""
-    engine, training = _engine_of(policy), _training_envs(policy)
-    if engine is not None and hasattr(policy, "stage") and not isinstance(env, Blueprint):
+    engine, training = engine_of(policy), _training_envs(policy)
+    if engine is not None and not isinstance(env, Blueprint):
         is_own = isinstance(env, VecEnv) and env.batch is training
-        env, env_kwargs = policy.stage(None if is_own else env, env_kwargs or {}, render_mode)
+        env, env_kwargs = policy._stage(None if is_own else env, env_kwargs or {}, render_mode)
     if env is None:
-        if engine is None:
-            raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-        env = policy.require_env()
+        raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     training = _training_envs(policy)  # again: a loaded agent may only now have opened them
     batch = env.batch if isinstance(env, VecEnv) else None
-    if training is not None and (env is training.given or batch is training):
+    if engine and training is not None and (env is training.given or batch is training):
         if training.recipe is None:
-            if engine is not None and engine.learning:
-                raise SettingError(
-                    "That would step the environment that is being trained on. Give evaluation "
-                    "an environment of its own, or give the agent an id or a factory."
-                )
-            yield training  # the agent starts new episodes when it goes on
+            lend_training_envs(engine)
+            yield training
             return
         env, env_kwargs = training.recipe.env, {**training.recipe.env_kwargs, **(env_kwargs or {})}
         backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
@@ -101,8 +108,7 @@ def playing(
 ) -> Iterator[tuple[HostCollector, Actor]]:
     """A collector with new episodes, and an actor whose random draws are its own."""
     training = _training_envs(policy)
-    acting_seed = np.random.SeedSequence().generate_state(1).item() if seed is None else seed
-    acting_seed = derived_seed(acting_seed, Stream.EVALUATE)
+    acting_seed = derived_seed(secrets.randbits(32) if seed is None else seed, Stream.EVALUATE)
     actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
     with frozen_statistics(envs.given, training and training.given):
         collector = HostCollector(envs, plan)
@@ -115,7 +121,7 @@ def playing(
 
 def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, deterministic: bool) -> Actor:
     """An agent, a frozen copy of one, anything with `predict`, a function, or "random"."""
-    if (engine := _engine_of(policy)) is not None:
+    if (engine := engine_of(policy)) is not None:
         return engine.actor(n_envs, seed, deterministic=deterministic)
     if isinstance(policy, Rules):
         return policy.actor(n_envs, seed, deterministic=deterministic)  # type: ignore[attr-defined]
@@ -152,10 +158,10 @@ class _Predicting:
     def __init__(self, model: Any, layout: Layout, deterministic: bool) -> None:
         self._model, self._layout, self._deterministic = model, layout, deterministic
         self._state = None
+        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
 
     def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
-        takes_masks = "action_masks" in self._model.predict.__code__.co_varnames
-        masks = {"action_masks": seen.action_mask} if takes_masks else {}
+        masks = {"action_masks": seen.action_mask} if self._takes_masks else {}
         action, self._state = self._model.predict(
             seen.observation, self._state, starts, deterministic=self._deterministic, **masks
         )

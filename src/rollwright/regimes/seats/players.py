@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from rollwright.maths.bounds import is_bounded
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import branch
 from rollwright.training.frozen import Player
@@ -36,7 +37,7 @@ class _Random(Player):
             if leaf.discrete:
                 choices = jnp.stack([next(each).argmax() for _ in range(leaf.size)])
                 arrays.append(choices.reshape(leaf.shape) + leaf.low.astype(np.int32))
-            elif (leaf.high.astype(float) - leaf.low < 1e30).all():
+            elif is_bounded(leaf.low, leaf.high).all():
                 share = jax.random.uniform(branch(key, index), leaf.shape)
                 arrays.append(leaf.low + share * (leaf.high - leaf.low))
             else:

@@ -16,6 +16,7 @@ from rollwright.regimes.seats.host import HostSeats
 from rollwright.regimes.seats.players import compiled_player
 from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen
+from rollwright.training.playing import engine_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Seating(Blueprint):
 
 def as_other(policy: Any, *, deterministic: bool = False) -> Any:
     """A policy as `seat` takes it: an agent is copied, so that it stays as it is now."""
-    if isinstance(engine := getattr(policy, "engine", None), Engine):
+    if (engine := engine_of(policy)) is not None:
         return Frozen(engine, deterministic=deterministic)
     return policy
 
