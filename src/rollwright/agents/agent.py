@@ -20,6 +20,7 @@ from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings, checked
 from rollwright.settings.documenting import ConstructorSignature, documented
 from rollwright.settings.plain import missing_code
+from rollwright.settings.refusals import refuse_learners_own
 from rollwright.storage import checkpoint, sb3
 from rollwright.storage.checkpoint import Checkpoint, Target
 from rollwright.training.engine import Engine
@@ -47,6 +48,7 @@ class Agent(Model):
     def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
         if not isinstance(learner, Learner):
             raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r:.60}.")
+        refuse_learners_own(learner, AgentSettings.taken_from(settings)[1])
         chosen = AgentSettings(**settings)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env.next_seed)
@@ -192,8 +194,8 @@ class Agent(Model):
         resets = checked("reset_optimizer", reset_optimizer, checks.flag)
         if env is None:
             raise SettingError("set_env needs an environment, got None.")
-        asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=env_kwargs or {})
-        self._move_to(env, asked)
+        asked: dict[str, Any] = {"n_envs": n_envs, "backend": backend, "env_kwargs": env_kwargs}
+        self._move_to(env, AgentSettings(**asked))
         if resets:
             self._engine.reset_optimizer()
 

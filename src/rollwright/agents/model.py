@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
 
 from rollwright.agents.prediction import Predictor
 from rollwright.errors import SettingError, StorageError, spell_checked
@@ -85,13 +84,13 @@ class Model:
         return self._engine.program.networks(self._engine.policy)
 
     @property
-    def observation_space(self) -> Space[Any]:
-        """That of one environment."""
+    def observation_space(self) -> Any:
+        """The Gymnasium space of one environment."""
         return self._engine.spaces.observation.space
 
     @property
-    def action_space(self) -> Space[Any]:
-        """That of one environment."""
+    def action_space(self) -> Any:
+        """The Gymnasium space of one environment."""
         return self._engine.spaces.action.space
 
     @property

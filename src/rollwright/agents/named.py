@@ -1,28 +1,29 @@
 """Agents that are constructed as in SB3: from a policy's name, an environment and keywords."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.loading import split_settings
-from rollwright.errors import SettingError, unknown
 from rollwright.learners.learner import Learner
 from rollwright.settings.declaration import Settings
+from rollwright.settings.refusals import refuse_unknown
 
 
 class NamedAgent(Agent):
     """An agent whose learner is built from its keywords."""
 
     _learner_class: ClassVar[type[Learner]]
+    learner_class: ClassVar[Any]
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
-        refuse_unknown(settings, self._groups())
+        refuse_unknown(type(self).__name__, settings, self._groups())
         learner, for_agent = self._learner_from({"policy": policy, **settings})
         super().__init__(learner, env, **for_agent)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.learner_class = getattr(cls, "_learner_class", None)  # type: ignore[attr-defined]
+        cls.learner_class = getattr(cls, "_learner_class", None)
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
@@ -33,10 +34,3 @@ class NamedAgent(Agent):
         """The learner, and the keywords that are left for the agent."""
         for_learner, for_agent = split_settings(cls._learner_class, settings)
         return cls._learner_class(**for_learner), for_agent
-
-
-def refuse_unknown(names: Iterable[str], groups: Sequence[type[Settings]]) -> None:
-    """Refuse a keyword that is in none of these groups, with the nearest spelling."""
-    known = [name for group in groups for name in group.defaults()]
-    for name in (name for name in names if name not in known):
-        raise SettingError(unknown("argument", name, known))

@@ -1,18 +1,19 @@
 """What the regimes share: an agent that wraps its environments, and steps in between chunks."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from rollwright.agents import saving
 from rollwright.agents.agent import Agent
 from rollwright.agents.catalog import AGENTS
-from rollwright.agents.named import NamedAgent, refuse_unknown
+from rollwright.agents.named import NamedAgent
 from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import from_plain, to_plain
+from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.regimes import RegimeSettings
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
@@ -38,13 +39,17 @@ class Regime(Agent, abc.ABC):
             raise SettingError(f"{type(self).__name__} calls its algorithm learner=.")
         own, rest = self._settings_class.taken_from(settings)
         self._regime = self._settings_class(**own)
-        refuse_unknown(rest, [self._settings_class, *self._ordinary_class._groups()])
+        self._refuse_unknown(rest)
         learner, for_agent = self._ordinary_class._learner_from({"policy": policy, **rest})
         super().__init__(learner, env, **for_agent)
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
         return [cls._settings_class, *super()._groups()]
+
+    def _refuse_unknown(self, names: Iterable[str]) -> None:
+        who = f"{type(self).__name__} with learner={self._regime.learner!r}"
+        refuse_unknown(who, names, [self._settings_class, *self._ordinary_class._groups()])
 
     def _settings(self) -> list[Settings]:
         return [*filter(None, [vars(self).get("_regime")]), *super()._settings()]
@@ -159,8 +164,7 @@ class Regime(Agent, abc.ABC):
             values = dict(from_plain(record["settings"], saved.parts["schedules"]))
         given, rest = self._settings_class.taken_from(settings)
         self._regime = self._settings_class(**values | given)
-        groups = [self._settings_class, *self._ordinary_class._groups()]
-        refuse_unknown(rest.keys() - {"with_replay"}, groups)
+        self._refuse_unknown(rest.keys() - {"with_replay"})
         self._unpack(saved, path, self._ordinary_class._learner_class, rest)
         with interpreting(path):
             self._conducted_at = int(record["step"])

@@ -67,7 +67,7 @@ def compiled_count(least: int = 1) -> Check:
 
 def flag(value: Any) -> bool:
     """True or False."""
-    if isinstance(value, str) or getattr(value, "ndim", 0) or value not in (True, False):
+    if isinstance(value, str) or getattr(value, "shape", ()) != () or value not in (True, False):
         raise Expected("True or False")
     return bool(value)
 
