@@ -248,7 +248,7 @@ def test_any_observation_space(algorithm, actions):
         ("TD3", spaces.Box(0, 1), {"action_noise": {"sigma": [1, 2]}}, "2 entries, for 1 actions"),
         ("TD3", spaces.Box(0, 1), {"train_freq": (1, "day")}, "train_freq must be"),
         ("DQN", spaces.Discrete(2), {"max_v": 5}, "needs categorical=True"),
-        ("DQN", spaces.Discrete(2), {"policy": "MlpLstmPolicy"}, "Unknown policy"),
+        ("DQN", spaces.Discrete(2), {"policy": "MlpLstmPolicy"}, "has a memory"),
         ("DQN", spaces.Discrete(2), {"buffer_size": 10**12}, r"needs [\d,.]+ GB"),
         ("DQN", spaces.Discrete(2), {"replay_buffer_kwargs": {"x": 1}}, "HerReplayBuffer alone"),
         ("Rainbow", spaces.Discrete(2), {"replay": "uniform"}, "pass prioritized=False"),
