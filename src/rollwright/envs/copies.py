@@ -13,6 +13,7 @@ from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces
+from rollwright.maths.trees import where_rows
 from rollwright.settings.static import Static
 
 
@@ -128,15 +129,6 @@ def as_given(layout: Layout, action: Any) -> Any:
     return layout.join(
         _bounded(leaf, _shaped(leaf.label, array, leaf.shape, None))
         for leaf, array in layout.pairs(action)
-    )
-
-
-def where_rows(chosen: Bool[Array, " envs"], these: Any, others: Any) -> Any:
-    """Each environment's row from one pytree or the other."""
-    return jax.tree.map(
-        lambda this, other: jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other),
-        these,
-        others,
     )
 
 

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt32
 
 from rollwright.envs import values
-from rollwright.envs.copies import Copies, Episodes, Result, where_rows
+from rollwright.envs.copies import Copies, Episodes, Result
 from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Decision, Transition
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
+from rollwright.maths.trees import where, where_rows, written
 
 
 class Collector(NamedTuple):
@@ -86,11 +87,7 @@ class CompiledCollector:
         rollout = written(collector.rollout, collector.cursor, transition)
         episodes = self.copies.renew(result, keys_at(collector.origins[1], collector.clock))
         memory = where_rows(transition.ended, blank_memory, decision.memory)
-        episodes, memory = jax.tree.map(
-            lambda new, old: jnp.where(sound, new, old),
-            (episodes, memory),
-            (collector.episodes, collector.memory),
-        )
+        episodes, memory = where(sound, (episodes, memory), (collector.episodes, collector.memory))
         taken = sound.astype(jnp.int32)
         clock, cursor = tick(collector.clock, taken), collector.cursor + taken
         return Collector(collector.origins, clock, cursor, episodes, memory, rollout), result, sound
@@ -108,17 +105,6 @@ class CompiledCollector:
         if "action_mask" in row.extras:
             tests.append(values.has_options(spaces.action, row.extras["action_mask"]))
         return jnp.concatenate([test.ravel() for test in tests]).all()
-
-
-def written(rows: Any, index: Int[Array, ""], row: Any) -> Any:
-    """A pytree of tables with one row replaced."""
-    return jax.tree.map(
-        lambda table, new: jax.lax.dynamic_update_index_in_dim(
-            table, new, index, 0, allow_negative_indices=False
-        ),
-        rows,
-        row,
-    )
 
 
 def diagnose(row: Transition, spaces: Spaces, plan: Plan) -> EnvError:

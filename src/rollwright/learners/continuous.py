@@ -13,17 +13,17 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from rollwright.errors import SpaceError
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
-from rollwright.learners.off_policy import OffPolicyLearner, moved_towards
+from rollwright.learners.off_policy import OffPolicyLearner
+from rollwright.maths.bounds import is_bounded
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import branch, numpy_generator
+from rollwright.maths.trees import moved_towards
 from rollwright.networks.continuous import ActionScale, ActorCritics, Critics, Perceptron, Unit
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.networks import POLICIES
 from rollwright.settings.noise import ActionNoise
 from rollwright.settings.off_policy import ContinuousSettings
-
-_WIDEST_RANGE = 1e30  # wider bounds stand for infinity
 
 
 class Optimizers(NamedTuple):
@@ -164,7 +164,7 @@ def _refuse_unbounded(actions: Layout, agent: str) -> None:
         )
         raise SpaceError(f"{agent} needs Box actions, not {actions.space}. Use {others}.")
     for leaf in actions.leaves:
-        if not (leaf.high.astype(float) - leaf.low < _WIDEST_RANGE).all():
+        if not is_bounded(leaf.low, leaf.high).all():
             raise SpaceError(
                 f"{agent} squashes actions into their bounds, but {leaf.label} is unbounded. Give "
                 "the Box finite bounds (gymnasium.wrappers.TransformAction), or use PPO or A2C."

@@ -15,6 +15,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
 from rollwright.maths.randomness import permutation
+from rollwright.maths.trees import where
 
 Metrics = dict[str, Array]
 Loss = Callable[[Any, Any], tuple[Array, Metrics]]
@@ -195,8 +196,3 @@ class _Progress(NamedTuple):
     totals: Metrics
     epochs: Array
     stopped: Array
-
-
-def where(condition: Array, this: Any, otherwise: Any) -> Any:
-    """One pytree or the other."""
-    return jax.tree.map(lambda left, right: jnp.where(condition, left, right), this, otherwise)

@@ -17,16 +17,11 @@ from rollwright.experience.replay.parts import Prioritized
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import (
-    OffPolicyLearner,
-    falling_rate,
-    moved_towards,
-    require_discrete,
-    when,
-)
+from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
 from rollwright.maths.atoms import Support
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import numpy_generator
+from rollwright.maths.trees import moved_towards, when
 from rollwright.networks.layers import Initializer
 from rollwright.networks.q_network import QNetwork
 from rollwright.settings.declaration import Missing

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from gymnasium import Space, spaces
 from jaxtyping import Array, ArrayLike
@@ -17,25 +16,6 @@ from rollwright.learners.replaying import ReplayLearner
 from rollwright.settings.off_policy import OffPolicySettings
 
 Tree = TypeVar("Tree")
-
-
-def moved_towards(start: Tree, end: Any, share: ArrayLike) -> Tree:
-    """Networks a `share` of the way from `start` to `end`: exactly `end` if that is 1."""
-    return jax.tree.map(
-        lambda old, new: (1 - share) * old + share * new if eqx.is_inexact_array(old) else old,
-        start,
-        end,
-    )
-
-
-def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
-    """`change(tree)` if the condition holds, at no cost if it does not."""
-    arrays, rest = eqx.partition(tree, eqx.is_array)
-
-    def changed(arrays: Any) -> Any:
-        return eqx.filter(change(eqx.combine(arrays, rest)), eqx.is_array)
-
-    return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
 
 
 def falling_rate(settings: Any, progress: Any) -> Any:

@@ -13,18 +13,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
 from rollwright.experience.transition import Batch, Decision, Situation
-from rollwright.learners.descent import Metrics, where
+from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import (
-    OffPolicyLearner,
-    falling_rate,
-    moved_towards,
-    require_discrete,
-    when,
-)
+from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
 from rollwright.maths.distributions import Categorical
 from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
+from rollwright.maths.trees import moved_towards, when, where
 from rollwright.networks.policy_and_q import Estimates, PolicyAndQ
 from rollwright.settings.research import OffPACSettings
 

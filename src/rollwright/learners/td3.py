@@ -13,7 +13,7 @@ from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
-from rollwright.learners.off_policy import when
+from rollwright.maths.trees import when
 from rollwright.networks.continuous import Actor, ActorCritics, Perceptron, Unit
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer

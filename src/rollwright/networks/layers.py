@@ -9,6 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from rollwright.networks import allowance
+
 Activation = str | Callable[[Array], Array]
 
 
@@ -20,12 +22,14 @@ class Initializer(NamedTuple):
 
     def uniform(self, shape: tuple[int, ...], fan_in: int) -> Any:
         """Uniform within ±1/√fan_in."""
+        allowance.claim(math.prod(shape))
         return (self.generator.uniform(-1, 1, shape) / math.sqrt(fan_in)).astype(np.float32)
 
     def dense(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> "Dense":
         """A layer; `gain` scales it if it is orthogonal (Saxe et al. 2014)."""
         if not self.orthogonal:
             return Dense(self.uniform((inputs, outputs), inputs), self.uniform((outputs,), inputs))
+        allowance.claim((inputs + 1) * outputs)
         tall = self.generator.normal(size=(max(inputs, outputs), min(inputs, outputs)))
         basis, triangle = np.linalg.qr(tall)
         basis *= gain * np.sign(np.diag(triangle))

@@ -11,9 +11,9 @@ from jaxtyping import Array, PRNGKeyArray
 from rollwright.agents.prediction import read_inputs, require_state
 from rollwright.envs import values
 from rollwright.envs.rules import Rules
-from rollwright.learners.descent import where
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, branch, clock_at, keys_at, origins
+from rollwright.maths.trees import where
 from rollwright.settings.static import Static
 from rollwright.skills.aims import Motion, at_random
 from rollwright.skills.controls import Controls, Options

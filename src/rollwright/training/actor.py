@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.envs.copies import where_rows
 from rollwright.envs.host.base import Seen
 from rollwright.envs.values import Array
 from rollwright.experience.normalizer import in_numpy
 from rollwright.learners.actor_critic import ActorCriticLearner
 from rollwright.learners.dqn import DQNLearner
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+from rollwright.maths.trees import where_rows
 from rollwright.networks.numpy_policy import Noise, NumpyPolicy
 from rollwright.settings.hyperparameters import PROGRESS, WARM_UP, with_numbers
 from rollwright.training.program import Policy, Program, View

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.envs.rules import Variables
-from rollwright.experience.compiled_collector import Collector, CompiledCollector, written
+from rollwright.experience.compiled_collector import Collector, CompiledCollector
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Decision, Transition
+from rollwright.maths.trees import written, zeros
 from rollwright.training.program import Learned, Numbers, Policy, Program, State, View
 
 
@@ -84,7 +85,7 @@ class Fused:
         row, _ = jax.eval_shape(
             lambda: collecting.act(collector, self._decide(numbers, policy, givens, collector))
         )
-        return collector._replace(rollout=_zeros(row, self.collecting.plan.n_steps))
+        return collector._replace(rollout=zeros(row, self.collecting.plan.n_steps))
 
     @functools.partial(jax.jit, static_argnums=0, donate_argnames=("replay", "collector"))
     def advance(
@@ -136,8 +137,8 @@ class Fused:
             self.program.update, table[0], state, replay, collector.rollout, givens.update
         )[2]
         zero, true = jnp.int32(0), jnp.array(True)
-        collected = Collected(collector, zero, _zeros(ending, self.max_steps), _zeros(info), true)
-        reports = _zeros(learned.scalars, len(table)), _zeros(learned.samples)
+        collected = Collected(collector, zero, zeros(ending, self.max_steps), zeros(info), true)
+        reports = zeros(learned.scalars, len(table)), zeros(learned.samples)
         updated = Updated(state, replay, zero, *reports, true)
         return jax.lax.while_loop(unfinished, rollout, (collected, updated))
 
@@ -184,7 +185,3 @@ class Fused:
         scalars = written(before.scalars, before.done, learned.scalars)
         sound = self.collecting.agreed(learned.sound)
         return Updated(state, replay, before.done + sound, scalars, learned.samples, sound)
-
-
-def _zeros(shapes: Any, *leading: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)

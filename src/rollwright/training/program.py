@@ -19,14 +19,14 @@ from rollwright.experience.transition import Batch, Decision, Situation, Transit
 from rollwright.learners.descent import Metrics
 from rollwright.learners.hooks import call_hook
 from rollwright.learners.learner import Learner
-from rollwright.learners.off_policy import when
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import as_key, keys_at, tick
+from rollwright.maths.trees import all_finite, when, where
 from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training.rehearsal import Backlog, Rehearsal, due
-from rollwright.training.soundness import all_finite, is_sound
+from rollwright.training.soundness import is_sound
 
 Numbers = Float[Array, " hyperparameters"]
 
@@ -204,7 +204,7 @@ class Program:
             return (state.policy.normalizer, *state[2:]) if learner.stays_finite else state
 
         sound = is_sound(metrics) & all_finite(guarded(updated))
-        kept = jax.tree.map(functools.partial(jnp.where, sound), guarded(updated), guarded(state))
+        kept = where(sound, guarded(updated), guarded(state))
         if learner.stays_finite:
             kept = State(Policy(updated.policy.networks, kept[0]), updated.learner, *kept[1:])
         return kept, Learned(scalars, samples, sound)

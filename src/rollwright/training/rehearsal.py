@@ -8,14 +8,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
-from rollwright.envs.copies import where_rows
 from rollwright.experience.replay.sampling import Sampling
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Batch, Transition
-from rollwright.learners.descent import Metrics, where
-from rollwright.learners.off_policy import moved_towards
+from rollwright.learners.descent import Metrics
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.randomness import branch
+from rollwright.maths.trees import moved_towards, where, where_rows, zeros
 from rollwright.settings.hyperparameters import with_traced
 from rollwright.settings.off_policy import MetaReplay
 from rollwright.training.soundness import is_sound
@@ -96,11 +95,10 @@ class Rehearsal:
 
         zero = jnp.zeros((), jnp.int32)
         shapes = jax.eval_shape(once, arrays, contents.sampler, zero)[2]
-        zeros = jax.tree.map(lambda each: jnp.zeros(each.shape, each.dtype), shapes)
         end = jax.lax.while_loop(
             lambda now: (now.taken < count) & now.sound,
             advance,
-            _Progress(arrays, contents.sampler, zero, zeros, jnp.array(True)),
+            _Progress(arrays, contents.sampler, zero, zeros(shapes), jnp.array(True)),
         )
         metrics = {
             name: value if value.ndim else value / jnp.maximum(end.taken, 1)

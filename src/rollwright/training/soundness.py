@@ -1,23 +1,14 @@
 """Noticing that an update was not finite, and saying so."""
 
 from collections.abc import Mapping
-from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool
 
 from rollwright.errors import DivergenceError
+from rollwright.maths.trees import all_finite
 
 _WATCHED = ("loss", "gradient_norm", "errors")  # other metrics may be NaN for good reason
-
-
-def all_finite(tree: Any) -> Bool[Array, ""]:
-    """Whether no array of a pytree holds NaN or infinity."""
-    arrays = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
-    return jnp.array([jnp.isfinite(array).all() for array in arrays], bool).all()
 
 
 def is_sound(metrics: Mapping[str, Array]) -> Bool[Array, ""]:

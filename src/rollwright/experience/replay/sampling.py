@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from rollwright.envs.copies import where_rows
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import ACHIEVED, Goals
 from rollwright.experience.replay.hindsight import Hindsight, Whereabouts, relabelled
 from rollwright.experience.replay.store import Contents, Store
 from rollwright.experience.transition import Batch, Transition
+from rollwright.maths.trees import where_rows
 
 Rework = Callable[[Transition], Transition]
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from rollwright.agents.agent import Agent
-from rollwright.envs.copies import where_rows
 from rollwright.envs.trials import feedback
 from rollwright.errors import SpaceError
 from rollwright.maths.layout import Layout, Leaf
+from rollwright.maths.trees import where_rows
 from rollwright.regimes.rl2 import RL2
 from rollwright.training.program import View
 

@@ -11,9 +11,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.copies import as_given, as_seen
 from rollwright.envs.games import OTHER_REWARD
-from rollwright.learners.descent import where
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import branch
+from rollwright.maths.trees import where
 from rollwright.regimes.seats.results import SLOT, result_info
 from rollwright.training.frozen import Player
 

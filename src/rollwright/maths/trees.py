@@ -1,0 +1,66 @@
+"""Choosing between, blending and filling whole pytrees of arrays."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Int
+
+Tree = TypeVar("Tree")
+
+
+def where(condition: ArrayLike, this: Any, otherwise: Any) -> Any:
+    """One pytree or the other."""
+    return jax.tree.map(lambda left, right: jnp.where(condition, left, right), this, otherwise)
+
+
+def where_rows(chosen: Bool[Array, " rows"], these: Any, others: Any) -> Any:
+    """Each row from one pytree or the other."""
+    return jax.tree.map(
+        lambda this, other: jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other),
+        these,
+        others,
+    )
+
+
+def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
+    """`change(tree)` if the condition holds, at no cost if it does not."""
+    arrays, rest = eqx.partition(tree, eqx.is_array)
+
+    def changed(arrays: Any) -> Any:
+        return eqx.filter(change(eqx.combine(arrays, rest)), eqx.is_array)
+
+    return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
+
+
+def moved_towards(start: Tree, end: Any, share: ArrayLike) -> Tree:
+    """Networks a `share` of the way from `start` to `end`: exactly `end` if that is 1."""
+    return jax.tree.map(
+        lambda old, new: (1 - share) * old + share * new if eqx.is_inexact_array(old) else old,
+        start,
+        end,
+    )
+
+
+def zeros(shapes: Any, *leading: int) -> Any:
+    """Arrays of these shapes and types, with more axes in front."""
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+
+
+def written(rows: Any, index: Int[Array, ""], row: Any) -> Any:
+    """A pytree of tables with one row replaced."""
+    return jax.tree.map(
+        lambda table, new: jax.lax.dynamic_update_index_in_dim(
+            table, new, index, 0, allow_negative_indices=False
+        ),
+        rows,
+        row,
+    )
+
+
+def all_finite(tree: Any) -> Bool[Array, ""]:
+    """Whether no array of a pytree holds NaN or infinity."""
+    arrays = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
+    return jnp.array([jnp.isfinite(array).all() for array in arrays], bool).all()
