@@ -1,17 +1,20 @@
 """An agent's episodes as MP4 or GIF."""
 
-import tempfile
+import contextlib
+import itertools
+import subprocess
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollwright.envs.values import Array
 from rollwright.errors import SettingError, import_extra
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode
-from rollwright.storage.atomic import replacing
+from rollwright.storage.atomic import drafting
 from rollwright.training.evaluation import Evaluation
 from rollwright.training.playing import borrowed_envs, pictures, playing
 
@@ -29,32 +32,61 @@ def record(
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Write frames as they are drawn. Returns the episodes that ended within `max_steps`."""
-    if path.suffix.lower() not in (".mp4", ".gif"):
+    encode = {".mp4": _encode_mp4, ".gif": _encode_gif}.get(path.suffix.lower())
+    if encode is None:
         raise SettingError(f"A video's name must end in .mp4 or .gif, got {path}.")
-    imageio = import_extra("imageio.v2", "Recording", "video")
+    import_extra("imageio", "Recording", "video")
     finished: list[Episode] = []
     with (
         borrowed_envs(model, env, 1, env_kwargs=env_kwargs, render_mode="rgb_array") as envs,
         playing(model, envs, Plan(), deterministic=deterministic, seed=seed) as (collector, actor),
-        tempfile.TemporaryDirectory() as scratch,
-        warnings.catch_warnings(),
+        drafting(path) as draft,
     ):
-        warnings.filterwarnings("ignore", "os.fork")  # JAX's; the child only starts ffmpeg
-        fps = fps or envs.ask("metadata").get("render_fps") or 30
-        if path.suffix.lower() == ".gif":
-            options = {"duration": max(1000 / fps, 20), "loop": 0}  # viewers slow quicker frames
-        else:
-            import_extra("imageio_ffmpeg", "Recording MP4", "video")
-            options = {"fps": fps, "macro_block_size": 1}
-        draft = Path(scratch) / f"video{path.suffix.lower()}"
-        with imageio.get_writer(draft, **options) as writer:
+
+        def frames() -> Iterator[Array]:
             for step in range(1, max_steps + 1):
-                frame = pictures(envs)[0]
-                odd = [(0, side % 2) for side in frame.shape[:2]]  # H.264 needs even sides
-                writer.append_data(np.pad(frame, [*odd, (0, 0)], "edge"))
-                finished += collector.step(actor, step).episodes
+                yield pictures(envs)[0]
+                finished.extend(collector.step(actor, step).episodes)
                 if len(finished) >= episodes:
-                    break
-        with replacing(path) as file:
-            file.write(draft.read_bytes())
+                    return
+
+        encode(draft, frames(), fps or envs.ask("metadata").get("render_fps") or 30)
     return Evaluation.of(finished)
+
+
+def _encode_gif(path: Path, frames: Iterator[Array], fps: float) -> None:
+    imageio = import_extra("imageio.v3", "Recording", "video")
+    options = {"duration": max(1000 / fps, 20), "loop": 0}  # viewers slow quicker frames
+    path.write_bytes(imageio.imwrite("<bytes>", list(frames), extension=".gif", **options))
+
+
+def _encode_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
+    """imageio's own writer would not say if ffmpeg failed at the end, as on a full disk."""
+    first = next(frames)
+    height, width, _ = first.shape
+    program = import_extra("imageio_ffmpeg", "Recording MP4", "video")
+    options = [
+        *f"-y -xerror -v error -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps}".split(),
+        *("-i", "-", "-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"),  # H.264 needs even sides
+        *("-vcodec", "libx264", "-crf", "25", "-pix_fmt", "yuv420p", "-f", "mp4", f"file:{path}"),
+    ]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "os.fork")  # JAX's; the child only starts ffmpeg
+        ffmpeg = subprocess.Popen(
+            [program.get_ffmpeg_exe(), *options],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is ours to handle
+        )
+    assert ffmpeg.stdin is not None
+    try:
+        with contextlib.suppress(BrokenPipeError):  # it has failed, and says why
+            for frame in itertools.chain([first], frames):
+                if frame.shape != first.shape:
+                    raise SettingError(f"The frames change from {first.shape} to {frame.shape}.")
+                ffmpeg.stdin.write(frame[..., :3].astype(np.uint8).tobytes())
+    finally:
+        complaints = ffmpeg.communicate()[1].decode(errors="replace").strip()
+    if ffmpeg.returncode:
+        cause = complaints.partition("\n")[0].rpartition(": ")[2]
+        raise OSError(cause or f"ffmpeg ended with status {ffmpeg.returncode}")

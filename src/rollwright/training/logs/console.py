@@ -6,12 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-import rich.console
-import rich.progress
-
 from rollwright.training.logs.sink import Sink
 
 _HEADLINES = ("rollout/ep_rew_mean", "rollout/success_rate", "eval/mean_reward")
+_SECONDS_BETWEEN_LINES = 2.0
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
@@ -34,15 +32,18 @@ class ProgressBar(Sink):
     """Steps, speed, time left and returns: a live bar in a terminal, plain lines elsewhere."""
 
     kind = "stdout"
-    seconds_between_lines = 2.0
 
     def open(self, state: Any) -> None:
+        import rich.console  # noqa: PLC0415 - slow to import, and most agents show no bar
+
         self._headlines: dict[str, Any] = {}
         self._ticks: list[tuple[float, int]] = []
         self._line, self._phase, self._printed_at = "", "", -math.inf
         self._bar = None
         console = rich.console.Console()
         if console.is_terminal or console.is_jupyter:
+            import rich.progress  # noqa: PLC0415
+
             columns = (rich.progress.BarColumn(12), "{task.description}")
             self._bar = rich.progress.Progress(*columns, console=console, refresh_per_second=4)
             self._task = self._bar.add_task("compiling", total=None)
@@ -73,7 +74,7 @@ class ProgressBar(Sink):
             self._bar.update(self._task, completed=step, total=total, description=status)
             return
         self._line = f"{status}  {_pairs(self._headlines)}".rstrip()
-        if now - self._printed_at >= self.seconds_between_lines:
+        if now - self._printed_at >= _SECONDS_BETWEEN_LINES:
             self._print_line()
             self._printed_at = now
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rollwright.errors import SettingError
+from rollwright.storage import manifests
 from rollwright.training.logs.sink import Sink
 
 if TYPE_CHECKING:  # reports read these keys, and need no JAX
@@ -28,11 +29,12 @@ def charted(step: int, values: Mapping[str, Any]) -> tuple[str, int, dict[str, A
 
 
 class Logger:
-    """`model.logger`, with the methods of SB3's."""
+    """`model.logger`. As in SB3, it has `record`, `record_mean`, `dump` and `name_to_value`."""
 
     def __init__(self) -> None:
         self.sinks: list[Sink] = []
         self.name_to_value: dict[str, Any] = {}
+        """The values of the next row."""
         self._counts: collections.Counter[str] = collections.Counter()
         self._excluded: dict[str, Sequence[str]] = {}
         self._row_is_due = False
@@ -60,13 +62,16 @@ class Logger:
         self._row_is_due = True
 
     def dump(self, step: int = 0) -> None:
-        """Write the row now."""
+        """Write the row now, as that of `step` total steps."""
         row = {STEP_KEY: step, **dict(sorted(self.name_to_value.items()))}
         excluded, is_empty = self._excluded, not self.name_to_value
         self.name_to_value, self._excluded, self._row_is_due = {}, {}, False
         self._counts.clear()
         for sink in () if is_empty else self.sinks:
-            sink.write(step, {k: v for k, v in row.items() if sink.kind not in excluded.get(k, ())})
+            own = dict(row)
+            for key in (key for key, kinds in excluded.items() if sink.kind in kinds):
+                own.pop(key, None)
+            sink.write(step, own)
 
     def settle(self, step: int) -> None:
         """Write the row, if one is due."""
@@ -94,5 +99,7 @@ class Logger:
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.name_to_value, self._excluded = dict(state["values"]), dict(state["excluded"])
-        self._counts, self._row_is_due = collections.Counter(state["counts"]), state["due"]
+        self.name_to_value = dict(state["values"])
+        self._excluded = dict(manifests.typed(state["excluded"], dict[str, list[str]], "log row"))
+        self._counts = collections.Counter(manifests.typed(state["counts"], dict[str, int], "log"))
+        self._row_is_due = bool(state["due"])

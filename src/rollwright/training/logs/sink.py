@@ -9,23 +9,26 @@ if TYPE_CHECKING:
 
 
 class Sink(abc.ABC):
-    """Receives the log. Only `write` must be written."""
+    """Receives the log. Subclass it, write `write`, and pass it to `learn(sinks=[...])`."""
 
     kind = "custom"
     """The name under which `logger.record(..., exclude=)` skips this sink."""
 
     def open(self, state: Any) -> None:  # noqa: B027 - optional
-        """Training starts. On a resume, `state` is what `state()` gave at the checkpoint."""
+        """Training starts. On a resume, `state` is what `state()` gave; otherwise it is None."""
 
     @abc.abstractmethod
     def write(self, step: int, values: Mapping[str, Any]) -> None:
-        """One row, under SB3's keys."""
+        """Take one row: numbers and text under SB3's keys, as of `step` total steps."""
 
     def write_episodes(self, episodes: Sequence["Episode"]) -> None:  # noqa: B027 - optional
-        """Training episodes that have just finished."""
+        """Take the training episodes that have just finished.
+
+        Each has `step`, `env` (its index), `reward` (the raw return), `length` and `info`.
+        """
 
     def tick(self, step: int, total: int) -> None:  # noqa: B027 - optional
-        """Called between chunks, with or without a row."""
+        """Called about once a second or more, with or without a row: the moment to flush."""
 
     def in_phase(self, name: str) -> None:  # noqa: B027 - optional
         """Ticks now count the gradient steps of this phase of pretraining; or with "", steps."""

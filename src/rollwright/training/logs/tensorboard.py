@@ -1,8 +1,13 @@
-"""The TensorBoard sink."""
+"""The TensorBoard sink.
 
+tensorboardX cannot reopen a file, and imports PyTorch wherever that is installed, which takes as
+long as a small run. So the few protobuf fields of a scalar event are written here.
+"""
+
+import contextlib
+import functools
 import os
 import re
-import secrets
 import struct
 import time
 from collections.abc import Mapping
@@ -12,9 +17,13 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from rollwright.storage.atomic import PathLike, writing
+from rollwright.storage import manifests
+from rollwright.storage.atomic import PathLike, WriteError, append, writing
 from rollwright.training.logs.logger import charted
 from rollwright.training.logs.sink import Sink
+
+EVENTS = "events.out.tfevents."
+"""How the name of a file of events begins."""
 
 # Field numbers with their wire types: of Event, of its Summary, and of that one's Value.
 _WALL_TIME, _STEP, _VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"
@@ -23,64 +32,75 @@ _TAG, _NUMBER = b"\x0a", b"\x15"
 
 
 class TensorBoard(Sink):
-    """Writes each row's numbers as one event.
+    """Writes each row's numbers as one event, to a new file in `folder`.
 
-    A resumed run cuts the file back to its length at the checkpoint, and so repeats no step.
-    tensorboardX cannot reopen a file, and imports PyTorch wherever that is installed, which takes
-    as long as a small run. So the few protobuf fields of a scalar event are written here.
+    A resumed run cuts its file back to the length at the checkpoint, and so repeats no step.
     """
 
     kind = "tensorboard"
 
     def __init__(self, folder: PathLike) -> None:
-        self.folder = Path(folder)
-        self._path = self.folder
-        self._waiting = bytearray()
+        self._folder = self._path = Path(folder)
+        self._size, self._waiting = 0, bytearray()
 
     def open(self, state: Any) -> None:
-        with writing(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            known = self.folder.glob("events.out.tfevents.*")
-            for path in (path for path in known if state and path.name == state["name"]):
-                self._path = path
-                os.truncate(path, min(state["size"], path.stat().st_size))
-                return
-        name = f"{time.time():.6f}.{secrets.token_hex(4)}"  # TensorBoard reads files in name order
-        self._path = self.folder / f"events.out.tfevents.{name}"
-        self._add(_nested(_VERSION, b"brain.Event:2"))
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            known = {path.name: path for path in self._folder.glob(f"{EVENTS}*")}
+            path = known.get(state["name"]) if state else None
+            if path is not None and path.stat().st_size >= manifests.count(state["size"], "size"):
+                os.truncate(path, state["size"])
+                self._path, self._size = path, state["size"]
+            else:
+                self._begin_file()
+        if state:
+            self._waiting = bytearray.fromhex(state.get("waiting", ""))
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         _, step, values = charted(step, values)
-        summary = b"".join(
-            _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + np.float32(value).tobytes())
-            for key, value in values.items()
-            if isinstance(value, int | float)
-        )
-        self._add(_STEP + _varint(int(step)) + _nested(_SUMMARY, summary))
+        numbers = {key: value for key, value in values.items() if isinstance(value, int | float)}
+        with np.errstate(over="ignore"):
+            packed = np.array([*numbers.values()], "<f4").tobytes()
+        summary = b"".join(_label(key) + packed[4 * i : 4 * i + 4] for i, key in enumerate(numbers))
+        self._waiting += _record(_STEP + _varint(int(step)) + _nested(_SUMMARY, summary))
 
     def tick(self, step: int, total: int) -> None:
         self._flush()
 
     def state(self) -> Any:
-        self._flush()
-        return {"name": self._path.name, "size": self._path.stat().st_size}
+        with contextlib.suppress(WriteError):  # the state keeps the events, and `tick` complains
+            self._flush()
+        return {"name": self._path.name, "size": self._size, "waiting": self._waiting.hex()}
 
     def close(self) -> None:
         self._flush()
 
-    def _add(self, fields: bytes) -> None:
-        """One TFRecord: a length and an event, each with its masked checksum."""
-        event = _WALL_TIME + struct.pack("<d", time.time()) + fields
-        for piece in (struct.pack("<Q", len(event)), event):
-            crc = google_crc32c.value(piece)
-            masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
-            self._waiting += piece + struct.pack("<I", masked)
+    def _begin_file(self) -> None:
+        """TensorBoard reads a folder's files in the order of their names."""
+        self._path = self._folder / f"{EVENTS}{time.time():.6f}.{os.urandom(4).hex()}"
+        append(self._path, first := _record(_nested(_VERSION, b"brain.Event:2")))
+        self._size = len(first)
 
     def _flush(self) -> None:
         if self._waiting:
-            with writing(self._path), self._path.open("ab") as file:
-                file.write(self._waiting)
+            append(self._path, bytes(self._waiting))
+            self._size += len(self._waiting)
             self._waiting.clear()
+
+
+def _record(fields: bytes) -> bytes:
+    """One TFRecord: a length and an event, each with its masked checksum."""
+    event, record = _WALL_TIME + struct.pack("<d", time.time()) + fields, b""
+    for piece in (struct.pack("<Q", len(event)), event):
+        crc = google_crc32c.value(piece)
+        record += piece + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+    return record
+
+
+@functools.lru_cache(1024)
+def _label(key: str) -> bytes:
+    """A Value, but for the four bytes of its number."""
+    return _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + bytes(4))[:-4]
 
 
 def _varint(number: int) -> bytes:

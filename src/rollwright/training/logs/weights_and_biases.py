@@ -20,13 +20,13 @@ class WeightsAndBiases(Sink):
     def __init__(self, run: Any) -> None:
         if not all(callable(getattr(run, name, None)) for name in ("log", "define_metric")):
             raise SettingError(f"run must be what wandb.init() returns, got {run!r:.60}.")
-        self.run = run
+        self._run = run
         self._defined: set[str] = set()
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         axis, step, values = charted(step, values)
         row = {key: value for key, value in values.items() if value is not None}
         for key in sorted(row.keys() - self._defined):  # one by one: the run may have others
-            self.run.define_metric(key, step_metric=axis)
+            self._run.define_metric(key, step_metric=axis)
             self._defined.add(key)
-        self.run.log({axis: step, **row})
+        self._run.log({axis: step, **row})
