@@ -80,7 +80,7 @@ def test_an_interrupted_run_resumes_to_the_same_bits_and_rows(run, number, capsy
         process.send_signal(number)
         process.send_signal(signal.SIGCONT)
         message = process.communicate()[1]
-    assert "Another process is training" in capsys.readouterr().err
+    assert "Another rollwright command is at work in cut" in capsys.readouterr().err
     if number != signal.SIGKILL:
         assert process.returncode == 128 + number
         assert "rollwright resume cut" in message

@@ -154,6 +154,20 @@ def test_a_best_model_from_after_the_checkpoint_is_not_replaced_by_a_worse_one()
     assert rw.load("best", learner=learner).num_timesteps == 8
 
 
+def test_a_resumed_run_stops_at_the_best_model_that_a_killed_one_had_saved():
+    def evaluator(env):
+        stop = callbacks.StopTrainingOnRewardThreshold(4.5)
+        return callbacks.EvalCallback(
+            env, stop, n_eval_episodes=1, every=4, best_model_save_path="best.zip"
+        )
+
+    learner = Recorder(n_steps=4)
+    saver = callbacks.CheckpointCallback(4, ".")
+    rw.Agent(learner, Counter()).learn(99, [evaluator(Scripted()), saver])
+    model = rw.load("rl_model_4_steps", Counter(), learner=learner)
+    assert model.resume(evaluator(Counter(5))).num_timesteps == 8
+
+
 def test_stopping_on_a_reward_threshold():
     stop = callbacks.StopTrainingOnRewardThreshold(4.5)
     evaluator = callbacks.EvalCallback(

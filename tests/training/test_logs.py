@@ -2,12 +2,14 @@ import csv
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollwright as rw
 from rollwright.training.fused import Fused
 from tests.instruments import CompiledCounter, Recorder, Rows, logged, samples, small_ppo
+from tests.probes import Counter
 
 
 def table(path):
@@ -143,9 +145,22 @@ def test_other_numbers_seeds_and_horizons_compile_nothing(caplog):
 def test_counters_and_schedules_hold_past_32_bits():
     model = rw.Agent(Recorder(n_steps=4), CompiledCounter())
     model.engine.run.num_timesteps = 2**33
-    log = logged(
-        model, 2**33, callback=rw.callbacks.StopAtStep(2**33 + 8), reset_num_timesteps=False
+    log, sinks = (
+        Rows(),
+        [rw.sinks.CSV("log"), rw.sinks.EpisodeCSV("ends"), rw.sinks.TensorBoard(".")],
     )
-    assert log.column("time/total_timesteps") == [2**33 + 4, 2**33 + 8]
+    callbacks = [
+        rw.callbacks.StopAtStep(2**33 + 8),
+        rw.callbacks.EvalCallback(Counter(), every=2**33 + 5, n_eval_episodes=1, log_path="."),
+        rw.callbacks.CheckpointCallback(save_path="saved", every=3, keep=2),
+    ]
+    model.learn(2**33, callbacks, reset_num_timesteps=False, sinks=[log, *sinks])
+    assert [int(row["time/total_timesteps"]) - 2**33 for row in table("log")] == [4, 5, 8]
+    assert [int(row["step"]) - 2**33 for row in table("ends")] == [3, 6]
+    assert scalars(".", "eval/mean_reward") == [(2**33 + 5, 3)]
+    assert np.load("evaluations.npz")["timesteps"].tolist() == [2**33 + 5]
+    saved = sorted(path.name for path in Path("saved").iterdir())
+    assert saved == [f"rl_model_{2**33 + later}_steps.zip" for later in (4, 7)]
+    assert log.steps_with("train/progress") == [2**33 + 4, 2**33 + 8]
     assert log.column("train/progress") == [0.5, 0.5]
     assert samples(model)["observation"].ravel().tolist() == [1, 2, 0, 1]

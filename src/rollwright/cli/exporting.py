@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rollwright.cli.playing import beside
 from rollwright.errors import SettingError
 
 
@@ -16,14 +17,11 @@ def export(run: Path, /, out: Path | None = None, best: bool = False, masks: boo
     """
     if out is not None and out.suffix.lower() != ".onnx":
         raise SettingError(f"--out must be a name that ends in .onnx, got {out}.")
-    if best and run.is_file():
-        raise SettingError(f"--best chooses within a run folder, but {run} is one file.")
 
     from rollwright.experiments.exporting import export as exporting
-    from rollwright.experiments.runs import open_model
+    from rollwright.experiments.trained import open_agent
 
-    model = open_model(run, best=best)
-    inside = run / ("best.onnx" if best else "model.onnx")
-    path = out or (inside if run.is_dir() else run.with_suffix(".onnx"))
+    model = open_agent(run, "export", best=best)
+    path = out or beside(run, "best.onnx" if best else "model.onnx")
     result = exporting.export(model, path, masks=masks or None)
     print(f"Wrote {path}: {type(model).__name__} after {model.num_timesteps:,} steps\n{result}")

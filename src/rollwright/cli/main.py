@@ -1,31 +1,34 @@
 """The `rollwright` command."""
 
 import atexit
+import contextlib
+import errno
 import gc
+import importlib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
-from rollwright.cli import commands, exporting, flags, reports, skills, sweeps
 from rollwright.errors import RollwrightError, SettingError, unknown
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command
-    for command in (
-        commands.train,
-        commands.resume,
-        commands.evaluate,
-        commands.record,
-        commands.robustness,
-        sweeps.sweep,
-        reports.report,
-        exporting.export,
-        skills.discover,
-        skills.segment,
-    )
+_COMMANDS = {
+    "train": "training",
+    "resume": "training",
+    "evaluate": "playing",
+    "record": "playing",
+    "robustness": "playing",
+    "sweep": "sweeps",
+    "report": "reports",
+    "export": "exporting",
+    "discover": "skills",
+    "segment": "skills",
 }
+"""The module of each, which is imported only if it is needed."""
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -33,18 +36,44 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # the process is ours, and most of its objects are modules that stay
         gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)
+        os.environ.setdefault("ROLLWRIGHT_KEEP_TRACES", "1")  # no script can have patched ours
+        with contextlib.suppress(OSError):  # for module:Id; last, so that it hides no package
+            sys.path.append(str(Path.cwd()))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        print(end="", flush=True)
     except RollwrightError as error:
-        print(f"error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+        _exit(2, f"error: {error}")
     except KeyboardInterrupt:
-        raise SystemExit(130) from None
-    except BrokenPipeError:  # as under `| head`; without this, Python complains again at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise SystemExit(141) from None
+        _exit(130)
+    except BrokenPipeError:  # as under `| head`
+        _exit(141)
+    except OSError as error:
+        if error.errno not in _DISK_ERRORS:
+            raise
+        problem = f"Cannot open {error.filename}" if error.filename else "Cannot write the output"
+        _exit(2, f"error: {problem}: {error.strerror}.")
+
+
+def commands() -> dict[str, Callable[..., None]]:
+    """Every command's function, by name. Its docstring is the help."""
+    return {name: _command(name) for name in _COMMANDS}
+
+
+def _command(name: str) -> Callable[..., None]:
+    return getattr(importlib.import_module(f"rollwright.cli.{_COMMANDS[name]}"), name)
+
+
+def _exit(status: int, message: str = "") -> NoReturn:
+    """A stream that cannot be written is cut off, or Python would complain again at its exit."""
+    for stream, text in ((sys.stdout, ""), (sys.stderr, message and f"{message}\n")):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    raise SystemExit(status) from None
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
@@ -55,38 +84,23 @@ def _dispatch(arguments: list[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in ("-h", "--help"):
         print(_overview())
-        return
-    if name == "--version":
+    elif name == "--version":
         from importlib import metadata
 
         print(f"rollwright {metadata.version('rollwright')}")
-        return
-    if name not in _COMMANDS:
+    elif name not in _COMMANDS:
         raise SettingError(unknown("command", name, _COMMANDS))
+    else:
+        from rollwright.cli import flags
 
-    import tyro
-
-    options: dict[str, Any] = {
-        "prog": f"rollwright {name}",
-        "config": (tyro.conf.FlagCreatePairsOff,),
-    }
-    if name != "train":
-        tyro.cli(_COMMANDS[name], args=rest, **options)
-        return
-    own, settings = flags.split(rest)
-    for flag in (flag for flag in ("seeds", "workers") if flag in settings):
-        own.append(f"--{flag}={settings.pop(flag)}")
-    try:
-        job = tyro.cli(commands.Job, args=own, **options)
-    except SystemExit as ending:
-        if not ending.code:  # the help was asked for, and tyro does not know the settings
-            print(flags.describe(own[0], settings.get("learner")))
-        raise
-    commands.train(job, settings)
+        if name == "train":
+            _command(name)(*flags.parse_train(rest))
+        else:
+            flags.parse(name, _command(name), rest)
 
 
 def _overview() -> str:
-    summaries = {name: str(command.__doc__).splitlines()[0] for name, command in _COMMANDS.items()}
+    summaries = {name: str(command.__doc__).splitlines()[0] for name, command in commands().items()}
     listing = "\n".join(f"  {name:<12}{summary}" for name, summary in summaries.items())
     return (
         "usage: rollwright COMMAND ...\n\n"

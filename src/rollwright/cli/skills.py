@@ -2,10 +2,13 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 
-from rollwright.storage.atomic import replacing
+from rollwright.cli.training import advising
+from rollwright.errors import SettingError
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import require_writable, write_file
 
 
 def discover(
@@ -38,9 +41,8 @@ def discover(
         video_frames: The length of its video, or 0 for none.
     """
     from rollwright import skills
-    from rollwright.experiments import discovery, yaml_files
-    from rollwright.settings import checks
-    from rollwright.settings.declaration import checked
+    from rollwright.experiments import claims, discovery, yaml_files
+    from rollwright.experiments.run_folder import RunFolder
 
     checked("--episodes", episodes, checks.count())
     checked("--video-frames", video_frames, checks.count(0))
@@ -48,25 +50,28 @@ def discover(
     settings = {
         name: yaml_files.parse(text, f"--{name.replace('_', '-')}") for name, text in texts.items()
     }
-    folder = out or Path("runs") / re.sub(r"[^\w.-]", "-", f"discover-{env}-{seed}")
-    chain = discovery.chain_in(folder, env, max_frames=max_frames, seed=seed, verbose=1, **settings)
-    going_on = f", after {len(chain.stages)} finished stages" if chain.stages else ""
-    print(
-        f"Discovering skills in {env} within {max_frames:,.0f} frames, in {folder}{going_on}",
-        flush=True,
-    )
-    if edge is not None:
-        chain.learn_edge(*edge)
-        chain.save(folder / discovery.CHAIN)
-        print(f"Wrote {folder / discovery.CHAIN}")
-        return
-    chain.resume(folder / discovery.CHAIN)
-    print(
-        f"Found {', '.join(map(' → '.join, chain.edges))} in {chain.frames_used:,} frames",
-        flush=True,
-    )
-    print(f"Games: {skills.report(chain, folder, episodes, video_frames=video_frames)}")
-    print(f"Wrote {folder / discovery.CHAIN} and {folder / 'report.html'}")
+    folder = out or claims.default_folder(f"discover-{env}-{seed}")
+    path = RunFolder(folder).chain
+    with claims.claimed(folder), advising("run the same command again"):
+        chain = discovery.chain_at(
+            path, env, max_frames=max_frames, seed=seed, verbose=1, **settings
+        )
+        going_on = f", after {chain.frames_used:,}" if chain.frames_used else ""
+        print(
+            f"Discovering skills in {env} within {max_frames:,.0f} frames{going_on}, in {folder}",
+            flush=True,
+        )
+        require_writable(path)  # now, and not once a stage has been learned
+        if edge is not None:
+            chain.learn_edge(*edge)
+            chain.save(path)
+            print(f"Wrote {path}")
+            return
+        chain.resume(path)
+        edges = ", ".join(map(" → ".join, chain.edges))
+        print(f"Found {edges} in {chain.frames_used:,} frames", flush=True)
+        print(f"Games: {skills.report(chain, folder, episodes, video_frames=video_frames)}")
+        print(f"Wrote {path} and {folder / 'report.html'}")
 
 
 def segment(
@@ -104,7 +109,6 @@ def segment(
         decimal: The decimal mark, a point or a comma. Default: found from the file.
     """
     from rollwright import skills
-    from rollwright.errors import SettingError
 
     for path in (path for path in (out, plot) if path and path.resolve() == file.resolve()):
         raise SettingError(f"{path} is the track itself. Choose another name.")
@@ -131,8 +135,7 @@ def segment(
     if out is None:
         print(table.getvalue(), end="")
     else:
-        with replacing(out) as target:
-            target.write(table.getvalue().encode())
+        write_file(out, table.getvalue().encode())
         print(f"Wrote {len(result.segments):,} segments to {out}")
     if plot is not None:
         result.plot(plot, track.names)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rollwright.cli.training import advising
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -38,49 +39,62 @@ def sweep(
         scheduler: The address of a Dask scheduler, to train on its cluster.
         dry_run: Check the file and list its runs, but train nothing.
     """
+    from rollwright.experiments.claims import claimed
     from rollwright.experiments.sweeps import file as sweep_file
     from rollwright.experiments.sweeps import folders
     from rollwright.experiments.sweeps.search import Searches, Study
 
     workers = checked("--workers", workers, checks.optional(checks.count()))
     plan, root = sweep_file.read(file), out or Path("runs", file.stem)
-    folders.require_unchanged(root, plan.runs)
     total = len(plan.runs) + len(plan.seeds) * sum(search.trials for _, search in plan.searches)
     if dry_run:
+        folders.require_unchanged(root, plan.runs)
         for name, config in plan.runs.items():
             print(f"{name}: {config.run.steps:,} steps")
         for variant, search in plan.searches:
             print(f"{variant.name}: {search.trials} trials of {', '.join(search.space)}")
         print(f"{total:,} runs, in {root}")
         return
-    with contextlib.ExitStack() as stack:
+    advice = "run the same command again"
+    with claimed(root), advising(advice), contextlib.ExitStack() as stack:
+        folders.require_unchanged(root, plan.runs)
         pool = stack.enter_context(contextlib.closing(_pool(root, total, workers, scheduler)))
-        stack.enter_context(folders.claimed(root))
         studies = [Study(root, *each, plan.seeds) for each in plan.searches]
         place = "" if pool.size else " There are none yet: it starts when one joins."
         print(f"Sweeping {total:,} runs into {root}, on {_count(pool.size)}.{place}", flush=True)
         planner = Searches(studies, plan.seeds) if studies else None
-        outcomes = _train(root, plan.runs, pool, "run the same command again", planner)
+        outcomes = _train(root, plan.runs, pool, advice, planner)
     _summarise([each for each in outcomes if each.run in plan.runs])
     for study in studies:
         _show_best(study)
     _conclude(root, outcomes)
 
 
-def train_seeds(root: Path, runs: Mapping[str, "Config"], workers: int | None) -> None:
-    """Finish the runs of `train --seeds`."""
+def train_seeds(root: Path, config: "Config", count: int, workers: int | None) -> None:
+    """Do `train --seeds`, in an empty folder that the caller has claimed."""
+    from rollwright.experiments.claims import SEEDS
     from rollwright.experiments.sweeps import folders
 
+    try:
+        finish_seeds(root, folders.plan_seeds(root, config, count), workers)
+    except SettingError:
+        if not any(root.glob("seed-*")):  # a mistake leaves nothing
+            (root / SEEDS).unlink(missing_ok=True)
+        raise
+
+
+def finish_seeds(root: Path, runs: Mapping[str, "Config"], workers: int | None) -> None:
+    """Finish the runs of `train --seeds`, in a folder that the caller has claimed."""
+    from rollwright.experiments.claims import resume_command
+
     workers = checked("--workers", workers, checks.optional(checks.count()))
-    with folders.claimed(root), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
-        folders.require_unchanged(root, runs)
-        config = next(iter(runs.values()))
+    config, advice = next(iter(runs.values())), resume_command(root)
+    with advising(advice), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
         print(
             f"Training {len(runs)} seeds of {config.algorithm} on {config.env} for "
             f"{config.run.steps:,} steps each, on {_count(pool.size)}, in {root}",
             flush=True,
         )
-        advice = f"rollwright resume {shlex.quote(str(root))}"
         outcomes = _train(root, runs, pool, advice, strict=True)
     _summarise(outcomes)
     _conclude(root, outcomes)

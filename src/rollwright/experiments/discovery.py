@@ -4,21 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.errors import StorageError
+from rollwright.experiments.claims import require_empty
 from rollwright.regimes.catalog import load
 from rollwright.settings.plain import to_plain
 from rollwright.skills.chain import Chain
 
-CHAIN = "chain.zip"
 
-
-def chain_in(folder: Path, env: str, **settings: Any) -> Chain:
+def chain_at(path: Path, env: str, **settings: Any) -> Chain:
     """A new chain for an empty folder; or the one in it, if that was begun in the same way."""
-    new, path = Chain(env, **settings), folder / CHAIN
+    new = Chain(env, **settings)
     if not path.exists():
-        if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-            raise StorageError(
-                f"{folder} already exists and is never overwritten. Choose another --out."
-            )
+        require_empty(path.parent)
         return new
     saved = load(path)
     if not isinstance(saved, Chain):
@@ -27,8 +23,8 @@ def chain_in(folder: Path, env: str, **settings: Any) -> Chain:
     free = ("verbose", "task", "max_frames") if saved.graph.task is None else ("verbose",)
     for name in (name for name in asked if name not in free and asked[name] != held[name]):
         raise StorageError(
-            f"{folder} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask for the "
-            "same to go on with it, or choose another --out."
+            f"{path.parent} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask "
+            "for the same to go on with it, or choose another --out."
         )
     new.stages = saved.stages
     return new

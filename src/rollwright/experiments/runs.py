@@ -2,115 +2,71 @@
 
 import contextlib
 import math
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollwright.agents.agent import Agent
 from rollwright.envs.host.base import Recipe
-from rollwright.errors import StorageError
 from rollwright.experiments import curve
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
-from rollwright.regimes.catalog import MODELS, load
-from rollwright.regimes.self_play import SaveChampion, SelfPlay
-from rollwright.storage import checkpoint
-from rollwright.training.callbacks.checkpoints import CheckpointCallback, saved_checkpoints
+from rollwright.experiments.trained import explores_in_evaluation
+from rollwright.regimes.catalog import MODELS
+from rollwright.storage.atomic import writing
+from rollwright.training.callbacks.base import NEVER, ChunkCallback
+from rollwright.training.callbacks.champion import SaveChampion
+from rollwright.training.callbacks.checkpoints import CheckpointCallback, prune_checkpoints
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.evaluation import Evaluation
 from rollwright.training.logs.sink import Sink
 from rollwright.training.logs.tables import CSV, EpisodeCSV
-from rollwright.training.logs.tensorboard import TensorBoard
+from rollwright.training.logs.tensorboard import EVENTS, TensorBoard
 
 _MOST_LOG_ROWS = 1000
 
 
+class Halted(BaseException):
+    """Ends a run that was asked to halt, once it has been saved."""
+
+
 def build(config: Config) -> Agent:
-    """A new agent. Do this before making a folder, so that a mistake leaves none behind."""
+    """A new agent."""
     settings = dict(config.settings)
     return MODELS[config.algorithm](settings.pop("policy"), config.env, **settings)
 
 
-def explores_in_evaluation(model: Agent) -> bool:
-    """Whether the agent's settings ask for it to be scored with a little randomness."""
-    return bool(getattr(model, "evaluation_eps", None))
-
-
-def open_model(path: Path, *, best: bool = False) -> Agent:
-    """The agent in a checkpoint; or a run folder's best, final or else newest one."""
-    if not path.is_dir():
-        if not isinstance(model := load(path, with_replay=False), Agent):
-            raise StorageError(f"{path} is from rw.skills, and opens only in Python, with rw.load.")
-        return model
-    folder = RunFolder.existing(path)
-    config = Config.load(folder.config)
-    if best or folder.model.exists():
-        return _load(folder.best if best else folder.model, config)
-    model = newest_checkpoint(folder, config, with_replay=False)
-    if model is None:
-        raise StorageError(f"{path} holds no model yet.")
-    return model
-
-
-def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
-    """In the task that it had come to. Only the config's ids may import modules."""
-    env = config.env
-    if config.run.tasks:
-        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
-            reached = saved.manifest["env"]["id"]
-        env = reached if reached in config.run.tasks else env
-    return load(path, env, with_replay=with_replay, n_devices=config.settings["n_devices"])
-
-
-def newest_checkpoint(
-    folder: RunFolder, config: Config, *, with_replay: bool = True
-) -> Agent | None:
-    """The agent in the newest checkpoint that opens, with a warning for each that does not."""
-    damage: list[StorageError] = []
-    for path in reversed(saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX).values()):
-        try:
-            model = _load(path, config, with_replay=with_replay)
-        except StorageError as error:
-            damage.append(error)
-            continue
-        for earlier in damage:
-            warnings.warn(f"{earlier} Using {path.name} instead.", stacklevel=2)
-        return model
-    if damage:
-        raise damage[0]
-    return None
-
-
-def _recipe(task: Any, config: Config) -> Recipe:
-    if isinstance(task, str):
-        return Recipe(task, {})
-    return Recipe(config.env, {**config.settings["env_kwargs"], **task})
-
-
 class Training:
-    """One agent with the callbacks and sinks that fill its folder.
+    """One agent with the callbacks and sinks that fill its folder, which the caller has claimed.
 
-    A `display` takes the place of the progress bar.
+    Whatever belongs to a step is written before that step's checkpoint, so a run may be killed at
+    any moment. A `display` takes the place of the progress bar, and `should_halt` is asked between
+    chunks.
     """
 
     def __init__(
-        self, folder: RunFolder, config: Config, model: Agent, display: Sink | None = None
+        self,
+        folder: RunFolder,
+        config: Config,
+        model: Agent,
+        display: Sink | None = None,
+        should_halt: Callable[[], bool] = lambda: False,
     ) -> None:
-        self._folder, self._config, self._model, self._display = folder, config, model, display
-        pretraining = sum(phase.steps for phase in getattr(model.engine.learner, "phases", ()))
+        self._folder, self._config, self._model = folder, config, model
+        self._display, self._should_halt = display, should_halt
+        pretraining = sum(phase.steps for phase in getattr(model._engine.learner, "phases", ()))
         run, tenth = config.run, math.ceil(max(config.run.steps, pretraining, 1) / 10)
-        self.checkpoints = CheckpointCallback(
+        self._checkpoints = CheckpointCallback(
             save_path=folder.checkpoints,
             name_prefix=CHECKPOINT_PREFIX,
             every=run.checkpoint_every or tenth,
             keep=run.keep_checkpoints,
             at_start=True,
         )
-        has_champions = isinstance(model, SelfPlay) and model.match_every and not run.best_by
+        has_champions = config.settings.get("match_every") and not run.best_by
         self._champions = SaveChampion(folder.best) if has_champions else None
         self._evaluations = self._sequence = None
+        self._tasks_written = -1
         if run.tasks:
             self._sequence = TaskSequence(
                 [_recipe(task, config) for task in run.tasks],
@@ -135,39 +91,78 @@ class Training:
 
     def start(self) -> Evaluation | TaskSequence | None:
         """Train from the first step. Returns the last evaluation."""
-        run, model = self._config.run, self._model
+        run, folder = self._config.run, self._folder
+        for log in (folder.progress, folder.episodes, *folder.path.glob(f"{EVENTS}*")):
+            with writing(log):
+                log.unlink(missing_ok=True)  # of a start that was killed before its checkpoint
         logging: dict[str, Any] = {"log_interval": run.log_interval}
         if run.log_interval is None:
             logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS) or 1}
         with self._finishing():
-            model.learn(run.steps, **logging, **self._companions())
+            self._model.learn(run.steps, **logging, **self._companions())
         return self._last_evaluation()
 
     def resume(self) -> Evaluation | TaskSequence | None:
-        """Train on from a loaded checkpoint. Returns the last evaluation."""
+        """Train on from a loaded checkpoint. Returns the last evaluation, if there was one."""
         with self._finishing():
             self._model.resume(**self._companions())
         return self._last_evaluation()
 
     def _last_evaluation(self) -> Evaluation | TaskSequence | None:
-        return self._sequence if self._evaluations is None else self._evaluations.last_evaluation
+        if self._evaluations is not None:
+            return self._evaluations.last_evaluation
+        return self._sequence if self._tasks_written > 0 else None
 
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
+        judges = [self._champions, self._evaluations, self._sequence, _Chore(self._write_tasks)]
         sinks = [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)]
         return {
-            "callback": [self._champions, self._evaluations, self._sequence, self.checkpoints],
+            "callback": [*judges, self._checkpoints, _Chore(self._halt_if_asked)],
             "sinks": sinks if self._display is None else [*sinks, self._display],
             "progress_bar": self._display is None,
         }
 
+    def _write_tasks(self) -> None:
+        sequence, path = self._sequence, self._folder.task_scores
+        if sequence is not None and len(sequence.scores) > self._tasks_written:
+            self._tasks_written = len(sequence.scores)
+            sequence.save_csv(path)
+            if self._tasks_written == len(sequence.names):
+                sequence.plot(path.with_suffix(".png"))
+
+    def _halt_if_asked(self) -> None:
+        if self._should_halt() and not self._model._engine.finished:
+            self._checkpoints.on_interrupt()
+            raise Halted
+
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
+        folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
+        folder.forget_failure()
         curve.prepare()
-        with contextlib.closing(self._model):
+        with contextlib.closing(model):
             yield
-        curve.plot_curve(self._folder, f"{type(self._model).__name__} on {self._config.env}")
-        if self._sequence is not None:
-            self._sequence.save_csv(self._folder.task_scores)
-            self._sequence.plot(self._folder.task_scores.with_suffix(".png"))
-        self._model.save(self._folder.model)  # last, since it marks the run as finished
+        prune_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX, model.num_timesteps, keep)
+        curve.plot_curve(folder, f"{type(model).__name__} on {self._config.env}")
+        model.save(folder.model)  # last, since it marks the run as finished
+
+
+class _Chore(ChunkCallback):
+    """Calls a function between chunks, once the log is written."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        super().__init__()
+        self._function = function
+
+    def due_in(self) -> int:
+        return NEVER
+
+    def on_settled(self) -> None:
+        self._function()
+
+
+def _recipe(task: Any, config: Config) -> Recipe:
+    if isinstance(task, str):
+        return Recipe(task, {})
+    return Recipe(config.env, {**config.settings["env_kwargs"], **task})

@@ -21,7 +21,7 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
         orphan = psutil.Process(stage.held("middle")["pid"])
         with pytest.raises(SystemExit, match="2"):
             main(SWEEP)
-        assert "Another sweep is running" in capsys.readouterr().err
+        assert "Another rollwright command is at work" in capsys.readouterr().err
         driver.send_signal(signal.SIGKILL)
     early = files_of("early")
     Path("middle.hold").unlink()

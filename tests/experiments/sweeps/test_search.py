@@ -1,5 +1,8 @@
 from pathlib import Path
 
+import optuna
+from optuna.storages.journal import JournalFileBackend
+
 from rollwright.experiments.sweeps import file
 from rollwright.experiments.sweeps.dispatcher import Outcome
 from rollwright.experiments.sweeps.search import Searches, Study
@@ -71,6 +74,20 @@ def test_a_reopened_trial_is_pruned_with_the_log_of_its_finished_seed():
     assert list(searches.propose()) == [first, second]
     assert not list(searches.ended(Outcome(first, "skipped", 90)))
     assert list(searches.evaluated(second, 100, 20)) == [first, second]
+
+
+def test_a_search_goes_on_after_half_a_line_and_optuna_reads_its_journal():
+    study, searches = opened(2)
+    finish(searches, searches.propose(), 10, 20)
+    journal, table = study.folder / "study.log", study.folder / "trials.csv"
+    journal.write_bytes(journal.read_bytes() + b'{"op_code":4,"wor')
+    table.unlink()
+    _, searches = opened(2)
+    assert "complete,15.0" in table.read_text()
+    finish(searches, searches.propose(), 30, 40)
+    storage = optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
+    trials = optuna.load_study(study_name=None, storage=storage).trials
+    assert [trial.value for trial in trials] == [15, 35]
 
 
 def test_a_sampler_may_go_unseeded():

@@ -2,9 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from rollwright.cli import sweeps
 from rollwright.cli.main import main
-from rollwright.errors import SettingError
+from rollwright.experiments.claims import claimed_new
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps import folders
@@ -22,22 +21,17 @@ def finished(*scores):
 
 
 def test_commands_that_start_together_get_folders_of_their_own():
-    with RunFolder.chosen(None, CONFIG) as first, RunFolder.chosen(None, CONFIG) as second:
-        assert (first.path.name, second.path.name) == ("ppo-CartPole-v1-1", "ppo-CartPole-v1-2")
+    with claimed_new(None, "ppo") as first, claimed_new(None, "ppo") as second:
+        assert (first.name, second.name) == ("ppo-1", "ppo-2")
     assert not Path("runs").exists()
 
 
-def test_seeds_keep_out_of_a_folder_that_is_in_use(capsys):
-    with folders.claimed(Path("many")), pytest.raises(SystemExit, match="2"):
-        main(["train", "ppo", "CartPole-v1", "--seeds", "2", "--out", "many"])
-    assert "Another sweep is running in many" in capsys.readouterr().err
-
-
-def test_seeds_with_other_settings_are_not_taken_for_these():
-    finished(1, 2)
-    runs = seeded("", Config.resolve("ppo", "CartPole-v1", {"gamma": 0.5}), range(2))
-    with pytest.raises(SettingError, match="was run with gamma"):
-        sweeps.train_seeds(Path("many"), runs, 1)
+def test_seeds_that_were_killed_before_they_had_folders_are_not_forgotten():
+    planned = folders.plan_seeds(Path("many"), Config.resolve("ppo", "Acrobot-v1", {"seed": 9}), 3)
+    RunFolder(Path("many/seed-9")).create(planned["seed-9"])
+    found = folders.seeds_in(Path("many"))
+    assert list(found) == ["seed-9", "seed-10", "seed-11"]
+    assert all(found[name].to_yaml() == planned[name].to_yaml() for name in found)
 
 
 def test_resume_takes_workers_for_seeds_and_sums_up_any_score(capsys):

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import distributed
 
 from rollwright.errors import RollwrightError, SettingError
+from rollwright.experiments.claims import claimed
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps import mirror
 from rollwright.experiments.sweeps.pool import Kind, Message, Pool
@@ -110,7 +111,8 @@ class ClusterPool(Pool):
         elif worker not in self._hired:
             return  # its runs are another's by now
         elif message.kind == Kind.FILE:
-            mirror.receive(RunFolder(self._root / message.run), mirror.Piece(*message.value))
+            with claimed(path := self._root / message.run):
+                mirror.receive(RunFolder(path), mirror.Piece(*message.value))
         else:
             if message.kind == Kind.LOST:
                 self._let_go(worker)

@@ -20,7 +20,7 @@ from rollwright.experiments.sweeps.pool import ENDINGS, Batch, Kind, Message, Po
 from rollwright.experiments.sweeps.scores import final_score
 from rollwright.settings.plain import to_plain
 from rollwright.settings.schedules import Linear
-from rollwright.storage.atomic import replacing
+from rollwright.storage.atomic import WriteError, write_file
 
 MOST_LOSSES = 3
 """Workers that may die under a run, without a new checkpoint between, before it has failed."""
@@ -120,7 +120,9 @@ class Dispatcher:
             self._untried.append(kin)  # so that an agent that cannot be built leaves no folder
         elif kin.runs:
             for name in kin.runs:
-                self._folder(name).prepare(self.configs[name])
+                if not self._folder(name).is_begun:
+                    self._folder(name).create(self.configs[name])
+                self._folder(name).forget_failure()
             self._waiting.append(kin)
 
     def _assign(self) -> None:
@@ -163,6 +165,8 @@ class Dispatcher:
             self._stillborn = 0
             self._idle.append(worker)
             self._busy.pop(worker, None)
+        elif kind == Kind.BLOCKED:
+            raise WriteError(value)
         elif kind == Kind.LOST:
             self._lose(worker, value)
         elif kind in (Kind.TRIED, Kind.REFUSED):
@@ -190,8 +194,7 @@ class Dispatcher:
 
     def _fail(self, name: str, cause: str, details: str) -> None:
         if self._folder(name).config.exists():
-            with replacing(self._folder(name).error) as file:
-                file.write(details.encode())
+            write_file(self._folder(name).error, details.encode(errors="replace"))
         self._end(Outcome(name, "failed", cause=cause))
 
     def _end(self, outcome: Outcome) -> None:

@@ -13,11 +13,9 @@ from rollwright.experiments import yaml_files
 from rollwright.experiments.config import Config, groups
 from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
 from rollwright.experiments.sweeps.spaces import SEARCH_KEYS, Search
-from rollwright.experiments.sweeps.variants import Variant, folder_name, label, seeded
+from rollwright.experiments.sweeps.variants import MOST_RUNS, Variant, folder_name, label, seeded
 from rollwright.settings import checks
 from rollwright.settings.algorithms import canonical
-
-MOST_RUNS = 10_000
 
 _KEYS = ("algorithms", "environments", "seeds", "grid", "search", "config", "preset")
 _SPELLINGS = {

@@ -1,24 +1,20 @@
 """The folder of a sweep, and the runs that are in it already."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from rollwright.errors import SettingError
+from rollwright.experiments import yaml_files
+from rollwright.experiments.claims import SEEDS
 from rollwright.experiments.config import Config
-from rollwright.experiments.run_folder import RunFolder, exclusive
-from rollwright.storage.atomic import writing
-
-
-@contextlib.contextmanager
-def claimed(root: Path) -> Iterator[None]:
-    """Make the folder, and keep other sweeps out of it."""
-    with writing(root):
-        root.mkdir(parents=True, exist_ok=True)
-    with exclusive(root, f"Another sweep is running in {root}."):
-        yield
+from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps.variants import MOST_RUNS, seeded
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import write_file
 
 
 def require_unchanged(root: Path, runs: Mapping[str, Config]) -> None:
@@ -35,11 +31,36 @@ def require_unchanged(root: Path, runs: Mapping[str, Config]) -> None:
             )
 
 
-def runs_in(root: Path) -> dict[str, Config]:
-    """Those of `train --seeds`, by name."""
-    folders = sorted(root.glob("seed-*"), key=lambda path: (len(path.name), path.name))
-    return {
-        folder.path.name: Config.load(folder.config)
-        for folder in map(RunFolder, folders)
-        if folder.is_begun
-    }
+def plan_seeds(root: Path, config: Config, count: int) -> dict[str, Config]:
+    """The runs of `train --seeds`, by name. One file records them, before any has a folder."""
+    runs = _seeds(config, count, "--seeds")
+    write_file(root / SEEDS, f"{config.to_yaml()}seeds: {len(runs)}\n".encode())
+    return runs
+
+
+def seeds_in(root: Path) -> dict[str, Config]:
+    """Those that were planned there, and any others that have a folder."""
+    runs = {}
+    if (path := root / SEEDS).is_file():
+        values = yaml_files.read(path)
+        count = values.pop("seeds", None) if isinstance(values, dict) else None
+        runs = _seeds(config_from(values, path), count, f"{path}: seeds")
+    for folder in map(RunFolder, root.glob("seed-*")):
+        if folder.is_begun:
+            runs[folder.path.name] = Config.load(folder.config)
+    return {name: runs[name] for name in sorted(runs, key=lambda name: (len(name), name))}
+
+
+def config_from(values: Any, source: object) -> Config:
+    """From what `Config.to_yaml` wrote, once that is parsed."""
+    if not isinstance(values, dict) or not {"algorithm", "env"} <= values.keys():
+        raise SettingError(f"{source} must name an algorithm and an env.")
+    algorithm, env = str(values.pop("algorithm")), str(values.pop("env"))
+    return Config.resolve(algorithm, env, values, preset="none")
+
+
+def _seeds(config: Config, count: Any, name: str) -> dict[str, Config]:
+    first, count = config.settings["seed"] or 0, checked(name, count, checks.count())
+    if count > MOST_RUNS:
+        raise SettingError(f"{name} must be at most {MOST_RUNS:,}, got {count:,}.")
+    return seeded("", config, range(first, first + count))

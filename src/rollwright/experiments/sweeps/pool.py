@@ -30,6 +30,8 @@ class Kind(enum.StrEnum):
     HALTED = enum.auto()
     FAILED = enum.auto()
     """`value` is one line on the cause, and the whole error."""
+    BLOCKED = enum.auto()
+    """A file of the run cannot be written, and `value` says why. That is not the run's fault."""
     LOST = enum.auto()
     """The worker is gone, and `value` says how."""
 

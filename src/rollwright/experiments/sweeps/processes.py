@@ -131,6 +131,8 @@ class LocalPool(Pool):
         )
 
     def send(self, worker: str, message: Message) -> None:
+        if worker not in self._seats:
+            return  # it was lost, and the caller has yet to hear of that
         self._workers[worker].send(message)
         if message.kind == Kind.LEAVE:
             del self._seats[worker]

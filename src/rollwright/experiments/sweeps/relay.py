@@ -77,14 +77,18 @@ class _Relay:
         return True
 
     def _pass_up(self) -> bool:
-        news = drained(self._news, PAUSE)
-        for message in news:
+        for heard in drained(self._news, PAUSE):
+            message = heard
+            if heard.kind == Kind.BLOCKED:  # this machine's disk is no reason to stop the others
+                message = Message(Kind.LOST, value=f"{self._address}: {heard.value.rstrip('.')}")
             ended = [message.run] if message.kind in ENDINGS else []
             for name in list(self._senders) if message.kind == Kind.LOST else ended:
                 self._copy(name, self._senders.pop(name))
-                shutil.rmtree(self._root / name)
+                shutil.rmtree(self._root / name, ignore_errors=True)
             self._say(message)
-        return not any(message.kind == Kind.LOST for message in news)
+            if message.kind == Kind.LOST:
+                return False
+        return True
 
     def _copy(self, name: str, sender: mirror.Sender) -> None:
         for piece in sender.changes():

@@ -1,10 +1,9 @@
 """The one number by which a sweep judges a run."""
 
-import csv
-
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.training.logs.logger import STEP_KEY
+from rollwright.training.logs.tables import read_rows
 
 
 def score_key(config: Config) -> str:
@@ -17,8 +16,7 @@ def logged_scores(folder: RunFolder, config: Config) -> list[tuple[int, float]]:
     """The step count and the score of each evaluation."""
     key = score_key(config)
     try:
-        with folder.progress.open(newline="", encoding="utf-8-sig") as file:
-            rows = [row for row in csv.DictReader(file) if row.get(key)]
+        rows = (row for row in read_rows(folder.progress) if key in row)
         return [(int(row.get(STEP_KEY) or 0), float(row[key])) for row in rows]
     except (OSError, ValueError):
         return []

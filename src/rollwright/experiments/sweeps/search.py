@@ -2,9 +2,7 @@
 
 import collections
 import contextlib
-import csv
 import dataclasses
-import io
 import math
 import statistics
 import warnings
@@ -12,25 +10,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from rollwright.errors import SettingError
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
 from rollwright.experiments.sweeps.entries import Entry
+from rollwright.experiments.sweeps.folders import config_from
+from rollwright.experiments.sweeps.journal import Journal
 from rollwright.experiments.sweeps.scores import logged_scores
 from rollwright.experiments.sweeps.spaces import Search, optuna
 from rollwright.experiments.sweeps.variants import Variant, seeded
-from rollwright.storage.atomic import replacing, writing
-
-
-class _NoLock:
-    """The sweep's own lock is held. Optuna's is a file, which a killed sweep would leave."""
-
-    def acquire(self) -> bool:
-        return True
-
-    def release(self) -> None:
-        pass
+from rollwright.storage.atomic import write_file
+from rollwright.training.logs.tables import as_csv
 
 
 class Study:
@@ -38,12 +31,9 @@ class Study:
 
     def __init__(self, root: Path, variant: Variant, search: Search, seeds: Sequence[int]) -> None:
         self.variant, self.folder, self._search = variant, root / variant.name, search
-        library, path = optuna(), self.folder / "study.log"
+        library = optuna()
         library.logging.set_verbosity(library.logging.ERROR)
-        with writing(path):
-            self.folder.mkdir(parents=True, exist_ok=True)
-            journal = library.storages.journal.JournalFileBackend(str(path), _NoLock())
-        storage = library.storages.JournalStorage(journal)
+        storage = library.storages.JournalStorage(Journal(self.folder / "study.log"))
         self._study = library.create_study(
             storage=storage,
             study_name=variant.name,
@@ -63,6 +53,8 @@ class Study:
         ]
         counted = sum(trial.state.name != "FAIL" for trial in begun)  # failures are made up for
         self.left = len(self._broken) + max(search.trials - counted, 0)
+        if begun:
+            self._write_results()  # the last sweep may have ended before it could
 
     def _require_same(self, seeds: Sequence[int]) -> None:
         search = self._search
@@ -73,9 +65,9 @@ class Study:
         }
         if "terms" not in self._study.user_attrs:
             self._study.set_user_attr("terms", terms)
-        for name in (
-            name for name in terms if terms[name] != self._study.user_attrs["terms"][name]
-        ):
+        first = dict(self._study.user_attrs["terms"])
+        first["settings"] = config_from(yaml.safe_load(first["settings"]), self.folder).to_yaml()
+        for name in (name for name in terms if terms[name] != first[name]):
             raise SettingError(
                 f"The search in {self.folder} began with other {name}. Choose another --out."
             )
@@ -97,19 +89,18 @@ class Study:
     def tell(self, trial: Any, state: str, score: float | None = None) -> None:
         """End a trial, and bring `trials.csv` and `best.yaml` up to date."""
         self._study.tell(trial, score, optuna().trial.TrialState[state])
-        names, table = list(self._search.space), io.StringIO()
-        csv.writer(table).writerows(
-            [["trial", "state", "score", *names]]
-            + [
-                [each.number, each.state.name.lower(), each.value, *map(each.params.get, names)]
-                for each in self._study.get_trials(deepcopy=False)
-            ]
+        self._write_results()
+
+    def _write_results(self) -> None:
+        names = list(self._search.space)
+        rows = (
+            [each.number, each.state.name.lower(), each.value, *map(each.params.get, names)]
+            for each in self._study.get_trials(deepcopy=False)
         )
-        with replacing(self.folder / "trials.csv") as file:
-            file.write(table.getvalue().encode())
+        write_file(self.folder / "trials.csv", as_csv([["trial", "state", "score", *names], *rows]))
         if (best := self.best) is not None:
-            with replacing(self.folder / "best.yaml") as file:
-                file.write(self.variant.config(self.settings(best)).to_yaml().encode())
+            config = self.variant.config(self.settings(best))
+            write_file(self.folder / "best.yaml", config.to_yaml().encode())
 
     @property
     def best(self) -> Any:

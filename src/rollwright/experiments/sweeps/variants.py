@@ -12,6 +12,7 @@ from rollwright.errors import SettingError
 from rollwright.experiments.config import KEYWORD_DICTIONARIES, Config
 from rollwright.experiments.sweeps.entries import Entry
 
+MOST_RUNS = 10_000
 _LONGEST_NAME = 120
 
 

@@ -6,7 +6,6 @@ import json
 import os
 import queue
 import sys
-import tempfile
 import threading
 import time
 import traceback
@@ -20,11 +19,14 @@ import jax
 from rollwright.agents.agent import Agent
 from rollwright.errors import RollwrightError
 from rollwright.experience.replay.room import size_of
-from rollwright.experiments import runs
+from rollwright.experiments import runs, trained, yaml_files
+from rollwright.experiments.claims import claimed
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps.folders import config_from
 from rollwright.experiments.sweeps.pool import Batch, Kind, Message, Traits
 from rollwright.experiments.sweeps.scores import score_key
+from rollwright.storage.atomic import WriteError
 from rollwright.training.cohort import run_together
 from rollwright.training.logs.sink import Sink
 from rollwright.training.runner import Runner
@@ -38,10 +40,6 @@ def serve(root: str) -> None:
     """Take orders until the input ends."""
     warnings.showwarning = lambda text, *details, **more: print(f"warning: {text}", file=sys.stderr)
     _Worker(Path(root)).serve()
-
-
-class _Halted(BaseException):
-    """Ends a run that has just been saved."""
 
 
 class _Worker:
@@ -77,14 +75,12 @@ class _Worker:
             elif order.kind == Kind.TRAIN:
                 self._train(Batch(*order.value))
 
-    def _try(self, config: str) -> None:
+    def _try(self, text: str) -> None:
         jax.config.update("jax_default_device", None)
         try:
-            with tempfile.TemporaryDirectory() as scratch:
-                path = RunFolder(Path(scratch)).config
-                path.write_bytes(config.encode())
-                with contextlib.closing(runs.build(Config.load(path))) as model:
-                    traits = _traits(model)
+            config = config_from(yaml_files.parse(text, "The config"), "The config")
+            with contextlib.closing(runs.build(config)) as model:
+                traits = _traits(model)
         except Exception as error:  # noqa: BLE001 - reported
             self._say(Kind.REFUSED, value=_described(error))
         else:
@@ -107,11 +103,13 @@ class _Worker:
     def _finish(self, name: str, runner: Runner) -> None:
         folder = RunFolder(self._root / name)
         try:
-            with folder.locked(wait=True):  # a killed sweep's worker may still be saving
+            with claimed(folder.path, wait=True):  # a killed sweep's worker may still be saving
                 if not folder.model.exists():
                     self._go_on(name, folder, runner)
-        except _Halted:
+        except runs.Halted:
             self._say(Kind.HALTED, name)
+        except WriteError as error:
+            self._say(Kind.BLOCKED, name, str(error))
         except Exception as error:  # noqa: BLE001 - one run's failure is not the others'
             self._say(Kind.FAILED, name, _described(error))
         else:
@@ -119,19 +117,15 @@ class _Worker:
 
     def _go_on(self, name: str, folder: RunFolder, runner: Runner) -> None:
         config = Config.load(folder.config)
-        saved = runs.newest_checkpoint(folder, config)
+        saved = trained.newest_checkpoint(folder, config)
         model = saved or runs.build(config)
-        model.engine.runner = runner
+        model._engine.runner = runner
 
-        def halt_if_asked() -> None:
-            is_asked = self._leaving or self._signals.received or name in self._halted
-            if is_asked and not model.engine.finished:
-                training.checkpoints.save()
-                raise _Halted
+        def should_halt() -> bool:
+            return bool(self._leaving or self._signals.received or name in self._halted)
 
-        say = lambda kind, value: self._say(kind, name, value)  # noqa: E731
-        reporter = _Reporter(score_key(config), say, halt_if_asked)
-        training = runs.Training(folder, config, model, display=reporter)
+        reporter = _Reporter(score_key(config), lambda kind, value: self._say(kind, name, value))
+        training = runs.Training(folder, config, model, reporter, should_halt)
         if saved is None:
             training.start()
         else:
@@ -141,10 +135,8 @@ class _Worker:
 class _Reporter(Sink):
     """Takes the place of the progress bar."""
 
-    def __init__(
-        self, key: str, say: Callable[[Kind, Any], None], between_chunks: Callable[[], None]
-    ) -> None:
-        self._key, self._say, self._between_chunks = key, say, between_chunks
+    def __init__(self, key: str, say: Callable[[Kind, Any], None]) -> None:
+        self._key, self._say = key, say
         self._phase, self._said_at = "", -1.0
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
@@ -158,11 +150,10 @@ class _Reporter(Sink):
         if time.monotonic() - self._said_at > 0.2:
             self._say(Kind.PROGRESS, 0 if self._phase else step)
             self._said_at = time.monotonic()
-        self._between_chunks()
 
 
 def _traits(model: Agent) -> Traits:
-    engine = model.engine
+    engine = model._engine
     accelerators = 0 if engine.device.platform == "cpu" else jax.local_device_count()
     observation = 4 * sum(leaf.size for leaf in engine.spaces.observation.leaves)
     size = size_of(engine.state) + 2 * observation * engine.learner.rollout_length * model.n_envs

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rollwright.errors import SettingError
-from rollwright.settings import checks
-from rollwright.settings.declaration import checked
+from rollwright.storage import manifests
 from rollwright.training.logs.logger import Logger
 
 NEVER = sys.maxsize
@@ -16,25 +15,35 @@ NEVER = sys.maxsize
 class BaseCallback:
     """Subclass this and write `_on_step`, which is called after every step, before any update.
 
-    `self.locals` holds `actions`, `clipped_actions`, `rewards`, `dones`, `infos`, `new_obs` and
-    the whole `transition`. Write `state` and `restore` to carry data across a resume.
+    As in SB3, `_init_callback`, `_on_training_start`, `_on_rollout_start`, `_on_rollout_end` and
+    `_on_training_end` may be written too. Write `state` and `restore` to carry data across a
+    resume.
     """
 
     def __init__(self, verbose: int = 0) -> None:
         self.verbose = verbose
+        """How much to print."""
         self.model: Any = None
+        """The agent in training."""
         self.parent: Any = None
+        """The `EvalCallback` whose child this is, if any."""
         self.n_calls = 0
+        """Steps of each environment that this callback has seen."""
         self.num_timesteps = 0
+        """The agent's total steps at the latest call."""
         self.locals: dict[str, Any] = {}
+        """`actions`, `clipped_actions`, `rewards`, `dones`, `infos`, `new_obs` and `transition`."""
         self.globals: dict[str, Any] = {}
+        """Empty; SB3's callbacks expect it."""
 
     @property
     def logger(self) -> Logger:
+        """The agent's, to `record` values in."""
         return self.model.logger
 
     @property
     def training_env(self) -> Any:
+        """The agent's `get_env()`."""
         return self.model.get_env()
 
     def _init_callback(self) -> None:
@@ -62,7 +71,7 @@ class BaseCallback:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take back what `state` gave, before a resume."""
-        self.n_calls = state.get("n_calls", self.n_calls)
+        self.n_calls = manifests.count(state.get("n_calls", self.n_calls), "n_calls")
 
     # The loop calls these. They have SB3's names, so that SB3's own callbacks work too.
 
@@ -118,37 +127,6 @@ class ChunkCallback(BaseCallback, abc.ABC):
         return None
 
 
-class PeriodicCallback(ChunkCallback):
-    """Fires every so many total steps, or every so many calls, which is SB3's measure."""
-
-    def __init__(self, every: int | None, calls: tuple[str, int | None], verbose: int) -> None:
-        super().__init__(verbose)
-        name, period = calls
-        if (every is None) == (period is None):
-            raise SettingError(f"Give one of every= (total steps) and {name}= (calls).")
-        self.every: int | None = checked("every", every, checks.optional(checks.count()))
-        self.period: int | None = checked(name, period, checks.optional(checks.count()))
-
-    def due_in(self) -> int:
-        if self.period is not None:
-            return self.period - self.n_calls % self.period
-        assert self.every is not None
-        return -((self.model.num_timesteps % self.every - self.every) // self.model.n_envs)
-
-    @property
-    def is_due(self) -> bool:
-        """Whether the latest step was the first at or after a multiple of the interval."""
-        if self.period is not None:
-            return self.n_calls % self.period == 0
-        assert self.every is not None
-        return bool(self.num_timesteps % self.every < self.model.n_envs)
-
-    def passed_since(self, before: int) -> bool:
-        """Whether pretraining has passed a multiple of the interval, counted in gradient steps."""
-        interval = self.every or self.period
-        return bool(self.model.engine.run.pretraining_steps // interval > before // interval)  # type: ignore[operator]
-
-
 class _FromFunction(BaseCallback):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -164,7 +142,7 @@ def stops(answer: Any) -> bool:
 
 
 class CallbackList:
-    """Several callbacks as one. A plain list does as well."""
+    """Several `callbacks` as one, called in order. A plain list does as well."""
 
     def __init__(self, callbacks: Any = None) -> None:
         self.callbacks: list[Any] = list(_flatten(callbacks))

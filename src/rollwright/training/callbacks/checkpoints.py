@@ -1,14 +1,16 @@
 """Saving as training goes."""
 
+import glob
 import re
 from pathlib import Path
+from typing import Any
 
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.errors import SettingError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import PathLike
-from rollwright.training.callbacks.base import PeriodicCallback
+from rollwright.storage.atomic import PathLike, drafting, remove_drafts, writing
+from rollwright.training.callbacks.periodic import PeriodicCallback
 
 
 def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
@@ -18,12 +20,33 @@ def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
+def prune_checkpoints(folder: Path, prefix: str, step: int, keep: int) -> None:
+    """Of the checkpoints up to this step count, remove all but the newest few."""
+    saved = saved_checkpoints(folder, prefix)
+    for count in [count for count in saved if count <= step][:-keep]:
+        for path in (_statistics_path(folder, prefix, count), saved[count]):
+            with writing(path):
+                path.unlink(missing_ok=True)
+
+
+def _statistics_path(folder: Path, prefix: str, step: int) -> Path:
+    return folder / f"{prefix}_vecnormalize_{step}_steps.pkl"
+
+
 class CheckpointCallback(PeriodicCallback):
     """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
 
-    `keep` removes all but the newest few, and `at_start` also saves before the first step. Any
-    replay is inside, unless `save_replay_buffer=False`. So is the agent's own normaliser;
-    `save_vecnormalize` has SB3's save itself alongside.
+    Args:
+        save_freq: The interval in calls, as in SB3: steps of each environment.
+        save_path: The folder for the checkpoints.
+        name_prefix: How their names begin.
+        every: The interval in total steps. Give this or `save_freq`.
+        keep: Remove all but this many of the newest, after each save.
+        at_start: Also save before the first step.
+        save_replay_buffer: Put any replay inside, as an exact resume needs.
+        save_vecnormalize: Have SB3's `VecNormalize` save itself alongside. The agent's own
+            normaliser is always inside.
+        verbose: From 2, print each path.
     """
 
     @spell_checked
@@ -44,36 +67,45 @@ class CheckpointCallback(PeriodicCallback):
         if save_path is None:
             raise SettingError("CheckpointCallback needs a save_path: a folder for checkpoints.")
         self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
-        self.keep: int | None = checked("keep", keep, checks.optional(checks.count()))
         self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
+        self._keep: int | None = checked("keep", keep, checks.optional(checks.count()))
         self._wanted = at_start
 
+    def _on_training_start(self) -> None:
+        remove_drafts(self.save_path, f"{glob.escape(self.name_prefix)}_*_steps.*")
+
     def _on_step(self) -> bool:
-        self._wanted |= self.is_due
+        self._wanted |= self._is_due
         return True
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        self._wanted |= phase_ended or self.passed_since(before)
+        self._wanted |= phase_ended or self._has_passed_since(before)
         return True
 
     def on_settled(self) -> None:
         if self._wanted:
-            self.save()
+            self._save()
 
     def on_interrupt(self) -> str:
-        return str(self.save())
+        return str(self._save())
 
-    def save(self) -> Path:
-        """Save now."""
-        self._wanted, step = False, self.model.num_timesteps
-        path = self.save_path / f"{self.name_prefix}_{step}_steps.zip"
-        self.model.save(path, replay=self.save_replay_buffer)
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._wanted &= not self._path.exists()  # the one that is being resumed
+
+    @property
+    def _path(self) -> Path:
+        return self.save_path / f"{self.name_prefix}_{self.model.num_timesteps}_steps.zip"
+
+    def _save(self) -> Path:
+        place = self.save_path, self.name_prefix, self.model.num_timesteps
         if self.save_vecnormalize and (wrapper := find_vec_normalize(self.training_env)):
-            wrapper.save(self.save_path / f"{self.name_prefix}_vecnormalize_{step}_steps.pkl")
+            with drafting(_statistics_path(*place)) as draft:
+                wrapper.save(draft)
+        self.model.save(self._path, replay=self.save_replay_buffer)
+        self._wanted = False
         if self.verbose >= 2:
-            print(f"Saved {path}")
-        if self.keep is not None:
-            saved = saved_checkpoints(self.save_path, self.name_prefix)
-            for old in [each for count, each in saved.items() if count <= step][: -self.keep]:
-                old.unlink(missing_ok=True)
-        return path
+            print(f"Saved {self._path}")
+        if self._keep is not None:
+            prune_checkpoints(*place, self._keep)
+        return self._path

@@ -13,46 +13,52 @@ from rollwright.envs.values import take
 from rollwright.errors import spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import PathLike, replacing, writing
+from rollwright.storage import manifests
+from rollwright.storage.atomic import PathLike, append, replacing, writing
 from rollwright.training.callbacks.base import BaseCallback, ChunkCallback
 from rollwright.training.plots.rollout import plot_rollout
 
 
 class StepTrace(BaseCallback):
-    """Append one line of JSON for each step of each environment. This is slow, and opt-in."""
+    """Append to `path` one line of JSON for each step of each environment. This is slow."""
 
     def __init__(self, path: PathLike) -> None:
         super().__init__()
-        self.path = Path(path)
+        self._path = Path(path)
+
+    def _init_callback(self) -> None:
+        with writing(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
 
     def _on_step(self) -> bool:
-        step, spaces = self.locals["transition"], self.model.engine.spaces
-        with writing(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a", encoding="utf-8") as file:
-                for env in range(self.model.n_envs):
-                    line = {
-                        "step": self.num_timesteps,
-                        "env": env,
-                        "observation": take(spaces.observation, step.observation, env),
-                        "action": take(spaces.action, self.locals["clipped_actions"], env),
-                        "reward": step.reward[env],
-                        "next_observation": take(spaces.observation, step.next_observation, env),
-                        "terminated": step.terminated[env],
-                        "truncated": step.truncated[env],
-                        "extras": {k: v[env] for k, v in step.extras.items() if k != "memory"},
-                    }
-                    file.write(json.dumps(line, default=lambda array: array.tolist()) + "\n")
+        append(self._path, "".join(map(self._line, range(self.model.n_envs))).encode())
         return True
 
+    def _line(self, env: int) -> str:
+        step, spaces = self.locals["transition"], self.model._engine.spaces
+        line = {
+            "step": self.num_timesteps,
+            "env": env,
+            "observation": take(spaces.observation, step.observation, env),
+            "action": take(spaces.action, self.locals["clipped_actions"], env),
+            "reward": step.reward[env],
+            "next_observation": take(spaces.observation, step.next_observation, env),
+            "terminated": step.terminated[env],
+            "truncated": step.truncated[env],
+            "extras": {name: each[env] for name, each in step.extras.items() if name != "memory"},
+        }
+        return json.dumps(line, default=lambda array: array.tolist()) + "\n"
+
     def state(self) -> dict[str, Any]:
-        size = self.path.stat().st_size if self.path.exists() else 0
-        return {**super().state(), "name": self.path.name, "size": size}
+        size = self._path.stat().st_size if self._path.exists() else 0
+        return {**super().state(), "name": self._path.name, "size": size}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if state["name"] == self.path.name and self.state()["size"] > state["size"]:
-            os.truncate(self.path, state["size"])
+        size = manifests.count(state["size"], "size")
+        if state["name"] == self._path.name and self.state()["size"] > size:
+            with writing(self._path):
+                os.truncate(self._path, size)
 
 
 class UpdateCallback(ChunkCallback):
@@ -61,42 +67,46 @@ class UpdateCallback(ChunkCallback):
     @spell_checked
     def __init__(self, folder: PathLike, *, every_updates: int = 1) -> None:
         super().__init__()
-        self.folder = Path(folder)
-        self.every_updates: int = checked("every_updates", every_updates, checks.count())
+        self._folder = Path(folder)
+        self._every_updates: int = checked("every_updates", every_updates, checks.count())
 
     @abc.abstractmethod
     def _write(self, samples: dict[str, Any]) -> None:
         """Write the file, given the update's per-sample arrays."""
 
     def due_in(self) -> int:
-        engine = self.model.engine
-        updates = self.every_updates - engine.run.iterations % self.every_updates
+        engine = self.model._engine
+        updates = self._every_updates - engine.run.iterations % self._every_updates
         return max(int(updates * engine.learner.rollout_length - engine.attached.cursor), 1)
 
     def _on_step(self) -> bool:
-        engine = self.model.engine
-        if engine.attached.cursor == 0 and engine.run.iterations % self.every_updates == 0:
+        engine = self.model._engine
+        if engine.attached.cursor == 0 and engine.run.iterations % self._every_updates == 0:
             self._write(jax.device_get(engine.attached.samples))
         return True
 
 
 class SampleDump(UpdateCallback):
-    """Save `samples_{step}.npz`, with arrays of time × environments, in the order collected.
+    """Save `samples_{step}.npz` in `folder`, after every `every_updates` updates.
 
-    It holds `advantages`, `returns`, `values` and `log_probs`; for PPO also each sample's
-    `ratios` and exact `kls` after the update, and its `clip_lows` and `clip_highs`.
+    Its arrays are time × environments, in the order collected: `advantages`, `returns`, `values`
+    and `log_probs`; for PPO also each sample's `ratios` and exact `kls` after the update, and its
+    `clip_lows` and `clip_highs`.
     """
 
     def _write(self, samples: dict[str, Any]) -> None:
-        with replacing(self.folder / f"samples_{self.num_timesteps}.npz") as file:
+        with replacing(self._folder / f"samples_{self.num_timesteps}.npz") as file:
             np.savez(file, **samples)
 
 
 class RolloutPlot(UpdateCallback):
-    """Draw `rollout_{step}.png`: the first environment's rollout, and what was made of it."""
+    """Draw `rollout_{step}.png` in `folder`, after every `every_updates` updates.
+
+    It shows the first environment's rollout, and the values and advantages that were made of it.
+    """
 
     def _write(self, samples: dict[str, Any]) -> None:
-        engine = self.model.engine
+        engine = self.model._engine
         title = f"Environment 0, in the rollout that ended at step {self.num_timesteps:,}"
-        with replacing(self.folder / f"rollout_{self.num_timesteps}.png") as file:
-            plot_rollout(file, engine.spaces, engine.attached.last_rollout(), samples, title)
+        path = self._folder / f"rollout_{self.num_timesteps}.png"
+        plot_rollout(path, engine.spaces, engine.attached.last_rollout(), samples, title)

@@ -1,8 +1,6 @@
 """Tasks in turn, and the score on each after each."""
 
 import contextlib
-import csv
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,9 +14,11 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import PathLike, replacing
+from rollwright.storage import manifests
+from rollwright.storage.atomic import PathLike, write_file
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.evaluation import evaluate_in
+from rollwright.training.logs.tables import as_csv
 from rollwright.training.playing import borrowed_envs
 from rollwright.training.plots.scores import plot_matrix
 
@@ -26,9 +26,16 @@ from rollwright.training.plots.scores import plot_matrix
 class TaskSequence(ChunkCallback):
     """Train on each task for `every` steps, and evaluate on all of them after each.
 
-    A task is anything that `set_env` takes, or a dictionary of `env_kwargs` for the agent's own
-    id or factory. Pass a dictionary of tasks to name them. Call `learn(sequence.total_steps,
-    sequence)`; schedules span the whole sequence.
+    Call `learn(sequence.total_steps, sequence)`; schedules span the whole sequence.
+
+    Args:
+        tasks: A list of what `set_env` takes, or of dictionaries of `env_kwargs` for the agent's
+            own id or factory. A dictionary of such tasks names them.
+        every: Total steps on each task.
+        n_eval_episodes: Episodes of each task in each evaluation.
+        deterministic: Evaluate with the likeliest actions.
+        horizon: Cut evaluation episodes after this many steps.
+        reset_optimizer: Start the optimiser anew with each task.
     """
 
     @spell_checked
@@ -43,18 +50,19 @@ class TaskSequence(ChunkCallback):
         reset_optimizer: bool = False,
     ) -> None:
         super().__init__()
-        self.every: int = checked("every", every, checks.count())
+        self._every: int = checked("every", every, checks.count())
         if isinstance(tasks, str) or not isinstance(tasks, Sequence | Mapping) or not tasks:
             raise SettingError(f"tasks must be a list of environments, got {tasks!r:.60}.")
-        self.tasks = list(tasks.values() if isinstance(tasks, Mapping) else tasks)
-        if len({isinstance(task, Mapping) for task in self.tasks}) > 1:
+        self._tasks = list(tasks.values() if isinstance(tasks, Mapping) else tasks)
+        if len({isinstance(task, Mapping) for task in self._tasks}) > 1:
             raise SettingError("tasks must be all environments, or all dictionaries of env_kwargs.")
         self.names = [*map(str, tasks)] if isinstance(tasks, Mapping) else [*map(_name, tasks)]
+        """What the tasks are called, in order."""
         if len(set(self.names)) < len(self.names):
             self.names = [f"{number}: {name}" for number, name in enumerate(self.names, 1)]
-        self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
-        self.deterministic, self.horizon = deterministic, horizon
-        self.reset_optimizer = reset_optimizer
+        self._n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
+        self._deterministic, self._horizon = deterministic, horizon
+        self._reset_optimizer = reset_optimizer
         self._rows: list[list[float]] = []
         self._usual: dict[str, Any] = {}
         self._made: HostEnvs | None = None
@@ -63,12 +71,12 @@ class TaskSequence(ChunkCallback):
     @property
     def total_steps(self) -> int:
         """What to pass to `learn`."""
-        return self.every * len(self.tasks)
+        return self._every * len(self._tasks)
 
     @property
     def scores(self) -> Array:
         """`scores[i, j]` is the mean return on task j after task i."""
-        return np.reshape(self._rows[1:], (-1, len(self.tasks)))
+        return np.reshape(self._rows[1:], (-1, len(self._tasks)))
 
     @property
     def initial_scores(self) -> Array:
@@ -82,18 +90,16 @@ class TaskSequence(ChunkCallback):
         return scores.diagonal() - scores[-1:, : len(scores)].ravel()
 
     def plot(self, path: PathLike) -> None:
-        """Draw the matrix of scores."""
+        """Draw the matrix of scores into a picture."""
         if not self._rows:
             raise SettingError("There are no scores yet. Pass the sequence to learn() first.")
         plot_matrix(path, np.array(self._rows), self.names)
 
     def save_csv(self, path: PathLike) -> None:
         """Write the matrix of scores, with a row for each task that was trained on."""
-        text = io.StringIO()
         rows = zip(["nothing", *self.names], self._rows, strict=False)
-        csv.writer(text).writerows([["after", *self.names], *([name, *row] for name, row in rows)])
-        with replacing(Path(path)) as file:
-            file.write(text.getvalue().encode())
+        lines: list[Any] = [["after", *self.names], *([name, *row] for name, row in rows)]
+        write_file(Path(path), as_csv(lines))
 
     def __str__(self) -> str:
         last = zip(self.names, np.ravel(self._rows[-1:]), strict=False)
@@ -101,31 +107,31 @@ class TaskSequence(ChunkCallback):
 
     def _open_tasks(self) -> None:
         self._opened.close()
-        own = self.model.engine.attached.envs.recipe
+        own = self.model._engine.attached.envs.recipe
         self._recipes = [
-            task if isinstance(task, Recipe) else Recipe(task, {}) for task in self.tasks
+            task if isinstance(task, Recipe) else Recipe(task, {}) for task in self._tasks
         ]
-        if isinstance(self.tasks[0], Mapping):
+        if isinstance(self._tasks[0], Mapping):
             if own is None:
                 raise SettingError(
                     "Tasks can be env_kwargs only if the agent has an id or a factory."
                 )
-            varied = {name for task in self.tasks for name in task}
+            varied = {name for task in self._tasks for name in task}
             if not self._rows:  # later, the agent's own have those of some task among them
                 self._usual = {k: v for k, v in own.env_kwargs.items() if k in varied}
             base = {k: v for k, v in own.env_kwargs.items() if k not in varied} | self._usual
-            self._recipes = [Recipe(own.env, {**base, **task}) for task in self.tasks]
+            self._recipes = [Recipe(own.env, {**base, **task}) for task in self._tasks]
         self._judges = [self._open(recipe) for recipe in self._recipes]
 
     def _open(self, task: Recipe) -> HostEnvs:
         if is_recipe(task.env):
             return self._opened.enter_context(
                 borrowed_envs(
-                    self.model, task.env, self.n_eval_episodes, env_kwargs=task.env_kwargs
+                    self.model, task.env, self._n_eval_episodes, env_kwargs=task.env_kwargs
                 )
             )
         envs = open_envs(task.env)
-        self.model.engine.spaces.require(envs.spaces)
+        self.model._engine.spaces.require(envs.spaces)
         return envs
 
     def _on_training_start(self) -> None:
@@ -136,54 +142,54 @@ class TaskSequence(ChunkCallback):
         self._open_tasks()
         if not self._rows:
             self._evaluate()
-        envs, task = self.model.engine.attached.envs, self._current()
+        envs, task = self.model._engine.attached.envs, self._current()
         if not (envs.recipe == task or envs.given is task.env):
             self._swap(reset_optimizer=False)
 
     def due_in(self) -> int:
-        if len(self._rows) > len(self.tasks):
+        if len(self._rows) > len(self._tasks):
             return NEVER
-        ahead = len(self._rows) * self.every - self.model.num_timesteps
+        ahead = len(self._rows) * self._every - self.model.num_timesteps
         return max(-(-ahead // self.model.n_envs), 0)
 
     def on_step(self) -> bool:
         if not self.due_in():
             self._evaluate()
-            if len(self._rows) <= len(self.tasks):
-                self._swap(self.reset_optimizer)
+            if len(self._rows) <= len(self._tasks):
+                self._swap(self._reset_optimizer)
         return True
 
     def _on_training_end(self) -> None:
         self._opened.close()
 
     def _current(self) -> Recipe:
-        return self._recipes[min(len(self._rows), len(self.tasks)) - 1]
+        return self._recipes[min(len(self._rows), len(self._tasks)) - 1]
 
     def _swap(self, reset_optimizer: bool) -> None:
-        left, task = self.model.engine.attached.envs, self._current()
-        backend = self.model.engine.settings.backend if is_recipe(task.env) else "auto"
+        left, task = self.model._engine.attached.envs, self._current()
+        backend = self.model._engine.settings.backend if is_recipe(task.env) else "auto"
         self.model.set_env(
             task.env, backend=backend, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer
         )
         if self._made is not None and left is self._made:
             left.close()
-        self._made = self.model.engine.attached.envs if is_recipe(task.env) else None
+        self._made = self.model._engine.attached.envs if is_recipe(task.env) else None
 
     def _evaluate(self) -> None:
         row = [
             evaluate_in(
                 self.model,
                 envs,
-                self.n_eval_episodes,
-                deterministic=self.deterministic,
-                seed=derived_seed(self.model.engine.seed, Stream.EVALUATE),
-                horizon=self.horizon,
+                self._n_eval_episodes,
+                deterministic=self._deterministic,
+                seed=derived_seed(self.model._engine.seed, Stream.EVALUATE),
+                horizon=self._horizon,
             ).mean
             for envs in self._judges
         ]
         self._rows.append(row)
         self.logger.record_row({f"eval/task_{n}": score for n, score in enumerate(row, 1)})
-        training = self.model.engine.attached.envs
+        training = self.model._engine.attached.envs
         if not is_recipe(self._current().env):  # that very object may have been played in
             training.driven_by = None
 
@@ -192,9 +198,11 @@ class TaskSequence(ChunkCallback):
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        if any(len(row) != len(self.tasks) for row in state["rows"]):
-            raise SettingError(f"The saved sequence has {len(state['rows'][0])} tasks.")
-        self._rows, self._usual = list(state["rows"]), dict(state["usual"])
+        rows = manifests.typed(state["rows"], list[list[float]], "scores")
+        for row in (row for row in rows if len(row) != len(self._tasks)):
+            raise SettingError(f"The saved sequence has {len(row)} tasks.")
+        manifests.count(len(rows), "number of scores", most=len(self._tasks) + 1)
+        self._rows, self._usual = list(rows), dict(state["usual"])
 
 
 def _name(task: Any) -> str:

@@ -3,6 +3,7 @@
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.storage import manifests
 from rollwright.training.callbacks.base import NEVER, BaseCallback, ChunkCallback
 
 
@@ -14,14 +15,14 @@ class StopAtStep(ChunkCallback):
 
     def __init__(self, step: int) -> None:
         super().__init__()
-        self.step: int = checked("step", step, checks.count())
+        self._step: int = checked("step", step, checks.count())
 
     def due_in(self) -> int:
-        ahead = self.step - self.model.num_timesteps
+        ahead = self._step - self.model.num_timesteps
         return int(-(-ahead // self.model.n_envs)) if ahead > 0 else NEVER
 
     def _on_step(self) -> bool:
-        return not 0 <= self.num_timesteps - self.step < self.model.n_envs
+        return not 0 <= self.num_timesteps - self._step < self.model.n_envs
 
 
 class StopTrainingOnMaxEpisodes(ChunkCallback):
@@ -31,6 +32,7 @@ class StopTrainingOnMaxEpisodes(ChunkCallback):
         super().__init__(verbose)
         self.max_episodes: int = checked("max_episodes", max_episodes, checks.count())
         self.n_episodes = 0
+        """Those that have ended so far, in all environments."""
 
     def _on_training_start(self) -> None:
         self._uncounted = self.model.num_episodes - self.n_episodes
@@ -53,11 +55,14 @@ class StopTrainingOnMaxEpisodes(ChunkCallback):
 
     def restore(self, state: dict[str, int]) -> None:
         super().restore(state)
-        self.n_episodes = state["n_episodes"]
+        self.n_episodes = manifests.count(state["n_episodes"], "n_episodes")
 
 
 class StopTrainingOnRewardThreshold(BaseCallback):
-    """Stop once evaluation reaches a mean reward. Give it to `EvalCallback` as a child."""
+    """Stop once an evaluation's mean return reaches `reward_threshold`.
+
+    Give it to `EvalCallback`, as `callback_on_new_best`.
+    """
 
     def __init__(self, reward_threshold: float, verbose: int = 0) -> None:
         super().__init__(verbose)

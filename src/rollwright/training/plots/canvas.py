@@ -12,7 +12,7 @@ _FORMATS = ("png", "pdf", "svg", "jpg")
 
 
 @contextlib.contextmanager
-def canvas(path: PathLike, width: float = 7, height: float = 4) -> Iterator[Any]:
+def canvas(path: PathLike, width: float = 7, height: float = 4, dpi: int = 110) -> Iterator[Any]:
     """A matplotlib figure of this many inches. The path's suffix chooses the format."""
     from matplotlib.figure import Figure  # noqa: PLC0415
 
@@ -24,4 +24,4 @@ def canvas(path: PathLike, width: float = 7, height: float = 4) -> Iterator[Any]
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
     with replacing(Path(path)) as file:
-        figure.savefig(file, format=kind, dpi=110)
+        figure.savefig(file, format=kind, dpi=dpi)

@@ -1,53 +1,49 @@
 """A picture of one environment's rollout."""
 
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout, Spaces
+from rollwright.storage.atomic import PathLike
+from rollwright.training.plots.canvas import canvas
 
 _MOST_LINES = 12
 _ESTIMATES = ("values", "log_probs", "advantages", "returns")
 
 
 def plot_rollout(
-    file: BinaryIO, spaces: Spaces, rollout: Transition, samples: Mapping[str, Array], title: str
+    path: PathLike, spaces: Spaces, rollout: Transition, samples: Mapping[str, Array], title: str
 ) -> None:
     """One panel for each quantity, with a grey line wherever an episode ends."""
-    from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
-
     panels = {
         "observations": _lines(spaces.observation, rollout.observation),
         "actions": _lines(spaces.action, rollout.action),
         "rewards": {"": rollout.reward[:, 0]},
         **{name: {"": samples[name][:, 0]} for name in _ESTIMATES if name in samples},
     }
-    figure = Figure(figsize=(10, 1.5 * len(panels)), layout="constrained")
-    column = figure.subplots(len(panels), sharex=True)
     ends = np.flatnonzero(rollout.ended[:, 0]) + 0.5
-    for axes, (name, lines) in zip(column, panels.items(), strict=True):
-        for label, values in list(lines.items())[:_MOST_LINES]:
-            axes.plot(values, label=label, linewidth=1, drawstyle="steps-mid")
-        axes.vlines(
-            ends, 0, 1, "0.8", linewidth=0.8, transform=axes.get_xaxis_transform(), zorder=0
-        )
-        shown = f"\n({_MOST_LINES} of {len(lines)})" if len(lines) > _MOST_LINES else ""
-        axes.set_ylabel(name + shown)
-        axes.margins(x=0.005)
-        if len(lines) > 1:
-            axes.legend(
-                loc="center left",
-                bbox_to_anchor=(1, 0.5),
-                fontsize=7,
-                frameon=False,
-                ncols=1 + (len(lines) > 6),
-            )
-    column[0].set_title(title)
-    column[-1].set_xlabel("step in the rollout")
-    figure.savefig(file, format="png", dpi=100)
+    with canvas(path, 10, 1.5 * len(panels), dpi=100) as figure:
+        column = figure.subplots(len(panels), sharex=True)
+        for axes, (name, lines) in zip(column, panels.items(), strict=True):
+            _draw_panel(axes, name, lines, ends)
+        column[0].set_title(title)
+        column[-1].set_xlabel("step in the rollout")
+
+
+def _draw_panel(axes: Any, name: str, lines: Mapping[str, Any], ends: Array) -> None:
+    for label, values in list(lines.items())[:_MOST_LINES]:
+        axes.plot(values, label=label, linewidth=1, drawstyle="steps-mid")
+    axes.vlines(ends, 0, 1, "0.8", linewidth=0.8, transform=axes.get_xaxis_transform(), zorder=0)
+    shown = f"\n({_MOST_LINES} of {len(lines)})" if len(lines) > _MOST_LINES else ""
+    axes.set_ylabel(name + shown)
+    axes.margins(x=0.005)
+    if len(lines) > 1:
+        place = {"loc": "center left", "bbox_to_anchor": (1, 0.5), "ncols": 1 + (len(lines) > 6)}
+        axes.legend(fontsize=7, frameon=False, **place)
 
 
 def _lines(layout: Layout, value: Any) -> dict[str, Any]:

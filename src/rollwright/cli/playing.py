@@ -1,0 +1,186 @@
+"""The commands that play a trained agent. The docstrings are the help."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rollwright.cli.training import under
+from rollwright.errors import SettingError
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+
+
+def evaluate(
+    run: Path,
+    /,
+    episodes: int = 20,
+    seed: int = 0,
+    best: bool = False,
+    stochastic: bool = False,
+    env: str | None = None,
+    env_kwargs: str = "{}",
+    horizon: int | None = None,
+    cvar: float | None = None,
+    plot: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Score a trained agent on whole episodes.
+
+    Args:
+        run: A run folder, a checkpoint, or a chain.
+        episodes: How many to play.
+        seed: Of the environments, and of sampled actions.
+        best: Take the run's best model, not its last.
+        stochastic: Sample actions, rather than take the likeliest.
+        env: A Gymnasium id. Default: the one that it was trained on.
+        env_kwargs: Changes to the environment's, in YAML, such as "{g: 5}".
+        horizon: Cut episodes after this many steps.
+        cvar: Also report the mean of this worst share of the returns, such as 0.1.
+        plot: Draw the distribution of the returns into this picture.
+        json: Print one JSON object.
+    """
+    from json import dumps
+
+    from rollwright.envs import registry
+    from rollwright.experiments.trained import explores_in_evaluation, open_model
+    from rollwright.training import evaluation
+
+    cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
+    model = open_model(run, best=best)
+    env, changes = _stage(model, env, env_kwargs)
+    result = evaluation.evaluate(
+        model,
+        env,
+        checked("--episodes", episodes, checks.count()),
+        deterministic=not (stochastic or explores_in_evaluation(model)),
+        seed=checked("--seed", seed, checks.count(0)),
+        env_kwargs=changes,
+        log_info=getattr(model, "log_info", ()),
+        horizon=checked("--horizon", horizon, checks.optional(checks.count())),
+    )
+    protocol = model.protocol if env is None else registry.protocol_of(env, changes)
+    summary = {
+        "mean": result.mean,
+        "std": result.std,
+        "episodes": len(result.returns),
+        "returns": result.returns.tolist(),
+        "lengths": result.lengths.tolist(),
+        "success_rate": result.success_rate,
+        "protocol": protocol,
+        "info": {name: values.tolist() for name, values in result.info.items()},
+    }
+    tail = ""
+    if cvar is not None:
+        summary |= {"cvar_alpha": cvar, "cvar": result.cvar(cvar)}
+        tail = f", CVaR at {cvar:g} {result.cvar(cvar):.2f}"
+    print(dumps(summary) if json else f"{run}: {result}{tail}{under(protocol)}")
+    if plot is not None:
+        result.plot(plot, cvar or 0.3)
+
+
+def record(
+    run: Path,
+    /,
+    out: Path | None = None,
+    episodes: int = 1,
+    seed: int = 0,
+    best: bool = False,
+    stochastic: bool = False,
+    max_steps: float = 10_000,
+    fps: float | None = None,
+    env: str | None = None,
+    env_kwargs: str = "{}",
+) -> None:
+    """Film a trained agent, as MP4 or GIF.
+
+    Args:
+        run: A run folder, a checkpoint, or a chain.
+        out: A name that ends in .mp4 or .gif. Default: video.mp4 in the run folder.
+        episodes: How many to film.
+        seed: Of the environment, and of sampled actions.
+        best: Take the run's best model, not its last.
+        stochastic: Sample actions, rather than take the likeliest.
+        max_steps: Stop filming after this many steps.
+        fps: Frames a second. Default: the environment's.
+        env: A Gymnasium id. Default: the one that it was trained on.
+        env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
+    """
+    from rollwright.experiments.trained import explores_in_evaluation, open_model
+    from rollwright.training import video
+
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    path, model = out or beside(run, "video.mp4"), open_model(run, best=best)
+    env, changes = _stage(model, env, env_kwargs)
+    result = video.record(
+        model,
+        path,
+        episodes=checked("--episodes", episodes, checks.count()),
+        seed=checked("--seed", seed, checks.count(0)),
+        deterministic=not (stochastic or explores_in_evaluation(model)),
+        max_steps=checked("--max-steps", max_steps, checks.count()),
+        fps=checked("--fps", fps, checks.optional(checks.number(0, above=True))),
+        env=env,
+        env_kwargs=changes,
+    )
+    print(f"Wrote {path}" + (f": {result}" if len(result.returns) else ""))
+
+
+def robustness(
+    run: Path,
+    /,
+    out: Path | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    best: bool = False,
+    factors: str = "null",
+    disturbance: str = "auto",
+    attack_steps: float = 100_000,
+) -> None:
+    """Score a trained agent under other physics, and under attack by a new adversary.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        out: The picture. Default: robustness.png in the run folder.
+        episodes: How many to play in each setting.
+        seed: Of the environments and the adversary.
+        best: Take the run's best model, not its last.
+        factors: In YAML, such as "{mass: [0.5, 1, 2]}". Default: 0.5 to 1.4 of all there are.
+        disturbance: In YAML, such as action, or "{name: bodies, bodies: [torso]}".
+        attack_steps: Steps to train the adversary for; 0 for no attack.
+    """
+    from rollwright.experiments import trained, yaml_files
+    from rollwright.regimes import robustness
+
+    result = robustness.robustness(
+        trained.open_agent(run, "robustness", best=best),
+        episodes=checked("--episodes", episodes, checks.count()),
+        factors=yaml_files.parse(factors, "--factors"),
+        disturbance=yaml_files.parse(disturbance, "--disturbance"),
+        attack_steps=checked("--attack-steps", attack_steps, checks.count(0)),
+        seed=checked("--seed", seed, checks.count(0)),
+    )
+    print(f"{run}: {result}")
+    result.plot(path := out or beside(run, "robustness.png"))
+    print(f"Wrote {path}")
+
+
+def beside(run: Path, name: str) -> Path:
+    """That name within a folder; or a checkpoint's own name, with that suffix."""
+    return run / name if run.is_dir() else run.with_suffix(Path(name).suffix)
+
+
+def _stage(model: Any, env: str | None, env_kwargs: str) -> tuple[str | None, dict[str, Any]]:
+    """Where to play. An agent finds its own environment, and a chain names its own."""
+    from rollwright.agents.agent import Agent
+    from rollwright.experiments import yaml_files
+
+    changes = checked("--env-kwargs", yaml_files.parse(env_kwargs, "--env-kwargs"), checks.keywords)
+    if isinstance(model, Agent):
+        return env, changes
+    own = getattr(model, "env_id", None)
+    if env is None and (own is None or ":" in own):  # a file may not have a module imported
+        raise SettingError(f"Name the environment to play in: --env {own or 'ID'}")
+    if env in (None, own):
+        return own, {**model.settings.env_kwargs, **changes}
+    return env, changes

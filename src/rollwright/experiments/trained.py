@@ -1,0 +1,72 @@
+"""Opening what has been trained: a checkpoint, or the model that a folder holds."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from rollwright.agents.agent import Agent
+from rollwright.errors import SettingError, StorageError
+from rollwright.experiments.config import Config
+from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.regimes.catalog import load
+from rollwright.storage import checkpoint
+from rollwright.training.callbacks.checkpoints import saved_checkpoints
+
+
+def open_model(path: Path, *, best: bool = False) -> Any:
+    """What a file holds; a discovery's chain; or a run's best, final or else newest agent."""
+    folder = RunFolder(path)
+    if not path.is_dir() or (not folder.is_begun and folder.chain.is_file()):
+        file = folder.chain if path.is_dir() else path
+        model = load(file, with_replay=False)
+        if best:
+            raise SettingError(f"--best chooses within a run folder, but {file} is one file.")
+        return model
+    config = Config.load(RunFolder.existing(path).config)
+    if best or folder.model.exists():
+        return _load(folder.best if best else folder.model, config)
+    model = newest_checkpoint(folder, config, with_replay=False)
+    if model is None:
+        raise StorageError(f"{path} holds no model yet.")
+    return model
+
+
+def open_agent(path: Path, purpose: str, *, best: bool = False) -> Agent:
+    """The same, for a command that cannot take a chain."""
+    if not isinstance(model := open_model(path, best=best), Agent):
+        raise SettingError(f"{purpose} needs an agent, but {path} holds a {type(model).__name__}.")
+    return model
+
+
+def newest_checkpoint(
+    folder: RunFolder, config: Config, *, with_replay: bool = True
+) -> Agent | None:
+    """The agent in the newest checkpoint that opens, with a warning for each that does not."""
+    damage: list[StorageError] = []
+    for path in reversed(saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX).values()):
+        try:
+            model = _load(path, config, with_replay=with_replay)
+        except StorageError as error:
+            damage.append(error)
+            continue
+        for earlier in damage:
+            warnings.warn(f"{earlier} Using {path.name} instead.", stacklevel=2)
+        return model
+    if damage:
+        raise damage[0]
+    return None
+
+
+def explores_in_evaluation(model: Any) -> bool:
+    """Whether the agent's settings ask for it to be scored with a little randomness."""
+    return bool(getattr(model, "evaluation_eps", None))
+
+
+def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
+    """In the task that it had come to. Only the config's ids may import modules."""
+    env = config.env
+    if config.run.tasks:
+        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
+            reached = saved.manifest["env"]["id"]
+        env = reached if reached in config.run.tasks else env
+    return load(path, env, with_replay=with_replay, n_devices=config.settings["n_devices"])
