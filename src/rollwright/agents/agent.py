@@ -21,11 +21,12 @@ from rollwright.settings.declaration import Settings, checked
 from rollwright.settings.documenting import ConstructorSignature, documented
 from rollwright.settings.plain import missing_code
 from rollwright.settings.refusals import refuse_learners_own
-from rollwright.storage import checkpoint, sb3
+from rollwright.storage import checkpoint, manifests, sb3
 from rollwright.storage.checkpoint import Checkpoint, Target
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
 from rollwright.training.logs.sink import Sink
+from rollwright.training.room import require_room
 
 
 class Agent(Model):
@@ -159,6 +160,7 @@ class Agent(Model):
                 f"on, pass these to load(): {', '.join(sorted(self._unknown))}."
             )
         self._require_env()
+        require_room(self._engine)
         return self._engine
 
     # Environments
@@ -301,8 +303,9 @@ class Agent(Model):
     def _unpack(self, saved: Checkpoint, path: Target, kind: Any, settings: dict[str, Any]) -> None:
         self._adopt(*loading.restore(saved, path, kind, settings))
         with checkpoint.interpreting(path):
-            self._session.states = dict(saved.manifest["companions"])
-            self._unknown = frozenset(saved.manifest.get("unknown", ())).difference(settings)
+            states, unknown = saved.manifest["companions"], saved.manifest["unknown"]
+            self._session.states = manifests.typed(states, dict, "companions")
+            self._unknown = frozenset(manifests.typed(unknown, list[str], "unknown")) - {*settings}
 
     def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
         if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:

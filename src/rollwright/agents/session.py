@@ -11,6 +11,7 @@ from rollwright.errors import SettingError
 from rollwright.learners.learner import Learner
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.storage.checkpoint import interpreting
 from rollwright.training.callbacks.base import CallbackList
 from rollwright.training.engine import Engine
 from rollwright.training.logs.console import Console, ProgressBar
@@ -116,13 +117,15 @@ class Session:
         for each in (*self.callbacks.callbacks, *sinks):
             kind = type(each).__name__
             name, seen[kind] = f"{kind}.{seen[kind]}", seen[kind] + 1
-            if isinstance(each, Sink):
-                each.open(self.states.get(name))
-                stack.callback(each.close)
-            elif not hasattr(each, "restore"):
+            if not (isinstance(each, Sink) or hasattr(each, "restore")):
                 continue  # one of SB3's own
-            elif name in self.states:
-                each.restore(self.states[name])
+            if name in self.states:
+                with interpreting(f"The saved state of {kind}"):
+                    (each.open if isinstance(each, Sink) else each.restore)(self.states[name])
+            elif isinstance(each, Sink):
+                each.open(None)
+            if isinstance(each, Sink):
+                stack.callback(each.close)
             companions[name] = each
         self._live, engine.logger.sinks = companions, sinks
         stack.callback(self._let_go, engine)

@@ -18,7 +18,7 @@ from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.errors import SettingError
 from rollwright.learners.ppo import PPOLearner
 from rollwright.maths.randomness import Stream, derived_seed
-from rollwright.regimes.regime import Parts, Regime
+from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats.seating import Seating, seat
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
@@ -32,7 +32,6 @@ from rollwright.training.playing import lend_training_envs
 from rollwright.training.signals import DeferredSignals
 
 _INHERITED = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gae_lambda", "clip_range")
-_PREFIX = "adversary/"
 
 
 class RARL(Regime):
@@ -144,22 +143,21 @@ class RARL(Regime):
         if self.adversary is not None:
             self.adversary.close()
 
-    def _state(self) -> tuple[dict[str, Any], Parts]:
-        if self.adversary is None:
-            return {"adversary": None}, {}
-        manifest, parts, _ = self.adversary._pack(replay=False)
-        return {"adversary": manifest}, {_PREFIX + name: part for name, part in parts.items()}
+    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+        if self.adversary is not None:
+            saved.include("adversary", self.adversary._pack(replay=False))
+        return {}
 
-    def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
+    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         self._seated_in = None  # type: ignore[assignment]
         if self.disturbance is None:
             return
-        if state["adversary"] is None:
+        if "adversary" not in saved.manifest.get("inner", ()):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
-        own = {k.removeprefix(_PREFIX): part for k, part in parts.items() if k.startswith(_PREFIX)}
         settings = {"device": self._engine.settings.device, **given.get("adversary_kwargs", {})}
-        saved = Checkpoint(state["adversary"], own)
-        self.adversary = PPO._from_checkpoint(saved, "The adversary", None, settings)
+        self.adversary = PPO._from_checkpoint(
+            saved.inner("adversary"), "The adversary", None, settings
+        )
 
 
 def disturbed(source: Recipe, disturbance: Any, backend: str = "auto") -> Any:
@@ -189,4 +187,4 @@ class _Relay(Sink):
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         for key, value in values.items():
             if not key.startswith("time/"):
-                self._record(_PREFIX + key.partition("/")[2], value)
+                self._record(f"adversary/{key.partition('/')[2]}", value)

@@ -12,16 +12,15 @@ from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
-from rollwright.settings.plain import from_plain, to_plain
+from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
 from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.regimes import RegimeSettings
-from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
+from rollwright.storage import manifests
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.engine import Engine
 from rollwright.training.intervals import has_just_passed, steps_to_next
 from rollwright.training.program import Policy
-
-Parts = dict[str, Arrays]
 
 
 class Regime(Agent, abc.ABC):
@@ -74,11 +73,11 @@ class Regime(Agent, abc.ABC):
     def _conduct(self) -> None:
         """Called after every chunk, before the user's callbacks."""
 
-    def _state(self) -> tuple[dict[str, Any], Parts]:
-        """Plain data and arrays, for a checkpoint."""
-        return {}, {}
+    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+        """Add any arrays to a checkpoint, and give the rest as plain data."""
+        return {}
 
-    def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
+    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         """Take those back. `given` is what was passed to `load`."""
 
     # Its place in the agent
@@ -148,27 +147,27 @@ class Regime(Agent, abc.ABC):
         return None
 
     def _pack(self, *, replay: bool) -> Checkpoint:
-        saved, (state, parts) = super()._pack(replay=replay), self._state()
-        settings = to_plain(self._regime.values(), saved.parts["schedules"])
+        saved = super()._pack(replay=replay)
         saved.manifest["regime"] = {
-            "settings": settings,
-            "state": state,
+            "settings": to_plain(self._regime.values(), saved.parts["schedules"]),
+            "state": self._state(saved),
             "step": self._conducted_at,
         }
-        saved.parts.update(parts)
         return saved
 
     def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
+        given, rest = self._settings_class.taken_from(settings)
         with interpreting(path):
             record = saved.manifest["regime"]
             values = dict(from_plain(record["settings"], saved.parts["schedules"]))
-        given, rest = self._settings_class.taken_from(settings)
-        self._regime = self._settings_class(**values | given)
+            self._regime = self._settings_class(**values | given)
+            refuse_misplaced(self._regime)
+            kind = self._ordinary_class._learner_class
         self._refuse_unknown(rest.keys() - {"with_replay"})
-        self._unpack(saved, path, self._ordinary_class._learner_class, rest)
+        self._unpack(saved, path, kind, rest)
         with interpreting(path):
-            self._conducted_at = int(record["step"])
-            self._restore(record["state"], saved.parts, given)
+            self._conducted_at = manifests.count(record["step"], "regime's step")
+            self._restore(record["state"], saved, given)
         self._reopen(env, rest)
 
 

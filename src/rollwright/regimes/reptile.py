@@ -18,13 +18,14 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.budget import Budget, Within
-from rollwright.regimes.regime import Parts, Regime
+from rollwright.regimes.regime import Regime
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import ReptileSettings
 from rollwright.settings.schedules import Schedule
-from rollwright.storage.checkpoint import Arrays
+from rollwright.storage import manifests
+from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.collecting import collect
 from rollwright.training.engine import Engine
@@ -223,18 +224,18 @@ class Reptile(Regime):
 
     # Files
 
-    def _state(self) -> tuple[dict[str, Any], Parts]:
-        state = {"tasks_done": self.tasks_done, "episodes_before": self._episodes_before}
-        return state, {"task": to_named((self._engine.state.policy, self._change))}
+    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+        saved.parts["task"] = to_named((self._engine.state.policy, self._change))
+        return {"tasks_done": self.tasks_done, "episodes_before": self._episodes_before}
 
-    def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
+    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         engine = self._engine
         engine.published = engine.state.policy
         template = (engine.policy, engine.policy.networks)
-        adapted, self._change = from_named(template, parts["task"])
+        adapted, self._change = from_named(template, saved.parts["task"])
         engine.put(engine.state._replace(policy=adapted))
-        self.tasks_done = int(state["tasks_done"])
-        self._episodes_before = int(state["episodes_before"])
+        self.tasks_done = manifests.count(state["tasks_done"], "count of tasks")
+        self._episodes_before = manifests.count(state["episodes_before"], "count of episodes")
         self._check_budget()
         if given.keys() & {"inner_steps", "inner_episodes"}:
             engine.run.warm_up_from, self._episodes_before = self.num_timesteps, self.num_episodes

@@ -17,13 +17,15 @@ from rollwright.maths import elo
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes import opponents
 from rollwright.regimes.matches import Champion, Match
-from rollwright.regimes.regime import Parts, Regime
+from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats.results import SLOT
 from rollwright.regimes.seats.seating import Seating, seat, slots_in_use
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import SelfPlaySettings
+from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
+from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training import video
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
@@ -238,8 +240,10 @@ class SelfPlay(Regime):
         """Saved games go on only against the same kind of opponent."""
         return [self.opponent if isinstance(self.opponent, str) else None, bool(self._latest_share)]
 
-    def _state(self) -> tuple[dict[str, Any], Parts]:
-        state = {
+    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+        policies = [member.policy for member in self._archive] + self._bench
+        saved.parts["opponents"] = to_named(policies)
+        return {
             "archive": [[member.elo, member.step] for member in self._archive],
             "kind": self._kind,
             "bench": len(self._bench),
@@ -248,23 +252,27 @@ class SelfPlay(Regime):
             "promotions": self.promotions,
             "elo": self.elo,
         }
-        policies = [member.policy for member in self._archive] + self._bench
-        return state, {"opponents": to_named(policies)}
 
-    def _restore(self, state: Any, parts: Parts, given: Mapping[str, Any]) -> None:
-        count = len(state["archive"])
-        template = [self._engine.policy] * (count + min(int(state["bench"]), 3))
-        policies = jax.device_put(from_named(template, parts["opponents"]), self.device)
+    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
+        members = manifests.typed(state["archive"], list[list[float]], "archive")
+        count = manifests.count(len(members), "archive's size", 1, len(saved.parts["opponents"]))
+        template = [self._engine.policy] * (
+            count + manifests.count(state["bench"], "bench", most=3)
+        )
+        policies = jax.device_put(from_named(template, saved.parts["opponents"]), self.device)
         self._archive = [
-            Champion(policy, float(rating), int(step))
-            for policy, (rating, step) in zip(policies, state["archive"], strict=False)
+            Champion(policy, float(rating), manifests.count(step, "champion's step"))
+            for policy, (rating, step) in zip(policies, members, strict=False)
         ]
-        self._bench, self._current = policies[count:], int(state["current"])
-        self._is_waiting, self.promotions = bool(state["is_waiting"]), int(state["promotions"])
-        self.elo = float(state["elo"])
+        self.promotions = manifests.count(state["promotions"], "count of promotions")
+        self.elo = float(manifests.typed(state["elo"], float, "rating"))
+        self._fill_bench()
         if self._kind != state["kind"]:
-            self._fill_bench()
             self._engine.detached = self._engine.detached._replace(episodes={})
+            return
+        manifests.count(state["bench"], "bench", len(self._bench), len(self._bench))
+        self._bench, self._is_waiting = policies[count:], bool(state["is_waiting"])
+        self._current = manifests.count(state["current"], "current opponent", most=1)
 
 
 class SaveChampion(ChunkCallback):

@@ -89,6 +89,20 @@ class CompiledSeat(CompiledEnv):
     def draw(self, state: Sitting) -> Any:
         return self.joint.draw(state.game)
 
+    @property
+    def compute_reward(self) -> Any:
+        """For hindsight. Like the next, it exists only if the game or the environment has it."""
+        return self._played.compute_reward
+
+    @property
+    def compute_terminated(self) -> Any:
+        return self._played.compute_terminated
+
+    @property
+    def _played(self) -> Any:
+        held = vars(self.joint)
+        return held.get("game", held.get("env"))
+
     def _masks(self, state: Sitting) -> tuple[Any, Any]:
         if (both := self.joint.legal_actions(state.game)) is None:
             return None, None
