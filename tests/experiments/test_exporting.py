@@ -169,6 +169,8 @@ FUNCTIONS = {
     "flags": lambda x: jnp.where(
         x[0] > 0, ~(x[1] < 1) ^ (x[0] >= 1), (x <= 0).any(0) | (x > 0).all(0)
     ),
+    "halves": lambda x: jnp.where(x > 0, x.astype("float16"), 0.5).astype("float32"),
+    "empty": lambda x: jnp.concatenate([x.ravel(), x[:0].ravel()]),
     "axes": lambda x: jnp.pad(
         jnp.stack([x[0, ::-1, 1::2], x[1, :, :3]], 1).T, 1, constant_values=7
     ),
@@ -233,6 +235,7 @@ def test_a_custom_learner_keeps_its_memory_and_may_draw_numbers_that_it_does_not
     [
         (lambda situation, key: jax.random.normal(key), "needs random numbers"),
         (lambda situation, key: jnp.sort(situation.observation)[0], "needs JAX's `sort`"),
+        (lambda situation, key: -situation.observation.astype("uint8")[0], "ONNX refuses it"),
     ],
 )
 def test_what_cannot_be_exported_is_refused_by_name(choose, cause):

@@ -34,7 +34,7 @@ class Acting:
     """
 
     def __init__(self, model: Agent) -> None:
-        engine = model.engine
+        engine = model._engine
         self.observations, self.actions = engine.spaces
         self.takes_feedback = isinstance(model, RL2)
         remaining = engine.run.remaining_at(engine.run.num_timesteps)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,36 +10,19 @@ import numpy as np
 from rollwright.agents.agent import Agent
 from rollwright.errors import SettingError, import_extra
 from rollwright.experiments.exporting.acting import Acting, Named, names
+from rollwright.maths.bounds import WIDEST
 from rollwright.maths.layout import Leaf
 
-TOLERANCE = 1e-4
+_TOLERANCE = 1e-4
 _ROWS, _STEPS = 32, 4
 _MOST_TIES = _ROWS // 16
-
-
-class Agreement(NamedTuple):
-    """How the file's actions compared with those of `predict`."""
-
-    observations: int
-    largest_difference: float | None
-    """Among Box actions, if there are any."""
-    other_choices: int | None
-    """How often a discrete action differed, if there are any. Rounding may break a near tie."""
-
-    def __str__(self) -> str:
-        findings = []
-        if self.largest_difference is not None:
-            findings.append(f"actions differ by at most {self.largest_difference:.1e}")
-        if self.other_choices is not None:
-            findings.append(f"{self.other_choices or 'none'} of the choices differ")
-        return f"on {self.observations} observations, {' and '.join(findings)}"
 
 
 def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Named]:
     """The inputs of a few steps of a batch of episodes, with `state` left at zero."""
     random = np.random.default_rng(0)
-    leaves = model.engine.spaces.observation.leaves
-    moments = model.engine.policy.normalizer.observations
+    leaves = model._engine.spaces.observation.leaves
+    moments = model._engine.policy.normalizer.observations
     own = [
         pair
         for pair in zip(leaves, moments, strict=True)
@@ -66,7 +49,7 @@ def _made_up(leaf: Leaf, seen: Any, random: np.random.Generator) -> Any:
     if leaf.discrete or leaf.dtype == np.uint8:
         whole = random.integers(leaf.low, leaf.high, shape, endpoint=True)
         return whole if leaf.discrete else whole.astype(np.uint8)
-    low, high = (np.clip(bound.astype(float), -1e30, 1e30) for bound in (leaf.low, leaf.high))
+    low, high = (np.clip(bound.astype(float), -WIDEST, WIDEST) for bound in (leaf.low, leaf.high))
     values = random.normal(size=shape)
     if seen is not None:  # where the agent has been, so that its normaliser does not clip them all
         values = np.asarray(seen.mean) + np.sqrt(np.asarray(seen.variance)) * values
@@ -76,14 +59,22 @@ def _made_up(leaf: Leaf, seen: Any, random: np.random.Generator) -> Any:
 
 
 def open_session(content: bytes) -> Any:
-    """The file in onnxruntime, on the CPU."""
+    """The file in onnxruntime, on the CPU, if it is valid."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or it reports to Microsoft
     runtime = import_extra("onnxruntime", "Exporting", "onnx")
-    return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    onnx = import_extra("onnx", "Exporting", "onnx")
+    try:
+        onnx.checker.check_model(content, full_check=True)
+        return runtime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    except Exception as error:  # their errors share no base; an operator may lack a type
+        raise SettingError(f"Cannot export this policy, since ONNX refuses it: {error}") from error
 
 
-def compare(content: bytes, model: Agent, acting: Acting, steps: Sequence[Named]) -> Agreement:
-    """Play the steps on both sides, each with its own memory, and refuse a file that differs."""
+def compare(content: bytes, model: Agent, acting: Acting, steps: Sequence[Named]) -> str:
+    """Play the steps on both sides, each with its own memory, and say how they compared.
+
+    A file that differs is refused.
+    """
     session, actions = open_session(content), acting.actions
     ours: Any = None
     theirs: Named = {}
@@ -100,20 +91,24 @@ def compare(content: bytes, model: Agent, acting: Acting, steps: Sequence[Named]
         theirs = {"state": outputs.pop()} if acting.state_size else {}
         for (leaf, wanted), found in zip(actions.pairs(expected), outputs, strict=True):
             errors = np.abs(found.astype(float) - wanted).reshape(_ROWS, -1).max(1)
-            if leaf.discrete or leaf.dtype.kind != "f":
+            if _is_whole(leaf):
                 parted |= errors != 0
                 continue
             error = errors[~parted].max(initial=0)  # RL² remembers its choices, so they stay apart
-            tolerance = max(TOLERANCE, np.finfo(leaf.dtype).eps) * max(1, np.abs(wanted).max())
+            tolerance = max(_TOLERANCE, np.finfo(leaf.dtype).eps) * max(1, np.abs(wanted).max())
             largest, is_close = np.maximum(largest, error), is_close and error <= tolerance
-    chooses = [leaf.discrete or leaf.dtype.kind != "f" for leaf in actions.leaves]
-    agreement = Agreement(
-        _ROWS * len(steps),
-        None if all(chooses) else float(largest),
-        int(parted.sum()) if any(chooses) else None,
-    )
+    findings = []
+    if not all(map(_is_whole, actions.leaves)):
+        findings.append(f"actions differ by at most {largest:.1e}")
+    if any(map(_is_whole, actions.leaves)):  # rounding may break a near tie
+        findings.append(f"{parted.sum() or 'none'} of the choices differ")
+    agreement = f"on {_ROWS * len(steps)} observations, {' and '.join(findings)}"
     if not is_close or parted.sum() > _MOST_TIES:
         raise SettingError(
             f"Cannot export this policy: in onnxruntime it does not act like predict ({agreement})."
         )
     return agreement
+
+
+def _is_whole(leaf: Leaf) -> bool:
+    return leaf.discrete or leaf.dtype.kind != "f"

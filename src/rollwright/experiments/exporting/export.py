@@ -1,9 +1,10 @@
 """Write an agent's deterministic policy as ONNX, once it is shown to act like `predict`."""
 
+import dataclasses
 import warnings
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rollwright.agents.agent import Agent
 from rollwright.errors import RollwrightError, SettingError, import_extra, spell_checked
@@ -15,12 +16,16 @@ from rollwright.storage.atomic import PathLike, replacing
 from rollwright.training.collecting import collect
 
 
-class Exported(NamedTuple):
-    """What the file takes and gives, as types and shapes by name, and how its check went."""
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """What `export` wrote. Printing it gives a table."""
 
     inputs: dict[str, str]
+    """The type and shape of each, by name: `{"observation": "float32[batch, 4]"}`."""
     outputs: dict[str, str]
-    agreement: checking.Agreement
+    """The same, of the outputs."""
+    agreement: str
+    """In words, how the file's actions compared with those of `predict`."""
 
     def __str__(self) -> str:
         width = max(map(len, self.inputs | self.outputs))
@@ -36,8 +41,14 @@ class Exported(NamedTuple):
 def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Exported:
     """Write the policy, from raw observations to the actions that the environment takes.
 
-    `masks` adds the input `action_masks`. By default, one step in the agent's environment shows
-    whether that is needed. A policy that cannot be exported faithfully is refused.
+    The file acts as `predict(deterministic=True)` does. It is first run beside that, and a policy
+    that cannot be exported faithfully is refused.
+
+    Args:
+        model: Any agent or regime.
+        path: The ONNX file to write.
+        masks: Whether the file takes `action_masks`. By default, one step in the agent's
+            environment shows whether it needs them.
     """
     onnx = import_extra("onnx", "Exporting", "onnx")  # only now, so that the name needs no extra
     from rollwright.experiments.exporting.translation import translate  # noqa: PLC0415
@@ -54,7 +65,6 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     file = translate(acting, steps[0])
     file.producer_name, file.producer_version = "rollwright", metadata.version("rollwright")
     file.doc_string = f"{type(model).__name__} after {model.num_timesteps:,} steps"
-    onnx.checker.check_model(file, full_check=True)
     content = file.SerializeToString()
     agreement = checking.compare(content, model, acting, steps)
     with replacing(Path(path)) as target:

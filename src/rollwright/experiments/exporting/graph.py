@@ -10,7 +10,7 @@ from rollwright.errors import SettingError, import_extra
 
 onnx = import_extra("onnx", "Exporting", "onnx")
 
-OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, which older runtimes can read too
+_OPSET, _IR_VERSION = 18, 8  # those of ONNX 1.13, which older runtimes can read too
 BATCH = "batch"
 Shape = Sequence[Any]
 """Whole numbers, and multiples of JAX's symbol for the size of the batch."""
@@ -58,9 +58,8 @@ class Graph:
 
     def reshape(self, value: str, shape: Shape) -> str:
         sizes = [size if _is_fixed(size) else -1 for size in shape]
-        return self.add(
-            "Reshape", value, sizes if sizes.count(-1) < 2 else self.sizes(shape), allowzero=1
-        )
+        can_infer = sizes.count(-1) < 2 and 0 not in sizes
+        return self.add("Reshape", value, sizes if can_infer else self.sizes(shape), allowzero=1)
 
     def sizes(self, shape: Shape) -> str:
         """A shape as a vector."""
@@ -75,7 +74,7 @@ class Graph:
         return self.add("Mul", self.add("Where", varies, count, [1]), factors)
 
     def model(self, outputs: Mapping[str, tuple[str, Any]]) -> Any:
-        """The checked model. Each output is a value, with something of its shape and type."""
+        """The model. Each output is a value, with something of its shape and type."""
         helper = onnx.helper
         last = [helper.make_node("Identity", [outputs[name][0]], [name]) for name in outputs]
         needed, nodes = set(outputs), []
@@ -92,7 +91,7 @@ class Graph:
             [_port(name, like) for name, (_, like) in outputs.items()],
             [onnx.numpy_helper.from_array(a, n) for n, a in self._constants.items() if n in needed],
         )
-        opsets = [helper.make_opsetid("", OPSET)]
+        opsets = [helper.make_opsetid("", _OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
 
     def _name(self, kind: str) -> str:

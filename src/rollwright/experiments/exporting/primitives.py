@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from rollwright.experiments.exporting import axes, products
@@ -74,7 +75,8 @@ def _where(graph: Graph, equation: Any, condition: str, *cases: str) -> str:
     dtype = equation.outvars[0].aval.dtype
     if dtype in (np.float32, np.int32):
         return graph.add("Where", condition, *cases)
-    wide = [graph.cast(case, np.int64) for case in cases]  # onnxruntime lacks the other types
+    kind = np.float64 if jnp.issubdtype(dtype, np.floating) else np.int64
+    wide = [graph.cast(case, kind) for case in cases]  # onnxruntime lacks the narrower types
     return graph.cast(graph.add("Where", condition, *wide), dtype)
 
 

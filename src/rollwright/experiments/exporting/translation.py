@@ -4,7 +4,7 @@ jax2onnx does this for far more programs, but installs Flax, Orbax, a model view
 client with it. A policy needs only the few dozen primitives in `primitives`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,13 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from rollwright.experiments.exporting.acting import Named
 from rollwright.experiments.exporting.graph import BATCH, Graph, UntranslatableError
 from rollwright.experiments.exporting.primitives import RULES
 
 _CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2")
 _RANDOM = "random numbers, even when it is deterministic"
-
-Named = Mapping[str, Any]
 
 
 def translate(function: Callable[[Named], Named], examples: Named) -> Any:
