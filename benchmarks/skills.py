@@ -78,7 +78,7 @@ def discovery(game, seed):
     edges = ", ".join(" → ".join(back.get(name, name) for name in edge) for edge in chain.edges)
     if game in CHANGES:
         return edges, chain.frames_used, seconds, []
-    scores = rw.evaluate(chain, chain.game.env, GAMES if game == "breakout" else 100, seed=0)
+    scores = rw.evaluate(chain, chain._game.env, GAMES if game == "breakout" else 100, seed=0)
     figure = np.median(scores.returns) if game == "breakout" else 100 * scores.success_rate
     return edges, chain.frames_used, seconds, [float(figure)]
 
@@ -121,18 +121,21 @@ def flat_score(learner, seed):
     """Primitive actions on the task policy's features. The better of greedy and sampled play."""
     import rollwright as rw
     from rollwright.settings.skills import Lesson
-    from rollwright.skills import lessons
-    from rollwright.skills.levels import Course
-    from rollwright.skills.pilot import Pilot, Wanderer
-    from rollwright.skills.subjects import Subject
-    from rollwright.skills.task import Task
+    from rollwright.skills.hypotheses.proposing import hypotheses
+    from rollwright.skills.learning import lessons
+    from rollwright.skills.options.course import Course
+    from rollwright.skills.options.pilot import Pilot, Wanderer
+    from rollwright.skills.options.subjects import Subject
+    from rollwright.skills.options.task import Task
 
     chain = rw.skills.Chain(BREAKOUT)
-    game, graph, subject = chain.game, chain.graph, None
+    game, graph, subject = chain._game, chain._graph, None
     bare = graph.bare_course("Action")
     played = game.explore(Pilot(bare, Wanderer.of(bare.controls), game.spaces, 0), 2000, 0)
-    found = {each.target: each for each in rw.skills.propose(rw.skills.Recording.of(played))}
-    for name in ("Paddle", "Ball"):
+    names = ("Paddle", "Ball")
+    found = hypotheses(rw.skills.Recording.of(played), "Action", None, names)
+    found = {each.target: each for each in found}
+    for name in names:
         subject = Subject(found[name], graph.scene, subject)
     course = Course(graph.scene, Task(graph.scene, subject, whole_groups=False), bare.controls)
     settings = {"rainbow": {"gradient_steps": 1, "learning_rate": "lin_1e-3", "min_v": 0}}

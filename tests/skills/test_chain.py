@@ -1,4 +1,3 @@
-import copy
 import dataclasses
 import itertools
 
@@ -32,7 +31,7 @@ class Slider(gymnasium.Env):
         self.heading *= -1 if self.np_random.random() < 0.15 else 1
         self.fly = np.clip(self.fly + self.heading, -10, 10)
         self.cart = np.clip(self.cart + (-self.heading if self.loose else action), -10, 10)
-        return self._seen(), self.pay * (self.cart == 10), False, self.age == 60, {}
+        return self._seen(), self.pay * max(self.cart, 0) / 10, False, self.age == 60, {}
 
     def _seen(self):
         return {"Cart": np.float32([0, self.cart, 1]), "Fly": np.float32([1, self.fly, 1])}
@@ -42,6 +41,13 @@ class Nudging(rw.envs.ObjectPushing):
     """Short games that start with the gripper near the block, so that contacts come soon."""
 
     max_episode_steps = 25
+
+    def __init__(self, render_mode=None):
+        super().__init__(render_mode)
+        del self.observation_space.spaces["Target"]  # it never moves, so would only be waited for
+
+    def observe(self, state):
+        return {name: place for name, place in super().observe(state).items() if name != "Target"}
 
     def initial(self, key):
         floor = super().initial(key)
@@ -62,7 +68,7 @@ def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
     command = ["discover", "Nudging-v0", "--out", "run", "--max-frames", "4e4"]
     main([*command, "--edge", "Action", "Gripper"])
     assert rw.load("run/chain.zip").edges == [("Action", "Gripper")]
-    main([*command, "--video-frames", "5"])
+    main([*command, "--video-frames", "5", "--episodes", "1"])
     assert "Found Action → Gripper, Gripper → Block" in capsys.readouterr().out
     page = (tmp_path / "run/report.html").read_text()
     for name in ("graph.png", "frames.png", "scores.png", "edge-1.png", "edge-2.png", "video.mp4"):
@@ -77,7 +83,7 @@ def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
 
     def pushes(chain):
         """The block's mean travel under each option."""
-        steps = chain.graph.edges["Block"].hypothesis.modes.steps
+        steps = chain.skill("Block").modes
         runs = (
             rw.collect(chain.option("Block", i), env, steps=400, n_envs=4, seed=0) for i in range(4)
         )
@@ -88,46 +94,56 @@ def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
 
     assert pushes(chain).min() > 5
     # The block's options reach the game only through the gripper's.
-    gripper = chain.graph.edges["Gripper"].agent
+    gripper = chain.skill("Gripper").agent
     gripper.set_parameters({name: 0 * array for name, array in gripper.get_parameters().items()})
     assert np.sort(pushes(chain))[-2] <= 0
     with pytest.raises(rw.RollwrightError, match="Gripper cannot change, since Block needs them"):
         chain.learn_edge("Action", "Gripper")
 
 
+def chaser(level):
+    """A linear policy that slides towards the target."""
+    agent, names = rw.skills.CMAES(level), list(level.observation_space)
+    weights = np.zeros((3 * len(names) + 1, 3))
+    weights[3 * names.index("offset") + 1] = (-1, 0, 1)
+    agent._take(weights.ravel())
+    return agent
+
+
 def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_options():
     env = Slider()
-    chain = rw.skills.Chain(env, max_frames=10_000, task={"learner_kwargs": {"gamma": 0.9}})
-    edge = chain.learn_edge("Action", "Cart", 2000)
-    chain.save("first.zip")
+    quick = {"gamma": 0.9, "n_steps": 128, "learning_rate": 2e-3}
+    chain = rw.skills.Chain(env, max_frames=10_000, task={"learner_kwargs": quick})
+    skill = chain.learn_edge("Action", "Cart", 2000)
     assert chain.frames_used == env.frames
+    assert skill.modes[:, 1].round().tolist() == [-1, 0, 1]
     assert [last_place(chain.option("Cart", index), Slider()) for index in range(3)] == [-10, 0, 10]
     level = chain.level("Action", "Cart")
     level.game = Slider(pay=1e6)
     assert rw.collect("random", level, steps=300, seed=0).rewards.max() == 2
 
     # Chasing the fly earns an option's reward, but changes nothing that the fly does.
-    chased = copy.copy(chain)
-    chased.stages = list(chain.stages)
-    (fly,) = chased._explore("Cart", "Fly", "behaviour").hypotheses
+    (fly,) = chain._explore("Cart", "Fly", "behaviour").hypotheses
     assert fly.p_value > 1e-3
     near = dataclasses.replace(fly, determiner="proximity_velocity", reach=3.0)
-    result = chased._learn(near, None, chain.settings.options, 2000, None).trial
+    lesson = chain.settings.options
+    agent = chaser(chain._game.level(chain._graph.edge_course(near, None, lesson)))
+    result = chain._learn(near, None, lesson, None, agent).trial
     assert result.active_rates.sum() > 1.5 * result.random_rates.sum()
     assert not result.is_passed
 
-    with pytest.raises(rw.RollwrightError, match="Pass env="):
+    chain.save("first.zip")
+    with pytest.raises(rw.RollwrightError, match="Pass env="), pytest.warns(match="too few"):
         rw.load("first.zip").resume()
-    env.frames, loaded = chain.frames_used, rw.load("first.zip", Slider())
-    assert loaded.stages[-1].trial.odds_ratio == edge.trial.odds_ratio
+    loaded = rw.skills.Chain.load("first.zip", Slider())
+    assert loaded.skill("Cart").odds_ratio == skill.odds_ratio
     with pytest.warns(UserWarning, match="too few frames to try .* Cart → anything"):
         chain.resume(), loaded.resume()
     assert chain.edges == [("Action", "Cart")]
     assert chain.frames_used == env.frames <= 10_000
-    ours, theirs = (each.graph.task.agent.get_parameters() for each in (chain, loaded))
-    np.testing.assert_equal(ours, theirs)
+    np.testing.assert_equal(chain.task_agent.get_parameters(), loaded.task_agent.get_parameters())
     chain.save("whole.zip")
-    assert rw.evaluate(rw.load("whole.zip"), Slider(), 3, seed=0).mean > 30  # random play gets 2
+    assert rw.evaluate(rw.load("whole.zip"), Slider(), 3, seed=0).mean > 40  # of at most 55.5
 
     seen = Slider().reset(seed=0)[0]
     action, state = chain.predict(seen)
@@ -151,7 +167,9 @@ def test_an_option_learns_a_place_by_hindsight():
 
 def test_evolved_options_are_held_until_their_reward_under_attention():
     lesson = {"learner": "cmaes", "rollout_frames": (10, 20)}
-    chain = rw.skills.Chain(Slider, max_frames=10_000, options=lesson)
+    chain = rw.skills.Chain(
+        Slider, max_frames=10_000, options=lesson, task={"encoder": "attention"}
+    )
     edge = chain.learn_edge("Action", "Cart", 6000)
     assert edge.is_accepted
     assert len(edge.agent.fitnesses) == 30 + 15
@@ -164,14 +182,24 @@ def test_evolved_options_are_held_until_their_reward_under_attention():
         ([1, 1, 1], 10), ([0, 0, 1], 5), ([1, 1, 1], 1), ([0, 0, 1], 1),
     ]  # fmt: skip
 
-    task = chain.learn_task(1024, lesson={"encoder": "attention", "rollout_frames": (8, 32)})
-    assert [each["l"] for each in task.agent.ep_info_buffer][::16] == [8] * 4 + [32]
+    task = chain.learn_task(1024, lesson={"rollout_frames": (8, 32)})
+    assert [each["l"] for each in task.ep_info_buffer][::16] == [8] * 4 + [32]
     chain.save("chain.zip")
     runs = [
         rw.collect(each, Slider(), steps=50, seed=0, deterministic=True)
         for each in (chain, rw.load("chain.zip"))
     ]
     assert runs[0].actions.tolist() == runs[1].actions.tolist()
+
+    # An agent that is passed in keeps its own network, whatever the lesson's encoder.
+    own = rw.PPO("MlpPolicy", chain.level())
+    chain.learn_task(agent=own)
+    chain.save("own.zip")
+    np.testing.assert_equal(rw.load("own.zip").task_agent.get_parameters(), own.get_parameters())
+    with pytest.raises(rw.RollwrightError, match="is not trained, so it takes no frames"):
+        chain.learn_task(1024, agent=own)
+    with pytest.raises(rw.RollwrightError, match="needs both its parent and its target"):
+        chain.level("Action")
 
 
 def test_attention_ignores_the_order_of_a_group_and_relates_objects():

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import rollwright as rw
-from rollwright.skills.models import Noise
-from rollwright.skills.recent import WINDOW, Detector
+from rollwright.skills.changepoints.models import Noise
+from rollwright.skills.changepoints.window import WINDOW, Detector
+from rollwright.skills.hypotheses.proposing import hypotheses
 
 BOUNCES = [[-2, -1, 0], [-2, 1, 0], [-1, -1, 0], [-1, 1, 0]]
 
@@ -45,7 +46,7 @@ def changed(recording, frames=None, **objects):
 
 def proposed(recording, parent="Action", **options):
     found = rw.skills.propose(recording, parent, **options)
-    return {each.target: each for each in found if each.is_proposed(1e-3)}
+    return {each.target: each for each in found if each.p_value < 1e-3 and len(each.modes)}
 
 
 def test_actions_move_the_paddle_and_the_paddle_turns_the_ball_but_not_a_distractor(breakout):
@@ -56,14 +57,14 @@ def test_actions_move_the_paddle_and_the_paddle_turns_the_ball_but_not_a_distrac
 
     (paddle,) = proposed(changed(recording, 2000)).values()
     assert paddle.target == "Paddle"
-    np.testing.assert_allclose(paddle.modes.steps, [[0, -2, 0], [0, 0, 0], [0, 2, 0]], atol=1e-6)
+    np.testing.assert_allclose(paddle.modes, [[0, -2, 0], [0, 0, 0], [0, 2, 0]], atol=1e-6)
 
-    found = proposed(recording, "Paddle")
-    assert list(found) == ["Ball"]
-    modes = found["Ball"].modes  # with no respawn, and no bounce off a wall
-    assert modes.steps.tolist() == BOUNCES
-    assert modes.offsets[:, 1].argsort().tolist() == [2, 0, 1, 3]  # along the paddle
-    assert 4 <= found["Ball"].reach <= 8
+    (ball,) = proposed(recording, "Paddle").values()
+    assert ball.target == "Ball"
+    assert ball.modes.tolist() == BOUNCES  # with no respawn, and no bounce off a wall
+    assert ball.offsets[:, 1].argsort().tolist() == [2, 0, 1, 3]  # along the paddle
+    (whole,) = hypotheses(recording, "Paddle", recording.objects["Paddle"], ["Ball"])
+    assert 4 <= whole.reach <= 8
 
 
 def test_names_axes_units_and_noise_change_nothing(breakout):
@@ -78,11 +79,11 @@ def test_names_axes_units_and_noise_change_nothing(breakout):
         objects, np.array([7, 5, 8, 6])[breakout.actions], breakout.starts
     )
     (paddle,) = proposed(changed(recording, 2000)).values()
-    assert (paddle.target, (100 * paddle.modes.steps[:, 0]).round().tolist()) == (
+    assert (paddle.target, (100 * paddle.modes[:, 0]).round().tolist()) == (
         "Ball",
         [-2, 0, 2],
     )
-    steps = (100 * proposed(recording, "Ball")["x"].modes.steps[:, [1, 0, 2]]).round()
+    steps = (100 * proposed(recording, "Ball")["x"].modes[:, [1, 0, 2]]).round()
     assert sorted(steps.tolist()) == BOUNCES
 
 
@@ -90,9 +91,11 @@ def test_a_disconnected_paddle_gets_no_edge_and_other_determiners_give_other_mod
     short = changed(breakout, 2000)
     unrelated = held(np.random.default_rng(3), 2000, 4)
     assert not proposed(rw.skills.Recording(short.objects, unrelated, short.starts))
-    assert len(proposed(short, determiner="behaviour")["Paddle"].modes.steps) == 3
-    assert len(proposed(breakout, "Paddle", determiner="proximity")["Ball"].modes.steps) == 1
-    assert proposed(breakout, "Ball")["Block"].modes.steps.tolist() == [[0, 0, -1]]
+    assert len(proposed(short, determiner="behaviour")["Paddle"].modes) == 3
+    pair = {name: breakout.objects[name] for name in ("Paddle", "Ball")}
+    pair = rw.skills.Recording(pair, breakout.actions, breakout.starts)
+    assert len(proposed(pair, "Paddle", determiner="proximity")["Ball"].modes) == 1
+    assert proposed(breakout, "Ball")["Block"].modes.tolist() == [[0, 0, -1]]
     with pytest.raises(rw.RollwrightError, match="determiner from Action 'proximity'"):
         rw.skills.propose(short, determiner="proximity")
     with pytest.raises(rw.RollwrightError, match="Did you mean 'Paddle'"):
@@ -122,4 +125,4 @@ def test_a_cart_that_is_mostly_against_a_wall_still_has_its_modes():
     places = list(itertools.accumulate(actions, lambda x, a: min(max(x + a, 0), 4), initial=2))
     cart = np.c_[np.zeros(2000), places[:-1], np.ones(2000)]
     found = proposed(rw.skills.Recording({"Cart": cart}, actions, np.arange(2000) == 0))
-    assert found["Cart"].modes.steps[:, 1].round().tolist() == [-1, 0, 1]
+    assert found["Cart"].modes[:, 1].round().tolist() == [-1, 0, 1]

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import rollwright as rw
-from rollwright.skills import champ
-from rollwright.skills.models import MODELS, Noise, regressors
+from rollwright.skills.changepoints import champ
+from rollwright.skills.changepoints.models import MODELS, Noise, regressors
 
 
 def straight(velocities, lengths):

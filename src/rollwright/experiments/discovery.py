@@ -20,11 +20,10 @@ def chain_at(path: Path, env: str, **settings: Any) -> Chain:
     if not isinstance(saved, Chain):
         raise StorageError(f"{path} is not a chain.")
     asked, held = ({"env": c.env_id, **to_plain(c.settings, {})} for c in (new, saved))
-    free = ("verbose", "task", "max_frames") if saved.graph.task is None else ("verbose",)
+    free = ("verbose", "task", "max_frames") if saved.task_agent is None else ("verbose",)
     for name in (name for name in asked if name not in free and asked[name] != held[name]):
         raise StorageError(
             f"{path.parent} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask "
             "for the same to go on with it, or choose another --out."
         )
-    new.stages = saved.stages
-    return new
+    return Chain.load(path, env, **settings)

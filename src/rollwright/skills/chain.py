@@ -3,45 +3,60 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
+from rollwright.agents.loading import can_rebuild, require_kind
+from rollwright.agents.saving import EnvRecord
 from rollwright.errors import DiscoveryError, SettingError, spell_checked
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.settings.plain import missing_code
 from rollwright.settings.skills import ChainSettings, Lesson
-from rollwright.skills import files, lessons, planning
+from rollwright.skills import files, planning
 from rollwright.skills.exploring import explore
-from rollwright.skills.games import Game
 from rollwright.skills.graph import Graph
-from rollwright.skills.hypotheses import Hypothesis, determiner_for
-from rollwright.skills.pilot import Pilot, Steady, Wanderer
-from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
-from rollwright.skills.trials import trial
+from rollwright.skills.hypotheses.proposing import Hypothesis, determiner_for
+from rollwright.skills.learning import lessons
+from rollwright.skills.learning.games import Game
+from rollwright.skills.learning.trials import trial
+from rollwright.skills.options.pilot import Pilot, Steady, Wanderer
+from rollwright.skills.stages import Edge, Exploration, Skill, Stage, TaskPolicy
 from rollwright.storage import checkpoint
 
 _parameter = checks.optional(checks.choice("parameter", ("position",)))
+_OF_TRAINING = ("learner", "learner_kwargs", "rollout_frames")
 
 
 class Chain:
     """Options for each object that can be controlled, and a task policy over the top ones.
 
-    `resume` runs the stages that are left. `learn_edge` and `learn_task` each run one alone.
+    A new chain is empty. `resume` runs the stages that are left, while `learn_edge` and
+    `learn_task` each run one alone. Printing a chain lists its stages.
+
+    Args:
+        env: An id, a factory or one environment, with Discrete actions and a Dict of objects.
+        **settings: `max_frames=150_000` of the game, in all stages; `seed=0`; `significance=0.001`,
+            at which an edge is proposed; `options` and `task`, the lessons that say how those
+            levels learn; `env_kwargs`; and `verbose=0`. A lesson is a dictionary with any of
+            `learner`, `learner_kwargs`, `encoder`, `hold` and `rollout_frames`.
     """
 
     algorithm = "chain"
+    settings: ChainSettings
+    """The constructor's keywords, as attributes."""
+    env_id: str | None
+    """The environment's id, if it was given by one."""
 
     def __init__(self, env: Any, **settings: Any) -> None:
         chosen = ChainSettings(**settings)
         game = Game(env, chosen.env_kwargs)
         self._adopt(chosen, game.spaces, env if isinstance(env, str) else None, [])
-        self._game: Game | None = game
+        self._opened: Game | None = game
 
     def _adopt(
         self, settings: ChainSettings, spaces: Spaces, env_id: str | None, stages: list[Stage]
     ) -> None:
-        self.settings, self.spaces, self.env_id, self.stages = settings, spaces, env_id, stages
-        self._game = None
+        self.settings, self._spaces, self.env_id, self._stages = settings, spaces, env_id, stages
+        self._opened = None
         self._pilot: Pilot | None = None
 
     # What has been found
@@ -49,28 +64,38 @@ class Chain:
     @property
     def edges(self) -> list[tuple[str, str]]:
         """The accepted pairs of parent and target, in the order in which they were found."""
-        return [(edge.hypothesis.parent, name) for name, edge in self.graph.edges.items()]
+        return [(edge.hypothesis.parent, name) for name, edge in self._graph.edges.items()]
 
     @property
     def frames_used(self) -> int:
         """Steps of the game, in all stages."""
-        return sum(stage.frames for stage in self.stages)
+        return sum(stage.frames for stage in self._stages)
 
     @property
-    def graph(self) -> Graph:
-        return Graph(self.spaces, self.stages)
+    def task_agent(self) -> Any:
+        """The agent that chooses among the top options, or None until the task is learned."""
+        task = self._graph.task
+        return None if task is None else task.agent
+
+    def skill(self, target: str) -> Skill:
+        """The accepted options that control an object, and what each is after."""
+        return self._graph.edge_to(target).skill
 
     def __str__(self) -> str:
-        return "\n".join([*map(str, self.stages), f"{self.frames_used:,} frames in all"])
+        return "\n".join([*map(str, self._stages), f"{self.frames_used:,} frames in all"])
 
     # Learning
 
     def resume(self, save_path: checkpoint.Target | None = None) -> Self:
-        """Run the stages that are left, within `max_frames`, saving after each if given a path."""
-        if not any(edge.parameter for edge in self.graph.edges.values()):
+        """Run the stages that are left, within `max_frames`. The result is an unbroken run's.
+
+        Args:
+            save_path: Where to save the chain after each stage.
+        """
+        if not any(edge.parameter for edge in self._graph.edges.values()):
             lessons.require_sense(self.settings.options, "dqn")
             lessons.require_sense(self.settings.task, "ppo")
-        while step := planning.next_step(self.graph, self._left, self.settings.significance):
+        while step := planning.next_step(self._graph, self._left, self.settings.significance):
             if isinstance(step, Hypothesis):
                 self._learn(step, None, self.settings.options, None, None)
             elif isinstance(step, planning.Explore):
@@ -94,18 +119,23 @@ class Chain:
         parameter: str | None = None,
         lesson: Mapping[str, Any] | None = None,
         agent: Any = None,
-    ) -> Edge:
-        """Learn and try the options of one edge, exploring first if there is no such hypothesis.
+    ) -> Skill:
+        """Learn the options of one edge and try them, exploring first if need be.
 
-        `parameter="position"` gives one option that takes a place to bring the target to. `lesson`
-        overrides the chain's `options`. An `agent` that was trained on `level` is taken as it is.
+        Args:
+            parent: `"Action"`, or an object that the chain controls.
+            target: The object to control.
+            frames: How many to train for. By default, a share of those left.
+            determiner: What turns the target's velocities into modes, as in `propose`.
+            parameter: `"position"` gives one option, which takes a place to bring the target to.
+            lesson: Changes to the chain's `options`, for this edge.
+            agent: One that was trained on this edge's `level`. It is tried as it is.
         """
-        frames = checked("frames", frames, checks.optional(checks.count()))
-        chosen = self.settings.options.replace(**checked("lesson", lesson, checks.keywords))
+        chosen, frames = _asked(self.settings.options, lesson, frames, agent)
         parameter = _parameter(parameter)
-        self.graph.require_free(parent, target)
+        self._graph.require_free(target)
         hypothesis = self._hypothesis(parent, target, determiner)
-        return self._learn(hypothesis, parameter, chosen, frames, agent)
+        return self._learn(hypothesis, parameter, chosen, frames, agent).skill
 
     @spell_checked
     def learn_task(
@@ -114,20 +144,28 @@ class Chain:
         *,
         lesson: Mapping[str, Any] | None = None,
         agent: Any = None,
-    ) -> TaskPolicy:
-        """Learn to choose among the top options for the game's reward, on the frames left."""
-        chosen = self.settings.task.replace(**checked("lesson", lesson, checks.keywords))
-        frames = checked("frames", frames, checks.optional(checks.count()))
-        top = self.graph.top
-        course = self.graph.task_course(top, chosen)
+    ) -> Any:
+        """Learn to choose among the top options, for the game's reward.
+
+        Args:
+            frames: How many to train for. By default, all that are left.
+            lesson: Changes to the chain's `task`.
+            agent: One that was trained on the task's `level`. It is taken as it is.
+
+        Returns:
+            The new `task_agent`.
+        """
+        chosen, frames = _asked(self.settings.task, lesson, frames, agent)
+        top = self._graph.top
+        course = self._graph.task_course(top, chosen)
         if agent is not None:
             lessons.require_fit(agent, course)
         else:
             if frames is None:
                 planning.require_frames(self._left)
-            agent = lessons.trained(self.game, course, chosen, frames or self._left, self._seed)
-        self._record(policy := TaskPolicy(top, chosen, agent, agent.num_timesteps))
-        return policy
+            agent = lessons.trained(self._game, course, chosen, frames or self._left, self._seed)
+        self._record(TaskPolicy(top, chosen, agent, agent.num_timesteps))
+        return agent
 
     @spell_checked
     def level(
@@ -139,33 +177,47 @@ class Chain:
         parameter: str | None = None,
         hold: bool | None = None,
     ) -> Any:
-        """The environment of an edge, whose actions run the parent's options; or of the task."""
-        changes, graph = {} if hold is None else {"hold": hold}, self.graph
-        if parent is None and target is None:
-            return self.game.level(
-                graph.task_course(graph.top, self.settings.task.replace(**changes))
-            )
+        """An ordinary environment in which to train an edge's options, or the task policy.
+
+        Its actions run the options below, and each of its steps is one frame of the game. For an
+        edge, the chain explores first if it has to.
+
+        Args:
+            parent: As in `learn_edge`. With neither this nor a target, the level is the task's.
+            target: As in `learn_edge`.
+            determiner: As in `learn_edge`.
+            parameter: As in `learn_edge`.
+            hold: Whether an option below runs until its reward. By default, as the chain's lesson.
+        """
+        changes, graph = {} if hold is None else {"hold": hold}, self._graph
+        if parent is None or target is None:
+            if (parent, target, determiner, parameter) != (None,) * 4:
+                raise SettingError("The level of an edge needs both its parent and its target.")
+            lesson = self.settings.task.replace(**changes)
+            return self._game.level(graph.task_course(graph.top, lesson))
         lesson, parameter = self.settings.options.replace(**changes), _parameter(parameter)
-        hypothesis = self._hypothesis(str(parent), str(target), determiner)
-        return self.game.level(graph.edge_course(hypothesis, parameter, lesson))
+        hypothesis = self._hypothesis(parent, target, determiner)
+        return self._game.level(graph.edge_course(hypothesis, parameter, lesson))
 
     def _hypothesis(self, parent: str, target: str, determiner: str | None) -> Hypothesis:
-        graph, determiner = self.graph, determiner_for(parent, determiner)
+        graph, determiner = self._graph, determiner_for(parent, determiner)
         graph.require(parent)
+        if parent == target:
+            raise SettingError("An edge joins two different objects.")
         graph.scene.rows(target)
         for known in graph.hypotheses[::-1]:
             is_same = (known.parent, known.target, known.determiner) == (parent, target, determiner)
-            if is_same and known.has_modes:
+            if is_same and known.mode_count:
                 return known
         exploration = self._explore(parent, target, determiner)
-        if not any(each.has_modes for each in exploration.hypotheses):
+        if not any(each.mode_count for each in exploration.hypotheses):
             raise DiscoveryError(f"{target} shows no mode that {parent} explains. {exploration}.")
         return exploration.hypotheses[0]
 
     def _explore(self, parent: str, target: str | None, determiner: str | None) -> Exploration:
         exploration = explore(
-            self.game,
-            self.graph,
+            self._game,
+            self._graph,
             parent,
             target,
             determiner=determiner,
@@ -184,24 +236,27 @@ class Chain:
         frames: int | None,
         agent: Any,
     ) -> Edge:
-        course = self.graph.edge_course(hypothesis, parameter, lesson)
+        course = self._graph.edge_course(hypothesis, parameter, lesson)
         if agent is None:
             frames = frames or planning.learning_frames(course.aim, lesson, self._left)
-            agent = lessons.trained(self.game, course, lesson, frames, self._seed)
+            agent = lessons.trained(self._game, course, lesson, frames, self._seed)
         else:
             lessons.require_fit(agent, course)
         frames = planning.trial_frames(course.aim, agent.num_timesteps)
-        result = trial(self.game, course, agent, frames, self._seed + 10**6)
-        self._record(
-            edge := Edge(hypothesis, parameter, lesson, agent, agent.num_timesteps, result)
-        )
+        result = trial(self._game, course, agent, frames, self._seed + 10**6)
+        edge = Edge(hypothesis, parameter, lesson, agent, agent.num_timesteps, result)
+        self._record(edge)
         return edge
 
     def _record(self, stage: Stage) -> None:
-        self.stages.append(stage)
+        self._stages.append(stage)
         self._pilot = None
         if self.settings.verbose:
             print(stage, flush=True)
+
+    @property
+    def _graph(self) -> Graph:
+        return Graph(self._spaces, self._stages)
 
     @property
     def _left(self) -> int:
@@ -210,16 +265,16 @@ class Chain:
     @property
     def _seed(self) -> int:
         """Of the next stage, so that a resumed chain is the same as an unbroken one."""
-        return derived_seed(self.settings.seed, Stream.REGIME, len(self.stages))
+        return derived_seed(self.settings.seed, Stream.REGIME, len(self._stages))
 
     @property
-    def game(self) -> Game:
-        if self._game is None:
+    def _game(self) -> Game:
+        if self._opened is None:
             env_id, env_kwargs = self.env_id, self.settings.env_kwargs
-            if env_id is None or ":" in env_id or any(missing_code(env_kwargs)):
+            if not can_rebuild(EnvRecord(env_id, env_kwargs, "auto", 1, None)):
                 raise SettingError("This chain has no environment. Pass env=... to load().")
-            self._game = Game(env_id, env_kwargs)
-        return self._game
+            self._opened = Game(env_id, env_kwargs)
+        return self._opened
 
     # Acting
 
@@ -241,27 +296,46 @@ class Chain:
         if action_masks is not None:
             raise SettingError("A chain cannot keep to action masks.")
         if self._pilot is None:
-            graph = self.graph
+            graph = self._graph
             if (task := graph.task) is None:
                 course = graph.bare_course(graph.top)
                 player: Any = Wanderer.of(course.controls)
             else:
                 course = graph.task_course(task.top, task.lesson)
                 player = lessons.player_of(task.agent, samples=True)
-            self._pilot = Pilot(course, player, self.spaces, self.settings.seed)
+            self._pilot = Pilot(course, player, self._spaces, self.settings.seed)
         return self._pilot.predict(observation, state, episode_start, deterministic)
 
     def option(self, target: str, goal: Any) -> Pilot:
-        """A policy for the game that runs one option: a mode's index, or a (row, column)."""
-        graph = self.graph
+        """A policy for the game that runs one option for ever. It has a chain's `predict`.
+
+        Args:
+            target: The object that the option moves.
+            goal: An index into its skill's `modes`; or a (row, column), if it takes a position.
+        """
+        graph = self._graph
         choice = graph.choice(target, goal)
-        return Pilot(graph.bare_course(target), Steady(choice), self.spaces, self.settings.seed)
+        return Pilot(graph.bare_course(target), Steady(choice), self._spaces, self.settings.seed)
 
     # Files
 
     def save(self, path: checkpoint.Target) -> None:
-        """Write every finished stage, to predict and resume from."""
-        checkpoint.write(path, files.pack(self.settings, self.spaces, self.env_id, self.stages))
+        """Write every finished stage. `rw.load` opens the file, to predict or to resume."""
+        checkpoint.write(path, files.pack(self.settings, self._spaces, self.env_id, self._stages))
+
+    @classmethod
+    def load(cls, path: checkpoint.Target, env: Any = None, **settings: Any) -> Self:
+        """Open a saved chain, as `rw.load` does.
+
+        Args:
+            path: What `save` wrote.
+            env: The game, to learn on in. One that was given by id is rebuilt as needed.
+            **settings: These replace saved ones. `code={"Ball": {"policy_kwargs": ...}}` gives the
+                agent of an object, or of the `"task"`, its custom network again.
+        """
+        with checkpoint.opened(path) as saved:
+            require_kind(saved, path, cls.algorithm)
+            return cls._from_checkpoint(saved, path, env, settings)
 
     @classmethod
     def _from_checkpoint(
@@ -272,16 +346,28 @@ class Chain:
         if env is not None:
             if not (isinstance(env, str) and env == chain.env_id):
                 chain.settings = chain.settings.replace(env_kwargs=given.get("env_kwargs"))
-            chain._game = Game(env, chain.settings.env_kwargs)
-            chain.spaces.require(chain._game.spaces, own="chain")
+            chain._opened = Game(env, chain.settings.env_kwargs)
+            chain._spaces.require(chain._opened.spaces, own="chain")
             chain.env_id = env if isinstance(env, str) else None
         return chain
+
+
+def _asked(usual: Lesson, changes: Any, frames: Any, agent: Any) -> tuple[Lesson, int | None]:
+    """A stage's lesson and frames."""
+    changes = checked("lesson", changes, checks.keywords)
+    if agent is not None:
+        unused = [name for name in _OF_TRAINING if name in changes]
+        for name in unused if frames is None else ["frames"]:
+            raise SettingError(f"An agent that is passed in is not trained, so it takes no {name}.")
+    return usual.replace(**changes), checked("frames", frames, checks.optional(checks.count()))
 
 
 def discover(env: Any, *, save_path: checkpoint.Target | None = None, **settings: Any) -> Chain:
     """Find what the actions control, what that controls in turn, and learn options for each.
 
-    The keywords are `max_frames`, `seed`, `options`, `task`, `significance`, `env_kwargs` and
-    `verbose`. With a `save_path`, each stage is saved as it ends.
+    Args:
+        env: An id, a factory or one environment, with Discrete actions and a Dict of objects.
+        save_path: Where to save the chain after each stage.
+        **settings: Those of `Chain`, such as `max_frames` and `seed`.
     """
     return Chain(env, **settings).resume(save_path)

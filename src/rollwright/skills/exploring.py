@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from rollwright.skills.games import Game
 from rollwright.skills.graph import Graph
-from rollwright.skills.hypotheses import Hypothesis, hypotheses
-from rollwright.skills.pilot import Pilot, Wanderer
+from rollwright.skills.hypotheses.proposing import Hypothesis, hypotheses
+from rollwright.skills.learning.games import Game
+from rollwright.skills.options.pilot import Pilot, Wanderer
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 from rollwright.skills.stages import Exploration

@@ -11,13 +11,13 @@ from rollwright.experience.replay.files import saved_spaces
 from rollwright.maths.layout import Spaces
 from rollwright.settings.plain import from_plain, to_plain
 from rollwright.settings.skills import ChainSettings, Lesson
-from rollwright.skills.changes import Scale
-from rollwright.skills.evolution import CMAES
-from rollwright.skills.hypotheses import Evidence, Hypothesis
-from rollwright.skills.lessons import encoder_settings
-from rollwright.skills.modes import Modes
+from rollwright.skills.hypotheses.changes import Scale
+from rollwright.skills.hypotheses.modes import Modes
+from rollwright.skills.hypotheses.proposing import Evidence, Hypothesis
+from rollwright.skills.learning.evolution import CMAES
+from rollwright.skills.learning.lessons import own_code
+from rollwright.skills.learning.trials import Trial
 from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
-from rollwright.skills.trials import Trial
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
 
@@ -70,7 +70,6 @@ def unpack(
     manifest, parts, _ = saved
     given = dict(given)
     code = given.pop("code", None) or {}
-    given.pop("with_replay", None)  # a chain keeps none
 
     def rebuilt(value: Any) -> Any:
         if isinstance(value, list):
@@ -85,7 +84,7 @@ def unpack(
         if (agent := value.get("agent")) is not None:
             own = Checkpoint(agent["manifest"], {k: parts[v] for k, v in agent["parts"].items()})
             name = fields["hypothesis"].target if "hypothesis" in fields else TaskPolicy.name
-            again = encoder_settings(fields["lesson"]) | code.get(name, {})
+            again = own_code(own.manifest) | code.get(name, {})
             fields["agent"] = _LEARNERS[own.manifest["algorithm"]]._from_checkpoint(
                 own, path, None, again
             )

@@ -10,15 +10,15 @@ from rollwright.maths.layout import Spaces
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.skills import Lesson
-from rollwright.skills.aims import aim_of
-from rollwright.skills.controls import Controls, Options, Primitives
-from rollwright.skills.hypotheses import Hypothesis
-from rollwright.skills.lessons import player_of
-from rollwright.skills.levels import Course
+from rollwright.skills.hypotheses.proposing import Hypothesis
+from rollwright.skills.learning.lessons import player_of
+from rollwright.skills.options.aims import aim_of
+from rollwright.skills.options.controls import Controls, Options, Primitives
+from rollwright.skills.options.course import Course
+from rollwright.skills.options.subjects import Subject
+from rollwright.skills.options.task import Task
 from rollwright.skills.scene import ROOT, Scene
 from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
-from rollwright.skills.subjects import Subject
-from rollwright.skills.task import Task
 
 
 class Graph:
@@ -42,34 +42,34 @@ class Graph:
             self.scene.rows(name)
             raise SettingError(f"Nothing controls {name} yet. Learn an edge to it first.")
 
-    def require_free(self, parent: str, target: str) -> None:
+    def require_free(self, target: str) -> None:
         """Refuse to replace options that something else has been trained on."""
         users = [name for name, edge in self.edges.items() if edge.hypothesis.parent == target]
         users += ["the task policy"] if self.task is not None and self.task.top == target else []
-        if parent == target:
-            raise SettingError("An edge joins two different objects.")
         if users:
             raise SettingError(
                 f"The options of {target} cannot change, since {users[0]} needs them."
             )
 
-    def choice(self, target: str, goal: Any) -> Any:
-        """A mode's index or a position, as an action of the level above `target`."""
+    def edge_to(self, target: str) -> Edge:
+        """The accepted edge that controls an object."""
         self.require(target)
         if target == ROOT:
             raise SettingError(f"{ROOT} has no options: its actions are the game's.")
-        edge = self.edges[target]
+        return self.edges[target]
+
+    def choice(self, target: str, goal: Any) -> Any:
+        """A mode's index or a position, as an action of the level above `target`."""
+        edge = self.edge_to(target)
         if edge.parameter is None:
-            count = len(edge.hypothesis.modes.sizes)
+            count = edge.hypothesis.mode_count
             if checked("goal", goal, checks.count(0)) >= count:
                 raise SettingError(f"{target} has {count} options, so goal must be below that.")
             return np.int32(goal)
         if np.shape(goal) != (2,):
             raise SettingError(f"The option of {target} takes a (row, column), got {goal!r}.")
-        place, scale = (
-            [checked("goal", each, checks.number()) for each in goal],
-            edge.hypothesis.scale,
-        )
+        place = [checked("goal", each, checks.number()) for each in goal]
+        scale = edge.hypothesis.scale
         return np.float32((place - scale.centre[:2]) / np.maximum(scale.spread, scale.unit)[:2])
 
     def depth(self, name: str) -> int:

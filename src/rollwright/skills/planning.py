@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from rollwright.errors import SettingError
 from rollwright.settings.skills import Lesson
-from rollwright.skills.aims import Aim, Contact, Motion
 from rollwright.skills.graph import Graph
-from rollwright.skills.hypotheses import Hypothesis
+from rollwright.skills.hypotheses.proposing import Hypothesis
+from rollwright.skills.options.aims import Aim, Contact, Motion
 from rollwright.skills.scene import ROOT
 
 _EXPLORING, _LEARNING = 0.25, 0.35
@@ -16,10 +16,18 @@ _DENSE_FRAMES = 4000  # are plenty for DQN, where every step is rewarded
 
 
 class Explore(NamedTuple):
+    """Play with a parent's options, to find what it controls."""
+
     parent: str
 
 
-def open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
+class LearnTask(NamedTuple):
+    """The last stage."""
+
+    top: str
+
+
+def _open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
     """Proposals, of which the oldest is nearest to the root; and then parents to explore."""
     proposals = (
         each
@@ -32,18 +40,20 @@ def open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
     return [*proposals, *(map(Explore, parents) if graph.uncontrolled else ())]
 
 
-def next_step(graph: Graph, left: int, significance: float) -> Hypothesis | Explore | str | None:
+def next_step(
+    graph: Graph, left: int, significance: float
+) -> Hypothesis | Explore | LearnTask | None:
     """The first open step that there are frames for; or else the task."""
     if graph.task is not None:
         return None
-    steps = open_steps(graph, significance)
+    steps = _open_steps(graph, significance)
     for step in steps:
         if (_EXPLORING if isinstance(step, Explore) else _LEARNING) * left >= _LEAST_STAGE:
             return step
     if steps:
         names = (f"{each.parent} → {getattr(each, 'target', 'anything')}" for each in steps)
         warnings.warn(f"max_frames leaves too few frames to try {', '.join(names)}.", stacklevel=4)
-    return "task" if graph.edges and left >= _LEAST_STAGE else None
+    return LearnTask(graph.top) if graph.edges and left >= _LEAST_STAGE else None
 
 
 def require_frames(left: int, stages: float = 1) -> None:

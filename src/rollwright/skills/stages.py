@@ -1,11 +1,15 @@
-"""The record of each stage of discovery. A chain is its list of these."""
+"""The record of each stage of discovery. A chain is its list of these.
+
+A saved chain holds the names of these classes and their fields, and of the records within them.
+"""
 
 import dataclasses
 from typing import Any
 
+from rollwright.envs.values import Array
 from rollwright.settings.skills import Lesson
-from rollwright.skills.hypotheses import Hypothesis
-from rollwright.skills.trials import Trial
+from rollwright.skills.hypotheses.proposing import Hypothesis
+from rollwright.skills.learning.trials import Trial
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,10 +27,33 @@ class Exploration:
         return f"explore {self.parent}"
 
     def __str__(self) -> str:
-        found = (
-            f"{h.target} (p {h.p_value:.1g}, {len(h.modes.sizes)} modes)" for h in self.hypotheses
-        )
+        found = (f"{h.target} (p {h.p_value:.1g}, {h.mode_count} modes)" for h in self.hypotheses)
         return f"{self.name}: {self.frames:,} frames; {', '.join(found) or 'nothing else changed'}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Skill:
+    """The options by which `parent` moves `target`, and how they did in their trial."""
+
+    parent: str
+    """The name of an object, or `"Action"`."""
+    target: str
+    """The name of an object or a group."""
+    modes: Array
+    """A row for each mode: the target's step in row, column and attribute.
+
+    Option i is after mode i, unless there is one option that takes a position.
+    """
+    agent: Any
+    """The one agent that runs all of the options."""
+    frames: int
+    """The steps of the game that training and the trial took."""
+    is_accepted: bool
+    """Whether the options passed their trial, and so joined the chain."""
+    odds_ratio: float
+    """Of the target doing what the running option is after, against random choice."""
+    p_value: float
+    """The chance of so good a trial, if the options were no better than random choice."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +78,20 @@ class Edge:
     @property
     def is_accepted(self) -> bool:
         return self.trial.is_passed
+
+    @property
+    def skill(self) -> Skill:
+        """What users see of it."""
+        return Skill(
+            self.hypothesis.parent,
+            self.hypothesis.target,
+            self.hypothesis.modes.steps.copy(),
+            self.agent,
+            self.frames,
+            self.is_accepted,
+            self.trial.odds_ratio,
+            self.trial.p_value,
+        )
 
     def __str__(self) -> str:
         return (

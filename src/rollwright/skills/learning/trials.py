@@ -6,10 +6,10 @@ import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.errors import import_extra
-from rollwright.skills.games import Game
-from rollwright.skills.levels import Course
+from rollwright.skills.learning.games import Game
+from rollwright.skills.options.course import Course
 
-LEAST_ODDS = 3.0
+_LEAST_ODDS = 3.0
 _LEVEL, _STRETCHES = 0.01, 12
 
 
@@ -31,7 +31,7 @@ class Trial(NamedTuple):
 
     @property
     def is_passed(self) -> bool:
-        return self.odds_ratio >= LEAST_ODDS and self.p_value < _LEVEL
+        return self.odds_ratio >= _LEAST_ODDS and self.p_value < _LEVEL
 
 
 def trial(game: Game, course: Course, agent: Any, frames: int, seed: int) -> Trial:

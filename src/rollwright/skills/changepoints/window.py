@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from rollwright.envs.values import Array as NumpyArray
-from rollwright.skills.models import Noise
+from rollwright.skills.changepoints.champ import WIDE_PRIOR
+from rollwright.skills.changepoints.models import Noise
 
 WINDOW = 6
 """Steps that a level remembers."""
-_LENGTH_DEVIATION = 100.0  # `segment`'s default for a short track
 
 
 class Detector(NamedTuple):
@@ -47,9 +47,9 @@ class Detector(NamedTuple):
 
 def _segment(steps: int, noise: Noise, is_open: bool) -> tuple[NumpyArray, float]:
     """What leaves a segment's whitened residuals; and its cost in BIC, volume and length prior."""
-    whitener = np.linalg.inv(np.linalg.cholesky(noise.covariance(steps)))
+    whitener = noise.whitener(steps)
     ones = whitener.sum(1)
     remainder = np.eye(steps) - np.outer(ones, ones) / (ones @ ones)
-    at_least, longer = (math.erfc(n / _LENGTH_DEVIATION / 2**0.5) for n in (steps - 1, steps))
+    at_least, longer = (math.erfc(n / WIDE_PRIOR / 2**0.5) for n in (steps - 1, steps))
     prior = at_least if is_open else at_least - longer
     return remainder @ whitener, math.log(steps / prior) - 2 * np.log(whitener.diagonal()).sum()

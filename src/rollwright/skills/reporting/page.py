@@ -5,11 +5,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from rollwright.errors import RollwrightError, spell_checked
+from rollwright.errors import RollwrightError, SettingError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.skills import pictures
 from rollwright.skills.chain import Chain
+from rollwright.skills.reporting import pictures
 from rollwright.skills.stages import Edge
 from rollwright.storage.atomic import PathLike, replacing
 from rollwright.training import video
@@ -26,20 +26,32 @@ _STYLE = (
 def report(
     chain: Chain, folder: PathLike, episodes: int = 10, *, video_frames: int = 3000, seed: int = 0
 ) -> Evaluation:
-    """Write `report.html` into a folder. Returns the scores of the games that it plays.
+    """Write a page with a chain's graph, stages, scores, a video, and a picture of each edge.
 
-    Those games teach the chain nothing, and are not among its `frames_used`.
+    The games that it plays teach the chain nothing, and are not among its `frames_used`.
+
+    Args:
+        chain: One with at least one edge, and with its environment.
+        folder: Where `report.html` and its pictures go.
+        episodes: How many games to score. Each is cut at 50,000 frames.
+        video_frames: The length of the video, or 0 for none.
+        seed: Seeds those games.
+
+    Returns:
+        The scores of the games.
     """
-    folder, graph, game = Path(folder), chain.graph, chain.game
+    if not isinstance(chain, Chain):
+        raise SettingError(f"chain must be a rw.skills.Chain, got {chain!r:.60}.")
+    folder, graph, game = Path(folder), chain._graph, chain._game
     video_frames = checked("video_frames", video_frames, checks.count(0))
     copies = min(checked("episodes", episodes, checks.count()), 32) if game.can_copy else None
     scores, chance = (
         evaluate(policy, game.limited(_LONGEST_GAME), episodes, seed=seed, n_envs=copies)
         for policy in (chain, "random")
     )
-    edges = [stage for stage in chain.stages if isinstance(stage, Edge)]
+    edges = [stage for stage in chain._stages if isinstance(stage, Edge)]
     pictures.plot_graph(folder / "graph.png", graph, edges)
-    pictures.plot_frames(folder / "frames.png", chain.stages)
+    pictures.plot_frames(folder / "frames.png", chain._stages)
     marks = {"mean": scores.mean, "random play": chance.mean}
     plot_returns(folder / "scores.png", scores.returns, marks, "Game scores")
     sections = {
@@ -69,7 +81,7 @@ def _image(name: str) -> str:
 def _filmed(chain: Chain, path: Path, frames: int, seed: int) -> bool:
     """A game that cannot be drawn is no reason to go without the rest."""
     env_kwargs = None if chain.env_id is None else chain.settings.env_kwargs
-    options: dict[str, Any] = {"env": chain.env_id or chain.game.env, "env_kwargs": env_kwargs}
+    options: dict[str, Any] = {"env": chain.env_id or chain._game.env, "env_kwargs": env_kwargs}
     try:
         video.record(chain, path, seed=seed, deterministic=True, max_steps=frames, **options)
     except RollwrightError as error:

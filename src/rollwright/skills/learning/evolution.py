@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollwright.agents.loading import require_kind
 from rollwright.agents.prediction import read_inputs
 from rollwright.envs import values
 from rollwright.envs.opening import is_recipe, open_envs
@@ -34,7 +35,7 @@ from rollwright.training.frozen import Player
 _MOST_FULL_COVARIANCE = 300  # weights; beyond that it is diagonal
 
 
-class Evolved(Player):
+class _Evolved(Player):
     """A tanh network whose weights are one vector. It takes its best action, or samples one."""
 
     def __init__(self, spaces_: Spaces, net_arch: tuple[int, ...], *, samples: bool) -> None:
@@ -44,7 +45,7 @@ class Evolved(Player):
         (leaf,) = spaces_.action.leaves
         sizes = (self.encoder.size, *net_arch, sum(leaf.options) if leaf.discrete else leaf.size)
         self.shapes = tuple((inputs + 1, outputs) for inputs, outputs in itertools.pairwise(sizes))
-        self.weights = jnp.zeros(sum(map(math.prod, self.shapes)))
+        self.size, self.weights = sum(map(math.prod, self.shapes)), jnp.zeros(0)  # until `given`
 
     def act(self, observation: Any, mask: Any, memory: None, key: PRNGKeyArray) -> tuple[Any, None]:
         outputs, (leaf,) = self.encoder(observation), self.spaces.action.leaves
@@ -60,7 +61,7 @@ class Evolved(Player):
 
 @functools.partial(jax.jit, static_argnums=0)
 def _act(
-    rules: Static[Evolved], weights: Float[Array, "envs weights"], seen: Any, call: Array
+    rules: Static[_Evolved], weights: Float[Array, "envs weights"], seen: Any, call: Array
 ) -> Array:
     def act(own: Array, seen: Any, key: PRNGKeyArray) -> Array:
         return rules.value.given({"weights": own}).act(seen[0], seen[1], None, key)[0]
@@ -72,7 +73,7 @@ def _act(
 class _Population:
     """Each environment's observation goes to its own weights; or all go to one vector."""
 
-    def __init__(self, player: Evolved, weights: Any, seed: int) -> None:
+    def __init__(self, player: _Evolved, weights: Any, seed: int) -> None:
         self._rules, self._weights = player.frozen(), np.asarray(weights, np.float32)
         self._seed, self._calls = seed, 0
 
@@ -96,49 +97,66 @@ class _Population:
 class CMAES:
     """A gradient-free agent for Discrete or Box actions. A candidate's fitness is its total reward.
 
-    The keywords are `net_arch`, `population`, `sigma`, `rollout_frames` and `seed`.
+    Args:
+        env: Any environment. An id, a factory or a compiled one gets a copy for each candidate.
+        **settings: `net_arch=()`, the hidden widths of a tanh policy; `population=10`, the
+            candidates in a generation; `sigma=1`, the first step size; `rollout_frames=(100, 200,
+            300)`, that a candidate plays, each for an equal part of training; and `seed=0`.
     """
 
     algorithm = "cmaes"
+    num_timesteps: int
+    """The frames that all candidates have played."""
+    fitnesses: list[float]
+    """The mean reward of a frame, in each generation."""
 
     def __init__(self, env: Any, **settings: Any) -> None:
-        self.settings = EvolutionSettings(**settings)
-        self._envs: VecEnv | None = None
-        self.set_env(env)
-        assert self._envs is not None
-        self._begin(self._envs.batch.spaces)
+        self._settings = EvolutionSettings(**settings)
+        envs = self._open(env)
+        self._begin(envs.batch.spaces)
+        self._envs: VecEnv | None = envs
 
-    def _begin(self, spaces_: Spaces) -> None:
+    def _begin(self, spaces_: Spaces, saved: Any = None) -> None:
+        """From zero weights, or from `saved` ones."""
         if not isinstance(spaces_.action.space, spaces.Discrete | spaces.Box):
             raise SpaceError(f"CMA-ES needs Discrete or Box actions, not {spaces_.action.space}.")
-        self.spaces, self.num_timesteps = spaces_, 0
-        self.fitnesses: list[float] = []
-        """The mean reward of a frame, in each generation."""
-        self._take(Evolved(spaces_, self.settings.net_arch, samples=False).weights)
+        self._spaces, self.num_timesteps, self.fitnesses = spaces_, 0, []
+        size = _Evolved(spaces_, self._settings.net_arch, samples=False).size
+        if saved is not None and not (
+            saved.shape == (size,) and saved.dtype == np.float32 and np.isfinite(saved).all()
+        ):
+            raise ValueError(f"its policy needs {size:,} finite weights")
+        self._take(np.zeros(size) if saved is None else saved)
 
     def _take(self, weights: Any) -> None:
-        self.weights = np.asarray(weights, np.float32)
-        seed = derived_seed(self.settings.seed, Stream.PREDICT)
+        self._weights = np.asarray(weights, np.float32)
+        seed = derived_seed(self._settings.seed, Stream.PREDICT)
         self._predictors = [
-            _Population(self.player(samples=s), weights, seed) for s in (True, False)
+            _Population(self._player(samples=s), weights, seed) for s in (True, False)
         ]
 
-    def player(self, *, samples: bool) -> Evolved:
-        player = Evolved(self.spaces, self.settings.net_arch, samples=samples)
-        return player.given({"weights": jnp.asarray(self.weights)})
+    def _player(self, *, samples: bool) -> _Evolved:
+        player = _Evolved(self._spaces, self._settings.net_arch, samples=samples)
+        return player.given({"weights": jnp.asarray(self._weights)})
+
+    def _open(self, env: Any) -> VecEnv:
+        envs = open_envs(env, self._settings.population if is_recipe(env) else None)
+        if self._settings.population % envs.n_envs:
+            raise SettingError(f"population must be a multiple of the {envs.n_envs} environments.")
+        return VecEnv(envs)
 
     def set_env(self, env: Any) -> None:
-        """An id, a factory or a compiled environment gets a copy for each candidate."""
-        envs = open_envs(env, self.settings.population if is_recipe(env) else None)
-        if self.settings.population % envs.n_envs:
-            raise SettingError(f"population must be a multiple of the {envs.n_envs} environments.")
-        if hasattr(self, "spaces"):
-            self.spaces.require(envs.spaces)
-        self._envs = VecEnv(envs)
+        """Go on in another environment with the same spaces."""
+        envs = self._open(env)
+        self._spaces.require(envs.batch.spaces)
+        self._envs = envs
 
-    def learn(self, total_timesteps: int) -> "CMAES":
+    def learn(self, total_timesteps: int) -> Self:
         """Search from the present weights, for as many whole generations as these frames allow."""
-        total, settings = checked("total_timesteps", total_timesteps, checks.count()), self.settings
+        total, settings = (
+            checked("total_timesteps", total_timesteps, checks.count()),
+            self._settings,
+        )
         lengths, size = settings.rollout_frames, settings.population
         if self._envs is None:
             raise SettingError("This agent has no environment. Pass env= to load(), or set_env.")
@@ -150,17 +168,17 @@ class CMAES:
             "verbose": -9,
             "seed": np.nan,  # leaves NumPy's own seed alone
             "randn": lambda *shape: random.standard_normal(shape),
-            "CMA_diagonal": len(self.weights) > _MOST_FULL_COVARIANCE,
+            "CMA_diagonal": len(self._weights) > _MOST_FULL_COVARIANCE,
         }
         cma = import_extra("cma", "CMA-ES", "skills")
-        search = cma.CMAEvolutionStrategy(self.weights.astype(float), settings.sigma, options)
+        search = cma.CMAEvolutionStrategy(self._weights.astype(float), settings.sigma, options)
         used = 0
-        while (
-            used < total
-            and used + size * (frames := lengths[used * len(lengths) // total]) <= total
-        ):
+        while used < total:
+            frames = lengths[used * len(lengths) // total]
+            if used + size * frames > total:
+                break
             candidates = search.ask()
-            batches = np.reshape(candidates, (-1, self._envs.num_envs, len(self.weights)))
+            batches = np.reshape(candidates, (-1, self._envs.num_envs, len(self._weights)))
             fitness = np.ravel(
                 [self._play(each, frames, random.integers(2**30)) for each in batches]
             )
@@ -172,7 +190,7 @@ class CMAES:
         return self
 
     def _play(self, candidates: Any, frames: int, seed: Any) -> Any:
-        policy = _Population(self.player(samples=False), candidates, 0)
+        policy = _Population(self._player(samples=False), candidates, 0)
         played = collect(policy, self._envs, steps=len(candidates) * frames, seed=int(seed))
         return played.rewards.reshape(len(candidates), frames).mean(1)
 
@@ -184,16 +202,20 @@ class CMAES:
         deterministic: bool = False,
         action_masks: Any = None,
     ) -> tuple[Any, None]:
-        """As an agent's. Unless `deterministic`, Discrete actions are drawn from a softmax."""
+        """The action for an observation, or a batch, and None: it has no memory.
+
+        Unless `deterministic`, Discrete actions are drawn from a softmax over the legal ones.
+        """
         predictor = self._predictors[bool(deterministic)]
         return predictor.predict(observation, None, episode_start, True, action_masks)
 
     def close(self) -> None:
+        """Close its environments."""
         if self._envs is not None:
             self._envs.close()
 
     def save(self, path: checkpoint.Target) -> None:
-        """The mean of the search. Its covariance is not kept."""
+        """Write the mean of the search, for `rw.load`. Its covariance is not kept."""
         checkpoint.write(path, self._pack(replay=False))
 
     def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
@@ -201,26 +223,31 @@ class CMAES:
         manifest = {
             "kind": "agent",
             "algorithm": self.algorithm,
-            "settings": self.settings.values(),
-            "spaces": [stored_spaces.describe(layout.space, bounds) for layout in self.spaces],
+            "settings": self._settings.values(),
+            "spaces": [stored_spaces.describe(layout.space, bounds) for layout in self._spaces],
             "num_timesteps": self.num_timesteps,
             "fitnesses": self.fitnesses,
         }
         return checkpoint.Checkpoint(
-            manifest, {"policy": {"weights": self.weights}, "spaces": bounds}
+            manifest, {"policy": {"weights": self._weights}, "spaces": bounds}
         )
+
+    @classmethod
+    def load(cls, path: checkpoint.Target, env: Any = None, **settings: Any) -> Self:
+        """Open what `save` wrote, as `rw.load` does. It needs an `env` only to learn on."""
+        with checkpoint.opened(path) as saved:
+            require_kind(saved, path, cls.algorithm)
+            return cls._from_checkpoint(saved, path, env, settings)
 
     @classmethod
     def _from_checkpoint(
         cls, saved: checkpoint.Checkpoint, path: Any, env: Any, settings: dict[str, Any]
-    ) -> "CMAES":
+    ) -> Self:
         agent = cls.__new__(cls)
         agent._envs = None
-        settings = {name: value for name, value in settings.items() if name != "with_replay"}
         with checkpoint.interpreting(path):
-            agent.settings = EvolutionSettings(**{**saved.manifest["settings"], **settings})
-            agent._begin(saved_spaces(saved))
-            agent._take(saved.parts["policy"]["weights"].reshape(agent.weights.shape))
+            agent._settings = EvolutionSettings(**{**saved.manifest["settings"], **settings})
+            agent._begin(saved_spaces(saved), saved.parts["policy"]["weights"])
             agent.num_timesteps = int(saved.manifest["num_timesteps"])
             agent.fitnesses = [float(each) for each in saved.manifest["fitnesses"]]
         if env is not None:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.errors import SettingError, SpaceError
+from rollwright.maths.bounds import is_bounded
 from rollwright.maths.layout import Layout
 from rollwright.maths.randomness import numpy_generator
 from rollwright.networks.layers import Dense, Initializer
@@ -19,7 +20,14 @@ from rollwright.settings.declaration import checked
 class ObjectAttention(eqx.Module):
     """Self-attention over each entry's rows, and then the mean of each entry.
 
-    The members of a group share an embedding, so their order does not matter.
+    It is a `features_extractor_class` for any agent. The members of a group share an embedding, so
+    their order does not matter.
+
+    Args:
+        observation_space: Its entries are vectors, or `(n, features)` arrays for groups.
+        key: Seeds the weights.
+        width: The size of an embedding, and of the features that each entry gives.
+        heads: How many attention heads share that width.
     """
 
     embeddings: tuple[Dense, ...]
@@ -47,7 +55,8 @@ class ObjectAttention(eqx.Module):
             self.embeddings, self.layout.pairs(observation), strict=True
         ):
             low, high = float(leaf.low.min()), float(leaf.high.max())
-            scaled = (2 * array - low - high) / (high - low) if 0 < high - low < 1e30 else array
+            is_scaled = low < high and is_bounded(low, high)
+            scaled = (2 * array - low - high) / (high - low) if is_scaled else array
             entries.append(embed(jnp.atleast_2d(scaled)))
         tokens = jnp.concatenate(entries)
         parts = self.queries_keys_values(tokens).reshape(len(tokens), 3, self.heads, -1)

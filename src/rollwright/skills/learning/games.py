@@ -1,6 +1,7 @@
 """The environment that a chain is learned in, and levels on top of it."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium.wrappers import TimeLimit
@@ -9,7 +10,8 @@ from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.opening import is_recipe, single_maker
 from rollwright.errors import SpaceError
 from rollwright.maths.layout import Spaces
-from rollwright.skills.levels import CompiledLevel, Course, HostLevel
+from rollwright.skills.options.course import Course
+from rollwright.skills.options.levels import CompiledLevel, HostLevel
 from rollwright.skills.scene import Scene
 from rollwright.training.collecting import Experience, collect
 
@@ -24,6 +26,7 @@ class Game:
         self._first, self.can_copy = self._make(), is_recipe(env)
         Scene.of(self._first.observation_space, self._first.action_space)
         self.spaces = Spaces.of(self._first.observation_space, self._first.action_space)
+        self.n_envs = _COPIES if self.can_copy else 1
         self._is_compiled = isinstance(self._first, CompiledEnv)
         if self.can_copy:
             self._first.close()
@@ -31,7 +34,11 @@ class Game:
     @property
     def env(self) -> Any:
         """Itself, as agents take it."""
-        return self._make if self.can_copy and not self._is_compiled else self._first
+        return self._first if self._is_compiled else self._for_agents(self._make)
+
+    def _for_agents(self, make: Callable[[], Any]) -> Any:
+        """A factory, where agents need one to make their copies; or else what it makes."""
+        return make if self.can_copy and not self._is_compiled else make()
 
     def limited(self, frames: int) -> Any:
         """The same, with episodes that are sure to end."""
@@ -39,11 +46,7 @@ class Game:
             env = copy.copy(self._first)
             env.max_episode_steps = min(env.max_episode_steps or frames, frames)
             return env
-        return (
-            (lambda: TimeLimit(self._make(), frames))
-            if self.can_copy
-            else TimeLimit(self._first, frames)
-        )
+        return self._for_agents(lambda: TimeLimit(self._make(), frames))
 
     def level(self, course: Course) -> Any:
         """One environment."""
@@ -53,18 +56,17 @@ class Game:
 
     def levels(self, course: Course) -> Any:
         """The same, in a form that an agent can copy if the game can be copied."""
-        if self._is_compiled or not self.can_copy:
-            return self.level(course)
-        return lambda: self.level(course)
+        return self._for_agents(lambda: self.level(course))
 
     def play(self, policy: Any, env: Any, frames: int, seed: int, **options: Any) -> Experience:
         """In the game or a level, for these frames rounded down to whole steps of all copies."""
-        n_envs = _COPIES if self.can_copy else 1
+        n_envs = self.n_envs
         return collect(
             policy, env, steps=frames // n_envs * n_envs, n_envs=n_envs, seed=seed, **options
         )
 
     def explore(self, policy: Any, frames: int, seed: int) -> Experience:
+        """The same, in the game itself."""
         played = self.play(policy, self.env, frames, seed)
         if "action_mask" in played.extras:
             raise SpaceError("Skill discovery cannot keep to this environment's action masks.")

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rollwright.envs.rules import Rules
-from rollwright.skills.hypotheses import Hypothesis
-from rollwright.skills.recent import WINDOW
+from rollwright.skills.changepoints.window import WINDOW
+from rollwright.skills.hypotheses.proposing import Hypothesis
 from rollwright.skills.scene import Scene
 
 _FASTEST = 4.0  # usual steps; a respawn's jump is no velocity to learn from
@@ -39,8 +39,8 @@ def compressed(offset: Array, unit: Array) -> Array:
     return jnp.arcsinh(offset / unit) / 2
 
 
-def nearest(members: Float[Array, "members 3"], place: Array) -> Array:
-    """How to rank a group from a place. Those whose attribute is 0 are absent, and come last."""
+def distances(members: Float[Array, "members 3"], place: Array) -> Array:
+    """Each member's distance from a place. Those whose attribute is 0 are absent: furthest."""
     return jnp.abs(members - place)[:, :2].sum(1) + 1e6 * (members[:, 2] == 0)
 
 
@@ -61,7 +61,7 @@ class Subject(Rules):
             return members[:, 0]
         assert self.parent is not None
         then = members[-1 - lag]
-        ranks = nearest(then, self.parent.track(frames)[-1 - lag])
+        ranks = distances(then, self.parent.track(frames)[-1 - lag])
         if lag:
             ranks -= 2e6 * (members[-lag, :, 2] != then[:, 2])
         return members[:, ranks.argmin()]

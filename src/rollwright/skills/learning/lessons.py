@@ -1,6 +1,6 @@
 """Training an ordinary agent on a level."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium import spaces
@@ -11,25 +11,25 @@ from rollwright.agents.named import NamedAgent
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.settings.agent import AgentSettings
+from rollwright.settings.plain import to_plain
 from rollwright.settings.skills import EvolutionSettings, Lesson
-from rollwright.skills.aims import Aim, Contact, Motion, Place
-from rollwright.skills.attention import ObjectAttention
-from rollwright.skills.evolution import CMAES
-from rollwright.skills.games import Game
-from rollwright.skills.levels import Course
-from rollwright.skills.task import Task
+from rollwright.skills.learning.attention import ObjectAttention
+from rollwright.skills.learning.evolution import CMAES
+from rollwright.skills.learning.games import Game
+from rollwright.skills.options.aims import Aim, Contact, Motion, Place
+from rollwright.skills.options.course import Course
+from rollwright.skills.options.task import Task
 from rollwright.training.callbacks.stopping import StopAtStep
 from rollwright.training.frozen import Frozen, Player
 
-_DISCOUNTS = {Motion: 0.1, Contact: 0.85, Place: 0.9}
-"""A motion is rewarded at once. Looking further ahead only teaches it to back off from walls."""
-_TASK_DISCOUNT = 0.99
+_FRAMES_AN_UPDATE, _FRAMES_A_ROLLOUT = 4, 512  # of Q-learning, and of PPO
 _Q_LEARNING = {
     "learning_rate": "lin_2e-3",
     "learning_starts": 400,
     "batch_size": 64,
     "target_update_interval": 200,
 }
+_ATTENTION = {"features_extractor_class": ObjectAttention}
 _USUAL: dict[str, dict[str, Any]] = {
     "dqn": {**_Q_LEARNING, "double": True, "exploration_fraction": 0.2},
     "rainbow": _Q_LEARNING,
@@ -37,12 +37,12 @@ _USUAL: dict[str, dict[str, Any]] = {
 }
 
 
-def learner_for(lesson: Lesson, course: Course) -> str:
+def _learner_for(lesson: Lesson, course: Course) -> str:
     """By default DQN for options, and PPO for the task or for choosing a parameter."""
     if lesson.learner != "auto":
         return lesson.learner
     is_discrete = isinstance(course.controls.space, spaces.Discrete)
-    return "dqn" if is_discrete and type(course.aim) in _DISCOUNTS else "ppo"
+    return "dqn" if is_discrete and not isinstance(course.aim, Task) else "ppo"
 
 
 def require_sense(lesson: Lesson, usual: str) -> None:
@@ -51,7 +51,7 @@ def require_sense(lesson: Lesson, usual: str) -> None:
     if name == "cmaes":
         EvolutionSettings(**lesson.learner_kwargs)
         return
-    kind = AGENTS[name].learner_class
+    kind = AGENTS[name]._learner_class
     if "action_noise" in kind.defaults():
         raise SettingError(
             f"{name} needs Box actions, so it can only choose an option's parameter."
@@ -64,19 +64,16 @@ def require_sense(lesson: Lesson, usual: str) -> None:
 
 def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) -> Any:
     """An agent that has taken at most these frames."""
-    name, lengths = learner_for(lesson, course), lesson.rollout_frames
+    name, lengths = _learner_for(lesson, course), lesson.rollout_frames
     if name == "cmaes":
-        settings: dict[str, Any] = {
-            "seed": seed,
-            **({"rollout_frames": lengths} if lengths else {}),
-        }
+        settings: dict[str, Any] = {"seed": seed} | ({"rollout_frames": lengths} if lengths else {})
         agent: Any = CMAES(game.levels(course), **settings | lesson.learner_kwargs).learn(frames)
     else:
 
         def level(horizon: int) -> Any:
             return game.levels(Course(course.scene, course.aim, course.controls, horizon))
 
-        settings = _settings(name, lesson, course.aim, frames, 4 if game.can_copy else 1)
+        settings = _settings(name, lesson, course.aim, frames, game.n_envs)
         policy = settings.pop("policy", "MultiInputLstmPolicy" if "lstm" in name else "MlpPolicy")
         agent = AGENTS[name](policy, level((*lengths, 0)[0]), **{"seed": seed, **settings})
         _learn(agent, frames, lengths[1:], level, closes=game.can_copy)
@@ -86,36 +83,37 @@ def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) 
 
 
 def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> dict[str, Any]:
-    gamma = _DISCOUNTS.get(type(aim), _TASK_DISCOUNT)
-    settings = {"gamma": gamma, "n_envs": n_envs, **_USUAL.get(name, {})}
+    settings = {"gamma": aim.discount, "n_envs": n_envs, **_USUAL.get(name, {})}
     if name in ("dqn", "rainbow"):
-        settings |= {"buffer_size": frames, "train_freq": 4 // n_envs, "gradient_steps": 2}
-        settings["gradient_steps"] *= 2 if isinstance(aim, Contact) else 1
+        settings |= {"buffer_size": frames, "train_freq": _FRAMES_AN_UPDATE // n_envs}
+        settings["gradient_steps"] = 4 if isinstance(aim, Contact) else 2
     if name == "rainbow":
-        settings |= (
-            {"min_v": -10, "max_v": 10} if type(aim) is not Motion else {"min_v": -3, "max_v": 3}
-        )
+        settings["max_v"] = 3 if isinstance(aim, Motion) else 10
+        settings["min_v"] = -settings["max_v"]
     if name == "ppo":
-        settings["n_steps"] = 512 // n_envs
+        settings["n_steps"] = _FRAMES_A_ROLLOUT // n_envs
         if isinstance(aim, Task):  # varied choices reach the parts of a game that it has yet to see
             settings["ent_coef"] = 0.1
     if isinstance(aim, Place) and name in ("dqn", "rainbow", "sac", "td3", "ddpg"):
         settings |= {"replay": "hindsight", "n_steps": 1}
     settings |= lesson.learner_kwargs
-    return settings | encoder_settings(lesson, settings.get("policy_kwargs"))
+    if lesson.encoder == "attention":
+        settings["policy_kwargs"] = {**(settings.get("policy_kwargs") or {}), **_ATTENTION}
+    return settings
 
 
-def encoder_settings(lesson: Lesson, policy_kwargs: Any = None) -> dict[str, Any]:
-    """What builds an agent's encoder. Checkpoints hold no code, so loading needs it too."""
-    if lesson.encoder == "mlp":
-        return {}
-    return {"policy_kwargs": {**(policy_kwargs or {}), "features_extractor_class": ObjectAttention}}
+def own_code(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """What `load` needs again for a saved agent, of the code that a lesson can choose."""
+    saved = manifest.get("learner", {}).get("policy_kwargs", {})
+    attends = to_plain(_ATTENTION, {}).items() <= saved.items()
+    return {"policy_kwargs": _ATTENTION} if attends else {}
 
 
 def _learn(
     agent: Any, frames: int, later: tuple[int, ...], level: Callable[[int], Any], *, closes: bool
 ) -> None:
-    rollout = agent.engine.learner.rollout_length * agent.n_envs
+    """One run of whole rollouts, which moves to a level with each `later` horizon in turn."""
+    rollout = agent._engine.learner.rollout_length * agent.n_envs
     if frames < rollout:
         raise SettingError(f"A stage of {frames:,} frames is less than a rollout of {rollout:,}.")
     total = frames // rollout * rollout
@@ -132,12 +130,12 @@ def require_fit(agent: Any, course: Course) -> None:
     """Refuse an agent that was not made for this level, or that a chain could not save."""
     if not isinstance(agent, CMAES | NamedAgent):
         raise SettingError(f"agent must be one of rollwright's named agents, got {agent!r:.60}.")
-    own = agent.spaces if isinstance(agent, CMAES) else agent.engine.spaces
+    own = agent._spaces if isinstance(agent, CMAES) else agent._engine.spaces
     own.require(Spaces.of(course.observation_space(), course.controls.space), "level")
 
 
 def player_of(agent: Any, *, samples: bool) -> Player:
     """Its policy, frozen."""
     if isinstance(agent, CMAES):
-        return agent.player(samples=samples)
-    return Frozen(agent.engine, deterministic=not samples)
+        return agent._player(samples=samples)
+    return Frozen(agent._engine, deterministic=not samples)

@@ -25,6 +25,10 @@ class Noise(NamedTuple):
         """Of this many steps in a row, at a deviation of 1."""
         return np.eye(steps) - self.correlation / 2 * (np.eye(steps, k=1) + np.eye(steps, k=-1))
 
+    def whitener(self, steps: int) -> Array:
+        """The lower-triangular matrix that makes that many steps' errors independent."""
+        return np.linalg.inv(np.linalg.cholesky(self.covariance(steps)))
+
 
 def regressors(track: Array, model: str) -> Array:
     """What each step is predicted from."""

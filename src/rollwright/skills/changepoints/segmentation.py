@@ -10,35 +10,42 @@ from rollwright.envs.values import Array, read_any
 from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.skills import champ
-from rollwright.skills import noise as estimates
-from rollwright.skills.models import MODELS, Noise, fitted, regressors
+from rollwright.skills.changepoints import champ
+from rollwright.skills.changepoints import noise as estimates
+from rollwright.skills.changepoints.models import MODELS, Noise, fitted, regressors
 from rollwright.storage.atomic import PathLike
 from rollwright.training.plots.canvas import canvas
 
-_PILOT = 5000  # points that the noise is estimated from
+_SAMPLE = 5000  # points that the noise is estimated from
 _NOISE_ON = {"auto": None, "steps": 0.0, "positions": 1.0}
 _MOST_UNPRUNED = 5000
 
 
 class Segment(NamedTuple):
-    """The motion from point `start` to point `stop`, which starts the next segment."""
+    """A stretch of a track that one model explains."""
 
     start: int
+    """The index of its first point."""
     stop: int
+    """The index of its last point, which starts the next segment."""
     model: str
+    """The name of that model."""
     parameters: Array
     """The step d of the constant model, or else the matrix A."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Segmentation:
-    """A track's segments, and the deviations of the noise that they were found under."""
+    """What `segment` finds."""
 
     track: Array
+    """The points, as `(steps, dimensions)`."""
     segments: list[Segment]
+    """The segments, in order."""
     step_noise: Array
+    """For each dimension, the standard deviation of the noise on steps."""
     position_noise: Array
+    """For each dimension, the standard deviation of the noise on positions."""
 
     @property
     def changepoints(self) -> Array:
@@ -46,7 +53,14 @@ class Segmentation:
         return np.array([each.start for each in self.segments[1:]], int)
 
     def plot(self, path: PathLike, names: Sequence[str] = ()) -> None:
-        """Draw up to eight dimensions against time, with a line at each changepoint."""
+        """Draw up to eight dimensions against time, with a line at each changepoint.
+
+        Args:
+            path: A .png, .pdf, .svg or .jpg file.
+            names: A label for each dimension. By default they are numbered.
+        """
+        if len(names) not in (0, dimensions := self.track.shape[1]):
+            raise SettingError(f"names has {len(names)} entries, for {dimensions} dimensions.")
         columns = self.track.T[:8]
         with canvas(path, 10, 1 + 1.6 * len(columns)) as figure:
             panels = figure.subplots(len(columns), sharex=True, squeeze=False)[:, 0]
@@ -54,7 +68,7 @@ class Segmentation:
                 whole_height = {"transform": axes.get_xaxis_transform(), "linewidth": 0.7}
                 axes.vlines(self.changepoints, 0, 1, "C1", **whole_height)
                 axes.plot(column, linewidth=1.2)
-                label = names[index] if names else f"dimension {index}"
+                label = names[index] if len(names) else f"dimension {index}"
                 axes.set_ylabel(label, parse_math=False)
             panels[0].set_title(f"{len(self.segments):,} segments")
             panels[-1].set_xlabel("step")
@@ -73,12 +87,21 @@ def segment(
     max_particles: int | None = 100,
     seed: int = 0,
 ) -> Segmentation:
-    """Find where the motion in a `(steps, dimensions)` array changes, by CHAMP.
+    """Find where a track's motion changes, by CHAMP (Niekum et al. 2015).
 
-    `noise` is a standard deviation, or one for each dimension; by default it is estimated, and so
-    is whether it is on the "steps" or the "positions". Each segment takes the best of the
-    `models`. Lengths have a Gaussian prior, by default so wide that it favours none. With
-    `max_particles=None` the search is exact, and takes quadratic time.
+    Args:
+        track: An array of `(steps, dimensions)`, or of `(steps,)`.
+        noise: A standard deviation, or one for each dimension. By default it is estimated.
+        noise_on: `"steps"`, `"positions"`, or `"auto"` to estimate the mix.
+        models: Any of `"constant"`, `"velocity"`, `"position"` and `"displacement"`. Each segment
+            takes the best of them.
+        min_length: The fewest steps in a segment.
+        mean_length: The mean of a Gaussian prior on a segment's steps. By default the prior is so
+            wide that it favours no length.
+        length_std: That prior's standard deviation; by default, its mean.
+        max_particles: How many starts and models each pruning leaves. With None the search is
+            exact, and takes quadratic time.
+        seed: Seeds the pruning.
     """
     points = _read(track)
     names = [
@@ -90,7 +113,7 @@ def segment(
     mean = checked("mean_length", mean_length, positive)
     lengths = champ.Lengths(
         mean or 0.0,
-        checked("length_std", length_std, positive) or mean or max(len(points), 100.0),
+        checked("length_std", length_std, positive) or mean or max(len(points), champ.WIDE_PRIOR),
         min(checked("min_length", min_length, checks.count()), len(points) - 1),
     )
     particles = checked("max_particles", max_particles, checks.optional(checks.count(2)))
@@ -104,8 +127,8 @@ def segment(
 
     given = None if noise is None else _deviations(noise, points.shape[1])
     if given is None or correlation is None:
-        pilot = _liveliest(points, max(_PILOT, lengths.least + 1))
-        found = estimates.refined(pilot, search(pilot, estimates.rough(pilot)), correlation)
+        sample = _liveliest(points, max(_SAMPLE, lengths.least + 1))
+        found = estimates.refined(sample, search(sample, estimates.rough(sample)), correlation)
         correlation = found.correlation
     if given is not None:  # noise on the positions counts twice in a step
         found = Noise(given / np.sqrt(1 - correlation / 2), correlation)

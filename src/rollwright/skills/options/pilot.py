@@ -1,6 +1,5 @@
 """Playing the game itself through a level: a policy for that level, behind `predict`."""
 
-import functools
 from typing import Any
 
 import jax
@@ -14,10 +13,10 @@ from rollwright.envs.rules import Rules
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, branch, clock_at, keys_at, origins
 from rollwright.maths.trees import where
-from rollwright.settings.static import Static
-from rollwright.skills.aims import Motion, at_random
-from rollwright.skills.controls import Controls, Options
-from rollwright.skills.levels import Course
+from rollwright.skills.options.aims import Motion, at_random
+from rollwright.skills.options.binding import bound
+from rollwright.skills.options.controls import Controls, Options
+from rollwright.skills.options.course import Course
 from rollwright.training.frozen import Player
 
 
@@ -53,7 +52,9 @@ class Steady(Player):
         return self.choice, None
 
 
-class _Flight(Rules):
+class _Playing(Rules):
+    """A player on a course, fed the frames of a game that something else steps."""
+
     def __init__(self, course: Course, player: Player) -> None:
         self.course, self.player = course, player
 
@@ -74,27 +75,19 @@ class _Flight(Rules):
         return action, (progress, memory)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _step(
-    rules: Static[_Flight],
-    variables: Any,
-    state: Any,
-    frames: Array,
-    starts: Array,
-    clock: Array,
-    repeats: Array,
+    playing: _Playing, state: Any, frames: Array, starts: Array, clock: Array, repeats: Array
 ) -> Any:
-    flight = rules.value.given(variables)
     keys = jax.random.split(keys_at(clock[:2], clock[2:]), len(frames))
-    return jax.vmap(flight.step, (0, 0, 0, 0, None))(state, frames, starts, keys, repeats)
+    return jax.vmap(playing.step, (0, 0, 0, 0, None))(state, frames, starts, keys, repeats)
 
 
 class Pilot:
-    """Its `state` carries the latest frames, and the options that are under way."""
+    """A policy for the game. Its `state` carries the latest frames, and the options under way."""
 
     def __init__(self, course: Course, player: Player, spaces: Spaces, seed: int) -> None:
-        self._flight, self._spaces = _Flight(course, player), spaces
-        self._rules = self._flight.frozen(), self._flight.variables()
+        self._playing, self._spaces = _Playing(course, player), spaces
+        self._step = bound(_step, self._playing)
         self._origin, self._calls = origins(seed, Stream.PREDICT)[0], 0
         self._blanks: dict[int, Any] = {}
 
@@ -105,21 +98,21 @@ class Pilot:
         episode_start: Any = None,
         deterministic: bool = False,
     ) -> tuple[Any, Any]:
-        """As a chain's."""
+        """The game's action for an observation, or a batch; and the history to pass back in."""
         seen, starts, is_batch = read_inputs(self._spaces, observation, episode_start, None)
-        frames = self._flight.course.scene.frame(seen.observation, starts.shape)
+        frames = self._playing.course.scene.frame(seen.observation, starts.shape)
         starts, blank = starts | (state is None), self._blank(frames)
         require_state(state, blank)
         self._calls += 1
         clock, state = np.r_[self._origin, clock_at(self._calls)], blank if state is None else state
-        action, state = _step(*self._rules, state, frames, starts, clock, bool(deterministic))
+        action, state = self._step(state, frames, starts, clock, bool(deterministic))
         action = values.action_for_environment(self._spaces.action, np.asarray(action))
         action = action if is_batch else values.take(self._spaces.action, action, 0)
         return action, jax.tree.map(np.asarray, state)
 
     def _blank(self, frames: Any) -> Any:
         if len(frames) not in self._blanks:
-            shapes = jax.eval_shape(jax.vmap(self._flight.begin), frames)
+            shapes = jax.eval_shape(jax.vmap(self._playing.begin), frames)
             zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
             self._blanks[len(frames)] = zeros
         return self._blanks[len(frames)]

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollwright.envs.values import Array
-from rollwright.skills.changes import Changes, Scale, action_counts
-from rollwright.skills.clustering import centre_and_spread, clusters
-from rollwright.skills.dependence import Nearness
+from rollwright.skills.hypotheses.changes import Changes, Scale, action_counts
+from rollwright.skills.hypotheses.clustering import centre_and_spread, clusters
+from rollwright.skills.hypotheses.dependence import Nearness
 
 _LEAST_MEMBERS = 5
 _OBEDIENCE = 0.3  # the share of an action's first frames that a mode needs; walls take some
@@ -48,8 +48,7 @@ def behaviour(changes: Changes, labels: Array, members: Array, scale: Scale) -> 
     rows = []
     for label in np.flatnonzero(np.bincount(labels) >= _LEAST_MEMBERS):
         own = changes.only(labels == label)
-        frames = np.concatenate(list(map(np.arange, own.start, own.stop)))
-        member = np.repeat(own.member, own.stop - own.start)
+        frames, member = own.frames, np.repeat(own.member, own.lengths)
         here, there = members[frames, member], members[frames + 1, member]
         usual, places = np.median(there - here, 0), here - scale.centre
         # The ridge keeps the slopes at zero along any direction that the mode never explores.
@@ -72,14 +71,19 @@ def overlap(changes: Changes, labels: Array, members: Array, scale: Scale, actio
 
 
 def contacts(
-    changes: Changes, offsets: Array, nearness: Nearness, scale: Scale, *, by_velocity: bool
+    changes: Changes,
+    offsets: Array,
+    nearness: Nearness,
+    reach: float,
+    scale: Scale,
+    *,
+    by_velocity: bool,
 ) -> tuple[Modes, Array]:
-    """The modes of changepoints near the parent, and which changepoints belong to one.
+    """The modes of changepoints within `reach` of the parent, and which changepoints belong to one.
 
     Each outgoing velocity must be near the parent more often than chance has it. That leaves out
     bounces off a wall that the parent happened to be beside.
     """
-    reach = nearness.reach()
     near = np.flatnonzero(nearness.observed <= reach)
     labels, groups = velocity_clusters(changes.onward[near], scale), []
     for label in np.flatnonzero(np.bincount(labels) >= _LEAST_MEMBERS):

@@ -14,8 +14,10 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from rollwright.envs.values import Array as NumpyArray
-from rollwright.skills.models import Noise, parameter_count, regressors
+from rollwright.skills.changepoints.models import Noise, parameter_count, regressors
 
+WIDE_PRIOR = 100.0
+"""The least deviation of a prior on lengths that is meant to favour none."""
 _SLACK = 3  # steps between prunings, whose sort costs more than all else
 _RIDGE = 1e-9  # keeps rounding from passing for a new direction in collinear regressors
 

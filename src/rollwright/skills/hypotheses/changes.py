@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rollwright.envs.values import Array
-from rollwright.skills.segmentation import segment
+from rollwright.skills.changepoints.segmentation import segment
 
 BEFORE = 3
 """Proximity looks at a changepoint's frame, and this many before it."""
@@ -43,13 +43,22 @@ class Changes(NamedTuple):
     def only(self, chosen: Array) -> "Changes":
         return Changes._make(column[chosen] for column in self)
 
+    @property
+    def lengths(self) -> Array:
+        return self.stop - self.start
+
+    @property
+    def frames(self) -> Array:
+        """Where each step of each segment begins."""
+        return np.concatenate(list(map(np.arange, self.start, self.stop)))
+
 
 def changes_of(members: Array, starts: Array) -> tuple[Changes, Scale]:
     """Segment `(frames, members, 3)` tracks. `starts` marks the first frame after each reset."""
     found = [_member(index, members[:, index], starts) for index in range(members.shape[1])]
     changes = Changes._make(map(np.concatenate, zip(*(each for each, _, _ in found), strict=True)))
     noise, correlation = max((each[1:] for each in found), key=lambda fit: fit[0].max())
-    speed = _usual_speed(changes.velocity[:, :2], changes.stop - changes.start, noise)
+    speed = _usual_speed(changes.velocity[:, :2], changes.lengths, noise)
     flips = np.abs(changes.velocity[:, 2])
     unit = np.array([speed, speed, np.median(flips[flips > 0]) if flips.any() else 1.0])
     low, high = members.min((0, 1)), members.max((0, 1))
@@ -81,16 +90,23 @@ def _member(index: int, track: Array, starts: Array) -> tuple[Changes, Array, fl
     edges = np.flatnonzero(begins)
     start, stop = (ends[~is_cut[edges[:-1]]] for ends in (edges[:-1], edges[1:]))
     sums, cuts = np.cumsum(np.r_[[[0, 0, 0]], steps], 0), np.cumsum(np.r_[0, is_cut])
-    onward = [np.median(steps[a:b][:_ONWARD], 0) for a, b in zip(start, stop, strict=True)]
     changes = Changes(
         np.full(len(start), index),
         start,
         stop,
         ((sums[stop] - sums[start]) / (stop - start)[:, None]).round(9),
-        np.reshape(onward, (-1, 3)),
+        _first_medians(steps, start, stop),
         (start >= BEFORE) & (cuts[start] == cuts[np.maximum(start - BEFORE, 0)]),
     )
     return changes, noise, correlation
+
+
+def _first_medians(steps: Array, start: Array, stop: Array) -> Array:
+    """The median of each segment's first few steps, all at once: a group has many segments."""
+    frames, counts = start[:, None] + np.arange(_ONWARD), np.minimum(stop - start, _ONWARD)
+    is_own = (frames < stop[:, None])[..., None]
+    ordered = np.sort(np.where(is_own, steps.take(frames, 0, mode="clip"), np.inf), 1)
+    return ordered[np.arange(len(start)), [(counts - 1) // 2, counts // 2]].mean(0)
 
 
 def _moves(positions: Array, starts: Array) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.errors import import_extra
-from rollwright.skills.changes import Changes, proximity
+from rollwright.skills.hypotheses.changes import Changes, proximity
 
 _SHIFTS = 100
 _RADII = (0.01, 0.03, 0.1, 0.2)  # as quantiles of the distances under shifts

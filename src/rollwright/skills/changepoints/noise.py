@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from rollwright.envs.values import Array
-from rollwright.skills.models import Noise, regressors
+from rollwright.skills.changepoints.models import Noise, regressors
 
 _CORRELATIONS = (0.0, 0.3, 0.6, 0.8, 0.9, 0.97, 0.99, 1.0)
 _PIECE = 64  # steps whose covariance is taken whole
 
 
-def least_deviation(track: Array) -> Array:
+def _least_deviation(track: Array) -> Array:
     """For a track with no noise: a hundredth of a typical step of each dimension."""
     sizes = [np.median(np.abs(each[each != 0])) if each.any() else 1.0 for each in np.diff(track.T)]
     return np.maximum(0.01 * np.array(sizes), 1e-12 * np.abs(track).max(0))
@@ -21,7 +21,7 @@ def rough(track: Array) -> Noise:
     """From the median change between steps, which the few changepoints hardly move."""
     changes = np.abs(np.diff(track, 2, axis=0)) if len(track) > 2 else 0 * track
     return Noise(
-        np.maximum(np.median(changes, 0) / 0.6745 / np.sqrt(2), least_deviation(track)), 0.0
+        np.maximum(np.median(changes, 0) / 0.6745 / np.sqrt(2), _least_deviation(track)), 0.0
     )
 
 
@@ -38,7 +38,7 @@ def refined(track: Array, segments: Sequence[tuple[int, str]], correlation: floa
     if sum(len(x) - x.shape[1] for x, _ in pieces) < 8:
         return rough(track)._replace(correlation=correlation or 0.0)
     candidates = _CORRELATIONS if correlation is None else [correlation]
-    floor = least_deviation(track)
+    floor = _least_deviation(track)
     return max((_profile(pieces, each, floor) for each in candidates), key=lambda fit: fit[0])[1]
 
 
@@ -46,7 +46,7 @@ def _profile(
     pieces: Sequence[tuple[Array, Array]], correlation: float, floor: Array
 ) -> tuple[float, Noise]:
     """The restricted log-likelihood at the best deviations, which allows for what was fitted."""
-    whitener = np.linalg.inv(np.linalg.cholesky(Noise(floor, correlation).covariance(_PIECE)))
+    whitener = Noise(floor, correlation).whitener(_PIECE)
     squares, freedom, log_volume = np.zeros_like(floor), 0, 0.0
     for inputs, steps in pieces:
         whiten = whitener[: len(steps), : len(steps)]

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
 
 from rollwright.envs.rules import Rules
-from rollwright.skills.changes import BEFORE
-from rollwright.skills.hypotheses import Hypothesis
-from rollwright.skills.models import Noise
-from rollwright.skills.recent import WINDOW, Detector
-from rollwright.skills.subjects import Past, Subject, on_device
+from rollwright.skills.changepoints.models import Noise
+from rollwright.skills.changepoints.window import WINDOW, Detector
+from rollwright.skills.hypotheses.changes import BEFORE
+from rollwright.skills.hypotheses.proposing import Hypothesis
+from rollwright.skills.options.subjects import Past, Subject, on_device
 
 Features = dict[str, Array]
 
@@ -44,6 +44,8 @@ class Aim(Rules, abc.ABC):
     space: Any
     patience: ClassVar[int]
     """Frames that a goal lasts: on average in training, and at most when it is held."""
+    discount: ClassVar[float]
+    """The usual γ of its learner."""
     ends_when_met: ClassVar[bool] = False
 
     def option(self, goal: Array) -> Int[Array, ""]:
@@ -60,7 +62,7 @@ class Aim(Rules, abc.ABC):
 class _OfModes(Aim):
     def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
         self.subject, self.modes = subject, on_device(hypothesis.modes)
-        self.space = spaces.Discrete(len(hypothesis.modes.sizes))
+        self.space = spaces.Discrete(hypothesis.mode_count)
 
     def observe(self, past: Past, goal: Array) -> Features:
         wanted = self.modes.steps[goal] / self.subject.scale.unit
@@ -71,6 +73,7 @@ class Motion(_OfModes):
     """The learned Markov reward: +2 for each step that the mode's model predicts, or about −1."""
 
     patience = 6
+    discount = 0.1  # looking further ahead only teaches it to back off from walls
 
     def judge(self, past: Past, goal: Array) -> Verdict:
         before, now = self.subject.track(past.frames)[-2:]
@@ -89,7 +92,7 @@ class Contact(_OfModes):
     has caused that mode, along the axes that it can move on.
     """
 
-    patience, ends_when_met = 100, True
+    patience, discount, ends_when_met = 100, 0.85, True
 
     def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
         super().__init__(hypothesis, subject)
@@ -118,7 +121,7 @@ class Contact(_OfModes):
 class Place(Aim):
     """One option with a parameter: a position, from −1 to 1 across those seen so far."""
 
-    patience = 60
+    patience, discount = 60, 0.9
 
     def __init__(self, subject: Subject) -> None:
         self.subject, self.space = subject, spaces.Box(-1, 1, (2,))

@@ -9,8 +9,8 @@ from jaxtyping import Array, Int, PRNGKeyArray
 
 from rollwright.envs.rules import Rules
 from rollwright.maths.randomness import branch
-from rollwright.skills.aims import Aim
-from rollwright.skills.subjects import Past
+from rollwright.skills.options.aims import Aim
+from rollwright.skills.options.subjects import Past
 from rollwright.training.frozen import Player
 
 

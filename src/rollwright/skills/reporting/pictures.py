@@ -14,7 +14,7 @@ from rollwright.training.plots.canvas import canvas
 _TEXT = {"parse_math": False}  # a name with dollars in it is no formula
 
 
-def option_names(graph: Graph, target: str, edge: Edge | None = None) -> list[str]:
+def _option_names(graph: Graph, target: str, edge: Edge | None = None) -> list[str]:
     """Each by the step that it is after; or the root's, by number."""
     if target == ROOT:
         return [str(graph.actions.start + index) for index in range(graph.actions.n)]
@@ -54,7 +54,7 @@ def plot_graph(path: PathLike, graph: Graph, edges: Sequence[Edge]) -> None:
                 "ls": "-" if edge.is_accepted else "--",
             }
             axes.annotate("", end, start, arrowprops=arrow)
-            count = len(option_names(graph, edge.hypothesis.target, edge))
+            count = len(_option_names(graph, edge.hypothesis.target, edge))
             label = f"{count} option{'s' * (count > 1)}" if edge.is_accepted else "rejected"
             axes.text(*(np.add(start, end) / 2 + (0, 0.08)), label, ha="center", fontsize=9)
 
@@ -66,9 +66,9 @@ def plot_edge(path: PathLike, graph: Graph, edge: Edge) -> None:
         figure.suptitle(str(edge), **_TEXT)
         _track(panels["track"], edge)
         _modes(panels["modes"], edge)
-        names = option_names(graph, edge.hypothesis.target, edge)
+        names = _option_names(graph, edge.hypothesis.target, edge)
         _rates(panels["rates"], edge, names)
-        _actions(panels["actions"], edge, names, option_names(graph, edge.hypothesis.parent))
+        _actions(panels["actions"], edge, names, _option_names(graph, edge.hypothesis.parent))
 
 
 def _track(axes: Any, edge: Edge) -> None:

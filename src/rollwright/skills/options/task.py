@@ -5,9 +5,9 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
-from rollwright.skills.aims import Aim, Features, Verdict
+from rollwright.skills.options.aims import Aim, Features, Verdict
+from rollwright.skills.options.subjects import Past, Subject, compressed, distances
 from rollwright.skills.scene import Scene
-from rollwright.skills.subjects import Past, Subject, compressed, nearest
 
 
 class Task(Aim):
@@ -17,7 +17,7 @@ class Task(Aim):
     This is the one aim whose level pays the game's reward.
     """
 
-    patience = 1
+    patience, discount = 1, 0.99
 
     def __init__(self, scene: Scene, subject: Subject | None, *, whole_groups: bool) -> None:
         self.scene, self.subject, self.whole_groups = scene, subject, whole_groups
@@ -40,7 +40,7 @@ class Task(Aim):
                 is_present = members[:, 2:] != 0
                 middle = (members * is_present).sum(0) / jnp.maximum(is_present.sum(), 1)
                 features[f"middle {index}"] = compressed(middle - origin, top.scale.unit)
-                members = members[nearest(members, origin).argmin()][None]
+                members = members[distances(members, origin).argmin()][None]
             features[f"offset {index}"] = compressed(members - origin, top.scale.unit)
         return features
 

@@ -9,10 +9,10 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.settings import checks
-from rollwright.skills import modes as determine
-from rollwright.skills.changes import Changes, Scale, changes_of, proximity
-from rollwright.skills.dependence import Nearness, action_p_value
-from rollwright.skills.modes import Modes
+from rollwright.skills.hypotheses import modes as determine
+from rollwright.skills.hypotheses.changes import Changes, Scale, changes_of, proximity
+from rollwright.skills.hypotheses.dependence import Nearness, action_p_value
+from rollwright.skills.hypotheses.modes import Modes
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 
@@ -54,11 +54,30 @@ class Hypothesis:
         return self.determiner.startswith("proximity")
 
     @property
-    def has_modes(self) -> bool:
-        return len(self.modes.sizes) > 0
+    def mode_count(self) -> int:
+        return len(self.modes.sizes)
 
     def is_proposed(self, significance: float) -> bool:
-        return self.p_value < significance and self.has_modes
+        return self.p_value < significance and self.mode_count > 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Proposal:
+    """What a recording says about whether `parent` controls `target`.
+
+    `discover` tries an edge if its p-value is under `significance`, and it has modes.
+    """
+
+    parent: str
+    """The name of an object, or `"Action"`."""
+    target: str
+    """The name of the object or group that was tested."""
+    p_value: float
+    """The chance of such evidence if the two were unrelated, corrected for the objects tested."""
+    modes: Array
+    """A row for each mode: the target's step in row, column and attribute."""
+    offsets: Array
+    """A row for each mode: the target's usual place from the parent at a contact, or else zeros."""
 
 
 def determiner_for(parent: str, asked: str | None) -> str:
@@ -70,8 +89,21 @@ def determiner_for(parent: str, asked: str | None) -> str:
 @spell_checked
 def propose(
     recording: Recording, parent: str = ROOT, *, determiner: str | None = None
-) -> list[Hypothesis]:
-    """Test what the actions, or one object, control in a recording of random play."""
+) -> list[Proposal]:
+    """Test what the actions, or one object, control in a recording of random play.
+
+    Args:
+        recording: At least 100 frames.
+        parent: `"Action"`, or the name of one object.
+        determiner: What turns clusters of velocities into modes: `"overlap"` (the default) or
+            `"behaviour"` from the actions; `"proximity_velocity"` (the default), `"proximity"` or
+            `"behaviour"` from an object.
+
+    Returns:
+        One for each other object that ever changes, the strongest first.
+    """
+    if not isinstance(recording, Recording):
+        raise SettingError(f"recording must be a rw.skills.Recording, got {recording!r:.60}.")
     track = None
     if parent != ROOT:
         if parent not in recording.objects:
@@ -81,7 +113,10 @@ def propose(
     if len(recording) < _LEAST_FRAMES:
         raise SettingError(f"Testing needs at least {_LEAST_FRAMES} frames, not {len(recording)}.")
     targets = [name for name in recording.objects if name != parent]
-    return hypotheses(recording, parent, track, targets, determiner)
+    return [
+        Proposal(parent, each.target, each.p_value, each.modes.steps, each.modes.offsets[:, :2])
+        for each in hypotheses(recording, parent, track, targets, determiner)
+    ]
 
 
 def hypotheses(
@@ -98,10 +133,9 @@ def hypotheses(
         changes, scale = changes_of(members, recording.starts)
         if not changes.is_changepoint.any():
             continue
-        names, track = (parent, target), parents_track
-        if track is not None:
+        if parents_track is not None:
             changes = changes.only(changes.is_changepoint)
-            each = [_by_contact(names, determiner, changes, members, scale, track)]
+            each = [_by_contact(parent, target, determiner, changes, members, scale, parents_track)]
         else:
             each = [
                 _by_action(
@@ -115,7 +149,7 @@ def hypotheses(
                 for index in np.unique(changes.member[changes.is_changepoint])
             ]
         tests += len(each)
-        found.append(min(each, key=lambda one: (not one.has_modes, one.p_value)))
+        found.append(min(each, key=lambda one: (not one.mode_count, one.p_value)))
     corrected = [dataclasses.replace(one, p_value=min(one.p_value * tests, 1.0)) for one in found]
     return sorted(corrected, key=lambda one: one.p_value)
 
@@ -129,8 +163,7 @@ def _by_action(
     actions: Array,
 ) -> Hypothesis:
     labels = determine.velocity_clusters(changes.velocity, scale)
-    frames = np.concatenate(list(map(np.arange, changes.start, changes.stop)))
-    p_value = action_p_value(np.repeat(labels, changes.stop - changes.start), actions[frames])
+    p_value = action_p_value(np.repeat(labels, changes.lengths), actions[changes.frames])
     if determiner == "behaviour":
         modes = determine.behaviour(changes, labels, members, scale)
     else:
@@ -142,27 +175,29 @@ def _by_action(
 
 
 def _by_contact(
-    names: tuple[str, str],
+    parent: str,
+    target: str,
     determiner: str,
     changes: Changes,
     members: Array,
     scale: Scale,
-    parent: Array,
+    track: Array,
 ) -> Hypothesis:
-    offsets, nearness = proximity(changes, members, parent), Nearness.of(changes, members, parent)
+    offsets, nearness = proximity(changes, members, track), Nearness.of(changes, members, track)
+    reach = nearness.reach()
     if determiner == "behaviour":
         labels = determine.velocity_clusters(changes.velocity, scale)
         modes, chosen = determine.behaviour(changes, labels, members, scale), np.arange(len(labels))
     else:
         by_velocity = determiner == "proximity_velocity"
         modes, chosen = determine.contacts(
-            changes, offsets, nearness, scale, by_velocity=by_velocity
+            changes, offsets, nearness, reach, scale, by_velocity=by_velocity
         )
     in_mode = np.isin(np.arange(len(offsets)), chosen)
     evidence = _evidence(changes, members, changes.onward, offsets, in_mode)
     member = 0 if members.shape[1] == 1 else None
-    reach = nearness.reach()
-    return Hypothesis(*names, determiner, nearness.p_value(), member, reach, modes, scale, evidence)
+    p_value = nearness.p_value()
+    return Hypothesis(parent, target, determiner, p_value, member, reach, modes, scale, evidence)
 
 
 def _evidence(

@@ -1,0 +1,1 @@
+"""Cutting tracks into stretches of simple motion, with CHAMP."""

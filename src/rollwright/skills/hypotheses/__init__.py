@@ -1,0 +1,1 @@
+"""From recorded play to candidate edges and their modes, in NumPy."""

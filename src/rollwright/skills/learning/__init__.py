@@ -1,0 +1,1 @@
+"""Training an agent on a level, and trying what it has learned."""

@@ -1,0 +1,27 @@
+"""Compiled functions of some rules, for Python to call at every frame."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+from rollwright.envs.rules import Rules
+from rollwright.settings.static import Static
+
+
+def bound(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
+    """`function`, with these rules as its first argument. Equal rules share its compiled code."""
+    # Flattened once here: walking the options' networks would cost more than running them.
+    arrays, structure = jax.tree.flatten(rules.variables())
+    return functools.partial(_compiled(function, rules.frozen(), structure), arrays)
+
+
+@functools.lru_cache(maxsize=64)
+def _compiled(
+    function: Callable[..., Any], rules: Static[Rules], structure: Any
+) -> Callable[..., Any]:
+    def call(arrays: Any, *arguments: Any) -> Any:
+        return function(rules.value.given(structure.unflatten(arrays)), *arguments)
+
+    return jax.jit(call)

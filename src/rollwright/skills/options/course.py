@@ -1,0 +1,70 @@
+"""A level without its game: pure functions that both kinds of level share with `predict`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array, PRNGKeyArray
+
+from rollwright.envs.compiled import Outcome
+from rollwright.envs.rules import Rules
+from rollwright.maths.randomness import branch
+from rollwright.skills.options.aims import Aim, Features, at_random
+from rollwright.skills.options.controls import Controls
+from rollwright.skills.options.subjects import Past
+from rollwright.skills.options.task import Task
+from rollwright.skills.scene import Scene
+
+
+class Progress(NamedTuple):
+    past: Past
+    running: Any
+    goal: Array
+
+
+class Course(Rules):
+    """What is wanted, and the controls to reach it with. A `horizon` of 0 cuts no episode."""
+
+    def __init__(self, scene: Scene, aim: Aim, controls: Controls, horizon: int = 0) -> None:
+        self.scene, self.aim, self.controls = scene, aim, controls
+        self.horizon = jax.device_put(np.int32(horizon))
+
+    def observation_space(self) -> spaces.Dict:
+        frame = jax.ShapeDtypeStruct((sum(self.scene.counts), 3), jnp.float32)
+        shapes = jax.eval_shape(lambda it: self.observe(self.begin(it, jax.random.key(0))), frame)
+        return spaces.Dict({k: spaces.Box(-np.inf, np.inf, v.shape) for k, v in shapes.items()})
+
+    def begin(self, frame: Array, key: PRNGKeyArray) -> Progress:
+        return Progress(Past.begun(frame), self.controls.blank(), at_random(self.aim.space, key))
+
+    def observe(self, progress: Progress) -> Features:
+        return self.aim.observe(progress.past, progress.goal)
+
+    def legal(self, progress: Progress) -> Array | None:
+        return self.controls.legal(progress.running)
+
+    def act(self, progress: Progress, choice: Array, key: PRNGKeyArray) -> tuple[Array, Progress]:
+        """The primitive action."""
+        action, running = self.controls.act(progress.past, progress.running, choice, key)
+        return action, progress._replace(running=running)
+
+    def follow(self, progress: Progress, frame: Array, key: PRNGKeyArray) -> Outcome:
+        """Take in the frame that the action led to, and now and then draw another goal."""
+        aim, past = self.aim, progress.past.then(frame)
+        verdict, option = aim.judge(past, progress.goal), aim.option(progress.goal)
+        is_over = jax.random.uniform(key) * aim.patience < 1
+        is_over |= aim.ends_when_met & verdict.met[option]
+        goal = jnp.where(is_over, at_random(aim.space, branch(key, 1)), progress.goal)
+        after = Progress(past, self.controls.settle(past, progress.running), goal)
+        info = {"option": option, "met": verdict.met, "occurred": verdict.occurred}
+        return Outcome(after, verdict.reward, truncated=past.age == self.horizon, info=info)
+
+    def with_game(self, own: Any, game: Any) -> Outcome:
+        """Nothing of the game's step gets through but its end; and for the task, what it scored."""
+        own = own._replace(truncated=own.truncated | game.truncated)
+        if not isinstance(self.aim, Task):  # a true end would be a way out of an option's costs
+            return own._replace(truncated=own.truncated | game.terminated)
+        scored = {key: value for key, value in game.info.items() if key == "is_success"}
+        return own._replace(reward=game.reward, terminated=game.terminated, info=scored)
