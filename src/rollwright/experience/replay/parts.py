@@ -3,10 +3,10 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rollwright.experience.replay import draws
 from rollwright.maths import sum_tree
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
@@ -58,10 +58,9 @@ class Reservoir(Keeper):
 
     def slots(self, offer: Offer, key: PRNGKeyArray) -> Array:
         # Two draws in place of one from 1…n, which 32 bits could not hold.
-        keys, shape = jax.random.split(key), offer.number.shape
-        chance = jax.random.bits(keys[0], shape, jnp.uint32) / 2.0**32
-        slot = jax.random.randint(keys[1], shape, 0, offer.capacity)
-        return jnp.where(chance < offer.capacity / offer.number, slot, -1)
+        for_keeping, for_slot = draws.words(key, 2, 2, len(offer.number))
+        is_kept = draws.fraction(for_keeping) < offer.capacity / offer.number
+        return jnp.where(is_kept, draws.below(offer.capacity, for_slot), -1)
 
 
 class Sampler(Part, abc.ABC):
@@ -92,7 +91,7 @@ class Uniform(Sampler):
     name = "uniform"
 
     def draw(self, state: None, size: Array, batch_size: int, key: Array) -> tuple[Array, Array]:
-        return jax.random.randint(key, (batch_size,), 0, size), jnp.ones(batch_size)
+        return draws.below(size, draws.words(key, 2, batch_size)), jnp.ones(batch_size)
 
 
 class Priorities(NamedTuple):
@@ -120,8 +119,7 @@ class Prioritized(Sampler):
     def draw(
         self, state: Priorities, size: Array, batch_size: int, key: Array
     ) -> tuple[Array, Array]:
-        strata = (jnp.arange(batch_size) + jax.random.uniform(key, (batch_size,))) / batch_size
-        slots, priority = sum_tree.find(state.tree, strata * sum_tree.total(state.tree))
+        slots, priority = draws.stratified(state.tree, batch_size, key)
         return slots, (priority.min() / priority) ** self.beta
 
     def learned(self, state: Priorities, slots: Array, errors: Array) -> Priorities:
