@@ -54,7 +54,8 @@ def test_explained_variance():
 def test_moments_of_batches_equal_those_of_the_whole_far_from_zero():
     data = np.random.default_rng(0).normal([1000, -3], [0.5, 20], (600, 2)).astype(np.float32)
     moments = Moments(jnp.zeros(2), jnp.ones(2), jnp.zeros(()))
+    rounding = moments._replace(variance=jnp.zeros(2))
     for batch in np.split(data, [5, 100]):
-        moments = moments.including(jnp.asarray(batch))
+        moments, rounding = moments.including(jnp.asarray(batch), rounding)
     np.testing.assert_allclose(moments.mean, data.astype(float).mean(0), rtol=1e-5)
     np.testing.assert_allclose(moments.variance, data.astype(float).var(0), rtol=1e-3)

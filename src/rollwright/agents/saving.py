@@ -102,7 +102,8 @@ def pack(
 
 def _beside_policy(state: State) -> dict[str, Any]:
     learner = optimizers.portable(state.learner)
-    return {"state": learner, "returns": state.returns, "backlog": state.backlog}
+    carried = {"returns": state.returns, "backlog": state.backlog, "rounding": state.rounding}
+    return {"state": learner, **carried}
 
 
 def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
@@ -143,7 +144,7 @@ def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
         ):
             raise ValueError(f"its {name} is not finite")
     learner = optimizers.laid_out_as(fresh.learner, rest["state"])
-    return State(policy, learner, rest["returns"], rest["backlog"])
+    return State(policy, learner, rest["returns"], rest["backlog"], rest["rounding"])
 
 
 def _run(state: Mapping[str, Any]) -> Run:

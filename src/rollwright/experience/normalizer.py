@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -17,6 +18,9 @@ from rollwright.maths.layout import Layout
 from rollwright.maths.moments import SMALLEST, Moments
 from rollwright.maths.returns import running_returns
 from rollwright.settings.agent import Normalization
+
+Rounding = tuple[Moments | None, ...]
+"""What float32 has dropped from the statistics of each leaf, and then of the returns."""
 
 
 def _unit_moments(shape: tuple[int, ...]) -> Moments:
@@ -67,22 +71,32 @@ class Normalizer(eqx.Module):
         bound = self.settings.clip_reward
         return rows._replace(reward=jnp.clip(rows.reward / self.returns.deviation, -bound, bound))
 
+    def no_rounding(self) -> Rounding:
+        """What `absorb` takes at first."""
+        return jax.tree.map(np.zeros_like, (*self.observations, self.returns))
+
     def absorb(
-        self, rollout: Transition, carried: Float[Array, " envs"], discount: ArrayLike
-    ) -> tuple["Normalizer", Float[Array, " envs"]]:
-        """The statistics that include a raw rollout, and the returns to carry on."""
-        returns = self.returns
-        if returns is not None:
+        self,
+        rollout: Transition,
+        carried: Float[Array, " envs"],
+        rounding: Rounding,
+        discount: ArrayLike,
+    ) -> tuple["Normalizer", Float[Array, " envs"], Rounding]:
+        """The statistics that include a raw rollout, and the returns and rounding to carry on."""
+        totals: Any = None
+        if self.returns is not None:
             carried, totals = running_returns(
                 carried, rollout.reward, rollout.ended, discount=discount
             )
-            returns = returns.including(totals)
-        arrays = self.layout.split(rollout.observation)
-        observations = tuple(
-            None if seen is None else seen.including(array)
-            for seen, array in zip(self.observations, arrays, strict=True)
-        )
-        return Normalizer(observations, returns, self.layout, self.settings), carried
+        arrays = *self.layout.split(rollout.observation), totals
+        merged = [
+            seen.including(array, dropped) if seen and dropped else (None, None)
+            for seen, array, dropped in zip(
+                (*self.observations, self.returns), arrays, rounding, strict=True
+            )
+        ]
+        moments, rounding = zip(*merged, strict=True)
+        return Normalizer(moments[:-1], moments[-1], self.layout, self.settings), carried, rounding
 
 
 def in_numpy(mean: Any, variance: Any, bound: float) -> Callable[[Any], Any]:

@@ -1,9 +1,11 @@
 """Running means and variances."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from rollwright.maths.trees import where
 
 SMALLEST = 1e-8
 """Added to a variance before dividing by its root."""
@@ -21,11 +23,21 @@ class Moments(NamedTuple):
         """The standard deviation, kept away from zero."""
         return jnp.sqrt(self.variance + SMALLEST)
 
-    def including(self, samples: Array) -> "Moments":
-        """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979)."""
+    def including(self, samples: Array, rounding: "Moments") -> tuple["Moments", "Moments"]:
+        """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979).
+
+        `rounding` starts as zeros, and carries what float32 has dropped from each sum (Kahan
+        1965). After 2²⁴ samples, that is the whole of one more.
+        """
         samples = samples.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
-        seen = self.seen + len(samples)
-        share = len(samples) / seen
-        shift = samples.mean(0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * samples.var(0)
-        return Moments(self.mean + share * shift, variance, seen)
+        count, mean, variance = len(samples), samples.mean(0), samples.var(0)
+        share, shift = count / (self.seen + count), mean - self.mean
+        spread = (1 - share) * shift**2 + variance - self.variance
+        changes: Any = share * shift, share * spread, count
+        owed = [change + dropped for change, dropped in zip(changes, rounding, strict=True)]
+        merged = Moments(*map(jnp.add, self, owed))
+        rounding = Moments(*(owed[i] - (merged[i] - self[i]) for i in range(3)))
+        merged = merged._replace(variance=jnp.maximum(merged.variance, 0.0))
+        # The first batch stands alone: beside the initial variance, a tiny one would round off.
+        alone = Moments(mean, variance, merged.seen), Moments(*map(jnp.zeros_like, self))
+        return where(self.seen > 0, (merged, rounding), alone)

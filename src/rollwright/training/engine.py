@@ -66,7 +66,8 @@ class Engine:
         if isinstance(learner, ReplayLearner):
             self.feed = Feed(learner, spaces, seed, self.device)
             backlog = Backlog._make(np.zeros(2, np.int32))
-        self.put(State._make((policy, learner_state, np.zeros(1, np.float32), backlog)))
+        returns, rounding = np.zeros(1, np.float32), policy.normalizer.no_rounding()
+        self.put(State._make((policy, learner_state, returns, backlog, rounding)))
         self.use(learner)
 
     def _initial(self, learner: Learner) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
@@ -86,8 +87,7 @@ class Engine:
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
         self.feed.buffer.reset()
         self.feed.stored, self.run.warm_up_from = 0, self.run.num_timesteps
-        returns, backlog = jax.tree.map(np.zeros_like, self.state[2:])
-        self.state = State(policy, None, returns, backlog)
+        self.state = State(policy, None, *jax.tree.map(np.zeros_like, self.state[2:]))
         self.reset_optimizer()
 
     @property

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.errors import SettingError, SpaceError
-from rollwright.experience.normalizer import Normalizer
+from rollwright.experience.normalizer import Normalizer, Rounding
 from rollwright.experience.replay.goals import Goals
 from rollwright.experience.replay.sampling import Sampling
 from rollwright.experience.replay.store import Contents, Store
@@ -46,6 +46,7 @@ class State(NamedTuple):
     returns: Float[Array, " envs"]
     """Each environment's discounted return so far, for the reward normaliser."""
     backlog: Backlog | None
+    rounding: Rounding
 
     @property
     def arrays(self) -> tuple[Any, Any]:
@@ -190,8 +191,11 @@ class Program:
         return self._absorbed(with_numbers(self.learner, numbers), state, self._reshaped(rollout))
 
     def _absorbed(self, learner: Learner, state: State, rollout: Transition) -> State:
-        normalizer, returns = state.policy.normalizer.absorb(rollout, state.returns, learner.gamma)
-        return state._replace(policy=Policy(state.policy.networks, normalizer), returns=returns)
+        normalizer, returns, rounding = state.policy.normalizer.absorb(
+            rollout, state.returns, state.rounding, learner.gamma
+        )
+        policy = Policy(state.policy.networks, normalizer)
+        return state._replace(policy=policy, returns=returns, rounding=rounding)
 
     def _judged(
         self, learner: Learner, state: State, updated: State, metrics: Metrics
