@@ -86,3 +86,26 @@ def test_gymnax_terminations_stay_terminations_and_ppo_learns():
     model = rw.PPO("MlpPolicy", pair, n_envs=8, n_steps=256, seed=0).learn(20_000)
     assert model.backend == "compiled"
     assert rw.evaluate(model).mean > 150
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "message"),
+    [
+        ("CartPole-v1", {"n_envs": 1e9}, "n_envs must be at most 4,194,304"),
+        ("Blackjack-v1", {"n_envs": 1e6}, "at most 16,384 for environments that are not compiled"),
+        ("CartPole-v1", {"n_envs": 1e4, "backend": "subprocess"}, "at most 1,024 with a process"),
+        ("CartPole-v1", {"env_kwargs": {"frame_stack": 1e9}}, "frame_stack must be at most"),
+        ("rollwright/BitFlipping-v0", {"env_kwargs": {"n_bits": 1e9}}, "n_bits must be at most"),
+        ("rollwright/Bandit-v0", {"env_kwargs": {"arms": 1e9}}, "arms must be at most"),
+        ("rollwright/Bandit-v0", {"env_kwargs": {"arms": 5, "chances": [1]}}, "for each arm"),
+        ("rollwright/Bandit-v0", {"env_kwargs": {"chances": []}}, "for each arm"),
+        ("rollwright/PointNavigation-v0", {"env_kwargs": {"goal": "up"}}, "two numbers"),
+    ],
+)
+def test_sizes_that_cannot_be_meant_are_refused_before_anything_is_made(env, settings, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        rw.make_vec_env(env, **settings)
+
+
+def test_the_classes_of_environments_within_are_named():
+    assert rw.envs.SlimeVolley().nested_classes() == "SlimeVolley/SlimeVolleyGame"

@@ -51,5 +51,7 @@ def test_a_point_costs_a_life_and_the_observation_shows_the_new_serve():
 
 @pytest.mark.parametrize("discrete", [False, True])
 def test_the_scripted_opponent_beats_random_play(discrete):
-    played = rw.collect("random", rw.envs.SlimeVolley(discrete), episodes=8, n_envs=8, seed=0)
+    played = rw.collect(
+        "random", rw.envs.SlimeVolley(discrete=discrete), episodes=8, n_envs=8, seed=0
+    )
     assert played.episodes.mean < -4

@@ -1,4 +1,4 @@
-"""Compiled environments, and adapters for those that Python steps."""
+"""The bases of compiled environments and games, and those that come with the library."""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from rollwright.envs.compiled import CompiledEnv, Outcome
     from rollwright.envs.games.compiled import CompiledGame
     from rollwright.envs.games.slime_volley import SlimeVolley, SlimeVolleyGame
-    from rollwright.envs.gymnax import Gymnax
     from rollwright.envs.tasks.bit_flipping import BitFlipping
     from rollwright.envs.tasks.breakout import ObjectBreakout
     from rollwright.envs.tasks.catch import Catch
@@ -33,7 +32,6 @@ __all__ = [
     "CompiledEnv",
     "CompiledGame",
     "Forgetting",
-    "Gymnax",
     "MountainCar",
     "MountainCarContinuous",
     "ObjectBreakout",
@@ -54,7 +52,6 @@ __getattr__ = lazy_names(
         "games.compiled": ["CompiledGame"],
         "games.slime_volley": ["SlimeVolley", "SlimeVolleyGame"],
         "tasks.families": ["Bandit", "PointNavigation"],
-        "gymnax": ["Gymnax"],
         "tasks.bit_flipping": ["BitFlipping"],
         "tasks.breakout": ["ObjectBreakout"],
         "tasks.pushing": ["ObjectPushing"],

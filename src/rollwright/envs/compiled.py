@@ -22,10 +22,15 @@ class Outcome(NamedTuple):
     """The result of one step. The time limit is added for you."""
 
     state: Any
+    """After the step, with the structure and shapes that `initial` gave."""
     reward: ArrayLike
+    """One number; in a game, one for each player."""
     terminated: ArrayLike = False
+    """Whether the episode is over, with nothing more to earn."""
     truncated: ArrayLike = False
+    """Whether it is cut short, so that its value is still estimated."""
     info: Mapping[str, Any] = {}
+    """Arrays by name, with the same names and shapes at every step."""
 
 
 class _Episode(NamedTuple):
@@ -45,6 +50,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012 - Gymnasium's
     max_episode_steps: int | None = None
+    """Episodes are truncated after this many steps."""
     _episode: _Episode | None = None
 
     def __init__(self, render_mode: str | None = None) -> None:
@@ -56,11 +62,11 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
 
     @abc.abstractmethod
     def advance(self, state: Any, action: Any, key: PRNGKeyArray) -> Outcome:
-        """Take one step. The action is within its space."""
+        """Take one step from `state`. The `action` is within its space, and `key` is for chance."""
 
     @abc.abstractmethod
     def observe(self, state: Any) -> Any:
-        """What the agent sees, nested like the observation space."""
+        """What the agent sees of `state`, nested like the observation space."""
 
     def legal_actions(self, state: Any) -> Array | None:
         """An action mask with one flag for each option, or None if all are always legal."""
@@ -73,6 +79,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """Gymnasium's `reset`. The `options` go to `initial`."""
         super().reset(seed=seed)
         self._episode = None
         rules, variables = self.frozen(), self.variables()
@@ -83,6 +90,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         return self._to_numpy(observation, info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Gymnasium's `step`. Any action mask is in the info."""
         rules, variables, state, steps = self._current()
         if self.action_space.shape is not None:
             action = np.asarray(action)
@@ -90,16 +98,11 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         self._episode = _Episode(rules, variables, outcome.state, steps + 1)
         timeout = self.max_episode_steps is not None and steps + 1 >= self.max_episode_steps
         observation, info = self._to_numpy(observation, outcome.info)
-        truncated = bool(outcome.truncated) or timeout
-        return (
-            observation,
-            np.asarray(outcome.reward).item(),
-            bool(outcome.terminated),
-            truncated,
-            info,
-        )
+        ends = bool(outcome.terminated), bool(outcome.truncated) or timeout
+        return observation, float(np.asarray(outcome.reward).item()), *ends, info
 
     def render(self) -> Any:
+        """Gymnasium's `render`: what `draw` makes of the current state."""
         return self.draw(jax.device_get(self._current().state))
 
     def _current(self) -> _Episode:

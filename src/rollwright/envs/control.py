@@ -1,6 +1,7 @@
 """dm_control's tasks through Shimmy, from states or from pixels."""
 
 import ctypes.util
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
@@ -11,11 +12,13 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation, ReshapeObservation
 
-from rollwright.errors import EnvError, SettingError, import_extra, unknown
+from rollwright.envs import limits
+from rollwright.errors import EnvError, MissingExtraError, SettingError, import_extra, unknown
 from rollwright.settings import checks
 from rollwright.settings.declaration import Settings, setting
 
 PREFIX = "dm_control/"
+_HEADLESS = "Without a screen, install Debian's libosmesa6 (MUJOCO_GL=osmesa), or EGL (egl)."
 
 
 def choose_renderer() -> None:
@@ -30,6 +33,11 @@ def choose_renderer() -> None:
 def register(env_id: str) -> None:
     """Have Shimmy register its ids."""
     choose_renderer()
+    if sys.version_info >= (3, 13) and importlib.util.find_spec("dm_control") is None:
+        raise MissingExtraError(
+            f"{env_id} needs Python 3.11 or 3.12: dm_control depends on labmaze, "
+            "which has no wheel for newer ones."
+        )
     import_extra("dm_control.suite", env_id, "dm-control")
     import_extra("shimmy", env_id, "dm-control")
 
@@ -43,11 +51,11 @@ class View(Settings):
 
     pixels: bool = setting(False, checks.flag, "observe the camera, not the state")
     camera: int | str = setting(0, _camera, "its number or name; -1 is the free camera")
-    size: int = setting(100, checks.count(), "the side of its pictures")
-    frame_stack: int | None = setting(None, checks.optional(checks.count()), "3 with pixels")
-    action_repeat: int | None = setting(None, checks.optional(checks.count()), "4 with pixels")
+    size: int = setting(100, limits.SIDE, "the side of its pictures")
+    frame_stack: int | None = setting(None, checks.optional(limits.FRAMES), "3 with pixels")
+    action_repeat: int | None = setting(None, checks.optional(limits.FRAMES), "4 with pixels")
     video_camera: int | str = setting(0, _camera, "the camera of render")
-    video_size: int = setting(448, checks.count(), "the side of its pictures")
+    video_size: int = setting(448, limits.SIDE, "the side of its pictures")
 
     def validate(self) -> None:
         for name in () if self.pixels else ("camera", "size"):
@@ -60,12 +68,10 @@ def make(make_bare: Callable[..., Any], options: dict[str, Any]) -> gymnasium.En
     view = View(**{name: options.pop(name) for name in View.defaults() if name in options})
     render_mode = options.pop("render_mode", None)
     env: Any = Control(make_bare(**options), view, render_mode)
-    depth, (first, *rest) = (
-        view.frame_stack or (3 if view.pixels else 1),
-        env.observation_space.shape,
-    )
+    depth = view.frame_stack or (3 if view.pixels else 1)
     if depth == 1:
         return env
+    first, *rest = env.observation_space.shape
     return ReshapeObservation(FrameStackObservation(env, depth), (depth * first, *rest))
 
 
@@ -131,10 +137,7 @@ class Control(gymnasium.Wrapper[Any, Any, Any, Any]):
         try:
             return self._task.physics.render(size, size, camera)
         except Exception as error:
-            raise EnvError(f"dm_control cannot render: {error}", detail=HEADLESS) from error
-
-
-HEADLESS = "Without a screen, install Debian's libosmesa6 (MUJOCO_GL=osmesa), or EGL (egl)."
+            raise EnvError(f"dm_control cannot render: {error}", detail=_HEADLESS) from error
 
 
 def _plain(info: dict[str, Any]) -> dict[str, Any]:

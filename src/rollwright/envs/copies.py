@@ -139,9 +139,8 @@ def _bounded(leaf: Leaf, array: Array) -> Array:
     if leaf.dtype.kind != "f":
         array = jnp.round(array)
     with np.errstate(over="ignore"):
-        return jnp.clip(array, leaf.low.astype(np.float32), leaf.high.astype(np.float32)).astype(
-            dtype
-        )
+        low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
+    return jnp.clip(array, low, high).astype(dtype)
 
 
 def _like(earlier: Array, value: Any) -> Array:

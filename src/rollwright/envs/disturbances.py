@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.errors import SettingError, SpaceError, unknown
+from rollwright.maths.bounds import is_bounded
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, Settings, setting
 
@@ -20,22 +21,23 @@ _positive = checks.number(0, above=True)
 
 
 class Disturbance(Settings, abc.ABC):
-    """The adversary's action is a `push`: a vector from −1 to 1.
+    """What an adversary may do. Its action is a `push`: a vector from −1 to 1.
 
-    Declare any parameters as annotated attributes.
+    Subclass it, write `size` and `apply`, and declare any parameters as annotated attributes.
     """
 
     name: ClassVar[str]
 
     @abc.abstractmethod
     def size(self, env: Any) -> int:
-        """The length of a push. Refuse here an environment that does not fit."""
+        """The length of a push in `env`. Refuse here an environment that does not fit."""
 
     @abc.abstractmethod
     def apply(self, env: Any, action: Any, push: Any) -> Any:
-        """The action that `env` gets at this step. This may also set attributes of `env`.
+        """The action that `env` gets, given the protagonist's `action` and the adversary's `push`.
 
-        For a compiled environment it is compiled too, and `env` is a copy for this one step.
+        This may also set attributes of `env`. For a compiled environment it is compiled too, and
+        `env` is a copy for this one step.
         """
 
     def describe(self) -> dict[str, Any] | None:
@@ -56,8 +58,8 @@ class Action(Disturbance):
 
     def apply(self, env: Any, action: Any, push: Any) -> Any:
         low, high = env.action_space.low, env.action_space.high
-        half = (high.astype(float) - low) / 2
-        reach = np.where(half < 1e30, half, 1.0).astype(np.float32) * self.scale
+        half = high.astype(float) / 2 - low / 2
+        reach = np.where(is_bounded(low, high), half, 1.0).astype(np.float32) * self.scale
         return (action + reach * push.reshape(low.shape)).clip(low, high).astype(action.dtype)
 
 
@@ -93,13 +95,11 @@ class Bodies(Disturbance):
     """Forces on the centres of named MuJoCo bodies."""
 
     name = "bodies"
+    _positional = ("bodies",)
 
     bodies: tuple[str, ...] = setting((), checks.names, "their names in the model")
     max_force: float = setting(5.0, _positive, "in newtons, along each axis")
     axes: str = setting("xz", _axes, "of the world; planar models move in x and z")
-
-    def __init__(self, bodies: Any = (), **values: Any) -> None:
-        super().__init__(bodies=bodies, **values)
 
     def size(self, env: Any) -> int:
         model = getattr(env.unwrapped, "model", None)
@@ -134,7 +134,7 @@ def disturbance_for(value: Any, env: Any) -> Disturbance:
     if isinstance(value, str | Mapping):
         options: dict[str, Any] = {"name": value} if isinstance(value, str) else dict(value)
         name = options.pop("name", "bodies" if "bodies" in options else None)
-        if name not in _NAMED:
+        if not isinstance(name, str) or name not in _NAMED:
             raise SettingError(unknown("disturbance", name, _NAMED))
         return _NAMED[name](**options)
     if not isinstance(value, Disturbance):

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from rollwright.envs import registry
+from rollwright.envs import limits, registry
 from rollwright.envs.classic import TWINS
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import Gymnax, is_gymnax
@@ -22,12 +22,23 @@ from rollwright.envs.host.vector import GymnasiumVector
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import checked
+
+_MOST_COPIES = {
+    "auto": limits.COMPILED_COPIES,
+    "compiled": limits.COMPILED_COPIES,
+    "subprocess": limits.PROCESSES,
+}
 
 
 def is_recipe(env: Any) -> bool:
     """Whether any number of copies can be made from this."""
-    is_factory = isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
-    return isinstance(env, str | CompiledEnv | Blueprint) or is_factory or is_gymnax(env)
+    return isinstance(env, str | CompiledEnv | Blueprint) or is_factory(env) or is_gymnax(env)
+
+
+def is_factory(env: Any) -> bool:
+    """Whether this is a class or a function, rather than an environment that can be called."""
+    return isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
 
 
 def open_envs(
@@ -40,11 +51,12 @@ def open_envs(
     asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=dict(env_kwargs or {}))
     if not is_recipe(env):
         return _check_fit(_adapt(env), asked)
+    checked("n_envs", asked.n_envs or 1, _MOST_COPIES.get(backend, limits.HOST_COPIES))
     if isinstance(env, Blueprint):
         envs = env.open(asked.n_envs, backend)
     elif isinstance(env, str):
         envs = _from_id(env, asked.n_envs or 1, backend, asked.env_kwargs)
-    elif isinstance(env, type) or not (isinstance(env, CompiledEnv) or is_gymnax(env)):
+    elif is_factory(env):
         envs = _from_factory(functools.partial(env, **asked.env_kwargs), asked)
     elif asked.env_kwargs:
         raise SettingError("env_kwargs needs an environment id or a factory.")
@@ -65,7 +77,7 @@ def single_maker(env: Any, env_kwargs: Mapping[str, Any], *, compiled: bool) -> 
     """
     if isinstance(env, str):
         return functools.partial(_single, env, dict(env_kwargs), compiled)
-    if isinstance(env, type) or (is_recipe(env) and not hasattr(env, "step") and callable(env)):
+    if is_factory(env):
         return lambda: _as_compiled(env(**env_kwargs))
     if env_kwargs:
         raise SettingError("env_kwargs needs an environment id or a factory.")
@@ -123,7 +135,7 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
             f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
             f'These do: {", ".join(TWINS)}. Use backend="auto".'
         )
-    return SerialEnvs([first, *(factory() for _ in range(n_envs - 1))])
+    return _in_series(first, factory, n_envs)
 
 
 def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
@@ -139,6 +151,11 @@ def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
         raise SettingError(f'backend="compiled" needs a CompiledEnv, not {type(first).__name__}.')
     if hasattr(first, "num_envs"):
         return _check_fit(_adapt(first), asked.replace(env_kwargs={}))
+    return _in_series(first, factory, n_envs)
+
+
+def _in_series(first: Any, factory: Callable[[], Any], n_envs: int) -> HostEnvs:
+    checked("n_envs", n_envs, limits.HOST_COPIES)
     return SerialEnvs([first, *(_as_compiled(factory()) for _ in range(n_envs - 1))])
 
 
@@ -188,10 +205,21 @@ def make_vec_env(
     wrapper_kwargs: Mapping[str, Any] | None = None,
     backend: str = "auto",
 ) -> VecEnv:
-    """SB3's `make_vec_env`. The result has `VecEnv`'s methods, and keeps the compiled speed."""
+    """SB3's `make_vec_env`. The result has `VecEnv`'s methods, and keeps the compiled speed.
+
+    Args:
+        env_id: A Gymnasium id, or a function that makes one environment.
+        n_envs: How many copies to make.
+        seed: Seeds the first reset, and an agent that has no seed of its own.
+        wrapper_class: Wraps each copy, which is then stepped from Python.
+        env_kwargs: Arguments for the environment.
+        vec_env_cls: SB3's `DummyVecEnv` or `SubprocVecEnv`, in place of `backend`.
+        wrapper_kwargs: Arguments for `wrapper_class`.
+        backend: `"auto"`, `"compiled"`, `"gymnasium"`, `"subprocess"` or `"envpool"`.
+    """
     if vec_env_cls is not None:
         by_class = {"DummyVecEnv": backend, "SubprocVecEnv": "subprocess"}
-        if vec_env_cls.__name__ not in by_class:
+        if getattr(vec_env_cls, "__name__", None) not in by_class:
             raise SettingError("vec_env_cls must be DummyVecEnv or SubprocVecEnv; or use backend=.")
         backend = by_class[vec_env_cls.__name__]
     if wrapper_class is None:

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rollwright.envs import atari, control
+from rollwright.envs import atari, control, limits
 from rollwright.envs.stacking import StackedFrames
 from rollwright.errors import SettingError, import_extra, missing_extra, unknown
 from rollwright.settings import checks
@@ -52,7 +52,7 @@ def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
         control.register(spec.id)
         return control.make(functools.partial(make_bare, spec), env_kwargs)
     if stacks_frames(spec, env_kwargs):
-        depth = checked("frame_stack", env_kwargs.pop("frame_stack"), checks.count())
+        depth = checked("frame_stack", env_kwargs.pop("frame_stack"), limits.FRAMES)
         return StackedFrames(make(spec, **env_kwargs), depth)
     if atari.is_atari(spec):
         return atari.make(spec, functools.partial(make_bare, spec), env_kwargs)

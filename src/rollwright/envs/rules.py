@@ -40,6 +40,12 @@ class Rules:
         arrays = [np.asarray(array) for array in jax.tree.leaves(variables)] if whole else None
         return Static(self.given(variables), (self._constants(), arrays))
 
+    def nested_classes(self) -> str:
+        """Its class's name, and those of environments within. Saved episodes need the same."""
+        held = (each for each in self._dynamics().values() if hasattr(each, "action_space"))
+        inner = (e.nested_classes() if isinstance(e, Rules) else type(e).__name__ for e in held)
+        return "/".join([type(self).__name__, *inner])
+
     def _dynamics(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_DYNAMICS}
 

@@ -21,6 +21,7 @@ from rollwright.envs.rules import Variables
 from rollwright.envs.values import read_scalar
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.one_hot import flattened
 from rollwright.maths.randomness import branch
 
 _RESETS_KEY = 2**12  # far from any branch that the task takes
@@ -29,21 +30,20 @@ _FIRST, _LAST = f"{LOGGED}first_return", f"{LOGGED}last_return"
 
 def trial_space(task: Spaces) -> spaces.Dict:
     """The task's observation, and as `feedback` the last action, reward and done flag."""
-    size = task.action.continuous_size + sum(task.action.options) + 2
-    feedback = spaces.Box(-np.inf, np.inf, (size,))
+    feedback = spaces.Box(-np.inf, np.inf, (_feedback_size(task.action),))
     return spaces.Dict({"observation": task.observation.space, "feedback": feedback})
+
+
+def _feedback_size(actions: Layout) -> int:
+    return actions.continuous_size + sum(actions.options) + 2
 
 
 def feedback(actions: Layout, action: Any, reward: Any, done: Any, numpy: Any = np) -> Any:
     """One vector, with choices one-hot. It is zero at a trial's start. Leading axes are kept."""
-    columns = []
-    for leaf, array in actions.pairs(action):
-        flat = numpy.reshape(array, (*numpy.shape(reward), leaf.size))
-        if leaf.discrete:
-            owners = np.repeat(np.arange(leaf.size), leaf.options)
-            values = np.concatenate([np.arange(n) for n in leaf.options]) + leaf.low.ravel()[owners]
-            flat = flat[..., owners] == values
-        columns.append(flat)
+    columns = [
+        flattened(leaf, numpy.reshape(array, (*numpy.shape(reward), *leaf.shape)))
+        for leaf, array in actions.pairs(action)
+    ]
     columns += [numpy.expand_dims(value, -1) for value in (reward, done)]
     return numpy.concatenate([column.astype(np.float32) for column in columns], -1)
 
@@ -93,8 +93,7 @@ class CompiledTrials(CompiledEnv):
     def initial(self, key: PRNGKeyArray) -> Trial:
         keys = jax.random.split(key)
         task = self.sample(keys[0])
-        size = self.actions.continuous_size + sum(self.actions.options) + 2
-        counters = jnp.zeros(size), jnp.zeros(2, jnp.int32), jnp.zeros(2)
+        counters = jnp.zeros(_feedback_size(self.actions)), jnp.zeros(2, jnp.int32), jnp.zeros(2)
         return Trial(task.variables(), as_state(task.initial(keys[1])), *counters)
 
     def advance(self, state: Trial, action: Any, key: PRNGKeyArray) -> Outcome:
@@ -151,10 +150,8 @@ class HostTrials(gymnasium.Env[Any, Any]):
 
     def __init__(self, family: Family, episodes: int) -> None:
         self.family, self.episodes = family, episodes
-        self.observation_space, self.action_space = (
-            trial_space(family.spaces),
-            family.spaces.action.space,
-        )
+        self.observation_space = trial_space(family.spaces)
+        self.action_space = family.spaces.action.space
         self.metadata = getattr(family.example, "metadata", {})
         self.task: Any = None
 
@@ -164,7 +161,7 @@ class HostTrials(gymnasium.Env[Any, Any]):
         task_seed, start_seed = self.np_random.integers(2**31, size=2).tolist()
         self.task, self._returns = self.family.task(task_seed), [0.0]
         observation, info = self.task.reset(seed=start_seed, options=options)
-        blank = np.zeros(self.observation_space["feedback"].shape, np.float32)  # type: ignore[index]
+        blank = np.zeros(_feedback_size(self.family.spaces.action), np.float32)
         return {"observation": observation, "feedback": blank}, self._with_mask(info)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -179,13 +176,8 @@ class HostTrials(gymnasium.Env[Any, Any]):
             info |= {name: start[name] for name in start.keys() & {"action_mask"}}
             self._returns.append(0.0)
         seen = feedback(self.family.spaces.action, action, np.float32(reward), np.bool_(done))
-        return (
-            {"observation": observation, "feedback": seen},
-            reward,
-            is_over,
-            False,
-            self._with_mask(info),
-        )
+        observation = {"observation": observation, "feedback": seen}
+        return observation, reward, is_over, False, self._with_mask(info)
 
     def _with_mask(self, info: dict[str, Any]) -> dict[str, Any]:
         method = getattr(getattr(self.task, "unwrapped", self.task), "action_masks", None)

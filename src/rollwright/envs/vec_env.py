@@ -32,9 +32,13 @@ class VecEnv:
     """
 
     def __init__(self, batch: HostEnvs, seed: int | None = None) -> None:
-        self.batch, self.num_envs = batch, batch.n_envs
+        self.batch = batch
+        self.num_envs = batch.n_envs
+        """How many environments there are."""
         self.observation_space = batch.spaces.observation.space
+        """Of one environment."""
         self.action_space = batch.spaces.action.space
+        """Of one environment."""
         self.next_seed = seed
         self._mask: Array | None = None
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
@@ -53,7 +57,10 @@ class VecEnv:
         return observation
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
-        """Observations, rewards, dones and infos. Finished episodes are reset at once."""
+        """Take one action in each, and give observations, rewards, dones and infos.
+
+        Finished episodes are reset at once, and leave their `terminal_observation` in the info.
+        """
         if self.batch.driven_by is not self:
             raise SettingError("Call reset() before step().")
         stepped = self.batch.step(action_for_environment(self.batch.spaces.action, actions))
@@ -91,18 +98,20 @@ class VecEnv:
     def env_method(
         self, name: str, *args: Any, indices: Indices = None, **kwargs: Any
     ) -> list[Any]:
-        """Call a method of each environment."""
+        """Call a method of each environment, or of those at `indices`."""
         if indices is None:
             indices = range(self.num_envs)
-        chosen = [indices] if isinstance(indices, int) else list(indices)
+        chosen = [int(indices)] if isinstance(indices, int | np.integer) else list(indices)
+        if not set(chosen) <= set(range(-self.num_envs, self.num_envs)):
+            raise SettingError(f"indices must be from 0 to {self.num_envs - 1}, got {chosen}.")
         return self.batch.call(name, chosen, *args, **kwargs)
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
-        """Read an attribute of each environment."""
+        """Read an attribute of each environment, or of those at `indices`."""
         return self.env_method("get_wrapper_attr", name, indices=indices)
 
     def set_attr(self, name: str, value: Any, indices: Indices = None) -> None:
-        """Set an attribute of each environment."""
+        """Set an attribute of each environment, or of those at `indices`."""
         self.env_method("set_wrapper_attr", name, value, indices=indices)
 
     def close(self) -> None:

@@ -23,6 +23,7 @@ class CompiledGame(Rules, abc.ABC):
     observation_space: spaces.Space[Any]
     action_space: spaces.Space[Any]
     max_episode_steps: int | None = None
+    """Games are truncated after this many steps."""
 
     @abc.abstractmethod
     def initial(self, key: PRNGKeyArray) -> Any:
@@ -30,11 +31,11 @@ class CompiledGame(Rules, abc.ABC):
 
     @abc.abstractmethod
     def advance(self, state: Any, actions: tuple[Any, Any], key: PRNGKeyArray) -> Outcome:
-        """Take one step. The outcome's reward is a pair."""
+        """Take one step from `state`. The `actions` and the outcome's reward are pairs."""
 
     @abc.abstractmethod
     def observe(self, state: Any, player: int) -> Any:
-        """What this player sees."""
+        """What `player`, 0 or 1, sees of `state`."""
 
     def legal_actions(self, state: Any, player: int) -> Array | None:
         """This player's action mask, or None if all actions are always legal."""

@@ -9,6 +9,7 @@ from typing import Any
 from rollwright.envs import registry
 from rollwright.envs.games.compiled import CompiledGame, JointGame
 from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
+from rollwright.envs.opening import is_factory
 from rollwright.errors import RollwrightError, SettingError, import_extra
 
 _PETTINGZOO = ("atari", "butterfly", "classic", "sisl")  # the namespaces of its ids
@@ -23,7 +24,7 @@ def gives_game(env: Any, env_kwargs: Mapping[str, Any]) -> bool:
     """Whether this is a game, its name or its factory, rather than an ordinary environment's."""
     if isinstance(env, str):
         return env.partition("/")[0] in _PETTINGZOO or env.partition(":")[2].isidentifier()
-    if _is_game(env) or not (isinstance(env, type) or (callable(env) and not hasattr(env, "step"))):
+    if _is_game(env) or not is_factory(env):
         return _is_game(env)
     made = env(**env_kwargs)
     getattr(made, "close", bool)()

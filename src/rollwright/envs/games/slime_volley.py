@@ -46,7 +46,7 @@ class SlimeVolleyGame(CompiledGame):
     observation_space = spaces.Box(-np.inf, np.inf, (12,))
     max_episode_steps = 3000
 
-    def __init__(self, discrete: bool = False) -> None:
+    def __init__(self, *, discrete: bool = False) -> None:
         self.discrete = checked("discrete", discrete, checks.flag)
         self.action_space = spaces.Discrete(6) if discrete else spaces.MultiBinary(3)
 
@@ -113,11 +113,14 @@ class SlimeVolleyGame(CompiledGame):
 
 
 class SlimeVolley(CompiledEnv):
-    """The game for one player, on the right, against its scripted opponent."""
+    """The game for one player, on the right, against its scripted opponent.
 
-    def __init__(self, discrete: bool = False, render_mode: str | None = None) -> None:
+    Observations, rewards and `discrete` are as in `SlimeVolleyGame`.
+    """
+
+    def __init__(self, *, discrete: bool = False, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        self.game = game = SlimeVolleyGame(discrete)
+        self.game = game = SlimeVolleyGame(discrete=discrete)
         self.observation_space, self.action_space = game.observation_space, game.action_space
         self.max_episode_steps = game.max_episode_steps
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jaxtyping import Array, Bool, PRNGKeyArray
 
+from rollwright.envs import limits
 from rollwright.envs.compiled import CompiledEnv, Outcome
-from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 
@@ -22,13 +22,13 @@ class BitFlipping(CompiledEnv):
 
     def __init__(self, n_bits: int = 15) -> None:
         super().__init__()
-        self.n_bits = self.max_episode_steps = checked("n_bits", n_bits, checks.count())
+        self._n_bits = self.max_episode_steps = n_bits = checked("n_bits", n_bits, limits.OPTIONS)
         names = ("observation", "achieved_goal", "desired_goal")
         self.observation_space = spaces.Dict({name: spaces.MultiBinary(n_bits) for name in names})
         self.action_space = spaces.Discrete(n_bits)
 
     def initial(self, key: PRNGKeyArray) -> Bool[Array, "2 bits"]:
-        bits, goal = jax.random.bernoulli(key, shape=(2, self.n_bits))
+        bits, goal = jax.random.bernoulli(key, shape=(2, self._n_bits))
         return jnp.stack([bits, goal.at[0].set(goal[0] ^ (bits == goal).all())])
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:

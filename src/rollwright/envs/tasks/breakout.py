@@ -37,14 +37,15 @@ class ObjectBreakout(CompiledEnv):
     """Actions 0 and 1 rest, and 2 and 3 move the paddle left and right. Each block pays 1.
 
     The fifth lost ball ends the game. A cleared board is set up anew, lives included, so scores
-    can pass 100. `ball_speed` multiplies all of the ball's velocities.
+    can pass 100. `paddle_speed` is in cells a step, and `ball_speed` multiplies all of the ball's
+    velocities.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 60}  # noqa: RUF012 - Gymnasium's
     max_episode_steps = 20_000
 
     def __init__(
-        self, paddle_speed: float = 2, ball_speed: float = 1, render_mode: str | None = None
+        self, paddle_speed: float = 2, ball_speed: float = 1, *, render_mode: str | None = None
     ) -> None:
         super().__init__(render_mode)
         self.paddle_speed = checked("paddle_speed", paddle_speed, checks.number(0, 52))

@@ -9,6 +9,8 @@ from gymnasium import spaces
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
 
 _CELLS, _CELL = 9, 4  # of a side, and a cell's pixels: the CNN's strides crop none of 36
 
@@ -23,14 +25,17 @@ class Catch(CompiledEnv):
     """Move left, stay or move right, to be under a falling ball.
 
     A catch pays 1 and a miss −1. Both start in random columns, and the ball is always in reach.
-    Random play catches one in nine.
+    Random play catches one in nine. Pictures are 36×36×1, or with `channels_first` 1×36×36.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012 - Gymnasium's
 
-    def __init__(self, channels_first: bool = False, render_mode: str | None = None) -> None:
+    def __init__(self, *, channels_first: bool = False, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        self.channels_first, side = channels_first, _CELLS * _CELL
+        side, channels_first = (
+            _CELLS * _CELL,
+            checked("channels_first", channels_first, checks.flag),
+        )
         shape = (1, side, side) if channels_first else (side, side, 1)
         self.observation_space = spaces.Box(0, 255, shape, np.uint8)
         self.action_space = spaces.Discrete(3)

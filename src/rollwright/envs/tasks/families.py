@@ -1,5 +1,6 @@
 """Tasks that come in families: `sample_task` gives another member."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,31 +10,44 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
+from rollwright.envs import limits
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 
+def _vector(name: str, value: Any, length: int | None, wanted: str) -> Array:
+    """It may be traced, so only its shape is looked at."""
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        array = jnp.asarray(value, jnp.float32)
+        if array.shape == (length or max(array.size, 1),):
+            return array
+    raise SettingError(f"{name} must be {wanted}, got {value!r:.60}.")
+
+
 class Bandit(CompiledEnv):
     """An episode is one pull of an arm, which pays 1 with that arm's chance, and otherwise 0.
 
-    In the family, every chance is uniform from 0 to 1. Without `chances`, they rise evenly.
+    In the family, every chance is uniform from 0 to 1. Without `chances`, they rise evenly over
+    the `arms`, of which there are five by default.
     """
 
     metadata = {"render_modes": []}  # noqa: RUF012 - Gymnasium's
     observation_space = spaces.Box(0, 1, (1,))
 
-    def __init__(self, chances: Sequence[float] | Array | None = None, arms: int = 5) -> None:
+    def __init__(
+        self, chances: Sequence[float] | Array | None = None, *, arms: int | None = None
+    ) -> None:
         super().__init__()
-        arms = checked("arms", arms, checks.count())
-        evenly = np.arange(1, arms + 1) / (arms + 1)
-        self.chances = jnp.asarray(evenly if chances is None else chances, jnp.float32)
-        if self.chances.ndim != 1 or (chances is not None and arms not in (5, len(self.chances))):
-            raise SettingError(f"chances must be one number for each arm, got {chances}.")
+        arms = checked("arms", arms, checks.optional(limits.OPTIONS))
+        evenly = np.linspace(0, 1, (arms or 5) + 2)[1:-1]
+        given = evenly if chances is None else chances
+        self.chances = _vector("chances", given, arms, "one number for each arm")
         self.action_space = spaces.Discrete(len(self.chances))
 
     def sample_task(self, key: PRNGKeyArray) -> "Bandit":
+        """A bandit with as many arms, and random chances."""
         return self.given({"chances": jax.random.uniform(key, self.chances.shape)})
 
     def initial(self, key: PRNGKeyArray) -> None:
@@ -47,7 +61,7 @@ class Bandit(CompiledEnv):
 
 
 class PointNavigation(CompiledEnv):
-    """Steer a point from the origin to a goal that it cannot see, by up to 0.1 a step on each axis.
+    """Steer a point from the origin to a `goal` that it cannot see, by up to 0.1 on each axis.
 
     Each of 20 steps costs the distance that is left. In the family, goals lie on the upper half
     of the unit circle.
@@ -58,13 +72,12 @@ class PointNavigation(CompiledEnv):
     action_space = spaces.Box(-1, 1, (2,))
     max_episode_steps = 20
 
-    def __init__(self, goal: Any = (0.0, 1.0), render_mode: str | None = None) -> None:
+    def __init__(self, goal: Any = (0.0, 1.0), *, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        self.goal = jnp.asarray(goal, jnp.float32)
-        if self.goal.shape != (2,):
-            raise SettingError(f"goal must be two numbers, got {goal}.")
+        self.goal = _vector("goal", goal, 2, "two numbers")
 
     def sample_task(self, key: PRNGKeyArray) -> "PointNavigation":
+        """The same task with a random goal."""
         angle = jax.random.uniform(key, maxval=np.pi)
         return self.given({"goal": jnp.stack([jnp.cos(angle), jnp.sin(angle)])})
 

@@ -15,7 +15,8 @@ _FLAG_AND_SLOPE = {"A": (0.0, 0.8), "B": (0.25, -0.8)}
 class Forgetting(CompiledEnv):
     """One step: see x and the task's flag, and pay the squared distance from 0.8x (A) or −0.8x (B).
 
-    The best return is 0. Either task's best policy scores −0.853 on the other.
+    `task` is `"A"` or `"B"`. The best return is 0. Either task's best policy scores −0.853 on
+    the other.
     """
 
     metadata = {"render_modes": []}  # noqa: RUF012 - Gymnasium's
@@ -25,13 +26,13 @@ class Forgetting(CompiledEnv):
     def __init__(self, task: str = "A") -> None:
         super().__init__()
         task = checked("task", task, checks.choice("task", list(_FLAG_AND_SLOPE)))
-        self.flag, self.slope = _FLAG_AND_SLOPE[task]
+        self._flag, self._slope = _FLAG_AND_SLOPE[task]
 
     def initial(self, key: PRNGKeyArray) -> Array:
         return jax.random.uniform(key, minval=-1.0)
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:
-        return Outcome(state, -((action[0] - self.slope * state) ** 2), terminated=True)
+        return Outcome(state, -((action[0] - self._slope * state) ** 2), terminated=True)
 
     def observe(self, state: Array) -> Array:
-        return jnp.array([state, self.flag])
+        return jnp.array([state, self._flag])

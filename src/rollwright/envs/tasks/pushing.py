@@ -34,7 +34,7 @@ class ObjectPushing(CompiledEnv):
 
     max_episode_steps = 300
 
-    def __init__(self, render_mode: str | None = None) -> None:
+    def __init__(self, *, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
         names = ("Gripper", "Block", "Target")
         self.observation_space = spaces.Dict({name: object_space() for name in names})

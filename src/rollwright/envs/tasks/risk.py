@@ -17,6 +17,7 @@ from rollwright.settings.declaration import checked
 # For each state: its two payouts, and the chance of the second.
 _PAYOUTS = np.array([[0, 0, 0], [-2, 10, 0.5], [2, 7, 0.1], [0, 0, 0], [1, 1, 0], [6, 6, 0]])
 _FORK, _FORK_OTHER_WAY = 3, 5
+_BENDS, _BEND_LENGTH, _PRIZE = 3, 3, 10.0
 
 
 class Routes(CompiledEnv):
@@ -28,6 +29,7 @@ class Routes(CompiledEnv):
 
     metadata = {"render_modes": []}  # noqa: RUF012 - Gymnasium's
     names: ClassVar = ("gamble", "bonus", "fork", "safe")
+    """Of the routes, in the order of the action's coordinates."""
     observation_space = spaces.Box(0, 1, (len(_PAYOUTS),))
     action_space = spaces.Box(-1, 1, (len(names),))
 
@@ -53,11 +55,10 @@ class Shortcuts(CompiledEnv):
     """
 
     metadata = {"render_modes": []}  # noqa: RUF012 - Gymnasium's
-    bends, bend_length, prize = 3, 3, 10.0
-    observation_space = spaces.Box(0, 1, (bends * bend_length,))
+    observation_space = spaces.Box(0, 1, (_BENDS * _BEND_LENGTH,))
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, chance: float = 0.05, loss: float = 20.0) -> None:
+    def __init__(self, *, chance: float = 0.05, loss: float = 20.0) -> None:
         super().__init__()
         self.chance = checked("chance", chance, checks.number(0, 1))
         self.loss = checked("loss", loss, checks.number(0))
@@ -66,19 +67,19 @@ class Shortcuts(CompiledEnv):
         return jnp.int32(0)
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:
-        cuts = (state % self.bend_length == 0) & (action[0] > 0)
+        cuts = (state % _BEND_LENGTH == 0) & (action[0] > 0)
         falls = cuts & (jax.random.uniform(key) < self.chance)
-        state += jnp.where(cuts, self.bend_length, 1)
-        arrived = state == self.bends * self.bend_length
-        return Outcome(state, self.prize * arrived - 1 - self.loss * falls, arrived)
+        state += jnp.where(cuts, _BEND_LENGTH, 1)
+        arrived = state == _BENDS * _BEND_LENGTH
+        return Outcome(state, _PRIZE * arrived - 1 - self.loss * falls, arrived)
 
     def observe(self, state: Array) -> Array:
-        return jax.nn.one_hot(state, self.bends * self.bend_length)
+        return jax.nn.one_hot(state, _BENDS * _BEND_LENGTH)
 
     def returns(self, shortcuts: int) -> tuple[NumpyArray, NumpyArray]:
         """The possible returns of taking this many shortcuts, rising, and their probabilities."""
         falls = np.arange(shortcuts, -1, -1)
-        steps = shortcuts + (self.bends - shortcuts) * self.bend_length
+        steps = shortcuts + (_BENDS - shortcuts) * _BEND_LENGTH
         ways = np.array([math.comb(shortcuts, count) for count in falls])
         probs = ways * self.chance**falls * (1 - self.chance) ** (shortcuts - falls)
-        return self.prize - steps - self.loss * falls, probs
+        return _PRIZE - steps - self.loss * falls, probs
