@@ -16,7 +16,7 @@ from rollwright.experience.replay.parts import (
 )
 from rollwright.settings.declaration import Expected, Missing, Settings
 
-NAMED: dict[str, type[Part]] = {
+_NAMED: dict[str, type[Part]] = {
     part.name: part for part in (OldestFirst, Reservoir, Uniform, Prioritized, Hindsight)
 }
 _JOBS = {"keeper": Keeper, "sampler": Sampler, "hindsight": Hindsight}
@@ -66,9 +66,9 @@ def _part(value: Any) -> Any:
     if isinstance(value, str | Mapping):
         options = {"name": value} if isinstance(value, str) else dict(value)
         name = str(options.pop("name", None)).lower().replace("-", "_")
-        if name not in NAMED:
-            raise SettingError(unknown("replay part", name, NAMED))
-        return NAMED[name](**options)
+        if name not in _NAMED:
+            raise SettingError(unknown("replay part", name, _NAMED))
+        return _NAMED[name](**options)
     if isinstance(value, type) and issubclass(value, Part):
         raise SettingError(f"replay takes instances: write {value.__name__}().")
     if not isinstance(value, Keeper | Sampler | Hindsight | Missing):

@@ -1,5 +1,6 @@
 """The replay as users hold it: an agent's `replay_buffer`, or one for a loop of their own."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from rollwright.envs.stacking import Stacking
+from rollwright.envs.values import read_any
 from rollwright.errors import SettingError, SpaceError, StorageError, spell_checked
 from rollwright.experience.replay import datasets, files, intake
 from rollwright.experience.replay.assembly import Parts
@@ -29,12 +31,22 @@ from rollwright.storage import checkpoint
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 
+_COUNT, _SHARE = checks.count(), checks.number(0, 1)
+
 
 class Buffer:
-    """Raw transitions, with actions in the environment's units.
+    """A replay of raw transitions, with actions in the environment's units.
 
-    `replay` takes parts, as an agent's does. Observations that are `frame_stack` frames deep are
-    stored a frame at a time.
+    Args:
+        observation_space: Of one environment.
+        action_space: Of one environment.
+        capacity: The most transitions that it holds. One that cannot fit in memory is refused.
+        replay: What it keeps and how it samples: parts, as an agent's `replay` takes them.
+        n_steps: The steps that each sampled transition spans, unless its episode ends first.
+        gamma: Discounts the rewards of those steps.
+        frame_stack: How many frames an observation holds, so that each is stored once.
+        optimize_memory_usage: Store all observations once, or none. By default, images are.
+        seed: For sampling, and for a keeper's choices.
     """
 
     @spell_checked
@@ -53,20 +65,20 @@ class Buffer:
     ) -> None:
         spaces = Spaces.of(observation_space, action_space)
         parts = checked("replay", replay, Parts.coerce)
-        n_steps = checked("n_steps", n_steps, checks.count())
+        n_steps = checked("n_steps", n_steps, _COUNT)
         store = plan_store(
             spaces,
-            checked("capacity", capacity, checks.count()),
+            checked("capacity", capacity, _COUNT),
             parts,
             n_steps,
-            Stacking(checked("frame_stack", frame_stack, checks.count())),
+            Stacking(checked("frame_stack", frame_stack, _COUNT)),
             checked("optimize_memory_usage", optimize_memory_usage, checks.optional(checks.flag)),
         )
         if seed is None:
             seed = np.random.SeedSequence().generate_state(1).item()
         shelf = Shelf(store, parts, checked("seed", seed, checks.count(0)), jax.devices()[0])
         shelf.shapes((), 1)
-        self._adopt(shelf, n_steps, checked("gamma", gamma, checks.number(0, 1)))
+        self._adopt(shelf, n_steps, checked("gamma", gamma, _SHARE))
 
     @classmethod
     def around(cls, shelf: Shelf, n_steps: int, gamma: float) -> Self:
@@ -76,7 +88,11 @@ class Buffer:
         return buffer
 
     def _adopt(self, shelf: Shelf, n_steps: int, gamma: float) -> None:
-        self.shelf, self.n_steps, self.gamma = shelf, n_steps, gamma
+        self.shelf = shelf
+        self.n_steps = n_steps
+        """The most steps that a sampled transition spans."""
+        self.gamma = gamma
+        """The discount in `sample`."""
         self.goals: Goals | None = None
         self._samples = 0
         self._last_writer: object = None
@@ -87,10 +103,10 @@ class Buffer:
                 self.goals = HostGoals(own)
 
     def fresh(self, capacity: int | None = None) -> "Buffer":
-        """An empty buffer like this one."""
+        """An empty buffer like this one, or with another `capacity`."""
         shelf = self.shelf
-        capacity = checked("capacity", capacity or self.capacity, checks.count())
-        store = Store(shelf.store.spaces, capacity, shelf.store.framings, shelf.store.planes)
+        capacity = self.capacity if capacity is None else checked("capacity", capacity, _COUNT)
+        store = dataclasses.replace(shelf.store, capacity=capacity)
         other = Buffer.around(
             Shelf(store, shelf.parts, shelf.seed, shelf.device), self.n_steps, self.gamma
         )
@@ -114,7 +130,8 @@ class Buffer:
         """Offer one transition; or, with a leading axis, one from each of several environments.
 
         `next_observation` is the true successor, from before any reset. Each environment's
-        transitions count as one episode until one of them is terminated or truncated.
+        transitions count as one episode until one of them is `terminated` or `truncated`.
+        `extras` are arrays by name, with the same names and shapes each time.
         """
         given = (observation, action, reward, next_observation, terminated, truncated, extras or {})
         rows = intake.read_step(self.shelf.store.spaces, Transition._make(given))
@@ -137,7 +154,7 @@ class Buffer:
         self.shelf.write_runs(runs if extras is None else (_keeping(extras, run) for run in runs))
 
     def merge(self, other: "Buffer") -> None:
-        """`extend`, except that two reservoirs give a uniform sample of both their pasts."""
+        """`extend` with `other`, except that two reservoirs give a uniform sample of both."""
         if not isinstance(other, Buffer):
             raise SettingError(f"merge takes a rw.replay.Buffer, got {other!r:.60}. Use extend.")
         keepers = {type(buffer.shelf.parts.keeper) for buffer in (self, other)}
@@ -156,11 +173,12 @@ class Buffer:
         return len(self.shelf)
 
     def size(self) -> int:
-        """How many transitions it holds."""
+        """How many transitions it holds, as `len` says too."""
         return len(self)
 
     @property
     def capacity(self) -> int:
+        """The most transitions that it holds."""
         return self.shelf.store.capacity
 
     @property
@@ -181,7 +199,7 @@ class Buffer:
 
     @spell_checked
     def sample(self, batch_size: int, *, progress: float = 0.0) -> Batch:
-        """A batch of NumPy arrays. `progress`, from 0 to 1, is for the parts' schedules."""
+        """Draw `batch_size` rows, as NumPy arrays. `progress`, from 0 to 1, is for schedules."""
         self._require_rows()
         if self.shelf.parts.hindsight is not None and self.goals is None:
             raise SettingError("Without an environment, Hindsight needs its compute_reward.")
@@ -196,14 +214,15 @@ class Buffer:
         return batch
 
     def update_priorities(self, slots: Any, errors: Any, *, progress: float = 0.0) -> None:
-        """Tell the sampler the errors on a batch, whose `slot` field says where its rows are."""
-        slots, errors = np.asarray(slots), np.asarray(errors, np.float32)
+        """Tell the sampler the `errors` on a batch, whose field `slot` gives the `slots`."""
+        slots, errors = read_any("slots", slots), read_any("errors", errors).astype(np.float32)
         if slots.ndim != 1 or slots.dtype.kind not in "iu" or slots.shape != errors.shape:
             raise SpaceError(
                 f"Expected one error for each slot, got {errors.shape}, {slots.shape}."
             )
         if not np.isfinite(errors).all():
             raise SpaceError("The errors must be finite.")
+        self._require_rows()
         if not len(slots) or slots.min() < 0 or slots.max() >= len(self):
             raise SpaceError(f"The slots must be from 0 to {len(self) - 1}.")
         shelf = self.shelf
@@ -218,7 +237,7 @@ class Buffer:
     # Files
 
     def save(self, path: Target) -> None:
-        """Write it to a file of its own, a piece at a time."""
+        """Write it to `path`, a zip's name or an open file, a piece at a time."""
         tables: Arrays = {}
         bounds: Arrays = {}
         layout, shards = files.pack(self.shelf)
@@ -239,7 +258,7 @@ class Buffer:
 
     @classmethod
     def load(cls, path: Target, *, replay: Any = None) -> Self:
-        """Open such a file, or the replay in a checkpoint. `replay` supplies parts again."""
+        """Open what `save` wrote, or a checkpoint's replay. `replay` gives other parts."""
         with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
             manifest = saved.manifest
             if manifest.get("replay") is None:
@@ -258,9 +277,6 @@ class Buffer:
             buffer = cls.around(shelf, int(settings["n_steps"]), float(settings["gamma"]))
             buffer._samples = int(manifest.get("samples", 0))
             return buffer
-
-
-_COUNT, _SHARE = checks.count(), checks.number(0, 1)
 
 
 def _keeping(extras: Sequence[str], run: Run) -> Run:

@@ -1,12 +1,12 @@
 """Hindsight experience replay (Andrychowicz et al. 2017)."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
+from rollwright.experience.replay import draws
 from rollwright.experience.replay.goals import ACHIEVED, DESIRED, Goals
 from rollwright.experience.replay.parts import Part
 from rollwright.experience.transition import Transition
@@ -19,15 +19,11 @@ def _strategy(value: Any) -> str:
     return checks.choice("goal_selection_strategy", ("future", "final", "episode"))(name)
 
 
-class Whereabouts(NamedTuple):
-    """Where sampled transitions lie in their episodes."""
-
-    before: Int[Array, " batch"]
-    after: Int[Array, " batch"]
-
-
 class Hindsight(Part):
-    """Pretend that some transitions were after a goal that their episode did achieve."""
+    """Pretend that some transitions were after a goal that their episode did achieve.
+
+    Observations must be a Dict with `achieved_goal` and `desired_goal`.
+    """
 
     name = "hindsight"
 
@@ -37,16 +33,23 @@ class Hindsight(Part):
         None, checks.optional(checks.function), "in place of the environment's; takes NumPy arrays"
     )
 
-    def offsets(self, where: Whereabouts, key: PRNGKeyArray) -> Int[Array, " batch"]:
-        """How many steps away each transition finds its new goal."""
-        if self.goal_selection_strategy == "final":
-            return where.after
-        first = 0 if self.goal_selection_strategy == "future" else -where.before
-        return jax.random.randint(key, where.after.shape, first, where.after + 1)
 
-    def chosen(self, batch_size: int, key: PRNGKeyArray) -> Bool[Array, " batch"]:
-        """Which transitions are relabelled."""
-        return jax.random.bernoulli(key, 1 - 1 / (self.n_sampled_goal + 1), (batch_size,))
+def new_goals(
+    hindsight: Hindsight,
+    before: Int[Array, " batch"],
+    after: Int[Array, " batch"],
+    key: PRNGKeyArray,
+) -> tuple[Bool[Array, " batch"], Int[Array, " batch"]]:
+    """Which transitions get a new goal, and how many steps away each finds it.
+
+    Their episodes have so many steps `before` and `after` them.
+    """
+    for_choice, for_offset = draws.words(key, 2, 2, len(after))
+    chosen = draws.fraction(for_choice) > 1 / (hindsight.n_sampled_goal + 1)
+    if hindsight.goal_selection_strategy == "final":
+        return chosen, after
+    first = 0 if hindsight.goal_selection_strategy == "future" else -before
+    return chosen, first + draws.below(after + 1 - first, for_offset)
 
 
 def relabelled(rows: Transition, goal: Any, goals: Goals) -> Transition:

@@ -14,7 +14,7 @@ from rollwright.settings.schedules import Linear, Tunable, scheduled
 
 
 class Part(Tunable):
-    """Declare hyperparameters as annotated attributes. Each `float` takes a schedule."""
+    """One job of a replay. Ours have a `name`, by which files hold them."""
 
     name: ClassVar[str]
 
@@ -27,19 +27,24 @@ class Offer(NamedTuple):
     """One transition from each environment, offered to a store that is full."""
 
     transition: Any
+    """A `Transition`, with a row for each environment."""
     number: Float[Array, " envs"]
-    """How many transitions have ever been offered, counting this one."""
+    """How many transitions have ever been offered, counting this one, to seven digits."""
     oldest: Int[Array, " envs"]
     """The slot that taking turns would overwrite."""
     capacity: int
+    """How many slots there are."""
 
 
 class Keeper(Part, abc.ABC):
-    """Decides what a full store forgets."""
+    """Decides what a full store forgets. Subclass it and write `slots`, in JAX.
+
+    Declare hyperparameters as annotated attributes. Each `float` takes a schedule.
+    """
 
     @abc.abstractmethod
     def slots(self, offer: Offer, key: PRNGKeyArray) -> Int[Array, " envs"]:
-        """The slot that each transition overwrites, or −1 to turn it away."""
+        """The slot that each transition of the `offer` overwrites, or −1 to turn it away."""
 
 
 class OldestFirst(Keeper):
@@ -64,24 +69,28 @@ class Reservoir(Keeper):
 
 
 class Sampler(Part, abc.ABC):
-    """Decides which slots are learned from. Its state is any pytree of arrays."""
+    """Decides which slots are learned from. Subclass it and write `draw`, in JAX.
+
+    For a state, which is any pytree of arrays, write the other three too. Declare hyperparameters
+    as annotated attributes. Each `float` takes a schedule.
+    """
 
     def init(self, capacity: int) -> Any:
-        """The state of an empty store."""
+        """The state of an empty store with `capacity` slots."""
         return None
 
     def added(self, state: Any, slots: Int[Array, " envs"], transition: Any) -> Any:
-        """The state once these slots hold new transitions. −1 marks one that was turned away."""
+        """The state once `slots` hold the rows of `transition`. −1 marks one turned away."""
         return state
 
     @abc.abstractmethod
     def draw(
         self, state: Any, size: Int[Array, ""], batch_size: int, key: PRNGKeyArray
     ) -> tuple[Int[Array, " batch"], Float[Array, " batch"]]:
-        """Slots below `size`, and the weight of each in the loss."""
+        """`batch_size` slots below `size`, and the weight of each in the loss."""
 
     def learned(self, state: Any, slots: Int[Array, " batch"], errors: Array) -> Any:
-        """The state once a learner has reported its errors on these slots. Skip any −1."""
+        """The state once a learner has reported its `errors` on these `slots`. Skip any −1."""
         return state
 
 

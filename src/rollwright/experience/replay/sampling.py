@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import ACHIEVED, Goals
-from rollwright.experience.replay.hindsight import Hindsight, Whereabouts, relabelled
+from rollwright.experience.replay.hindsight import Hindsight, new_goals, relabelled
 from rollwright.experience.replay.store import Contents, Store
 from rollwright.experience.transition import Batch, Transition
 from rollwright.maths.trees import where_rows
@@ -68,15 +68,14 @@ class Sampling(NamedTuple):
     def _relabeller(
         self, contents: Contents, slots: Array, hindsight: Hindsight, key: PRNGKeyArray
     ) -> Rework:
-        store, goals, keys = self.store, self.goals, jax.random.split(jax.random.fold_in(key, 1))
+        store, goals = self.store, self.goals
         assert goals is not None
         episode, step, _ = contents.places[slots].T
         length = contents.lengths[episode & (len(contents.lengths) - 1)]
         after = jnp.maximum(length - step - 1, 0)
-        offsets = hindsight.offsets(Whereabouts(step, after), keys[0])
+        chosen, offsets = new_goals(hindsight, step, after, jax.random.fold_in(key, 1))
         others, found = store.away(contents, slots, offsets)
         goal = store.read(contents, jnp.where(found, others, slots)).next_observation[ACHIEVED]
-        chosen = hindsight.chosen(len(slots), keys[1])
         return lambda rows: where_rows(chosen, relabelled(rows, goal, goals), rows)
 
     def _summed(
