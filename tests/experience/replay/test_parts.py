@@ -6,6 +6,7 @@ from gymnasium import spaces
 from scipy import stats
 
 import rollwright as rw
+from rollwright.experience.replay import draws
 from rollwright.maths import sum_tree
 
 NUMBERS = spaces.Box(0, 1e6, ())
@@ -50,6 +51,33 @@ def test_the_sum_tree_never_finds_an_empty_leaf():
     found, _ = jax.jit(sum_tree.find)(tree, jnp.array([0, 1, 4, total - 1, total, 2 * total]))
     assert found[:4].tolist() == [0, 31, 32, 1024]
     assert set(found.tolist()) <= set(index[:-1].tolist())
+
+
+def test_priorities_are_fair_among_more_leaves_than_float32_tells_apart():
+    """2³⁰ equal leaves, whose levels need not exist in full: every row is the same."""
+    tree = [jnp.full((1, 32), 32.0**level) for level in range(6)]
+    slots, _ = jax.jit(draws.stratified, static_argnums=1)(tuple(tree), 4096, jax.random.key(0))
+    slots = np.asarray(slots)
+    assert (slots // 2**18 - np.arange(4096)).max() <= 1
+    assert stats.chisquare(np.bincount(slots % 32, minlength=32)).pvalue > 0.01
+
+
+def test_slots_are_even_among_a_billion():
+    words = np.random.default_rng(0).integers(2**32, size=(2, 200_000), dtype=np.uint32)
+    slots = np.asarray(jax.jit(draws.below)(10**9, words))
+    assert 0 <= slots.min() < slots.max() < 10**9
+    assert (slots < 2**32 % 10**9).mean() == pytest.approx(0.295, abs=0.01)  # one word gives 0.343
+
+
+@pytest.mark.parametrize("number", [2**31 + 5, 2**32 + 5, 2**44])
+def test_a_reservoirs_odds_are_right_after_any_number(number, monkeypatch):
+    """The words that keep a row, read as one 64-bit number, end at capacity / number."""
+    edge = 100 * 2**64 // number
+    pairs = [divmod(int(edge * share), 2**32) for share in (0.9999, 1.0001)]
+    words = np.array([np.transpose(pairs), np.full((2, 2), 107)], np.uint32)
+    monkeypatch.setattr(draws, "words", lambda *_: words)
+    offer = rw.replay.Offer(None, np.full(2, number, np.float32), None, 100)
+    assert jax.jit(lambda: rw.replay.Reservoir().slots(offer, None))().tolist() == [7, -1]
 
 
 def test_a_reservoir_is_uniform_over_all_that_it_was_offered():

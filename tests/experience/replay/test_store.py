@@ -2,13 +2,17 @@
 
 import io
 
+import jax
 import numpy as np
+import psutil
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rollwright as rw
+from rollwright.experience.replay.room import reserved
+from rollwright.maths.randomness import clock_at
 
 CAPACITY, GAMMA = 10, 0.5
 ACTIONS = spaces.Discrete(3, start=-1)
@@ -98,7 +102,10 @@ def test_a_layout_gives_what_a_list_would(space, axis, options, history):
         assert_holds(buffer, [rows[int(place)] for place in buffer.transitions().reward])
     else:
         assert_holds(buffer, rows[-CAPACITY:])
+    assert_sums(buffer, rows)
 
+
+def assert_sums(buffer, rows):
     batch = buffer.sample(128)
     assert len(set(batch.slot)) == len(buffer)
     for index, place in enumerate(batch.extras["twice"] // 2):
@@ -120,6 +127,64 @@ def test_a_saved_buffer_goes_on_as_if_it_had_not_been(space, axis, options):
         play(each, space, axis, [(1, [("on",) * 3] * 7)])
     np.testing.assert_equal(loaded.transitions(), buffer.transitions())
     assert loaded.offered == 22
+
+
+@pytest.mark.parametrize("edge", [2**31, 2**32])
+@pytest.mark.parametrize("layout", ["frames first", "reservoir"])
+def test_a_layout_stays_right_as_its_counts_pass_32_bits(layout, edge):
+    space, axis, options = LAYOUTS[layout]
+    buffer = rw.replay.Buffer(space, ACTIONS, CAPACITY, n_steps=3, gamma=GAMMA, seed=0, **options)
+    play(buffer, space, axis, [(3, [("terminated",) * 3] * 6)])
+    contents = buffer.shelf.contents
+
+    def moved(count, by):
+        return jax.device_put((np.int64(count) + by).astype(np.int32), buffer.shelf.device)
+
+    frames = [*contents.frames]
+    if each := frames[0]:
+        by = edge - int(each.spent) - 20
+        homes = jax.device_put(np.roll(each.homes, by), buffer.shelf.device)
+        frames[0] = each._replace(spent=moved(each.spent, by), marks=moved(each.marks, by))
+        frames[0] = frames[0]._replace(homes=homes)
+    buffer.shelf.contents = contents._replace(
+        frames=tuple(frames),
+        size=moved(0, 0),
+        position=moved(0, 0),
+        episodes=moved(0, edge - 4),
+        offered=jax.device_put(clock_at(edge - 5), buffer.shelf.device),
+    )
+    steps = [("on", "glitch", "truncated"), ("on", "on", "on"), ("terminated", "jump", "on")]
+    rows = play(buffer, space, axis, [(3, steps * 3)])
+    assert buffer.offered == edge + 22
+    places = buffer.transitions().reward.astype(int)
+    assert sorted(places) == [*(range(10) if layout == "reservoir" else range(17, 27))]
+    assert_holds(buffer, [rows[place] for place in places])
+    assert_sums(buffer, rows)
+    buffer.save(file := io.BytesIO())
+    assert rw.replay.Buffer.load(file).offered == edge + 22
+
+
+def test_an_endless_episode_goes_on_under_a_new_number():
+    buffer = rw.replay.Buffer(FIRST, ACTIONS, CAPACITY, n_steps=3, gamma=GAMMA, seed=0)
+    seen = np.zeros(FIRST.shape, np.uint8)
+    for count in range(7):
+        buffer.add(seen, 0, 1, seen, False, extras={"twice": count})
+        if not count:
+            shelf = buffer.shelf
+            step = jax.device_put(np.int32([2**30 - 3]), shelf.device)
+            shelf.contents = shelf.contents._replace(lanes=shelf.contents.lanes._replace(step=step))
+    batch = buffer.sample(128)
+    discounts = dict(zip(batch.extras["twice"], batch.discount, strict=True))
+    assert [discounts[count] for count in range(1, 7)] == [0.125, 0.25, 0.5] * 2
+
+
+@pytest.mark.parametrize(("event", "grows"), [("terminated", False), ("jump", True)])
+def test_a_pool_grows_only_for_observations_that_are_not_stacks(event, grows):
+    buffer = rw.replay.Buffer(FIRST, ACTIONS, 500, frame_stack=3)
+    rows = play(buffer, FIRST, 0, [(1, [(event,)] * 600)])
+    assert_holds(buffer, rows[-500:])
+    planned, held = buffer.shelf.shapes((), 1).frames[0], buffer.shelf.contents.frames[0]
+    assert (len(held.pool) > len(planned.pool)) == grows
 
 
 def test_more_environments_than_slots_leave_the_newest():
@@ -152,12 +217,22 @@ def test_atari_frames_take_under_7_500_bytes_a_transition():
         "terminations": np.arange(59) % 10 == 8,
         "truncations": np.zeros(59),
     }
-    for _ in range(70):
+    buffer.extend(episode)
+    assert buffer.nbytes < 60 * 7056 + 4000 * 100  # the frames so far, and the rows
+    for _ in range(69):
         buffer.extend(episode)
     assert len(buffer) == 4000
     assert buffer.nbytes / 4000 < 7500
     buffer.save("frames")
     np.testing.assert_equal(rw.replay.Buffer.load("frames").sample(64), buffer.sample(64))
+
+
+def test_a_pool_takes_no_memory_until_it_is_used():
+    shape, process = jax.ShapeDtypeStruct((2**15, 2**13), np.uint8), psutil.Process()
+    before = process.memory_info().rss
+    pool = reserved(shape, 100, jax.devices("cpu")[0]).block_until_ready()
+    assert process.memory_info().rss - before < pool.nbytes / 4
+    assert not np.asarray(pool)[:100].any()
 
 
 @pytest.mark.parametrize(("capacity", "size"), [(10**8, "70[0-9]|7[1-4][0-9]"), (10**12, "7,")])
