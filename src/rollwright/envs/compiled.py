@@ -116,6 +116,11 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         return layout.join(arrays), jax.tree.map(lambda array: np.array(array)[()], info)
 
 
+def as_state(state: Any) -> Any:
+    """With arrays of definite types in place of Python's numbers."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
+
+
 @functools.lru_cache(maxsize=64)
 def _spaces(rules: Static[CompiledEnv]) -> Spaces:
     return Spaces.of(rules.value.observation_space, rules.value.action_space)
@@ -131,7 +136,7 @@ def _reset(
     rules: Static[CompiledEnv], options: Static[dict[str, Any]], variables: Any, words: Array
 ) -> Any:
     env = rules.value.given(variables)
-    state = env.initial(as_key(words), **options.value)
+    state = as_state(env.initial(as_key(words), **options.value))
     return state, env.observe(state), _mask_info(env, state)
 
 
@@ -139,5 +144,6 @@ def _reset(
 def _step(rules: Static[CompiledEnv], variables: Any, state: Any, action: Any, words: Array) -> Any:
     env = rules.value.given(variables)
     outcome = env.advance(state, action, as_key(words))
-    info = {**outcome.info, **_mask_info(env, outcome.state)}
-    return outcome._replace(info=info), env.observe(outcome.state)
+    state = as_state(outcome.state)
+    info = {**outcome.info, **_mask_info(env, state)}
+    return outcome._replace(state=state, info=info), env.observe(state)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
 from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces
@@ -109,11 +109,6 @@ class Copies:
         except Exception as error:
             problem = f"{type(env).__name__}.{method} failed to compile"
             raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
-
-
-def as_state(state: Any) -> Any:
-    """With arrays of definite types in place of Python's numbers."""
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
 
 
 def as_seen(layout: Layout, observation: Any) -> Any:

@@ -12,8 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from rollwright.envs.compiled import CompiledEnv, Outcome
-from rollwright.envs.copies import as_state
+from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
 from rollwright.envs.families import Family
 from rollwright.envs.host.base import LOGGED, Blueprint, HostEnvs
 from rollwright.envs.opening import open_envs

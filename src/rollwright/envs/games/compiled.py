@@ -21,7 +21,9 @@ class CompiledGame(Rules, abc.ABC):
 
     metadata: dict[str, Any] = {"render_fps": 30}  # noqa: RUF012 - as in Gymnasium
     observation_space: spaces.Space[Any]
+    """Of one player."""
     action_space: spaces.Space[Any]
+    """Of one player."""
     max_episode_steps: int | None = None
     """Games are truncated after this many steps."""
 
