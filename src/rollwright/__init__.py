@@ -49,6 +49,8 @@ if TYPE_CHECKING:
     from rollwright.training.collecting import collect
     from rollwright.training.evaluation import evaluate, evaluate_policy
 
+    __version__: str
+
 __all__ = [
     "A2C",
     "AWAC",
@@ -96,7 +98,7 @@ __all__ = [
     "sinks",
     "skills",
 ]
-__getattr__ = lazy_names(
+_find = lazy_names(
     __name__,
     {
         "": [
@@ -143,6 +145,15 @@ __getattr__ = lazy_names(
     },
 )
 _tasks.register()
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name != "__version__":
+            return _find(name)
+        from importlib import metadata  # noqa: PLC0415 - it is slow to import
+
+        return metadata.version("rollwright")
 
 
 def __dir__() -> list[str]:

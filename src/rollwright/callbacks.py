@@ -1,7 +1,7 @@
 """Callbacks for `learn(callback=...)`."""
 
-from rollwright.regimes.self_play import SaveChampion
 from rollwright.training.callbacks.base import BaseCallback, CallbackList
+from rollwright.training.callbacks.champion import SaveChampion
 from rollwright.training.callbacks.checkpoints import CheckpointCallback
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.inspection import RolloutPlot, SampleDump, StepTrace

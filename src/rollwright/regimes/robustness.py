@@ -113,6 +113,8 @@ def robustness(
     points = itertools.product(*grid.values())
     scores = np.array([score(dict(zip(grid, point, strict=True))) for point in points])
     nominal, attacked, adversary = score(dict.fromkeys(grid, 1.0)), None, None
+    for copy in copies if is_recipe(source.env) else ():
+        copy.close()
     if joint is not None:
         victim = Seating(joint, 1, [as_other(policy, deterministic=True)])
         settings = {"seed": seed, **_ATTACKER, **(adversary_kwargs or {})}

@@ -12,7 +12,7 @@ from rollwright.agents.agent import Agent
 from rollwright.envs.games.opening import gives_game, joint_of
 from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
 from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.errors import SettingError, spell_checked
+from rollwright.errors import spell_checked
 from rollwright.maths import elo
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes import opponents
@@ -28,7 +28,7 @@ from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training import video
-from rollwright.training.callbacks.base import NEVER, ChunkCallback
+from rollwright.training.callbacks.base import ChunkCallback
 from rollwright.training.evaluation import Evaluation, evaluate
 from rollwright.training.frozen import Frozen
 
@@ -273,24 +273,3 @@ class SelfPlay(Regime):
         manifests.count(state["bench"], "bench", len(self._bench), len(self._bench))
         self._bench, self._is_waiting = policies[count:], bool(state["is_waiting"])
         self._current = manifests.count(state["current"], "current opponent", most=1)
-
-
-class SaveChampion(ChunkCallback):
-    """Save a `SelfPlay` whenever its learner becomes champion."""
-
-    def __init__(self, path: PathLike) -> None:
-        super().__init__()
-        self.path = Path(path)
-
-    def _init_callback(self) -> None:
-        if not isinstance(self.model, SelfPlay):
-            raise SettingError("SaveChampion is for SelfPlay. Other agents have EvalCallback.")
-        self._promotions = self.model.promotions
-
-    def due_in(self) -> int:
-        return NEVER
-
-    def on_settled(self) -> None:
-        if self.model.promotions > self._promotions:
-            self._promotions = self.model.promotions
-            self.model.save(self.path)
