@@ -21,7 +21,6 @@ import gymnasium
 import rollwright as rw
 from rollwright.agents.model import Model
 from rollwright.cli import main, training
-from rollwright.experience.replay import assembly
 from rollwright.experiments.config import groups
 from rollwright.regimes.catalog import MODELS
 from rollwright.settings import agent, networks
@@ -53,7 +52,7 @@ _BETWEEN_LAYERS = {
     "Transition": ("by_leaf", "nested"),
     "VecEnv": ("batch", "next_seed"),
 }
-"""Members that other layers of the library call, and users don't."""
+"""Members that only the library calls. One leaves this list when the manual describes it."""
 _HOOK = re.compile(r"_on_\w+|_init_callback")
 _OPERATORS = ("__call__", "__len__")
 _MADE_BY_THE_LIBRARY = ("rw.results.", "rw.errors.", "rw.RollwrightError")
@@ -232,7 +231,7 @@ def _choices():
         "policy": networks.POLICIES,
         "backend": agent.BACKENDS,
         "objective": rw.objectives.NAMED,
-        "replay": assembly.NAMED,
+        "replay": [each.name for _, each in exported(rw.replay) if hasattr(each, "name")],
         "activation_fn": networks.ACTIVATIONS,
         "optimizer_class": networks.OPTIMIZERS,
         "env": [name for name in gymnasium.registry if name.startswith("rollwright/")],

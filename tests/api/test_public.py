@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pydoc
+from importlib import metadata
 
 import pytest
 
@@ -100,3 +101,7 @@ def test_settings_that_go_by_name_refuse_positions():
     ):
         with pytest.raises(rw.RollwrightError, match="each argument once, by name"):
             mistake()
+
+
+def test_the_version_is_the_installed_one():
+    assert rw.__version__ == metadata.version("rollwright")

@@ -21,6 +21,9 @@ def test_arguments_and_defaults_are_those_of_sb3(theirs, ours):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        ({"log_info": ["cost", "r"]}, "other names than r, l, rew and len"),
+        ({"n_epochs": 2**31}, "n_epochs must be at most 1,073,741,824"),
+        ({"policy_kwargs": {"n_lstm_layers": 1e9}}, "n_lstm_layers must be at most 1,024"),
         ({"learning_rat": 1e-3}, "Did you mean 'learning_rate'"),
         ({"gamma": 1.5}, "gamma must be a number from 0 to 1, got 1.5"),
         ({"gamma": float("nan")}, "gamma must be"),

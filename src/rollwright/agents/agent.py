@@ -171,7 +171,10 @@ class Agent(Model):
             return None
         return self._require_env()
 
-    env = property(get_env, doc="What `get_env` gives.")
+    @property
+    def env(self) -> Any:
+        """What `get_env` gives."""
+        return self.get_env()
 
     @spell_checked
     def set_env(

@@ -29,6 +29,13 @@ def _normalization(value: Any) -> bool | Normalization:
         raise Expected("True, False or a dictionary") from None
 
 
+def _logged_names(value: Any) -> tuple[str, ...]:
+    names = checks.names(value)
+    if set(names) & {"r", "l", "rew", "len"}:
+        raise Expected("other names than r, l, rew and len, which are the return and the length")
+    return names
+
+
 class AgentSettings(Settings):
     """How experience is gathered, prepared and reported."""
 
@@ -52,7 +59,7 @@ class AgentSettings(Settings):
         (), checks.names, "info keys to keep with every transition, in extras"
     )
     log_info: tuple[str, ...] = setting(
-        (), checks.names, "info keys to log from the last step of every episode"
+        (), _logged_names, "info keys to log from the last step of every episode"
     )
     reward_fn: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(transition) giving the reward to learn from"

@@ -9,8 +9,6 @@ from typing import Any
 from rollwright.errors import SettingError, unknown
 from rollwright.settings.declaration import Check, Expected
 
-_MOST_COMPILED = 2**30
-
 
 def number(low: float = -math.inf, high: float = math.inf, *, above: bool = False) -> Check:
     """A finite number in [low, high], or in (low, high] if `above`."""
@@ -39,7 +37,7 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
     return check
 
 
-def count(least: int = 1) -> Check:
+def count(least: int = 1, most: float = math.inf) -> Check:
     """A whole number; `1e6` counts as one."""
 
     def check(value: Any) -> int:
@@ -48,6 +46,8 @@ def count(least: int = 1) -> Check:
         )
         if isinstance(value, bool) or not whole or value < least:
             raise Expected(f"a whole number of at least {least}")
+        if value > most:
+            raise Expected(f"at most {most:,}")
         return int(value)
 
     return check
@@ -55,14 +55,7 @@ def count(least: int = 1) -> Check:
 
 def compiled_count(least: int = 1) -> Check:
     """A count that compiled code holds in 32 bits, with room to add to it."""
-    whole = count(least)
-
-    def check(value: Any) -> int:
-        if (result := whole(value)) > _MOST_COMPILED:
-            raise Expected(f"at most {_MOST_COMPILED:,}")
-        return int(result)
-
-    return check
+    return count(least, 2**30)
 
 
 def flag(value: Any) -> bool:

@@ -32,6 +32,7 @@ OPTIMIZERS = ("adam", "adamw", "rmsprop", "rmsprop_tf_like", "sgd")
 _RECURRENT = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm")
 _STATE_DEPENDENT = ("full_std", "use_expln")
 _LIBRARIES = ("torch", "stable_baselines3")
+_networks = checks.count(most=1024)  # each is built and traced in turn
 
 
 def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
@@ -150,7 +151,7 @@ class CriticNetworkSettings(EncoderSettings):
     net_arch: dict[str, tuple[int, ...]] | None = setting(
         None, checks.optional(_architecture("pi", "qf")), "hidden widths"
     )
-    n_critics: int | None = setting(None, checks.optional(checks.count()), "2, but 1 for DDPG")
+    n_critics: int | None = setting(None, checks.optional(_networks), "2, but 1 for DDPG")
     share_features_extractor: bool = setting(
         False, checks.flag, "the critics read the actor's encoder, and do not train it"
     )
@@ -179,7 +180,7 @@ class NetworkSettings(EncoderSettings):
     use_expln: bool = setting(False, checks.flag, "gSDE: deviations above 1 grow slowly")
     share_features_extractor: bool = setting(True, checks.flag, "one encoder for actor and critic")
     lstm_hidden_size: int = setting(256, checks.count(), "width of the LSTM or GRU")
-    n_lstm_layers: int = setting(1, checks.count(), "stacked recurrent layers")
+    n_lstm_layers: int = setting(1, _networks, "stacked recurrent layers")
     shared_lstm: bool = setting(False, checks.flag, "the critic reads the actor's memory")
     enable_critic_lstm: bool = setting(True, checks.flag, "the critic has a memory of its own")
 

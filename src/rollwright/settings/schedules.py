@@ -23,6 +23,7 @@ class Schedule(abc.ABC):
         """The value at each point."""
 
     def __call__(self, progress_remaining: float) -> float:
+        """The value at one point. The remaining progress falls from 1 to 0."""
         return float(self.at(np.array([progress_remaining], np.float64))[0])
 
 
@@ -31,9 +32,13 @@ class Linear(Schedule):
     """Hold `start` until `start_fraction` of training is done; reach `end` at `end_fraction`."""
 
     start: float
+    """The value at first."""
     end: float = 0.0
+    """The value in the end."""
     end_fraction: float = 1.0
+    """The share of training after which it is `end`."""
     start_fraction: float = 0.0
+    """The share of training for which it stays at `start`."""
 
     def __post_init__(self) -> None:
         checked("start", self.start, number())

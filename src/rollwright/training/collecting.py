@@ -48,6 +48,7 @@ class Experience:
     """Of the episodes that finished."""
 
     def __len__(self) -> int:
+        """How many transitions there are."""
         return len(self.rewards)
 
 
