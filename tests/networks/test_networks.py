@@ -11,7 +11,7 @@ from rollwright.envs.host.base import Seen
 from rollwright.networks import ActorCritic
 from rollwright.networks.convolution import convolve_by_product, convolve_natively
 from rollwright.networks.layers import Initializer
-from rollwright.networks.numpy_policy import NumpyPolicy
+from rollwright.networks.numpy_policy import Sampling
 from rollwright.networks.recurrent import Core
 from tests.instruments import small_ppo
 from tests.probes import Strict
@@ -93,14 +93,14 @@ def test_acting_in_numpy_gives_the_compiled_actions(
     mask = None if actions.shape else np.array([[True, False, True, True, False]] * 4)
 
     def decisions():
-        actor = model.engine.actor(4, 7, deterministic=deterministic)
+        actor = model._engine.actor(4, 7, deterministic=deterministic)
         actor.clock = 2**32 - 5
         seen = [Seen(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
         return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
 
-    assert NumpyPolicy.of(model.networks, model.engine.spaces.action) is not None
+    assert Sampling.of(model.networks, model._engine.spaces.action) is not None
     in_numpy = decisions()
-    monkeypatch.setattr(NumpyPolicy, "of", lambda *_: None)
+    monkeypatch.setattr(Sampling, "of", lambda *_: None)
     np.testing.assert_allclose(in_numpy, decisions(), atol=1e-5)
     assert in_numpy.dtype == decisions().dtype
 

@@ -7,7 +7,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from rollwright.experience.transition import Transition
 from rollwright.learners.actor_critic import ActorCriticLearner
-from rollwright.learners.descent import Descent, Metrics
+from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
 from rollwright.maths.returns import standardize
 from rollwright.networks import ActorCritic
@@ -17,11 +17,15 @@ from rollwright.settings.on_policy import A2CSettings
 class A2CLearner(A2CSettings, ActorCriticLearner):
     """The state is the optimiser's."""
 
+    @property
+    def usual_optimizer(self) -> tuple[str, float]:
+        return ("rmsprop", self.rms_prop_eps) if self.uses_rms_prop else super().usual_optimizer
+
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[ActorCritic, Any]:
         networks = self.build(observation_space, action_space, key)
-        return networks, self._descent(networks).initial_state()
+        return networks, self.descent(networks).initial_state()
 
     def update(
         self,
@@ -43,10 +47,5 @@ class A2CLearner(A2CSettings, ActorCriticLearner):
             )
             return total, {**metrics, "policy_loss": policy_loss}
 
-        networks, state, metrics = self._descent(networks).once(loss, state, rollout)
+        networks, state, metrics = self.descent(networks).once(loss, state, rollout)
         return Update(networks, state, metrics | self.diagnostics(old))
-
-    def _descent(self, networks: ActorCritic) -> Descent:
-        if self.uses_rms_prop:
-            return self.descent(networks, "rmsprop", eps=self.rms_prop_eps)
-        return self.descent(networks)

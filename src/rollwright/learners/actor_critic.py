@@ -13,8 +13,10 @@ from rollwright.learners.descent import Descent, Metrics
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.learner import Learner
 from rollwright.maths.distributions import Joint
+from rollwright.maths.layout import Layout
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
+from rollwright.networks.numpy_policy import Sampling
 from rollwright.settings.on_policy import ActorCriticSettings
 
 
@@ -45,11 +47,14 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
             use_sde=self.use_sde,
         )
 
-    def descent(self, networks: ActorCritic, default: str = "adam", **options: Any) -> Descent:
-        """Gradient steps with the chosen optimiser, or else with `default`."""
-        chosen = self.policy_kwargs.optimizer_class or default
-        options |= self.policy_kwargs.optimizer_kwargs
-        return Descent(networks, chosen, options, self.learning_rate, self.max_grad_norm)
+    @property
+    def usual_optimizer(self) -> tuple[str, float]:
+        """With its epsilon."""
+        return "adam", 1e-5
+
+    def descent(self, networks: ActorCritic) -> Descent:
+        """Gradient steps on the networks."""
+        return Descent.chosen_by(self, networks, self.max_grad_norm)
 
     def batch_sizes(self, n_envs: int) -> dict[str, int]:
         """Beside the environments, what devices must share evenly, by its name in an error."""
@@ -69,6 +74,9 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
             action = policy.sample(key)
         extras = {"memory": situation.memory} if self.recurrent else {}
         return Decision(networks.head.unflatten(action), memory, extras)
+
+    def _in_numpy(self, networks: ActorCritic, actions: Layout, progress: Any) -> Sampling | None:
+        return Sampling.of(networks, actions)
 
     def assess(self, networks: ActorCritic, rollout: Transition) -> Assessment:
         """Evaluate a whole rollout at once, and estimate its advantages."""

@@ -57,7 +57,6 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         key: PRNGKeyArray,
         *,
         outputs: int = 1,
-        log_ent_coef: Any = None,
         target_actor: bool = False,
     ) -> tuple[ActorCritics, Optimizers]:
         """Fresh networks, whose critics have this many outputs, and their optimisers."""
@@ -71,13 +70,10 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         count = settings.n_critics or self.usual_critics
         critics = self.build_critics(encoder, scale, initializer, count, outputs)
         lagging = actor if target_actor or settings.share_features_extractor else None
-        optimizers = (
-            None if part is None else self.descent(part).initial_state()
-            for part in (actor, critics, log_ent_coef)
-        )
+        optimizers = (self.descent(part).initial_state() for part in (actor, critics))
         return (
-            ActorCritics(actor, critics, lagging, critics, log_ent_coef, scale),
-            Optimizers._make((*optimizers, np.zeros((), np.int32))),
+            ActorCritics(actor, critics, lagging, critics, None, scale),
+            Optimizers._make((*optimizers, None, np.zeros((), np.int32))),
         )
 
     def build_critics(

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -97,6 +97,14 @@ class Descent:
             *_NAMED[optimizer](**options), optax.scale(-1.0 * learning_rate)
         )
 
+    @classmethod
+    def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None) -> Self:
+        """With the optimiser in a learner's `policy_kwargs`, or else its `usual_optimizer`."""
+        settings, (usual, epsilon) = learner.policy_kwargs, learner.usual_optimizer
+        chosen = settings.optimizer_class or usual
+        options = ({"eps": epsilon} if chosen == usual else {}) | settings.optimizer_kwargs
+        return cls(networks, chosen, options, learner.learning_rate, max_norm)
+
     def initial_state(self) -> Any:
         """The optimiser's state before any step."""
         parameters = np.zeros(self._size, np.float32) if self._flat else self._arrays
@@ -129,7 +137,7 @@ class Descent:
         """Passes over shuffled rows of `data`, the last minibatch of each perhaps smaller.
 
         The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
-        returned metrics are means over minibatches, and `epochs`, the number begun.
+        returned metrics are means over minibatches, and `n_updates`, the epochs begun.
         """
         parameters, restore = self._parameters()
         rows = len(jax.tree.leaves(data)[0])
@@ -166,7 +174,7 @@ class Descent:
         )
         steps = end.totals.pop("steps")
         means = {name: total / steps for name, total in end.totals.items()}
-        return restore(end.parameters), end.state, {**means, "epochs": end.epochs}
+        return restore(end.parameters), end.state, {**means, "n_updates": end.epochs}
 
     def _parameters(self) -> tuple[Any, Callable[[Any], Any]]:
         """What the optimiser moves, and the way back from that to networks."""

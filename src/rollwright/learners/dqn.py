@@ -18,11 +18,13 @@ from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
 from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
-from rollwright.maths.atoms import Support
-from rollwright.maths.layout import Spaces
+from rollwright.maths.atoms import Support, cross_entropy
+from rollwright.maths.distributions import picked
+from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import numpy_generator
 from rollwright.maths.trees import moved_towards, when
 from rollwright.networks.layers import Initializer
+from rollwright.networks.numpy_policy import EpsilonGreedy, NumpyPolicy
 from rollwright.networks.q_network import QNetwork
 from rollwright.settings.declaration import Missing
 from rollwright.settings.off_policy import DQNSettings, RainbowSettings
@@ -99,6 +101,9 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
             scores = jnp.where(explores, draws[1:], values)
         return Decision(networks.first_action + _best(scores, situation.action_mask))
 
+    def _in_numpy(self, networks: QNetworks, actions: Layout, progress: Any) -> NumpyPolicy | None:
+        return EpsilonGreedy.of(networks.q, actions, self.exploration_rate(progress))
+
     def after_steps(
         self, networks: QNetworks, state: DQNState, steps: int, progress: Array
     ) -> Update:
@@ -148,10 +153,8 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         assert q.support is not None
         returns = batch.reward[:, None] + batch.discount[:, None] * q.support.atoms
         target = q.support.project(returns, jax.nn.softmax(ahead))
-        losses = -(target * jax.nn.log_softmax(taken)).sum(-1)
-        if self.categorical_priority == "cross_entropy":
-            return losses, losses
-        return losses, losses - jax.scipy.special.entr(target).sum(-1)
+        losses, divergences = cross_entropy(target, taken)
+        return losses, losses if self.categorical_priority == "cross_entropy" else divergences
 
 
 class RainbowLearner(RainbowSettings, DQNLearner):
@@ -163,6 +166,4 @@ def _best(scores: Float[Array, "*batch actions"], legal: Array | None) -> Int[Ar
 
 
 def _of_action(outputs: Float[Array, "batch actions atoms"], action: Array) -> Array:
-    # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
-    chosen = action[:, None] == np.arange(outputs.shape[1])
-    return jnp.where(chosen[..., None], outputs, 0.0).sum(1)
+    return picked(outputs.swapaxes(1, 2), action[:, None])

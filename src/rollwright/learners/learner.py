@@ -8,6 +8,8 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from rollwright.experience.transition import Decision, Situation
+from rollwright.maths.layout import Layout
+from rollwright.networks.numpy_policy import NumpyPolicy
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.schedules import Tunable
@@ -17,9 +19,13 @@ class Update(NamedTuple):
     """The result of learning from one rollout."""
 
     networks: Any
+    """The new networks, with the structure of those from `init`."""
     state: Any
+    """The rest of the learner's new state."""
     metrics: Mapping[str, ArrayLike]
-    """Scalars are logged under `train/`. Arrays are kept as the update's per-sample data."""
+    """Scalars are logged under `train/`, unless their name has a `/`. Arrays are kept as the
+    update's per-sample data. If one whose name ends in `loss`, `gradient_norm` or `errors` is not
+    finite, training stops. `n_updates` says how many updates this counts as; by default, one."""
 
 
 class Learner(Tunable, abc.ABC):
@@ -58,6 +64,10 @@ class Learner(Tunable, abc.ABC):
     def outside_training(self) -> Self:
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
+
+    def _in_numpy(self, networks: Any, actions: Layout, progress: Any) -> NumpyPolicy | None:
+        """`act` without JAX, for host environments. Here each number is a column of rows."""
+        return None
 
     def warning(self, scalars: Mapping[str, float]) -> str | None:
         """What the user should be told about an update's metrics, if anything."""

@@ -1,7 +1,7 @@
 """What the shipped replay learners share: optimisers, the user's loss, and lagging copies."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,9 +13,8 @@ from rollwright.experience.transition import Batch
 from rollwright.learners.descent import Descent, Metrics
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.replaying import ReplayLearner
+from rollwright.maths.trees import Tree
 from rollwright.settings.off_policy import OffPolicySettings
-
-Tree = TypeVar("Tree")
 
 
 def falling_rate(settings: Any, progress: Any) -> Any:
@@ -33,12 +32,7 @@ class OffPolicyLearner(ReplayLearner, OffPolicySettings):
 
     def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Descent:
         """Gradient steps on one part of the networks."""
-        settings = self.policy_kwargs  # type: ignore[attr-defined]
-        usual, epsilon = self.usual_optimizer
-        chosen = settings.optimizer_class or usual
-        options = {"eps": epsilon} if chosen == usual else {}
-        options |= settings.optimizer_kwargs
-        return Descent(part, chosen, options, self.learning_rate, max_norm)
+        return Descent.chosen_by(self, part, max_norm)
 
     def descend(
         self,

@@ -16,7 +16,7 @@ from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
 from rollwright.learners.learner import Update
 from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
-from rollwright.maths.distributions import Categorical
+from rollwright.maths.distributions import Categorical, picked
 from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
 from rollwright.maths.trees import moved_towards, when, where
@@ -38,10 +38,22 @@ class OffPACState(NamedTuple):
     optimizer: Any
     policy_optimizer: Any
     """For the policy's rounds, if it has its own."""
-    rounds: Int[Array, "3"]
-    """Since the target moved, since the behaviour did, and since the policy's round."""
+    since_target: Int[Array, ""]
+    """Rounds since the target moved."""
+    since_behaviour: Int[Array, ""]
+    since_policy_round: Int[Array, ""]
     agreement: Float[Array, ""]
     """The share of probabilities that the policy's latest step moved the way that was asked."""
+
+
+class _Targets(NamedTuple):
+    """For each step of the trajectories. No gradient passes through them."""
+
+    q: Float[Array, "time batch"]
+    value: Float[Array, "time batch"]
+    advantage: Float[Array, "time batch"]
+    ratio: Float[Array, "time batch"]
+    """π/μ of the action taken."""
 
 
 class OffPACLearner(OffPACSettings, OffPolicyLearner):
@@ -65,7 +77,7 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
         live = PolicyAndQ(observation_space, action_space, self.policy, self.policy_kwargs, key)
         epsilon: Any = np.array(self.exploration_initial_eps, np.float32)
         optimizer = self.descent(live).initial_state()
-        counters: Any = np.zeros(3, np.int32), np.zeros((), np.float32)
+        counters: Any = *[np.zeros((), np.int32)] * 3, np.zeros((), np.float32)
         state = OffPACState(optimizer, optimizer if self.alternates else None, *counters)
         return OffPACNetworks(live, live, live, epsilon, int(action_space.start)), state
 
@@ -91,73 +103,74 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
     def update(
         self, networks: OffPACNetworks, state: OffPACState, batch: Batch, key: Array, progress: Any
     ) -> Update:
-        lagging = networks.target(batch.observation)
-        taken = (batch.action - networks.first_action)[..., None] == np.arange(lagging.q.shape[-1])
-        legal = _legal(batch.extras.get("action_mask"), taken)
-        next_policy = Categorical.of(
-            networks.live(batch.next_observation).logits, batch.extras.get("next_action_mask")
-        )
-        next_value = self._value(networks.target(batch.next_observation), next_policy.probs)
-        is_policy_round = state.rounds[2] == self.critic_rounds
-
-        def mean(values: Float[Array, "time batch"]) -> Array:
-            """Over the real steps: padding has no weight."""
-            assert values.shape == batch.weight.shape
-            return (batch.weight * values).sum() / batch.weight.sum()
+        given, batch = batch, batch._replace(action=batch.action - networks.first_action)
+        is_policy_round = state.since_policy_round == self.critic_rounds
 
         def loss(networks: OffPACNetworks) -> tuple[Array, Metrics]:
-            logits, q, value = networks.live(batch.observation)
-            policy = Categorical.of(logits, legal)
-            probs = jax.lax.stop_gradient(policy.probs)
-            ratio = _of(taken, probs) / batch.extras["probability"]
-            old_q = _of(taken, lagging.q)
-            returns = retrace(
-                batch.reward, batch.discount, old_q, next_value, ratio, batch.weight > 0
-            )
-            advantage = returns - self._value(lagging, probs)
-
-            errors = _of(taken, q) - returns
-            critic_loss = mean(errors**2)
-            if self.value_head:
-                corrected = (probs * lagging.q).sum(-1) + jnp.minimum(ratio, 1) * (returns - old_q)
-                critic_loss += mean((value - corrected) ** 2)
-
-            if self.policy_loss == "gradient":
-                policy_loss = -mean(ratio * advantage * _of(taken, policy.log_probs))
-            else:
-                targets = logit_targets(logits, taken, legal, advantage, rule=self.logit_step)
-                policy_loss = mean(distance(self.policy_loss, logits, targets, legal))
-            entropy = -mean((policy.probs * policy.log_probs).sum(-1))
-            norm = mean(jnp.sqrt(_of(legal, logits**2) + 1e-12))
-
-            of_critic = self.vf_coef * critic_loss
-            of_policy = policy_loss - self.ent_coef * entropy + self.logit_coef * norm
+            estimates = networks.live(batch.observation)
+            targets = self._targets(networks, jax.lax.stop_gradient(estimates.logits), batch)
+            of_critic, critic_metrics = self._critic_loss(estimates, targets, batch)
+            of_policy, policy_metrics = self._policy_loss(estimates.logits, targets, batch)
             total = of_critic + of_policy
             if self.alternates:
                 total = jnp.where(is_policy_round, of_policy, of_critic)
-            return total, {
-                "loss": total,
-                "value_loss": critic_loss,
-                "policy_loss": policy_loss,
-                "entropy_loss": -entropy,
-                "logit_norm": norm,
-                "ratio": mean(ratio),
-                "trajectory_length": (batch.weight > 0).sum(0).mean(),
-                "errors": jnp.abs(errors).mean(0, where=batch.weight > 0),
-                "advantages": advantage,
-                "probs": _of(taken, probs),
-            }
+            return total, {"loss": total, **critic_metrics, **policy_metrics}
 
-        networks, state, metrics = self._step(networks, state, loss, batch, is_policy_round)
+        networks, state, metrics = self._step(networks, state, loss, given, is_policy_round)
+        metrics["trajectory_length"] = (batch.weight > 0).sum(0).mean()
         if self.policy_loss == "gradient":
             return Update(networks, state, metrics)
 
         def agreement(_: Array) -> Array:
-            probs = Categorical.of(networks.live(batch.observation).logits, legal).probs
-            return mean((_of(taken, probs) - metrics["probs"]) * metrics["advantages"] > 0)
+            probs = _policy(networks.live(batch.observation).logits, batch).probs
+            moved = picked(probs, batch.action) - metrics["probs"]
+            return _mean(moved * metrics["advantages"] > 0, batch)
 
         state = state._replace(agreement=when(is_policy_round, agreement, state.agreement))
         return Update(networks, state, {**metrics, "towards_target": state.agreement})
+
+    def _targets(self, networks: OffPACNetworks, logits: Array, batch: Batch) -> _Targets:
+        """From Retrace on the lagging network, under the policy that `logits` give."""
+        probs, lagging = _policy(logits, batch).probs, networks.target(batch.observation)
+        next_logits = jax.lax.stop_gradient(networks.live(batch.next_observation).logits)
+        next_probs = Categorical.of(next_logits, batch.extras.get("next_action_mask")).probs
+        next_value = self._value(networks.target(batch.next_observation), next_probs)
+        ratio = picked(probs, batch.action) / batch.extras["probability"]
+        old_q = picked(lagging.q, batch.action)
+        q = retrace(batch.reward, batch.discount, old_q, next_value, ratio, batch.weight > 0)
+        value = (probs * lagging.q).sum(-1) + jnp.minimum(ratio, 1) * (q - old_q)
+        return _Targets(q, value, q - self._value(lagging, probs), ratio)
+
+    def _critic_loss(
+        self, estimates: Estimates, targets: _Targets, batch: Batch
+    ) -> tuple[Array, Metrics]:
+        errors = picked(estimates.q, batch.action) - targets.q
+        loss = _mean(errors**2, batch)
+        if self.value_head:
+            loss += _mean((estimates.value - targets.value) ** 2, batch)
+        priorities = jnp.abs(errors).mean(0, where=batch.weight > 0)
+        return self.vf_coef * loss, {"value_loss": loss, "errors": priorities}
+
+    def _policy_loss(self, logits: Array, targets: _Targets, batch: Batch) -> tuple[Array, Metrics]:
+        """The importance-weighted policy gradient, or a distance to CAPO's targets."""
+        policy, legal = _policy(logits, batch), _legal(batch.extras.get("action_mask"), logits)
+        if self.policy_loss == "gradient":
+            losses = -targets.ratio * targets.advantage * picked(policy.log_probs, batch.action)
+        else:
+            taken = batch.action[..., None] == np.arange(logits.shape[-1])
+            wanted = logit_targets(logits, taken, legal, targets.advantage, rule=self.logit_step)
+            losses = distance(self.policy_loss, logits, wanted, legal)
+        loss = _mean(losses, batch)
+        entropy = -_mean((policy.probs * policy.log_probs).sum(-1), batch)
+        norm = _mean(jnp.sqrt((logits**2).sum(-1, where=legal) + 1e-12), batch)
+        return loss - self.ent_coef * entropy + self.logit_coef * norm, {
+            "policy_loss": loss,
+            "entropy_loss": -entropy,
+            "logit_norm": norm,
+            "ratio": _mean(targets.ratio, batch),
+            "advantages": targets.advantage,
+            "probs": picked(policy.probs, batch.action),
+        }
 
     def _value(self, estimates: Estimates, probs: Array) -> Float[Array, "*batch"]:
         return estimates.value if self.value_head else (probs * estimates.q).sum(-1)
@@ -178,28 +191,32 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
     def after_steps(
         self, networks: OffPACNetworks, state: Any, steps: int, progress: Any
     ) -> Update:
-        epsilon = jnp.maximum(
-            networks.epsilon, falling_rate(self, progress)
-        )  # a new run's is higher
+        # ε falls only with the behaviour, but a new run raises it at once.
+        epsilon = jnp.maximum(networks.epsilon, falling_rate(self, progress))
         networks = dataclasses.replace(networks, epsilon=epsilon)
         return Update(networks, state, {"rollout/exploration_rate": epsilon})
 
     def after_round(
         self, networks: OffPACNetworks, state: OffPACState, progress: Array
     ) -> tuple[OffPACNetworks, OffPACState]:
-        periods = (self.target_update_interval, self.behaviour_update_interval)
-        rounds = (state.rounds + 1) % np.array([*periods, self.critic_rounds + 1], np.int32)
-        shares = jnp.where(rounds[:2] == 0, jnp.array([self.tau, self.behaviour_tau]), 0.0)
+        state = state._replace(
+            since_target=(state.since_target + 1) % self.target_update_interval,
+            since_behaviour=(state.since_behaviour + 1) % self.behaviour_update_interval,
+            since_policy_round=(state.since_policy_round + 1) % (self.critic_rounds + 1),
+        )
+        tau = jnp.where(state.since_target == 0, self.tau, 0.0)
+        is_due = state.since_behaviour == 0
+        behaviour_tau = jnp.where(is_due, self.behaviour_tau, 0.0)
         networks = dataclasses.replace(
             networks,
-            target=moved_towards(networks.target, networks.live, shares[0]),
-            behaviour=moved_towards(networks.behaviour, networks.live, shares[1]),
-            epsilon=jnp.where(rounds[1] == 0, falling_rate(self, progress), networks.epsilon),
+            target=moved_towards(networks.target, networks.live, tau),
+            behaviour=moved_towards(networks.behaviour, networks.live, behaviour_tau),
+            epsilon=jnp.where(is_due, falling_rate(self, progress), networks.epsilon),
         )
-        return networks, state._replace(rounds=rounds)
+        return networks, state
 
     def forgets(self, state: OffPACState) -> Bool[Array, ""] | None:
-        return state.rounds[1] == 0 if self.clear_replay else None
+        return state.since_behaviour == 0 if self.clear_replay else None
 
 
 class _OwnPolicy(OffPACLearner):
@@ -214,5 +231,11 @@ def _legal(mask: Flags | None, like: Array) -> Flags:
     return jnp.ones(like.shape, bool) if mask is None else mask
 
 
-def _of(chosen: Flags, values: Float[Array, "*batch actions"]) -> Float[Array, "*batch"]:
-    return jnp.where(chosen, values, 0.0).sum(-1)
+def _policy(logits: Array, batch: Batch) -> Categorical:
+    return Categorical.of(logits, batch.extras.get("action_mask"))
+
+
+def _mean(values: Float[Array, "time batch"], batch: Batch) -> Array:
+    """Over the real steps: padding has no weight."""
+    assert values.shape == batch.weight.shape
+    return (batch.weight * values).sum() / batch.weight.sum()

@@ -28,7 +28,7 @@ class PPOState(NamedTuple):
     """β, for objectives that adapt a penalty between updates."""
 
 
-class Batch(NamedTuple):
+class Rows(NamedTuple):
     """Transitions, with all that is fixed about them during an update."""
 
     transitions: Transition
@@ -69,9 +69,9 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
         bounds = objective.bounds(
             old.policy, networks.head.flatten(rollout.action), self.clip_range
         )
-        data = Batch(rollout, old, *(jnp.broadcast_to(end, old.value.shape) for end in bounds))
+        data = Rows(rollout, old, *(jnp.broadcast_to(end, old.value.shape) for end in bounds))
 
-        def compare(networks: ActorCritic, policy: Joint, batch: Batch) -> Sample:
+        def compare(networks: ActorCritic, policy: Joint, batch: Rows) -> Sample:
             log_ratio = networks.log_prob(policy, batch.transitions.action) - batch.old.log_prob
             advantage = batch.old.advantage
             return Sample(
@@ -84,7 +84,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
                 penalty=state.penalty,
             )
 
-        def loss(networks: ActorCritic, rows: Batch) -> tuple[Array, Metrics]:
+        def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics]:
             batch = self._from_rows(shared_out(rows))
             policy, value = networks.evaluate(batch.transitions)
             sample = compare(networks, policy, batch)
@@ -153,14 +153,14 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
             metrics["clip_range_vf"] = self.clip_range_vf
         return metrics
 
-    def _to_rows(self, data: Batch) -> Batch:
+    def _to_rows(self, data: Rows) -> Rows:
         """From time × environments to the rows that are shuffled: steps, or sequences of them."""
         row = (self.sequence_length,) if self.recurrent else ()
         return jax.tree.map(
             lambda array: array.swapaxes(0, 1).reshape(-1, *row, *array.shape[2:]), data
         )
 
-    def _from_rows(self, rows: Batch) -> Batch:
+    def _from_rows(self, rows: Rows) -> Rows:
         return jax.tree.map(lambda array: array.swapaxes(0, 1), rows) if self.recurrent else rows
 
 

@@ -26,7 +26,8 @@ class ReplayLearner(ReplaySettings, Learner):
     """A `Learner` whose `update` is one gradient step on a batch from replay.
 
     `rw.Agent` stores the transitions, and calls `update` as `train_freq` and `gradient_steps`
-    say. While `situation.warming_up`, `act` should explore at random.
+    say. While `situation.warming_up`, `act` should explore at random. Here `n_steps` is the
+    length of the returns in a batch, as in SB3.
     """
 
     log_unit: ClassVar[str] = "episodes"

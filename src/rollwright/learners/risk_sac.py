@@ -18,7 +18,7 @@ from rollwright.experience.transition import Batch
 from rollwright.learners.continuous import Optimizers
 from rollwright.learners.descent import Metrics
 from rollwright.learners.sac import SACLearner
-from rollwright.maths.atoms import Support
+from rollwright.maths.atoms import Support, cross_entropy
 from rollwright.maths.randomness import branch, numpy_generator
 from rollwright.maths.risk import cvar
 from rollwright.maths.trees import moved_towards
@@ -72,12 +72,8 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[RiskNetworks, Optimizers]:
-        plain, optimizers = self.build(
-            observation_space,
-            action_space,
-            key,
-            outputs=self.support_dim,
-            log_ent_coef=self.log_ent_coef,
+        plain, optimizers = self.with_temperature(
+            *self.build(observation_space, action_space, key, outputs=self.support_dim)
         )
         initializer = Initializer(numpy_generator(branch(key, 0)), orthogonal=False)
         like = (plain.actor.encoder, plain.scale, initializer)
@@ -114,10 +110,9 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
 
         def critic_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
             logits = networks.critics(batch.observation, action, networks.actor)
-            losses = -(target * jax.nn.log_softmax(logits)).sum(-1)
+            losses, divergences = cross_entropy(target, logits)
             loss = (batch.weight * losses).mean(-1).sum()
-            divergences = losses.mean(0) - jax.scipy.special.entr(target).sum(-1)
-            return loss, {"critic_loss": loss, "errors": divergences}
+            return loss, {"critic_loss": loss, "errors": divergences.mean(0)}
 
         def model_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
             predicted = networks.model(batch.observation, action, networks.actor)[0]

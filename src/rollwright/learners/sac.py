@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from rollwright.errors import SettingError
 from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.descent import Metrics
+from rollwright.learners.descent import Descent, Metrics
 from rollwright.learners.learner import Update
 from rollwright.maths.randomness import branch
 from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
@@ -25,20 +25,26 @@ class SACLearner(SACSettings, ContinuousLearner):
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
-    ) -> tuple[ActorCritics, Any]:
-        return self.build(observation_space, action_space, key, log_ent_coef=self.log_ent_coef)
+    ) -> tuple[ActorCritics, Optimizers]:
+        return self.with_temperature(*self.build(observation_space, action_space, key))
+
+    def with_temperature(
+        self, networks: ActorCritics, optimizers: Optimizers
+    ) -> tuple[ActorCritics, Optimizers]:
+        """Add log η and its optimiser, if it is learned."""
+        if not self.learns_temperature:
+            return networks, optimizers
+        start = float(str(self.ent_coef).partition("_")[2] or 1)
+        log_ent_coef: Any = np.array(np.log(start), np.float32)
+        return (
+            dataclasses.replace(networks, log_ent_coef=log_ent_coef),
+            optimizers._replace(temperature=self._tuner(log_ent_coef).initial_state()),
+        )
 
     def adjusted(self, name: str, value: Any) -> Self:
         if name == "ent_coef" and (self.learns_temperature or isinstance(value, str)):
             raise SettingError("Whether ent_coef is learned is fixed when the agent is made.")
         return super().adjusted(name, value)
-
-    @property
-    def log_ent_coef(self) -> Any:
-        """Where a learned temperature starts."""
-        if not self.learns_temperature:
-            return None
-        return np.array(np.log(float(str(self.ent_coef).partition("_")[2] or 1)), np.float32)
 
     def build_actor(
         self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
@@ -97,6 +103,10 @@ class SACLearner(SACSettings, ContinuousLearner):
         """What the actor maximises besides its entropy."""
         return networks.q(observation, action).min(0), {}
 
+    def _tuner(self, log_ent_coef: Array) -> Descent:
+        """Plain Adam, as in SB3: the networks' weight decay would pull η towards 1."""
+        return Descent(log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate, None)
+
     def _tune(
         self, networks: ActorCritics, optimizer: Any, entropy: Array
     ) -> tuple[ActorCritics, Any, Metrics]:
@@ -109,8 +119,6 @@ class SACLearner(SACSettings, ContinuousLearner):
         def loss(log_ent_coef: Array, excess: Array) -> tuple[Array, Metrics]:
             return log_ent_coef * excess, {"ent_coef_loss": log_ent_coef * excess}
 
-        tuned, optimizer, metrics = self.descent(networks.log_ent_coef).once(
-            loss, optimizer, excess
-        )
+        tuned, optimizer, metrics = self._tuner(networks.log_ent_coef).once(loss, optimizer, excess)
         del metrics["gradient_norm"]  # it is the entropy's excess
         return dataclasses.replace(networks, log_ent_coef=tuned), optimizer, metrics

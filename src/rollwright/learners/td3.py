@@ -60,7 +60,9 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         )
         state = state._replace(optimizers=state.optimizers._replace(critics=optimizer))
         networks, state = self.improve_actor(networks, state, batch)
-        return Update(networks, state, metrics | state.metrics)
+        # A fault is reported once. Kept, it would stop the run again after its cause was gone.
+        kept = state._replace(metrics=jax.tree.map(jnp.nan_to_num, state.metrics))
+        return Update(networks, kept, metrics | state.metrics)
 
     def smoothed(self, action: Unit, key: PRNGKeyArray) -> Unit:
         """The action that the target is judged at."""

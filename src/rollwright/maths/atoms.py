@@ -46,3 +46,11 @@ class Support(NamedTuple):
         """Quadratic, but an accelerator's scatter would add in an order that varies."""
         shares = jax.nn.relu(1 - jnp.abs(place[..., None] - np.arange(self.size)))
         return (probs[..., None] * shares).sum(-2)
+
+
+def cross_entropy(
+    target: Float[Array, "*#batch atoms"], logits: Float[Array, "*batch atoms"]
+) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
+    """The loss of predicting `target` by these logits, and the KL divergence within that loss."""
+    losses = -(target * jax.nn.log_softmax(logits)).sum(-1)
+    return losses, losses - jax.scipy.special.entr(target).sum(-1)

@@ -72,6 +72,12 @@ def _log_slope(value: Array) -> Array:
     return (2 * (math.log(2) - value - jax.nn.softplus(-2 * value))).sum(-1)
 
 
+def picked(values: Float[Array, "*batch options"], index: Int[Array, "*#batch"]) -> Array:
+    """Each row's value at its index."""
+    # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
+    return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
+
+
 class Categorical(NamedTuple):
     """Several independent choices. Those with fewer options are padded with illegal ones."""
 
@@ -95,9 +101,7 @@ class Categorical(NamedTuple):
         return self.log_probs.argmax(-1)
 
     def log_prob_each(self, value: Array) -> Float[Array, "*batch choices"]:
-        # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
-        chosen = value[..., None] == jnp.arange(self.log_probs.shape[-1])
-        return jnp.where(chosen, self.log_probs, 0.0).sum(-1)
+        return picked(self.log_probs, value)
 
     def log_prob(self, value: Array) -> Float[Array, "*batch"]:
         return self.log_prob_each(value).sum(-1)

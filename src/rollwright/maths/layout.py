@@ -78,16 +78,16 @@ class Layout:
         self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
         if not self.leaves:
             raise SpaceError(f"The {role} space {space} is empty.")
-        self._identity = tuple(
+        self.identity = tuple(
             (leaf.label, leaf.discrete, leaf.dtype, leaf.shape, _bounds(leaf))
             for leaf in self.leaves
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self._identity == other._identity
+        return isinstance(other, Layout) and self.identity == other.identity
 
     def __hash__(self) -> int:
-        return hash(self._identity)
+        return hash(self.identity)
 
     def split(self, value: Any) -> list[Any]:
         """The leaves of a nested value, in order."""

@@ -17,7 +17,7 @@ def logit_targets(
 ) -> Logits:
     """Move the taken action's logit with the advantage's sign: further, the rarer it is."""
     assert advantage.shape == logits.shape[:-1]
-    log_prob = jnp.where(taken, Categorical.of(logits, legal).log_probs, 0.0).sum(-1)
+    log_prob = Categorical.of(logits, legal).log_probs.sum(-1, where=taken)
     if rule == "log":
         size = jnp.minimum(-log_prob, _LARGEST_STEP)
     else:

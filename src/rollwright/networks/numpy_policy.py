@@ -1,9 +1,10 @@
-"""A small feed-forward policy in NumPy.
+"""Small feed-forward policies in NumPy.
 
 Beside a fast simulator, a call into JAX costs several times the arithmetic of a small network.
-This covers the commonest cases, and draws the same actions as JAX does up to rounding.
+These cover the commonest cases, and draw the same actions as JAX does up to rounding.
 """
 
+import abc
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 from numpy.typing import NDArray
 
-from rollwright.maths.layout import Layout, Leaf
+from rollwright.maths.layout import Layout
 from rollwright.networks.actor_critic import ActorCritic
 from rollwright.networks.encoders import Encoder, StandardEncoder
 from rollwright.networks.heads import StateDependentNoise
@@ -39,87 +40,116 @@ class Noise:
         return getattr(jax.random, self.distribution)(key, (self.size,))
 
 
-class NumpyPolicy:
+class NumpyPolicy(abc.ABC):
     """From one Box of observations, through dense layers, to one Box or Discrete action.
 
     It is made from networks that hold, in place of each array, its index in a list. So taking
     on new weights walks no pytree.
     """
 
-    @classmethod
-    def of(cls, networks: ActorCritic | QNetwork, actions: Layout) -> "NumpyPolicy | None":
-        """The twin of these networks, if they are that simple."""
-        if not _is_flat(networks.encoder) or actions.is_nested or len(actions.options) > 1:
-            return None
-        leaf = actions.leaves[0]
-        if isinstance(networks, QNetwork):  # a dueling network's best advantage is its best value
-            if networks.support is not None or networks.stream.scales is not None:
-                return None
-            layers = (*networks.body.layers, *networks.stream.layers)
-            noise = Noise("uniform", 1 + actions.options[0])
-            return cls._if_known(layers, networks.body.activation, leaf, noise, None)
-        head = networks.head
-        if networks.actor_core is not None or isinstance(head.noise, StateDependentNoise):
-            return None
-        path = (*networks.shared.layers, *networks.actor.layers, head.mean or head.logits)
-        noise = Noise("gumbel", *actions.options) if leaf.discrete else Noise("normal", leaf.size)
-        log_std = head.noise and head.noise.log_std
-        return cls._if_known(path, networks.actor.activation, leaf, noise, log_std)
+    noise: Noise
 
-    @classmethod
-    def _if_known(cls, layers: Any, activation: Activation, *rest: Any) -> "NumpyPolicy | None":
-        return cls(layers, _ACTIVATIONS[activation], *rest) if activation in _ACTIVATIONS else None
-
-    def __init__(
-        self, layers: Any, activate: Callable[[Any], Any], leaf: Leaf, noise: Noise, log_std: Any
-    ) -> None:
+    def __init__(self, layers: Any, activation: Activation, actions: Layout) -> None:
         self._indices = [(layer.weight, layer.bias) for layer in layers]
-        self._first = int(leaf.low.ravel()[0]) if leaf.discrete else 0
-        self._activate, self._leaf, self.noise, self._log_std = activate, leaf, noise, log_std
+        self._activate, self._leaf = _ACTIVATIONS[activation], actions.leaves[0]
+        self._first = int(self._leaf.low.ravel()[0]) if self._leaf.discrete else 0
 
     def is_quick(self, arrays: Sequence[Any], n_envs: int) -> bool:
         """Whether it is small enough to beat JAX."""
         return n_envs * sum(arrays[weight].size for weight, _ in self._indices) <= _MOST_PRODUCTS
 
-    def load(self, arrays: Sequence[Any]) -> None:
-        """Take on the weights in this list."""
+    def load(self, arrays: Sequence[Any], row: int) -> None:
+        """Take on the weights in this list, for this row of hyperparameters."""
         # Biases have a batch axis: with one environment, NumPy then has nothing to broadcast.
         *self._hidden, self._output = (
             (np.asarray(arrays[weight]), np.asarray(arrays[bias])[None])
             for weight, bias in self._indices
         )
-        if self._log_std is not None:
-            self._std = np.exp(np.asarray(arrays[self._log_std]))[None]
 
     def __call__(
         self,
         observation: NDArray[Any],
         mask: NDArray[Any] | None,
         noise: NDArray[Any] | None,
-        epsilon: float,
+        warming_up: bool,
     ) -> NDArray[Any]:
-        """A batch of actions: the modes, if there is no `noise`. `epsilon` is DQN's."""
+        """A batch of actions: the modes, if there is no `noise`."""
         features = (
             observation if observation.ndim == 2 else observation.reshape(len(observation), -1)
         )
         for weight, bias in self._hidden:
             features = self._activate(features.dot(weight) + bias)
         output = features.dot(self._output[0]) + self._output[1]
-        if noise is not None and self.noise.distribution == "uniform":
-            output = np.where(noise[:, :1] < epsilon, noise[:, 1:], output)
-        elif noise is not None:
-            output += noise if self._leaf.discrete else self._std * noise
+        if noise is not None:
+            output = self._explore(output, noise, warming_up)
         if self._leaf.discrete:
             legal = output if mask is None else np.where(mask, output, -np.inf)
             output = legal.argmax(-1).astype(np.int32)
             if self._first:
                 output += self._first
-        return output.reshape(len(output), *self._leaf.shape)
+        shape = self._leaf.shape
+        return output if output.shape[1:] == shape else output.reshape(len(output), *shape)
+
+    @abc.abstractmethod
+    def _explore(self, output: Any, noise: Any, warming_up: bool) -> NDArray[Any]:
+        """Noisy actions, or scores whose best is the action."""
 
 
-def _is_flat(encoder: Encoder) -> bool:
-    layout = encoder.layout
-    is_vector = not (
-        layout.is_nested or layout.leaves[0].discrete or len(layout.leaves[0].shape) == 3
-    )
-    return isinstance(encoder, StandardEncoder) and is_vector
+class Sampling(NumpyPolicy):
+    """Draws from a Gaussian or a categorical distribution."""
+
+    @classmethod
+    def of(cls, networks: ActorCritic, actions: Layout) -> "Sampling | None":
+        """The twin of these networks, if they are that simple."""
+        has_state = networks.actor_core or isinstance(networks.head.noise, StateDependentNoise)
+        if has_state or not _is_simple(networks.encoder, networks.actor.activation, actions):
+            return None
+        return cls(networks, actions)
+
+    def __init__(self, networks: ActorCritic, actions: Layout) -> None:
+        head: Any = networks.head
+        layers = (*networks.shared.layers, *networks.actor.layers, head.mean or head.logits)
+        super().__init__(layers, networks.actor.activation, actions)
+        self._log_std = head.noise and head.noise.log_std
+        is_discrete, size = self._leaf.discrete, self._leaf.size
+        self.noise = Noise("gumbel", *actions.options) if is_discrete else Noise("normal", size)
+
+    def load(self, arrays: Sequence[Any], row: int) -> None:
+        super().load(arrays, row)
+        if self._log_std is not None:
+            self._std = np.exp(np.asarray(arrays[self._log_std]))[None]
+
+    def _explore(self, output: Any, noise: Any, warming_up: bool) -> NDArray[Any]:
+        return output + (noise if self._log_std is None else self._std * noise)
+
+
+class EpsilonGreedy(NumpyPolicy):
+    """Takes the action of the best value, or at random. It has an ε for each row."""
+
+    @classmethod
+    def of(cls, q: QNetwork, actions: Layout, epsilons: NDArray[Any]) -> "EpsilonGreedy | None":
+        """The twin of this network, if it is that simple."""
+        is_plain = q.support is None and q.stream.scales is None
+        if not (is_plain and _is_simple(q.encoder, q.body.activation, actions)):
+            return None
+        return cls(q, actions, epsilons)
+
+    def __init__(self, q: QNetwork, actions: Layout, epsilons: NDArray[Any]) -> None:
+        # A dueling network's best advantage is its best value.
+        super().__init__((*q.body.layers, *q.stream.layers), q.body.activation, actions)
+        self.noise, self._epsilons = Noise("uniform", 1 + actions.options[0]), epsilons
+
+    def load(self, arrays: Sequence[Any], row: int) -> None:
+        super().load(arrays, row)
+        self._epsilon = self._epsilons[row]
+
+    def _explore(self, output: Any, noise: Any, warming_up: bool) -> NDArray[Any]:
+        return np.where(warming_up or noise[:, :1] < self._epsilon, noise[:, 1:], output)
+
+
+def _is_simple(encoder: Encoder, activation: Activation, actions: Layout) -> bool:
+    seen = encoder.layout
+    is_vector = not (seen.is_nested or seen.leaves[0].discrete or len(seen.leaves[0].shape) == 3)
+    is_one_action = not actions.is_nested and len(actions.options) <= 1
+    is_standard = isinstance(encoder, StandardEncoder) and activation in _ACTIVATIONS
+    return is_vector and is_one_action and is_standard

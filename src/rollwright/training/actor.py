@@ -11,8 +11,6 @@ import numpy as np
 from rollwright.envs.host.base import Seen
 from rollwright.envs.values import Array
 from rollwright.experience.normalizer import in_numpy
-from rollwright.learners.actor_critic import ActorCriticLearner
-from rollwright.learners.dqn import DQNLearner
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.maths.trees import where_rows
 from rollwright.networks.numpy_policy import Noise, NumpyPolicy
@@ -66,16 +64,13 @@ class LearnerActor:
         self.move_on(arrays, 0)
 
     def _twin_of(self, program: Program, indices: Policy, arrays: Any) -> NumpyPolicy | None:
-        learner, networks = program.learner.value, indices.networks
-        self._epsilons = np.zeros(len(self._numbers))
-        if isinstance(learner, DQNLearner):
-            learner, networks = with_numbers(program.learner, self._numbers.T), networks.q
-            self._epsilons = learner.exploration_rate(self._numbers[:, PROGRESS])  # type: ignore[attr-defined]
-        elif not isinstance(learner, ActorCriticLearner):
-            return None
+        learner, progress = (
+            with_numbers(program.learner, self._numbers.T),
+            self._numbers[:, PROGRESS],
+        )
         self._moments: Any = indices.normalizer.observations[0]
         self._bound = indices.normalizer.settings.clip_obs
-        twin = NumpyPolicy.of(networks, program.spaces.action)
+        twin = learner._in_numpy(indices.networks, program.spaces.action, progress)
         return twin if twin is not None and twin.is_quick(arrays, self._n_envs) else None
 
     def move_on(self, arrays: Sequence[Any], row: int) -> None:
@@ -83,19 +78,19 @@ class LearnerActor:
         if self._twin is None:
             self._fixed = (tuple(arrays[: self._count]), self._numbers[row], self._origins)
             return
-        self._twin.load(arrays)
+        self._twin.load(arrays, row)
         self._normalize = self._moments and in_numpy(
             arrays[self._moments.mean], arrays[self._moments.variance], self._bound
         )
-        self._epsilon, self._warm_up = self._epsilons[row], float(self._numbers[row, WARM_UP])
+        self._warm_up = float(self._numbers[row, WARM_UP])
 
     def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
         decided: tuple[Any, dict[str, Any]]
         if self._twin is not None:
             noise = None if self._deterministic else self._noise(self._twin.noise)
-            epsilon = 1.0 if self.rollout_step * self._n_envs < self._warm_up else self._epsilon
+            warming_up = self.rollout_step * self._n_envs < self._warm_up
             observation = self._normalize(seen.observation) if self._normalize else seen.observation
-            decided = self._twin(observation, seen.action_mask, noise, epsilon), {}
+            decided = self._twin(observation, seen.action_mask, noise, warming_up), {}
         else:
             counters = np.array((*divmod(self.clock, 2**32), self.rollout_step), np.uint32)
             action, self.memory, extras = self._act(

@@ -109,7 +109,7 @@ class Loop:
         for step, scalars in zip(update_steps, report.updates, strict=False):
             self._count(episodes, until=step)
             run.iterations += 1
-            run.n_updates += int(scalars.get("epochs", 1))
+            run.n_updates += int(scalars.get("n_updates", 1))
             self._unlogged = scalars
             if run.log_is_due(step):
                 later = (run.num_timesteps - step) / max(run.num_timesteps - first_step, 1)
@@ -129,7 +129,7 @@ class Loop:
     def _warn(self, scalars: dict[str, float]) -> None:
         if (warning := self._engine.learner.warning(scalars)) is not None:
             self._has_warned = True
-            warnings.warn(warning, stacklevel=8)
+            warnings.warn(warning, stacklevel=2)
 
     def _count(self, episodes: collections.deque[Episode], until: float) -> None:
         while episodes and episodes[0].step <= until:
@@ -137,7 +137,7 @@ class Loop:
 
     def _record(self, scalars: dict[str, float], step: int, seconds_ago: float = 0.0) -> None:
         run, logger = self._engine.run, self._engine.logger
-        seconds, trained = run.seconds - seconds_ago, scalars.pop("epochs", 1)
+        seconds, trained = run.seconds - seconds_ago, scalars.pop("n_updates", 1)
         row = {
             **run.means(),
             "time/iterations": run.iterations,

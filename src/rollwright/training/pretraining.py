@@ -53,7 +53,7 @@ def advance(engine: Engine, phase: Phase) -> dict[str, float]:
     if not learned.sound:
         if feed.goals is not None:
             feed.goals.check()
-        raise divergence(scalars, run.pretraining_steps + int(scalars["epochs"]))
+        raise divergence(scalars, run.pretraining_steps + int(scalars["n_updates"]))
     run.pretrained[phase.name] = run.pretrained.get(phase.name, 0) + count
-    run.n_updates += int(scalars.pop("epochs"))
+    run.n_updates += int(scalars.pop("n_updates"))
     return scalars

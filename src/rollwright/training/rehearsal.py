@@ -109,7 +109,7 @@ class Rehearsal:
             share = jnp.where(count > 0, self._meta.meta_rate, 1.0)
             networks = moved_towards(arrays[0], networks, share)
         contents = contents._replace(sampler=end.sampler)
-        return (networks, state), contents, {**metrics, "epochs": end.taken}
+        return (networks, state), contents, {**metrics, "n_updates": end.taken}
 
     def _batch(self, contents: Contents, key: PRNGKeyArray) -> Batch:
         size = self.learner.batch_size
