@@ -1,6 +1,8 @@
 """Every kind of batch gives the same transitions."""
 
+import contextlib
 import functools
+import threading
 
 import envpool
 import gymnasium as gym
@@ -11,6 +13,11 @@ from stable_baselines3.common import vec_env
 from stable_baselines3.common.monitor import Monitor
 
 import rollwright as rw
+from rollwright.envs.host.processes import ProcessEnvs
+from rollwright.envs.host.vector import GymnasiumVector
+from rollwright.experience.aligner import Aligner
+from rollwright.experience.host_collector import HostCollector
+from rollwright.experience.plan import Plan
 from tests.instruments import Recorder, logged, recorded, samples, small_ppo
 from tests.probes import Counter, FewLegal, FewLegalByMethod, Reusing
 
@@ -177,3 +184,40 @@ def test_envpool_is_seeded_by_the_agent():
 def test_settings_that_an_object_cannot_honour_are_refused(make, settings, message):
     with pytest.raises(rw.RollwrightError, match=message):
         small_ppo(make(), **settings)
+
+
+def test_an_environment_that_resets_seldom_does_not_run_ahead_for_ever():
+    envs = GymnasiumVector(wrapped([functools.partial(Counter, n) for n in (1, 20)]))
+    collector, aligner, seen = HostCollector(envs, Plan()), Aligner(2), []
+    collector.restart(0)
+    for step in range(3000):
+        aligner.add(collector.step(lambda *_: (np.zeros(2, int), {}), step))
+        if (row := aligner.pop()) is not None:
+            seen.append(row.transition.observation[1, 0])
+    assert seen == [step % 20 for step in range(1500)]  # only whole episodes are left out
+    assert len(aligner._queues[1]) < 300
+
+
+class Shrinking(Counter):
+    def action_masks(self):
+        return np.array([True, self.count < self.length])
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
+def test_a_timeout_keeps_the_mask_from_a_method(mode):
+    envs = GymnasiumVector(SyncVectorEnv([lambda: Shrinking(1, True)], autoreset_mode=mode))
+    collector = HostCollector(envs, Plan())
+    collector.restart(0)
+    row = collector.step(lambda *_: (np.zeros(1, int), {}), 1).transition
+    assert row.extras["next_action_mask"].tolist() == [[True, False]]
+
+
+def test_a_worker_takes_a_function_and_outlives_what_cannot_be_sent():
+    class Applying(Counter):
+        def apply(self, function):
+            return function(self.length)
+
+    with contextlib.closing(ProcessEnvs(Applying, 1)) as envs:
+        with pytest.raises(rw.RollwrightError, match="cannot be sent"):
+            envs.call("apply", [0], threading.Lock())
+        assert envs.call("apply", [0], lambda length: 2 * length) == [6]

@@ -1,9 +1,12 @@
 """What reaches a learner, on both drivers."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rollwright as rw
+from rollwright.experience.transition import Episode
+from rollwright.training.run import Run
 from tests.instruments import (
     CompiledCounter,
     Recorder,
@@ -117,3 +120,27 @@ def test_a_learner_that_changes_a_plain_number_is_told():
 
     with pytest.raises(rw.RollwrightError, match="must be an array from the start"):
         rw.Agent(Counting(n_steps=2), CompiledCounter()).learn(4)
+
+
+@BOTH_DRIVERS
+def test_recorded_info_cannot_replace_what_the_policy_keeps(counter):
+    class Keeping(Recorder):
+        def act(self, networks, situation, key):
+            return rw.Decision(networks, extras={"cost": 0.0})
+
+    with pytest.raises(rw.RollwrightError, match="record_info cannot take 'cost'"):
+        rw.Agent(Keeping(n_steps=7), counter(), record_info=["cost"]).learn(1)
+
+
+def test_collecting_keeps_the_mask_that_a_timeout_ended_in():
+    env = CompiledCounter(3, timeout=True)
+    env.legal_actions = lambda state: jnp.array([True, state < 3])
+    rows = rw.collect(lambda observation: np.zeros(len(observation), int), env, steps=3)
+    assert rows.extras["next_action_mask"].reshape(3, 2)[:, 1].tolist() == [True, True, False]
+
+
+def test_a_mean_stays_in_the_log_when_the_latest_episode_lacks_it():
+    run = Run()
+    for info in ({"is_success": 1.0}, {}):
+        run.add(Episode(1, 0, 2.0, 3, info), window=10)
+    assert run.means()["rollout/success_rate"] == 1

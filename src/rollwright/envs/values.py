@@ -1,6 +1,7 @@
 """What crosses the border to an environment: read it into tidy arrays, and check it."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from rollwright.maths.layout import Layout, Leaf
 
 Array = NDArray[Any]
 _SCALARS = (float, int, np.floating, np.bool_)
+_FEW = 64  # up to this many numbers, Python's arithmetic is quicker than a call into NumPy
 
 
 def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> Any:
@@ -20,8 +22,10 @@ def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) ->
 
 
 def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
-    array = read_numbers(leaf.label, value, batch + leaf.shape, batch)
-    if leaf.stored_dtype in (array.dtype, np.float32):
+    array, shape = value, batch + leaf.shape
+    if not (type(value) is np.ndarray and value.dtype.kind == "f" and value.shape == shape):
+        array = read_numbers(leaf.label, value, shape, batch)
+    if leaf.stored_dtype.kind == "f" or leaf.stored_dtype == array.dtype:
         return array.astype(leaf.stored_dtype)
     with np.errstate(invalid="ignore"):
         stored = array.astype(leaf.stored_dtype)
@@ -122,8 +126,9 @@ def _bounded(leaf: Leaf, array: Any) -> Array:
 
 def check_finite(label: str, batch: Array) -> None:
     """Refuse NaN and infinity, naming the first environment that has one."""
-    finite = np.isfinite(batch)
-    if np.count_nonzero(finite) < finite.size:  # for small arrays, quicker than all()
+    if batch.size <= _FEW and math.isfinite(sum(batch.ravel().tolist())):
+        return
+    if not (finite := np.isfinite(batch)).all():
         env = int(np.argwhere(~finite)[0, 0])
         raise EnvError(f"{label} is {'NaN' if np.isnan(batch[env]).any() else 'infinite'}", env)
 

@@ -9,12 +9,15 @@ import numpy as np
 from rollwright.envs.host.base import Seen, Stepped
 from rollwright.experience.host_collector import Step
 
+_LONGEST_LEAD = 256  # steps
+
 
 class Aligner:
     """Queues each environment's real transitions until every environment has one.
 
     Environments that reset less often run ahead. An on-policy driver clears their lead at each
-    update: those steps are from the old policy, and a rollout's end bootstraps anyway.
+    update: those steps are from the old policy, and a rollout's end bootstraps anyway. For a
+    replay, a long lead loses its newest whole episode, so that it cannot grow for ever.
     """
 
     def __init__(self, n_envs: int) -> None:
@@ -26,6 +29,9 @@ class Aligner:
         for queue, idle in zip(self._queues, step.stepped.idle, strict=True):
             if not idle:
                 queue.append(step)
+        for env, queue in enumerate(self._queues):
+            if len(queue) > _LONGEST_LEAD and step.transition.ended[env]:
+                _drop_last_episode(queue, env)
 
     def pop(self) -> Step | None:
         """Each environment's oldest step as one row, if all have one. It lists no episodes."""
@@ -46,3 +52,10 @@ class Aligner:
         """Drop the steps that some environments are ahead by."""
         for queue in self._queues:
             queue.clear()
+
+
+def _drop_last_episode(queue: collections.deque[Step], env: int) -> None:
+    """If all of it is still there."""
+    ends = [index for index, step in enumerate(queue) if step.transition.ended[env]]
+    while len(ends) > 1 and len(queue) > ends[-2] + 1:
+        queue.pop()

@@ -59,8 +59,10 @@ class CompiledCollector:
         cut = False if horizon is None else (collector.cursor + 1) % horizon == 0
         keys = keys_at(collector.origins[0], collector.clock)
         result = self.copies.step(episodes, decision.action, keys, cut)
-        recorded = self.plan.recorded(result.info)
-        extras: dict[str, Any] = {name: jnp.float32(value) for name, value in recorded.items()}
+        recorded = {
+            name: jnp.float32(value) for name, value in self.plan.recorded(result.info).items()
+        }
+        extras = dict(decision.extras)
         if episodes.action_mask is not None:
             extras["action_mask"] = episodes.action_mask
             extras["next_action_mask"] = result.episodes.action_mask
@@ -71,7 +73,7 @@ class CompiledCollector:
             result.episodes.observation,
             result.terminated,
             result.truncated,
-            {**decision.extras, **extras},
+            self.plan.joined(extras, recorded),
         )
         return transition, result
 

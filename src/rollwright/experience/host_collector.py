@@ -27,6 +27,8 @@ class Step(NamedTuple):
 class HostCollector:
     """Turns an actor and environments into checked transitions and finished episodes."""
 
+    _starts: values.Array
+
     def __init__(self, envs: HostEnvs, plan: Plan) -> None:
         self.envs, self.plan = envs, plan
         self._seen = Seen(None, None)
@@ -75,7 +77,7 @@ class HostCollector:
 
     def _step(self, actor: Actor, at: int) -> Step:
         spaces, seen = self.envs.spaces, self._seen
-        action, extras = actor(seen, self.episode_starts)
+        action, extras = actor(seen, self._starts)
         stepped = self.envs.step(values.action_for_environment(spaces.action, action))
         reward = stepped.reward.astype(np.float32)
         values.check_finite("reward", reward)
@@ -88,15 +90,16 @@ class HostCollector:
             extras["action_mask"] = seen.action_mask
             extras["next_action_mask"] = self._next_mask(stepped)
         if self.plan.record_info:
-            extras |= self._recorded(stepped)
+            extras = self.plan.joined(extras, self._recorded(stepped))
         terminated = stepped.terminated
+        starts = ended = terminated | stepped.truncated
         if stepped.life_lost is not None:
             terminated = terminated | (stepped.life_lost & ~stepped.truncated)
-        starts = terminated | stepped.truncated
+            starts = ended | stepped.life_lost
         self._starts = starts if stepped.idle is None else starts | stepped.idle
         outcome: Any = (reward, stepped.next_observation, terminated, stepped.truncated)
         transition = Transition(seen.observation, action, *outcome, extras)  # type: ignore[call-arg]
-        return Step(transition, stepped, self._score(stepped, at))
+        return Step(transition, stepped, self._score(stepped, ended, at))
 
     def _next_mask(self, stepped: Stepped) -> values.Array:
         """The true successors' masks. Where an ending shows none, every action counts as legal."""
@@ -128,18 +131,18 @@ class HostCollector:
             values.check_finite(f"info[{name!r}]", column)
         return columns
 
-    def _score(self, stepped: Stepped, at: int) -> list[Episode]:
+    def _score(self, stepped: Stepped, ended: values.Array, at: int) -> list[Episode]:
         # Plain lists: for the few environments that Python can step, they beat NumPy's overhead.
         rewards = stepped.reward if stepped.raw_reward is None else stepped.raw_reward
-        columns = (rewards.tolist(), stepped.terminated.tolist(), stepped.truncated.tolist())
-        episodes, lost = [], stepped.life_lost
-        for env, (reward, terminated, truncated) in enumerate(zip(*columns, strict=True)):
-            if stepped.idle is None or not stepped.idle[env]:
+        idle, lost = stepped.idle, stepped.life_lost
+        for env, reward in enumerate(rewards.tolist()):
+            if idle is None or not idle[env]:
                 self._rewards[env] += reward
                 self._lengths[env] += 1
-            if (terminated or truncated) and not (lost is not None and lost[env]):
-                episodes.append(self._finish(env, stepped.infos[env], at))
-        return episodes
+        if True not in ended.tolist():
+            return []
+        finished = np.flatnonzero(ended if lost is None else ended & ~lost).tolist()
+        return [self._finish(env, stepped.infos[env], at) for env in finished]
 
     def _finish(self, env: int, info: Info, at: int) -> Episode:
         reward, length = self._rewards[env], self._lengths[env]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollwright.envs.host.base import LOGGED
-from rollwright.errors import EnvError, unknown
+from rollwright.errors import EnvError, SettingError, unknown
 
 SUCCESS = "is_success"
 
@@ -22,6 +22,14 @@ class Plan:
     def recorded(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
         """The entries of a step's info that travel with its transition."""
         return _pick(info, self.record_info, "record_info", env)
+
+    def joined(self, own: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+        """A transition's extras: the policy's own and the masks, with the recorded info."""
+        for name in own.keys() & recorded.keys():
+            raise SettingError(
+                f"record_info cannot take {name!r}: the agent keeps its own data under that name."
+            )
+        return {**own, **recorded}
 
     def logged(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
         """The entries of an episode's last info that are logged."""

@@ -2,7 +2,6 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,15 +109,3 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from a snapshot; with new episodes, if it has none for these environments."""
-
-
-def stacked(items: Sequence[Any]) -> Any:
-    """Rows of NumPy arrays as one rollout."""
-    # Column by column: jax.tree would walk every row, at a tenth of the cost of collecting it.
-    first = items[0]
-    if isinstance(first, dict):
-        return {name: stacked([item[name] for item in items]) for name in first}
-    if isinstance(first, tuple):
-        columns = map(stacked, zip(*items, strict=True))
-        return Transition._make(columns) if isinstance(first, Transition) else tuple(columns)
-    return np.array(items)

@@ -1,9 +1,11 @@
 """The driver for host environments: Python steps them, and acting and updating are compiled."""
 
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
 import jax
+import numpy as np
 
 from rollwright.envs.host.base import HostEnvs, Stepped
 from rollwright.errors import EnvError
@@ -13,7 +15,7 @@ from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Transition
 from rollwright.maths.randomness import Stream, clock_at, derived_seed
 from rollwright.training.actor import LearnerActor
-from rollwright.training.driver import Chunk, Driver, Report, Snapshot, stacked
+from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.host_updater import HostUpdater
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
@@ -57,7 +59,7 @@ class HostDriver(Driver):
         for row, numbers in enumerate(chunk.numbers):
             if row:
                 self._actor.move_on(updater.arrays, row)
-            while self.cursor < n_steps and report.steps < chunk.steps:
+            for _ in range(min(n_steps - self.cursor, chunk.steps - report.steps)):
                 self._last = self._next_row(chunk.start + (report.steps + 1) * n_envs, report)
                 self._rows.append(self._last.transition)
                 report.steps += 1
@@ -114,3 +116,15 @@ class HostDriver(Driver):
         self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
         self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
         self.envs.driven_by = None
+
+
+def stacked(items: Sequence[Any]) -> Any:
+    """Rows of NumPy arrays as one rollout."""
+    # Column by column: jax.tree would walk every row, at a tenth of the cost of collecting it.
+    first = items[0]
+    if isinstance(first, dict):
+        return {name: stacked([item[name] for item in items]) for name in first}
+    if isinstance(first, tuple):
+        columns = map(stacked, zip(*items, strict=True))
+        return Transition._make(columns) if isinstance(first, Transition) else tuple(columns)
+    return np.array(items)

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ class Run:
         """Means over the latest episodes, under their log keys."""
         keys = {"r": "ep_rew_mean", "l": "ep_len_mean", SUCCESS: "success_rate"}
         means = {}
-        for name in self.recent[-1] if self.recent else ():
+        for name in dict.fromkeys(itertools.chain.from_iterable(self.recent)):
             values = [episode[name] for episode in self.recent if name in episode]
             means[f"rollout/{keys.get(name, f'ep_{name}_mean')}"] = sum(values) / len(values)
         return means

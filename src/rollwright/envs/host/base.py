@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, RollwrightError, SpaceError
@@ -86,6 +88,11 @@ class HostEnvs(abc.ABC):
         """Call a method that changes nothing, in any one of the environments."""
         return self.call(name, [0], *args)[0]
 
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """Gymnasium's, if these have any."""
+        return self.ask("metadata")
+
     def close(self) -> None:
         """Release the environments."""
         if self.given is not None:
@@ -103,6 +110,16 @@ class Blueprint(abc.ABC):
     @abc.abstractmethod
     def open(self, n_envs: int | None, backend: str) -> HostEnvs:
         """New environments."""
+
+
+def stacked_masks(masks: Sequence[Array | None]) -> Array | None:
+    """One batch from each environment's action mask. Either all have one, or none."""
+    absent = [mask is None for mask in masks]
+    if False not in absent:
+        return None
+    if True in absent:
+        raise EnvError("the action mask is missing", absent.index(True))
+    return np.array(masks)
 
 
 def failure(error: Exception, env: int | None = None) -> RollwrightError:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Info
+from rollwright.envs.host.base import HostEnvs, Info, stacked_masks
 from rollwright.envs.values import Array, read_mask, read_numbers, read_observation
-from rollwright.errors import EnvError
 
 
 class BatchedInfos(Sequence[Info]):
@@ -43,6 +42,10 @@ class BatchedInfos(Sequence[Info]):
 class BatchedEnvs(HostEnvs):
     """Environments that arrive as one object, which returns whole batches."""
 
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return getattr(self.given, "metadata", {})
+
     def _observation(self, batch: Any) -> Any:
         return read_observation(self.spaces.observation, batch, (self.n_envs,))
 
@@ -60,9 +63,5 @@ class BatchedEnvs(HostEnvs):
         return layout.join(arrays)
 
     def _masks(self, masks: Sequence[Any]) -> Array | None:
-        absent = [mask is None for mask in masks]
-        if all(absent):
-            return None
-        if any(absent):
-            raise EnvError("the action mask is missing", absent.index(True))
-        return np.array([read_mask(self.spaces.action, mask) for mask in masks])
+        action = self.spaces.action
+        return stacked_masks([None if mask is None else read_mask(action, mask) for mask in masks])

@@ -44,11 +44,16 @@ class ProcessEnvs(SeparateEnvs):
             raise
 
     def _ask(self, method: str, requests: Requests) -> list[Any]:
+        dumps = cloudpickle.dumps if method == "call" else pickle.dumps  # the quicker for steps
+        try:
+            messages = {index: dumps((method, arguments)) for index, arguments in requests.items()}
+        except Exception as error:
+            raise SettingError(f"The arguments cannot be sent to a worker: {error}") from error
         try:
             if not self._workers:
                 self._start()
-            for index, arguments in requests.items():
-                self._send(index, (method, arguments))
+            for index, message in messages.items():
+                self._send(index, message)
             answers = [self._receive(index) for index in requests]
         except BaseException:
             _stop(self._workers, patience=0)
@@ -71,15 +76,15 @@ class ProcessEnvs(SeparateEnvs):
                     start_new_session=True,
                 )
             )
-            self._send(index, sys.path)
+            self._send(index, pickle.dumps(sys.path))
         for index in range(self.n_envs):
-            self._send(index, self._factory)
+            self._send(index, pickle.dumps(self._factory))
 
-    def _send(self, index: int, message: Any) -> None:
+    def _send(self, index: int, message: bytes) -> None:
         pipe = self._workers[index].stdin
         assert pipe is not None
         with contextlib.suppress(OSError):  # a dead worker is reported when its answer is due
-            pipe.write(pickle.dumps(message))
+            pipe.write(message)
             pipe.flush()
 
     def _receive(self, index: int) -> tuple[bool, Any]:

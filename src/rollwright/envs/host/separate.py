@@ -13,11 +13,12 @@ from rollwright.envs.host.base import (
     Options,
     Seen,
     Stepped,
-    failure,
+    blaming,
+    stacked_masks,
 )
-from rollwright.envs.host.single import Glimpse, SingleEnv
+from rollwright.envs.host.single import SingleEnv
 from rollwright.envs.values import stack, take
-from rollwright.errors import EnvError, SettingError, SpaceError
+from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Spaces
 
 Requests = dict[int, tuple[Any, ...]]
@@ -44,21 +45,19 @@ class SeparateEnvs(HostEnvs):
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         requests = {i: (None if seed is None else seed + i, options) for i in range(self.n_envs)}
-        glimpses = self._ask("reset", requests)
-        return self._seen(
-            stack(self.spaces.observation, [g.observation for g in glimpses]), glimpses
-        )
+        observations, masks = zip(*self._ask("reset", requests), strict=True)
+        return Seen(stack(self.spaces.observation, observations), stacked_masks(masks))
 
     def step(self, actions: Any) -> Stepped:
-        requests = {i: (take(self.spaces.action, actions, i),) for i in range(self.n_envs)}
+        seen, taken = self.spaces
+        requests = {i: (take(taken, actions, i),) for i in range(self.n_envs)}
         successors, rewards, terminated, truncated, infos, glimpses = zip(
             *self._ask("step", requests), strict=True
         )
-        observation = next_observation = stack(self.spaces.observation, successors)
-        if any(terminated) or any(truncated):
-            observation = stack(
-                self.spaces.observation, [glimpse.observation for glimpse in glimpses]
-            )
+        observations, masks = zip(*glimpses, strict=True)
+        observation = next_observation = stack(seen, successors)
+        if True in terminated or True in truncated:
+            observation = stack(seen, observations)
         lost = [LIFE_LOST in info for info in infos]
         return Stepped(
             next_observation,
@@ -66,9 +65,10 @@ class SeparateEnvs(HostEnvs):
             np.array(terminated),
             np.array(truncated),
             infos,
-            self._seen(observation, glimpses),
+            Seen(observation, stacked_masks(masks)),
             np.array([info[RAW_REWARD] for info in infos]) if RAW_REWARD in infos[0] else None,
-            life_lost=np.array(lost) if any(lost) else None,
+            None,
+            np.array(lost) if True in lost else None,
         )
 
     def render(self) -> Sequence[Any]:
@@ -76,15 +76,6 @@ class SeparateEnvs(HostEnvs):
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         return self._ask("call", dict.fromkeys(indices, (name, args, kwargs)))
-
-    @staticmethod
-    def _seen(observation: Any, glimpses: Sequence[Glimpse]) -> Seen:
-        absent = [glimpse.action_mask is None for glimpse in glimpses]
-        if all(absent):
-            return Seen(observation, None)
-        if any(absent):
-            raise EnvError("the action mask is missing", absent.index(True))
-        return Seen(observation, np.array([glimpse.action_mask for glimpse in glimpses]))
 
 
 class SerialEnvs(SeparateEnvs):
@@ -102,8 +93,9 @@ class SerialEnvs(SeparateEnvs):
         for index, arguments in requests.items():
             try:
                 answers.append(getattr(self._envs[index], method)(*arguments))
-            except Exception as error:
-                raise failure(error, index) from error
+            except Exception:  # entered only now, since this is every step's path
+                with blaming(index):
+                    raise
         return answers
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """One Gymnasium environment, trusted with nothing: all that it returns is copied and checked."""
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 
@@ -11,23 +11,11 @@ from rollwright.envs.values import Array, read_mask, read_observation, read_scal
 from rollwright.errors import SpaceError
 from rollwright.maths.layout import Spaces
 
-
-class Glimpse(NamedTuple):
-    """One environment's observation and action mask."""
-
-    observation: Any
-    action_mask: Array | None
-
-
-class Move(NamedTuple):
-    """One environment's step."""
-
-    next_observation: Any
-    reward: float
-    terminated: bool
-    truncated: bool
-    info: Info
-    glimpse: Glimpse
+# Plain tuples: named ones cost several times as much to make, and to send between processes.
+Glimpse = tuple[Any, Array | None]
+"""One environment's observation and action mask."""
+Move = tuple[Any, float, bool, bool, Info, Glimpse]
+"""One environment's step, as Gymnasium gives it, and what to act on next."""
 
 
 class SingleEnv:
@@ -57,7 +45,7 @@ class SingleEnv:
         result = self.env.reset(**arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise SpaceError("reset must return (observation, info), as Gymnasium requires")
-        return Glimpse(read_observation(self.spaces.observation, result[0]), self._mask(result[1]))
+        return read_observation(self.spaces.observation, result[0]), self._mask(result[1])
 
     def step(self, action: Any) -> Move:
         result = self.env.step(action)
@@ -69,26 +57,17 @@ class SingleEnv:
         observation, reward, terminated, truncated, info = result
         observation = read_observation(self.spaces.observation, observation)
         reward = read_scalar("reward", reward)
-        terminated = bool(read_scalar("terminated", terminated))
-        truncated = bool(read_scalar("truncated", truncated))
+        terminated = terminated is not False and bool(read_scalar("terminated", terminated))
+        truncated = truncated is not False and bool(read_scalar("truncated", truncated))
         if not (terminated or truncated):
-            return Move(
-                observation,
-                reward,
-                False,
-                False,
-                dict(info),
-                Glimpse(observation, self._mask(info)),
-            )
+            return observation, reward, False, False, dict(info), (observation, self._mask(info))
         # The reset may overwrite arrays that the info still points to.
         info = {name: _detached(value) for name, value in info.items()}
         if not terminated and callable(self._mask_method):  # a timeout's target needs it
             info["action_mask"] = self._mask(info)
         if not self._attribute("was_real_done", True):  # as SB3's EpisodicLifeEnv tells
             info[LIFE_LOST] = True
-        return Move(
-            observation, reward, terminated, truncated, info, self.reset(None, self._options)
-        )
+        return observation, reward, terminated, truncated, info, self.reset(None, self._options)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = self._attribute(name)

@@ -48,6 +48,8 @@ class SteppedCopies(HostEnvs):
             self._copies, self._variables, self._episodes, actions, self._origins, self._clock()
         )
         seen = Seen(self._episodes.observation, self._episodes.action_mask)
+        if (mask := result.episodes.action_mask) is not None:  # a timeout's target needs it
+            result = result._replace(info={**result.info, "action_mask": mask})
         observation, reward, terminated, truncated, info, seen = _to_numpy(
             (result.episodes.observation, *result[1:], seen)
         )

@@ -65,8 +65,10 @@ class GymnasiumVector(BatchedEnvs):
                 next_observation = self._replacing(observation, finals)
                 infos = [info.get("final_info", info) for info in infos]
             elif self._we_reset and ended.any():
+                infos = self._with_masks(infos, truncated)
                 observation, current_infos = self._reset_some(ended, observation, infos)
             elif self._mode is AutoresetMode.NEXT_STEP and not self._we_reset:
+                infos = self._with_masks(infos, truncated)
                 idle, self._resetting = self._resetting, ended
             seen = Seen(observation, self._mask(current_infos))
         return Stepped(next_observation, reward, terminated, truncated, infos, seen, idle=idle)
@@ -79,6 +81,13 @@ class GymnasiumVector(BatchedEnvs):
         rows = {i: take(self.spaces.observation, fresh, i) for i in np.flatnonzero(ended).tolist()}
         merged = [(fresh_infos if ended[i] else infos)[i] for i in range(self.n_envs)]
         return self._replacing(observation, rows), merged
+
+    def _with_masks(self, infos: Sequence[Info], truncated: Array) -> Sequence[Info]:
+        """A timeout's target needs the mask of the state that it ended in."""
+        if not (self._has_mask_method and truncated.any()):
+            return infos
+        masks = self.given.unwrapped.call("action_masks")
+        return [{**info, "action_mask": mask} for info, mask in zip(infos, masks, strict=True)]
 
     def _rows(self, infos: Any) -> Sequence[Info]:
         return infos if isinstance(infos, list) else BatchedInfos(infos, self.n_envs)

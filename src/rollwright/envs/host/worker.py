@@ -16,7 +16,8 @@ from rollwright.errors import EnvError
 
 def serve() -> None:
     """Read requests from standard input, and answer on what was standard output."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # schedulers signal all; the parent must save
+    # Schedulers signal every process, and the parent must save. SIG_IGN would reach simulators too.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the environment prints must stay out of the answers
     single = None
