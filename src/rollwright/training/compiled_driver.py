@@ -15,6 +15,7 @@ from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training import traces
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.fused import Call, Endings, Fused, Givens
@@ -108,7 +109,7 @@ class CompiledDriver(Driver):
         ]
         counters: Any = (np.stack(streams), clock_at(snapshot.clock), np.int32(snapshot.cursor))
         bare: Any = Collector._make((*counters, None, None, None))
-        collector: Collector = fused.start(numbers, state.policy, bare, self._givens())
+        collector = traces.call(Fused.start, fused, numbers, state.policy, bare, self._givens())
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
             saved, blank = dict(snapshot.episodes), to_named(live)

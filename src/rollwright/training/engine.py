@@ -20,6 +20,7 @@ from rollwright.settings.hyperparameters import STORED, WARM_UP, Hyperparameters
 from rollwright.settings.static import Static
 from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
+from rollwright.training.cache import enabled_cache
 from rollwright.training.compiled_driver import CompiledDriver
 from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
@@ -48,7 +49,7 @@ class Engine:
                 f"{name} ({learner.rollout_length}) must be a whole number of segments of "
                 f"horizon={settings.horizon} steps."
             )
-        runtime.enable_compilation_cache()
+        enabled_cache()
         self.settings, self.spaces, self.seed = settings, spaces, seed
         self.device = runtime.find_device(settings.device)
         self.run, self.logger = Run(), Logger()

@@ -2,6 +2,7 @@
 
 import time
 
+from rollwright.training import traces
 from rollwright.training.fused import Call, Collected, Fused, Updated
 
 
@@ -17,4 +18,4 @@ class Runner:
 
     def advance(self, fused: Fused, call: Call) -> tuple[Collected, Updated]:
         """Run a chunk, or the start of one."""
-        return fused.advance(*call)
+        return traces.call(Fused.advance, fused, *call, donated=(2, 3))
