@@ -55,7 +55,7 @@ class Recorder(rw.Learner):
 
 def samples(model):
     """The per-sample arrays of the latest update."""
-    return jax.device_get(model.engine.attached.samples)
+    return jax.device_get(model._engine.attached.samples)
 
 
 def recorded(env, n_steps, **settings):
@@ -110,7 +110,7 @@ def small(algorithm, env, **changes):
 
 def stepped(model, batch, method="update", **numbers):
     """What one gradient step on this batch gives, under other hyperparameters if any."""
-    engine = model.engine
+    engine = model._engine
     return _step(
         engine.program.learner,
         method,
