@@ -1,46 +1,64 @@
 # Each target makes its own virtual environment, so only Python 3.11+ and make are needed.
 PYTHON ?= python3
-# Compiling all of PyTorch at install takes a minute. Let Python keep just what it imports.
-PIP = .venv/bin/pip install --quiet --no-compile --constraint constraints.txt
-unexport PYTHONDONTWRITEBYTECODE
+VENV = .venv$(addprefix -,$(filter-out python3,$(notdir $(PYTHON))))
+BIN = $(VENV)/bin
 PINS = pyproject.toml constraints.txt
+# Compiling all of PyTorch at install takes a minute. Let Python keep just what it imports.
+PIP = $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+unexport PYTHONDONTWRITEBYTECODE
+# The Pythons that `make installs` tries, the oldest first.
+PYTHONS ?= python3.11 python3.13
 
-.PHONY: demo test speed scores
+.PHONY: demo dev test lint pytest docs installs speed scores
 
-demo: .venv/.base
-	.venv/bin/rollwright train ppo CartPole-v1
+demo: $(VENV)/.base
+	$(BIN)/rollwright train ppo CartPole-v1
 
-test: .venv/.dev
-	.venv/bin/ruff check .
-	.venv/bin/ruff format --check .
-	.venv/bin/mypy
-	.venv/bin/lint-imports
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal
+dev: $(VENV)/.dev
 
-speed: .venv/.benchmarks
+# Side by side, since each check alone would leave a core idle.
+test: $(VENV)/.dev
+	$(MAKE) --no-print-directory --jobs 2 --keep-going pytest lint
+
+pytest: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+installs: $(VENV)/.dev
+	$(BIN)/python .ci/installs.py $(PYTHONS)
+
+speed: $(VENV)/.benchmarks
 	$(PIP) --no-deps slimevolleygym
-	.venv/bin/python benchmarks/speed.py
-	.venv/bin/python benchmarks/slime.py
-	.venv/bin/python benchmarks/changepoints.py
-	.venv/bin/python benchmarks/replay.py
-	.venv/bin/python benchmarks/seeds.py
-	.venv/bin/python benchmarks/report.py
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/slime.py
+	$(BIN)/python benchmarks/changepoints.py
+	$(BIN)/python benchmarks/replay.py
+	$(BIN)/python benchmarks/seeds.py
+	$(BIN)/python benchmarks/report.py
 
-scores: .venv/.dev
-	.venv/bin/python benchmarks/scores.py
-	.venv/bin/python benchmarks/research.py
-	.venv/bin/python benchmarks/regimes.py
-	.venv/bin/python benchmarks/skills.py
+scores: $(VENV)/.dev
+	$(BIN)/python benchmarks/scores.py
+	$(BIN)/python benchmarks/research.py
+	$(BIN)/python benchmarks/regimes.py
+	$(BIN)/python benchmarks/skills.py
 
-.venv/bin/pip:
-	$(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.base: $(PINS) | .venv/bin/pip
+$(VENV)/.base: $(PINS) | $(BIN)/pip
 	$(PIP) --editable .
 	touch $@
 
-.venv/.dev .venv/.benchmarks: .venv/.%: $(PINS) | .venv/bin/pip
+$(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: $(PINS) | $(BIN)/pip
 	$(PIP) uv torch # pip's own settings may offer a smaller PyTorch
-	.venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt --editable ".[$*]" \
+	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable ".[$*]" \
 		|| $(PIP) --editable ".[$*]"
 	touch $@
