@@ -59,7 +59,7 @@ def test_only_our_least_recently_used_entries_are_trimmed(tmp_path):
 
 def test_a_trace_is_kept_only_under_all_that_it_depends_on():
     def digest(gravity=9.8, **settings):
-        engine = rw.PPO("MlpPolicy", "Pendulum-v1", env_kwargs={"g": gravity}, **settings)._engine
+        engine = rw.PPO("MlpPolicy", rw.envs.Pendulum(g=gravity), **settings)._engine
         return traces._digest(engine.program, engine.attached.envs.env.frozen())
 
     assert digest(seed=1, gamma=0.5) == digest()
