@@ -58,12 +58,14 @@ def test_only_our_least_recently_used_entries_are_trimmed(tmp_path):
 
 
 def test_a_trace_is_kept_only_under_all_that_it_depends_on():
-    def digest(gravity=9.8, **settings):
-        engine = rw.PPO("MlpPolicy", rw.envs.Pendulum(g=gravity), **settings)._engine
+    def digest(length=0.5, **settings):
+        env = rw.envs.CartPole()
+        env.length = length
+        engine = rw.PPO("MlpPolicy", env, **settings)._engine
         return traces._digest(engine.program, engine.attached.envs.env.frozen())
 
     assert digest(seed=1, gamma=0.5) == digest()
-    variants = [{"n_epochs": 3}, {"objective": "kl"}, {"gravity": 3.0}]
+    variants = [{"n_epochs": 3}, {"objective": "kl"}, {"length": 1.0}]
     assert len({digest(), *(digest(**settings) for settings in variants)}) == 4
     for foreign in (same_bits, Static([pytest.approx]), lambda: 0):
         with pytest.raises(traces.UNDESCRIBABLE):
