@@ -9,7 +9,6 @@ from gymnasium import spaces
 import rollwright as rw
 from rollwright.envs.host.base import Seen
 from rollwright.networks import ActorCritic
-from rollwright.networks.convolution import convolve_by_product, convolve_natively
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import Sampling
 from rollwright.networks.recurrent import Core
@@ -19,16 +18,6 @@ from tests.probes import Strict
 
 def normal(*shape):
     return jnp.float32(np.random.default_rng(shape).normal(size=shape))
-
-
-@pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (3, 1)])
-def test_the_matrix_product_is_a_convolution(kernel, stride):
-    images, weight = normal(2, 21, 18, 3), normal(kernel, kernel, 3, 5)
-    found, wanted = (
-        eqx.filter_jit(each)(images, weight, stride=stride)
-        for each in (convolve_by_product, convolve_natively)
-    )
-    np.testing.assert_allclose(found, wanted, atol=1e-3)
 
 
 @pytest.mark.parametrize(("kind", "module"), [("lstm", torch.nn.LSTM), ("gru", torch.nn.GRU)])

@@ -7,8 +7,10 @@ from typing import Any, SupportsFloat
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
 from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
+from rollwright.envs import limits
 from rollwright.envs.host.base import LIFE_LOST, RAW_REWARD
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
@@ -50,7 +52,7 @@ def make(
             "The protocols repeat actions themselves. frameskip needs protocol=None."
         )
     import_extra("cv2", spec.id, "atari")
-    depth = checked("frame_stack", options.pop("frame_stack", 4), checks.count())
+    depth = checked("frame_stack", options.pop("frame_stack", 4), limits.FRAMES)
     limit = checked(
         "max_episode_steps", options.pop("max_episode_steps", _MOST_STEPS), checks.count()
     )
@@ -59,11 +61,12 @@ def make(
     counts_lives = checked(lives, options.pop(lives, is_classic), checks.flag)
     emulator = {
         "frameskip": 1,
-        "obs_type": "grayscale",
+        "obs_type": "ram",  # the cheapest, since the preprocessing reads the screen by itself
         "repeat_action_probability": _STICKINESS[protocol],
         "max_num_frames_per_episode": 2 * _REPEAT * limit + 100,  # ours comes first
     }
-    env: Any = make_bare(**emulator | options)
+    env: Any = gymnasium.Wrapper(make_bare(**emulator | options))
+    env.observation_space = Box(0, 255, env.unwrapped.ale.getScreenDims(), np.uint8)
     env = AtariPreprocessing(env, noop_max=30 * is_classic, frame_skip=_REPEAT)
     env = FrameStackObservation(Rules(env, is_classic, limit, counts_lives), depth)
     env.metadata = {**env.metadata, "render_fps": 60 / _REPEAT}

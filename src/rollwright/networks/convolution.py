@@ -1,16 +1,15 @@
 """The convolutional encoder of Mnih et al. (2015)."""
 
 import functools
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from rollwright.errors import SpaceError
+from rollwright.maths.convolution import convolve_blocks, convolve_natively, to_blocks
 from rollwright.maths.layout import Leaf
 from rollwright.networks.layers import Dense, Initializer
 
@@ -27,65 +26,9 @@ class Convolution(eqx.Module):
     kernel: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
 
-    def __call__(self, images: Float[Array, "batch height width channels"], cpu: bool) -> Array:
-        weight = self.patch.weight.reshape(self.kernel, self.kernel, images.shape[-1], -1)
-        convolve = convolve_by_product if cpu else convolve_natively
-        return convolve(images, weight, stride=self.stride) + self.patch.bias
-
-
-def convolve_natively(images: Array, weight: Array, *, stride: int) -> Array:
-    """XLA's convolution: right for accelerators, and very slow inside a loop on a CPU."""
-    return jax.lax.conv_general_dilated(
-        images, weight, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def convolve_by_product(images: Array, weight: Array, *, stride: int) -> Array:
-    """The same as one matrix product: fold each stride into channels, then line up patches.
-
-    With a span of 2, patches cover one row, and the rows' results are added afterwards. That
-    halves the copying, and gives the product a better shape.
-    """
-    span, outputs = len(weight) // stride, weight.shape[-1]
-    blocks = _space_to_depth(images, stride)
-    matrix = jnp.moveaxis(_space_to_depth(jnp.moveaxis(weight, -1, 0), stride), 0, -1)
-    rows, columns = blocks.shape[1] - span + 1, blocks.shape[2] - span + 1
-    if span != 2:
-        patches = [blocks[:, i : i + rows, j : j + columns] for i, j in np.ndindex(span, span)]
-        return _apply(jnp.concatenate(patches, -1), matrix.reshape(-1, outputs))
-    pairs = jnp.concatenate([blocks[:, :, :-1], blocks[:, :, 1:]], -1)
-    both = _apply(pairs, jnp.concatenate(list(matrix.reshape(2, -1, outputs)), -1))
-    return both[:, :-1, :, :outputs] + both[:, 1:, :, outputs:]
-
-
-def _apply(patches: Array, matrix: Array) -> Array:
-    return _product(patches.reshape(-1, len(matrix)), matrix).reshape(*patches.shape[:-1], -1)
-
-
-@jax.custom_vjp
-def _product(patches: Array, matrix: Array) -> Array:
-    return patches @ matrix
-
-
-def _push_forward(patches: Array, matrix: Array) -> tuple[Array, tuple[Array, Array]]:
-    return patches @ matrix, (patches, matrix)
-
-
-def _pull_back(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Array]:
-    # XLA's quick product takes no transposed left side, so transpose the narrow one beforehand.
-    patches, matrix = saved
-    apart: Any = jax.lax.optimization_barrier
-    return gradient @ matrix.T, apart(apart(gradient.T) @ patches).T
-
-
-_product.defvjp(_push_forward, _pull_back)
-
-
-def _space_to_depth(images: Array, block: int) -> Array:
-    batch, height, width, _ = images.shape
-    rows, columns = height // block, width // block
-    tiles = images[:, : rows * block, : columns * block].reshape(batch, rows, block, columns, -1)
-    return tiles.swapaxes(2, 3).reshape(batch, rows, columns, -1)
+    @property
+    def weight(self) -> Float[Array, "kernel kernel inputs outputs"]:
+        return self.patch.weight.reshape(self.kernel, self.kernel, -1, len(self.patch.bias))
 
 
 class NatureCNN(eqx.Module):
@@ -117,32 +60,44 @@ class NatureCNN(eqx.Module):
 
     def __call__(self, images: Array, scale: float = 1.0) -> Float[Array, "*batch size"]:
         """The features of images that are first divided by `scale`."""
-        convolve = functools.partial(self._convolve, scale=scale)
         features: Array = jax.lax.platform_dependent(
             images.reshape(-1, *images.shape[-3:]),
-            cpu=functools.partial(self._in_pieces, functools.partial(convolve, cpu=True)),
-            default=functools.partial(convolve, cpu=False),
+            cpu=functools.partial(self._in_pieces, scale=scale),
+            default=functools.partial(self._natively, scale=scale),
         )
         features = features.reshape(*images.shape[:-3], -1)
         return features if self.output is None else jax.nn.relu(self.output(features))
 
-    def _convolve(self, images: Array, scale: float, cpu: bool) -> Array:
+    def _natively(self, images: Array, scale: float) -> Array:
         features = images.astype(jnp.float32) / scale
         if self.channels_first:
             features = jnp.moveaxis(features, 1, -1)
-        for convolution in self.convolutions:
-            features = jax.nn.relu(checkpoint_name(convolution(features, cpu), "features"))
+        for layer in self.convolutions:
+            features = convolve_natively(features, layer.weight, stride=layer.stride)
+            features = jax.nn.relu(features + layer.patch.bias)
         return features.reshape(len(images), -1)
 
-    def _in_pieces(self, convolve: functools.partial[Array], images: Array) -> Array:
+    def _in_pieces(self, images: Array, scale: float) -> Array:
         """A few images at a time. The gradient lines patches up again, rather than keep them."""
-        channels = images.shape[1 if self.channels_first else -1]
-        pieces = -(-images.size // (channels * _PIXELS_AT_ONCE))
-        if pieces <= 2:
-            return convolve(images)
+        if not self.channels_first:
+            images = jnp.moveaxis(images, -1, 1)
+        pieces = -(-images[:, 0].size // _PIXELS_AT_ONCE)
         size = -(-len(images) // pieces)
         padded = jnp.pad(images, [(0, pieces * size - len(images)), (0, 0), (0, 0), (0, 0)])
+        batch_last = jnp.moveaxis(padded.reshape(pieces, size, *images.shape[1:]), 1, -1)
+        blocks = to_blocks(batch_last, self.convolutions[0].stride)  # once, while they are bytes
+        convolve = functools.partial(self._by_products, scale=scale)
+        if pieces == 1:
+            return convolve(blocks[0])
         keep = jax.checkpoint_policies.save_only_these_names("features")
-        one = jax.checkpoint(convolve, prevent_cse=False, policy=keep)
-        features = jax.lax.map(one, padded.reshape(pieces, size, *images.shape[1:]))
+        features = jax.lax.map(jax.checkpoint(convolve, prevent_cse=False, policy=keep), blocks)
         return features.reshape(pieces * size, -1)[: len(images)]
+
+    def _by_products(self, blocks: Array, scale: float) -> Array:
+        features = blocks.astype(jnp.float32) / scale
+        for index, layer in enumerate(self.convolutions):
+            blocks = to_blocks(features, layer.stride) if index else features
+            features = convolve_blocks(blocks, layer.weight, stride=layer.stride)
+            features += layer.patch.bias[:, None, None, None]
+            features = jax.nn.relu(checkpoint_name(features, "features"))
+        return features.swapaxes(0, -1).reshape(features.shape[-1], -1)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf
+from rollwright.maths.one_hot import flattened
 from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer
 from rollwright.settings import checks
@@ -24,16 +25,6 @@ def _as_floats(leaf: Leaf, array: Array, *, scale_images: bool) -> Array:
     if leaf.discrete:
         return array
     return array.astype(jnp.float32) / 255 if scale_images and leaf.is_image else array * 1.0
-
-
-def _flatten(leaf: Leaf, array: Array) -> Array:
-    """A Box as it is, and every discrete element one-hot."""
-    flat = array.reshape(*leaf.batch_shape(array), leaf.size)
-    if not leaf.discrete:
-        return flat
-    owners = np.repeat(np.arange(leaf.size), leaf.options)
-    values = np.concatenate([np.arange(n) for n in leaf.options]) + leaf.low.ravel()[owners]
-    return (flat[..., owners] == values).astype(jnp.float32)
 
 
 class StandardEncoder(eqx.Module):
@@ -79,7 +70,7 @@ class StandardEncoder(eqx.Module):
         for cnn, (leaf, array) in zip(self.cnns, self.layout.pairs(observation), strict=True):
             if cnn is None:
                 floats = _as_floats(leaf, array, scale_images=self.scale_images)
-                features.append(_flatten(leaf, floats))
+                features.append(flattened(leaf, floats))
             else:
                 features.append(cnn(array, 255.0 if self.scale_images else 1.0))
         return jnp.concatenate(features, -1)
