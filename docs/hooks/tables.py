@@ -1,0 +1,21 @@
+"""The reference's tables, as Markdown."""
+
+import dataclasses
+
+from rollwright.settings.documenting import declared
+
+
+def table(header, rows):
+    """Nothing, if there are no rows."""
+    lines = [header, ["---"] * len(header), *rows] if rows else []
+    return "\n".join(f"| {' | '.join(' '.join(cell.split()) for cell in line)} |" for line in lines)
+
+
+def settings(groups):
+    """All that these `Settings` classes declare."""
+    rows = [
+        (f"`{name}`", "" if default is dataclasses.MISSING else f"`{default!r}`", summary)
+        for group in groups
+        for name, default, summary in declared(group)
+    ]
+    return table(("Setting", "Default", "Meaning"), rows)
