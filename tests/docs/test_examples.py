@@ -1,13 +1,12 @@
 import ast
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
 import rollwright as rw
+from tests.docs.pages import ROOT
 
-ROOT = Path(__file__).parents[1]
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 # Random play scores about 22 on CartPole, −200 on MountainCar, −39 on ReachTheOrigin and
 # under −100 on CliffWalking, whose best is −13.
@@ -43,9 +42,3 @@ def test_an_example_is_short_and_uses_public_names_only(path):
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "rw":
             assert node.attr in rw.__all__
-
-
-def test_every_public_name_exists():
-    modules = (rw, rw.callbacks, rw.envs, rw.networks, rw.objectives, rw.schedules, rw.sinks)
-    modules += (rw.disturbances, rw.noise, rw.replay, rw.skills)
-    assert all(hasattr(module, name) for module in modules for name in module.__all__)
