@@ -10,6 +10,8 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rollwright as rw
+from rollwright.training import traces
+from rollwright.training.compiling import jitted
 from rollwright.training.fused import Fused
 from tests.instruments import CompiledCounter, logged, same_bits, samples, small
 from tests.probes import Counter, Faulty
@@ -215,13 +217,15 @@ def test_a_bad_gradient_leaves_the_last_good_weights_and_no_row_twice(backend):
     ],
 )
 def test_the_compiled_program_never_copies_the_store(env, settings, monkeypatch):
-    programs, advance = [], Fused.advance
+    programs = []
 
-    def keeping(*arguments):
-        programs.append(advance.lower(*arguments).compile().as_text())
-        return advance(*arguments)
+    def keeping(method, *arguments, **options):
+        compiled = jitted(method, **options)
+        if method is Fused.advance:
+            programs.append(compiled.lower(*arguments).compile().as_text())
+        return compiled(*arguments)
 
-    monkeypatch.setattr(Fused, "advance", keeping)
+    monkeypatch.setattr(traces, "call", keeping)
     small("DQN", env, buffer_size=96_000, **settings).learn(4)
     assert re.search(r"\[9600\d[,\]]", programs[0])
     assert not re.findall(r"\[(?:9600\d|3000)[,\]].* copy\(", programs[0])

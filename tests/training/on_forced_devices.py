@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import rollwright as rw
-from rollwright.training.fused import Fused
+from rollwright.training import devices
+from rollwright.training.compiling import jitted
 
 N_ENVS, N_STEPS, BATCH, WIDTH, STEPS = 8, 9, 48, 7, 216  # sizes that tell arrays apart
 programs = []
@@ -38,7 +39,9 @@ def distance(first, second, ending=""):
     )
 
 
-def recording(advance):
+def recording(method, **options):
+    advance = jitted(method, **options)
+
     def recorded(fused, *call):
         if not programs:
             programs.append(advance.lower(fused, *call).compile().as_text())
@@ -48,7 +51,7 @@ def recording(advance):
 
 
 single = agent(1).learn(STEPS)
-Fused.advance = recording(Fused.advance)
+devices.jitted = recording
 shared = agent(4).learn(STEPS)
 agent(4).learn(STEPS, rw.callbacks.StopAtStep(104)).save("stopped.zip")
 rollout = shared.engine.driver._collector.rollout.observation

@@ -13,6 +13,8 @@ from rollwright.networks import allowance
 
 Activation = str | Callable[[Array], Array]
 
+_NARROW = 8  # outputs
+
 
 class Initializer(NamedTuple):
     """Draws weights as PyTorch and SB3 do."""
@@ -45,6 +47,10 @@ class Dense(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        if inputs.ndim == 2 and 1 < len(self.bias) <= _NARROW:
+            # A CPU is quick only at products with a long last axis, so the batch goes there.
+            apart: Any = jax.lax.optimization_barrier
+            return apart(apart(self.weight.T) @ inputs.T).T + self.bias
         return inputs @ self.weight + self.bias
 
 

@@ -29,7 +29,8 @@ class CompiledDriver(Driver):
     def __init__(self, envs: SteppedCopies, plan: Plan, seed: int, device: Any) -> None:
         super().__init__(envs, plan, seed, device)
         self._env = envs.env
-        self.max_steps = max(2**16 // envs.n_envs, 16)  # bounds the record of finished episodes
+        # This bounds the records of finished episodes and of updates, which each chunk allocates.
+        self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * plan.n_steps)
         starts = acting_origins(seed, envs.n_envs), self.update_origin
         self._origins = jax.device_put(starts, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape

@@ -16,7 +16,8 @@ from rollwright.experience.transition import Transition
 from rollwright.learners.actor_critic import ActorCriticLearner
 from rollwright.learners.learner import Learner
 from rollwright.maths.sharding import DEVICES
-from rollwright.training.fused import Call, Collected, Fused, Givens, Updated
+from rollwright.training.compiling import jitted
+from rollwright.training.fused import DONATED, Call, Collected, Fused, Givens, Updated
 
 
 class Devices:
@@ -58,7 +59,7 @@ class Devices:
             givens=Givens(acting, update, variables),
         )
         with jax.set_mesh(self._mesh):
-            collected, updated = fused.advance(*call)
+            collected, updated = jitted(Fused.advance, donated=DONATED)(fused, *call)
         return collected, updated._replace(state=jax.device_put(updated.state, self._first))
 
     def update(

@@ -22,6 +22,7 @@ from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
 from rollwright.training.cache import enabled_cache
 from rollwright.training.compiled_driver import CompiledDriver
+from rollwright.training.compiling import is_small
 from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.feed import Feed
@@ -217,6 +218,16 @@ class Engine:
         for table in self.hyperparameters.tables:
             table.cover(self.run.remaining_at(points))
 
+    @property
+    def training_program(self) -> Program:
+        """The program, with what it needs to know of the replay and of the size of its batches."""
+        n_envs, learner = self.attached.envs.n_envs, self.learner
+        rows = max(n_envs, getattr(learner, "batch_size", n_envs * learner.rollout_length))
+        has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
+        small = not has_images and is_small(self.state.policy.networks, rows)
+        store, goals = (self.feed.shelf.store, self.feed.goals) if self.feed else (None, None)
+        return dataclasses.replace(self.program, store=store, goals=goals, is_small=small)
+
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         points = self.update_steps(steps)
@@ -224,7 +235,7 @@ class Engine:
         means = self.feed, self.runner, self.devices(self.attached.envs.n_envs)
         chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, *means)
         if self.feed is None:
-            report = self.attached.advance(self.program, self.state, chunk)
+            report = self.attached.advance(self.training_program, self.state, chunk)
         else:
             report = self._advance_with_replay(self.feed, chunk, points)
         self.state = report.state
@@ -240,8 +251,7 @@ class Engine:
         starts = np.asarray(points, np.float64) - points.step - self.run.warm_up_from
         chunk.numbers[:, WARM_UP] = np.maximum(self.learner.learning_starts - starts, 0)
         chunk.numbers[0, STORED] = feed.stored
-        program = dataclasses.replace(self.program, store=feed.shelf.store, goals=feed.goals)
-        report = self.attached.advance(program, self.state, chunk)
+        report = self.attached.advance(self.training_program, self.state, chunk)
         if report.updates:
             feed.stored = 0
         if isinstance(report.error, DivergenceError):

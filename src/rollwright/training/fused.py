@@ -65,6 +65,10 @@ class Call(NamedTuple):
     hold_last_update: Any
 
 
+DONATED = (Call._fields.index("replay"), Call._fields.index("collector"))
+"""The arguments of `Fused.advance` that it updates in place."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Fused:
     """A program with its compiled environments. A fault ends the loops with the state intact."""
@@ -73,7 +77,6 @@ class Fused:
     collecting: CompiledCollector
     max_steps: int
 
-    @functools.partial(jax.jit, static_argnums=0)
     def start(
         self, numbers: Numbers, policy: Policy, collector: Collector, givens: Givens
     ) -> Collector:
@@ -87,7 +90,6 @@ class Fused:
         )
         return collector._replace(rollout=zeros(row, self.collecting.plan.n_steps))
 
-    @functools.partial(jax.jit, static_argnums=0, donate_argnames=("replay", "collector"))
     def advance(
         self,
         table: Float[Array, "updates hyperparameters"],

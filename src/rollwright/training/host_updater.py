@@ -15,6 +15,7 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.experience.replay.room import size_of
 from rollwright.experience.transition import Transition
+from rollwright.training.compiling import options
 from rollwright.training.devices import Devices
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
@@ -67,4 +68,7 @@ def _compiled(program: Program, structure: Any, in_place: bool) -> Callable[...,
         packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
         return jax.tree.leaves(state), replay, (names, packed), learned.samples
 
-    return jax.jit(update, donate_argnames=("replay", "arrays") if in_place else "replay")
+    donated = ("replay", "arrays") if in_place else "replay"
+    return jax.jit(
+        update, donate_argnames=donated, compiler_options=options(small=program.is_small)
+    )

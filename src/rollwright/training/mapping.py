@@ -5,7 +5,6 @@ in nothing else share it.
 """
 
 import dataclasses
-import functools
 from collections.abc import Hashable, Sequence
 from operator import itemgetter
 from typing import Any
@@ -14,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright.training.compiling import jitted
 from rollwright.training.fused import Call, Collected, Fused, Updated
 
 Result = tuple[Collected, Updated]
@@ -34,25 +34,24 @@ def in_turn(fused: Fused, calls: Sequence[Call], width: int) -> list[Result]:
     Chunks of no steps fill the `width`, so that one compilation serves any number up to it.
     """
     idle = calls[0]._replace(steps=np.int32(0), hold_last_update=np.True_)
-    return _in_turn(fused, [*calls, *[idle] * (width - len(calls))])[: len(calls)]
+    compiled = jitted(_in_turn, small=fused.program.is_small)
+    return compiled(fused, [*calls, *[idle] * (width - len(calls))])[: len(calls)]
 
 
 def at_once(fused: Fused, calls: Sequence[Call], width: int) -> list[Result]:
     """With `vmap`, which fills an accelerator. All take the steps of the shortest chunk."""
     steps = min(call.steps for call in calls)
     padded = [call._replace(steps=steps) for call in (*calls, *[calls[0]] * (width - len(calls)))]
-    results = _at_once(fused, padded)[: len(calls)]
+    results = jitted(_at_once)(fused, padded)[: len(calls)]
     if all(part.sound for part in results[0]):
         return results
     return in_turn(fused, calls, width)  # one run's fault has stopped all, and only it should stop
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _in_turn(fused: Fused, calls: list[Call]) -> list[Result]:
     return _apart(jax.lax.map(lambda call: fused.advance(*call), _stacked(calls)), len(calls))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _at_once(fused: Fused, calls: list[Call]) -> list[Result]:
     fused = dataclasses.replace(fused, collecting=dataclasses.replace(fused.collecting, axis=_RUNS))
     first = calls[0]

@@ -1,6 +1,5 @@
 """A replay learner's phases before its first step: gradient steps on data that it was given."""
 
-import dataclasses
 
 import jax
 import numpy as np
@@ -45,8 +44,7 @@ def advance(engine: Engine, phase: Phase) -> dict[str, float]:
     has_images = any(leaf.is_image for leaf in engine.spaces.observation.leaves)
     count = min(10 if has_images else 100, phase.steps - run.pretrained.get(phase.name, 0))
     key_words = origins(engine.seed, Stream.PRETRAIN)[0] + clock_at(run.pretraining_steps)
-    program = dataclasses.replace(engine.program, store=feed.shelf.store, goals=feed.goals)
-    engine.state, feed.shelf.contents, learned = program.pretrain(
+    engine.state, feed.shelf.contents, learned = engine.training_program.pretrain(
         phase.method, engine.numbers_now(), engine.state, feed.shelf.filled, count, key_words
     )
     scalars = {name: float(value) for name, value in jax.device_get(learned.scalars).items()}

@@ -95,6 +95,8 @@ class Program:
     continuing: bool
     store: Store | None = None
     goals: Goals | None = None
+    is_small: bool = False
+    """Whether it is compiled with the options for small networks."""
 
     def networks(self, policy: Policy) -> Any:
         """The networks, whole."""

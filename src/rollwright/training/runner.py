@@ -3,7 +3,7 @@
 import time
 
 from rollwright.training import traces
-from rollwright.training.fused import Call, Collected, Fused, Updated
+from rollwright.training.fused import DONATED, Call, Collected, Fused, Updated
 
 
 class Runner:
@@ -18,4 +18,5 @@ class Runner:
 
     def advance(self, fused: Fused, call: Call) -> tuple[Collected, Updated]:
         """Run a chunk, or the start of one."""
-        return traces.call(Fused.advance, fused, *call, donated=(2, 3))
+        small = fused.program.is_small
+        return traces.call(Fused.advance, fused, *call, small=small, donated=DONATED)

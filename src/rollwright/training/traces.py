@@ -25,26 +25,28 @@ from jax.tree_util import PyTreeDef
 from rollwright.maths.layout import Layout
 from rollwright.settings.static import Static
 from rollwright.training.cache import enabled_cache
+from rollwright.training.compiling import jitted, options
 
 _VERSIONED = ("jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
 _KNOWN = {"rollwright", "builtins", "collections", "copyreg", *_VERSIONED}
 UNDESCRIBABLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
-def call(method: Any, owner: Any, *arguments: Any, donated: tuple[int, ...] = ()) -> Any:
-    """`method(owner, *arguments)`, for a compiled method that gives up the `donated` arguments."""
-    if _CODE is None or enabled_cache() is None or jax.default_backend() != "cpu":
-        return method(owner, *arguments)
-    leaves, structure = jax.tree.flatten(arguments)
-    shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-    if (kept := _kept(method, owner, structure, shapes, donated)) is None:
-        return method(owner, *arguments)
-    return kept[1].unflatten(kept[0](*leaves))
+def call(
+    method: Any, owner: Any, *arguments: Any, small: bool = False, donated: tuple[int, ...] = ()
+) -> Any:
+    """`method(owner, *arguments)`, compiled as `jitted` would."""
+    if _CODE is not None and enabled_cache() is not None and jax.default_backend() == "cpu":
+        leaves, structure = jax.tree.flatten(arguments)
+        shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        if (kept := _kept(method, owner, structure, shapes, small, donated)) is not None:
+            return kept[1].unflatten(kept[0](*leaves))
+    return jitted(method, small=small, donated=donated)(owner, *arguments)
 
 
 @functools.lru_cache(maxsize=64)
 def _kept(
-    method: Any, owner: Any, structure: Any, shapes: Any, donated: tuple[int, ...]
+    method: Any, owner: Any, structure: Any, shapes: Any, small: bool, donated: tuple[int, ...]
 ) -> tuple[Callable[..., Any], Any] | None:
     """A function from leaves to leaves, and the structure of its result."""
     cache = enabled_cache()
@@ -66,6 +68,7 @@ def _kept(
     function = jax.jit(
         export.deserialize(bytearray(trace)).call,
         donate_argnums=[leaf for leaf, index in enumerate(owners) if index in donated],
+        compiler_options=options(small=small),
     )
     return function, _from_outline(json.loads(outline), given)
 
