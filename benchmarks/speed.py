@@ -16,7 +16,6 @@ PEERS = {
     "cartpole": ("sb3", "sbx", "rejax"),
     "halfcheetah": ("sb3", "sbx"),
     "lstm": ("sb3",),
-    "lstm-zoo": ("sb3",),
     "dqn": ("sb3",),
     "sac": ("sb3", "sbx"),
     "td3": ("sb3", "sbx"),
@@ -61,7 +60,8 @@ def ratios(firsts, seconds):
 
 def compare(case, rounds):
     ours = ("rollwright", "rollwright-host") if case == "dqn" else ("rollwright",)
-    trials = {library: [] for library in (*ours, *PEERS[case])}
+    limits = {own: own.replace("rollwright", "limit") for own in ours}
+    trials = {library: [] for library in (*limits.values(), *ours, *PEERS[case])}
     for _ in range(rounds):
         for library, results in trials.items():
             result = run(TRIAL, library, case)
@@ -71,7 +71,8 @@ def compare(case, rounds):
     print_header(
         case, "Steps a second", "rollwright is faster by", "To first update", "Peak memory"
     )
-    for library, results in trials.items():
+    for library in (*ours, *PEERS[case]):
+        results = trials[library]
         print_row(
             library,
             f"{median(speeds[library]):,.0f}",
@@ -79,6 +80,12 @@ def compare(case, rounds):
             f"{median(each['first_update'] for each in results):.1f} s",
             f"{median(each['megabytes'] for each in results):,.0f} MB",
         )
+    print_header(case, "GFLOP/s", "Arithmetic, µs", "Environment, µs", "Limit", "Share reached")
+    for own, limit in limits.items():
+        names = ("gflops", "arithmetic", "stepping", "speed")
+        shares = [ours / most for ours, most in zip(speeds[own], speeds[limit], strict=True)]
+        figures = (f"{median(each[name] for each in trials[limit]):,.1f}" for name in names)
+        print_row(own, *figures, f"{median(shares):.0%}")
 
 
 def whole_job(rounds):

@@ -13,7 +13,7 @@ def decaying(start):
     return lambda progress_remaining: start * max(progress_remaining, 0.0)
 
 
-# RL Baselines3 Zoo's settings for CartPole, and its network for CartPole with memory.
+# RL Baselines3 Zoo's settings for CartPole.
 ZOO = {
     "n_steps": 32,
     "batch_size": 256,
@@ -23,7 +23,6 @@ ZOO = {
     "learning_rate": decaying(1e-3),
     "clip_range": decaying(0.2),
 }
-ZOO_LSTM = {"net_arch": [64], "lstm_hidden_size": 64, "ortho_init": False}
 PONG_PPO = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
 SELF_PLAY = {"n_steps": 4096}  # the published settings are otherwise SB3's defaults
 
@@ -42,9 +41,6 @@ CASES = {
     "cartpole": Case("PPO", "MlpPolicy", "CartPole-v1", 8, 8 * 2048),
     "halfcheetah": Case("PPO", "MlpPolicy", "HalfCheetah-v5", 1, 2048),
     "lstm": Case("RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 8 * 128),
-    "lstm-zoo": Case(
-        "RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 256, {**ZOO, "policy_kwargs": ZOO_LSTM}
-    ),
     "dqn": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000),
     "sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200),
     "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
@@ -163,6 +159,10 @@ def sb3_job():
 
 
 def measure(library, case, least_seconds=3.0):
+    if library.startswith("limit"):
+        from limits import limit
+
+        return limit(case, CASES[case], on_host=library.endswith("host"))
     libraries = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}
     libraries["rollwright-host"] = functools.partial(rollwright, backend="gymnasium")
     train = libraries[library](CASES[case])

@@ -13,13 +13,17 @@ class Transition(NamedTuple):
     """One step, or a batch of them. Observations and actions are nested like their spaces."""
 
     observation: Any
+    """What the policy acted on."""
     action: Any
     """As the policy drew it. The environment got it clipped to its bounds."""
     reward: Float[Array, "*batch"]
+    """Raw, until it reaches a learner."""
     next_observation: Any
     """The true successor, from before any reset."""
     terminated: Bool[Array, "*batch"]
+    """Whether the episode ended for good, so that nothing is bootstrapped."""
     truncated: Bool[Array, "*batch"]
+    """Whether the episode was cut short, as by a time limit."""
     extras: dict[str, Any]
     """`record_info` values, `action_mask`, `next_action_mask`, and what the policy attached."""
 
@@ -49,12 +53,17 @@ class Batch(NamedTuple):
     """Transitions sampled from replay. Each spans up to `n_steps` steps of one episode."""
 
     observation: Any
+    """Of the first step."""
     action: Any
+    """Of the first step."""
     reward: Float[Array, " batch"]
     """The discounted sum over those steps."""
     next_observation: Any
+    """The true successor of the last step."""
     terminated: Bool[Array, " batch"]
+    """Of the last step."""
     truncated: Bool[Array, " batch"]
+    """Of the last step."""
     extras: dict[str, Any]
     """Of the first step; but `next_action_mask` goes with `next_observation`."""
     discount: Float[Array, " batch"]
@@ -62,15 +71,20 @@ class Batch(NamedTuple):
     weight: Float[Array, " batch"]
     """In the loss, to undo the bias of prioritised sampling."""
     slot: Int[Array, " batch"]
+    """Where the replay holds the first step."""
 
 
 class Situation(NamedTuple):
     """What a policy knows when it acts in one environment."""
 
     observation: Any
+    """Nested like its space, and normalised if the agent normalises."""
     action_mask: Bool[Array, " options"] | None
+    """Which options are legal, if the environment says."""
     memory: Any
+    """What the last `Decision` left, or `initial_memory` at an episode's start."""
     deterministic: bool
+    """Whether the policy should leave its exploration out."""
     rollout_key: PRNGKeyArray
     """A key that stays the same until the next update, for noise that lasts."""
     rollout_step: Int[Array, ""]
@@ -91,8 +105,11 @@ class Decision(NamedTuple):
     """A policy's action, its next memory, and anything to keep with the transition."""
 
     action: Any
+    """Nested like the action space. The collector clips it to the bounds."""
     memory: Any = None
+    """What the next `Situation` of this episode will hold."""
     extras: Mapping[str, Any] = {}
+    """Arrays that arrive in the transition's `extras`."""
 
 
 class Episode(NamedTuple):
@@ -101,8 +118,10 @@ class Episode(NamedTuple):
     step: int
     """The total count of steps when it ended."""
     env: int
+    """The index of its environment."""
     reward: float
     """The sum of its raw rewards."""
     length: int
+    """In steps."""
     info: Mapping[str, float]
     """The logged numbers of its last info."""

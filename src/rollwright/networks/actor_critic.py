@@ -28,6 +28,7 @@ class ActorCritic(eqx.Module):
     """
 
     encoder: Encoder
+    """From observations to a vector of features."""
     critic_encoder: Encoder | None
     shared: Stack
     actor_core: Core | None

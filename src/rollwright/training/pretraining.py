@@ -1,6 +1,5 @@
 """A replay learner's phases before its first step: gradient steps on data that it was given."""
 
-
 import jax
 import numpy as np
 

@@ -20,6 +20,7 @@ class Acrobot(Twin):
     original = "Acrobot-v1"
 
     def initial(self, key: PRNGKeyArray, low: float = -0.1, high: float = 0.1) -> Array:
+        """Each number of the state is uniform between the reset options `low` and `high`."""
         return jax.random.uniform(key, (4,), minval=low, maxval=high)
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:

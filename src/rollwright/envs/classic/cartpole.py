@@ -26,6 +26,7 @@ class CartPole(Twin):
     physics: ClassVar = {"mass": ("masscart", "masspole"), "length": ("length",)}
 
     def initial(self, key: PRNGKeyArray, low: float = -0.05, high: float = 0.05) -> Array:
+        """Each number of the state is uniform between the reset options `low` and `high`."""
         return jax.random.uniform(key, (4,), minval=low, maxval=high)
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:

@@ -16,6 +16,7 @@ class MountainCar(Twin):
     original = "MountainCar-v0"
 
     def initial(self, key: PRNGKeyArray, low: float = -0.6, high: float = -0.4) -> Array:
+        """At rest, somewhere between the reset options `low` and `high`."""
         return jnp.stack([jax.random.uniform(key, minval=low, maxval=high), 0.0])
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:

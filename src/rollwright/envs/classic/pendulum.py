@@ -29,6 +29,7 @@ class Pendulum(Twin):
     physics: ClassVar = {"mass": ("mass",), "length": ("length",)}
 
     def initial(self, key: PRNGKeyArray, x_init: float = math.pi, y_init: float = 1.0) -> Array:
+        """The reset options `x_init` and `y_init` bound the angle and the angular velocity."""
         return jnp.array([x_init, y_init]) * jax.random.uniform(key, (2,), minval=-1.0)
 
     def advance(self, state: Array, action: Array, key: PRNGKeyArray) -> Outcome:

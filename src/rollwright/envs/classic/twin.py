@@ -16,8 +16,8 @@ class Twin(CompiledEnv):
 
     original: ClassVar[str]
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        super().__init__(render_mode)
+    def __init__(self, *, render_mode: str | None = None) -> None:
+        super().__init__(render_mode=render_mode)
         with gymnasium.make(self.original) as env:
             self.observation_space, self.action_space = env.observation_space, env.action_space
         self.max_episode_steps = gymnasium.spec(self.original).max_episode_steps

@@ -29,6 +29,7 @@ NAMED: dict[str, type[Objective]] = {
         guided.GuidedRollback,
     )
 }
+"""Each shipped objective's class, by the name that `objective=` takes."""
 
 
 def get(name: str, **parameters: Any) -> Objective:

@@ -28,6 +28,7 @@ class Sample(NamedTuple):
     low: ArrayLike = 0.8
     """The ratio's lower bound: 1 − `clip_range`, unless the objective sets its own."""
     high: ArrayLike = 1.2
+    """The ratio's upper bound."""
     penalty: ArrayLike = 1.0
     """β, as the objective's `next_penalty` last set it."""
 
