@@ -64,7 +64,8 @@ def test_seeds_are_ordinary_runs_with_the_bits_of_solo_ones(tmp_path, capsys):
     main([*train, "--seed", "5", "--seeds", "3", "--workers", "1", "--out", "many"])
     assert "over 3 seeds" in capsys.readouterr().out
     many = tmp_path / "many"
-    assert sorted(path.name for path in many.iterdir()) == ["seed-5", "seed-6", "seed-7"]
+    folders = sorted(path.name for path in many.iterdir())
+    assert folders == ["seed-5", "seed-6", "seed-7", "seeds.yaml"]
     main([*train, "--seed", "6", "--out", "solo"])
     for name in ("config.yaml", "episodes.csv"):
         assert (many / "seed-6" / name).read_text() == (tmp_path / "solo" / name).read_text()
@@ -84,7 +85,7 @@ def test_seeds_are_ordinary_runs_with_the_bits_of_solo_ones(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--seeds 0", "--seeds must be a number from 1 to 10000"),
+        ("--seeds 0", "--seeds must be a whole number of at least 1"),
         ("--seeds 2 --workers 0", "--workers must be a whole number of at least 1"),
         ("--workers 2", "--workers needs --seeds"),
     ],
