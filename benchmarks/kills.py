@@ -35,8 +35,8 @@ RUNS = {
     "self-play": "selfplay rollwright/SlimeVolley-v0 --preset none --steps 20000 --n-envs 8 "
     "--n-steps 64 --n-epochs 2 --match-every 3000 --match-games 4 --match-horizon 100 "
     "--promotion-score -9 --eval-every 0 --horizon 64",
-    "a sequence of tasks": "a2c Pendulum-v1 --preset none --steps 30000 --n-envs 4 "
-    "--eval-episodes 1 --tasks '[{g: 10}, {g: 5}, {g: 2}]'",
+    "a sequence of tasks": "a2c rollwright/Forgetting-v0 --preset none --steps 6000 --n-envs 4 "
+    "--eval-episodes 4 --tasks '[{task: A}, {task: B}, {task: A}]'",
     "PPO, host environment": "ppo CartPole-v1 --steps 10000 --backend gymnasium",
 }
 START_UP_SECONDS = 3.0  # of CPU time: a little more than the imports take
@@ -146,7 +146,8 @@ def _kill(folder, flags, moment, chance, gap):
         if moment == "training":
             _wait(process, lambda: _checkpoints(folder) - before)
             delay += 0 if process.returncode is not None else _cpu_seconds(process)
-        _wait(process, lambda: _cpu_seconds(process) >= delay)
+        log = folder / "progress.csv"  # once it exists, a first start-up is over
+        _wait(process, lambda: _cpu_seconds(process) >= delay or (not before and log.exists()))
         process.kill()
     assert process.wait() in (0, -signal.SIGKILL), f"it failed after a kill, in {folder}"
     return process.returncode != 0
