@@ -6,13 +6,14 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import imageio.v2 as imageio
 import pytest
 import yaml
 
 import rollwright as rw
 from rollwright.cli.main import main
-from tests.instruments import same_bits
+from tests.instruments import same_bits, small_ppo
 
 COMMAND = [sys.executable, "-m", "rollwright"]
 TRAIN = ["train", "ppo", "CartPole-v1"]
@@ -177,6 +178,19 @@ def test_record(run, name):
     assert (frames[0] != frames[-1]).any()
 
 
+def test_an_environment_that_cannot_draw_is_told_what_it_needs(capsys, monkeypatch):
+    class Undrawn(gymnasium.Env):
+        pass
+
+    spec = gymnasium.envs.registration.EnvSpec("Undrawn-v0", Undrawn)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    small_ppo().save("agent.zip")
+    with pytest.raises(SystemExit, match="2"):
+        main(["record", "agent.zip", "--env", spec.id])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert 'cannot be filmed: it must take render_mode="rgb_array"' in line
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -191,6 +205,8 @@ def test_record(run, name):
         ("train ppo CartPole-v1 --objective klclip", "Unknown objective"),
         ("train ppo CartPole-v1 --preset mujuco", "Did you mean 'mujoco'"),
         ("train ppo CartPole-v1 --config absent.yaml", "Cannot read absent.yaml"),
+        ("train ppo CartPole-v1 --out a --out=b", "--out is given twice"),
+        ("train ppo CartPole-v1 --seeds 0", "--seeds must be a whole number"),
         ("resume absent", "not a run folder"),
         ("evaluate absent", "no checkpoint at absent"),
     ],

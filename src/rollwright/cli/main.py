@@ -6,6 +6,7 @@ import errno
 import gc
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -77,7 +78,8 @@ def _exit(status: int, message: str = "") -> NoReturn:
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    text = re.sub(r"\x1b\[\d+m(WARN: )?", "", str(message))  # as Gymnasium colours its own
+    print(f"warning: {text}", file=sys.stderr)
 
 
 def _dispatch(arguments: list[str]) -> None:

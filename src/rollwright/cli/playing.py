@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rollwright.cli.training import under
+from rollwright.cli.messages import under
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked

@@ -4,7 +4,7 @@ import csv
 import io
 from pathlib import Path
 
-from rollwright.cli.training import advising
+from rollwright.cli.messages import advising
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked

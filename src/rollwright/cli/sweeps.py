@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rollwright.cli.training import advising
+from rollwright.cli.messages import advising
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked

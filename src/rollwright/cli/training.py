@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rollwright.cli.messages import advising, under
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import WriteError
 
 if TYPE_CHECKING:
     from rollwright.experiments.config import Config
@@ -123,20 +123,6 @@ def _resume_one(folder: "RunFolder", config: "Config") -> None:
         note = "" if model.backend == "compiled" else " Host environments restart their episodes."
         print(f"Resuming {folder.path} at step {model.num_timesteps:,}.{note}", flush=True)
         _conclude(folder, runs.Training(folder, config, model).resume())
-
-
-def under(protocol: str | None) -> str:
-    """The end of a sentence about scores."""
-    return "" if protocol is None else f", as whole games under the {protocol} Atari protocol"
-
-
-@contextlib.contextmanager
-def advising(how: str) -> Iterator[None]:
-    """If a file cannot be written, say how to go on."""
-    try:
-        yield
-    except WriteError as error:
-        raise WriteError(f"{error} What was saved is safe. To go on: {how}") from error
 
 
 @contextlib.contextmanager

@@ -36,8 +36,9 @@ class RunFolder:
 
     def forget_failure(self) -> None:
         """The run is about to be tried again."""
-        with writing(self.error):
-            self.error.unlink(missing_ok=True)
+        if self.error.exists():
+            with writing(self.error):
+                self.error.unlink()
 
     @property
     def is_begun(self) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
@@ -92,9 +93,10 @@ class Training:
     def start(self) -> Evaluation | TaskSequence | None:
         """Train from the first step. Returns the last evaluation."""
         run, folder = self._config.run, self._folder
-        for log in (folder.progress, folder.episodes, *folder.path.glob(f"{EVENTS}*")):
+        logs = folder.progress, folder.episodes, *folder.path.glob(f"{EVENTS}*")
+        for log in filter(Path.exists, logs):  # of a start that was killed before its checkpoint
             with writing(log):
-                log.unlink(missing_ok=True)  # of a start that was killed before its checkpoint
+                log.unlink()
         logging: dict[str, Any] = {"log_interval": run.log_interval}
         if run.log_interval is None:
             logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS) or 1}

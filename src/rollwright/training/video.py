@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import subprocess
 import warnings
 from collections.abc import Iterator, Mapping
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, import_extra
 from rollwright.experience.plan import Plan
@@ -38,7 +40,7 @@ def record(
     import_extra("imageio", "Recording", "video")
     finished: list[Episode] = []
     with (
-        borrowed_envs(model, env, 1, env_kwargs=env_kwargs, render_mode="rgb_array") as envs,
+        _drawn_env(model, env, env_kwargs) as envs,
         playing(model, envs, Plan(), deterministic=deterministic, seed=seed) as (collector, actor),
         drafting(path) as draft,
     ):
@@ -50,8 +52,26 @@ def record(
                 if len(finished) >= episodes:
                     return
 
-        encode(draft, frames(), fps or envs.ask("metadata").get("render_fps") or 30)
+        encode(draft, frames(), fps or envs.metadata.get("render_fps") or 30)
     return Evaluation.of(finished)
+
+
+@contextlib.contextmanager
+def _drawn_env(model: Any, env: Any, env_kwargs: Mapping[str, Any] | None) -> Iterator[HostEnvs]:
+    borrowed = borrowed_envs(model, env, 1, env_kwargs=env_kwargs, render_mode="rgb_array")
+    with contextlib.ExitStack() as stack:
+        try:
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*render_mode")  # an error follows, if need be
+                envs = stack.enter_context(borrowed)
+        except SettingError as error:
+            if not re.search(r"argument 'render_mode'|takes no arguments", str(error)):
+                raise
+            raise SettingError(
+                'This environment cannot be filmed: it must take render_mode="rgb_array", and '
+                "have a render() that gives a picture."
+            ) from error
+        yield envs
 
 
 def _encode_gif(path: Path, frames: Iterator[Array], fps: float) -> None:

@@ -1,10 +1,13 @@
 from pathlib import Path
 
 import optuna
+import pytest
 from optuna.storages.journal import JournalFileBackend
 
+from rollwright.errors import StorageError
 from rollwright.experiments.sweeps import file
-from rollwright.experiments.sweeps.dispatcher import Outcome
+from rollwright.experiments.sweeps.dispatcher import Dispatcher, Outcome
+from rollwright.experiments.sweeps.pool import Kind, Message
 from rollwright.experiments.sweeps.search import Searches, Study
 
 TEXT = """
@@ -88,6 +91,35 @@ def test_a_search_goes_on_after_half_a_line_and_optuna_reads_its_journal():
     storage = optuna.storages.JournalStorage(JournalFileBackend(str(journal)))
     trials = optuna.load_study(study_name=None, storage=storage).trials
     assert [trial.value for trial in trials] == [15, 35]
+
+
+class FullPool:
+    """One worker, whose disk is full."""
+
+    size = 1
+
+    def __init__(self):
+        self.news = [Message(Kind.READY)]
+
+    def hire(self, count):
+        pass
+
+    def send(self, worker, message):
+        if message.kind == Kind.TRY:
+            self.news += [Message(Kind.TRIED, value=(8, 0, False)), Message(Kind.READY)]
+        else:
+            self.news += [Message(Kind.BLOCKED, message.value.runs[0], "No space left.")]
+
+    def receive(self):
+        return [("only", self.news.pop(0))]
+
+
+def test_a_full_disk_ends_a_search_and_costs_no_trial():
+    dispatcher = Dispatcher(Path("runs"), FullPool(), opened(1)[1])
+    with pytest.raises(StorageError, match="No space left"):
+        [outcome for _ in range(9) for outcome in dispatcher.poll()]
+    assert list(opened(1)[1].propose()) == list(dispatcher.configs)
+    assert not list(Path("runs").rglob("error.txt"))
 
 
 def test_a_sampler_may_go_unseeded():

@@ -59,14 +59,14 @@ class ProgressBar(Sink):
             self._phase, self._ticks = name, []
 
     def tick(self, step: int, total: int) -> None:
-        now = time.monotonic()
+        now, total = time.monotonic(), max(step, total)  # the last rollout may pass the total
         # Speed is measured from the first tick, which comes after compilation.
         self._ticks[1:] = [(now, step)]
         first_time, first_step = self._ticks[0]
         status = f"{self._phase} {step:,}/{total:,}".lstrip()
         if step > first_step and now > first_time:
             speed = (step - first_step) / (now - first_time)
-            left = datetime.timedelta(seconds=round(max(total - step, 0) / speed))
+            left = datetime.timedelta(seconds=round((total - step) / speed))
             status += f"  {speed:,.0f} steps/s  {left} left"
         if self._bar is not None:
             returns = [self._headlines[key] for key in _HEADLINES[:1] if key in self._headlines]
