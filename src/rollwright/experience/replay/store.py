@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
 from rollwright.experience.replay.assembly import Parts
-from rollwright.experience.replay.frames import Frames, Framing
+from rollwright.experience.replay.frames import Frames, Framing, same_bits
 from rollwright.experience.replay.parts import Offer
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Spaces
@@ -202,8 +202,9 @@ class Store:
         frames, now, after = list(contents.frames), [*row.observation], [*row.next_observation]
         for i, (framing, before) in enumerate(zip(self.framings, contents.frames, strict=True)):
             if framing is not None and before is not None:
-                same = now[i] == contents.lanes.newest.next_observation[i]
-                going_on = (contents.lanes.slots[0] >= 0) & same.reshape(len(same), -1).all(-1)
+                pair = now[i], contents.lanes.newest.next_observation[i]
+                same = same_bits(*(each.reshape(len(each), -1) for each in pair))
+                going_on = (contents.lanes.slots[0] >= 0) & same
                 frames[i], now[i], after[i] = framing.write(before, going_on, now[i], after[i])
         return tuple(frames), row._replace(observation=now, next_observation=after)
 
