@@ -6,6 +6,7 @@ growth and late compilations are counted from the second of those to the last st
 """
 
 import argparse
+import multiprocessing
 import os
 import tempfile
 import time
@@ -38,7 +39,7 @@ SCALED = {"usual": None, "steps": None, "envs": "n_envs", "capacity": "buffer_si
 
 def measure(name, scaled, share):
     """All but the usual run take ten times the steps, which also fill a larger replay."""
-    os.environ["ROLLWRIGHT_CACHE"] = "off"
+    os.environ.setdefault("ROLLWRIGHT_CACHE", "off")
     import jax
 
     import rollwright as rw
@@ -88,6 +89,12 @@ def measure(name, scaled, share):
     }
 
 
+def alone(*job):
+    """Workers live on from job to job, and so would their memory and their programs."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(measure, job)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
@@ -115,6 +122,6 @@ if __name__ == "__main__":
                 found["compilations"],
                 ", ".join(found["late"]) or 0,
             )
-            for (name, scaled, _), found in run_all(measure, jobs, options.out).items()
+            for (name, scaled, _), found in run_all(alone, jobs, options.out).items()
         ),
     )
