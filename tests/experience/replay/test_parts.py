@@ -6,7 +6,9 @@ from gymnasium import spaces
 from scipy import stats
 
 import rollwright as rw
+from rollwright.envs.opening import open_envs
 from rollwright.experience.replay import draws
+from rollwright.experience.replay.goals import goals_of
 from rollwright.maths import sum_tree
 
 NUMBERS = spaces.Box(0, 1e6, ())
@@ -161,6 +163,19 @@ def test_hindsight_takes_goals_from_the_same_episode(strategy, goals):
     assert (batch.reward == np.where(goal > 0, start + 1 - goal, -1e3)).all()
     assert {each: set(goal[start == each]) - {0} for each in goals} == goals
     assert not buffer.transitions().observation["desired_goal"].any()
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+def test_tasks_share_their_goals_program_unless_it_reads_what_differs(is_read):
+    class Priced(rw.envs.BitFlipping):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            missed = (achieved_goal != desired_goal).sum()
+            return jnp.where(missed == self.free, 0, -1) if is_read else -missed
+
+    tasks = [Priced(3), Priced(3)]
+    tasks[0].free, tasks[1].free = jax.device_put([np.int32(0), np.int32(1)])
+    first, second = (goals_of(open_envs(task)) for task in tasks)
+    assert (first == second) != is_read
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,25 @@ def goals_of(envs: HostEnvs) -> Goals:
             detail="Add that method, or pass Hindsight(compute_reward=...).",
         )
     if isinstance(envs, SteppedCopies):
-        return CompiledGoals(envs.env.frozen(whole=True))
+        return CompiledGoals(envs.env.frozen(whole=_goals_read_arrays(envs.env)))
     terminated = method("compute_terminated") if has("compute_terminated") else None
     return HostGoals(method("compute_reward"), terminated)
+
+
+def _goals_read_arrays(env: CompiledEnv) -> bool:
+    """If they do not, a task that differs in its arrays alone compiles nothing."""
+    space: Any = env.observation_space
+    layout, variables = Layout(space[ACHIEVED], ACHIEVED), env.variables()
+    if not (count := len(jax.tree.leaves(variables))):
+        return False
+    goal = layout.join(np.zeros((1, *leaf.shape), leaf.stored_dtype) for leaf in layout.leaves)
+
+    def judge(variables: Any, goal: Any) -> Any:
+        return CompiledGoals(Static(env.given(variables))).judge(goal, goal, None)
+
+    try:
+        traced = jax.make_jaxpr(judge)(variables, goal).jaxpr
+    except Exception:  # noqa: BLE001 - they look at the info; a real fault will show again
+        return True
+    used = [*traced.outvars, *(each for step in traced.eqns for each in step.invars)]
+    return any(each is array for each in used for array in traced.invars[:count])
