@@ -46,9 +46,16 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
     Set `observation_space`, `action_space` and `max_episode_steps`, and write `initial`,
     `advance` and `observe`. Agents compile those together with their updates. `reset`, `step`
     and `render` come for free, so this is an ordinary Gymnasium environment too.
+
+    For hindsight, also write `compute_reward(achieved_goal, desired_goal, info)` for one pair of
+    goals, and `compute_terminated` with the same arguments if reaching a goal ends the episode.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012 - Gymnasium's
+    observation_space: gymnasium.Space[Any]
+    """What `observe` gives."""
+    action_space: gymnasium.Space[Any]
+    """What `advance` takes."""
     max_episode_steps: int | None = None
     """Episodes are truncated after this many steps."""
     _episode: _Episode | None = None

@@ -170,10 +170,11 @@ class Buffer:
     # Reading
 
     def __len__(self) -> int:
+        """How many transitions it holds."""
         return len(self.shelf)
 
     def size(self) -> int:
-        """How many transitions it holds, as `len` says too."""
+        """`len`, under SB3's name."""
         return len(self)
 
     @property
