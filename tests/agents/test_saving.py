@@ -142,6 +142,24 @@ def test_loading_imports_nothing_that_a_checkpoint_names():
     assert rw.load("model").get_env() is None
 
 
+@pytest.mark.parametrize("argument", ["module:Id-v0", {"kind": ["module.Class"]}])
+def test_arguments_that_may_name_a_module_need_the_callers_word(argument, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Plugged-v0", lambda plugin: Counter())
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    rw.Agent(Recorder(), spec.id, env_kwargs={"plugin": argument}).save("model")
+    with pytest.raises(rw.RollwrightError, match=r"Pass env='Plugged-v0'.*were \{'plugin'"):
+        rw.load("model", learner=Recorder).learn(1)
+    assert rw.load("model", spec.id, learner=Recorder).get_env() is not None
+    assert rw.load("model", learner=Recorder, env_kwargs={"plugin": "a.b"}).get_env() is not None
+
+
+def test_a_users_learner_keeps_the_saved_values_that_it_does_not_set_itself():
+    rw.Agent(Recorder(n_steps=5, gamma=0.5), Counter()).save("model")
+    for learner, wanted in [(Recorder, 0.5), (Recorder(), 0.5), (Recorder(gamma=0.1), 0.1)]:
+        model = rw.load("model", learner=learner)
+        assert (model.n_steps, model.gamma) == (5, wanted)
+
+
 def test_load_takes_other_settings_and_environments():
     small_ppo(gamma=0.5).learn(128, StopAtStep(80)).save(buffer := io.BytesIO())
     model = rw.PPO.load(buffer, gym.make("CartPole-v1"), custom_objects={"ent_coef": 0.25})

@@ -49,6 +49,7 @@ def test_a_time_limit_is_a_count_like_any_other():
 
 
 NESTED = "gamma: 0.9\npolicy_kwargs:\n  ortho_init: false\n"
+DEEP_ALIASES = f"a: &a {'[' * 40}{']' * 40}\nb: {'[' * 40}*a{']' * 40}"
 LONG_ALIASES = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]"
 
 
@@ -74,6 +75,9 @@ LONG_ALIASES = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]"
         pytest.param("gamma: " + "9" * 400, "line 1: gamma must be a number", id="vast"),
         pytest.param("[" + "1," * 500_000 + "]", "more than 100,000 values", id="many"),
         pytest.param("[" * 60 + "]" * 60, "nested more than 50 deep", id="deep"),
+        pytest.param(DEEP_ALIASES, "nested more than 50 deep", id="deep aliases"),
+        pytest.param("gamma: " + "9" * 500_000, "not a usable number", id="endless"),
+        ("\ntasks: [theirs:Env-v0]\n", "line 2: tasks names the module theirs"),
         pytest.param(LONG_ALIASES, "expands to more than 100,000", id="long aliases"),
     ],
 )
@@ -90,3 +94,19 @@ def test_an_unknown_replay_part_names_its_line():
 def test_a_flags_mistake_is_not_blamed_on_the_file():
     with pytest.raises(rw.RollwrightError, match=r"^sde_sample_freq needs use_sde"):
         resolve("sde_sample_freq: -1\n", sde_sample_freq=4)
+
+
+def test_a_run_folders_config_may_name_modules_but_not_pythons_own():
+    Path("run.yaml").write_text("algorithm: ppo\nenv: a:A-v0\ntasks: [b:B-v0]")
+    assert Config.load(Path("run.yaml")).run.tasks == ("b:B-v0",)
+    Path("run.yaml").write_text("algorithm: selfplay\nenv: os:getcwd")
+    with pytest.raises(rw.RollwrightError, match="os:getcwd is in Python's own library"):
+        Config.load(Path("run.yaml"))
+
+
+def test_without_an_adversary_its_preset_goes_too():
+    usual, alone = (
+        Config.resolve("rarl", "CartPole-v1", flags) for flags in ({}, {"disturbance": None})
+    )
+    assert runs.build(alone).adversary is None
+    assert alone.settings["n_steps"] == usual.settings["n_steps"]

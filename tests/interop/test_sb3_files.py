@@ -215,7 +215,7 @@ def test_on_policy_training_goes_on_as_in_sb3():
     theirs = saved("PPO", env, steps=8, normalize_advantage=False)
     ours = rw.PPO.load("theirs", env)
     before = ours.get_parameters()
-    actions = iter(ours.learn(4).engine.attached.last_rollout().action)
+    actions = iter(ours.learn(4)._engine.attached.last_rollout().action)
 
     def act_as_ours_did(observation):
         action = torch.tensor(next(actions)).long()

@@ -36,6 +36,16 @@ def test_what_is_written_reads_back_exactly(name):
     assert again.starts.tolist() == (starts if name == "play.csv" else np.arange(9) == 0).tolist()
 
 
+def test_a_tables_columns_may_be_in_any_order_and_respelt(tmp_path):
+    header = (
+        "B1 Row,B1 Column,B1 Attribute,reward,B0.ROW,B0.column,B0-attribute,ACTION,Episode Start"
+    )
+    (path := tmp_path / "play.csv").write_text(f"{header}\n" + "1,2,3,9,4,5,6,7,1\n" * 2)
+    recording = rw.skills.Recording.read(path)
+    np.testing.assert_equal(recording.objects, {"B": np.array([[[4, 5, 6], [1, 2, 3]]] * 2)})
+    assert (recording.actions.tolist(), recording.starts.tolist()) == ([7, 7], [True, True])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -44,6 +54,10 @@ def test_what_is_written_reads_back_exactly(name):
         (DUMP.replace("49 23", "49 x"), "line 3: 'x' is not a number"),
         ("Action,Ball.row,Ball.column\n0,1,2\n", "no column Ball.attribute"),
         ("x,y\n1,2\n", "not a recording"),
+        ("Action,A.row,A.column,A.attribute\n1e30,1,2,3\n", "not a recording"),
+        ('Action,A.row,A.column,A.attribute\n1,"1,016.5",2,3\n', "line 2: 1,016.5 has its thou"),
+        pytest.param("-1 " * 60 + "0.5\n", "not a recording", id="no backtracking"),
+        pytest.param("a" * 10**5 + "\n", "without a row of numbers", id="one long word"),
     ],
 )
 def test_a_broken_recording_is_refused(tmp_path, text, message):

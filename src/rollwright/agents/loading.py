@@ -12,12 +12,12 @@ from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
-from rollwright.errors import RollwrightError, SettingError, StorageError, unknown
-from rollwright.experience.replay.files import saved_spaces
+from rollwright.errors import RollwrightError, SettingError, unknown
+from rollwright.experience.replay.files import saved_layout, saved_spaces
 from rollwright.learners.learner import Learner
 from rollwright.networks import allowance
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced
+from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
 from rollwright.storage import manifests, sb3
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
@@ -158,9 +158,10 @@ def restore(
     has_code = learner_class is None or holds_code(given)
     if learner_class is None:
         custom = given.pop("learner", None)
-        if not isinstance(custom, Learner):
+        learner_class = custom if isinstance(custom, type) else type(custom)
+        if not issubclass(learner_class, Learner):
             raise SettingError(ask_for([f"learner ({class_name})"], "To open this agent"))
-        learner_class, learner_values = type(custom), custom.values()
+        learner_values = _own_values(custom, learner_values)
     for_learner, for_agent = split_settings(learner_class, given)
     with interpreting(path):
         learner_values = learner_class.overridden(learner_values, for_learner)
@@ -176,10 +177,25 @@ def restore(
         seed = seed if for_agent.get("seed") is None else seed_for(settings)
         engine = Engine(learner, settings, spaces, seed)
     after = learner.values() | settings.values()
-    is_alike = all(_plain(before.get(n)) == _plain(after.get(n)) for n in _SHAPE_OF_ROLLOUT)
+    is_alike = all(
+        to_plain(before.get(n), {}) == to_plain(after.get(n), {}) for n in _SHAPE_OF_ROLLOUT
+    )
     with interpreting(path):
         saving.unpack(saved, engine, keep_rollout=is_alike)
     return engine, record
+
+
+def _own_values(custom: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
+    """For a user's learner or its class: the saved values, but for code and what it sets itself."""
+    defaults = custom.defaults()
+    is_instance = isinstance(custom, Learner)
+    values = custom.values() if is_instance else dict(defaults)
+    for name in values.keys() & saved.keys():
+        own, usual, kept = (to_plain(each[name], {}) for each in (values, defaults, saved))
+        if own == usual != kept and not (is_instance and any(missing_code(saved[name]))):
+            is_tuple = isinstance(defaults[name], tuple) and isinstance(saved[name], list)
+            values[name] = tuple(saved[name]) if is_tuple else saved[name]
+    return values
 
 
 def _env_record(saved: Checkpoint) -> EnvRecord:
@@ -212,11 +228,6 @@ def open_instead(
 def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
     """Replace an engine's replay with the one in a file."""
     with opened(path) as saved, interpreting(path):
-        if saved.manifest["replay"] is None:
-            raise StorageError(f"{path} holds no replay.")
+        layout = saved_layout(saved, path)
         engine.spaces.require(saved_spaces(saved), "saved replay")
-        feed.unpack(saved.manifest["replay"], saved.shards, resumed=False)
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+        feed.unpack(layout, saved.shards, resumed=False)

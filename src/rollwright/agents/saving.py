@@ -48,16 +48,8 @@ class EnvRecord:
         env, env_kwargs = envs.recipe or (None, {})
         if not isinstance(env, str):
             env, env_kwargs = None, {}
-        compiled = None
-        if isinstance(envs, SteppedCopies):
-            compiled = _nested_classes(envs.env)
+        compiled = envs.env.nested_classes() if isinstance(envs, SteppedCopies) else None
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled)
-
-
-def _nested_classes(env: Any) -> str:
-    held = getattr(env, "__dict__", {})
-    inner = (held[name] for name in ("joint", "game", "env", "example") if name in held)
-    return "/".join([type(env).__name__, *map(_nested_classes, inner)])
 
 
 def pack(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
@@ -115,7 +116,9 @@ class Config:
             _check_one(declared, name, value)
         with contextlib.nullcontext() if source is None else source.blaming(apart_from=flags):
             given = _overlaid({} if source is None else source.values, flags)
-            return cls._completed(algorithm, env, declared, given, preset)
+            config = cls._completed(algorithm, env, declared, given, preset)
+            _check_modules(config, is_vouched=source is None or "tasks" in flags)
+            return config
 
     @classmethod
     def _completed(
@@ -133,6 +136,9 @@ class Config:
             if declared != groups(algorithm):  # a regime's presets are for its usual learner
                 kept = RunSettings.defaults() | declared[1].defaults()
                 base = {name: value for name, value in base.items() if name in kept}
+            if algorithm == "rarl" and given.get("disturbance", "auto") is None:
+                adversarys = declared[1].defaults().keys() - {"learner"}
+                base = {name: value for name, value in base.items() if name not in adversarys}
             given = _overlaid(base, given)
         given.setdefault("seed", 0)
         run, *others = (
@@ -156,7 +162,9 @@ class Config:
         ]
         if not all(isinstance(name, str) for name in names):
             raise SettingError(f"{path} must name an algorithm and an env.")
-        return cls.resolve(str(names[0]), str(names[1]), {}, path, "none")
+        # It stands for the command line that made it, so its tasks count as flags.
+        tasks = {"tasks": values["tasks"]} if "tasks" in values else {}
+        return cls.resolve(str(names[0]), str(names[1]), tasks, path, "none")
 
     def plain(self) -> dict[str, Any]:
         """Every setting as plain data."""
@@ -166,6 +174,22 @@ class Config:
         """Every value, so that the file gives the same run whatever the presets become."""
         values = {"algorithm": self.algorithm, "env": self.env, **self.plain()}
         return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+
+def _check_modules(config: Config, *, is_vouched: bool) -> None:
+    """An id such as `module:Id-v0` imports its module, and `module:function` calls a function.
+
+    A config file may name no module but that of the command's environment.
+    """
+    for env_id in (config.env, *config.run.tasks):
+        module = env_id.rpartition(":")[0] if isinstance(env_id, str) else ""
+        if module.partition(".")[0] in sys.stdlib_module_names:
+            raise SettingError(f"{env_id} is in Python's own library, which has no environments.")
+        if module and not is_vouched and module != config.env.rpartition(":")[0]:
+            raise SettingError(
+                f"tasks names the module {module}, and a config file never imports code. "
+                "Give the tasks on the command line."
+            )
 
 
 def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,8 @@ class ConfigFile:
             mentions = [
                 (found.start(), line)
                 for word, line in _lines(suspects, apart_from)
-                if word and (found := re.search(rf"\b{re.escape(word)}(?!\w)", str(error)))
+                if word and word in str(error)
+                if (found := re.search(rf"\b{re.escape(word)}(?!\w)", str(error)))
             ]
             line = min(mentions)[1] if mentions else self.values.lines.get(name)
             if line is None:

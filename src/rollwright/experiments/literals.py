@@ -5,8 +5,10 @@ import re
 from typing import Any
 
 from rollwright.errors import SettingError
+from rollwright.experiments.yaml_files import LONGEST_NUMBER
 
 _LONGEST = 10_000
+_MOST = 10**LONGEST_NUMBER
 _CLASS = re.compile(r"((th|torch)\.)?(nn|optim)\.(?P<name>\w+)|(?P<bare>[A-Z]\w*)")
 
 
@@ -25,6 +27,8 @@ def parse(text: str) -> Any:
 
 def _value(node: ast.expr | None) -> Any:
     match node:
+        case ast.Constant(int(value)) | ast.UnaryOp(_, ast.Constant(int(value))) if value > _MOST:
+            raise SettingError(f"A number has more than {LONGEST_NUMBER} digits.")
         case ast.Constant(None | int() | float() | str() as value):
             return value
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):

@@ -1,6 +1,5 @@
 """YAML as people type it. Only plain data is ever built."""
 
-import codecs
 import contextlib
 import re
 from pathlib import Path
@@ -8,11 +7,13 @@ from typing import Any
 
 import yaml
 
-from rollwright.errors import SettingError
+from rollwright.errors import SettingError, StorageError
+from rollwright.storage import text as text_files
 
 LARGEST_FILE = 2**20
 MOST_VALUES = 100_000
 DEEPEST = 50
+LONGEST_NUMBER = 1000
 _CHARACTERS_IN_A_VALUE = 64  # longer text counts as several, or its aliases could fill the memory
 
 
@@ -48,6 +49,8 @@ class _Loader(yaml.SafeLoader):
         try:
             if ":" in text:
                 return node.value
+            if len(text) > LONGEST_NUMBER:
+                raise ValueError(text)
             if is_whole and text.lstrip("+-").isdigit():
                 return int(text)
             return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
@@ -59,7 +62,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:map", _Loader.construct_keyed)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float",
-    re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)[eE][-+]?\d+$|[-+]\.\d+$"),
+    re.compile(r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)[eE][-+]?\d+$|[-+]\.\d+$"),
     list("-+.0123456789"),
 )
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"None$"), ["N"])
@@ -74,9 +77,14 @@ def parse(text: str, where: str) -> Any:
         _skim(text, where)
         loader = _Loader(text)
         node = loader.get_single_node()
-        if node is not None and _size(node, {}) > MOST_VALUES:
+        if node is None:
+            return None
+        values, levels = _extent(node, {})
+        if values > MOST_VALUES:
             raise SettingError(f"{where} expands to more than {MOST_VALUES:,} values.")
-        return None if node is None else loader.construct_document(node)
+        if levels > DEEPEST:
+            raise SettingError(f"{where} is nested more than {DEEPEST} deep.")
+        return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = _odd_space(text)
@@ -116,32 +124,22 @@ def _skim(text: str, where: str) -> None:
                 raise SettingError(f"{where} is nested more than {DEEPEST} deep.")
 
 
-def _size(node: yaml.Node, known: dict[int, int]) -> int:
-    """How many values there would be with every alias written out."""
+def _extent(node: yaml.Node, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """How many values and levels there would be with every alias written out."""
     if isinstance(node, yaml.ScalarNode):
-        return 1 + len(node.value) // _CHARACTERS_IN_A_VALUE
+        return 1 + len(node.value) // _CHARACTERS_IN_A_VALUE, 0
     if id(node) not in known:
         children = node.value
         if isinstance(node, yaml.MappingNode):
             children = [child for pair in children for child in pair]
-        known[id(node)] = 1 + sum(_size(child, known) for child in children)
+        values, levels = zip((0, 0), *(_extent(child, known) for child in children), strict=True)
+        known[id(node)] = 1 + sum(values), 1 + max(levels)
     return known[id(node)]
 
 
 def read(path: Path) -> Any:
-    """A file in UTF-8, or in UTF-16 with a byte-order mark."""
+    """The one document in a file."""
     try:
-        with path.open("rb") as file:
-            data = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > LARGEST_FILE:
-        raise SettingError(f"{path} is larger than the limit of {LARGEST_FILE:,} bytes.")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return parse(data.decode("utf-16" if is_wide else "utf-8-sig"), str(path))
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise SettingError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as such."
-        ) from None
+        return parse(text_files.read(path, LARGEST_FILE), str(path))
+    except StorageError as error:
+        raise SettingError(str(error)) from None

@@ -7,13 +7,19 @@ from rollwright.errors import StorageError
 from rollwright.storage.atomic import PathLike
 
 FIELDS = ("row", "column", "attribute")
-_FIELD = re.compile(r" *(.*[^\d\s].*?) *: *(\S+) +(\S+) +(\S+) *")
+
+
+def _field(text: str) -> tuple[str, list[str]] | None:
+    """The name and three cells, if it has that form. A name of only digits is a time of day."""
+    name, _, rest = text.rpartition(":")
+    is_field = len(cells := rest.split()) == len(FIELDS) and re.search(r"[^\d\s]", name)
+    return (name.strip(" "), cells) if is_field else None
 
 
 def is_dump(lines: Sequence[tuple[int, str]]) -> bool:
     """By a line in the middle, since the first may be a title and the last may be cut short."""
-    found = _FIELD.fullmatch(lines[len(lines) // 2][1].strip().split("\t")[0])
-    return bool(found and re.match(r"[-+.\d]", found[2]))
+    found = _field(lines[len(lines) // 2][1].strip().split("\t")[0])
+    return bool(found and re.match(r"[-+.\d]", found[1][0]))
 
 
 def dump_rows(path: PathLike, lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
@@ -22,14 +28,14 @@ def dump_rows(path: PathLike, lines: Sequence[tuple[int, str]]) -> list[tuple[in
     names: list[str] = []
     for number, text in lines:
         texts = text.strip().split("\t")
-        matches = [_FIELD.fullmatch(each) for each in texts]
+        matches = [_field(each) for each in texts]
         if not rows and not any(matches):
             continue  # a title
         for field in (field for field, match in zip(texts, matches, strict=True) if not match):
             raise StorageError(
                 f"{path}, line {number}: {field[:40]!r} is not Name:row column attribute."
             )
-        fields = {match[1]: match.groups()[1:] for match in matches if match}
+        fields = dict(filter(None, matches))
         if not rows:
             names = list(fields)
             rows.append((number, [f"{name}.{field}" for name in names for field in FIELDS]))

@@ -1,7 +1,6 @@
 """A chain as one checkpoint. Each agent's own is inside it, under its stage's number."""
 
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Any
 
 import numpy as np
@@ -9,58 +8,65 @@ import numpy as np
 from rollwright.agents.catalog import AGENTS
 from rollwright.experience.replay.files import saved_spaces
 from rollwright.maths.layout import Spaces
-from rollwright.settings.plain import from_plain, to_plain
+from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
 from rollwright.settings.skills import ChainSettings, Lesson
+from rollwright.skills.graph import Graph
 from rollwright.skills.hypotheses.changes import Scale
 from rollwright.skills.hypotheses.modes import Modes
 from rollwright.skills.hypotheses.proposing import Evidence, Hypothesis
 from rollwright.skills.learning.evolution import CMAES
-from rollwright.skills.learning.lessons import own_code
+from rollwright.skills.learning.lessons import own_code, require_fit
 from rollwright.skills.learning.trials import Trial
 from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
+from rollwright.storage import manifests
 from rollwright.storage import spaces as stored_spaces
-from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 
-_RECORDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Edge, Evidence, Exploration, Hypothesis, Modes, Scale, TaskPolicy, Trial)
+_RECORDS: dict[str, Any] = {  # by their names in files, which stay if a class is renamed
+    "Exploration": Exploration,
+    "Edge": Edge,
+    "TaskPolicy": TaskPolicy,
+    "Hypothesis": Hypothesis,
+    "Modes": Modes,
+    "Scale": Scale,
+    "Evidence": Evidence,
+    "Trial": Trial,
 }
+_NAMES = {kind: name for name, kind in _RECORDS.items()}
+_MODE_SHAPES = ((3,), (3,), (3, 3), (3,), ())
+_SCALE_SHAPES = [(3,), (3,), (3,), (3,), ()]
 _LEARNERS: dict[str | None, Any] = {**AGENTS, CMAES.algorithm: CMAES}
 
 
 def pack(
     settings: ChainSettings, spaces: Spaces, env_id: str | None, stages: Sequence[Stage]
 ) -> Checkpoint:
-    parts: dict[str, Arrays] = {"spaces": {}, "schedules": {}, "arrays": {}}
+    """Every stage's record, with its arrays and its agent apart."""
+    saved = Checkpoint({}, {"spaces": {}, "schedules": {}, "arrays": {}})
+    parts = saved.parts
 
-    def plain(value: Any, stage: int) -> Any:
+    def plain(value: Any, stage: str) -> Any:
         if isinstance(value, np.ndarray):
             parts["arrays"][name := str(len(parts["arrays"]))] = value
             return {"array": name}
-        if type(value) in _RECORDS.values():
-            fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
-            return {
-                "record": type(value).__name__,
-                **{k: plain(v, stage) for k, v in fields.items()},
-            }
+        if type(value) in _NAMES:
+            fields = value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
+            if "agent" in fields:
+                saved.include(stage, fields.pop("agent")._pack(replay=False))
+            return {"record": _NAMES[type(value)]} | {k: plain(v, stage) for k, v in fields.items()}
         if isinstance(value, Lesson):
             return {"settings": to_plain(value, parts["schedules"])}
-        if hasattr(value, "_pack"):
-            manifest, own, _ = value._pack(replay=False)
-            parts.update({f"{stage}/{name}": part for name, part in own.items()})
-            return {"manifest": manifest, "parts": {name: f"{stage}/{name}" for name in own}}
         return [plain(item, stage) for item in value] if isinstance(value, list) else value
 
-    manifest = {
-        "kind": "chain",
-        "algorithm": "chain",
-        "written_by": metadata.version("rollwright"),
-        "settings": to_plain(settings, parts["schedules"]),
-        "env": env_id,
-        "spaces": [stored_spaces.describe(layout.space, parts["spaces"]) for layout in spaces],
-        "stages": [plain(stage, number) for number, stage in enumerate(stages)],
-    }
-    return Checkpoint(manifest, parts)
+    saved.manifest.update(
+        kind="chain",
+        algorithm="chain",
+        settings=to_plain(settings, parts["schedules"]),
+        env=env_id,
+        spaces=[stored_spaces.describe(layout.space, parts["spaces"]) for layout in spaces],
+        stages=[plain(stage, str(number)) for number, stage in enumerate(stages)],
+    )
+    return saved
 
 
 def unpack(
@@ -71,26 +77,49 @@ def unpack(
     given = dict(given)
     code = given.pop("code", None) or {}
 
-    def rebuilt(value: Any) -> Any:
+    def rebuilt(value: Any, stage: str) -> Any:
         if isinstance(value, list):
-            return [rebuilt(item) for item in value]
+            return [rebuilt(item, stage) for item in value]
         if not isinstance(value, dict):
             return value
         if "array" in value:
             return parts["arrays"][value["array"]]
         if "settings" in value:
-            return Lesson(**from_plain(value["settings"], parts["schedules"]))
-        fields = {k: rebuilt(v) for k, v in value.items() if k not in ("record", "agent")}
-        if (agent := value.get("agent")) is not None:
-            own = Checkpoint(agent["manifest"], {k: parts[v] for k, v in agent["parts"].items()})
-            name = fields["hypothesis"].target if "hypothesis" in fields else TaskPolicy.name
+            refuse_misplaced(lesson := Lesson(**from_plain(value["settings"], parts["schedules"])))
+            return lesson
+        kind = _RECORDS[value["record"]]
+        fields = {name: rebuilt(item, stage) for name, item in value.items() if name != "record"}
+        manifests.typed_fields(fields, kind)
+        if kind in (Edge, TaskPolicy):
+            own = saved.inner(stage)
+            name = fields["hypothesis"].target if kind is Edge else TaskPolicy.name
             again = own_code(own.manifest) | code.get(name, {})
-            fields["agent"] = _LEARNERS[own.manifest["algorithm"]]._from_checkpoint(
-                own, path, None, again
-            )
-        return _RECORDS[value["record"]](**fields)
+            learner = _LEARNERS[own.manifest["algorithm"]]
+            fields["agent"] = learner._from_checkpoint(own, path, None, again)
+        return kind(**fields)
 
     with interpreting(path):
-        settings = from_plain(manifest["settings"], parts["schedules"])
-        stages, env_id = rebuilt(manifest["stages"]), manifest["env"]
-        return ChainSettings(**settings | given), saved_spaces(saved), env_id, stages
+        settings = ChainSettings(**from_plain(manifest["settings"], parts["schedules"]) | given)
+        refuse_misplaced(settings)
+        stages = [rebuilt(each, str(number)) for number, each in enumerate(manifest["stages"])]
+        _require_sound(
+            spaces := saved_spaces(saved), manifests.typed(stages, list[Stage], "stages")
+        )
+        return settings, spaces, manifests.typed(manifest["env"], str | None, "env"), stages
+
+
+def _require_sound(spaces: Spaces, stages: Sequence[Stage]) -> None:
+    """Refuse stages that do not make a tree of options, each of which fits its level."""
+    graph = Graph(spaces, stages)
+    edges = [stage for stage in stages if isinstance(stage, Edge)]
+    for each in (*graph.hypotheses, *(edge.hypothesis for edge in edges)):
+        graph.require(each.parent)
+        members, count = graph.scene.rows(each.target), len(each.modes.sizes)
+        shapes = [(count, *shape) for shape in _MODE_SHAPES] + _SCALE_SHAPES
+        is_member = each.member is None or each.member < len(members)
+        if not is_member or [array.shape for array in (*each.modes, *each.scale)] != shapes:
+            raise ValueError(f"its modes of {each.target} do not fit")
+    for edge in graph.edges.values():
+        require_fit(edge.agent, graph.edge_course(edge.hypothesis, edge.parameter, edge.lesson))
+    if (task := graph.task) is not None:
+        require_fit(task.agent, graph.task_course(task.top, task.lesson))

@@ -1,8 +1,10 @@
 """Recorded play of an object environment, and its two file formats."""
 
+import collections
 import csv
 import dataclasses
 import io
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,13 +20,16 @@ from rollwright.skills.tracks import read_track
 from rollwright.storage.atomic import PathLike, replacing
 
 _START = "episode_start"
+_COLUMN = re.compile(rf"(.+)[-._ ]({'|'.join(FIELDS)})", re.IGNORECASE | re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recording:
-    """Each object's `(frames, 3)` track, or a group's `(frames, n, 3)`; and what was done."""
+    """Recorded play of an object environment, to propose edges from."""
 
     objects: Mapping[str, Array]
+    """By name: an object's `(frames, 3)` rows, columns and attributes, or a group's
+    `(frames, n, 3)`."""
     actions: Array
     """The one chosen at each frame."""
     starts: Array
@@ -43,7 +48,7 @@ class Recording:
 
     @classmethod
     def of(cls, *experiences: Any) -> "Recording":
-        """From what `rw.collect` gave."""
+        """One recording from any number of results of `rw.collect`, one after another."""
         if not (experiences and isinstance(experiences[0].observations, Mapping)):
             raise SpaceError("A recording needs experience with a Dict of objects as observations.")
         objects = {
@@ -58,13 +63,16 @@ class Recording:
     def read(cls, path: PathLike) -> "Recording":
         """From a dump or a CSV file. Names that count up from 0, such as Block0, form a group."""
         points, names = read_track(path)
+        names = [_spelt(name) for name in names]
         columns = dict(zip(names, points.T, strict=False))
-        if len(columns) < len(names):
-            raise StorageError(f"{path} has {max(names, key=names.count)} twice in its header.")
+        for twice in (name for name, count in collections.Counter(names).items() if count > 1):
+            raise StorageError(
+                f"{path} has {twice} twice in its header, the line above its numbers."
+            )
         actions = columns.get(ROOT, columns.get(f"{ROOT}.attribute"))
-        owners = dict.fromkeys(name.rpartition(".")[0] for name in names if "." in name)
+        owners = dict.fromkeys(found[1] for found in map(_COLUMN.fullmatch, names) if found)
         owners.pop(ROOT, None)
-        if actions is None or not owners or (actions % 1).any():
+        if actions is None or not owners or ((actions % 1 != 0) | (abs(actions) >= 2**31)).any():
             raise StorageError(
                 f"{path} is not a recording. That has a column {ROOT} of whole numbers, and for "
                 f"each object NAME.{', NAME.'.join(FIELDS)}."
@@ -113,12 +121,23 @@ class Recording:
                 yield label, member
 
 
+def _spelt(name: str) -> str:
+    """A column's name as we write it: `Ball Row` is `Ball.row`. Objects keep their spelling."""
+    if found := _COLUMN.fullmatch(name):
+        return f"{ROOT if found[1].lower() == ROOT.lower() else found[1]}.{found[2].lower()}"
+    folded = re.sub(r"[-._ ]", "", name).lower().removesuffix("s")
+    return {ROOT.lower(): ROOT, _START.replace("_", ""): _START}.get(folded, name)
+
+
 def _grouped(tracks: dict[str, Array]) -> dict[str, Array]:
-    objects: dict[str, Array] = {}
-    while tracks:
-        name = next(iter(tracks))
-        stem, members = name.removesuffix("0"), list[Array]()
-        while stem and stem not in tracks | objects and f"{stem}{len(members)}" in tracks:
-            members.append(tracks.pop(f"{stem}{len(members)}"))
-        objects |= {stem: np.stack(members, 1)} if members else {name: tracks.pop(name)}
-    return objects
+    """Whatever the order of the columns. A group takes the place of its member 0."""
+    stems, groups = (name[:-1] for name in tracks if name.endswith("0")), {}
+    taken: set[str] = set()
+    for stem in sorted(stems, key=len):  # Block10 is one of Block's, before it is Block1's first
+        if stem and stem not in tracks and f"{stem}0" not in taken:
+            numbered = (f"{stem}{index}" for index in itertools.count())
+            members = list(itertools.takewhile(lambda m: m in tracks and m not in taken, numbered))
+            groups[members[0]] = stem, np.stack([tracks[name] for name in members], 1)
+            taken.update(members)
+    kept = (name for name in tracks if name in groups or name not in taken)
+    return dict(groups.get(name, (name, tracks[name])) for name in kept)

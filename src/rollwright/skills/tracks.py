@@ -1,6 +1,5 @@
 """Reading a track from a table of numbers, as people and spreadsheets save them."""
 
-import codecs
 import csv
 import functools
 import re
@@ -14,9 +13,11 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError, spell_checked, unknown
 from rollwright.skills.dumps import FIELDS, dump_rows, is_dump
+from rollwright.storage import text as text_files
 from rollwright.storage.atomic import PathLike
 
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
+_GROUPED = re.compile(r"[-+]?\d{1,3}([,. '’\u202f]\d{3})+([.,]\d+)?")
 _FAULT = r"#[A-Z#]"  # how a spreadsheet's errors start, which must not pass for comments
 _COUNTERS = ("", "t", "time", "frame", "step", "index")
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -25,10 +26,12 @@ Line = tuple[int, str]
 
 
 class Track(NamedTuple):
-    """`(steps, dimensions)` numbers, and the columns' names if the file has them."""
+    """What `read_track` gives."""
 
     points: Array
+    """The numbers, with shape `(steps, dimensions)`."""
     names: list[str]
+    """The columns' names, or none if the file has no header."""
 
 
 @spell_checked
@@ -85,12 +88,7 @@ def read_track(
 
 
 def _lines(path: Path) -> list[Line]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise StorageError(f"Cannot read {path}: {error.strerror}.") from None
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", "replace")  # numbers are ASCII
+    text = text_files.read(path, text_files.LARGEST_TABLE, errors="replace")  # numbers are ASCII
     text = text.replace("\u2212", "-").replace("\xa0", " ").rstrip("\x1a")
     numbered = enumerate(re.split(r"\r\n?|\n", text), 1)
     lines = [(n, line) for n, line in numbered if not re.match(rf"\s*($|(?!{_FAULT})#)", line)]
@@ -103,7 +101,7 @@ def _separator(path: PathLike, lines: list[Line], decimal: str | None) -> str:
     """By the last lines, which are data."""
     sample = [re.sub(r'"[^"]*"', "0", text).strip(" ") for _, text in lines[-50:]]
     sample = [text for text in sample if _is_data(re.split(r"[\t;|, ]+", text.strip()))] or sample
-    if all(re.fullmatch(r"\s*[-+]?[\d,eE+-]*\d( +[-+]?[\d,eE+-]*\d)+\s*", text) for text in sample):
+    if all(re.fullmatch(r"\s*[\d,eE+-]*\d( +[\d,eE+-]*\d)+\s*", text) for text in sample):
         return " "
     usable = (each for each in _SEPARATORS if each != decimal)
     separator = next((each for each in usable if any(each in text for text in sample)), ";")
@@ -135,7 +133,7 @@ def _cells(path: PathLike, number: int, text: str, separator: str) -> list[str]:
     text = text.strip() if separator == " " else text
     try:
         cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True))
-    except csv.Error as error:
+    except (csv.Error, ValueError) as error:
         raise StorageError(f"{path}, line {number}: {error}.") from None
     return [cell.strip() for cell in cells]
 
@@ -165,7 +163,8 @@ def _chosen(
         filled = []
         for index in range(width):  # but for text, and what a trailing separator leaves
             cells = [row[index] for _, row in rows if index < len(row)]
-            if _is_data(cells) or (header and header[index] and not any(cells)):
+            is_grouped = any(map(_GROUPED.fullmatch, cells))  # to be refused, not passed over
+            if _is_data(cells) or is_grouped or (header and header[index] and not any(cells)):
                 filled.append(index)
         counts = header and len(filled) > 1 and header[filled[0]].lower() in _COUNTERS
         return filled[1:] if counts else filled
@@ -183,6 +182,8 @@ def _chosen(
 @functools.lru_cache(4096)  # a recording repeats few values many times
 def _number(text: str, mark: str | None) -> float:
     if not _NUMBER.fullmatch(text):
+        if _GROUPED.fullmatch(text):
+            raise ValueError(f"{text[:40]} has its thousands grouped. Save the file without that")
         raise ValueError(f"{text[:40]!r} is not a number" if text else "a cell is empty")
     if (other := "," if mark == "." else ".") in text:
         raise ValueError(f"{text} has {other!r}, but the decimal mark is {mark!r}")

@@ -47,7 +47,10 @@ def to_shards(tree: Any, used: Mapping[str, int] | None = None) -> Iterator[Arra
 
 
 def from_shards(zeros: Tree, shards: Iterable[Arrays]) -> Tree:
-    """Undo `to_shards`, writing into a tree of zeros, which is used up."""
+    """Undo `to_shards`, writing into a tree of zeros, which is used up.
+
+    Pieces may be of any length, so the size of a shard is no part of the format.
+    """
     arrays = by_name(zeros)
     for shard in shards:
         start = int(shard.pop(_START))
@@ -58,15 +61,17 @@ def from_shards(zeros: Tree, shards: Iterable[Arrays]) -> Tree:
         if piece.dtype != array.dtype or not fits:
             raise ValueError(f"a piece of {name!r} does not fit")
         rows = _rows_in_a_shard(array)
-        padded = np.zeros((rows or length, *piece.shape[1:]), piece.dtype)  # so it compiles once
         if rows is None:
-            padded[start : start + len(piece)] = piece
-            arrays[name] = jax.device_put(
-                padded.reshape(array.shape), array.device, may_alias=False
-            )
-        else:
-            padded[: len(piece)] = piece
-            arrays[name] = _written(array, padded, start, len(piece)).block_until_ready()
+            whole = np.array(array, ndmin=1)
+            whole[start : start + len(piece)] = piece
+            arrays[name] = jax.device_put(whole.reshape(array.shape), array.device, may_alias=False)
+            continue
+        for first in range(0, len(piece), rows):
+            padded = np.zeros((rows, *piece.shape[1:]), piece.dtype)  # so that it compiles once
+            part = piece[first : first + rows]
+            padded[: len(part)] = part
+            array = arrays[name] = _written(array, padded, start + first, len(part))
+            array.block_until_ready()
     return jax.tree.unflatten(jax.tree.structure(zeros), arrays.values())
 
 

@@ -233,7 +233,7 @@ def test_damaged_runs_do_not_stop_the_others():
     comparison = compare(["runs"])
     assert comparison.everything[0].scores.tolist() == [3]
     assert "seed-0 is left out" in comparison.notes[0]
-    assert "seed-1/progress.csv is not UTF-8 text" in comparison.notes[1]
+    assert "seed-1/progress.csv, line 1: this is not UTF-8 text" in comparison.notes[1]
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def read(given: Any, layout: Layout) -> tuple[Normalization | bool, Arrays]:
         return False, {}
     if isinstance(given, Mapping):
         defaults = {"norm_obs": "obs_rms" in given, "norm_reward": "ret_rms" in given}
-        source = _Statistics(**defaults | dict(given))
+        source = _Statistics.coerce(defaults | dict(given))
     elif (wrapper := find_vec_normalize(given)) is not None:
         known = _Statistics.defaults()
         source = _Statistics(
@@ -86,11 +86,12 @@ def _moments(
     try:
         mean, variance = (np.asarray(fields[key], float) for key in ("mean", "var"))
         count = checked(f"{name}'s count", fields["count"], checks.number(0))
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise SettingError(f"{name} needs numbers under mean, var and count.") from None
     if mean.shape != shape or variance.shape != shape:
         raise SettingError(f"{name}'s mean and var must have the shape {shape}.")
-    if not (np.isfinite([mean, variance]).all() and (variance >= 0).all()):
+    largest = np.max(np.abs([mean, variance]), initial=max(count, source.epsilon))
+    if not (largest < np.finfo(np.float32).max / 2 and (variance >= 0).all()):
         raise SettingError(f"{name}'s mean and var must be finite, and var not negative.")
-    variance = variance + source.epsilon - SMALLEST
+    variance = np.maximum(variance + source.epsilon - SMALLEST, 0)
     return {f"{ours}.mean": mean, f"{ours}.variance": variance, f"{ours}.seen": np.array(count)}

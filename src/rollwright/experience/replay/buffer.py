@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import read_any
-from rollwright.errors import SettingError, SpaceError, StorageError, spell_checked
+from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.experience.replay import datasets, files, intake
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import Goals, HostGoals, require_goals
@@ -23,13 +23,10 @@ from rollwright.experience.transition import Batch, Transition
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.settings import checks
-from rollwright.settings.declaration import Missing, checked
+from rollwright.settings.declaration import checked
 from rollwright.settings.hyperparameters import with_numbers
-from rollwright.settings.plain import from_plain, to_plain
 from rollwright.settings.static import Static
-from rollwright.storage import checkpoint
-from rollwright.storage import spaces as stored_spaces
-from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
+from rollwright.storage.checkpoint import Target
 
 _COUNT, _SHARE = checks.count(), checks.number(0, 1)
 
@@ -239,45 +236,15 @@ class Buffer:
 
     def save(self, path: Target) -> None:
         """Write it to `path`, a zip's name or an open file, a piece at a time."""
-        tables: Arrays = {}
-        bounds: Arrays = {}
-        layout, shards = files.pack(self.shelf)
-        spaces = self.shelf.store.spaces
-        manifest = {
-            "kind": "replay",
-            "spaces": [stored_spaces.describe(each.space, bounds) for each in spaces],
-            "learner": to_plain(
-                {"replay": self.shelf.parts, "n_steps": self.n_steps, "gamma": self.gamma}, tables
-            ),
-            "seed": self.shelf.seed,
-            "samples": self._samples,
-            "replay": layout,
-        }
-        checkpoint.write(
-            path, Checkpoint(manifest, {"spaces": bounds, "schedules": tables}, shards)
-        )
+        files.save(path, files.SavedBuffer(self.shelf, self.n_steps, self.gamma, self._samples))
 
     @classmethod
     def load(cls, path: Target, *, replay: Any = None) -> Self:
         """Open what `save` wrote, or a checkpoint's replay. `replay` gives other parts."""
-        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
-            manifest = saved.manifest
-            if manifest.get("replay") is None:
-                raise StorageError(f"{path} holds no replay.")
-            settings = from_plain(manifest["learner"], saved.parts["schedules"])
-            parts = checked("replay", replay or settings["replay"], Parts.coerce)
-            for part in (part for part in parts.values().values() if isinstance(part, Missing)):
-                raise SettingError(f"Files hold no code. Pass replay={part.name}(...) again.")
-            store = files.saved_store(manifest["replay"], files.saved_spaces(saved))
-            if (any(store.framings) and not parts.in_order) or (
-                store.planes > 1 and parts.in_order
-            ):
-                raise SettingError("To change the keeper, load the replay and extend another.")
-            shelf = Shelf(store, parts, int(manifest["seed"]), jax.devices()[0])
-            files.unpack(manifest["replay"], saved.shards, shelf)
-            buffer = cls.around(shelf, int(settings["n_steps"]), float(settings["gamma"]))
-            buffer._samples = int(manifest.get("samples", 0))
-            return buffer
+        saved = files.load(path, replay)
+        buffer = cls.around(saved.shelf, saved.n_steps, saved.gamma)
+        buffer._samples = saved.samples
+        return buffer
 
 
 def _keeping(extras: Sequence[str], run: Run) -> Run:

@@ -53,7 +53,10 @@ def read_dataset(spaces: Spaces, data: Any) -> Run:
     follows = np.arange(count) > 0
     for now, after in zip(rows.observation, rows.next_observation, strict=True):
         follows[1:] &= (now[1:] == after[:-1]).reshape(count - 1, now[0].size).all(-1)
-    return Run(rows, follows & ~np.asarray(data.get("episode_starts", False), bool))
+    if "episode_starts" in data:
+        with _naming("episode_starts"):
+            follows &= ~_flags(data["episode_starts"], (count,))
+    return Run(rows, follows)
 
 
 def _name_in(data: Mapping[str, Any], field: str) -> str:
@@ -74,7 +77,7 @@ def _checked(
         lambda value: _observations(spaces.observation, value, batch),
         lambda value: _flags(value, batch),
         lambda value: _flags(value, batch),
-        lambda extras: {name: _extra(name, value, batch) for name, value in extras.items()},
+        lambda value: _extras(value, batch),
     )
     fields = []
     for name, read, value in zip(names, readers, given, strict=True):
@@ -137,6 +140,12 @@ def _flags(value: Any, batch: tuple[int, ...]) -> Any:
     if (wrong := (array != 0) & (array != 1)).any():
         raise EnvError(f"the flag is {array[wrong][0]}, not true or false", int(wrong.argmax()))
     return array.astype(bool)
+
+
+def _extras(value: Any, batch: tuple[int, ...]) -> dict[str, Any]:
+    if not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
+        raise SpaceError("expected arrays by name, which an .npz calls extras/NAME")
+    return {name: _extra(name, each, batch) for name, each in value.items()}
 
 
 def _extra(name: str, value: Any, batch: tuple[int, ...]) -> Any:

@@ -17,6 +17,7 @@ from rollwright.settings.schedules import Floats
 MOST_COMPARED = 10
 """How many of the best variants get a colour, and are compared in pairs."""
 _NEARLY = 0.9  # of some length; a log ends with its last row, not with the last step
+_COVERS = 0.95  # a log that comes this near to a step counts as reaching it
 _ENOUGH_RUNS = 10
 
 Ranges = Mapping[str, Sequence[float]]
@@ -59,6 +60,8 @@ class Comparison:
                 places[result.variant].append((place + 0.5) / len(results))
                 if result.counted:
                     self._scores[result.variant][env] = result.scores
+        self.ranges: dict[str, Sequence[float]] = {}
+        """The scores that count as 0 and 1 in each environment."""
         self.overall = self._overall(ranges)
         """Over all the environments, if there are several. The best is first."""
         rest = sorted(places.keys() - self.overall.keys(), key=lambda v: (np.mean(places[v]), v))
@@ -68,6 +71,7 @@ class Comparison:
 
     @property
     def everything(self) -> list[Result]:
+        """The results of all the environments."""
         return list(itertools.chain(*self.results.values()))
 
     def _counted(self, group: Group) -> dict[int, Curve]:
@@ -80,7 +84,7 @@ class Comparison:
                 run.status, run.remark = "unfinished", "It is much shorter than its longest peer."
             if self.at is None and run.status != "finished":
                 continue
-            if self.at is not None and not curve.steps[0] <= self.at <= curve.steps[-1] / 0.95:
+            if self.at is not None and not curve.steps[0] <= self.at <= curve.steps[-1] / _COVERS:
                 run.remark = f"{run.remark} Its log does not cover step {self.at:,}.".strip()
             elif run.config.get("seed") is not None and (
                 (first := seeds.setdefault(str(run.config["seed"]), index)) != index
@@ -93,8 +97,6 @@ class Comparison:
     def _overall(self, given: Ranges) -> dict[str, Estimate]:
         envs = sorted({env for scores in self._scores.values() for env in scores})
         whole = {name: scores for name, scores in self._scores.items() if len(scores) == len(envs)}
-        self.ranges: dict[str, Sequence[float]] = {}
-        """The scores that count as 0 and 1 in each environment."""
         if len(envs) < 2:
             return {}
         if partial := sorted(self._scores.keys() - whole.keys()):

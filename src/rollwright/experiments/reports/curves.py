@@ -13,7 +13,7 @@ from rollwright.settings.schedules import Floats
 from rollwright.training.logs.logger import STEP_KEY
 
 _SECONDS_KEY = "time/time_elapsed"
-MONITORED = {"rollout/ep_rew_mean": 0, "rollout/ep_len_mean": 1}
+_MONITORED = {"rollout/ep_rew_mean": 0, "rollout/ep_len_mean": 1}
 """The log keys that a monitor's episodes give too, with their columns."""
 _WINDOW = 100  # episodes in a logged mean, unless a run sets its own
 
@@ -71,12 +71,15 @@ class Monitor(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "Monitor":
+        """The episodes in a file, on one clock however often it was appended to."""
         log = Log(path)
         episodes = log.columns("r", "l", "t")
         try:
             header = json.loads(log.comments[0].strip(" ,")[1:]) if log.comments else {}
             env, began = str(header.get("env_id")), float(header.get("t_start", 0))
-        except (ValueError, TypeError, AttributeError, RecursionError):
+            if not abs(began) < 2**63:
+                raise ValueError(began)
+        except (ValueError, TypeError, AttributeError, RecursionError, OverflowError):
             raise StorageError(f"{path}, line 1: this is not a Monitor's header.") from None
         for index in np.flatnonzero(~np.isfinite(episodes).all(0) | (episodes[1] < 1)):
             raise StorageError(
@@ -90,6 +93,7 @@ class Monitor(NamedTuple):
 
     @property
     def ended(self) -> float:
+        """When its last episode did; never, if it has none."""
         return self.began + (self.episodes[2, -1] if self.episodes.size else np.inf)
 
 
@@ -98,12 +102,12 @@ def from_monitors(monitors: Sequence[Monitor], metric: str) -> Curve:
 
     They step together, so an episode that ends at a copy's step k ends at the run's k × copies.
     """
-    if metric not in MONITORED:
+    if metric not in _MONITORED:
         raise StorageError(f"Monitor files hold no {metric}; a progress.csv may.")
     began = min(monitor.began for monitor in monitors)
     steps = np.concatenate([np.cumsum(each.episodes[1]) * len(monitors) for each in monitors])
     seconds = np.concatenate([each.episodes[2] + (each.began - began) for each in monitors])
-    values = np.concatenate([each.episodes[MONITORED[metric]] for each in monitors])
+    values = np.concatenate([each.episodes[_MONITORED[metric]] for each in monitors])
     if not len(steps):
         raise StorageError("No episode has finished yet.")
     order = np.argsort(steps, kind="stable")

@@ -11,6 +11,7 @@ from rollwright.errors import RollwrightError, StorageError
 from rollwright.experiments import yaml_files
 from rollwright.experiments.reports.curves import Curve, Monitor, from_monitors, from_progress
 from rollwright.experiments.run_folder import RunFolder
+from rollwright.storage import text
 
 _MONITOR, _PROGRESS = "monitor.csv", "progress.csv"
 
@@ -115,7 +116,8 @@ def _own(folder: RunFolder, config: dict[str, Any], metric: str) -> Run:
     if not folder.model.exists():
         run.status = "failed" if folder.error.is_file() else "unfinished"
     if run.status == "failed":
-        run.remark = folder.error.read_text(errors="replace").strip().rpartition("\n")[2][:300]
+        reason = text.read(folder.error, text.LARGEST_TABLE, errors="replace")
+        run.remark = reason.strip().rpartition("\n")[2][:300]
     if folder.progress.exists():
         return run.reading(functools.partial(from_progress, folder.progress, metric))
     run.remark = run.remark or "It has no log yet."
@@ -135,33 +137,36 @@ def _bare(folder: Path, files: list[str], metric: str, notes: list[str]) -> Iter
     if len(vectors) == 1 and list(logs) == [""]:
         vectors = {"": next(iter(vectors.values()))}
     for prefix in {**logs, **vectors}:
-        monitors, run = [], Run(folder / prefix)
-        try:
-            monitors = list(map(Monitor.read, vectors.get(prefix, ())))
-        except StorageError as error:
-            run.remark = str(error)
-        run.env, run.monitors = monitors[0].env if monitors else None, len(monitors)
-        if (
-            prefix in logs
-            and run.reading(functools.partial(from_progress, logs[prefix], metric)).curve
-        ):
-            run.remark = ""
-        elif monitors and max(each.began for each in monitors) > min(
-            each.ended for each in monitors
-        ):
-            notes.append(f"The monitor files in {folder} did not run together, so each is a run.")
-            for path, each in zip(vectors[prefix], monitors, strict=True):
-                alone = Run(
-                    path.with_name(path.name.removesuffix(_MONITOR).rstrip(".")),
-                    env=each.env,
-                    monitors=1,
-                )
-                yield alone.reading(functools.partial(from_monitors, [each], metric))
-            continue
-        elif monitors:
-            run.reading(functools.partial(from_monitors, monitors, metric))
-            if "NoFrameskip" in str(run.env):
-                notes.append(
-                    f"The monitor files in {folder} count frames, and not the agent's steps."
-                )
+        yield from _logged(
+            folder / prefix, logs.get(prefix), vectors.get(prefix, []), metric, notes
+        )
+
+
+def _logged(
+    path: Path, log: Path | None, files: list[Path], metric: str, notes: list[str]
+) -> Iterator[Run]:
+    """The run with this `progress.csv` if that is usable, or else with these monitor files."""
+    monitors, run = [], Run(path)
+    try:
+        monitors = [Monitor.read(file) for file in files]
+    except StorageError as error:
+        run.remark = str(error)
+    run.env, run.monitors = monitors[0].env if monitors else None, len(monitors)
+    if log is not None and run.reading(functools.partial(from_progress, log, metric)).curve:
+        yield dataclasses.replace(run, remark="")
+    elif not monitors:
         yield run
+    elif max(each.began for each in monitors) > min(each.ended for each in monitors):
+        notes.append(
+            f"The monitor files in {files[0].parent} did not run together, so each is a run."
+        )
+        for file, each in zip(files, monitors, strict=True):
+            own = file.parent / file.name.removesuffix(_MONITOR).rstrip(".")
+            alone = Run(own, env=each.env, monitors=1)
+            yield alone.reading(functools.partial(from_monitors, [each], metric))
+    else:
+        if "NoFrameskip" in str(run.env):
+            notes.append(
+                f"The monitor files in {files[0].parent} count frames, and not the agent's steps."
+            )
+        yield run.reading(functools.partial(from_monitors, monitors, metric))

@@ -8,7 +8,7 @@ from rollwright.experiments.reports import page, tables
 from rollwright.experiments.reports.comparison import Comparison, Ranges
 from rollwright.experiments.reports.finding import find_runs
 from rollwright.experiments.reports.variants import group_runs
-from rollwright.storage.atomic import replacing, writing
+from rollwright.storage.atomic import write_file, writing
 
 
 def compare(
@@ -49,6 +49,5 @@ def write(comparison: Comparison, folder: Path) -> Path:
         "report.html": page.render(comparison, {n: p for n, p in paths.items() if p.exists()}),
     }
     for name, content in contents.items():
-        with replacing(folder / name) as file:
-            file.write(content)
+        write_file(folder / name, content)
     return folder / "report.html"

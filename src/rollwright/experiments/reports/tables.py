@@ -1,13 +1,12 @@
 """A comparison as tables, for the page, the console and CSV files."""
 
-import csv
-import io
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rollwright.experiments.reports.comparison import Comparison
 from rollwright.experiments.reports.variants import differing
+from rollwright.training.logs.tables import as_csv
 
 OVERALL = "all, normalised"
 
@@ -19,9 +18,8 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Any]]
 
     def to_csv(self) -> bytes:
-        text = io.StringIO()
-        csv.writer(text).writerows([map(_csv_cell, row) for row in (self.header, *self.rows)])
-        return text.getvalue().encode()
+        """The content of a file that spreadsheets can open safely."""
+        return as_csv(map(_csv_cell, row) for row in (self.header, *self.rows))
 
 
 def printable(name: object) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 from rollwright.experiments.reports.finding import Run
 
-UNKNOWN_ENV = "unknown environment"
+_UNKNOWN_ENV = "unknown environment"
 _INCIDENTAL = (
     *("env", "seed", "checkpoint_every", "keep_checkpoints", "eval_every", "eval_video", "best_by"),
     *("log_interval", "log_info", "tensorboard_log", "verbose"),
@@ -76,7 +76,7 @@ def _place(runs: Sequence[Run], env: str | None, notes: list[str]) -> None:
         run.env = env or next(in_path, None)
     if lost := [run for run in runs if run.env is None]:
         for run in lost:
-            run.env = known[0] if len(known) == 1 else UNKNOWN_ENV
+            run.env = known[0] if len(known) == 1 else _UNKNOWN_ENV
         if known:
             notes.append(
                 f"{lost[0].path}{f' and {len(lost) - 1} more' * (len(lost) > 1)}: the log names no "

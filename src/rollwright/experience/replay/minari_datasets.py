@@ -1,0 +1,91 @@
+"""Minari's datasets, as dictionaries of arrays."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.errors import RollwrightError, SpaceError, StorageError, import_extra
+from rollwright.storage import manifests, text, zips
+
+_ID = re.compile(r"[-\w/]+-v\d+")
+_METADATA = "metadata.json"
+
+
+def open_dataset(name: str) -> Any:
+    """The local dataset with this id, or in this folder."""
+    folder = _data_folder(Path(name))
+    if folder is None and not _ID.fullmatch(name):
+        raise StorageError(f"There is no file or Minari dataset at {name}.")
+    minari = import_extra("minari", f"The dataset {name}", "minari")
+    try:
+        folder = folder or _data_folder(minari.storage.get_dataset_path(name))
+        if folder is None:
+            raise StorageError(
+                f"There is no local Minari dataset {name}. To fetch it: minari download {name}"
+            )
+        _require_sound(folder)
+        return minari.MinariDataset(folder)
+    except RollwrightError:
+        raise
+    except Exception as error:
+        raise StorageError(f"Minari cannot open {name}: {error!r:.300}") from error
+
+
+def _data_folder(path: Path) -> Path | None:
+    is_file = os.path.isfile  # which, unlike Path's, takes a name of any length
+    return next((each for each in (path, path / "data") if is_file(each / _METADATA)), None)
+
+
+def _require_sound(folder: Path) -> None:
+    metadata = json.loads(text.read(folder / _METADATA, text.LARGEST_TABLE))
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        raise StorageError(
+            f"{folder / _METADATA} does not give its spaces, so Minari would import and call what "
+            "its env_spec names. If you trust it, pass the result of minari.load_dataset."
+        )
+    stored = sum(file.stat().st_size for file in folder.rglob("*"))
+    manifests.count(metadata["total_episodes"], "total_episodes", most=stored)
+    if metadata["data_format"] == "hdf5":  # whose arrays may be far larger than the file
+        sizes = []
+        with import_extra("h5py", "This dataset", "minari").File(folder / "main_data.hdf5") as file:
+            file.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+        zips.require_memory(sum(sizes), "main_data.hdf5")
+
+
+def fields_of(dataset: Any) -> dict[str, Any]:
+    """The transitions of all its episodes, as `rw.collect` names them."""
+    try:
+        episodes = [_fields_of(episode) for episode in dataset.iterate_episodes()]
+        if not episodes:
+            raise SpaceError("There are no transitions: the Minari dataset is empty.")
+        common = set.intersection(*(set(episode["extras"]) for episode in episodes))
+        for episode in episodes:
+            episode["extras"] = {name: episode["extras"][name] for name in common}
+        return jax.tree.map(lambda *parts: np.concatenate(parts), *episodes)
+    except RollwrightError:
+        raise
+    except Exception as error:
+        raise StorageError(f"The Minari dataset is damaged: {error!r:.300}") from error
+
+
+def _fields_of(episode: Any) -> dict[str, Any]:
+    count = len(episode.rewards)
+    is_cut = (np.arange(count) == count - 1) & ~np.asarray(episode.terminations, bool)
+    return {
+        "observations": jax.tree.map(lambda rows: rows[:-1], episode.observations),
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "next_observations": jax.tree.map(lambda rows: rows[1:], episode.observations),
+        "terminations": episode.terminations,
+        "truncations": np.asarray(episode.truncations, bool) | is_cut,
+        "extras": {  # the numeric infos, without that of the reset
+            name: rows[len(rows) - count :].astype(np.float32)
+            for name, rows in (episode.infos or {}).items()
+            if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf" and len(rows) >= count
+        },
+    }
