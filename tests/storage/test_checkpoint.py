@@ -1,12 +1,13 @@
+import io
 import json
 import os
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import rollwright as rw
+from tests.fuzzing.mutations import members_of, zipped
 from tests.instruments import same_bits, small_ppo
 
 
@@ -36,6 +37,14 @@ def rewritten(change):
         (lambda manifest, _: manifest["run"].update(num_timesteps="many"), "damaged"),
         (lambda manifest, _: manifest.update(spaces=[1, 2]), "damaged"),
         (lambda manifest, _: manifest["learner"].update(gamma=7), "gamma must be"),
+        (lambda manifest, _: manifest["learner"].update(gamma={"$code": "f"}), "be a function"),
+        (lambda manifest, _: manifest["env"].update(n_envs=10**6), "n_envs is 1000000"),
+        (lambda manifest, _: manifest["spaces"][1].update(n=10**9), "far more weights"),
+        (lambda manifest, _: manifest["spaces"][1].update(type="MultiBinary", n=10**9), "count of"),
+        (
+            lambda manifest, _: manifest["learner"]["policy_kwargs"].update(net_arch=[900] * 2),
+            "far more weights",
+        ),
         (lambda _, members: members.pop("policy.safetensors"), "damaged"),
         (lambda _, members: members.update({"policy.safetensors": b"\xff" * 99}), "damaged"),
     ],
@@ -45,20 +54,17 @@ def test_a_wrong_checkpoint_is_refused(model, change, message):
         rw.load(rewritten(change))
 
 
-def test_a_damaged_file_gives_an_error_or_the_right_agent(model):
-    good, generator, refused = Path("good.zip").read_bytes(), np.random.default_rng(0), 0
-    places = [
-        *generator.integers(len(good), size=30),
-        *generator.integers(len(good) - 500, len(good), 30),
-    ]
-    for place in places:
-        for bad in (good[:place], good[:place] + bytes([good[place] ^ 0xFF]) + good[place + 1 :]):
-            Path("bad.zip").write_bytes(bad)
-            try:
-                assert same_bits(rw.load("bad.zip"), model)
-            except rw.RollwrightError:
-                refused += 1
-    assert refused >= 90
+def test_zips_that_could_mislead_are_refused_and_a_file_managers_is_not(model):
+    members = list(members_of("good.zip").items())
+    for content, message in [
+        (zipped([*members, members[0]]), "holds policy.safetensors twice"),
+        (zipped(members, zipfile.ZIP_LZMA), "other than deflate"),
+        (zipped([*members, ("shards/0.safetensors", b"")]), "does not list shards/0"),
+    ]:
+        with pytest.raises(rw.RollwrightError, match=message):
+            rw.load(io.BytesIO(content))
+    again = zipped([*members, ("__MACOSX/._policy.safetensors", b"")], zipfile.ZIP_DEFLATED)
+    assert same_bits(rw.load(io.BytesIO(again)), model)
 
 
 def test_other_files_are_named():
