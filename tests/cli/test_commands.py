@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -189,6 +190,19 @@ def test_an_environment_that_cannot_draw_is_told_what_it_needs(capsys, monkeypat
         main(["record", "agent.zip", "--env", spec.id])
     (line,) = capsys.readouterr().err.splitlines()
     assert 'cannot be filmed: it must take render_mode="rgb_array"' in line
+
+
+def test_a_chain_is_scored_and_filmed_in_its_own_game(capsys):
+    Path("found").mkdir()
+    shutil.copy(Path(__file__).parents[1] / "fixtures/format-1/chain.zip", "found")
+    main(["evaluate", "found", "--episodes", "1", "--horizon", "4", "--json"])
+    assert json.loads(capsys.readouterr().out)["lengths"] == [4]
+    main(["record", "found/chain.zip", "--max-steps", "3"])
+    assert len(imageio.mimread("found/chain.mp4")) == 3
+    for command, message in {"robustness": "holds a Chain", "resume": "discover` again"}.items():
+        with pytest.raises(SystemExit, match="2"):
+            main([command, "found"])
+        assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

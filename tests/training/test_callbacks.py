@@ -256,7 +256,7 @@ def test_dumped_samples_describe_the_policy_after_the_update():
     model = small_ppo(learning_rate=0.01)
     before = model.networks
     log = logged(model, 64, callback=[callbacks.SampleDump("."), callbacks.RolloutPlot(".")])
-    dump, rollout = np.load("samples_64.npz"), model.engine.attached.last_rollout()
+    dump, rollout = np.load("samples_64.npz"), model._engine.attached.last_rollout()
     old, new = (
         np.float64(each.distribution(rollout.observation).discrete.probs[:, :, 0])
         for each in (before, model.networks)

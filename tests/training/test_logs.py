@@ -144,7 +144,7 @@ def test_other_numbers_seeds_and_horizons_compile_nothing(caplog):
 
 def test_counters_and_schedules_hold_past_32_bits():
     model = rw.Agent(Recorder(n_steps=4), CompiledCounter())
-    model.engine.run.num_timesteps = 2**33
+    model._engine.run.num_timesteps = 2**33
     log, sinks = (
         Rows(),
         [rw.sinks.CSV("log"), rw.sinks.EpisodeCSV("ends"), rw.sinks.TensorBoard(".")],
