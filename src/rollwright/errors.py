@@ -103,4 +103,9 @@ def import_extra(module: str, purpose: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise missing_extra(purpose, extra) from error
+        refusal = missing_extra(purpose, extra)
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise refusal from error
+        cause = " ".join(str(error).split())
+        problem = f"{module} is installed, but fails to import ({cause})."
+        raise MissingExtraError(f"{problem} {refusal}") from error

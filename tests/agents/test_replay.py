@@ -107,11 +107,8 @@ def test_the_target_follows_a_global_counter():
 
 
 RESUMED = {
-    "rainbow": ("Rainbow", "CartPole-v1", {"n_envs": 3, "noisy": False, "normalize": True}),
     "sac": ("SAC", "Pendulum-v1", {"use_sde": True, "train_freq": 8, "replay": "reservoir"}),
-    "td3": ("TD3", "Pendulum-v1", {"action_noise": "ornstein-uhlenbeck", "train_freq": 2}),
     "frames": ("DQN", "rollwright/Catch-v0", {"n_steps": 2}),
-    "hindsight": ("DQN", "rollwright/BitFlipping-v0", {"replay": ["hindsight", "prioritized"]}),
 }
 
 
@@ -130,7 +127,7 @@ def test_resume_has_the_bits_of_an_unbroken_run(algorithm, env, settings):
     broken.replay_buffer = own
     for model in (broken.resume(), rw.load("rl_model_261_steps").resume()):
         assert same_bits(model, whole)
-        assert model.engine.run.n_updates == log.column("train/n_updates")[-1]
+        assert model._engine.run.n_updates == log.column("train/n_updates")[-1]
         np.testing.assert_equal(
             model.replay_buffer.transitions(), whole.replay_buffer.transitions()
         )
@@ -244,15 +241,15 @@ def test_settings_can_change_on_load_and_code_is_needed_only_to_train_on():
         sampler = rw.load("switch", prioritized=not saved).replay.sampler
         assert isinstance(sampler, rw.replay.Uniform if saved else rw.replay.Prioritized)
 
-    algorithm, env, settings = RESUMED["td3"]
-    small(algorithm, env, **settings).learn(30).save("noisy", replay=True)
+    noisy = small("TD3", "Pendulum-v1", action_noise="ornstein-uhlenbeck", train_freq=2)
+    noisy.learn(30).save("noisy", replay=True)
     quiet = rw.load("noisy", action_noise=None).learn(2, reset_num_timesteps=False)
     assert not quiet.replay_buffer.transitions().truncated.any()  # the episode went on
 
 
 def test_loading_to_predict_allocates_no_replay():
     small("DQN", Counter).learn(8, rw.callbacks.StopAtStep(3)).save("model")
-    assert rw.load("model", Counter).engine.feed.shelf.contents is None
+    assert rw.load("model", Counter)._engine.feed.shelf.contents is None
 
 
 def test_a_long_schedule_is_tabulated_alike_after_a_stop():

@@ -5,7 +5,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import equinox as eqx
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -20,11 +19,11 @@ SCHEDULES = {
     "learning_rate": lambda left: 1e-3 * left**1.7,
     "gae_lambda": lambda left: 0.5 + 0.45 * left,
 }
-AGENTS = {
-    "ppo": lambda: small_ppo(normalize=True, clip_range="lin_0.2", **SCHEDULES),
-    "unseeded": lambda: small_ppo(seed=None),
-    "a2c": lambda: rw.A2C("MlpPolicy", "Acrobot-v1", n_envs=4, seed=0, **SCHEDULES),
-    "everything": lambda: small_ppo(
+
+
+def make():
+    """What tests/contract leaves out: noise that is held, a horizon, and a schedule in a part."""
+    return small_ppo(
         "Pendulum-v1",
         policy="MlpGruPolicy",
         policy_kwargs={"lstm_hidden_size": 8},
@@ -33,17 +32,13 @@ AGENTS = {
         normalize=True,
         horizon=8,
         objective=rw.objectives.AdaptiveKL(kl_range=lambda left: 1e-4 * left**2),
-    ),
-}
+    )
 
 
 @pytest.mark.parametrize("stop", [1000, 1280])  # inside a rollout, and at the end of one
-@pytest.mark.parametrize("make", AGENTS.values(), ids=AGENTS)
-def test_stop_save_load_and_resume_gives_the_bits_of_an_unbroken_run(make, stop):
-    unbroken = make()
-    unbroken.save("start")
+def test_stop_save_load_and_resume_gives_the_bits_of_an_unbroken_run(stop):
+    unbroken, broken = make(), make()
     whole = logged(unbroken, 2000, log_interval=1)
-    broken = make() if unbroken.seed is not None else rw.load("start")
     halves = logged(broken, 2000, log_interval=1, callback=StopAtStep(stop))
     assert broken.num_timesteps == stop
     broken.save("half")
@@ -115,28 +110,6 @@ def test_a_new_process_predicts_the_same_on_raw_observations_without_pickle():
     }
 
 
-def encoder(space, *, key):
-    return eqx.nn.MLP(space.shape[0], 5, 8, 1, key=key)
-
-
-def test_code_is_asked_for_by_name_and_only_when_it_is_needed():
-    def penalty(networks, batch):
-        return (networks.value(batch.observation) ** 2).mean(), {}
-
-    network = {"policy_kwargs": {"features_extractor_class": encoder}}
-    model = small_ppo(extra_loss=penalty, **network).learn(200, StopAtStep(100))
-    model.save("half")
-    with pytest.raises(
-        rw.RollwrightError, match=r"policy_kwargs\['features_extractor_class'\] \(encoder\)"
-    ):
-        rw.load("half")
-    without_loss = rw.load("half", **network)
-    assert rw.evaluate(without_loss).mean == rw.evaluate(model).mean
-    with pytest.raises(rw.RollwrightError, match=r"extra_loss \(penalty\)"):
-        without_loss.resume()
-    assert same_bits(rw.load("half", extra_loss=penalty, **network).resume(), model.resume())
-
-
 def test_loading_imports_nothing_that_a_checkpoint_names():
     small_ppo("gymnasium.envs:CartPole-v1").save("model")
     assert rw.load("model").get_env() is None
@@ -183,18 +156,6 @@ def test_set_env_truncates_the_open_episodes():
     rollout = samples(model.resume(sinks=[Rows()]))
     assert rollout["observation"].ravel().tolist() == [0, 1, 0, 1, 0]
     assert (np.flatnonzero(rollout["truncated"]), np.flatnonzero(rollout["terminated"])) == (1, 3)
-
-
-def test_parameters_move_between_agents():
-    source, target = small_ppo(normalize=True).learn(64), small_ppo(normalize=True, seed=5)
-    target.predict(np.ones(4))
-    target.set_parameters(source.get_parameters())
-    assert same_bits(source, target)
-    assert rw.evaluate(source).mean == rw.evaluate(target).mean
-    target.set_parameters({"networks.head.logits.bias": [0, 99]}, exact_match=False)
-    assert target.predict(np.ones(4))[0] == 1
-    with pytest.raises(rw.RollwrightError, match="is missing"):
-        target.set_parameters({"networks.head.logits.bias": [0, 99]})
 
 
 def test_an_sb3_script_runs_with_other_imports():

@@ -100,7 +100,7 @@ def test_an_update_matches(algorithm, env, settings):
     before = as_torch(ours)
     theirs.policy.load_state_dict(before)
     (row,) = logged(ours, 64).rows
-    rollout = ours.engine.attached.last_rollout()
+    rollout = ours._engine.attached.last_rollout()
     assert rollout.truncated.any()
     train_on(theirs, rollout)
 

@@ -141,7 +141,7 @@ def test_replayed_sequences_reproduce_the_policy_that_acted(backend, policy, bat
     )
     model.set_parameters({name: 4 * array for name, array in model.get_parameters().items()})
     assert max(logged(model, 256).column("train/surprise")) < 1e-5
-    rollout = model.engine.attached.last_rollout()
+    rollout = model._engine.attached.last_rollout()
     assert rollout.ended[:-1].any()
     np.testing.assert_array_equal((rollout.extras["memory"][1:] == 0).all(-1), rollout.ended[:-1])
 
@@ -208,7 +208,7 @@ def test_gsde_actions_have_the_spread_that_the_likelihood_assumes(options):
         seed=0,
     )
     (std,) = logged(model, 1).column("train/std")
-    np.testing.assert_allclose(model.engine.attached.last_rollout().action.std(1), std, rtol=0.04)
+    np.testing.assert_allclose(model._engine.attached.last_rollout().action.std(1), std, rtol=0.04)
 
 
 def test_every_row_is_used_once_an_epoch_even_in_a_short_last_minibatch():
@@ -309,4 +309,4 @@ def test_convolutional_policies_see(policy, shape, options):
     )
     assert any("convolutions" in name for name in model.get_parameters())
     assert rw.evaluate(model.learn(640), env, episodes=20).mean == 1
-    assert model.engine.state.policy.normalizer.observations.count(None) == 1 + env.nested
+    assert model._engine.state.policy.normalizer.observations.count(None) == 1 + env.nested

@@ -91,7 +91,7 @@ def test_defaults_and_sizes_are_sb3s(algorithm):
     shared = {
         name: value
         for name, value in vars(theirs).items()
-        if isinstance(value, int | float) and name in ours.engine.learner.values()
+        if isinstance(value, int | float) and name in ours._engine.learner.values()
     }
     del shared["optimize_memory_usage"]
     shared.pop("target_entropy", None)  # theirs reads back as a number

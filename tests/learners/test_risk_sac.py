@@ -5,7 +5,7 @@ from scipy.special import log_softmax
 
 import rollwright as rw
 from rollwright.maths.risk import cvar
-from tests.instruments import logged, same_bits, small, stepped
+from tests.instruments import logged, small, stepped
 
 START = np.eye(6, dtype=np.float32)[0]
 BATCH = rw.Batch(
@@ -104,17 +104,11 @@ def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
     assert variances[0] > 20 > 5 > variances[2]  # Fork's spread is no surprise in the reward
 
 
-def test_resume_has_the_same_bits_and_a_narrow_support_warns():
-    def make():
-        settings = {"min_v": -1, "max_v": 0.5, "support_dim": 11, "learning_rate": "lin_0.01"}
-        return small("RiskSAC", "rollwright/Routes-v0", **settings)
-
+def test_a_narrow_support_warns():
+    model = small("RiskSAC", "rollwright/Routes-v0", min_v=-1, max_v=0.5, support_dim=11)
+    model.learning_rate = "lin_0.01"
     with pytest.warns(UserWarning, match="pile up .* Raise max_v"):
-        whole = make().learn(200)
-    with pytest.warns(UserWarning, match="pile up"):
-        make().learn(200, rw.callbacks.StopAtStep(101)).save("half", replay=True)
-    with pytest.warns(UserWarning, match="pile up"):
-        assert same_bits(rw.load("half").resume(), whole)
+        model.learn(200)
 
 
 @pytest.mark.parametrize(

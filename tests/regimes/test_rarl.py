@@ -52,14 +52,6 @@ def test_the_players_take_turns_and_pull_opposite_ways(backend):
     assert rw.evaluate(model).mean == pytest.approx(own, 1e-4)  # with no adversary
 
 
-def test_resume_has_the_same_bits_for_both():
-    whole = rarl(learning_rate="lin_0.03").learn(512)
-    rarl(learning_rate="lin_0.03").learn(512, rw.callbacks.StopAtStep(220)).save("half")
-    resumed = rw.load("half", Lever()).resume()
-    assert same_bits(resumed, whole)
-    assert same_bits(resumed.adversary, whole.adversary)
-
-
 def test_the_environment_can_change_in_training_and_a_refused_one_leaves_no_trace():
     model, heavy = rarl(), Lever()
     heavy.mass = 2.0

@@ -21,13 +21,13 @@ def reptile(**changes):
 
 def test_theta_moves_towards_the_mean_of_the_adapted_parameters():
     model, adapted = reptile(meta_batch_size=2, meta_learning_rate=0.25), []
-    start, begin_anew = model.get_parameters(), model.engine.begin_anew
+    start, begin_anew = model.get_parameters(), model._engine.begin_anew
 
     def noting(policy):
-        adapted.append(to_named(model.engine.state.policy))
+        adapted.append(to_named(model._engine.state.policy))
         begin_anew(policy)
 
-    model.engine.begin_anew = noting
+    model._engine.begin_anew = noting
     model.learn(100, rw.callbacks.StopAtStep(90))
     np.testing.assert_equal(model.get_parameters(), start)  # what users see is θ, not a task's φ
     assert len(model.replay_buffer) == 40  # the first task's rows are gone

@@ -7,7 +7,6 @@ from gymnasium import spaces
 
 import rollwright as rw
 from rollwright.cli.main import main
-from tests.instruments import same_bits
 from tests.probes import Counter
 
 
@@ -75,12 +74,6 @@ def test_predict_builds_the_same_input_as_a_trial():
         (seen, reward, start, _), done = env.step(action), step % 2 == 0
     with pytest.raises(rw.RollwrightError, match="reward="):
         model.predict(seen["observation"], state)
-
-
-def test_resume_has_the_same_bits():
-    whole = rl2(by_key).learn(96)
-    rl2(by_key).learn(96, rw.callbacks.StopAtStep(42)).save("half")
-    assert same_bits(rw.load("half", by_key).resume(), whole)
 
 
 def test_the_command_line_rebuilds_a_family_from_its_id(capsys):

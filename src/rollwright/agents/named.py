@@ -14,16 +14,11 @@ class NamedAgent(Agent):
     """An agent whose learner is built from its keywords."""
 
     _learner_class: ClassVar[type[Learner]]
-    learner_class: ClassVar[Any]
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         refuse_unknown(type(self).__name__, settings, self._groups())
         learner, for_agent = self._learner_from({"policy": policy, **settings})
         super().__init__(learner, env, **for_agent)
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls.learner_class = getattr(cls, "_learner_class", None)
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
