@@ -13,7 +13,7 @@ from rollwright.storage import text as text_files
 LARGEST_FILE = 2**20
 MOST_VALUES = 100_000
 DEEPEST = 50
-LONGEST_NUMBER = 1000
+LONGEST_NUMBER = 100
 _CHARACTERS_IN_A_VALUE = 64  # longer text counts as several, or its aliases could fill the memory
 
 
@@ -41,6 +41,12 @@ class _Loader(yaml.SafeLoader):
                     None, None, f"{key.value} is given twice", key.start_mark
                 )
             seen.add(key.value)
+        return node
+
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        if re.search("[\ud800-\udfff]", node.value):  # an escape can spell what no file can hold
+            raise yaml.MarkedYAMLError(None, None, "this is half a character", node.start_mark)
         return node
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float | str:

@@ -150,6 +150,8 @@ def _extras(value: Any, batch: tuple[int, ...]) -> dict[str, Any]:
 
 def _extra(name: str, value: Any, batch: tuple[int, ...]) -> Any:
     array = values.read_any(name, value)
+    if not array.size:
+        raise SpaceError(f"{name} is empty")
     array = _rows(name, array, array.shape[len(batch) :], batch)
     stored = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
     if array.dtype.kind in "iu" and (stored != array).any():

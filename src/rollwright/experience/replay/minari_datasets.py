@@ -1,6 +1,7 @@
 """Minari's datasets, as dictionaries of arrays."""
 
 import json
+import math
 import os
 import re
 from pathlib import Path
@@ -53,8 +54,14 @@ def _require_sound(folder: Path) -> None:
     if metadata["data_format"] == "hdf5":  # whose arrays may be far larger than the file
         sizes = []
         with import_extra("h5py", "This dataset", "minari").File(folder / "main_data.hdf5") as file:
-            file.visititems(lambda _, item: sizes.append(getattr(item, "nbytes", 0)))
+            file.visititems(lambda _, item: sizes.append(_claimed(item)))
         zips.require_memory(sum(sizes), "main_data.hdf5")
+
+
+def _claimed(item: Any) -> int:
+    """The bytes of an array in HDF5. An empty one could claim any number of rows."""
+    shape = getattr(item, "shape", None)
+    return 0 if shape is None else math.prod(filter(None, shape)) * item.dtype.itemsize
 
 
 def fields_of(dataset: Any) -> dict[str, Any]:
