@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The Pythons that `make installs` tries, the oldest first.
 PYTHONS ?= python3.11 python3.13
 
-.PHONY: demo dev test lint pytest docs installs speed scores
+.PHONY: demo dev test lint pytest docs installs faults speed scores
 
 demo: $(VENV)/.base
 	$(BIN)/rollwright train ppo CartPole-v1
@@ -18,7 +18,7 @@ dev: $(VENV)/.dev
 
 # Side by side, since each check alone would leave a core idle.
 test: $(VENV)/.dev
-	$(MAKE) --no-print-directory --jobs 2 --keep-going pytest lint
+	$(MAKE) --no-print-directory --jobs 2 --keep-going pytest lint docs
 
 pytest: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
@@ -30,10 +30,15 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 docs: $(VENV)/.dev
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 installs: $(VENV)/.dev
 	$(BIN)/python .ci/installs.py $(PYTHONS)
+
+faults: $(VENV)/.dev
+	$(BIN)/python benchmarks/kills.py
+	$(BIN)/python benchmarks/fuzz.py
+	$(BIN)/python benchmarks/scaling.py
 
 speed: $(VENV)/.benchmarks
 	$(PIP) --no-deps slimevolleygym
