@@ -1,6 +1,7 @@
 """The reference's tables, as Markdown."""
 
 import dataclasses
+import re
 
 from rollwright.settings.documenting import declared
 
@@ -8,7 +9,12 @@ from rollwright.settings.documenting import declared
 def table(header, rows):
     """Nothing, if there are no rows."""
     lines = [header, ["---"] * len(header), *rows] if rows else []
-    return "\n".join(f"| {' | '.join(' '.join(cell.split()) for cell in line)} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(_cell, line))} |" for line in lines)
+
+
+def _cell(text):
+    """On one line. A brace at its end would be read as closing a list of HTML attributes."""
+    return re.sub(r"}$", "&#125;", " ".join(text.split()))
 
 
 def settings(groups):
