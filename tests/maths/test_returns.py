@@ -59,3 +59,11 @@ def test_moments_of_batches_equal_those_of_the_whole_far_from_zero():
         moments, rounding = moments.including(jnp.asarray(batch), rounding)
     np.testing.assert_allclose(moments.mean, data.astype(float).mean(0), rtol=1e-5)
     np.testing.assert_allclose(moments.variance, data.astype(float).var(0), rtol=1e-3)
+
+
+def test_moments_of_a_long_rollout_keep_a_tiny_spread():
+    data = np.random.default_rng(0).normal(1000.3, 0.01, (2**15, 2)).astype(np.float32)
+    none = Moments(jnp.zeros(2), jnp.zeros(2), jnp.zeros(()))
+    moments, _ = jax.jit(none.including)(data, none)
+    np.testing.assert_allclose(moments.mean, data.astype(float).mean(0), atol=1e-4)
+    np.testing.assert_allclose(moments.variance, data.astype(float).var(0), rtol=1e-2)

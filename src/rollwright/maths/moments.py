@@ -30,7 +30,8 @@ class Moments(NamedTuple):
         1965). After 2²⁴ samples, that is the whole of one more.
         """
         samples = samples.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
-        count, mean, variance = len(samples), samples.mean(0), samples.var(0)
+        near_zero = samples - samples[0]  # a long sum of large numbers would lose their spread
+        count, mean, variance = len(samples), samples[0] + near_zero.mean(0), near_zero.var(0)
         share, shift = count / (self.seen + count), mean - self.mean
         spread = (1 - share) * shift**2 + variance - self.variance
         changes: Any = share * shift, share * spread, count
