@@ -34,9 +34,7 @@ _ONLY = {
 _BETWEEN_LAYERS = {
     "ActionNoise": ("refuse_unfit",),
     "ActorCritic": ("heads", "explore"),
-    "Buffer": ("around", "shelf", "goals"),
     "Evaluation": ("of",),
-    "Hindsight": ("offsets", "chosen"),
     "Learner": (
         *("log_unit", "stays_finite", "rollout_length"),
         *("overridden", "adjusted", "outside_training", "warning"),
@@ -50,7 +48,6 @@ _BETWEEN_LAYERS = {
         "forgets",
     ),
     "Transition": ("by_leaf", "nested"),
-    "VecEnv": ("batch", "next_seed"),
 }
 """Members that only the library calls. One leaves this list when the manual describes it."""
 _HOOK = re.compile(r"_on_\w+|_init_callback")

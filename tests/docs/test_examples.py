@@ -38,7 +38,7 @@ def test_an_example_learns_its_task(path):
 def test_an_example_is_short_and_uses_public_names_only(path):
     text = path.read_text()
     assert len(text.splitlines()) < 40
-    assert not re.search(r"(from|import) rollwright\.|\.engine\b", text)
+    assert not re.search(r"(from|import) rollwright\.|\._engine\b", text)
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) == "rw":
             assert node.attr in rw.__all__

@@ -108,7 +108,7 @@ def test_sizes_that_cannot_be_meant_are_refused_before_anything_is_made(env, set
 
 
 def test_the_classes_of_environments_within_are_named():
-    assert rw.envs.SlimeVolley().nested_classes() == "SlimeVolley/SlimeVolleyGame"
+    assert rw.envs.SlimeVolley()._nested_classes() == "SlimeVolley/SlimeVolleyGame"
 
 
 def test_a_state_of_python_numbers_serves_gymnasium_too():

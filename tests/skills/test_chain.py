@@ -43,7 +43,7 @@ class Nudging(rw.envs.ObjectPushing):
     max_episode_steps = 25
 
     def __init__(self, render_mode=None):
-        super().__init__(render_mode)
+        super().__init__(render_mode=render_mode)
         del self.observation_space.spaces["Target"]  # it never moves, so would only be waited for
 
     def observe(self, state):

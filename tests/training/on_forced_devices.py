@@ -54,7 +54,7 @@ single = agent(1).learn(STEPS)
 devices.jitted = recording
 shared = agent(4).learn(STEPS)
 agent(4).learn(STEPS, rw.callbacks.StopAtStep(104)).save("stopped.zip")
-rollout = shared.engine.driver._collector.rollout.observation
+rollout = shared._engine.driver._collector.rollout.observation
 hidden = re.findall(rf"f32\[([\d,]+),{WIDTH}\]\S* tanh\(", programs[0])
 findings = {
     "moved": distance(single, agent(1), "weight"),

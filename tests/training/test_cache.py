@@ -62,7 +62,7 @@ def test_a_trace_is_kept_only_under_all_that_it_depends_on():
         env = rw.envs.CartPole()
         env.length = length
         engine = rw.PPO("MlpPolicy", env, **settings)._engine
-        return traces._digest(engine.program, engine.attached.envs.env.frozen())
+        return traces._digest(engine.program, engine.attached.envs.env._frozen())
 
     assert digest(seed=1, gamma=0.5) == digest()
     variants = [{"n_epochs": 3}, {"objective": "kl"}, {"length": 1.0}]

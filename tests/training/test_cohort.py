@@ -21,7 +21,7 @@ def learn_together(models, *, vectorised):
 
     def job(index):
         def learn(runner):
-            models[index].engine.runner = runner
+            models[index]._engine.runner = runner
             try:
                 models[index].learn(STEPS)
             except DivergenceError as error:

@@ -69,7 +69,7 @@ def test_set_env_keeps_networks_replay_and_count_and_may_reset_the_optimiser():
     before = model.get_parameters()
     for resets in (False, True):
         model.set_env(CompiledCounter(99), reset_optimizer=resets)
-        assert model.engine.state.learner.optimizer[0].count == (0 if resets else 10)
+        assert model._engine.state.learner.optimizer[0].count == (0 if resets else 10)
     np.testing.assert_equal(model.get_parameters(), before)
     assert model.learn(8, reset_num_timesteps=False).replay_buffer.offered == 68
     model.replay = "oldest_first"

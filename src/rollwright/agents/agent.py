@@ -52,7 +52,7 @@ class Agent(Model):
         refuse_learners_own(learner, AgentSettings.taken_from(settings)[1])
         chosen = AgentSettings(**settings)
         if chosen.seed is None and isinstance(env, VecEnv):
-            chosen = chosen.replace(seed=env.next_seed)
+            chosen = chosen.replace(seed=env._next_seed)
         self._seed = loading.seed_for(chosen)
         envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         engine = Engine(learner, chosen, envs.spaces, self._seed)

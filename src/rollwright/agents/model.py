@@ -118,10 +118,6 @@ class Model:
         """Records values of your own in the log."""
         return self._engine.logger
 
-    @property
-    def engine(self) -> Engine:
-        return self._engine
-
     # Settings as attributes
 
     def _settings(self) -> list[Settings]:

@@ -48,7 +48,7 @@ class EnvRecord:
         env, env_kwargs = envs.recipe or (None, {})
         if not isinstance(env, str):
             env, env_kwargs = None, {}
-        compiled = envs.env.nested_classes() if isinstance(envs, SteppedCopies) else None
+        compiled = envs.env._nested_classes() if isinstance(envs, SteppedCopies) else None
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled)
 
 

@@ -89,7 +89,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         """Gymnasium's `reset`. The `options` go to `initial`."""
         super().reset(seed=seed)
         self._episode = None
-        rules, variables = self.frozen(), self.variables()
+        rules, variables = self._frozen(), self._variables()
         state, observation, info = _reset(
             rules, Static(options or {}), variables, random_words(self.np_random)
         )
@@ -142,14 +142,14 @@ def _mask_info(env: CompiledEnv, state: Any) -> dict[str, Any]:
 def _reset(
     rules: Static[CompiledEnv], options: Static[dict[str, Any]], variables: Any, words: Array
 ) -> Any:
-    env = rules.value.given(variables)
+    env = rules.value._given(variables)
     state = as_state(env.initial(as_key(words), **options.value))
     return state, env.observe(state), _mask_info(env, state)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _step(rules: Static[CompiledEnv], variables: Any, state: Any, action: Any, words: Array) -> Any:
-    env = rules.value.given(variables)
+    env = rules.value._given(variables)
     outcome = env.advance(state, action, as_key(words))
     state = as_state(outcome.state)
     info = {**outcome.info, **_mask_info(env, state)}

@@ -49,11 +49,11 @@ class Copies:
     def of(cls, env: CompiledEnv, options: Mapping[str, Any] | None = None) -> "Copies":
         """Copies of `env` as it is now, which start episodes with these reset options."""
         spaces = Spaces.of(env.observation_space, env.action_space)
-        return cls(env.frozen(), spaces, Static(dict(options or {})))
+        return cls(env._frozen(), spaces, Static(dict(options or {})))
 
     def given(self, variables: Variables) -> "Copies":
         """Inside compiled code: the same, with these arrays of the environment."""
-        return dataclasses.replace(self, rules=Static(self.rules.value.given(variables)))
+        return dataclasses.replace(self, rules=Static(self.rules.value._given(variables)))
 
     def start(self, keys: PRNGKeyArray) -> Episodes:
         """One new episode for each key."""

@@ -142,7 +142,7 @@ def disturbance_for(value: Any, env: Any) -> Disturbance:
     return value
 
 
-def _joint_spaces(env: Any, disturbance: Disturbance) -> tuple[spaces.Tuple, spaces.Tuple]:
+def _joint_spaces(env: Any, disturbance: Disturbance) -> tuple[Any, Any]:
     pushes = spaces.Box(-1, 1, (disturbance.size(env),))
     return spaces.Tuple([env.observation_space] * 2), spaces.Tuple([env.action_space, pushes])
 
@@ -160,7 +160,7 @@ class DisturbedCompiledEnv(CompiledEnv):
         return self.env.initial(key, **options)
 
     def advance(self, state: Any, action: Any, key: PRNGKeyArray) -> Outcome:
-        env = self.env.given({})
+        env = self.env._given({})
         outcome = env.advance(state, self.disturbance.apply(env, *action), key)
         reward = jnp.asarray(outcome.reward, jnp.float32)
         return outcome._replace(reward=reward, info={**outcome.info, OTHER_REWARD: -reward})

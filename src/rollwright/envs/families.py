@@ -68,10 +68,14 @@ class Family:
             return False
         found = []
         try:
-            jax.eval_shape(lambda key: found.append(self.function(key).frozen()), jax.random.key(0))
+            jax.eval_shape(
+                lambda key: found.append(self.function(key)._frozen()), jax.random.key(0)
+            )
         except Exception:  # noqa: BLE001 - it needs a concrete key, which Python can give it
             return False
-        return found == [self.example.frozen()] and bool(jax.tree.leaves(self.example.variables()))
+        return found == [self.example._frozen()] and bool(
+            jax.tree.leaves(self.example._variables())
+        )
 
 
 def _function_of(tasks: Any, env_kwargs: Mapping[str, Any]) -> Callable[[Any], Any]:

@@ -161,7 +161,7 @@ def _in_series(first: Any, factory: Callable[[], Any], n_envs: int) -> HostEnvs:
 
 def _adapt(env: Any) -> HostEnvs:
     if isinstance(env, VecEnv | HostEnvs):
-        return env.batch if isinstance(env, VecEnv) else env
+        return env._batch if isinstance(env, VecEnv) else env
     envs: HostEnvs
     if is_envpool(env):
         envs = EnvPool(env)

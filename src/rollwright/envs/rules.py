@@ -18,32 +18,32 @@ _NOT_DYNAMICS = {"_episode", "_np_random", "_np_random_seed", "spec", "render_mo
 class Rules:
     """Attributes that hold JAX arrays are inputs of the compiled code. The rest are constants."""
 
-    def variables(self) -> Variables:
+    def _variables(self) -> Variables:
         """Those arrays by attribute, with those of any rules within."""
         return {
-            name: value.variables() if isinstance(value, Rules) else value
+            name: value._variables() if isinstance(value, Rules) else value
             for name, value in self._dynamics().items()
             if isinstance(value, Rules) or _is_arrays(value)
         }
 
-    def given(self, variables: Variables) -> Self:
+    def _given(self, variables: Variables) -> Self:
         """A copy with other arrays, which may be traced."""
         other = copy.copy(self)
         for name, value in variables.items():
             held = getattr(self, name)
-            vars(other)[name] = held.given(value) if isinstance(held, Rules) else value
+            vars(other)[name] = held._given(value) if isinstance(held, Rules) else value
         return other
 
-    def frozen(self, *, whole: bool = False) -> Static[Self]:
+    def _frozen(self, *, whole: bool = False) -> Static[Self]:
         """A copy to compile, equal to any other with equal constants; or `whole`, equal arrays."""
-        variables = self.variables()
+        variables = self._variables()
         arrays = [np.asarray(array) for array in jax.tree.leaves(variables)] if whole else None
-        return Static(self.given(variables), (self._constants(), arrays))
+        return Static(self._given(variables), (self._constants(), arrays))
 
-    def nested_classes(self) -> str:
+    def _nested_classes(self) -> str:
         """Its class's name, and those of environments within. Saved episodes need the same."""
         held = (each for each in self._dynamics().values() if hasattr(each, "action_space"))
-        inner = (e.nested_classes() if isinstance(e, Rules) else type(e).__name__ for e in held)
+        inner = (e._nested_classes() if isinstance(e, Rules) else type(e).__name__ for e in held)
         return "/".join([type(self).__name__, *inner])
 
     def _dynamics(self) -> dict[str, Any]:

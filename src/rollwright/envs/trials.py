@@ -93,10 +93,10 @@ class CompiledTrials(CompiledEnv):
         keys = jax.random.split(key)
         task = self.sample(keys[0])
         counters = jnp.zeros(_feedback_size(self.actions)), jnp.zeros(2, jnp.int32), jnp.zeros(2)
-        return Trial(task.variables(), as_state(task.initial(keys[1])), *counters)
+        return Trial(task._variables(), as_state(task.initial(keys[1])), *counters)
 
     def advance(self, state: Trial, action: Any, key: PRNGKeyArray) -> Outcome:
-        task, (episodes, steps) = self.example.given(state.task), state.counts
+        task, (episodes, steps) = self.example._given(state.task), state.counts
         outcome = task.advance(state.state, action, key)
         reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
         done = jnp.logical_or(outcome.terminated, outcome.truncated).reshape(())
@@ -115,14 +115,14 @@ class CompiledTrials(CompiledEnv):
         return Outcome(after, reward, episodes + done == self.episodes, info=info)
 
     def observe(self, state: Trial) -> dict[str, Any]:
-        seen = self.example.given(state.task).observe(state.state)
+        seen = self.example._given(state.task).observe(state.state)
         return {"observation": seen, "feedback": state.feedback}
 
     def legal_actions(self, state: Trial) -> Array | None:
-        return self.example.given(state.task).legal_actions(state.state)
+        return self.example._given(state.task).legal_actions(state.state)
 
     def draw(self, state: Trial) -> Any:
-        return self.example.given(state.task).draw(state.state)
+        return self.example._given(state.task).draw(state.state)
 
 
 class _Sampler:
@@ -132,7 +132,7 @@ class _Sampler:
         owner = getattr(function, "__self__", None)
         self._function, self._identity = function, function
         if isinstance(owner, CompiledEnv):
-            self._identity = (function.__func__, owner.frozen(whole=True))  # type: ignore[attr-defined,assignment]
+            self._identity = (function.__func__, owner._frozen(whole=True))  # type: ignore[attr-defined,assignment]
 
     def __call__(self, key: PRNGKeyArray) -> CompiledEnv:
         return self._function(key)

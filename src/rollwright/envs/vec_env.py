@@ -32,14 +32,14 @@ class VecEnv:
     """
 
     def __init__(self, batch: HostEnvs, seed: int | None = None) -> None:
-        self.batch = batch
+        self._batch = batch
         self.num_envs = batch.n_envs
         """How many environments there are."""
         self.observation_space = batch.spaces.observation.space
         """Of one environment."""
         self.action_space = batch.spaces.action.space
         """Of one environment."""
-        self.next_seed = seed
+        self._next_seed = seed
         self._mask: Array | None = None
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         if (sb3 := sys.modules.get("stable_baselines3.common.vec_env")) is not None:
@@ -47,13 +47,13 @@ class VecEnv:
 
     def seed(self, seed: int | None = None) -> None:
         """Seed the next reset."""
-        self.next_seed = seed
+        self._next_seed = seed
 
     def reset(self) -> Any:
         """Start new episodes, and return their observations."""
-        self.batch.driven_by = self
-        observation, self._mask = self.batch.reset(self.next_seed)
-        self.next_seed, self._returns[:], self._lengths[:] = None, 0, 0
+        self._batch.driven_by = self
+        observation, self._mask = self._batch.reset(self._next_seed)
+        self._next_seed, self._returns[:], self._lengths[:] = None, 0, 0
         return observation
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
@@ -61,11 +61,11 @@ class VecEnv:
 
         Finished episodes are reset at once, and leave their `terminal_observation` in the info.
         """
-        if self.batch.driven_by is not self:
+        if self._batch.driven_by is not self:
             raise SettingError("Call reset() before step().")
-        stepped = self.batch.step(action_for_environment(self.batch.spaces.action, actions))
+        stepped = self._batch.step(action_for_environment(self._batch.spaces.action, actions))
         observation, self._mask = stepped.seen
-        infos = sb3_infos(self.batch.spaces.observation, stepped)
+        infos = sb3_infos(self._batch.spaces.observation, stepped)
         dones = stepped.terminated | stepped.truncated
         self._returns += stepped.reward if stepped.raw_reward is None else stepped.raw_reward
         self._lengths += 1 if stepped.idle is None else ~stepped.idle
@@ -86,7 +86,7 @@ class VecEnv:
 
     def get_images(self) -> Sequence[Any]:
         """One frame of each environment."""
-        return self.batch.render()
+        return self._batch.render()
 
     def render(self, mode: str | None = None) -> Any:
         """The first environment's frame. For a window, set `render_mode` in `env_kwargs`."""
@@ -104,7 +104,7 @@ class VecEnv:
         chosen = [int(indices)] if isinstance(indices, int | np.integer) else list(indices)
         if not set(chosen) <= set(range(-self.num_envs, self.num_envs)):
             raise SettingError(f"indices must be from 0 to {self.num_envs - 1}, got {chosen}.")
-        return self.batch.call(name, chosen, *args, **kwargs)
+        return self._batch.call(name, chosen, *args, **kwargs)
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
         """Read an attribute of each environment, or of those at `indices`."""
@@ -116,4 +116,4 @@ class VecEnv:
 
     def close(self) -> None:
         """Release the environments."""
-        self.batch.close()
+        self._batch.close()

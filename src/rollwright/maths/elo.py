@@ -9,7 +9,8 @@ def rating(opponents: ArrayLike, points: ArrayLike) -> float:
 
     One more draw, against the strongest, keeps it finite after a clean sweep.
     """
-    opponents, earned = np.append(opponents, np.max(opponents)), np.sum(points) + 0.5
+    opponents = np.asarray(opponents)
+    opponents, earned = np.append(opponents, opponents.max()), np.asarray(points).sum() + 0.5
     low, high = opponents.min() - 4000.0, opponents.max() + 4000.0
     for _ in range(50):
         middle = (low + high) / 2

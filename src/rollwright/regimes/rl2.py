@@ -49,8 +49,8 @@ class RL2(Regime):
     def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
         """A family, or one task: an environment object, or a list of one."""
         source = self._asked(env, env_kwargs)
-        if isinstance(env, VecEnv) and env.batch.recipe is not None:
-            source = env.batch.recipe
+        if isinstance(env, VecEnv) and env._batch.recipe is not None:
+            source = env._batch.recipe
         elif hasattr(env, "num_envs"):
             raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
         elif env is not None and hasattr(env, "step") and not isinstance(env, type):

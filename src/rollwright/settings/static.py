@@ -13,8 +13,8 @@ class Static(Generic[T]):
 
     def __init__(self, value: T, contents: Any = None) -> None:
         self.value = value
-        self._contents = value if contents is None else contents  # keeps ids from being reused
-        self._fingerprint = _fingerprint(self._contents)
+        self.contents = value if contents is None else contents  # keeps ids from being reused
+        self._fingerprint = _fingerprint(self.contents)
         self._hash = hash(self._fingerprint)
 
     def __eq__(self, other: object) -> bool:

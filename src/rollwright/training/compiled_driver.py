@@ -88,7 +88,7 @@ class CompiledDriver(Driver):
         return report
 
     def _givens(self) -> Givens:
-        return Givens._make((*self._origins, jax.device_put(self._env.variables(), self.device)))
+        return Givens._make((*self._origins, jax.device_put(self._env._variables(), self.device)))
 
     def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:
         where = np.asarray(endings.length)[:steps].nonzero()

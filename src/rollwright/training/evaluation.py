@@ -171,7 +171,7 @@ def evaluate_policy(
     warn: bool = True,
 ) -> tuple[float, float] | tuple[list[float], list[int]]:
     """SB3's form of `evaluate`. There is never a `Monitor` to `warn` about: none is needed."""
-    seed = getattr(env, "next_seed", None)
+    seed = getattr(env, "_next_seed", None)
     result = evaluate(
         model, env, n_eval_episodes, deterministic=deterministic, seed=seed, render=render
     )

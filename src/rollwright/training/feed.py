@@ -40,11 +40,11 @@ class Feed:
         self.writer = object()
         """Stands for the episodes under way."""
         shelf = Shelf(self._planned(), learner.replay, seed, device)
-        self.buffer = Buffer.around(shelf, learner.n_steps, learner.gamma)
+        self.buffer = Buffer._around(shelf, learner.n_steps, learner.gamma)
 
     @property
     def shelf(self) -> Shelf:
-        return self.buffer.shelf
+        return self.buffer._shelf
 
     def _planned(self) -> Store:
         learner = self._learner
@@ -80,7 +80,7 @@ class Feed:
         if (hindsight := self._learner.replay.hindsight) is not None:
             require_goals(self._spaces.observation)
             own = getattr(hindsight, "compute_reward", None)
-            self.goals = self.buffer.goals = goals_of(envs) if own is None else HostGoals(own)
+            self.goals = self.buffer._goals = goals_of(envs) if own is None else HostGoals(own)
         if self.shelf.contents is None:
             self._stacking = envs.stacking
             self._refit()
@@ -88,7 +88,7 @@ class Feed:
     def _refit(self) -> None:
         shelf, store, parts = self.shelf, self._planned(), self._learner.replay
         if store != shelf.store or (parts.in_order and not shelf.parts.in_order):
-            self.buffer.shelf = shelf.rebuilt(store, parts)
+            self.buffer._shelf = shelf.rebuilt(store, parts)
         else:
             shelf.use(parts)
 
@@ -105,12 +105,12 @@ class Feed:
         """Learn from another buffer. Swapping back before any step leaves no trace."""
         if not isinstance(buffer, Buffer):
             raise SettingError(f"replay_buffer must be a rw.replay.Buffer, got {buffer!r:.60}.")
-        store, parts = buffer.shelf.store, self._learner.replay
+        store, parts = buffer._shelf.store, self._learner.replay
         self._spaces.require(store.spaces, "buffer")
         suits = store.planes == self._planned().planes and (
             parts.in_order or not any(store.framings)
         )
-        if not suits or type(buffer.shelf.parts.sampler) is not type(parts.sampler):
+        if not suits or type(buffer._shelf.parts.sampler) is not type(parts.sampler):
             raise SettingError(
                 "That buffer was made for other replay parts. Start from replay_buffer.fresh(), "
                 "or copy its rows with replay_buffer.extend(buffer)."
@@ -137,6 +137,6 @@ class Feed:
             shelf = shelf.rebuilt(self._planned(), parts)
         elif resumed and layout["open"]:
             shelf.writer = self.writer
-        self.buffer.shelf = shelf
+        self.buffer._shelf = shelf
         if resumed:
             self.stored = int(layout["stored"])

@@ -63,12 +63,12 @@ def borrowed_envs(
     """Environments to play `episodes` in: new copies where possible, closed afterwards."""
     engine, training = engine_of(policy), _training_envs(policy)
     if engine is not None and not isinstance(env, Blueprint):
-        is_own = isinstance(env, VecEnv) and env.batch is training
+        is_own = isinstance(env, VecEnv) and env._batch is training
         env, env_kwargs = policy._stage(None if is_own else env, env_kwargs or {}, render_mode)
     if env is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     training = _training_envs(policy)  # again: a loaded agent may only now have opened them
-    batch = env.batch if isinstance(env, VecEnv) else None
+    batch = env._batch if isinstance(env, VecEnv) else None
     if engine and training is not None and (env is training.given or batch is training):
         if training.recipe is None:
             lend_training_envs(engine)

@@ -26,11 +26,11 @@ def take_in(engine: Engine, demonstrations: object) -> None:
         )
     if engine.settings.normalize and not engine.run.n_updates:
         carried = state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
-        for rows in arrived.shelf.read(arrived.shelf.oldest_first()):
+        for rows in arrived._shelf.read(arrived._shelf.oldest_first()):
             rollout: Transition = jax.tree.map(lambda array: array[:, None], rows)
             carried = engine.program.absorb(engine.numbers_now(), carried, rollout)
         engine.put(state._replace(policy=carried.policy))
-    buffer.shelf = arrived.shelf
+    buffer._shelf = arrived._shelf
 
 
 def advance(engine: Engine, phase: Phase) -> dict[str, float]:

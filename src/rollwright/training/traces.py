@@ -118,7 +118,7 @@ class _Describer(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Static | Layout):  # by what makes two equal, without their caches
-            return list, ([value._contents if isinstance(value, Static) else value.identity],)
+            return list, ([value.contents if isinstance(value, Static) else value.identity],)
         module = getattr(value, "__module__", None) if callable(value) else None
         if module is not None and module.partition(".")[0] not in _KNOWN:
             raise pickle.PicklingError

@@ -135,23 +135,23 @@ def test_a_layout_stays_right_as_its_counts_pass_32_bits(layout, edge):
     space, axis, options = LAYOUTS[layout]
     buffer = rw.replay.Buffer(space, ACTIONS, CAPACITY, n_steps=3, gamma=GAMMA, seed=0, **options)
     play(buffer, space, axis, [(3, [("terminated",) * 3] * 6)])
-    contents = buffer.shelf.contents
+    contents = buffer._shelf.contents
 
     def moved(count, by):
-        return jax.device_put((np.int64(count) + by).astype(np.int32), buffer.shelf.device)
+        return jax.device_put((np.int64(count) + by).astype(np.int32), buffer._shelf.device)
 
     frames = [*contents.frames]
     if each := frames[0]:
         by = edge - int(each.spent) - 20
-        homes = jax.device_put(np.roll(each.homes, by), buffer.shelf.device)
+        homes = jax.device_put(np.roll(each.homes, by), buffer._shelf.device)
         frames[0] = each._replace(spent=moved(each.spent, by), marks=moved(each.marks, by))
         frames[0] = frames[0]._replace(homes=homes)
-    buffer.shelf.contents = contents._replace(
+    buffer._shelf.contents = contents._replace(
         frames=tuple(frames),
         size=moved(0, 0),
         position=moved(0, 0),
         episodes=moved(0, edge - 4),
-        offered=jax.device_put(clock_at(edge - 5), buffer.shelf.device),
+        offered=jax.device_put(clock_at(edge - 5), buffer._shelf.device),
     )
     steps = [("on", "glitch", "truncated"), ("on", "on", "on"), ("terminated", "jump", "on")]
     rows = play(buffer, space, axis, [(3, steps * 3)])
@@ -170,7 +170,7 @@ def test_an_endless_episode_goes_on_under_a_new_number():
     for count in range(7):
         buffer.add(seen, 0, 1, seen, False, extras={"twice": count})
         if not count:
-            shelf = buffer.shelf
+            shelf = buffer._shelf
             step = jax.device_put(np.int32([2**30 - 3]), shelf.device)
             shelf.contents = shelf.contents._replace(lanes=shelf.contents.lanes._replace(step=step))
     batch = buffer.sample(128)
@@ -183,7 +183,7 @@ def test_a_pool_grows_only_for_observations_that_are_not_stacks(event, grows):
     buffer = rw.replay.Buffer(FIRST, ACTIONS, 500, frame_stack=3)
     rows = play(buffer, FIRST, 0, [(1, [(event,)] * 600)])
     assert_holds(buffer, rows[-500:])
-    planned, held = buffer.shelf.shapes((), 1).frames[0], buffer.shelf.contents.frames[0]
+    planned, held = buffer._shelf.shapes((), 1).frames[0], buffer._shelf.contents.frames[0]
     assert (len(held.pool) > len(planned.pool)) == grows
 
 

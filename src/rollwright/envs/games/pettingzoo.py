@@ -44,7 +44,7 @@ class JointParallelEnv(gymnasium.Env[Any, Any]):
         self.action_space = self._shared(name, "action", game.action_space)
         self._actions = Layout(game.action_space(self.players[0]), "action")
 
-    def _shared(self, name: str, role: str, space_of: Any) -> spaces.Tuple:
+    def _shared(self, name: str, role: str, space_of: Any) -> spaces.Space[Any]:
         first, second = pair = [space_of(player) for player in self.players]
         if Layout(first, role) != Layout(second, role):
             raise SpaceError(

@@ -94,7 +94,7 @@ class SlimeVolleyGame(CompiledGame):
         y, x = np.mgrid[WALL:0:288j, -WALL:WALL:576j]
         picture = np.full((*x.shape, 3), (236, 242, 248), np.uint8)
 
-        def disc(centre_x: float, centre_y: float, radius: float) -> Any:
+        def disc(centre_x: Any, centre_y: Any, radius: float) -> Any:
             return (x - centre_x) ** 2 + (y - centre_y) ** 2 <= radius**2
 
         colours = ((214, 96, 77), (67, 127, 195))
@@ -108,7 +108,7 @@ class SlimeVolleyGame(CompiledGame):
                 picture[disc(side * (WALL - 1.5 - 1.2 * life), WALL - 1.5, 0.4)] = colour
         picture[(np.abs(x) <= NET_RADIUS) & (y <= NET_TOP) | disc(0, NET_TOP, NET_RADIUS)] = 110
         picture[y < FLOOR] = (196, 178, 140)
-        picture[disc(state.ball[0], state.ball[1], BALL_RADIUS)] = 40  # type: ignore[arg-type]
+        picture[disc(state.ball[0], state.ball[1], BALL_RADIUS)] = 40
         return picture
 
 

@@ -39,7 +39,7 @@ class SteppedCopies(HostEnvs):
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         if seed is not None:
             self._seed(seed)
-        self._copies, self._variables = Copies.of(self.env, options), self.env.variables()
+        self._copies, self._variables = Copies.of(self.env, options), self.env._variables()
         self._episodes = _start(self._copies, self._variables, self._origins, self._clock())
         return Seen(*_to_numpy((self._episodes.observation, self._episodes.action_mask)))
 

@@ -48,7 +48,7 @@ class Bandit(CompiledEnv):
 
     def sample_task(self, key: PRNGKeyArray) -> "Bandit":
         """A bandit with as many arms, and random chances."""
-        return self.given({"chances": jax.random.uniform(key, self.chances.shape)})
+        return self._given({"chances": jax.random.uniform(key, self.chances.shape)})
 
     def initial(self, key: PRNGKeyArray) -> None:
         return None
@@ -79,7 +79,7 @@ class PointNavigation(CompiledEnv):
     def sample_task(self, key: PRNGKeyArray) -> "PointNavigation":
         """The same task with a random goal."""
         angle = jax.random.uniform(key, maxval=np.pi)
-        return self.given({"goal": jnp.stack([jnp.cos(angle), jnp.sin(angle)])})
+        return self._given({"goal": jnp.stack([jnp.cos(angle), jnp.sin(angle)])})
 
     def initial(self, key: PRNGKeyArray) -> Array:
         return jnp.zeros(2)

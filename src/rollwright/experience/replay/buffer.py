@@ -78,37 +78,37 @@ class Buffer:
         self._adopt(shelf, n_steps, checked("gamma", gamma, _SHARE))
 
     @classmethod
-    def around(cls, shelf: Shelf, n_steps: int, gamma: float) -> Self:
+    def _around(cls, shelf: Shelf, n_steps: int, gamma: float) -> Self:
         """A buffer for a shelf that exists."""
         buffer = cls.__new__(cls)
         buffer._adopt(shelf, n_steps, gamma)
         return buffer
 
     def _adopt(self, shelf: Shelf, n_steps: int, gamma: float) -> None:
-        self.shelf = shelf
+        self._shelf = shelf
         self.n_steps = n_steps
         """The most steps that a sampled transition spans."""
         self.gamma = gamma
         """The discount in `sample`."""
-        self.goals: Goals | None = None
+        self._goals: Goals | None = None
         self._samples = 0
         self._last_writer: object = None
         self._origin = origins(shelf.seed, Stream.SAMPLE)[0]
         if (hindsight := shelf.parts.hindsight) is not None:
             require_goals(shelf.store.spaces.observation)
             if (own := getattr(hindsight, "compute_reward", None)) is not None:
-                self.goals = HostGoals(own)
+                self._goals = HostGoals(own)
 
     def fresh(self, capacity: int | None = None) -> "Buffer":
         """An empty buffer like this one, or with another `capacity`."""
-        shelf = self.shelf
+        shelf = self._shelf
         capacity = self.capacity if capacity is None else checked("capacity", capacity, _COUNT)
         store = dataclasses.replace(shelf.store, capacity=capacity)
-        other = Buffer.around(
+        other = Buffer._around(
             Shelf(store, shelf.parts, shelf.seed, shelf.device), self.n_steps, self.gamma
         )
-        other.shelf.shapes((), 1)
-        other.goals = self.goals
+        other._shelf.shapes((), 1)
+        other._goals = self._goals
         return other
 
     # Writing
@@ -131,11 +131,11 @@ class Buffer:
         `extras` are arrays by name, with the same names and shapes each time.
         """
         given = (observation, action, reward, next_observation, terminated, truncated, extras or {})
-        rows = intake.read_step(self.shelf.store.spaces, Transition._make(given))
+        rows = intake.read_step(self._shelf.store.spaces, Transition._make(given))
         writer = (rows.reward.shape[1], jax.tree.map(np.shape, rows.extras))
         if writer != self._last_writer:  # rows of another shape are of other episodes
             self._last_writer = writer
-        self.shelf.write(self._last_writer, rows, 0, 1)
+        self._shelf.write(self._last_writer, rows, 0, 1)
 
     def extend(self, data: Any, *, extras: Sequence[str] | None = None) -> None:
         """Offer every transition of a dataset, with only these `extras` if any are named.
@@ -145,30 +145,30 @@ class Buffer:
         """
         if data is self:
             raise SettingError("A buffer cannot be extended with itself.")
-        runs = datasets.runs_of(data, self.shelf.store.spaces)
-        if extras is None and self.shelf.contents is not None:
-            extras = list(self.shelf.contents.rows.extras)
-        self.shelf.write_runs(runs if extras is None else (_keeping(extras, run) for run in runs))
+        runs = datasets.runs_of(data, self._shelf.store.spaces)
+        if extras is None and self._shelf.contents is not None:
+            extras = list(self._shelf.contents.rows.extras)
+        self._shelf.write_runs(runs if extras is None else (_keeping(extras, run) for run in runs))
 
     def merge(self, other: "Buffer") -> None:
         """`extend` with `other`, except that two reservoirs give a uniform sample of both."""
         if not isinstance(other, Buffer):
             raise SettingError(f"merge takes a rw.replay.Buffer, got {other!r:.60}. Use extend.")
-        keepers = {type(buffer.shelf.parts.keeper) for buffer in (self, other)}
+        keepers = {type(buffer._shelf.parts.keeper) for buffer in (self, other)}
         if keepers == {Reservoir} and other is not self and other.offered > len(other):
-            merge_reservoirs(self.shelf, other.shelf)
+            merge_reservoirs(self._shelf, other._shelf)
         else:
             self.extend(other)
 
     def reset(self) -> None:
         """Forget everything."""
-        self.shelf.contents = None
+        self._shelf.contents = None
 
     # Reading
 
     def __len__(self) -> int:
         """How many transitions it holds."""
-        return len(self.shelf)
+        return len(self._shelf)
 
     def size(self) -> int:
         """`len`, under SB3's name."""
@@ -177,38 +177,38 @@ class Buffer:
     @property
     def capacity(self) -> int:
         """The most transitions that it holds."""
-        return self.shelf.store.capacity
+        return self._shelf.store.capacity
 
     @property
     def offered(self) -> int:
         """How many transitions it was ever offered."""
-        return self.shelf.offered
+        return self._shelf.offered
 
     @property
     def nbytes(self) -> int:
         """The memory that it takes. Frames take theirs as they come, and the rest at once."""
-        return self.shelf.nbytes
+        return self._shelf.nbytes
 
     def transitions(self) -> Transition:
         """A copy of every transition, oldest first unless a keeper has broken the order."""
         self._require_rows()
-        blocks = self.shelf.read(self.shelf.oldest_first())
+        blocks = self._shelf.read(self._shelf.oldest_first())
         return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
 
     @spell_checked
     def sample(self, batch_size: int, *, progress: float = 0.0) -> Batch:
         """Draw `batch_size` rows, as NumPy arrays. `progress`, from 0 to 1, is for schedules."""
         self._require_rows()
-        if self.shelf.parts.hindsight is not None and self.goals is None:
+        if self._shelf.parts.hindsight is not None and self._goals is None:
             raise SettingError("Without an environment, Hindsight needs its compute_reward.")
-        shelf, self._samples = self.shelf, self._samples + 1
-        shape = (shelf.store, self.goals, self.n_steps, checked("batch_size", batch_size, _COUNT))
+        shelf, self._samples = self._shelf, self._samples + 1
+        shape = (shelf.store, self._goals, self.n_steps, checked("batch_size", batch_size, _COUNT))
         parts, numbers = shelf.numbers_at(checked("progress", progress, _SHARE))
         key = self._origin + clock_at(self._samples)
         batch = _sample(shape, parts, numbers, shelf.filled, self.gamma, key)
         batch = jax.tree.map(np.array, batch)
-        if self.goals is not None:
-            self.goals.check()
+        if self._goals is not None:
+            self._goals.check()
         return batch
 
     def update_priorities(self, slots: Any, errors: Any, *, progress: float = 0.0) -> None:
@@ -223,7 +223,7 @@ class Buffer:
         self._require_rows()
         if not len(slots) or slots.min() < 0 or slots.max() >= len(self):
             raise SpaceError(f"The slots must be from 0 to {len(self) - 1}.")
-        shelf = self.shelf
+        shelf = self._shelf
         numbers = shelf.numbers_at(checked("progress", progress, _SHARE))
         state = _learned(*numbers, shelf.filled.sampler, slots.astype(np.int32), errors)
         shelf.contents = shelf.filled._replace(sampler=state)
@@ -236,13 +236,13 @@ class Buffer:
 
     def save(self, path: Target) -> None:
         """Write it to `path`, a zip's name or an open file, a piece at a time."""
-        files.save(path, files.SavedBuffer(self.shelf, self.n_steps, self.gamma, self._samples))
+        files.save(path, files.SavedBuffer(self._shelf, self.n_steps, self.gamma, self._samples))
 
     @classmethod
     def load(cls, path: Target, *, replay: Any = None) -> Self:
         """Open what `save` wrote, or a checkpoint's replay. `replay` gives other parts."""
         saved = files.load(path, replay)
-        buffer = cls.around(saved.shelf, saved.n_steps, saved.gamma)
+        buffer = cls._around(saved.shelf, saved.n_steps, saved.gamma)
         buffer._samples = saved.samples
         return buffer
 

@@ -17,7 +17,7 @@ def runs_of(source: Any, spaces: Spaces) -> Iterator[Run]:
     """The checked rows of anything that `Buffer.extend` takes."""
     if isinstance(source, str | os.PathLike):
         source = _open(os.fspath(source))
-    source = getattr(source, "shelf", source)
+    source = getattr(source, "_shelf", source)
     if isinstance(source, Shelf):
         spaces.require(source.store.spaces, "other replay", "replay")
         return source.runs()

@@ -126,7 +126,7 @@ def goals_of(envs: HostEnvs) -> Goals:
             detail="Add that method, or pass Hindsight(compute_reward=...).",
         )
     if isinstance(envs, SteppedCopies):
-        return CompiledGoals(envs.env.frozen(whole=_goals_read_arrays(envs.env)))
+        return CompiledGoals(envs.env._frozen(whole=_goals_read_arrays(envs.env)))
     terminated = method("compute_terminated") if has("compute_terminated") else None
     return HostGoals(method("compute_reward"), terminated)
 
@@ -134,13 +134,13 @@ def goals_of(envs: HostEnvs) -> Goals:
 def _goals_read_arrays(env: CompiledEnv) -> bool:
     """If they do not, a task that differs in its arrays alone compiles nothing."""
     space: Any = env.observation_space
-    layout, variables = Layout(space[ACHIEVED], ACHIEVED), env.variables()
+    layout, variables = Layout(space[ACHIEVED], ACHIEVED), env._variables()
     if not (count := len(jax.tree.leaves(variables))):
         return False
     goal = layout.join(np.zeros((1, *leaf.shape), leaf.stored_dtype) for leaf in layout.leaves)
 
     def judge(variables: Any, goal: Any) -> Any:
-        return CompiledGoals(Static(env.given(variables))).judge(goal, goal, None)
+        return CompiledGoals(Static(env._given(variables))).judge(goal, goal, None)
 
     try:
         traced = jax.make_jaxpr(judge)(variables, goal).jaxpr

@@ -48,7 +48,7 @@ class CompiledSeat(CompiledEnv):
         self.player, self.chances = players[0], jax.device_put(np.array(chances, np.float32))
         self.bench = None
         if len(players) > 1:
-            each = [player.variables() for player in players]
+            each = [player._variables() for player in players]
             self.bench = jax.device_put(jax.tree.map(lambda *arrays: np.stack(arrays), *each))
 
     def initial(self, key: PRNGKeyArray, **options: Any) -> Sitting:
@@ -67,7 +67,9 @@ class CompiledSeat(CompiledEnv):
         if self.bench is None:
             reply, memory = self.player.act(*situation)
         else:  # one batched pass costs less than gathering each game's own parameters
-            replies = jax.vmap(lambda arrays: self.player.given(arrays).act(*situation))(self.bench)
+            replies = jax.vmap(lambda arrays: self.player._given(arrays).act(*situation))(
+                self.bench
+            )
             reply, memory = jax.tree.map(lambda each: each[state.slot], replies)
         actions = self._ordered(state, (action, as_given(spaces.action, reply)))
 

@@ -34,7 +34,7 @@ class Nearness(NamedTuple):
     def p_value(self, *radii: float) -> float:
         """That so many changepoints would be this near by chance, at the best of the radii."""
         tried = radii or np.quantile(self.shifted, _RADII)
-        each = [_tail((self.observed <= r).sum(), (self.shifted <= r).sum(1)) for r in tried]
+        each = [_tail(int((self.observed <= r).sum()), (self.shifted <= r).sum(1)) for r in tried]
         return min(min(each) * len(each), 1.0)
 
     def reach(self) -> float:
@@ -53,7 +53,8 @@ def action_p_value(labels: Array, actions: Array) -> float:
         cells = np.ravel_multi_index((labels, np.roll(actions, shift)), shape)
         counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
         expected = counts.sum(0) * counts.sum(1)[:, None] / len(labels)
-        return 2 * (counts[counts > 0] * np.log(counts[counts > 0] / expected[counts > 0])).sum()
+        seen = counts > 0
+        return 2 * float((counts[seen] * np.log(counts[seen] / expected[seen])).sum())
 
     return _tail(information(0), np.array([information(each) for each in _shifts(len(labels))]))
 

@@ -64,7 +64,7 @@ def _act(
     rules: Static[_Evolved], weights: Float[Array, "envs weights"], seen: Any, call: Array
 ) -> Array:
     def act(own: Array, seen: Any, key: PRNGKeyArray) -> Array:
-        return rules.value.given({"weights": own}).act(seen[0], seen[1], None, key)[0]
+        return rules.value._given({"weights": own}).act(seen[0], seen[1], None, key)[0]
 
     keys = jax.random.split(jax.random.fold_in(jax.random.key(call[0]), call[1]), len(weights))
     return jax.vmap(act)(weights, seen, keys)
@@ -74,7 +74,7 @@ class _Population:
     """Each environment's observation goes to its own weights; or all go to one vector."""
 
     def __init__(self, player: _Evolved, weights: Any, seed: int) -> None:
-        self._rules, self._weights = player.frozen(), np.asarray(weights, np.float32)
+        self._rules, self._weights = player._frozen(), np.asarray(weights, np.float32)
         self._seed, self._calls = seed, 0
 
     def predict(
@@ -113,7 +113,7 @@ class CMAES:
     def __init__(self, env: Any, **settings: Any) -> None:
         self._settings = EvolutionSettings(**settings)
         envs = self._open(env)
-        self._begin(envs.batch.spaces)
+        self._begin(envs._batch.spaces)
         self._envs: VecEnv | None = envs
 
     def _begin(self, spaces_: Spaces, saved: Any = None) -> None:
@@ -137,7 +137,7 @@ class CMAES:
 
     def _player(self, *, samples: bool) -> _Evolved:
         player = _Evolved(self._spaces, self._settings.net_arch, samples=samples)
-        return player.given({"weights": jnp.asarray(self._weights)})
+        return player._given({"weights": jnp.asarray(self._weights)})
 
     def _open(self, env: Any) -> VecEnv:
         envs = open_envs(env, self._settings.population if is_recipe(env) else None)
@@ -148,7 +148,7 @@ class CMAES:
     def set_env(self, env: Any) -> None:
         """Go on in another environment with the same spaces."""
         envs = self._open(env)
-        self._spaces.require(envs.batch.spaces)
+        self._spaces.require(envs._batch.spaces)
         self._envs = envs
 
     def learn(self, total_timesteps: int) -> Self:

@@ -13,8 +13,8 @@ from rollwright.settings.static import Static
 def bound(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
     """`function`, with these rules as its first argument. Equal rules share its compiled code."""
     # Flattened once here: walking the options' networks would cost more than running them.
-    arrays, structure = jax.tree.flatten(rules.variables())
-    return functools.partial(_compiled(function, rules.frozen(), structure), arrays)
+    arrays, structure = jax.tree.flatten(rules._variables())
+    return functools.partial(_compiled(function, rules._frozen(), structure), arrays)
 
 
 @functools.lru_cache(maxsize=64)
@@ -22,6 +22,6 @@ def _compiled(
     function: Callable[..., Any], rules: Static[Rules], structure: Any
 ) -> Callable[..., Any]:
     def call(arrays: Any, *arguments: Any) -> Any:
-        return function(rules.value.given(structure.unflatten(arrays)), *arguments)
+        return function(rules.value._given(structure.unflatten(arrays)), *arguments)
 
     return jax.jit(call)

@@ -64,7 +64,7 @@ class HostLevel(gymnasium.Env[Any, Any]):
         self.observation_space = course.observation_space()
         self.action_space = course.controls.space
         self._begin, self._act, self._follow = (bound(f, course) for f in (_begin, _act, _follow))
-        self._aim = course.aim.given(jax.device_get(course.aim.variables()))  # free of JAX calls
+        self._aim = course.aim._given(jax.device_get(course.aim._variables()))  # free of JAX calls
         self._progress: Progress | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
