@@ -42,7 +42,7 @@ def test_theta_moves_towards_the_mean_of_the_adapted_parameters():
 def test_each_task_is_new_with_its_own_warm_up_and_nothing_compiles_again():
     model = reptile(inner_episodes=2)
     model.learn(40)
-    advance = jitted(Fused.advance, small=True, donated=DONATED)
+    advance = jitted(Fused.advance, size=model._engine.training_program.size, donated=DONATED)
     compiled = advance._cache_size()
     log = logged(model, 160, log_interval=1)
     assert advance._cache_size() == compiled > 0

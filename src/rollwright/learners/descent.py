@@ -153,17 +153,21 @@ class Descent:
             stopped = before._replace(totals=totals, stopped=jnp.array(True))
             return where(before.stopped, before, where(should_stop(metrics), stopped, after))
 
-        def on_rows(progress: _Progress, indices: Array) -> tuple[_Progress, None]:
-            take = lambda array: array.at[indices].get(mode="promise_in_bounds")  # noqa: E731
-            return minibatch(progress, jax.tree.map(take, data)), None
+        def taken(indices: Array) -> Any:
+            return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
+
+        def in_order(progress: _Progress, indices: Array) -> _Progress:
+            if self._flat:  # small data: gather it once, and leave each step fewer operations
+                return _folded(minibatch, progress, taken(indices))
+            return _folded(lambda before, each: minibatch(before, taken(each)), progress, indices)
 
         def epoch(progress: _Progress) -> _Progress:
             progress = progress._replace(epochs=progress.epochs + 1)
             if batch_size >= rows:
                 return minibatch(progress, data)
             order = permutation(jax.random.fold_in(key, progress.epochs), rows)
-            progress = jax.lax.scan(on_rows, progress, order[:whole].reshape(-1, batch_size))[0]
-            return on_rows(progress, order[whole:])[0] if whole < rows else progress
+            progress = in_order(progress, order[:whole].reshape(-1, batch_size))
+            return minibatch(progress, taken(order[whole:])) if whole < rows else progress
 
         names = [*jax.eval_shape(lambda: loss(restore(parameters), data)[1]), "steps"]
         totals = dict.fromkeys(names, jnp.float32(0))
@@ -204,3 +208,7 @@ class _Progress(NamedTuple):
     totals: Metrics
     epochs: Array
     stopped: Array
+
+
+def _folded(step: Callable[[_Progress, Any], _Progress], start: _Progress, rows: Any) -> _Progress:
+    return jax.lax.scan(lambda before, row: (step(before, row), None), start, rows)[0]

@@ -22,7 +22,7 @@ from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
 from rollwright.training.cache import enabled_cache
 from rollwright.training.compiled_driver import CompiledDriver
-from rollwright.training.compiling import is_small
+from rollwright.training.compiling import size_for
 from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.feed import Feed
@@ -224,9 +224,9 @@ class Engine:
         n_envs, learner = self.attached.envs.n_envs, self.learner
         rows = max(n_envs, getattr(learner, "batch_size", n_envs * learner.rollout_length))
         has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
-        small = not has_images and is_small(self.state.policy.networks, rows)
+        size = "large" if has_images else size_for(self.state.policy.networks, rows)
         store, goals = (self.feed.shelf.store, self.feed.goals) if self.feed else (None, None)
-        return dataclasses.replace(self.program, store=store, goals=goals, is_small=small)
+        return dataclasses.replace(self.program, store=store, goals=goals, size=size)
 
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""

@@ -69,6 +69,4 @@ def _compiled(program: Program, structure: Any, in_place: bool) -> Callable[...,
         return jax.tree.leaves(state), replay, (names, packed), learned.samples
 
     donated = ("replay", "arrays") if in_place else "replay"
-    return jax.jit(
-        update, donate_argnames=donated, compiler_options=options(small=program.is_small)
-    )
+    return jax.jit(update, donate_argnames=donated, compiler_options=options(program.size))

@@ -34,7 +34,7 @@ def in_turn(fused: Fused, calls: Sequence[Call], width: int) -> list[Result]:
     Chunks of no steps fill the `width`, so that one compilation serves any number up to it.
     """
     idle = calls[0]._replace(steps=np.int32(0), hold_last_update=np.True_)
-    compiled = jitted(_in_turn, small=fused.program.is_small)
+    compiled = jitted(_in_turn, size=fused.program.size)
     return compiled(fused, [*calls, *[idle] * (width - len(calls))])[: len(calls)]
 
 

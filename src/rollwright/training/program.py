@@ -25,6 +25,7 @@ from rollwright.maths.randomness import as_key, keys_at, tick
 from rollwright.maths.trees import all_finite, when, where
 from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
+from rollwright.training.compiling import Size
 from rollwright.training.rehearsal import Backlog, Rehearsal, due
 from rollwright.training.soundness import is_sound
 
@@ -95,8 +96,7 @@ class Program:
     continuing: bool
     store: Store | None = None
     goals: Goals | None = None
-    is_small: bool = False
-    """Whether it is compiled with the options for small networks."""
+    size: Size = "large"
 
     def networks(self, policy: Policy) -> Any:
         """The networks, whole."""

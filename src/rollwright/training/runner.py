@@ -18,5 +18,4 @@ class Runner:
 
     def advance(self, fused: Fused, call: Call) -> tuple[Collected, Updated]:
         """Run a chunk, or the start of one."""
-        small = fused.program.is_small
-        return traces.call(Fused.advance, fused, *call, small=small, donated=DONATED)
+        return traces.call(Fused.advance, fused, *call, size=fused.program.size, donated=DONATED)

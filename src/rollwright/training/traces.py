@@ -25,7 +25,7 @@ from jax.tree_util import PyTreeDef
 from rollwright.maths.layout import Layout
 from rollwright.settings.static import Static
 from rollwright.training.cache import enabled_cache
-from rollwright.training.compiling import jitted, options
+from rollwright.training.compiling import Size, jitted, options
 
 _VERSIONED = ("jax", "jaxlib", "equinox", "optax", "numpy", "gymnasium")
 _KNOWN = {"rollwright", "builtins", "collections", "copyreg", *_VERSIONED}
@@ -33,20 +33,20 @@ UNDESCRIBABLE = (pickle.PicklingError, TypeError, AttributeError)
 
 
 def call(
-    method: Any, owner: Any, *arguments: Any, small: bool = False, donated: tuple[int, ...] = ()
+    method: Any, owner: Any, *arguments: Any, size: Size = "large", donated: tuple[int, ...] = ()
 ) -> Any:
     """`method(owner, *arguments)`, compiled as `jitted` would."""
     if _CODE is not None and enabled_cache() is not None and jax.default_backend() == "cpu":
         leaves, structure = jax.tree.flatten(arguments)
         shapes = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
-        if (kept := _kept(method, owner, structure, shapes, small, donated)) is not None:
+        if (kept := _kept(method, owner, structure, shapes, size, donated)) is not None:
             return kept[1].unflatten(kept[0](*leaves))
-    return jitted(method, small=small, donated=donated)(owner, *arguments)
+    return jitted(method, size=size, donated=donated)(owner, *arguments)
 
 
 @functools.lru_cache(maxsize=64)
 def _kept(
-    method: Any, owner: Any, structure: Any, shapes: Any, small: bool, donated: tuple[int, ...]
+    method: Any, owner: Any, structure: Any, shapes: Any, size: Size, donated: tuple[int, ...]
 ) -> tuple[Callable[..., Any], Any] | None:
     """A function from leaves to leaves, and the structure of its result."""
     cache = enabled_cache()
@@ -68,7 +68,7 @@ def _kept(
     function = jax.jit(
         export.deserialize(bytearray(trace)).call,
         donate_argnums=[leaf for leaf, index in enumerate(owners) if index in donated],
-        compiler_options=options(small=small),
+        compiler_options=options(size),
     )
     return function, _from_outline(json.loads(outline), given)
 
