@@ -65,7 +65,7 @@ def last_place(policy, env, steps=20):
 
 
 def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
-    command = ["discover", "Nudging-v0", "--out", "run", "--max-frames", "4e4"]
+    command = ["discover", "Nudging-v0", "--out", "run", "--max-frames", "7e4"]
     main([*command, "--edge", "Action", "Gripper"])
     assert rw.load("run/chain.zip").edges == [("Action", "Gripper")]
     main([*command, "--video-frames", "5", "--episodes", "1"])
@@ -79,7 +79,7 @@ def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
     assert "whose seed is 0, not 1" in capsys.readouterr().err
 
     chain, env = rw.load("run/chain.zip"), Nudging()
-    assert 39_000 < chain.frames_used <= 40_000
+    assert 69_000 < chain.frames_used <= 70_000
 
     def pushes(chain):
         """The block's mean travel under each option."""
