@@ -13,7 +13,7 @@ from statistics import median
 TRIAL = Path(__file__).with_name("trial.py").resolve()
 ZOO_FLAGS = "--n-epochs 20 --learning-rate lin_1e-3 --gamma 0.98 --gae-lambda 0.8 --no-normalize"
 PEERS = {
-    "cartpole": ("sb3", "sbx", "rejax"),
+    "cartpole": ("sb3", "rejax"),
     "halfcheetah": ("sb3", "sbx"),
     "lstm": ("sb3",),
     "dqn": ("sb3",),

@@ -13,6 +13,8 @@ from gymnasium import spaces
 import rollwright as rw
 from rollwright.training import mapping
 from rollwright.training.cohort import run_together
+from rollwright.training.compiling import jitted
+from rollwright.training.runner import Runner
 from tests.contract import subjects, world
 from tests.instruments import same_bits
 
@@ -214,21 +216,24 @@ SEEDS, DEVICES = "many seeds in one program", "`n_devices`"
 @feature(SEEDS, COMPILED)
 def _two_seeds_share_calls_and_each_has_the_bits_of_a_solo_run(trial):
     """Compiling the map costs more than all else, so for most it is traced, and then unrolled."""
-    models, mapped, widths = [trial.run.make(seed=seed) for seed in (0, 1)], mapping._in_turn, set()
+    models, widths = [trial.run.make(seed=seed) for seed in (0, 1)], set()
 
-    def unrolled(fused, calls):
+    def unrolled(mapped, fused, calls):
         busy = [call for call in calls if call.steps > 0 or not call.hold_last_update]
         widths.add(len(busy))
         if trial.run.subject.name == "DQN":  # and tests/training/test_cohort.py has A2C
             return mapped(fused, calls)
         mapped.eval_shape(fused, calls)
-        return [fused.advance(*call) for call in busy]
+        return [Runner().advance(fused, call) for call in busy]
+
+    def compiled(function, **options):
+        return functools.partial(unrolled, jitted(function, **options))
 
     def learn(model, runner):
         model._engine.runner = runner
         model.learn(subjects.STEPS)
 
-    with mock.patch.object(mapping, "_in_turn", unrolled):
+    with mock.patch.object(mapping, "jitted", compiled):
         run_together([functools.partial(learn, model) for model in models], 2, vectorised=False)
     assert 2 in widths
     assert [same_bits(model, trial.model) for model in models] == [True, False]

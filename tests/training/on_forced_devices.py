@@ -55,7 +55,7 @@ devices.jitted = recording
 shared = agent(4).learn(STEPS)
 agent(4).learn(STEPS, rw.callbacks.StopAtStep(104)).save("stopped.zip")
 rollout = shared._engine.driver._collector.rollout.observation
-hidden = re.findall(rf"f32\[([\d,]+),{WIDTH}\]\S* tanh\(", programs[0])
+hidden = re.findall(r"f32\[([\d,]+)\]\S* tanh\(", programs[0])
 findings = {
     "moved": distance(single, agent(1), "weight"),
     "shared": distance(single, shared),
@@ -64,7 +64,7 @@ findings = {
     "resumed on one": distance(single, rw.load("stopped.zip", n_devices=1).resume()),
     "host": distance(agent(1, "gymnasium").learn(STEPS), agent(4, "gymnasium").learn(STEPS)),
     "rollout shards": [[each.device.id, *each.data.shape] for each in rollout.addressable_shards],
-    "hidden rows": sorted({math.prod(map(int, shape.split(","))) for shape in hidden}),
+    "hidden rows": sorted({math.prod(map(int, shape.split(","))) / WIDTH for shape in hidden}),
     "sums across devices": "all-reduce" in programs[0],
 }
 Path("findings.json").write_text(json.dumps(findings))

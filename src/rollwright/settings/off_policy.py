@@ -74,7 +74,9 @@ def _meta_replay(value: Any) -> MetaReplay | None:
 class ReplaySettings(Settings):
     """What is remembered, and how often it is learned from."""
 
-    buffer_size: int = setting(1_000_000, checks.count(), "transitions that the replay holds")
+    buffer_size: int = setting(
+        1_000_000, checks.count(1, 2**63), "transitions that the replay holds"
+    )
     learning_starts: int = setting(100, checks.count(0), "steps of random warm-up")
     batch_size: int = setting(256, checks.compiled_count(), "transitions in a gradient step")
     gamma: float = setting(0.99, _share, "discount")
