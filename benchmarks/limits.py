@@ -101,7 +101,7 @@ def compiled_step(env, n_envs):
 
 
 def limit(name, case, *, on_host):
-    """Steps a second, with the matrix rate and the two times in microseconds."""
+    """The matrix rate; and for one step, its update's operations and its environment's seconds."""
     import rollwright as rw
 
     agent = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, **case.settings)
@@ -110,11 +110,4 @@ def limit(name, case, *, on_host):
     else:
         env = agent._engine.attached.envs.env
         stepping = compiled_step(env.joint if case.agent == "SelfPlay" else env, case.n_envs)
-    rate = matrix_rate()
-    arithmetic = 2 * MULTIPLICATIONS[name] / rate
-    return {
-        "speed": 1 / (arithmetic + stepping),
-        "gflops": rate / 1e9,
-        "arithmetic": arithmetic * 1e6,
-        "stepping": stepping * 1e6,
-    }
+    return {"rate": matrix_rate(), "work": 2 * MULTIPLICATIONS[name], "step": stepping}

@@ -65,9 +65,9 @@ def compare(case, rounds):
     for _ in range(rounds):
         for library, results in trials.items():
             result = run(TRIAL, library, case)
-            report = next(line for line in result["lines"] if line.startswith('{"speed"'))
+            report = next(line for line in result["lines"] if line.startswith('{"'))
             results.append(result | json.loads(report))
-    speeds = {library: [each["speed"] for each in results] for library, results in trials.items()}
+    speeds = {name: [each["speed"] for each in trials[name]] for name in (*ours, *PEERS[case])}
     print_header(
         case, "Steps a second", "rollwright is faster by", "To first update", "Peak memory"
     )
@@ -80,12 +80,22 @@ def compare(case, rounds):
             f"{median(each['first_update'] for each in results):.1f} s",
             f"{median(each['megabytes'] for each in results):,.0f} MB",
         )
-    print_header(case, "GFLOP/s", "Arithmetic, µs", "Environment, µs", "Limit", "Share reached")
-    for own, limit in limits.items():
-        names = ("gflops", "arithmetic", "stepping", "speed")
-        shares = [ours / most for ours, most in zip(speeds[own], speeds[limit], strict=True)]
-        figures = (f"{median(each[name] for each in trials[limit]):,.1f}" for name in names)
-        print_row(own, *figures, f"{median(shares):.0%}")
+    return {
+        f"{case}: {own}": {"speed": median(speeds[own])}
+        | {name: median(each[name] for each in trials[limit]) for name in ("rate", "work", "step")}
+        for own, limit in limits.items()
+    }
+
+
+def print_limits(rows):
+    """At the best rate that any row saw, since the machine's speed drifts."""
+    rate = max(row["rate"] for row in rows.values())
+    columns = ("Arithmetic, µs", "Environment, µs", "Limit", "Share reached")
+    print_header(f"At {rate / 1e9:.0f} GFLOP/s", *columns)
+    for name, row in rows.items():
+        times = row["work"] / rate, row["step"]
+        shown = [f"{each * 1e6:,.1f}" for each in times]
+        print_row(name, *shown, f"{1 / sum(times):,.0f}", f"{row['speed'] * sum(times):.0%}")
 
 
 def whole_job(rounds):
@@ -138,11 +148,14 @@ def main():
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3, help="interleaved repeats of everything")
     options = parser.parse_args()
+    rows = {}
     for part in options.only:
         if part in PEERS:
-            compare(part, options.rounds)
+            rows |= compare(part, options.rounds)
         else:
             {"job": whole_job, "objectives": objectives}[part](options.rounds)
+    if rows:
+        print_limits(rows)
 
 
 if __name__ == "__main__":
