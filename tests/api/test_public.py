@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pydoc
+import re
 from importlib import metadata
 
 import pytest
@@ -81,7 +82,7 @@ def test_help_and_signatures_show_the_settings():
     shown = pydoc.plain(pydoc.render_doc(rw.PPO))
     assert "`n_epochs=10`: passes over each rollout" in shown
     assert '`policy_kwargs["ortho_init"]=True`' in shown
-    assert "learn(self, total_timesteps" in shown
+    assert re.search(r"learn\([\s|]*self,[\s|]*total_timesteps", shown)  # 3.13 breaks the line
     assert str(inspect.signature(rw.SelfPlay)).startswith("(policy, game, *, learner='ppo', ")
     assert str(inspect.signature(rw.noise.NormalActionNoise)) == "(mean=0.0, sigma=0.1)"
     assert [*inspect.signature(rw.objectives.Clip()).parameters] == ["sample"]
