@@ -1,0 +1,1 @@
+"""Compiled programs, shared by what they compute."""
