@@ -1,7 +1,6 @@
 """The one training loop: advance by a chunk, log what happened, and call the callbacks."""
 
 import collections
-import warnings
 from typing import Any
 
 from rollwright.envs.values import action_for_environment
@@ -27,7 +26,7 @@ class Loop:
         self._pace = _FIRST_PACE
         self._last_tick = engine.runner.now()
         self._unlogged: dict[str, float] | None = None
-        self._in_rollout = self._has_warned = False
+        self._in_rollout = False
 
     def run(self, signals: DeferredSignals) -> None:
         """Train. However this ends, every step that was taken has been counted and kept."""
@@ -101,8 +100,6 @@ class Loop:
         first_step, first_second = run.num_timesteps, run.seconds
         report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)
         self._time()
-        if report.updates and not self._has_warned:
-            self._warn(report.updates[-1])
 
         engine.logger.write_episodes(report.episodes)
         episodes = collections.deque(report.episodes)
@@ -125,11 +122,6 @@ class Loop:
                 report.error.detail = f"{stopped} {report.error.detail}"
             raise report.error
         return report
-
-    def _warn(self, scalars: dict[str, float]) -> None:
-        if (warning := self._engine.learner.warning(scalars)) is not None:
-            self._has_warned = True
-            warnings.warn(warning, stacklevel=2)
 
     def _count(self, episodes: collections.deque[Episode], until: float) -> None:
         while episodes and episodes[0].step <= until:
