@@ -117,6 +117,41 @@ def test_the_categorical_loss_sums_over_atoms(priority):
     assert metrics["errors"] == pytest.approx(np.log(3 / 2 if priority == "kl" else 3))
 
 
+class Prizes(Blind):
+    """One step, in which each action pays its prize."""
+
+    def __init__(self, *prizes):
+        super().__init__()
+        self.prizes = jnp.array(prizes, float)
+
+    def advance(self, state, action, key):
+        return rw.envs.Outcome(state, self.prizes[action], True)
+
+
+@pytest.mark.parametrize(
+    ("prizes", "backend"),
+    [((20, 100), "gymnasium"), *((each, "compiled") for each in [(-100, -20), (2e-4, 1e-3)])],
+)
+def test_the_support_follows_the_returns(prizes, backend):
+    decaying = {"optimizer_kwargs": {"weight_decay": 1e-4}}  # which must leave the ends alone
+    settings = {"backend": backend, "policy_kwargs": decaying, **QUICK | {"learning_rate": 0.03}}
+    small("Rainbow", Prizes(*prizes), **settings).learn(400).save("agent")
+    model = rw.load("agent")
+    support = model.networks.q.support
+    assert (support.low, support.high) == pytest.approx(
+        (min(0, *prizes), max(0, *prizes)), abs=2e-5
+    )
+    np.testing.assert_allclose(model.networks.q(STILL), prizes, atol=0.05 * np.abs(prizes).max())
+    assert model.predict(STILL, deterministic=True)[0] == 1
+
+
+def test_a_given_end_of_the_support_is_kept():
+    model = small("DQN", Counter, categorical=True, support_dim=3, max_v=2)
+    batch = jax.tree.map(lambda rows: np.repeat(rows, 2, 0), batch_of(discount=STILL))
+    after = stepped(model, batch._replace(reward=np.float32([-6, 9]))).networks
+    np.testing.assert_allclose(after.q.support.atoms, [-6, -2, 2])
+
+
 def test_dueling_centres_advantages_and_noise_is_factorised():
     model = small("DQN", Counter, dueling=True, noisy=True, policy_kwargs={"net_arch": []})
     q, seen = model.networks.q, np.float32([3])

@@ -1,6 +1,8 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium import spaces
 from scipy.special import log_softmax
 
 import rollwright as rw
@@ -89,7 +91,6 @@ def routes(**changes):
     return rw.RiskSAC("MlpPolicy", "rollwright/Routes-v0", **settings)
 
 
-@pytest.mark.filterwarnings("error:Returns pile up")
 @pytest.mark.optimised
 def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
     model = routes(cvar_alpha=1, cmv_beta=1)
@@ -104,11 +105,30 @@ def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
     assert variances[0] > 20 > 5 > variances[2]  # Fork's spread is no surprise in the reward
 
 
-def test_a_narrow_support_warns():
-    model = small("RiskSAC", "rollwright/Routes-v0", min_v=-1, max_v=0.5, support_dim=11)
-    model.learning_rate = "lin_0.01"
-    with pytest.warns(UserWarning, match="pile up .* Raise max_v"):
-        model.learn(200)
+class Toss(rw.envs.CompiledEnv):
+    """One step, in which a positive action pays −200 or 600, evenly, and any other 100."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Box(-1, 1, (1,))
+
+    def initial(self, key):
+        return jnp.zeros(1)
+
+    def advance(self, state, action, key):
+        tossed = jnp.where(jax.random.bernoulli(key), 600.0, -200.0)
+        return rw.envs.Outcome(state, jnp.where(action[0] > 0, tossed, 100.0), True)
+
+    def observe(self, state):
+        return state
+
+
+@pytest.mark.parametrize(("alpha", "tosses"), [(1, True), (0.3, False)])
+def test_the_support_follows_the_returns(alpha, tosses):
+    settings = {"learning_rate": "lin_0.02", "learning_starts": 200, "ent_coef": 1.0}
+    model = small("RiskSAC", Toss(), cvar_alpha=alpha, cmv_beta=0, support_dim=9, **settings)
+    log = logged(model, 800)
+    ends = log.column("train/min_v")[-1], log.column("train/max_v")[-1]
+    assert ends == pytest.approx((-200, 600))
+    assert (model.predict([0], deterministic=True)[0] > 0) == tosses
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollwright.maths.atoms import Support
+from rollwright.maths.atoms import Support, _scattered, _summed
 
 SUPPORT = Support(-1.0, 1.0, 5)
 
@@ -25,5 +26,23 @@ def test_projection_keeps_mass_and_mean(values):
 
 def test_the_accelerators_form_gives_the_same():
     place, probs = np.float32([[0, 0.25, 3, 4]]), np.float32([[0.1, 0.4, 0.3, 0.2]])
-    for form in (Support(0, 4, 5)._scattered, Support(0, 4, 5)._summed):
-        np.testing.assert_allclose(form(place, probs), [[0.4, 0.1, 0, 0.3, 0.2]], 1e-6)
+    for form in (_scattered, _summed):
+        np.testing.assert_allclose(form(5, place, probs), [[0.4, 0.1, 0, 0.3, 0.2]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("given", "ends"), [((None, None), (-3, 12)), ((-1.0, None), (-1, 12)), ((-1.0, 1.0), (-1, 1))]
+)
+def test_a_free_end_goes_to_the_mean_of_what_lies_beyond_it_but_not_for_a_thin_tail(given, ends):
+    values = np.float32([[-3, 10, 20], [-99, 0, 99], [np.inf, np.nan, 0]])
+    probs = np.float32([[0.5, 0.4, 0.1], [0.04, 0.92, 0.04], [0.5, 0.5, 0]])
+    support = Support.between(*given, 4).covering(values, probs)
+    np.testing.assert_allclose(support.atoms, np.linspace(*ends, 4), atol=1e-5)
+    narrower = support.covering(values / 9, probs)
+    assert (narrower.low, narrower.high) == (support.low, support.high)
+
+
+@pytest.mark.parametrize("given", [(None, None), (3e4, None), (None, -3e4), (0.0, None)])
+def test_a_new_support_has_its_ends_in_order(given):
+    low, high = Support.between(*given, 2).atoms
+    assert low < high

@@ -92,7 +92,6 @@ def test_the_inner_loop_starts_from_given_parameters_and_leaves_theta_alone():
     np.testing.assert_equal(model.get_parameters(), theta)
 
 
-@pytest.mark.filterwarnings("ignore:Returns pile up")
 def test_the_command_line_takes_another_learner():
     flags = "--learner risk_sac --steps 60 --inner-steps 30 --learning-starts 10 --batch-size 8"
     flags += " --buffer-size 99 --support-dim 11 --eval-episodes 1 --out run"

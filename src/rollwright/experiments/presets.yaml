@@ -274,6 +274,8 @@ rainbow:
     learning_rate: 6.25e-5
     learning_starts: 20_000
     target_update_interval: 8000
+    min_v: -10
+    max_v: 10
     policy_kwargs:
       net_arch: [512]
       features_extractor_kwargs: {features_dim: 0}

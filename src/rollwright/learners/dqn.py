@@ -69,13 +69,14 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[QNetworks, DQNState]:
         action_space = require_discrete("DQN", action_space)
+        support = Support.between(self.min_v, self.max_v, self.support_dim)
         q = QNetwork(
             Spaces.of(observation_space, action_space),
             self.policy,
             self.policy_kwargs,
             Initializer(numpy_generator(key), orthogonal=False),
             dueling=self.dueling,
-            support=Support(self.min_v, self.max_v, self.support_dim) if self.categorical else None,
+            support=support if self.categorical else None,
             noise=self.noisy_std if self.noisy else None,
         )
         state = DQNState(self.descent(q).initial_state(), np.zeros((), np.int32))  # type: ignore[arg-type]
@@ -128,12 +129,13 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
             networks.target.values(ahead) if chooser is None else chooser,
             batch.extras.get("next_action_mask"),
         )
-        judge = self._cross_entropy if self.categorical else self._huber
+        target, support = _target(networks, _of_action(ahead, best), batch)
+        judge = self._cross_entropy if self.categorical else _huber
 
         def loss(networks: QNetworks) -> tuple[Array, Metrics]:
             outputs = networks.q.outputs(batch.observation, keys[2])
             taken = _of_action(outputs, batch.action - networks.first_action)
-            losses, errors = judge(networks.q, taken, _of_action(ahead, best), batch)
+            losses, errors = judge(target, taken)
             assert losses.shape == batch.weight.shape
             mean = (batch.weight * losses).mean()
             return mean, {"loss": mean, "errors": errors}
@@ -141,24 +143,36 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         networks, optimizer, metrics = self.descend(
             networks, "q", loss, state.optimizer, batch, self.max_grad_norm
         )
+        if support is not None:  # the targets place its ends, and the optimiser does not
+            networks = eqx.tree_at(lambda whole: whole.q.support, networks, support)
+            metrics |= {"min_v": support.low, "max_v": support.high}
         return Update(networks, state._replace(optimizer=optimizer), metrics)
 
-    def _huber(self, q: QNetwork, taken: Array, ahead: Array, batch: Batch) -> tuple[Array, Array]:
-        errors = q.values(taken) - (batch.reward + batch.discount * q.values(ahead))
-        return optax.huber_loss(errors), errors
-
-    def _cross_entropy(
-        self, q: QNetwork, taken: Array, ahead: Array, batch: Batch
-    ) -> tuple[Array, Array]:
-        assert q.support is not None
-        returns = batch.reward[:, None] + batch.discount[:, None] * q.support.atoms
-        target = q.support.project(returns, jax.nn.softmax(ahead))
-        losses, divergences = cross_entropy(target, taken)
+    def _cross_entropy(self, target: Array, logits: Array) -> tuple[Array, Array]:
+        losses, divergences = cross_entropy(target, logits)
         return losses, losses if self.categorical_priority == "cross_entropy" else divergences
 
 
 class RainbowLearner(RainbowSettings, DQNLearner):
     """The same learner, with every switch on."""
+
+
+def _target(
+    networks: QNetworks, ahead: Float[Array, "batch atoms"], batch: Batch
+) -> tuple[Array, Support | None]:
+    """r + γQ̄(s′, a′); or the distribution of that, and the support that it lies on."""
+    online, lagging = networks.q.support, networks.target.support
+    if online is None or lagging is None:
+        return batch.reward + batch.discount * ahead[:, 0], None
+    returns = batch.reward[:, None] + batch.discount[:, None] * lagging.atoms
+    probs = jax.nn.softmax(ahead)
+    support = online.covering(returns, probs)
+    return support.project(returns, probs), support
+
+
+def _huber(target: Float[Array, " batch"], taken: Float[Array, "batch 1"]) -> tuple[Array, Array]:
+    errors = taken[:, 0] - target
+    return optax.huber_loss(errors), errors
 
 
 def _best(scores: Float[Array, "*batch actions"], legal: Array | None) -> Int[Array, "*batch"]:

@@ -5,10 +5,8 @@ discounted sum of squared differences between rewards and their expectations.
 """
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from gymnasium import Space
@@ -26,8 +24,6 @@ from rollwright.networks.continuous import ActorCritics, Critics, Unit
 from rollwright.networks.layers import Initializer
 from rollwright.settings.research import RiskSACSettings
 
-_PILED_UP = 0.1  # of the mass, beyond the two end atoms' even share
-
 
 class RiskNetworks(ActorCritics):
     """The critics give logits over the support."""
@@ -36,14 +32,15 @@ class RiskNetworks(ActorCritics):
     """Predicts the reward, and perhaps the next observation's features after it."""
     variance: Critics
     target_variance: Critics
-    support: Support = eqx.field(static=True)
+    support: Support
+    target_support: Support
 
     def q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
         return self.support.mean(jax.nn.softmax(self.critics(observation, action, self.actor)))
 
     def target_q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
         logits = self.target_critics(observation, action, self.lagging_actor)
-        return self.support.mean(jax.nn.softmax(logits))
+        return self.target_support.mean(jax.nn.softmax(logits))
 
     def returns(self, observation: Any, action: Unit) -> Float[Array, "*batch atoms"]:
         """The probability of each atom."""
@@ -79,12 +76,14 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
         like = (plain.actor.encoder, plain.scale, initializer)
         model = self.build_critics(*like, 1, 1 + self.next_state_cost * plain.actor.encoder.size)
         variance = self.build_critics(*like, len(plain.critics.heads), 1)
+        support = Support.between(self.min_v, self.max_v, self.support_dim)
         networks = RiskNetworks(
             **vars(plain),
             model=model,
             variance=variance,
             target_variance=variance,
-            support=Support(self.min_v, self.max_v, self.support_dim),
+            support=support,
+            target_support=support,
         )
         others = [self.descent(part).initial_state() for part in (model, variance)]
         return networks, optimizers._replace(critics=(optimizers.critics, *others))
@@ -104,9 +103,12 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
         next_action, log_prob = networks.actor(batch.next_observation).sample(key)
         ahead = (batch.next_observation, next_action, networks.lagging_actor)
 
-        soft = networks.support.atoms - (self.temperature(networks) * log_prob)[:, None]
+        soft = networks.target_support.atoms - (self.temperature(networks) * log_prob)[:, None]
         returns = batch.reward[:, None] + batch.discount[:, None] * soft
-        target = networks.support.project(returns, networks.lower(networks.target_critics(*ahead)))
+        probs = networks.lower(networks.target_critics(*ahead))
+        support = networks.support.covering(returns, probs)
+        networks = dataclasses.replace(networks, support=support)
+        target = support.project(returns, probs)
 
         def critic_loss(networks: RiskNetworks) -> tuple[Array, Metrics]:
             logits = networks.critics(batch.observation, action, networks.actor)
@@ -142,6 +144,7 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
             networks, "variance", variance_loss, optimizer[2], batch
         )
         ends = {"mass_at_min_v": target[:, 0].mean(), "mass_at_max_v": target[:, -1].mean()}
+        ends |= {"min_v": support.low, "max_v": support.high}
         return networks, (critics, model, variance), of_critics | of_model | of_variance | ends
 
     def _outcome(self, networks: RiskNetworks, batch: Batch) -> Float[Array, "batch outputs"]:
@@ -152,14 +155,8 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
         return jnp.column_stack([batch.reward, encoder(batch.next_observation)])
 
     def follow(self, networks: Any, share: ArrayLike) -> Any:
-        target = moved_towards(networks.target_variance, networks.variance, share)
-        return dataclasses.replace(super().follow(networks, share), target_variance=target)  # type: ignore[call-arg]
-
-    def warning(self, scalars: Mapping[str, float]) -> str | None:
-        for end, advice in (("min_v", "Lower"), ("max_v", "Raise")):
-            if (mass := scalars.get(f"mass_at_{end}", 0.0)) > _PILED_UP + 2 / self.support_dim:
-                return (
-                    f"Returns pile up at the end of the support: {mass:.0%} of the critic's target "
-                    f"is at {end}={getattr(self, end):g}, which distorts the CVaR. {advice} {end}."
-                )
-        return None
+        lagging = {
+            "target_variance": moved_towards(networks.target_variance, networks.variance, share),
+            "target_support": moved_towards(networks.target_support, networks.support, share),
+        }
+        return dataclasses.replace(super().follow(networks, share), **lagging)

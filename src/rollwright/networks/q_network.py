@@ -65,7 +65,7 @@ class QNetwork(eqx.Module):
     body: Stack
     stream: Stream
     value_stream: Stream | None
-    support: Support | None = eqx.field(static=True)
+    support: Support | None
 
     def __init__(
         self,

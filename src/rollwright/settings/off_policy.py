@@ -48,9 +48,9 @@ def _feed_forward(value: Any) -> str:
     return checks.choice("policy", FEED_FORWARD)(value)
 
 
-def refuse_empty_support(low: float, high: float) -> None:
+def refuse_empty_support(low: float | None, high: float | None) -> None:
     """Refuse bounds on returns that are out of order."""
-    if low >= high:
+    if low is not None and high is not None and low >= high:
         raise SettingError(f"min_v ({low:g}) must be below max_v ({high:g}).")
 
 
@@ -182,8 +182,12 @@ class DQNSettings(OffPolicySettings):
     support_dim: int = setting(
         51, checks.compiled_count(2), "categorical: atoms of the distribution"
     )
-    min_v: Fixed = setting(-10.0, checks.number(), "categorical: the lowest atom")
-    max_v: Fixed = setting(10.0, checks.number(), "categorical: the highest atom")
+    min_v: Fixed | None = setting(
+        None, checks.optional(checks.number()), "categorical: the lowest atom; follows the returns"
+    )
+    max_v: Fixed | None = setting(
+        None, checks.optional(checks.number()), "categorical: the highest atom; follows the returns"
+    )
     categorical_priority: str = setting(
         "kl",
         checks.choice("categorical_priority", ("kl", "cross_entropy")),
@@ -198,9 +202,9 @@ class DQNSettings(OffPolicySettings):
 
     def validate(self) -> None:
         super().validate()
-        needs = dict.fromkeys(
-            ("support_dim", "min_v", "max_v", "categorical_priority"), "categorical"
-        )
+        # Format 1's checkpoints and configs hold this pair for every DQN, categorical or not.
+        ends = () if (self.min_v, self.max_v) == (-10, 10) else ("min_v", "max_v")
+        needs = dict.fromkeys(("support_dim", *ends, "categorical_priority"), "categorical")
         for name, switch in {**needs, "noisy_std": "noisy"}.items():
             if getattr(self, name) != self.defaults()[name] and not getattr(self, switch):
                 raise SettingError(f"{name} needs {switch}=True.")

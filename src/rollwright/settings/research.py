@@ -49,8 +49,12 @@ class RiskSACSettings(SACSettings):
     support_dim: int = setting(
         200, checks.compiled_count(2), "atoms of the distribution of returns"
     )
-    min_v: Fixed = setting(-25.0, checks.number(), "the lowest atom")
-    max_v: Fixed = setting(25.0, checks.number(), "the highest atom")
+    min_v: Fixed | None = setting(
+        None, checks.optional(checks.number()), "the lowest atom; by default it follows the returns"
+    )
+    max_v: Fixed | None = setting(
+        None, checks.optional(checks.number()), "the highest atom; by default it follows them too"
+    )
 
     def validate(self) -> None:
         super().validate()

@@ -16,7 +16,7 @@ from rollwright.settings.skills import EvolutionSettings, Lesson
 from rollwright.skills.learning.attention import ObjectAttention
 from rollwright.skills.learning.evolution import CMAES
 from rollwright.skills.learning.games import Game
-from rollwright.skills.options.aims import Aim, Contact, Motion, Place
+from rollwright.skills.options.aims import Aim, Contact, Place
 from rollwright.skills.options.course import Course
 from rollwright.skills.options.task import Task
 from rollwright.training.callbacks.stopping import StopAtStep
@@ -87,9 +87,6 @@ def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> 
     if name in ("dqn", "rainbow"):
         settings |= {"buffer_size": frames, "train_freq": _FRAMES_AN_UPDATE // n_envs}
         settings["gradient_steps"] = 4 if isinstance(aim, Contact) else 2
-    if name == "rainbow":
-        settings["max_v"] = 3 if isinstance(aim, Motion) else 10
-        settings["min_v"] = -settings["max_v"]
     if name == "ppo":
         settings["n_steps"] = _FRAMES_A_ROLLOUT // n_envs
         if isinstance(aim, Task):  # varied choices reach the parts of a game that it has yet to see
