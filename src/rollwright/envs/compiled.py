@@ -112,6 +112,10 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         """Gymnasium's `render`: what `draw` makes of the current state."""
         return self.draw(jax.device_get(self._current().state))
 
+    def _go_on_from(self, state: Any, steps: int) -> None:
+        """Have `step` continue an episode that is this many steps old."""
+        self._episode = _Episode(self._frozen(), self._variables(), state, steps)
+
     def _current(self) -> _Episode:
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("Call reset() first.")

@@ -44,16 +44,27 @@ class Copies:
     rules: Static[CompiledEnv]
     spaces: Spaces
     options: Static[Mapping[str, Any]]
+    inputs: Any = dataclasses.field(compare=False)
+    """The environment's arrays, to pass to compiled code, which calls `given`."""
 
     @classmethod
-    def of(cls, env: CompiledEnv, options: Mapping[str, Any] | None = None) -> "Copies":
+    def of(
+        cls,
+        env: CompiledEnv,
+        options: Mapping[str, Any] | None = None,
+        episodes: Episodes | None = None,
+    ) -> "Copies":
         """Copies of `env` as it is now, which start episodes with these reset options."""
         spaces = Spaces.of(env.observation_space, env.action_space)
-        return cls(env._frozen(), spaces, Static(dict(options or {})))
+        return cls(env._frozen(), spaces, Static(dict(options or {})), env._variables())
 
     def given(self, variables: Variables) -> "Copies":
         """Inside compiled code: the same, with these arrays of the environment."""
         return dataclasses.replace(self, rules=Static(self.rules.value._given(variables)))
+
+    def fitted(self, episodes: Episodes) -> Episodes:
+        """The episodes that `of` was given, as these copies take them."""
+        return episodes
 
     def start(self, keys: PRNGKeyArray) -> Episodes:
         """One new episode for each key."""

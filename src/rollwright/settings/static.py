@@ -11,6 +11,9 @@ T = TypeVar("T")
 class Static(Generic[T]):
     """Holds any value, and equals another whose `contents` (by default the value) are equal."""
 
+    surveyed: Any = None
+    """Where a user's code lies within the value, once `compilation.survey` has looked."""
+
     def __init__(self, value: T, contents: Any = None) -> None:
         self.value = value
         self.contents = value if contents is None else contents  # keeps ids from being reused

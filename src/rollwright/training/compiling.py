@@ -1,10 +1,13 @@
 """Compiling a whole program, with the options that suit its size."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import numpy as np
+
+from rollwright.compilation.sharing import Shared
 
 Size = Literal["tiny", "small", "large"]
 
@@ -38,6 +41,13 @@ def options(size: Size) -> dict[str, str | bool] | None:
     except jax.errors.JaxRuntimeError:
         return None
     return chosen
+
+
+def sized(
+    function: Callable[..., Any], size: Size = "large", donated: tuple[int, ...] = ()
+) -> Shared:
+    """A shared function with the options for its size."""
+    return Shared(function, donated=donated, options=options(size))
 
 
 @functools.cache

@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
+from rollwright.compilation.sharing import hook
 from rollwright.envs import values
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.host.base import HostEnvs
@@ -42,20 +43,27 @@ class CompiledGoals:
     """A compiled environment's methods, which are written for one goal in JAX."""
 
     rules: Static[CompiledEnv]
+    freeze: Callable[[], Static[CompiledEnv]] = dataclasses.field(compare=False)
+
+    def current(self) -> "CompiledGoals":
+        """With the environment's attributes as they are now."""
+        return dataclasses.replace(self, rules=self.freeze())
 
     def judge(self, achieved: Any, desired: Any, info: Any) -> tuple[Array, Array | None]:
         """The reward of each pair of goals; and whether it ends the episode, if that is known."""
-        env: Any = self.rules.value
-
-        def column(method: Callable[..., Any], dtype: Any) -> Array:
-            return jnp.asarray(jax.vmap(method)(achieved, desired, info), dtype).reshape(-1)
-
-        knows_ends = hasattr(env, "compute_terminated")
-        terminated = column(env.compute_terminated, bool) if knows_ends else None
-        return column(env.compute_reward, jnp.float32), terminated
+        return hook(self.rules.value, _judged, achieved, desired, info)
 
     def check(self) -> None:
         """Nothing can fail once it is compiled."""
+
+
+def _judged(env: Any, achieved: Any, desired: Any, info: Any) -> tuple[Array, Array | None]:
+    def column(method: Callable[..., Any], dtype: Any) -> Array:
+        return jnp.asarray(jax.vmap(method)(achieved, desired, info), dtype).reshape(-1)
+
+    knows_ends = hasattr(env, "compute_terminated")
+    terminated = column(env.compute_terminated, bool) if knows_ends else None
+    return column(env.compute_reward, jnp.float32), terminated
 
 
 class HostGoals:
@@ -70,6 +78,10 @@ class HostGoals:
     ) -> None:
         self._reward, self._terminated = reward, terminated
         self._failure: Exception | None = None
+
+    def current(self) -> "HostGoals":
+        """These call the functions anew for each batch."""
+        return self
 
     def judge(self, achieved: Any, desired: Any, info: Any) -> tuple[Array, Array | None]:
         """The reward of each pair of goals; and whether it ends the episode, if that is known."""
@@ -126,7 +138,12 @@ def goals_of(envs: HostEnvs) -> Goals:
             detail="Add that method, or pass Hindsight(compute_reward=...).",
         )
     if isinstance(envs, SteppedCopies):
-        return CompiledGoals(envs.env._frozen(whole=_goals_read_arrays(envs.env)))
+        reads_arrays = _goals_read_arrays(envs.env)
+
+        def freeze() -> Static[CompiledEnv]:
+            return envs.env._frozen(whole=reads_arrays)
+
+        return CompiledGoals(freeze(), freeze)
     terminated = method("compute_terminated") if has("compute_terminated") else None
     return HostGoals(method("compute_reward"), terminated)
 
@@ -140,7 +157,7 @@ def _goals_read_arrays(env: CompiledEnv) -> bool:
     goal = layout.join(np.zeros((1, *leaf.shape), leaf.stored_dtype) for leaf in layout.leaves)
 
     def judge(variables: Any, goal: Any) -> Any:
-        return CompiledGoals(Static(env._given(variables))).judge(goal, goal, None)
+        return _judged(env._given(variables), goal, goal, None)
 
     try:
         traced = jax.make_jaxpr(judge)(variables, goal).jaxpr

@@ -1,0 +1,77 @@
+"""Compiled programs: one for all traces of the same operations, and only the latest are kept."""
+
+import collections
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import core
+
+from rollwright.compilation.graphs import Outline
+
+_MOST_OPERATIONS = 100_000
+"""In all kept programs. PPO's has 3,000, and takes some 500 of the 65,530 maps of a process."""
+_LEAST_OPERATIONS = 300  # that a program counts as
+
+_lock = threading.Lock()
+
+
+class Key(NamedTuple):
+    """All that decides what the compiler makes."""
+
+    outline: Outline
+    donated: tuple[int, ...]
+    options: tuple[tuple[str, Any], ...]
+
+
+class MisfitError(Exception):
+    """The arrays have other shapes or types than those that were traced."""
+
+
+class Program:
+    """A function from arrays to arrays, which JAX compiles when it is first called."""
+
+    def __init__(self, name: str, closed: core.ClosedJaxpr, key: Key) -> None:
+        def run(*arrays: Any) -> Any:
+            if kinds_of(arrays) != expected:
+                raise MisfitError
+            return core.jaxpr_as_fun(closed)(*arrays)
+
+        expected, run.__name__ = kinds_of(closed.in_avals), name
+        options = dict(key.options) or None
+        self.run: Any = jax.jit(run, donate_argnums=key.donated, compiler_options=options)
+        """None once it has been dropped."""
+        self.size = max(key.outline.size, _LEAST_OPERATIONS)
+        self._key: Key | None = key
+
+    def touch(self) -> None:
+        """Put off dropping it."""
+        with _lock:
+            if self._key is not None:
+                _kept.move_to_end(self._key)
+
+    def _drop(self) -> None:
+        self.run.clear_cache()
+        self.run = self._key = None
+
+
+_kept: collections.OrderedDict[Key, Program] = collections.OrderedDict()
+
+
+def program_for(name: str, closed: core.ClosedJaxpr, key: Key) -> Program:
+    """The program of this trace. Those that were used longest ago make room for a new one."""
+    with _lock:
+        if key not in _kept:
+            program = Program(name, closed, key)
+            while _kept and sum(e.size for e in (program, *_kept.values())) > _MOST_OPERATIONS:
+                _kept.popitem(last=False)[1]._drop()
+            _kept[key] = program
+        _kept.move_to_end(key)
+        return _kept[key]
+
+
+def kinds_of(arrays: Sequence[Any]) -> list[Any]:
+    """What JAX tells arguments apart by."""
+    kinds = (each if hasattr(each, "weak_type") else jax.typeof(each) for each in arrays)
+    return [(kind.shape, kind.dtype, kind.weak_type) for kind in kinds]

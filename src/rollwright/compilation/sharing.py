@@ -1,0 +1,254 @@
+"""`jax.jit` for code that may change: what runs is what the code says now.
+
+A function's first argument, its owner, is static, and holds any code of the user's. A trace is
+used for as long as a survey of that code vouches for it.
+"""
+
+import contextvars
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rollwright.compilation import graphs
+from rollwright.compilation.graphs import Graph, Outline, Words
+from rollwright.compilation.programs import Key, MisfitError, Program, kinds_of, program_for
+from rollwright.compilation.survey import Survey, Warranty, configuration, current_round, held_by
+from rollwright.settings.static import Static
+
+_MOST_OWNERS = 256
+_MOST_WORDS = 2**12  # of all the hooks in one program
+
+_lock = threading.RLock()
+_NO_CODE = Survey(())
+
+
+class _Hook(NamedTuple):
+    """One call of a user's function within a program."""
+
+    function: Callable[..., Any]
+    call: Callable[..., Any]
+    arguments: Any
+    graph: Graph
+
+
+@dataclasses.dataclass
+class _Hooks:
+    """Those of a program that is being traced, and its input that holds all their numbers."""
+
+    words: Any
+    survey: Survey
+    calls: list[_Hook] = dataclasses.field(default_factory=list)
+    numbers: list[Words] = dataclasses.field(default_factory=list)
+
+
+_hooks = contextvars.ContextVar[_Hooks | None]("hooks", default=None)
+
+
+def hook(function: Callable[..., Any], call: Callable[..., Any], *arguments: Any) -> Any:
+    """`call(function, *arguments)`, where the user's `function` must close over nothing traced.
+
+    Its numbers become inputs of the program, and a change to it needs only it to be traced again.
+    """
+    hooks = _hooks.get()
+    if hooks is None or graphs.is_inside.get() or hooks.survey.has_derivatives:
+        return call(function, *arguments)
+    graph, words = graphs.trace(functools.partial(call, function), *arguments)
+    start = sum(map(len, hooks.numbers))
+    hooks.calls.append(_Hook(function, call, graphs.shapes_of(arguments), graph))
+    hooks.numbers.append(words)
+    fits = start + len(words) <= _MOST_WORDS
+    return graph(hooks.words[start : start + len(words)] if fits else words, *arguments)
+
+
+def _packed(numbers: Sequence[Words]) -> Words:
+    return np.concatenate([*numbers, np.zeros(_MOST_WORDS, np.uint32)])[:_MOST_WORDS]
+
+
+@dataclasses.dataclass
+class _Trace:
+    """Of one function and owner, on arguments of one kind."""
+
+    arguments: Any
+    kinds: list[Any]
+    results: Any
+    program: Program
+    hooks: list[_Hook]
+    words: list[Words]
+    """The numbers of the hooks, if there are any."""
+    warranty: Warranty
+    setting: Any
+    """JAX's configuration and the libraries' classes, which are looked at once in a round."""
+    round: object
+
+
+class Shared:
+    """`function(owner, *arguments)`, compiled. `donated` counts from after the owner."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        donated: Sequence[int] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.function, self.donated = function, tuple(donated)
+        self.options = tuple((options or {}).items())
+
+    def __call__(self, owner: Hashable, *arguments: Any) -> Any:
+        return self.of(owner)(*arguments)
+
+    def of(self, owner: Hashable) -> "Bound":
+        """For many calls with one owner."""
+        return Bound(self, owner)
+
+
+def shared(*donated: int) -> Callable[[Callable[..., Any]], Shared]:
+    """A decorator for `Shared`."""
+    return functools.partial(Shared, donated=donated)
+
+
+@functools.lru_cache(maxsize=_MOST_OWNERS)
+def _traces_of(*function_and_owner: Hashable) -> list[_Trace]:
+    """The latest first."""
+    return []
+
+
+class Bound:
+    """A shared function with its owner, as the owner's code stood at the latest `refresh`."""
+
+    def __init__(self, shared: Shared, owner: Hashable) -> None:
+        self._shared, self._owner = shared, owner
+        self._traces = _traces_of(shared.function, shared.donated, shared.options, owner)
+        self._statics = list(_statics_in(owner))
+        self._foreign = [each for static in self._statics for each in held_by(static).foreign]
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take up any change in the code, or in what it reads."""
+        self._now = self._survey()
+        latest = next(iter(self._traces), None)
+        self._trace = latest if latest is not None and self._holds(latest) else None
+
+    def __call__(self, *arguments: Any) -> Any:
+        leaves, structure = jax.tree.flatten(arguments)
+        trace = self._trace
+        if trace is not None and trace.arguments == structure and (run := trace.program.run):
+            try:
+                return trace.results.unflatten(run(*leaves, *trace.words))
+            except MisfitError:
+                pass
+        with _lock:
+            trace = self._trace = self._find(structure, leaves)
+            run = trace.program.run
+        return trace.results.unflatten(run(*leaves, *trace.words))
+
+    def _survey(self) -> Survey:
+        return Survey(self._foreign) if self._foreign else _NO_CODE
+
+    def _setting(self) -> Any:
+        classes = (kind for static in self._statics for kind in held_by(static).classes)
+        return configuration(), Survey(dict.fromkeys(classes)).key
+
+    def _holds(self, trace: _Trace) -> bool:
+        if trace.round is not current_round():
+            if trace.setting != self._setting():
+                return False
+            trace.round = current_round()
+            trace.program.touch()
+        return trace.warranty.covers(self._now)
+
+    def _find(self, structure: Any, leaves: list[Any]) -> _Trace:
+        kinds = kinds_of(leaves)
+        alike = (
+            each for each in self._traces if (each.arguments, each.kinds) == (structure, kinds)
+        )
+        if (trace := next(alike, None)) is not None:
+            self._traces[:] = [each for each in self._traces if each is not trace]
+        if not (trace and trace.program.run and (self._holds(trace) or self._mended(trace))):
+            trace = self._traced(structure, leaves)
+        self._traces[:] = [trace, *self._traces[:7]]
+        self._now = trace.warranty.survey
+        return trace
+
+    def _mended(self, trace: _Trace) -> bool:
+        """Give it the hooks' numbers of now, if nothing else can have changed."""
+        functions = [each.function for each in trace.hooks]
+        is_covered = all(any(each is other for other in functions) for each in self._foreign)
+        if not (is_covered and functions and trace.round is current_round()):
+            return False
+
+        def attempt() -> list[graphs.Traced]:
+            return [
+                graphs.trace(functools.partial(each.call, each.function), *each.arguments)
+                for each in trace.hooks
+            ]
+
+        def numbers(hooks: list[graphs.Traced]) -> Any:
+            return [each.numbers() for each in hooks]
+
+        hooks, warranty = graphs.warranted(self._name(), self._survey, attempt, numbers)
+        fits = sum(len(each.words) for each in hooks) <= _MOST_WORDS
+        if not fits or [each.graph for each in hooks] != [each.graph for each in trace.hooks]:
+            return False
+        trace.words, trace.warranty = [_packed([each.words for each in hooks])], warranty
+        return True
+
+    def _traced(self, structure: Any, leaves: list[Any]) -> _Trace:
+        shared = self._shared
+        words = [_packed([])] if self._foreign else []
+
+        def attempt() -> tuple[Any, Any, Outline, _Hooks]:
+            hooks = _Hooks(None, self._now)
+
+            def on_arrays(*arrays: Any) -> Any:
+                hooks.words = arrays[-1] if words else None
+                outside = _hooks.set(hooks if words else None)
+                try:
+                    return shared.function(self._owner, *structure.unflatten(arrays[: len(leaves)]))
+                finally:
+                    _hooks.reset(outside)
+                    hooks.words = None
+
+            closed, results = jax.make_jaxpr(on_arrays, return_shape=True)(*leaves, *words)
+            return closed, jax.tree.structure(results), Outline(closed), hooks
+
+        def numbers(result: tuple[Any, Any, Outline, _Hooks]) -> Any:
+            return result[2].constants, _packed(result[3].numbers).tobytes()
+
+        traced, warranty = graphs.warranted(self._name(), self._survey, attempt, numbers)
+        closed, results, outline, hooks = traced
+        parts = enumerate(structure.children())
+        holders = [index for index, part in parts for _ in range(part.num_leaves)]
+        donated = tuple(leaf for leaf, index in enumerate(holders) if index in shared.donated)
+        program = program_for(
+            shared.function.__name__, closed, Key(outline, donated, shared.options)
+        )
+        words = [_packed(hooks.numbers)] if words else []
+        return _Trace(
+            structure,
+            kinds_of(leaves),
+            results,
+            program,
+            hooks.calls,
+            words,
+            warranty,
+            self._setting(),
+            current_round(),
+        )
+
+    def _name(self) -> str:
+        names = (getattr(each, "__qualname__", type(each).__name__) for each in self._foreign)
+        return " or ".join(dict.fromkeys(names))
+
+
+def _statics_in(owner: Any) -> Iterator[Static[Any]]:
+    if isinstance(owner, Static):
+        yield owner
+    elif isinstance(owner, tuple) or dataclasses.is_dataclass(owner):
+        for part in owner if isinstance(owner, tuple) else vars(owner).values():
+            yield from _statics_in(part)
