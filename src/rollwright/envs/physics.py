@@ -6,15 +6,13 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from rollwright.envs.classic import CartPole
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.errors import SettingError
 
 _MUJOCO = {"mass": ("body_mass", "body_inertia"), "friction": ("geom_friction", "dof_frictionloss")}
-_CLASSIC: dict[str, dict[str, tuple[str, ...]]] = {
-    "CartPoleEnv": {
-        "mass": ("masscart", "masspole", "total_mass", "polemass_length"),
-        "length": ("length", "polemass_length"),
-    },
+_CLASSIC: dict[str, Mapping[str, tuple[str, ...]]] = {
+    "CartPoleEnv": CartPole.physics,
     "PendulumEnv": {"mass": ("m",), "length": ("l",)},
 }
 
