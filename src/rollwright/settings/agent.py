@@ -51,6 +51,7 @@ class AgentSettings(Settings):
     normalize: bool | Normalization = setting(
         False, _normalization, "running normalisation of observations and rewards"
     )
+    action_masks: bool = setting(True, checks.flag, "obey any masks that the environment gives")
     horizon: int | None = setting(
         None, checks.optional(checks.count()), "reset every environment after this many steps"
     )

@@ -24,6 +24,12 @@ class Run:
     """The gradient steps that each phase has taken. Like `n_updates`, it outlives the run."""
     warm_up_from: int = 0
     """The step at which `learning_starts` began to count."""
+    replay_is_lost: bool = False
+    """Whether the agent was loaded without its replay, and has yet to begin refilling it."""
+    refill_until: int = 0
+    """The step up to which the policy refills a lost replay, with no gradient steps."""
+    warms_up: bool = True
+    """Whether actions are random until `learning_starts`."""
     episodes: int = 0
     seconds: float = 0.0
     log_interval: int | None = 1
@@ -39,6 +45,30 @@ class Run:
     @property
     def pretraining_steps(self) -> int:
         return sum(self.pretrained.values())
+
+    def anew(self) -> "Run":
+        """The next run of the same agent, which counts from zero."""
+        return Run(
+            n_updates=self.n_updates, pretrained=self.pretrained, replay_is_lost=self.replay_is_lost
+        )
+
+    def warm_up_again(self) -> None:
+        """From this step on, fill an empty replay as a new agent does."""
+        self.warm_up_from, self.warms_up = self.num_timesteps, True
+        self.replay_is_lost, self.refill_until = False, 0
+
+    def refill(self, steps: int) -> None:
+        """Take these steps before any more gradient steps. A trained policy needs no warm-up."""
+        self.replay_is_lost = False
+        if steps > 0:
+            self.refill_until = self.num_timesteps + steps
+            self.warms_up &= bool(self.num_timesteps) or not self.n_updates
+
+    def waits_at(self, steps: Any, learning_starts: int) -> tuple[Floats, Floats]:
+        """At these step counts: how many more are random, and how many have no gradient steps."""
+        steps = np.asarray(steps, np.float64)
+        random = np.maximum(self.warm_up_from + learning_starts * self.warms_up - steps, 0)
+        return random, np.maximum(random, self.refill_until - steps)
 
     def steps_left(self, n_envs: int, n_steps: int, cursor: int) -> int:
         """For each environment. As in SB3, the last rollout is finished even past the total."""
