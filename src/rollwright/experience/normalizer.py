@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from rollwright.experience.precision import Split, needs_low_bits, with_low_bits
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout
 from rollwright.maths.moments import SMALLEST, Moments
@@ -35,6 +36,8 @@ class Normalizer(eqx.Module):
     returns: Moments | None
     layout: Layout = eqx.field(static=True)
     settings: Normalization = eqx.field(static=True)
+    low_bits: dict[int, Array] = eqx.field(default_factory=dict)
+    """What float32 drops from the mean of each wide leaf, by its index."""
 
     @classmethod
     def of(cls, layout: Layout, settings: Normalization) -> "Normalizer":
@@ -45,20 +48,35 @@ class Normalizer(eqx.Module):
             else None
             for leaf in layout.leaves
         )
-        return cls(
-            observations, _unit_moments(()) if settings.norm_reward else None, layout, settings
-        )
+        low_bits: dict[int, Any] = {
+            index: np.zeros(leaf.shape, np.float32)
+            for index, leaf in enumerate(layout.leaves)
+            if settings.norm_obs and leaf.is_wide
+        }
+        returns = _unit_moments(()) if settings.norm_reward else None
+        return cls(observations, returns, layout, settings, low_bits)
 
     def observation(self, raw: Any) -> Any:
         """Standardise and clip an observation, with any leading axes."""
-        bound = self.settings.clip_obs
-        return self.layout.join(
-            array if seen is None else jnp.clip((array - seen.mean) / seen.deviation, -bound, bound)
-            for seen, array in zip(self.observations, self.layout.split(raw), strict=True)
-        )
+        bound, arrays = self.settings.clip_obs, self.layout.split(raw)
+        for index, seen in enumerate(self.observations):
+            if seen is not None:
+                centred = _minus(arrays[index], seen.mean)
+                if index in self.low_bits:
+                    centred -= self.low_bits[index]
+                arrays[index] = jnp.clip(centred / seen.deviation, -bound, bound)
+        return self.layout.join(arrays)
+
+    def needs_float64(self, index: int) -> bool:
+        """Whether float32 would blur what this leaf's statistics tell apart."""
+        seen = self.observations[index]
+        if seen is None or index not in self.low_bits:
+            return False
+        return needs_low_bits(np.asarray(seen.mean), np.sqrt(np.asarray(seen.variance) + SMALLEST))
 
     def observations_of(self, rows: Transition) -> Transition:
         """The rows with both observations normalised."""
+        rows = with_low_bits(self.layout, rows, Split)
         return rows._replace(
             observation=self.observation(rows.observation),
             next_observation=self.observation(rows.next_observation),
@@ -88,19 +106,46 @@ class Normalizer(eqx.Module):
             carried, totals = running_returns(
                 carried, rollout.reward, rollout.ended, discount=discount
             )
-        arrays = *self.layout.split(rollout.observation), totals
-        merged = [
-            seen.including(array, dropped) if seen and dropped else (None, None)
-            for seen, array, dropped in zip(
-                (*self.observations, self.returns), arrays, rounding, strict=True
-            )
-        ]
-        moments, rounding = zip(*merged, strict=True)
-        return Normalizer(moments[:-1], moments[-1], self.layout, self.settings), carried, rounding
+        observation = with_low_bits(self.layout, rollout, Split).observation
+        arrays = *self.layout.split(observation), totals
+        moments, dropped = [*self.observations, self.returns], list(rounding)
+        low_bits = dict(self.low_bits)
+        for index, (seen, owed) in enumerate(zip(moments, rounding, strict=True)):
+            if seen is None or owed is None:
+                continue
+            if index in low_bits:
+                merged = _including_wide(seen, low_bits[index], arrays[index], owed)
+                moments[index], low_bits[index], dropped[index] = merged
+            else:
+                moments[index], dropped[index] = seen.including(arrays[index], owed)
+        absorbed = Normalizer(
+            tuple(moments[:-1]), moments[-1], self.layout, self.settings, low_bits
+        )
+        return absorbed, carried, tuple(dropped)
 
 
-def in_numpy(mean: Any, variance: Any, bound: float) -> Callable[[Any], Any]:
+def _minus(array: Array | Split, origin: Array) -> Array:
+    return (array.rounded - origin) + array.low_bits if isinstance(array, Split) else array - origin
+
+
+def _including_wide(
+    seen: Moments, low_bits: Array, samples: Array | Split, rounding: Moments
+) -> tuple[Moments, Array, Moments]:
+    """`Moments.including`, measured from an origin near the samples, where float32 is fine."""
+    rounded = samples.rounded if isinstance(samples, Split) else samples
+    origin = jnp.where(seen.seen > 0, seen.mean, rounded.reshape(-1, *low_bits.shape)[0])
+    near, rounding = seen._replace(mean=low_bits).including(_minus(samples, origin), rounding)
+    mean = origin + near.mean
+    return near._replace(mean=mean), near.mean - (mean - origin), rounding
+
+
+def in_numpy(mean: Any, variance: Any, bound: float, low_bits: Any = None) -> Callable[[Any], Any]:
     """`Normalizer.observation` without JAX, for one leaf."""
     mean, deviation = np.asarray(mean)[None], np.sqrt(np.asarray(variance)[None] + SMALLEST)
     low, high = np.full_like(mean, -bound), np.full_like(mean, bound)
-    return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
+    if low_bits is None:
+        return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
+    exact = np.add(mean, np.asarray(low_bits), dtype=np.float64)
+    return lambda raw: np.minimum(
+        np.maximum((raw - exact).astype(np.float32) / deviation, low), high
+    )

@@ -46,8 +46,18 @@ class Leaf:
         return bool(pixels and (self.low == 0).all() and (self.high == 255).all())
 
     @functools.cached_property
+    def is_wide(self) -> bool:
+        """Whether this is a Box whose numbers float32 cannot all hold."""
+        return not (self.discrete or np.can_cast(self.dtype, np.float32))
+
+    @functools.cached_property
+    def host_dtype(self) -> np.dtype[Any]:
+        """The type of observations outside compiled code."""
+        return np.dtype(np.float64) if self.is_wide else self.stored_dtype
+
+    @functools.cached_property
     def stored_dtype(self) -> np.dtype[Any]:
-        """The type of observations inside the library: 32 bits at most, and bytes stay bytes."""
+        """The type of observations in compiled code: 32 bits at most, and bytes stay bytes."""
         if self.discrete:
             return np.dtype(np.int32)
         return self.dtype if self.dtype == np.uint8 else np.dtype(np.float32)
@@ -76,6 +86,7 @@ class Layout:
         self.space, self.role = space, role
         self.leaves = tuple(_leaves(space, (), role))
         self.is_nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self.is_wide = any(leaf.is_wide for leaf in self.leaves)
         if not self.leaves:
             raise SpaceError(f"The {role} space {space} is empty.")
         self.identity = tuple(
