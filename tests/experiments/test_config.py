@@ -60,7 +60,6 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i
         ("- gamma\n", "must hold lines such as"),
         ("env: Acrobot-v1\n", "but the command says CartPole-v1"),
         ("gamma: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),
-        (b"gamma: 1\n# caf\xe9\n", "line 2: this is not UTF-8"),
         ("gamma: &self [*self]\n", "not usable YAML"),
         pytest.param(BOMB, "expands to more than 100,000", id="aliases"),
         pytest.param("#" * 2**21, "larger than the limit", id="huge"),

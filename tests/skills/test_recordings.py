@@ -46,6 +46,12 @@ def test_a_tables_columns_may_be_in_any_order_and_respelt(tmp_path):
     assert (recording.actions.tolist(), recording.starts.tolist()) == ([7, 7], [True, True])
 
 
+def test_a_recordings_other_columns_may_hold_anything(tmp_path):
+    lines = ["Action;A.row;A.column;A.attribute;score", "-;px;px;-;-", "1;1,5;2;3;", "0;4;5;6;7"]
+    (path := tmp_path / "play.csv").write_text("\n".join(lines))
+    assert rw.skills.Recording.read(path).objects["A"].tolist() == [[1.5, 2, 3], [4, 5, 6]]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -55,7 +61,7 @@ def test_a_tables_columns_may_be_in_any_order_and_respelt(tmp_path):
         ("Action,Ball.row,Ball.column\n0,1,2\n", "no column Ball.attribute"),
         ("x,y\n1,2\n", "not a recording"),
         ("Action,A.row,A.column,A.attribute\n1e30,1,2,3\n", "not a recording"),
-        ('Action,A.row,A.column,A.attribute\n1,"1,016.5",2,3\n', "line 2: 1,016.5 has its thou"),
+        ("Action;A.row;A.column;A.attribute\n1;1,016;2;3\n", "line 2: the comma in 1,016 may"),
         pytest.param("-1 " * 60 + "0.5\n", "not a recording", id="no backtracking"),
         pytest.param("a" * 10**5 + "\n", "without a row of numbers", id="one long word"),
     ],

@@ -18,7 +18,7 @@ def report(
     runs: Annotated[tuple[str, ...], tyro.conf.arg(metavar="RUN...", help_behavior_hint="")],
     /,
     out: Path = Path("report"),
-    metric: str = "rollout/ep_rew_mean",
+    metric: str | None = None,
     at: float | None = None,
     env: str | None = None,
     ranges: str = "{}",
@@ -28,7 +28,8 @@ def report(
     Args:
         runs: Run folders, SB3's logs, or folders that hold them. NAME=PATH names what is there.
         out: The folder for the page, pictures and tables. An earlier report's are replaced.
-        metric: A column of progress.csv, such as eval/mean_reward.
+        metric: A column of progress.csv, such as eval/mean_reward. Default: rollout/ep_rew_mean,
+            unless there are only evaluations.
         at: Score every run at this step, finished or not. Default: finished ones, at their end.
         env: The environment of logs that do not name theirs.
         ranges: The scores that count as 0 and 1 over several environments, in YAML, such as
@@ -49,7 +50,7 @@ def report(
     )
     page = reporting.write(comparison, out)
 
-    lines = [["environment", "variant", f"IQM of {metric}", "95% interval", "runs"]]
+    lines = [["environment", "variant", f"IQM of {comparison.metric}", "95% interval", "runs"]]
     for row in tables.scores(comparison).rows:
         place, variant, value, low, high, _, scored, total, *_ = map(tables.shown, row)
         count = scored if scored == total else f"{scored} of {total}"

@@ -2,6 +2,8 @@
 
 import csv
 import io
+import itertools
+import sys
 from pathlib import Path
 
 from rollwright.cli.messages import advising
@@ -96,8 +98,8 @@ def segment(
         file: A table with a row for each step, and a column for each dimension.
         out: Write the segments to this CSV file, rather than print them.
         plot: Draw the track and its changepoints into this picture.
-        columns: Names, numbers from 1, or an object of a recording. Default: all, but for a
-            leading time or index.
+        columns: Names, numbers from 1, or an object of a recording. Default: all with numbers,
+            but for a time or an index.
         noise: Its standard deviation. Default: estimated.
         noise_on: steps, positions, or auto to estimate that.
         models: Those that a segment may follow.
@@ -109,12 +111,16 @@ def segment(
         decimal: The decimal mark, a point or a comma. Default: found from the file.
     """
     from rollwright import skills
+    from rollwright.skills import tracks
 
     for path in (path for path in (out, plot) if path and path.resolve() == file.resolve()):
         raise SettingError(f"{path} is the track itself. Choose another name.")
-    track = skills.read_track(file, columns, separator=separator, decimal=decimal)
+    track, places = tracks.track_in(tracks.read_table(file, separator, decimal), columns)
     if "Action" in track.names or "Action.row" in track.names:
         raise SettingError(f"{file} is a recording. Name one of its objects with --columns.")
+    labels = itertools.zip_longest(track.names, places)
+    used = ", ".join(name or str(place + 1) for name, place in labels)
+    print(f"Read {len(track.points):,} rows of {file}. Columns used: {used}", file=sys.stderr)
     result = skills.segment(
         track.points,
         noise,

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from rollwright.errors import StorageError
-from rollwright.storage.atomic import PathLike
+from rollwright.storage.tables import Table
 
 FIELDS = ("row", "column", "attribute")
 
@@ -22,28 +23,28 @@ def is_dump(lines: Sequence[tuple[int, str]]) -> bool:
     return bool(found and re.match(r"[-+.\d]", found[1][0]))
 
 
-def dump_rows(path: PathLike, lines: Sequence[tuple[int, str]]) -> list[tuple[int, list[str]]]:
-    """As a table with a header, each row with its line. Fields may come in any order."""
-    rows: list[tuple[int, list[str]]] = []
+def dump_table(path: Path, lines: Sequence[tuple[int, str]], decimal: str | None) -> Table:
+    """As a table with a header, each row on its own line. Fields may come in any order."""
+    rows, first = [""] * lines[-1][0], 0
     names: list[str] = []
     for number, text in lines:
         texts = text.strip().split("\t")
         matches = [_field(each) for each in texts]
-        if not rows and not any(matches):
+        if not first and not any(matches):
             continue  # a title
         for field in (field for field, match in zip(texts, matches, strict=True) if not match):
             raise StorageError(
                 f"{path}, line {number}: {field[:40]!r} is not Name:row column attribute."
             )
         fields = dict(filter(None, matches))
-        if not rows:
-            names = list(fields)
-            rows.append((number, [f"{name}.{field}" for name in names for field in FIELDS]))
+        if not first:
+            names, first = list(fields), number
         if len(fields) < len(matches):
             raise StorageError(f"{path}, line {number}: a name comes twice.")
         for name in fields.keys() ^ set(names):
             raise StorageError(
-                f"{path}, line {number}: {name} is not in both this and line {rows[0][0]}."
+                f"{path}, line {number}: {name} is not in both this and line {first}."
             )
-        rows.append((number, [cell for name in names for cell in fields[name]]))
-    return rows
+        rows[number - 1] = "\t".join(cell for name in names for cell in fields[name])
+    header = [f"{name}.{field}" for name in names for field in FIELDS]
+    return Table(path, rows, 0, header, "\t", decimal)

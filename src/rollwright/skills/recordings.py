@@ -16,8 +16,9 @@ from rollwright.envs.values import Array, read_any
 from rollwright.errors import SettingError, SpaceError, StorageError
 from rollwright.skills.dumps import FIELDS
 from rollwright.skills.scene import ROOT
-from rollwright.skills.tracks import read_track
+from rollwright.skills.tracks import read_table
 from rollwright.storage.atomic import PathLike, replacing
+from rollwright.storage.tables import has_number
 
 _START = "episode_start"
 _COLUMN = re.compile(rf"(.+)[-._ ]({'|'.join(FIELDS)})", re.IGNORECASE | re.DOTALL)
@@ -62,9 +63,16 @@ class Recording:
     @classmethod
     def read(cls, path: PathLike) -> "Recording":
         """From a dump or a CSV file. Names that count up from 0, such as Block0, form a group."""
-        points, names = read_track(path)
-        names = [_spelt(name) for name in names]
-        columns = dict(zip(names, points.T, strict=False))
+        table = read_table(path)
+        spelt = [_spelt(name) for name in table.names]
+        places = [
+            index
+            for index, name in enumerate(spelt)
+            if name in (ROOT, _START)
+            or (_COLUMN.fullmatch(name) and has_number(table.column(index)))
+        ]
+        names = [spelt[index] for index in places]
+        columns = dict(zip(names, table.numbers(places).T, strict=True)) if places else {}
         for twice in (name for name, count in collections.Counter(names).items() if count > 1):
             raise StorageError(
                 f"{path} has {twice} twice in its header, the line above its numbers."
@@ -80,7 +88,7 @@ class Recording:
         for missing in (f"{o}.{f}" for o in owners for f in FIELDS if f"{o}.{f}" not in columns):
             raise StorageError(f"{path} has no column {missing}.")
         tracks = {o: np.stack([columns[f"{o}.{field}"] for field in FIELDS], 1) for o in owners}
-        starts = (columns.get(_START, 0) != 0) | (np.arange(len(points)) == 0)
+        starts = (columns.get(_START, 0) != 0) | (np.arange(len(actions)) == 0)
         return cls(_grouped(tracks), actions.astype(int), starts)
 
     def write(self, path: PathLike) -> None:

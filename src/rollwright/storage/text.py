@@ -1,16 +1,18 @@
 """Text files that people and other programs write."""
 
-import codecs
 from pathlib import Path
+
+import charset_normalizer
 
 from rollwright.errors import StorageError
 
 LARGEST_TABLE = 2**30
 """The most bytes in a track, a recording or a log."""
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # the last takes any bytes
 
 
-def read(path: Path, limit: int, *, errors: str = "strict") -> str:
-    """A file of at most `limit` bytes, in UTF-8, or in UTF-16 with a byte-order mark."""
+def read(path: Path, limit: int) -> str:
+    """A file of at most `limit` bytes, in UTF-8, UTF-16 or Windows' Western code page."""
     try:
         with path.open("rb") as file:  # a pipe has no size to ask for
             data = b"" if (is_large := path.stat().st_size > limit) else file.read(limit + 1)
@@ -20,11 +22,9 @@ def read(path: Path, limit: int, *, errors: str = "strict") -> str:
         raise StorageError(f"Cannot read {str(path)!r}: {error}.") from None
     if is_large or len(data) > limit:
         raise StorageError(f"{path} is larger than the limit of {limit:,} bytes.")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if is_wide else "utf-8-sig", errors)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise StorageError(
-            f"{path}, line {line}: this is not UTF-8 text. Save it as such."
-        ) from None
+    # With no sample to judge, the first encoding that fits is taken. Judged by its letters, a file
+    # of numbers with one word of UTF-8 often passes for Korean.
+    matches = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    return str(matches[0])

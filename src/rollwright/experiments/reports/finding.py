@@ -1,5 +1,6 @@
 """From paths to runs: run folders, SB3's logs, and folders that hold either at any depth."""
 
+import contextlib
 import dataclasses
 import functools
 import os
@@ -9,11 +10,12 @@ from typing import Any
 
 from rollwright.errors import RollwrightError, StorageError
 from rollwright.experiments import yaml_files
+from rollwright.experiments.reports import curves
 from rollwright.experiments.reports.curves import Curve, Monitor, from_monitors, from_progress
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.storage import text
 
-_MONITOR, _PROGRESS = "monitor.csv", "progress.csv"
+_KINDS = _MONITOR, _PROGRESS, _EVALUATIONS = "monitor.csv", "progress.csv", "evaluations.npz"
 
 
 @dataclasses.dataclass
@@ -26,9 +28,12 @@ class Run:
     env: str | None = None
     config: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Empty for bare logs."""
+    saved: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The settings that RL Zoo saved beside a bare log."""
     status: str = "finished"
     """Or unfinished, or failed."""
     monitors: int = 0
+    only_evaluations: bool = False
     curve: Curve | None = None
     remark: str = ""
 
@@ -43,12 +48,12 @@ class Run:
 
 def find_runs(arguments: Sequence[str], metric: str, notes: list[str]) -> list[Run]:
     """Each run once, however many arguments lead to it."""
-    places: dict[Path, tuple[Path, str, set[str]]] = {}
+    places: dict[Path, tuple[Path, str, set[Path]]] = {}
     for argument in arguments:
         name, path = _named(argument)
         found = list(_folders(path, set())) if path.is_dir() else [_beside(path)]
         if not found:
-            raise StorageError(f"{path} holds no run folder, {_PROGRESS} or {_MONITOR}.")
+            raise StorageError(f"{path} holds no run folder, {', '.join(_KINDS)}.")
         for folder, logs in found:
             places.setdefault(folder.resolve(), (folder, name, set()))[2].update(logs)
     runs = []
@@ -73,13 +78,18 @@ def _named(argument: str) -> tuple[str, Path]:
     raise StorageError(f"There is no such file or folder: {argument}")
 
 
-def _beside(file: Path) -> tuple[Path, list[str]]:
-    if not file.name.endswith((_MONITOR, _PROGRESS)):
-        raise StorageError(f"{file} is not a run: give a folder, a {_PROGRESS} or a {_MONITOR}.")
-    return file.parent, [file.name]
+def _kind(file: Path) -> str | None:
+    """By its name, in any letter case."""
+    return next((kind for kind in _KINDS if file.name.lower().endswith(kind)), None)
 
 
-def _folders(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, list[str]]]:
+def _beside(file: Path) -> tuple[Path, list[Path]]:
+    if file.suffix.lower() not in (".csv", ".tsv", ".txt", ".npz"):
+        raise StorageError(f"{file} is not a run: give a folder, a CSV log or an {_EVALUATIONS}.")
+    return file.parent, [file]
+
+
+def _folders(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, list[Path]]]:
     if folder.resolve() in visited:  # links may go in circles
         return
     visited.add(folder.resolve())
@@ -88,11 +98,19 @@ def _folders(folder: Path, visited: set[Path]) -> Iterator[tuple[Path, list[str]
         entries = sorted(e for e in folder.iterdir() if e.name[0] != "." or e.name[1:] == _MONITOR)
     except OSError as error:
         raise StorageError(f"Cannot read {folder}: {error.strerror}.") from None
-    logs = [entry.name for entry in entries if entry.name.endswith((_MONITOR, _PROGRESS))]
+    logs = list(filter(_kind, entries))
+    below = [found for inner in filter(Path.is_dir, entries) for found in _folders(inner, visited)]
+    kinds = [_kind(log) for _, inner_logs in below for log in inner_logs]
+    if (
+        logs
+        and _EVALUATIONS not in map(_kind, logs)
+        and len(below) == 1
+        and kinds == [_EVALUATIONS]
+    ):
+        logs += below.pop()[1]  # EvalCallback is often given a folder of its own
     if logs or _is_waiting(folder):
         yield folder, logs
-    for inner in filter(Path.is_dir, entries):
-        yield from _folders(inner, visited)
+    yield from below
 
 
 def _is_waiting(folder: Path) -> bool:
@@ -116,7 +134,7 @@ def _own(folder: RunFolder, config: dict[str, Any], metric: str) -> Run:
     if not folder.model.exists():
         run.status = "failed" if folder.error.is_file() else "unfinished"
     if run.status == "failed":
-        reason = text.read(folder.error, text.LARGEST_TABLE, errors="replace")
+        reason = text.read(folder.error, text.LARGEST_TABLE)
         run.remark = reason.strip().rpartition("\n")[2][:300]
     if folder.progress.exists():
         return run.reading(functools.partial(from_progress, folder.progress, metric))
@@ -124,44 +142,66 @@ def _own(folder: RunFolder, config: dict[str, Any], metric: str) -> Run:
     return run
 
 
-def _bare(folder: Path, files: list[str], metric: str, notes: list[str]) -> Iterator[Run]:
+def _bare(folder: Path, files: list[Path], metric: str, notes: list[str]) -> Iterator[Run]:
     """`N.monitor.csv` are one vector's copies. Any other prefix names a run of its own."""
     vectors: dict[str, list[Path]] = {}
-    logs: dict[str, Path] = {}
+    logs: dict[str, dict[str, Path]] = {}
     for file in files:
-        prefix = file.removesuffix(_MONITOR).removesuffix(_PROGRESS).rstrip("._-")
-        if file.endswith(_PROGRESS):
-            logs[prefix] = folder / file
+        if kind := _kind(file):
+            prefix = file.name[: -len(kind)].rstrip("._-")
+        elif file.suffix.lower() == ".npz":
+            prefix, kind = file.stem, _EVALUATIONS
         else:
-            vectors.setdefault("" if prefix.isdigit() else prefix, []).append(folder / file)
+            prefix, kind = file.stem, _MONITOR if curves.is_monitor(file) else _PROGRESS
+        if kind == _MONITOR:
+            vectors.setdefault("" if prefix.isdigit() else prefix, []).append(file)
+        else:
+            logs.setdefault(prefix, {})[kind] = file
     if len(vectors) == 1 and list(logs) == [""]:
         vectors = {"": next(iter(vectors.values()))}
+    env, saved = _saved_by_zoo(folder)
     for prefix in {**logs, **vectors}:
-        yield from _logged(
-            folder / prefix, logs.get(prefix), vectors.get(prefix, []), metric, notes
-        )
+        own = logs.get(prefix, {}), vectors.get(prefix, [])
+        for run in _logged(folder / prefix, *own, metric, notes):
+            yield dataclasses.replace(run, env=run.env or env, saved=saved)
+
+
+def _saved_by_zoo(folder: Path) -> tuple[str | None, dict[str, Any]]:
+    """The environment and the settings, from the folder that RL Zoo names after the former."""
+    for path in sorted(folder.glob("*/args.yml")):
+        with contextlib.suppress(RollwrightError):  # the logs are of use without them
+            arguments, settings = map(yaml_files.read, (path, path.with_name("config.yml")))
+            if isinstance(arguments, dict) and isinstance(settings, dict) and "env" in arguments:
+                changes = arguments.get("env_kwargs") or settings.get("env_kwargs") or {}
+                return str(arguments["env"]), {**settings, "env_kwargs": changes}
+    return None, {}
 
 
 def _logged(
-    path: Path, log: Path | None, files: list[Path], metric: str, notes: list[str]
+    path: Path, logs: dict[str, Path], files: list[Path], metric: str, notes: list[str]
 ) -> Iterator[Run]:
-    """The run with this `progress.csv` if that is usable, or else with these monitor files."""
-    monitors, run = [], Run(path)
+    """The run with the first of its logs that is usable, or else with these monitor files."""
+    monitors, run = [], Run(path, only_evaluations=not files and _PROGRESS not in logs)
     try:
         monitors = [Monitor.read(file) for file in files]
     except StorageError as error:
         run.remark = str(error)
-    run.env, run.monitors = monitors[0].env if monitors else None, len(monitors)
-    if log is not None and run.reading(functools.partial(from_progress, log, metric)).curve:
+    run.env, run.monitors = next((each.env for each in monitors if each.env), None), len(monitors)
+    if _PROGRESS in logs:
+        run.reading(functools.partial(from_progress, logs[_PROGRESS], metric))
+    is_evaluated = _EVALUATIONS in logs and (metric in curves.EVALUATED or run.only_evaluations)
+    if is_evaluated and not run.curve:
+        run.reading(functools.partial(curves.from_evaluations, logs[_EVALUATIONS], metric))
+    if run.curve:
         yield dataclasses.replace(run, remark="")
     elif not monitors:
         yield run
-    elif max(each.began for each in monitors) > min(each.ended for each in monitors):
+    elif not curves.ran_together(monitors):
         notes.append(
             f"The monitor files in {files[0].parent} did not run together, so each is a run."
         )
         for file, each in zip(files, monitors, strict=True):
-            own = file.parent / file.name.removesuffix(_MONITOR).rstrip(".")
+            own = file.parent / file.name[: -len(_MONITOR)].rstrip(".")
             alone = Run(own, env=each.env, monitors=1)
             yield alone.reading(functools.partial(from_monitors, [each], metric))
     else:

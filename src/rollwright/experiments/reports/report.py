@@ -1,11 +1,13 @@
 """Read runs, compare them, and write the report's files."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from rollwright.errors import StorageError
 from rollwright.experiments.reports import page, tables
 from rollwright.experiments.reports.comparison import Comparison, Ranges
+from rollwright.experiments.reports.curves import EVALUATION_RETURN, TRAINING_RETURN
 from rollwright.experiments.reports.finding import find_runs
 from rollwright.experiments.reports.variants import group_runs
 from rollwright.storage.atomic import write_file, writing
@@ -13,7 +15,7 @@ from rollwright.storage.atomic import write_file, writing
 
 def compare(
     paths: Sequence[str],
-    metric: str = "rollout/ep_rew_mean",
+    metric: str | None = None,
     *,
     at: int | None = None,
     env: str | None = None,
@@ -21,11 +23,19 @@ def compare(
 ) -> Comparison:
     """Each path may be NAME=PATH. The other arguments are those of `rollwright report`."""
     notes: list[str] = []
-    runs = find_runs(paths, metric, notes)
+    runs = find_runs(paths, metric or TRAINING_RETURN, notes)
+    if metric is None and runs and all(run.only_evaluations for run in runs):
+        return compare(paths, EVALUATION_RETURN, at=at, env=env, ranges=ranges)
+    if metric is None and any(run.only_evaluations for run in runs):
+        notes.append(
+            f"Some runs have only evaluations. For those, pass --metric {EVALUATION_RETURN}."
+        )
     if not any(run.curve for run in runs):
         causes = dict.fromkeys([*notes, *(run.remark for run in runs)])
         raise StorageError(f"There is nothing to report. {' '.join(list(causes)[:3])}")
-    return Comparison(group_runs(runs, env, notes), metric, at, ranges or {}, notes)
+    return Comparison(
+        group_runs(runs, env, notes), metric or TRAINING_RETURN, at, ranges or {}, notes
+    )
 
 
 def write(comparison: Comparison, folder: Path) -> Path:
@@ -37,7 +47,9 @@ def write(comparison: Comparison, folder: Path) -> Path:
         with writing(path):
             path.unlink(missing_ok=True)  # this report may have no such picture
     pictures.draw_curves(paths["steps"], comparison, "steps")
-    pictures.draw_curves(paths["time"], comparison, "seconds")
+    every = (run.curve for result in comparison.everything for run in result.group.runs)
+    if any(curve and math.isfinite(curve.seconds[0]) for curve in every):
+        pictures.draw_curves(paths["time"], comparison, "seconds")
     if any(result.counted for result in comparison.everything):
         pictures.draw_scores(paths["scores"], comparison)
     if comparison.improvements:

@@ -5,22 +5,17 @@ Presets differ by environment, so a variant is named only by what differs within
 
 import collections
 import dataclasses
-import itertools
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from rollwright.experiments.reports import folder_names
 from rollwright.experiments.reports.finding import Run
 
-_UNKNOWN_ENV = "unknown environment"
 _INCIDENTAL = (
     *("env", "seed", "checkpoint_every", "keep_checkpoints", "eval_every", "eval_video", "best_by"),
     *("log_interval", "log_info", "tensorboard_log", "verbose"),
 )
 _LONGEST_NAME = 3  # in settings
-_SEED = re.compile(r"(?<![a-z])(seed|run|s)[-_= ]?\d+|^[-_]*\d+$", re.IGNORECASE)
-_NUMBERED = re.compile(r"^(ppo|a2c|dqn|sac|td3|ddpg)[-_]+\d\d?$", re.IGNORECASE)
 
 
 @dataclasses.dataclass
@@ -30,17 +25,18 @@ class Group:
     env: str
     variant: str
     settings: dict[str, Any]
-    """Numbers or text, by flat names. Empty for bare logs."""
+    """Numbers or text, by flat names. Empty for most bare logs."""
     runs: list[Run]
 
 
 def group_runs(runs: Sequence[Run], env: str | None, notes: list[str]) -> list[Group]:
     """`env` is that of the logs that do not name theirs."""
-    _place(runs, env, notes)
-    bare = _folder_names([run for run in runs if not (run.config or run.name)])
+    folder_names.place(runs, env, notes)
+    bare = folder_names.variants([run for run in runs if not (run.config or run.name)])
     groups: dict[Any, Group] = {}
     for run in runs:
-        settings = _flat({k: v for k, v in run.config.items() if k not in _INCIDENTAL})
+        given = run.config or run.saved
+        settings = _flat({k: v for k, v in given.items() if k not in _INCIDENTAL})
         stem = run.name or settings.get("algorithm") or bare[run.path]
         group = Group(str(run.env), str(stem), settings, [])
         groups.setdefault((run.env, stem, frozenset(settings.items())), group).runs.append(run)
@@ -67,37 +63,6 @@ def differing(groups: Sequence[Group]) -> list[str]:
         for name in own[group.settings.get("algorithm")]:
             values[name].add(group.settings.get(name))
     return [name for name, seen in values.items() if len(seen) > 1]
-
-
-def _place(runs: Sequence[Run], env: str | None, notes: list[str]) -> None:
-    known = sorted({run.env for run in runs if run.env}, key=len, reverse=True)
-    for run in (run for run in runs if run.env is None):
-        in_path = (name for name in known if name.replace("/", "-") in str(run.path.absolute()))
-        run.env = env or next(in_path, None)
-    if lost := [run for run in runs if run.env is None]:
-        for run in lost:
-            run.env = known[0] if len(known) == 1 else _UNKNOWN_ENV
-        if known:
-            notes.append(
-                f"{lost[0].path}{f' and {len(lost) - 1} more' * (len(lost) > 1)}: the log names no "
-                f"environment, so it is shown under {lost[0].env}. Name it with --env."
-            )
-
-
-def _folder_names(runs: Sequence[Run]) -> dict[Path, str]:
-    """For bare logs: the path, without seeds, the environment, and what all of them share."""
-    paths = {}
-    for run in runs:
-        parts = (
-            part.replace(str(run.env).replace("/", "-"), "")
-            for part in run.path.resolve().parts[1:]
-        )
-        cleaned = (_NUMBERED.sub(r"\1", _SEED.sub("", part)).strip("-_ .") for part in parts)
-        paths[run.path] = [part for part in cleaned if part]
-    levels = zip(*(parts[:-1] for parts in paths.values()), strict=False)
-    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
-    kind = "SB3" if any(run.monitors for run in runs) else "log"
-    return {path: f"{'/'.join(parts[shared:])} ({kind})" for path, parts in paths.items()}
 
 
 def _tell_apart(family: Sequence[Group]) -> None:

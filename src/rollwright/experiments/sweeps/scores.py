@@ -1,9 +1,12 @@
 """The one number by which a sweep judges a run."""
 
+import math
+
+from rollwright.errors import StorageError
 from rollwright.experiments.config import Config
+from rollwright.experiments.reports.curves import read_log
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.training.logs.logger import STEP_KEY
-from rollwright.training.logs.tables import read_rows
 
 
 def score_key(config: Config) -> str:
@@ -14,12 +17,12 @@ def score_key(config: Config) -> str:
 
 def logged_scores(folder: RunFolder, config: Config) -> list[tuple[int, float]]:
     """The step count and the score of each evaluation."""
-    key = score_key(config)
     try:
-        rows = (row for row in read_rows(folder.progress) if key in row)
-        return [(int(row.get(STEP_KEY) or 0), float(row[key])) for row in rows]
-    except (OSError, ValueError):
+        steps, scores = read_log(folder.progress).named(STEP_KEY, score_key(config)).tolist()
+    except StorageError:
         return []
+    pairs = zip(steps, scores, strict=True)
+    return [(int(step), score) for step, score in pairs if not math.isnan(step + score)]
 
 
 def final_score(folder: RunFolder, config: Config) -> float | None:
