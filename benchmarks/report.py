@@ -17,7 +17,6 @@ import numpy as np
 from jobs import table
 
 from rollwright.experiments.config import Config
-from rollwright.experiments.reports.statistics import estimate_mean
 
 STEPS = 1_000_000
 ENVS = ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "LunarLander-v3")
@@ -95,12 +94,6 @@ def measure(write, folder, runs):
     ]
 
 
-def coverage(count):
-    """How often the 95% interval of so many normal scores holds the truth, in 1,000 tries."""
-    samples = np.random.default_rng(count).normal(size=(1000, count))
-    return np.mean([low <= 0 <= high for _, low, high in (estimate_mean([s]) for s in samples)])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
@@ -112,7 +105,6 @@ def main():
             for index, (name, write) in enumerate(CASES.items())
         ]
     table(f"{options.runs} runs of a million steps | Logs | Time | CPU time | Peak memory", rows)
-    table("Runs | Coverage", [[count, f"{coverage(count):.0%}"] for count in (3, 5, 10)])
 
 
 if __name__ == "__main__":

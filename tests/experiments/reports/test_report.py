@@ -72,13 +72,14 @@ def test_the_files_hold_the_scores_and_names_stay_text_in_a_spreadsheet(study):
     assert [row["config.env_kwargs.</table>"] for row in rows] == [row["variant"] for row in rows]
     wanted = {
         "iqm": "3",
-        "low": "-10",
-        "high": "90",
         "mean": "21.5",
         "scored": "4",
         "seconds": "10",
     }
     assert wanted.items() <= rows[0].items()
+    widening = (4 / 3) ** 0.5 * 3.1824 / 1.96  # of the resamples' percentiles, which are -10 and 90
+    ends = [float(rows[0][end]) for end in ("low", "high")]
+    assert ends == pytest.approx([3 - 13 * widening, 3 + 87 * widening], rel=1e-3)
     assert read_csv(study / "improvement.csv")[0]["probability"] == "0.625"  # 10 pairs of 16
     assert [row["score"] for row in read_csv(study / "runs.csv")[:4]] == ["-10", "2", "4", "90"]
 
@@ -208,10 +209,14 @@ def test_several_environments_are_normalised_and_only_whole_variants_aggregated(
         ("\ufeff" + (HEADER + "1,5,0\n\n \n2,7,1").replace("\n", "\r\n"), 7),
         (HEADER + "1,5,0\n2,7,1\n3,1", 7),  # half written
         (HEADER + '1,"5",0\n2,7,\n3,,2\n4,nan,3\n', 7),
-        (HEADER + "1,5,0\n2,seven,1\n", "line 3: could not convert string to float: 'seven'"),
+        (HEADER + "1,5,0\n2,seven,1\n", "line 3: 'seven' is not a number"),
         (HEADER + "1,5,0\n2,7,5,1\n", "line 3: it has 4 cells, for 3 columns"),
         (HEADER + "2,5,0\n1,7,1\n", "steps go back"),
-        ((HEADER + "1,5,0\n").replace(",", ";"), "column names, between commas"),
+        (HEADER.replace(",", ";") + "1;5;0\n2;7,25;1,5\n3;NA;2\n", 7.25),
+        ("Run 2,,\n" + HEADER.upper() + "-,-,s\n1,5,0\n2,7,1\n,,\n", 7),
+        (HEADER + '"1,024",5.5,0\n"2,048","1,007",1\n', 1007),
+        (HEADER.replace(",", ";") + "1.024;5;0\n", "steps are not whole numbers"),
+        ("1,5,0\n", "must start with the names of its columns"),
         (HEADER.replace("rew_", "reward_") + "1,5,0\n", "Did you mean 'rollout/ep_reward_mean'"),
         (HEADER, "holds no rollout/ep_rew_mean yet"),
         ("", "holds no rollout/ep_rew_mean yet"),
@@ -233,7 +238,7 @@ def test_damaged_runs_do_not_stop_the_others():
     comparison = compare(["runs"])
     assert comparison.everything[0].scores.tolist() == [3]
     assert "seed-0 is left out" in comparison.notes[0]
-    assert "seed-1/progress.csv, line 1: this is not UTF-8 text" in comparison.notes[1]
+    assert "seed-1/progress.csv is not text" in comparison.notes[1]
 
 
 @pytest.mark.parametrize(

@@ -40,14 +40,17 @@ def test_intervals_are_stratified():
 
     estimate = statistics.estimate_mean(strata)
     assert estimate.value == pytest.approx(pooled(*strata, axis=0))
-    assert estimate[1:] == pytest.approx(scipy_interval(strata, pooled), abs=0.03)
+    reach = np.subtract(scipy_interval(strata, pooled), estimate.value)
+    widened = estimate.value + reach * (12 / 11) ** 0.5 * stats.t.ppf(0.975, 11) / 1.96
+    assert estimate[1:] == pytest.approx(widened, abs=0.03)
     assert estimate.high - estimate.low < 2  # resampled together, it would be near 70
 
 
-def test_a_curves_band_is_that_of_every_possible_resample():
+def test_a_curves_band_is_that_of_every_possible_resample_widened():
     values = FIRST[:, :6]
     middle, band = statistics.estimate_curve(values)
     assert middle == pytest.approx(stats.trim_mean(values, 0.25, axis=1))
+    band = middle + (band - middle) / (1.2**0.5 * stats.t.ppf(0.975, 5) / 1.96)
     every = stats.trim_mean(values[:, list(itertools.product(range(6), repeat=6))], 0.25, axis=2)
     assert (every < band[0][:, None]).mean(1) == pytest.approx(0.025, abs=0.015)
     assert (every > band[1][:, None]).mean(1) == pytest.approx(0.025, abs=0.015)
@@ -63,7 +66,6 @@ def test_the_probability_of_improvement_is_mann_and_whitneys_averaged():
     samples = [first[0], second[0], first[1], second[1]]
     estimate = statistics.estimate_improvement(list(zip(first, second, strict=True)))
     assert estimate.value == pytest.approx(chance(*samples, axis=0))
-    assert estimate[1:] == pytest.approx(scipy_interval(samples, chance), abs=0.015)
 
 
 def test_there_is_no_interval_where_resampling_says_nothing():
@@ -71,5 +73,26 @@ def test_there_is_no_interval_where_resampling_says_nothing():
     np.testing.assert_equal(statistics.estimate_mean([two]), (3, np.nan, np.nan))
     assert statistics.estimate_curve(two[None])[1] is None
     np.testing.assert_equal(statistics.estimate_improvement([(two, three)]), (0.5, np.nan, np.nan))
-    apart = statistics.estimate_improvement([(three + 9, three)])
-    np.testing.assert_equal(apart, (1, np.nan, np.nan))
+
+
+def test_runs_that_all_win_are_no_certainty():
+    five = np.arange(5.0)  # Agresti and Coull's interval for 5 of 5: 0.783 ± 0.272
+    assert statistics.estimate_improvement([(five + 9, five)]) == pytest.approx((1, 0.511, 1), 1e-3)
+
+
+@pytest.mark.parametrize("count", [3, 4, 5, 6, 7, 8, 10, 12, 20])
+def test_intervals_hold_the_truth_at_least_93_times_in_100(count):
+    first, second = np.random.default_rng(count).normal(size=(2, 3000, count))
+    low, high = statistics.estimate_curve(first)[1]
+    assert 0.93 <= np.mean((low <= 0) & (high >= 0)) < 0.98
+    truth = stats.norm.cdf(1.5 / 10**0.5)
+    pairs = zip(first[:1000] + 1.5, 3 * second, strict=False)
+    chances = [statistics.estimate_improvement([pair]) for pair in pairs]
+    assert np.mean([low <= truth <= high for _, low, high in chances]) >= 0.93
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_so_do_those_of_scores(count):
+    samples = np.random.default_rng(count).normal(size=(400, count))
+    estimates = (statistics.estimate_mean([scores]) for scores in samples)
+    assert np.mean([low <= 0 <= high for _, low, high in estimates]) >= 0.93

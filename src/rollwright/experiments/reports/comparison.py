@@ -18,7 +18,6 @@ MOST_COMPARED = 10
 """How many of the best variants get a colour, and are compared in pairs."""
 _NEARLY = 0.9  # of some length; a log ends with its last row, not with the last step
 _COVERS = 0.95  # a log that comes this near to a step counts as reaching it
-_ENOUGH_RUNS = 10
 
 Ranges = Mapping[str, Sequence[float]]
 
@@ -160,8 +159,6 @@ class Comparison:
                 f"A variant with fewer than {statistics.FEWEST_RUNS} runs has no interval: "
                 "its place may be luck."
             )
-        if any(statistics.FEWEST_RUNS <= count < _ENOUGH_RUNS for count in counts):
-            notes.append(f"Intervals from fewer than {_ENOUGH_RUNS} runs tend to be too narrow.")
 
 
 def _scaled(scores: Floats, low: float, high: float) -> Floats:

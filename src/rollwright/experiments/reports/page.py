@@ -59,7 +59,7 @@ def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str
     yield _tag(
         "p",
         f"A run's score is its {comparison.metric} at {when}. Dots are interquartile means (iqm), "
-        "bars are 95% bootstrap intervals (low to high), and ticks are runs.",
+        "bars are 95% intervals (low to high), and ticks are runs.",
     )
     if ranges := comparison.ranges:
         spans = (f"{env}: {shown(low)} to {shown(high)}" for env, (low, high) in ranges.items())
@@ -87,8 +87,8 @@ def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str
         yield _tag(
             "p",
             "The chance that a run of one variant scores higher than a run of another, averaged "
-            "over the environments that both ran in, with ties as half. Its 95% interval is left "
-            f"out if the scores do not overlap, since resampling then says nothing.{best}",
+            "over the environments that both ran in, with ties as half, and its 95% "
+            f"interval.{best}",
         )
         yield picture("improvement", "The probabilities of the table below")
         pairs = _table(tables.improvements(comparison))

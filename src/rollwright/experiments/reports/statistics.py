@@ -1,13 +1,15 @@
 """Estimates from a few runs, with stratified bootstrap intervals (Agarwal et al. 2021).
 
 A stratum is one environment's scores. Each is resampled by itself, and counts as much as any other.
+The percentiles of so few runs are too close together, so they are moved apart until they are as
+wide as Student's t interval would be for a mean.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from rollwright.settings.schedules import Floats
 
@@ -15,10 +17,11 @@ FEWEST_RUNS = 3
 """With fewer, resampling says next to nothing, and there is no interval."""
 _RESAMPLES, _CURVE_RESAMPLES = 10_000, 1000
 _PERCENTILES = (2.5, 97.5)
+_NORMAL_QUANTILE = 1.959964
 
 
 class Estimate(NamedTuple):
-    """A value, with its 95% percentile interval or NaN."""
+    """A value, with its 95% interval or NaN."""
 
     value: float
     low: float = np.nan
@@ -46,7 +49,17 @@ def estimate_mean(strata: Sequence[Floats]) -> Estimate:
         return Estimate(value)
     drawn = [random.choice(np.sort(scores), (_RESAMPLES, len(scores))) for scores in strata]
     means = interquartile_mean(np.concatenate(drawn, 1), weights)
-    return Estimate(value, *np.percentile(means, _PERCENTILES).tolist())
+    band = _widened(value, np.percentile(means, _PERCENTILES), min(sizes))
+    return Estimate(value, *band.tolist())
+
+
+def _widened(middle: float | Floats, band: Floats, count: int) -> Floats:
+    """Resamples of n runs have (n - 1) / n of the true variance, and take it to be known.
+
+    More strata add no degrees of freedom here, since one of them may hold all the middle scores.
+    """
+    factor = np.sqrt(count / (count - 1)) * special.stdtrit(count - 1, 0.975) / _NORMAL_QUANTILE
+    return middle + factor * (band - middle)
 
 
 def estimate_curve(values: Floats) -> tuple[Floats, Floats | None]:
@@ -59,26 +72,22 @@ def estimate_curve(values: Floats) -> tuple[Floats, Floats | None]:
     kept = ranks[:, count // 4 : count - count // 4]
     weights = np.zeros(ranks.shape)
     np.add.at(weights, (np.arange(len(kept))[:, None], kept), 1 / kept.shape[1])
-    return interquartile_mean(values), np.percentile(np.sort(values) @ weights.T, _PERCENTILES, 1)
+    middle = interquartile_mean(values)
+    band = np.percentile(np.sort(values) @ weights.T, _PERCENTILES, 1)
+    return middle, _widened(middle, band, count)
 
 
 def estimate_improvement(strata: Sequence[tuple[Floats, Floats]]) -> Estimate:
-    """The chance that a run of the first scores above one of the second. A tie counts half."""
-    values, resampled = [], []
-    for index, (first, second) in enumerate(strata):
-        wins = (np.sign(np.sort(first)[:, None] - np.sort(second)) + 1) / 2
-        ours, theirs = _shares(len(first), 2 * index), _shares(len(second), 2 * index + 1)
-        values.append(wins.mean())
-        resampled.append((ours @ wins * theirs).sum(1))
-    value, fewest = float(np.mean(values)), min(len(side) for pair in strata for side in pair)
-    low, high = np.percentile(np.mean(resampled, 0), _PERCENTILES).tolist()
-    # If no scores overlap, every resample agrees: that is the method's limit, and not certainty.
-    return (
-        Estimate(value) if fewest < FEWEST_RUNS or high - low < 1e-9 else Estimate(value, low, high)
-    )
+    """The chance that a run of the first scores above one of the second. A tie counts half.
 
-
-@functools.lru_cache(maxsize=128)
-def _shares(count: int, seed: int) -> Floats:
-    """How much of each resample each run makes up. Every pair of variants uses the same draws."""
-    return np.random.default_rng(seed).multinomial(count, [1 / count] * count, _RESAMPLES) / count
+    It varies no more than the share of wins in as many pairings as the smaller side has runs
+    (Birnbaum and Klose 1957), so it gets Agresti and Coull's interval for such a share.
+    """
+    chances = [(np.sign(first[:, None] - second) + 1).mean() / 2 for first, second in strata]
+    value, sizes = float(np.mean(chances)), np.array([min(map(len, pair)) for pair in strata])
+    if sizes.min() < FEWEST_RUNS:
+        return Estimate(value)
+    pairings, added = len(sizes) ** 2 / (1 / sizes).sum(), _NORMAL_QUANTILE**2
+    centre = (value * pairings + added / 2) / (pairings + added)
+    reach = _NORMAL_QUANTILE * np.sqrt(centre * (1 - centre) / (pairings + added))
+    return Estimate(value, *np.clip([centre - reach, centre + reach], 0, 1).tolist())
