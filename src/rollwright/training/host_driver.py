@@ -12,6 +12,7 @@ from rollwright.errors import EnvError
 from rollwright.experience.aligner import Aligner
 from rollwright.experience.host_collector import HostCollector, Step
 from rollwright.experience.plan import Plan
+from rollwright.experience.precision import is_low_bits, narrowed, widened
 from rollwright.experience.transition import Transition
 from rollwright.maths.randomness import Stream, clock_at, derived_seed
 from rollwright.training.actor import LearnerActor
@@ -33,6 +34,7 @@ class HostDriver(Driver):
         self._actor = LearnerActor(envs.n_envs, seed, device)
         self._aligner = Aligner(envs.n_envs)
         self._rows: list[Transition] = []
+        self._keeps_low_bits = False
 
     @property
     def cursor(self) -> int:
@@ -55,6 +57,7 @@ class HostDriver(Driver):
         n_envs, n_steps = self.envs.n_envs, self.plan.n_steps
         if chunk.steps and not self._collector.running:
             self._restart(chunk.start)
+        self._keeps_low_bits = bool(report.state.policy.normalizer.low_bits)
         self._actor.use(updater.program, report.state.policy, chunk.numbers)
         for row, numbers in enumerate(chunk.numbers):
             if row:
@@ -94,13 +97,16 @@ class HostDriver(Driver):
         except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
         key_words = self.update_origin + clock_at(self._actor.clock)
-        scalars, samples, sound = updater.update(numbers, self._rollout, key_words)
+        scalars, samples, sound = updater.update(numbers, self._narrowed(self._rollout), key_words)
         if not sound:
             raise divergence(scalars, chunk.start + report.steps * self.envs.n_envs)
         report.updates.append(scalars)
         self._rows, self._actor.rollout_step, self.samples = [], 0, samples
         if chunk.feed is None:  # a replay takes steps from any policy
             self._aligner.clear()
+
+    def _narrowed(self, rollout: Transition) -> Transition:
+        return narrowed(self.envs.spaces.observation, rollout, keep_low_bits=self._keeps_low_bits)
 
     def last_step(self) -> tuple[Transition, Stepped]:
         return self._last.transition, self._last.stepped
@@ -109,10 +115,13 @@ class HostDriver(Driver):
         return self._rollout
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._actor.clock, stacked(self._rows) if self._rows else None, {})
+        rollout = self._narrowed(stacked(self._rows)) if self._rows else None
+        return Snapshot(self._actor.clock, rollout, {})
 
     def restore(self, snapshot: Snapshot) -> None:
-        rollout = snapshot.interrupted()
+        if (rollout := snapshot.interrupted()) is not None:
+            self._keeps_low_bits = any(map(is_low_bits, rollout.extras))
+            rollout = widened(self.envs.spaces.observation, rollout)
         self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
         self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
         self.envs.driven_by = None
