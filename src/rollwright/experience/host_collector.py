@@ -55,6 +55,12 @@ class HostCollector:
         self._forget()
         self.envs.driven_by = self
 
+    def join(self, seen: Seen, returns: values.Array, lengths: values.Array) -> None:
+        """Go on with episodes that another collector has played so far."""
+        self._seen, self._starts = seen, lengths == 0
+        self._rewards, self._lengths = returns.tolist(), lengths.tolist()
+        self.envs.driven_by = self
+
     def cut(self, last: Step, at: int) -> Step:
         """Truncate the episodes that go on after `last`, and reset every environment."""
         going_on = np.flatnonzero(self._lengths).tolist()

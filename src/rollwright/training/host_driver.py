@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.envs.copies import Episodes
+from rollwright.envs.host.base import HostEnvs, Seen, Stepped
 from rollwright.errors import EnvError
 from rollwright.experience.aligner import Aligner
 from rollwright.experience.host_collector import HostCollector, Step
@@ -125,6 +126,14 @@ class HostDriver(Driver):
         self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
         self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
         self.envs.driven_by = None
+
+    def take_over(self, snapshot: Snapshot, episodes: Episodes, memory: Any) -> None:
+        """Go on with the compiled driver's rollout and episodes, given as NumPy arrays."""
+        self.restore(snapshot)
+        self._rows = [jax.tree.map(itemgetter(row), snapshot.rollout) for row in range(self.cursor)]
+        self._actor.memory = jax.device_put(memory, self.device)
+        seen: Any = episodes
+        self._collector.join(Seen(seen.observation, seen.action_mask), seen.reward, seen.length)
 
 
 def stacked(items: Sequence[Any]) -> Any:

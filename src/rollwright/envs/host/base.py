@@ -67,6 +67,8 @@ class HostEnvs(abc.ABC):
     """The user's own object that these step."""
     driven_by: object = None
     """Whoever reset these last. Anyone else's idea of the current observation is stale."""
+    assigned: Mapping[str, Mapping[str, Any]] = {}
+    """The attributes that the user has changed; see `assignments`."""
 
     @abc.abstractmethod
     def reset(self, seed: int | None, options: Options = None) -> Seen:
@@ -87,6 +89,10 @@ class HostEnvs(abc.ABC):
     def ask(self, name: str, *args: Any) -> Any:
         """Call a method that changes nothing, in any one of the environments."""
         return self.call(name, [0], *args)[0]
+
+    def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
+        """The plain attributes of some environments, as far as they can be seen."""
+        return []
 
     @property
     def metadata(self) -> Mapping[str, Any]:

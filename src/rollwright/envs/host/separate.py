@@ -1,7 +1,7 @@
 """Batches made of separate environments."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,9 @@ class SeparateEnvs(HostEnvs):
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         return self._ask("call", dict.fromkeys(indices, (name, args, kwargs)))
+
+    def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
+        return self._ask("parameters", dict.fromkeys(indices, ()))
 
 
 class SerialEnvs(SeparateEnvs):

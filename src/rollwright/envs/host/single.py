@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from rollwright.envs.attributes import parameters
 from rollwright.envs.host.base import LIFE_LOST, Info, Options
 from rollwright.envs.stacking import Stacking, stacking_of
 from rollwright.envs.values import Array, read_mask, read_observation, read_scalar
@@ -36,6 +37,9 @@ class SingleEnv:
 
     def stacking(self) -> Stacking:
         return stacking_of(self.env)
+
+    def parameters(self) -> dict[str, Any]:
+        return parameters(self.env)
 
     def reset(self, seed: int | None, options: Options) -> Glimpse:
         self._options = options
