@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollwright.compilation.sharing import Shared
 from rollwright.envs.copies import Copies
 from rollwright.envs.host.base import Seen, Stepped
 from rollwright.envs.host.batched import BatchedInfos
@@ -15,7 +16,6 @@ from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.randomness import Stream, clock_at, origins
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training import traces
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.fused import Call, Endings, Fused, Givens
@@ -45,7 +45,9 @@ class CompiledDriver(Driver):
         return self._waiting is None or bool(self._waiting.episodes)
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
-        fused = Fused(program, CompiledCollector(Copies.of(self._env), self.plan), self.max_steps)
+        live = self._collector.episodes if self._waiting is None else None
+        copies = Copies.of(self._env, episodes=live)
+        fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
         if self._waiting is not None:
             self._collector = self._resumed(fused, state, chunk.numbers[0], self._waiting)
             self._waiting = None
@@ -59,8 +61,8 @@ class CompiledDriver(Driver):
             table,
             state,
             None if chunk.feed is None else chunk.feed.shelf.contents,
-            self._collector,
-            self._givens(),
+            self._collector._replace(episodes=copies.fitted(self._collector.episodes)),
+            self._givens(fused),
             np.int32(chunk.steps),
             np.bool_(chunk.hold_last_update),
         )
@@ -87,8 +89,9 @@ class CompiledDriver(Driver):
             report.error = divergence(rows[-1], reached)
         return report
 
-    def _givens(self) -> Givens:
-        return Givens._make((*self._origins, jax.device_put(self._env._variables(), self.device)))
+    def _givens(self, fused: Fused) -> Givens:
+        inputs = jax.device_put(fused.collecting.copies.inputs, self.device)
+        return Givens._make((*self._origins, inputs))
 
     def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:
         where = np.asarray(endings.length)[:steps].nonzero()
@@ -110,7 +113,7 @@ class CompiledDriver(Driver):
         ]
         counters: Any = (np.stack(streams), clock_at(snapshot.clock), np.int32(snapshot.cursor))
         bare: Any = Collector._make((*counters, None, None, None))
-        collector = traces.call(Fused.start, fused, numbers, state.policy, bare, self._givens())
+        collector = Shared(Fused.start)(fused, numbers, state.policy, bare, self._givens(fused))
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
             saved, blank = dict(snapshot.episodes), to_named(live)

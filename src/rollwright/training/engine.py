@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollwright.compilation import survey
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
@@ -212,6 +213,7 @@ class Engine:
 
     def tabulate(self) -> None:
         """Evaluate Python schedules at the run's updates: the same ones, wherever it stands."""
+        survey.renew()
         points = self.update_steps(self.steps_left)
         points = range(points.start % points.step, points.stop, points.step)
         points = points[:: len(points) // _MOST_TABULATED + 1]
@@ -226,6 +228,7 @@ class Engine:
         has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
         size = "large" if has_images else size_for(self.state.policy.networks, rows)
         store, goals = (self.feed.shelf.store, self.feed.goals) if self.feed else (None, None)
+        goals = goals and goals.current()
         return dataclasses.replace(self.program, store=store, goals=goals, size=size)
 
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
@@ -270,6 +273,7 @@ class Engine:
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
+        survey.renew()
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
         program, numbers = self.outside_training(self.run.remaining_at(self.run.num_timesteps))

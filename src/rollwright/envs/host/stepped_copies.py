@@ -1,6 +1,5 @@
 """Copies of a compiled environment, stepped from Python: for evaluation and `collect`."""
 
-import functools
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from rollwright.compilation.sharing import shared
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.copies import Copies, Episodes, Result
 from rollwright.envs.host.base import HostEnvs, Options, Seen, Stepped
@@ -39,13 +39,15 @@ class SteppedCopies(HostEnvs):
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         if seed is not None:
             self._seed(seed)
-        self._copies, self._variables = Copies.of(self.env, options), self.env._variables()
-        self._episodes = _start(self._copies, self._variables, self._origins, self._clock())
+        self._options, copies = options, Copies.of(self.env, options)
+        self._episodes = _start(copies, copies.inputs, self._origins, self._clock())
         return Seen(*_to_numpy((self._episodes.observation, self._episodes.action_mask)))
 
     def step(self, actions: Any) -> Stepped:
+        copies = Copies.of(self.env, self._options, self._episodes)
+        episodes = copies.fitted(self._episodes)
         result, self._episodes = _step(
-            self._copies, self._variables, self._episodes, actions, self._origins, self._clock()
+            copies, copies.inputs, episodes, actions, self._origins, self._clock()
         )
         seen = Seen(self._episodes.observation, self._episodes.action_mask)
         if (mask := result.episodes.action_mask) is not None:  # a timeout's target needs it
@@ -69,15 +71,15 @@ def _to_numpy(tree: Any) -> Any:
     return jax.tree.map(np.array, tree)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _start(copies: Copies, variables: Any, origin: Array, clock: Array) -> Episodes:
-    return copies.given(variables).start(keys_at(origin[1], clock))
+@shared()
+def _start(copies: Copies, inputs: Any, origin: Array, clock: Array) -> Episodes:
+    return copies.given(inputs).start(keys_at(origin[1], clock))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@shared()
 def _step(
-    copies: Copies, variables: Any, episodes: Episodes, actions: Any, origin: Array, clock: Array
+    copies: Copies, inputs: Any, episodes: Episodes, actions: Any, origin: Array, clock: Array
 ) -> tuple[Result, Episodes]:
-    copies = copies.given(variables)
+    copies = copies.given(inputs)
     result = copies.step(episodes, actions, keys_at(origin[0], clock), False)
     return result, copies.renew(result, keys_at(origin[1], clock))
