@@ -23,7 +23,9 @@ WARM_UP = 1
 """Steps of warm-up left at the rollout's start."""
 STORED = 2
 """Rows of the rollout that the replay holds already."""
-_RESERVED = 3
+IDLE = 3
+"""Steps left without gradient steps, which outlast the warm-up while a replay is refilled."""
+_RESERVED = 4
 
 
 @dataclasses.dataclass(frozen=True)

@@ -23,7 +23,7 @@ from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import as_key, keys_at, tick
 from rollwright.maths.trees import all_finite, when, where
-from rollwright.settings.hyperparameters import PROGRESS, STORED, WARM_UP, with_numbers
+from rollwright.settings.hyperparameters import IDLE, PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training.compiling import Size
 from rollwright.training.rehearsal import Backlog, Rehearsal, due
@@ -242,7 +242,9 @@ class Program:
         state = self._absorbed(learner, state, self._reshaped(rollout))
         progress = numbers[PROGRESS]
         arrays, paced = self._call(learner.after_steps, state.arrays, rollout.reward.size, progress)
-        count, backlog = due(learner, backlog, rollout, numbers[WARM_UP])
+        count, backlog = due(
+            learner, backlog, rollout, jnp.maximum(numbers[WARM_UP], numbers[IDLE])
+        )
         rehearsal = self._rehearsal(
             learner, "update", numbers, state.policy.normalizer, online=True
         )
