@@ -11,6 +11,7 @@ import numpy as np
 from rollwright.envs.host.base import Seen
 from rollwright.envs.values import Array
 from rollwright.experience.normalizer import in_numpy
+from rollwright.experience.precision import narrowing
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.maths.trees import where_rows
 from rollwright.networks.numpy_policy import Noise, NumpyPolicy
@@ -53,6 +54,8 @@ class LearnerActor:
         # Flattened once here: walking Equinox modules costs more than a small network's step.
         arrays, structure = jax.tree.flatten(policy)
         self._numbers, self._count = numbers, len(arrays)
+        is_exact = bool(policy.normalizer.low_bits)
+        self._narrow = narrowing(program.spaces.observation, keep_low_bits=is_exact)
         self._twin = self._twin_of(
             program, jax.tree.unflatten(structure, range(len(arrays))), arrays
         )
@@ -69,6 +72,7 @@ class LearnerActor:
             self._numbers[:, PROGRESS],
         )
         self._moments: Any = indices.normalizer.observations[0]
+        self._low_bits: Any = indices.normalizer.low_bits.get(0)
         self._bound = indices.normalizer.settings.clip_obs
         twin = learner._in_numpy(indices.networks, program.spaces.action, progress)
         return twin if twin is not None and twin.is_quick(arrays, self._n_envs) else None
@@ -79,8 +83,9 @@ class LearnerActor:
             self._fixed = (tuple(arrays[: self._count]), self._numbers[row], self._origins)
             return
         self._twin.load(arrays, row)
+        low_bits = None if self._low_bits is None else arrays[self._low_bits]
         self._normalize = self._moments and in_numpy(
-            arrays[self._moments.mean], arrays[self._moments.variance], self._bound
+            arrays[self._moments.mean], arrays[self._moments.variance], self._bound, low_bits
         )
         self._warm_up = float(self._numbers[row, WARM_UP])
 
@@ -89,12 +94,13 @@ class LearnerActor:
         if self._twin is not None:
             noise = None if self._deterministic else self._noise(self._twin.noise)
             warming_up = self.rollout_step * self._n_envs < self._warm_up
-            observation = self._normalize(seen.observation) if self._normalize else seen.observation
+            observation = (self._normalize or self._narrow)(seen.observation)
             decided = self._twin(observation, seen.action_mask, noise, warming_up), {}
         else:
             counters = np.array((*divmod(self.clock, 2**32), self.rollout_step), np.uint32)
+            observation = self._narrow(seen.observation)
             action, self.memory, extras = self._act(
-                *self._fixed, counters, *seen, self.memory, starts
+                *self._fixed, counters, observation, seen.action_mask, self.memory, starts
             )
             decided = jax.tree.map(np.array, (action, extras))
         self.clock += 1

@@ -11,6 +11,7 @@ import numpy as np
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import read_any
 from rollwright.errors import SettingError, SpaceError, spell_checked
+from rollwright.experience.precision import is_low_bits, widened
 from rollwright.experience.replay import datasets, files, intake
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.goals import Goals, HostGoals, require_goals
@@ -193,7 +194,8 @@ class Buffer:
         """A copy of every transition, oldest first unless a keeper has broken the order."""
         self._require_rows()
         blocks = self._shelf.read(self._shelf.oldest_first())
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+        rows = jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+        return widened(self._shelf.store.spaces.observation, rows)
 
     @spell_checked
     def sample(self, batch_size: int, *, progress: float = 0.0) -> Batch:
@@ -248,6 +250,8 @@ class Buffer:
 
 
 def _keeping(extras: Sequence[str], run: Run) -> Run:
+    extras = [name for name in extras if not is_low_bits(name)]
+    extras += filter(is_low_bits, run.rows.extras)
     for name in (name for name in extras if name not in run.rows.extras):
         raise SpaceError(f"The replay's rows have the extra {name!r}, which the data lacks.")
     return run._replace(rows=run.rows._replace(extras={n: run.rows.extras[n] for n in extras}))

@@ -13,6 +13,7 @@ import numpy as np
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError
+from rollwright.experience.precision import is_low_bits
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.frames import Framing
 from rollwright.experience.replay.pools import (
@@ -179,7 +180,10 @@ class Shelf:
         if self.contents is None:
             self.allocate(extras, n_envs)
             return
-        held = extras_of(self.contents.rows, axes=1)
+        held, extras = (
+            tuple(extra for extra in each if not is_low_bits(extra[0]))
+            for each in (extras_of(self.contents.rows, axes=1), extras)
+        )
         if held != extras:
             raise SettingError(
                 f"The replay's rows have the extras {_listing(held)}, but these have "
