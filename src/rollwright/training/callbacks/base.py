@@ -1,6 +1,7 @@
 """SB3's callback interface, and the built-in kind that lets compiled chunks run between calls."""
 
 import abc
+import contextvars
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -11,6 +12,9 @@ from rollwright.training.logs.logger import Logger
 
 NEVER = sys.maxsize
 
+STARTED = contextvars.ContextVar["list[BaseCallback] | None"]("started", default=None)
+"""Gathers our callbacks as a run begins, which finds those that have a parent, of any kind."""
+
 
 class BaseCallback:
     """Subclass this and write `_on_step`, which is called after every step, before any update.
@@ -20,15 +24,19 @@ class BaseCallback:
     resume.
     """
 
+    _is_child = True
+    """Whether another callback calls this one, when it sees fit, rather than the loop."""
+    _has_started = False
+
     def __init__(self, verbose: int = 0) -> None:
         self.verbose = verbose
         """How much to print."""
         self.model: Any = None
         """The agent in training."""
         self.parent: Any = None
-        """The `EvalCallback` whose child this is, if any."""
+        """The callback whose child this is, if any."""
         self.n_calls = 0
-        """Steps of each environment that this callback has seen."""
+        """Steps of each environment that this callback has seen; or its parent's calls."""
         self.num_timesteps = 0
         """The agent's total steps at the latest call."""
         self.locals: dict[str, Any] = {}
@@ -76,12 +84,14 @@ class BaseCallback:
     # The loop calls these. They have SB3's names, so that SB3's own callbacks work too.
 
     def init_callback(self, model: Any) -> None:
-        self.model = model
+        self.model, self.num_timesteps, self._has_started = model, model.num_timesteps, False
+        if (started := STARTED.get()) is not None and self not in started:
+            started.append(self)
         self._init_callback()
 
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         self.locals, self.globals = locals_, globals_
-        self.num_timesteps = self.model.num_timesteps
+        self.num_timesteps, self._has_started = self.model.num_timesteps, True
         self._on_training_start()
 
     def on_rollout_start(self) -> None:
@@ -99,21 +109,35 @@ class BaseCallback:
         self._on_rollout_end()
 
     def on_training_end(self) -> None:
+        self._has_started = False
         self._on_training_end()
 
 
 class ChunkCallback(BaseCallback, abc.ABC):
-    """A built-in callback. It says when it next needs a call, and gets it after any update."""
+    """A built-in callback. It says when it next needs a call, and gets it after any update.
+
+    As a child, it counts its parent's calls as in SB3, and does its work within each.
+    """
+
+    is_waiting = False
+    """Whether a child has put off its work, until the step that `due_in` names."""
+    _called_at = 0
+    """The agent's total steps at the call before the latest."""
 
     @abc.abstractmethod
     def due_in(self) -> int:
         """How many steps of each environment may pass before the next call."""
 
     def on_step(self) -> bool:
+        self._called_at = self.num_timesteps
+        if self._is_child:
+            going = super().on_step()
+            self.on_settled()
+            return going
         steps = (self.model.num_timesteps - self.num_timesteps) // self.model.n_envs
         self.n_calls += steps
         self.num_timesteps = self.model.num_timesteps
-        return self._on_step() if steps or self.parent is not None else True
+        return self._on_step() if steps or not self.due_in() else True
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
         """A block of pretraining has followed `before` gradient steps. Return False to stop."""
@@ -155,6 +179,7 @@ class CallbackList:
 
     def start(self, model: Any) -> None:
         for each in self.callbacks:
+            each._is_child = False
             each.init_callback(model)
 
     def on_training_start(self, locals_: dict[str, Any]) -> None:

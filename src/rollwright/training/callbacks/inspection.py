@@ -62,7 +62,10 @@ class StepTrace(BaseCallback):
 
 
 class UpdateCallback(ChunkCallback):
-    """Writes a file, named by the step count, after every so many updates."""
+    """Writes a file, named by the step count, after every so many updates.
+
+    As a child it counts calls, and writes when the rollout under way has had its update.
+    """
 
     @spell_checked
     def __init__(self, folder: PathLike, *, every_updates: int = 1) -> None:
@@ -77,13 +80,22 @@ class UpdateCallback(ChunkCallback):
     def due_in(self) -> int:
         engine = self.model._engine
         updates = self._every_updates - engine.run.iterations % self._every_updates
-        return max(int(updates * engine.learner.rollout_length - engine.attached.cursor), 1)
+        steps = (1 if self.is_waiting else updates) * engine.learner.rollout_length
+        return max(int(steps - engine.attached.cursor), 1)
 
     def _on_step(self) -> bool:
         engine = self.model._engine
-        if engine.attached.cursor == 0 and engine.run.iterations % self._every_updates == 0:
+        if self._is_child:
+            self.is_waiting |= self.n_calls % self._every_updates == 0
+        elif engine.attached.cursor == 0 and engine.run.iterations % self._every_updates == 0:
             self._write(jax.device_get(engine.attached.samples))
         return True
+
+    def on_settled(self) -> None:
+        driver = self.model._engine.attached
+        if self.is_waiting and driver.cursor == 0 and driver.samples:
+            self._write(jax.device_get(driver.samples))
+            self.is_waiting = False
 
 
 class SampleDump(UpdateCallback):

@@ -4,7 +4,7 @@ from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.training.callbacks.base import ChunkCallback
-from rollwright.training.intervals import has_just_passed, steps_to_next
+from rollwright.training.intervals import steps_to_next
 
 
 class PeriodicCallback(ChunkCallback):
@@ -20,17 +20,15 @@ class PeriodicCallback(ChunkCallback):
         self._interval: int = checked(*given, checks.count())
 
     def due_in(self) -> int:
-        return steps_to_next(*self._clock())
+        if self._counts_calls:
+            return steps_to_next(self.n_calls, self._interval, 1)
+        return steps_to_next(self.model.num_timesteps, self._interval, self.model.n_envs)
 
     @property
     def _is_due(self) -> bool:
-        return has_just_passed(*self._clock())
-
-    def _clock(self) -> tuple[int, int, int]:
-        """The count, the interval, and what a step of every environment adds to the count."""
         if self._counts_calls:
-            return self.n_calls, self._interval, 1
-        return self.model.num_timesteps, self._interval, self.model.n_envs
+            return self.n_calls % self._interval == 0
+        return self.num_timesteps // self._interval > self._called_at // self._interval
 
     def _has_passed_since(self, before: int) -> bool:
         """Whether pretraining has passed a multiple of the interval, counted in gradient steps."""

@@ -22,7 +22,7 @@ class StopAtStep(ChunkCallback):
         return int(-(-ahead // self.model.n_envs)) if ahead > 0 else NEVER
 
     def _on_step(self) -> bool:
-        return not 0 <= self.num_timesteps - self._step < self.model.n_envs
+        return not self._called_at < self._step <= self.num_timesteps
 
 
 class StopTrainingOnMaxEpisodes(ChunkCallback):
@@ -71,14 +71,22 @@ class StopTrainingOnRewardThreshold(BaseCallback):
         )
 
     def _init_callback(self) -> None:
-        if self.parent is None:
+        if not self._is_child:
+            self._best_mean_reward()
+
+    def _best_mean_reward(self) -> float:
+        evaluator = self.parent
+        while evaluator is not None and not hasattr(evaluator, "best_mean_reward"):
+            evaluator = getattr(evaluator, "parent", None)
+        if evaluator is None:
             raise SettingError(
                 "StopTrainingOnRewardThreshold needs evaluations: pass it as "
                 "EvalCallback(callback_on_new_best=...)."
             )
+        return float(evaluator.best_mean_reward)
 
     def _on_step(self) -> bool:
-        reached = self.parent.best_mean_reward >= self.reward_threshold
+        reached = (best := self._best_mean_reward()) >= self.reward_threshold
         if reached and self.verbose:
-            print(f"Stopping: the mean reward has reached {self.parent.best_mean_reward:.2f}.")
+            print(f"Stopping: the mean reward has reached {best:.2f}.")
         return not reached
