@@ -28,6 +28,7 @@ from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.feed import Feed
 from rollwright.training.host_driver import HostDriver
+from rollwright.training.inputs import Inputs
 from rollwright.training.logs.logger import Logger
 from rollwright.training.program import Policy, Program, State, split_arrays
 from rollwright.training.rehearsal import Backlog
@@ -54,7 +55,7 @@ class Engine:
         enabled_cache()
         self.settings, self.spaces, self.seed = settings, spaces, seed
         self.device = runtime.find_device(settings.device)
-        self.run, self.logger = Run(), Logger()
+        self.run, self.logger, self.inputs = Run(), Logger(), Inputs()
         self.learning = False
         self.runner = Runner()
         self.published: Policy | None = None
@@ -89,7 +90,8 @@ class Engine:
         assert self.feed is not None
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
         self.feed.buffer.reset()
-        self.feed.stored, self.run.warm_up_from = 0, self.run.num_timesteps
+        self.feed.stored = 0
+        self.run.warm_up_again()
         self.state = State(policy, None, *jax.tree.map(np.zeros_like, self.state[2:]))
         self.reset_optimizer()
 
@@ -126,6 +128,7 @@ class Engine:
         if self.feed is not None:
             self.flush()
             self.feed.attach(envs)
+        self.inputs.attach(envs)
         snapshot, settings = self.snapshot(), self.settings
         if len(self.state.returns) != envs.n_envs:
             snapshot = Snapshot(snapshot.clock, None, {})
@@ -148,7 +151,7 @@ class Engine:
         """Count from zero, with new episodes and a new rollout."""
         self.devices(self.attached.envs.n_envs)  # refuses before the counters are lost
         self.flush()
-        self.run = Run(n_updates=self.run.n_updates, pretrained=self.run.pretrained)
+        self.run = self.run.anew()
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
 
     def flush(self) -> None:
@@ -176,10 +179,8 @@ class Engine:
     def warm_up_left(self) -> int:
         """Steps of each environment that are still sure to have no gradient steps."""
         warm_up = self.learner.learning_starts if isinstance(self.learner, ReplayLearner) else 0
-        return max(
-            (self.run.warm_up_from + warm_up - self.run.num_timesteps) // self.attached.envs.n_envs,
-            0,
-        )
+        _, idle = self.run.waits_at(self.run.num_timesteps, warm_up)
+        return int(idle) // self.attached.envs.n_envs
 
     @property
     def cursor(self) -> int:
@@ -216,7 +217,8 @@ class Engine:
         survey.renew()
         points = self.update_steps(self.steps_left)
         points = range(points.start % points.step, points.stop, points.step)
-        points = points[:: len(points) // _MOST_TABULATED + 1]
+        count = -((points.start - points.stop) // points.step)  # `len` fails from 2**63
+        points = points[:: count // _MOST_TABULATED + 1]
         for table in self.hyperparameters.tables:
             table.cover(self.run.remaining_at(points))
 
@@ -243,6 +245,8 @@ class Engine:
             report = self._advance_with_replay(self.feed, chunk, points)
         self.state = report.state
         self.run.num_timesteps += report.steps * self.attached.envs.n_envs
+        if report.steps:
+            self.inputs.note_steps(self.attached)
         return report, points
 
     def _advance_with_replay(self, feed: Feed, chunk: Chunk, points: range) -> Report:
@@ -251,8 +255,9 @@ class Engine:
             self.flush()
             feed.writer = object()
         feed.before_steps()
-        starts = np.asarray(points, np.float64) - points.step - self.run.warm_up_from
-        chunk.numbers[:, WARM_UP] = np.maximum(self.learner.learning_starts - starts, 0)
+        starts = np.asarray(points, np.float64) - points.step
+        waits = self.run.waits_at(starts, self.learner.learning_starts)
+        chunk.numbers[:, WARM_UP], _ = waits
         chunk.numbers[0, STORED] = feed.stored
         report = self.attached.advance(self.training_program, self.state, chunk)
         if report.updates:
