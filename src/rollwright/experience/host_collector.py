@@ -119,6 +119,8 @@ class HostCollector:
 
     def _checked(self, seen: Seen) -> Seen:
         values.check_observation(self.envs.spaces.observation, seen.observation)
+        if not self.plan.masks:
+            return Seen(seen.observation, None)
         values.check_mask(self.envs.spaces.action, seen.action_mask)
         return seen
 

@@ -18,6 +18,8 @@ class Plan:
     horizon: int | None = None
     record_info: tuple[str, ...] = ()
     log_info: tuple[str, ...] = ()
+    masks: bool = True
+    """Whether the environment's action masks reach the policy and the transitions."""
 
     def recorded(self, info: Mapping[str, Any], env: int | None = None) -> dict[str, Any]:
         """The entries of a step's info that travel with its transition."""
