@@ -8,6 +8,8 @@ from rollwright.envs.host.base import LOGGED
 from rollwright.errors import EnvError, SettingError, unknown
 
 SUCCESS = "is_success"
+CLIPPED = "is_clipped"
+"""In the info of an episode whose return is a sum of clipped rewards, not the score."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -67,6 +67,10 @@ class HostEnvs(abc.ABC):
     """The user's own object that these step."""
     driven_by: object = None
     """Whoever reset these last. Anyone else's idea of the current observation is stale."""
+    next_seed: int | None = None
+    """What the user has given these for their next reset, as with a `VecEnv`'s `seed`."""
+    clips_rewards = False
+    """Whether the rewards are clipped where no score can be had from beneath."""
     assigned: Mapping[str, Mapping[str, Any]] = {}
     """The attributes that the user has changed; see `assignments`."""
 
@@ -89,6 +93,10 @@ class HostEnvs(abc.ABC):
     def ask(self, name: str, *args: Any) -> Any:
         """Call a method that changes nothing, in any one of the environments."""
         return self.call(name, [0], *args)[0]
+
+    def sources(self) -> Sequence[Any]:
+        """The objects in this process that anyone must step or reset, to disturb the episodes."""
+        return ()
 
     def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
         """The plain attributes of some environments, as far as they can be seen."""
