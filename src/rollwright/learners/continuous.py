@@ -112,11 +112,11 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
     def act(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
         action, noise = self.propose(networks, situation, key), None
         if self.action_noise is not None:
-            normal = jax.random.normal(branch(key, 0), action.shape)
+            normal = jax.random.normal(branch(key, 0), action.shape, jnp.float32)
             noise = self.action_noise.draw(situation.memory, normal)
             action = jnp.clip(action + noise, -1, 1)
         if self.warms_up_uniformly and not situation.deterministic:
-            uniform = jax.random.uniform(key, action.shape, minval=-1, maxval=1)
+            uniform = jax.random.uniform(key, action.shape, jnp.float32, minval=-1, maxval=1)
             action = jnp.where(situation.warming_up, uniform, action)
         return Decision(networks.scale.from_unit(action), noise)
 

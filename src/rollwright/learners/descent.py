@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
 from rollwright.maths.randomness import permutation
-from rollwright.maths.trees import where
+from rollwright.maths.trees import typed_like, where
 
 Metrics = dict[str, Array]
 Loss = Callable[[Any, Any], tuple[Array, Metrics]]
@@ -147,6 +147,7 @@ class Descent:
             gradient, norm, metrics = self._gradient(loss, restore(before.parameters), batch)
             stepped = self._step(gradient, norm, before.parameters, before.state)
             totals = jax.tree.map(jnp.add, before.totals, {**metrics, "steps": 1.0})
+            totals = typed_like(before.totals, totals)
             after = _Progress(*stepped, totals, before.epochs, before.stopped)
             if should_stop is None:
                 return after
@@ -198,8 +199,8 @@ class Descent:
         if self._max_norm is not None:
             scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
             gradient = jax.tree.map(lambda part: part * scale, gradient)
-        change, state = self._transform.update(gradient, state, parameters)
-        return optax.apply_updates(parameters, change), state
+        change, after = self._transform.update(gradient, state, parameters)
+        return optax.apply_updates(parameters, change), typed_like(state, after)
 
 
 class _Progress(NamedTuple):

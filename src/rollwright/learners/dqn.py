@@ -97,7 +97,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         else:
             noise_key, key = jax.random.split(key) if self.noisy else (None, key)
             values = networks.q(situation.observation, noise_key)
-            draws = jax.random.uniform(key, (1 + len(values),))
+            draws = jax.random.uniform(key, (1 + len(values),), jnp.float32)
             explores = situation.warming_up | (draws[0] < self.exploration_rate(situation.progress))
             scores = jnp.where(explores, draws[1:], values)
         return Decision(networks.first_action + _best(scores, situation.action_mask))

@@ -92,7 +92,7 @@ class TD3Learner(TD3Settings, DDPGLearner):
     usual_critics: ClassVar[int] = 2
 
     def smoothed(self, action: Unit, key: PRNGKeyArray) -> Unit:
-        noise = self.target_policy_noise * jax.random.normal(key, action.shape)
+        noise = self.target_policy_noise * jax.random.normal(key, action.shape, jnp.float32)
         bound = self.target_noise_clip
         return jnp.clip(action + jnp.clip(noise, -bound, bound), -1, 1)
 

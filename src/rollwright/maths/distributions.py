@@ -17,7 +17,8 @@ class Gaussian(NamedTuple):
     log_std: Float[Array, "*#batch size"]
 
     def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch size"]:
-        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+        normal = jax.random.normal(key, self.mean.shape, jnp.float32)
+        return self.mean + jnp.exp(self.log_std) * normal
 
     def mode(self) -> Float[Array, "*batch size"]:
         return self.mean
@@ -52,7 +53,7 @@ class Squashed(NamedTuple):
 
     def sample(self, key: PRNGKeyArray) -> tuple[Float[Array, "*batch size"], Array]:
         """A reparameterised draw, and its log-probability."""
-        normal = jax.random.normal(key, self.gaussian.mean.shape)
+        normal = jax.random.normal(key, self.gaussian.mean.shape, jnp.float32)
         value = self.gaussian.mean + jnp.exp(self.gaussian.log_std) * normal
         # From the draw itself: recovering it from the value fails when the deviation is tiny.
         terms = -0.5 * normal**2 - self.gaussian.log_std - 0.5 * math.log(2 * math.pi)

@@ -25,12 +25,26 @@ def where_rows(chosen: Bool[Array, " rows"], these: Any, others: Any) -> Any:
     )
 
 
+def typed_like(model: Tree, tree: Any) -> Tree:
+    """The arrays of `tree` with the precision of `model`'s, as whatever a loop carries must be.
+
+    With `jax_enable_x64`, a sum of flags or a plain `jnp.ones` widens all that it touches. A float
+    never becomes an integer.
+    """
+
+    def cast(old: Array, new: Array) -> Array:
+        differs = old.dtype != new.dtype and old.dtype.kind == new.dtype.kind
+        return new.astype(old.dtype) if differs else new
+
+    return jax.tree.map(cast, model, tree)
+
+
 def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     """`change(tree)` if the condition holds, at no cost if it does not."""
     arrays, rest = eqx.partition(tree, eqx.is_array)
 
     def changed(arrays: Any) -> Any:
-        return eqx.filter(change(eqx.combine(arrays, rest)), eqx.is_array)
+        return typed_like(arrays, eqx.filter(change(eqx.combine(arrays, rest)), eqx.is_array))
 
     return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
 

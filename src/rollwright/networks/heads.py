@@ -37,7 +37,8 @@ class StateDependentNoise(eqx.Module):
 
     def draw(self, features: Array, key: PRNGKeyArray, size: int) -> Float[Array, " actions"]:
         """The noise under the map that `key` picks."""
-        return features @ (self._std() * jax.random.normal(key, (len(self.log_std), size)))
+        normal = jax.random.normal(key, (len(self.log_std), size), jnp.float32)
+        return features @ (self._std() * normal)
 
     def _std(self) -> Array:
         if not self.expln:

@@ -124,5 +124,5 @@ class QNetwork(eqx.Module):
         if key is None or self.stream.scales is None:
             return [None, None]
         size = sum(stream.noise_size for stream in (self.stream, self.value_stream) if stream)
-        normal = jax.random.normal(key, (size,))
+        normal = jax.random.normal(key, (size,), jnp.float32)
         return jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), [self.stream.noise_size])

@@ -35,7 +35,7 @@ def stratified(
 ) -> tuple[Int[Array, " count"], Float[Array, " count"]]:
     """One leaf from each equal share of the total priority, and its priority."""
     is_fine = len(tree) <= _FINE_LEVELS
-    shares = jax.random.uniform(key, (count,) if is_fine else (2 * count,))
+    shares = jax.random.uniform(key, (count,) if is_fine else (2 * count,), jnp.float32)
     mass = (jnp.arange(count) + shares[:count]) / count * sum_tree.total(tree)
     if is_fine:
         return sum_tree.find(tree, mass)

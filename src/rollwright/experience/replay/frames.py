@@ -89,7 +89,7 @@ class Framing:
         repeats = jnp.pad(same_bits(now[:, 1:], now[:, :-1]), [(0, 0), (1, 0)])
         shifted = jnp.pad(same_bits(after[:, :-1], now[:, 1:]), [(0, 0), (0, 1)])
         new = jnp.concatenate([~going_on[:, None] & ~repeats, ~shifted], 1)
-        order = jnp.cumsum(new.ravel()).reshape(new.shape) - 1
+        order = jnp.cumsum(new.ravel(), dtype=jnp.int32).reshape(new.shape) - 1
         places, count = frames.vacant[order], order[-1, -1] + 1
 
         of_now = jnp.where(going_on[:, None], frames.latest, places[:, : self.depth])

@@ -100,7 +100,8 @@ class Uniform(Sampler):
     name = "uniform"
 
     def draw(self, state: None, size: Array, batch_size: int, key: Array) -> tuple[Array, Array]:
-        return draws.below(size, draws.words(key, 2, batch_size)), jnp.ones(batch_size)
+        slots = draws.below(size, draws.words(key, 2, batch_size))
+        return slots, jnp.ones(batch_size, jnp.float32)
 
 
 class Priorities(NamedTuple):
@@ -132,6 +133,6 @@ class Prioritized(Sampler):
         return slots, (priority.min() / priority) ** self.beta
 
     def learned(self, state: Priorities, slots: Array, errors: Array) -> Priorities:
-        priority = (jnp.abs(errors) + self.epsilon) ** self.alpha
+        priority = (jnp.abs(errors).astype(jnp.float32) + self.epsilon) ** self.alpha
         tree = sum_tree.assigned(state.tree, slots, priority)
         return Priorities(tree, jnp.maximum(state.highest, priority.max()))

@@ -19,6 +19,7 @@ from rollwright.experience.replay.parts import Offer
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
+from rollwright.maths.trees import typed_like
 
 Extras = tuple[tuple[str, tuple[int, ...], str], ...]
 """The name, shape and type of each."""
@@ -144,7 +145,8 @@ class Store:
         def add_step(step: Array, contents: Contents) -> Contents:
             if follows is not None:
                 contents = self.cut(contents, ~follows[step])
-            return self.add(contents, parts, jax.tree.map(lambda rows: rows[step], rollout))
+            row = jax.tree.map(lambda rows: rows[step], rollout)
+            return typed_like(contents, self.add(contents, parts, row))
 
         return jax.lax.fori_loop(start, stop, add_step, contents)
 
@@ -153,7 +155,7 @@ class Store:
         lanes, n_envs = contents.lanes, len(transition.reward)
         row = jax.tree.map(_like, lanes.newest, transition.by_leaf(self.spaces))
         starts = lanes.step == 0
-        episodes = contents.episodes + jnp.cumsum(starts)
+        episodes = contents.episodes + jnp.cumsum(starts, dtype=jnp.int32)
         episode = jnp.where(starts, episodes - 1, lanes.episode)
         slots = self._slots(contents, parts, transition)
         earlier = lanes.slots[:-1]
@@ -166,7 +168,7 @@ class Store:
 
         frames, packed = self._framed(contents, row)
         step = jnp.where(row.ended, 0, (lanes.step + 1) & (_LONGEST_EPISODE - 1))
-        stride = jnp.full(n_envs, n_envs if self.planes == 1 else self.capacity)
+        stride = jnp.full(n_envs, n_envs if self.planes == 1 else self.capacity, jnp.int32)
         return Contents(
             jax.tree.map(put, contents.rows, packed),
             put(contents.places, jnp.stack([episode, lanes.step, stride], -1)),
