@@ -23,7 +23,8 @@ from rollwright.regimes.seats.seating import Seating, seat
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
-from rollwright.training.callbacks.base import NEVER, CallbackList
+from rollwright.training.callbacks.base import NEVER
+from rollwright.training.callbacks.dispatcher import Dispatcher
 from rollwright.training.callbacks.stopping import StopAtStep
 from rollwright.training.frozen import Frozen
 from rollwright.training.logs.sink import Sink
@@ -125,7 +126,7 @@ class RARL(Regime):
         run.num_timesteps = (self.num_timesteps // self._turn() - 1) * turn
         run.total_timesteps = max(turns * turn, run.num_timesteps + turn)
         self._hand_over(engine.attached.envs)
-        callbacks = CallbackList(StopAtStep(run.num_timesteps + turn))
+        callbacks = Dispatcher(StopAtStep(run.num_timesteps + turn))
         callbacks.start(self.adversary)
         callbacks.on_training_start({})
         engine.logger.sinks = [_Relay(self.logger.record)]

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.envs import values
 from rollwright.errors import EnvError, SpaceError
+from rollwright.experience.precision import narrowed, needs_low_bits
 from rollwright.experience.replay.shelf import Run
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout, Spaces
@@ -32,9 +33,9 @@ def read_step(spaces: Spaces, step: Transition) -> Transition:
     batch = shape[:1] if len(shape) == len(leaf.shape) + 1 else ()
     if batch and not np.ndim(step.truncated):
         step = step._replace(truncated=np.full(batch, step.truncated))  # type: ignore[arg-type]
-    return jax.tree.map(
-        lambda array: array[None], _checked(spaces, step, batch, Transition._fields)
-    )
+    step = _checked(spaces, step, batch, Transition._fields)
+    step = narrowed(spaces.observation, step, keep_low_bits=False)
+    return jax.tree.map(lambda array: array[None], step)
 
 
 def read_dataset(spaces: Spaces, data: Any) -> Run:
@@ -49,7 +50,12 @@ def read_dataset(spaces: Spaces, data: Any) -> Run:
     if not count:
         raise SpaceError(f"There are no transitions: {names[2]} is empty.")
     given = Transition._make((*(data[name] for name in names), data.get("extras", {})))
-    rows = _checked(spaces, given, (count,), (*names, "extras")).by_leaf(spaces)
+    rows = _checked(spaces, given, (count,), (*names, "extras"))
+    is_fine = any(
+        leaf.is_wide and needs_low_bits(array.mean(0), (array - array[0]).std(0))
+        for leaf, array in spaces.observation.pairs(rows.observation)
+    )
+    rows = narrowed(spaces.observation, rows, keep_low_bits=is_fine).by_leaf(spaces)
     follows = np.arange(count) > 0
     for now, after in zip(rows.observation, rows.next_observation, strict=True):
         follows[1:] &= (now[1:] == after[:-1]).reshape(count - 1, now[0].size).all(-1)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
+from rollwright.experience.precision import is_low_bits, without_low_bits
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.frames import Frames, Framing, same_bits
 from rollwright.experience.replay.parts import Offer
@@ -153,6 +154,12 @@ class Store:
     def add(self, contents: Contents, parts: Parts, transition: Transition) -> Contents:
         """Offer one transition from each environment."""
         lanes, n_envs = contents.lanes, len(transition.reward)
+        extras = without_low_bits(transition.extras) | {
+            name: transition.extras.get(name, jnp.zeros_like(held))
+            for name, held in lanes.newest.extras.items()
+            if is_low_bits(name)
+        }
+        transition = transition._replace(extras=extras)
         row = jax.tree.map(_like, lanes.newest, transition.by_leaf(self.spaces))
         starts = lanes.step == 0
         episodes = contents.episodes + jnp.cumsum(starts, dtype=jnp.int32)
