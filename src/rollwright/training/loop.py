@@ -9,7 +9,7 @@ from rollwright.errors import EnvError
 from rollwright.experience.transition import Episode
 from rollwright.learners.replaying import Phase
 from rollwright.training import pretraining
-from rollwright.training.callbacks.base import CallbackList
+from rollwright.training.callbacks.dispatcher import Dispatcher
 from rollwright.training.driver import Report
 from rollwright.training.engine import Engine
 from rollwright.training.logs.logger import PRETRAINING_KEY
@@ -21,7 +21,7 @@ _FIRST_PACE = 16  # steps in a chunk, until one has been timed
 class Loop:
     """Runs an engine to the end of its run, a callback's stop, or a signal."""
 
-    def __init__(self, engine: Engine, callbacks: CallbackList) -> None:
+    def __init__(self, engine: Engine, callbacks: Dispatcher) -> None:
         self._engine, self._callbacks = engine, callbacks
         self._pace = _FIRST_PACE
         self._last_tick = engine.runner.now()
