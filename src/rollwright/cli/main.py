@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from rollwright.cli import streams
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS = {
@@ -34,6 +35,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with status 2 and one message."""
+    streams.spell_out_missing_letters()
     if arguments is None:  # the process is ours, and most of its objects are modules that stay
         gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)

@@ -94,8 +94,9 @@ class Edge:
         )
 
     def __str__(self) -> str:
+        name = self.name.replace("→", "->")  # it is printed, and Windows' code pages have no arrow
         return (
-            f"{self.name}: {self.frames:,} frames; {'accepted' if self.is_accepted else 'rejected'}"
+            f"{name}: {self.frames:,} frames; {'accepted' if self.is_accepted else 'rejected'}"
             f", at {self.trial.odds_ratio:.1f} times the odds of random choice "
             f"(p {self.trial.p_value:.1g})"
         )

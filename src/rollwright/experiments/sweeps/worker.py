@@ -50,6 +50,7 @@ class _Worker:
         self._leaving, self._signals = False, DeferredSignals()
         self._output = os.fdopen(os.dup(1), "wb", buffering=0)
         os.dup2(2, 1)  # whatever an environment prints is no message
+        sys.stdout = sys.stderr  # which escapes the letters that its encoding lacks
         threading.Thread(target=self._listen, args=[os.dup(0)], daemon=True).start()
 
     def _listen(self, descriptor: int) -> None:
