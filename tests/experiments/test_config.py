@@ -28,7 +28,15 @@ def resolve(content, flags=None):
 
 @pytest.mark.parametrize(
     "content",
-    [TYPED, TYPED.replace("\n", "\r\n"), TYPED.encode("utf-8-sig"), TYPED.encode("utf-16")],
+    [
+        TYPED,
+        TYPED.replace("\n", "\r\n"),
+        TYPED.encode("utf-8-sig"),
+        TYPED.encode("utf-16"),
+        f"# café\n{TYPED}".encode("cp1252"),
+        f"# 学習率\n{TYPED}".encode("cp932"),
+        f"%YAML 1.1\n---\n{TYPED}",
+    ],
 )
 def test_a_file_means_what_it_looks_like(content):
     config = resolve(content)
@@ -59,8 +67,14 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i
         ("gamma: [1\n", "line 2: expected"),
         ("- gamma\n", "must hold lines such as"),
         ("env: Acrobot-v1\n", "but the command says CartPole-v1"),
-        ("gamma: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),
-        ("gamma: &self [*self]\n", "not usable YAML"),
+        (
+            "gamma: !!python/object/apply:os.getpid []\n",
+            "line 1: !!python/object/apply:os.getpid is not plain",
+        ),
+        ("gamma: &self [*self]\n", "line 1: self holds itself"),
+        ("", "config.yaml is empty"),
+        ("# gamma: 1\n", "config.yaml is empty"),
+        ('steps: "many"\n', "line 1: steps must be a whole number of at least 0, got 'many'"),
         pytest.param(BOMB, "expands to more than 100,000", id="aliases"),
         pytest.param("#" * 2**21, "larger than the limit", id="huge"),
     ],

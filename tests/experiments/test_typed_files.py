@@ -3,6 +3,8 @@
 from pathlib import Path
 
 import pytest
+import yaml
+from hypothesis import given, settings, strategies
 
 import rollwright as rw
 from rollwright.experiments import runs, yaml_files
@@ -23,11 +25,51 @@ def resolve(text, algorithm="ppo", **flags):
         ("1_000.5", 1000.5),
         ("1_0e-3", 0.01),
         ("+1E3", 1000),
+        ("-.5e3", -500),
         ("1:30", "1:30"),
+        ("2024-01-01", "2024-01-01"),
+        ("[yes, Off, None, n, =]", [True, False, None, "n", "="]),
     ],
 )
 def test_a_number_means_what_it_looks_like(text, value):
     assert yaml_files.parse(text, "--flag") == value
+
+
+TEXTS = ["08", "1e3", "None", "yes", "1:30", "0o17", "1_0", ".5e3", "~", "<<", "2024-01-01", "é名"]
+
+
+def test_text_in_a_run_folders_config_stays_text():
+    keywords = {"names": TEXTS, "08": "1e3", "small": 1e-5}
+    config = resolve("best_by: '08'\nlog_info: ['1e3']", env_kwargs=keywords)
+    Path("run.yaml").write_text(config.to_yaml(), "utf-8")
+    again = Config.load(Path("run.yaml"))
+    assert (again.run.best_by, again.settings["log_info"]) == ("08", ("1e3",))
+    assert again.settings["env_kwargs"] == keywords
+    assert yaml.safe_load(config.to_yaml())["env_kwargs"] == keywords  # in YAML 1.1 too
+
+
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+@given(
+    strategies.dictionaries(
+        strategies.text(max_size=4),
+        strategies.text() | strategies.text("01e._-+:#' \n") | strategies.floats(allow_nan=False),
+        max_size=4,
+    )
+)
+def test_what_is_written_reads_back(values):
+    assert yaml_files.parse(yaml_files.dump(values), "text") == values
+
+
+def test_quotes_do_not_matter_where_only_a_number_or_a_switch_will_do():
+    lines = ['steps: "50000"', "learning_rate: '3e-4'", 'normalize: "true"', 'best_by: "1"']
+    lines += ['policy_kwargs: {net_arch: ["8"]}', 'objective: {name: kl, kl_range: "0.5"}']
+    config = resolve("\n".join([*lines, 'env_kwargs: {level: "1"}']), n_steps="64")
+    assert (config.run.steps, config.run.best_by, config.settings["n_steps"]) == (50_000, "1", 64)
+    assert config.settings["env_kwargs"] == {"level": "1"}
+    bare = "\n".join(
+        line if "best_by" in line else line.translate({34: "", 39: ""}) for line in lines
+    )
+    assert config == resolve(bare, n_steps=64, env_kwargs={"level": "1"})
 
 
 def test_dashes_serve_in_nested_names_but_not_in_an_environments_data():
@@ -73,7 +115,7 @@ LONG_ALIASES = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]"
         ("\ngamma: \x00\n", "line 2: special characters"),
         ("\n<<: {gamma: 1, gamma: 0}\n", "line 2: gamma is given twice"),
         pytest.param("gamma: " + "9" * 99, "line 1: gamma must be a number", id="vast"),
-        pytest.param("[" + "1," * 500_000 + "]", "more than 100,000 values", id="many"),
+        pytest.param(f"[&a [{'1,' * 999}]{',*a' * 100}]", "more than 100,000 values", id="many"),
         pytest.param("[" * 60 + "]" * 60, "nested more than 50 deep", id="deep"),
         pytest.param(DEEP_ALIASES, "nested more than 50 deep", id="deep aliases"),
         pytest.param("gamma: " + "9" * 500_000, "not a usable number", id="endless"),

@@ -1,11 +1,14 @@
 """Files in the form of RL Zoo's. `benchmarks/zoo.py` checks the real ones."""
 
 import warnings
+from collections import OrderedDict
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
+import yaml
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 import rollwright as rw
@@ -13,6 +16,7 @@ from rollwright.envs import registry
 from rollwright.envs.host.base import LIFE_LOST
 from rollwright.experiments import runs
 from rollwright.experiments.config import Config
+from rollwright.experiments.reports.report import compare
 
 ROWS = """\
 default:
@@ -201,3 +205,66 @@ def test_what_cannot_be_honoured_is_refused_with_its_line(text, message):
 def test_an_atari_option_that_we_lack_is_refused():
     with pytest.raises(rw.RollwrightError, match="AtariWrapper's noop_max=0 cannot be honoured"):
         resolve(ROWS.replace("terminal_on_life_loss: False", "noop_max: 0"), "ALE/Pong-v5")
+
+
+def save_as_zoo(folder, settings, **arguments):
+    """With the calls by which Zoo saves them."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    usual = {"algo": "ppo", "env": "Pendulum-v0", "env_kwargs": None, "n_timesteps": -1, "seed": 7}
+    usual |= {"eval_freq": 25, "save_freq": -1, "trained_agent": "", "log_folder": "logs"}
+    for name, values in (
+        ("config", {"n_timesteps": 256.0} | settings),
+        ("args", usual | arguments),
+    ):
+        Path(folder, f"{name}.yml").write_text(yaml.dump(OrderedDict(sorted(values.items()))))
+
+
+def saved(name):
+    return Config.resolve("ppo", "Pendulum-v1", {}, Path(name))
+
+
+def test_the_files_that_zoo_saves_beside_an_agent_are_configs():
+    networks = {"activation_fn": torch.nn.ReLU, "net_arch": (8, 4)}
+    settings = {"n_steps": 16, "policy_kwargs": networks, "env_kwargs": {"g": 1, "h": 2}}
+    save_as_zoo(".", settings, n_timesteps=99, env_kwargs={"g": 3})
+    alone, whole = saved("config.yml"), saved("args.yml")
+    for config in (alone, whole):
+        assert (config.settings["n_steps"], config.settings["gamma"]) == (16, 0.99)
+        assert config.settings["policy_kwargs"].activation_fn == "relu"
+        assert config.settings["policy_kwargs"].net_arch["pi"] == (8, 4)
+    assert (alone.run.steps, alone.settings["seed"]) == (256, 0)
+    assert (whole.run.steps, whole.settings["seed"], whole.run.eval_every) == (99, 7, 25)
+    assert whole.settings["env_kwargs"] == {"g": 3, "h": 2}
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"gama": 1}, {}, "config.yml, line 2: Unknown setting 'gama'"),
+        ({"env_wrapper": [Path]}, {}, "line 2: env_wrapper names pathlib.*Path"),
+        ({"gamma": Path("a")}, {}, "line 3: !!python/object/apply:pathlib.* is not plain data"),
+        ({}, {"algo": "sac"}, "args.yml, line 2: algo is sac, but the command says ppo"),
+        ({}, {"env": "Ant-v3"}, "args.yml, line 4: env is Ant-v3"),
+        ({}, {"trained_agent": "a.zip"}, "trained_agent cannot be honoured"),
+    ],
+)
+def test_a_saved_file_that_cannot_be_honoured_is_refused(settings, arguments, message):
+    save_as_zoo(".", settings, **arguments)
+    with pytest.raises(rw.RollwrightError, match=message):
+        saved("args.yml")
+
+
+def test_a_report_tells_zoos_runs_apart_by_their_saved_settings():
+    for number, gamma in enumerate((0.9, 0.9, 0.5), 1):
+        folder = f"logs/ppo/Pendulum-v0_{number}"
+        save_as_zoo(f"{folder}/Pendulum-v0", {"gamma": gamma}, seed=number)
+        np.savez(f"{folder}/evaluations.npz", timesteps=[25], results=[[number]])
+    found = {(e.env, e.variant): e.scores.tolist() for e in compare(["logs"]).everything}
+    names = "ppo (log) gamma=0.9", "ppo (log) gamma=0.5"
+    assert found == {("Pendulum-v0", names[0]): [1, 2], ("Pendulum-v0", names[1]): [3]}
+
+
+@pytest.mark.parametrize(("episodes", "steps", "wanted"), [(1, -1, "[1, episode]"), (-1, 8, 8)])
+def test_old_saved_files_count_episodes_under_another_name(episodes, steps, wanted):
+    old = row(f"n_episodes_rollout: {episodes}", f"train_freq: {steps}")
+    assert resolve(old, algorithm="td3") == resolve(row(f"train_freq: {wanted}"), algorithm="td3")

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import sys
 from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import presets, yaml_files
@@ -113,7 +112,9 @@ class Config:
             _check_file(source, declared)
             preset = "none" if preset is None and source.is_zoo else preset
         for name, value in flags.items():
-            _check_one(declared, name, value)
+            check = functools.partial(_check_one, declared, name)
+            flags[name] = yaml_files.as_meant(value, check)
+            check(flags[name])
         with contextlib.nullcontext() if source is None else source.blaming(apart_from=flags):
             given = _overlaid({} if source is None else source.values, flags)
             config = cls._completed(algorithm, env, declared, given, preset)
@@ -173,7 +174,7 @@ class Config:
     def to_yaml(self) -> str:
         """Every value, so that the file gives the same run whatever the presets become."""
         values = {"algorithm": self.algorithm, "env": self.env, **self.plain()}
-        return yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        return yaml_files.dump(values)
 
 
 def _check_modules(config: Config, *, is_vouched: bool) -> None:
@@ -211,13 +212,19 @@ def _check_one(declared: tuple[type[Settings], ...], name: str, value: Any) -> N
     )
 
 
+def _check_whole(declared: tuple[type[Settings], ...], name: str, value: Any) -> None:
+    """The learners complete two checks. They need JAX, so they are only imported if asked."""
+    _check_one(declared, name, value)
+    if name == "objective":
+        checked(name, value, import_module("rollwright.learners.objectives").check)
+    elif name == "replay":
+        assembly = import_module("rollwright.experience.replay.assembly")
+        checked(name, value, assembly.Parts.coerce)
+
+
 def _check_file(file: ConfigFile, declared: tuple[type[Settings], ...]) -> None:
     for name, value in file.values.items():
+        check = functools.partial(_check_whole, declared, name)
+        file.values[name] = yaml_files.as_meant(value, check)
         with file.blaming(name):
-            _check_one(declared, name, value)
-            # The learners complete these two checks. They need JAX, so only import them if asked.
-            if name == "objective":
-                checked(name, value, import_module("rollwright.learners.objectives").check)
-            elif name == "replay":
-                assembly = import_module("rollwright.experience.replay.assembly")
-                checked(name, value, assembly.Parts.coerce)
+            check(file.values[name])

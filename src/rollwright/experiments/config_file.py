@@ -2,34 +2,60 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.experiments import yaml_files, zoo
 from rollwright.experiments.yaml_files import Keyed
+from rollwright.settings import checks
 from rollwright.settings.algorithms import canonical
+from rollwright.settings.declaration import checked
 
 
 class ConfigFile:
-    """Our own flat list of settings, or this environment's row in one of RL Zoo's files."""
+    """Our own flat list of settings, this environment's row in one of RL Zoo's files, or the
+    `config.yml` or `args.yml` that Zoo saved."""
 
     def __init__(self, path: Path, algorithm: str, env: str) -> None:
         self.path, document = path, yaml_files.read(path)
-        document = Keyed() if document is None else document
         if not isinstance(document, Keyed):
-            raise SettingError(f"{path} must hold lines such as `learning_rate: 1e-3`.")
+            problem = "is empty. It " * (document is None)
+            raise SettingError(f"{path} {problem}must hold lines such as `learning_rate: 1e-3`.")
         has_rows = zoo.has_rows(document)
         self.values: Keyed = zoo.row_for(env, document, path) if has_rows else document
         self.values = with_underscores(self.values, path)
         self.is_zoo = has_rows or "n_timesteps" in self.values
-        for name, wanted in {"algorithm": algorithm, "env": env}.items():
-            with self.blaming(name):
-                if canonical(str(found := self.values.pop(name, wanted))) != canonical(wanted):
-                    raise SettingError(f"{name} is {found}, but the command says {wanted}.")
+        if zoo.is_command_line(self.values):
+            self._lay_over_saved_config(algorithm, env)
+            return
+        self._require("algorithm", algorithm)
+        self._require("env", env)
         if self.is_zoo:
             self.values = zoo.translated(self.values, env, self.blaming)
+
+    def _require(self, name: str, wanted: str, form: Callable[[str], str] = canonical) -> None:
+        with self.blaming(name):
+            if form(str(found := self.values.pop(name, wanted))) != form(wanted):
+                raise SettingError(f"{name} is {found}, but the command says {wanted}.")
+
+    def _lay_over_saved_config(self, algorithm: str, env: str) -> None:
+        self._require("algo", algorithm)
+        self._require("env", env, lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version
+        changes = zoo.from_command_line(self.values, self.blaming)
+        beside = self.path.with_name("config.yml")
+        if not beside.is_file() or beside.samefile(self.path):
+            raise SettingError(
+                f"{self.path} is RL Zoo's command line, and needs its config.yml beside it."
+            )
+        config = ConfigFile(beside, algorithm, env)
+        self.path, self.values, self.is_zoo = beside, config.values, True
+        if "env_kwargs" in changes:
+            with self.blaming("env_kwargs"):
+                saved = checked("env_kwargs", self.values.get("env_kwargs"), checks.keywords)
+            changes["env_kwargs"] = saved | changes["env_kwargs"]
+        self.values.update(changes)
 
     @contextlib.contextmanager
     def blaming(

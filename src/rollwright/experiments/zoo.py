@@ -11,7 +11,7 @@ from typing import Any
 from rollwright.envs import atari, registry
 from rollwright.errors import RollwrightError, SettingError
 from rollwright.experiments import literals
-from rollwright.experiments.yaml_files import Keyed
+from rollwright.experiments.yaml_files import Keyed, as_meant
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, checked
 from rollwright.settings.noise import action_noise
@@ -26,6 +26,13 @@ _HOLD_PYTHON = (
     "replay_buffer_kwargs",
     "monitor_kwargs",
 )
+_ARGUMENTS = {
+    "seed": "seed",
+    "n_timesteps": "steps",
+    "eval_freq": "eval_every",
+    "eval_episodes": "eval_episodes",
+    "save_freq": "checkpoint_every",
+}
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 _CLASSIC_PROTOCOL = {"noop_max": 30, "frame_skip": 4, "screen_size": 84, "clip_reward": True}
 _ATARI_OPTIONS = {
@@ -63,6 +70,30 @@ def row_for(env: str, document: Keyed, path: Path) -> Keyed:
     return document[name]
 
 
+def is_command_line(document: Mapping[Any, Any]) -> bool:
+    """Whether this is the `args.yml` that Zoo saves beside an agent and its `config.yml`."""
+    return document.keys() >= {"algo", "env"}
+
+
+def from_command_line(arguments: Keyed, blaming: Blaming) -> dict[str, Any]:
+    """What it adds to `config.yml`, under our names. The rest is about Zoo's folders and tools."""
+    for name in ("trained_agent", "optimize_hyperparameters", "eval_env_kwargs"):
+        if arguments.get(name) and arguments[name] != arguments.get("env_kwargs"):
+            with blaming(name):
+                raise SettingError(f"{name} cannot be honoured. Give the config.yml instead.")
+    values = {}
+    for name, ours in _ARGUMENTS.items():
+        with blaming(name):
+            number = checked(name, arguments.get(name, -1), checks.number())
+            if number >= (name != "seed"):  # Zoo's word for none is -1
+                values[ours] = checked(name, arguments[name], checks.count(0))
+            elif name == "eval_freq" and name in arguments:
+                values[ours] = 0
+    with blaming("env_kwargs"):
+        changes = checked("env_kwargs", arguments.get("env_kwargs"), checks.keywords)
+    return values | ({"env_kwargs": changes} if changes else {})
+
+
 def _is_atari(env: str) -> bool:
     with contextlib.suppress(RollwrightError):  # an unknown id is reported when it is made
         return atari.looks_like_atari(env) or atari.is_atari(registry.find_spec(env))
@@ -91,11 +122,20 @@ def translated(row: Keyed, env: str, blaming: Blaming) -> Keyed:
     for name in ("vec_env_wrapper", "callback"):
         replace(name, name, functools.partial(_refuse_classes, name))
     values.setdefault("env_wrapper", None)
+    for name in values.keys() & {"frame_stack", "n_timesteps", "noise_std"}:
+        values[name] = as_meant(values[name], checks.number())
     replace("frame_stack", "env_kwargs", lambda depth: {"frame_stack": checks.count()(depth)})
     replace("env_wrapper", "env_kwargs", lambda value: _wrappers(value, env))
     for name in _HOLD_PYTHON:
         replace(name, name, lambda value: literals.parse(value) if type(value) is str else value)
     replace("n_timesteps", "steps", checks.count())
+    if "n_episodes_rollout" in values and values.get("train_freq") == -1:  # before SB3 1.0
+        del values["train_freq"]
+    replace(
+        "n_episodes_rollout",
+        "train_freq",
+        lambda count: None if count == -1 else [count, "episode"],
+    )
     replace("monitor_kwargs", "log_info", _info_keywords)
     replace("noise_std", "noise_std", checks.optional(checks.number(0)))
     replace("noise_type", "action_noise", lambda kind: _noise(kind, values))

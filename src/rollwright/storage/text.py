@@ -8,7 +8,7 @@ from rollwright.errors import StorageError
 
 LARGEST_TABLE = 2**30
 """The most bytes in a track, a recording or a log."""
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # the last takes any bytes
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "cp850"]  # the last takes any bytes
 
 
 def read(path: Path, limit: int) -> str:

@@ -17,7 +17,7 @@ def finished(*scores):
         folder = RunFolder(Path(name))
         folder.create(config)
         folder.model.touch()
-        folder.progress.write_text(f"eval/mean_reward\n{score}\n")
+        folder.progress.write_text(f"time/total_timesteps,eval/mean_reward\n9,{score}\n")
 
 
 def test_commands_that_start_together_get_folders_of_their_own():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError
-from rollwright.experiments.yaml_files import Keyed
+from rollwright.experiments.yaml_files import Keyed, as_meant
 from rollwright.settings import declaration
 
 
@@ -38,6 +38,6 @@ def entries_of(
 def checked(name: str, entry: Entry, check: declaration.Check) -> Any:
     """Its value in normal form."""
     try:
-        return declaration.checked(name, entry.value, check)
+        return declaration.checked(name, as_meant(entry.value, check), check)
     except SettingError as error:
         raise entry.error(error) from None

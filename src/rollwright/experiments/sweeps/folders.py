@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rollwright.errors import SettingError
 from rollwright.experiments import yaml_files
 from rollwright.experiments.claims import SEEDS
@@ -23,7 +21,9 @@ def require_unchanged(root: Path, runs: Mapping[str, Config]) -> None:
         folder, text = RunFolder(root / name), config.to_yaml()
         if not folder.is_begun or folder.config.read_bytes() == text.encode():
             continue
-        before, now = map(yaml.safe_load, (Config.load(folder.config).to_yaml(), text))
+        before, now = (
+            yaml_files.parse(each, name) for each in (Config.load(folder.config).to_yaml(), text)
+        )
         for key in (key for key in now if before.get(key) != now[key]):
             raise SettingError(
                 f"{folder.path} was run with {key}: {before.get(key)}, but the sweep now says "

@@ -1,6 +1,6 @@
 """The one number by which a sweep judges a run."""
 
-import math
+import numpy as np
 
 from rollwright.errors import StorageError
 from rollwright.experiments.config import Config
@@ -17,12 +17,14 @@ def score_key(config: Config) -> str:
 
 def logged_scores(folder: RunFolder, config: Config) -> list[tuple[int, float]]:
     """The step count and the score of each evaluation."""
+    key = score_key(config)
     try:
-        steps, scores = read_log(folder.progress).named(STEP_KEY, score_key(config)).tolist()
+        log = read_log(folder.progress)
+        steps, scores = log.named(STEP_KEY, key)
     except StorageError:
         return []
-    pairs = zip(steps, scores, strict=True)
-    return [(int(step), score) for step, score in pairs if not math.isnan(step + score)]
+    rows = zip(np.nan_to_num(steps), scores, log.column(log.find(key) or 0), strict=True)
+    return [(int(step), float(score)) for step, score, text in rows if text]  # NaN is a score
 
 
 def final_score(folder: RunFolder, config: Config) -> float | None:

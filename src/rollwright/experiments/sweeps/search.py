@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rollwright.errors import SettingError
+from rollwright.experiments import yaml_files
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
@@ -66,7 +65,8 @@ class Study:
         if "terms" not in self._study.user_attrs:
             self._study.set_user_attr("terms", terms)
         first = dict(self._study.user_attrs["terms"])
-        first["settings"] = config_from(yaml.safe_load(first["settings"]), self.folder).to_yaml()
+        settings = yaml_files.parse(first["settings"], str(self.folder))
+        first["settings"] = config_from(settings, self.folder).to_yaml()
         for name in (name for name in terms if terms[name] != first[name]):
             raise SettingError(
                 f"The search in {self.folder} began with other {name}. Choose another --out."

@@ -9,6 +9,7 @@ from rollwright.errors import import_extra, unknown
 from rollwright.experiments.config import Config
 from rollwright.experiments.sweeps.entries import Entry, checked, entries_of
 from rollwright.experiments.sweeps.variants import Variant
+from rollwright.experiments.yaml_files import as_meant
 from rollwright.settings import checks
 
 SEARCH_KEYS = ("trials", "space", "sampler", "pruner")
@@ -55,7 +56,7 @@ class Dimension(NamedTuple):
             if key not in _RANGE_KEYS:
                 raise each.error(unknown("key of a range", key, _RANGE_KEYS))
             checked(key, each, _RANGE_KEYS[key])
-        bounds = {key: each.value for key, each in given.items()}
+        bounds = {key: as_meant(each.value, _RANGE_KEYS[key]) for key, each in given.items()}
         return cls(entry, {end: end for end in (bounds["low"], bounds["high"])}, bounds)
 
     def typed(self, *, is_count: bool) -> "Dimension":
