@@ -8,7 +8,7 @@ import numpy as np
 from rollwright.envs import values
 from rollwright.envs.host.base import HostEnvs, Info, Options, Seen, Stepped, blaming
 from rollwright.errors import EnvError
-from rollwright.experience.plan import Plan
+from rollwright.experience.plan import CLIPPED, Plan
 from rollwright.experience.transition import Episode, Transition
 
 Actor = Callable[[Seen, values.Array], tuple[Any, dict[str, Any]]]
@@ -46,7 +46,8 @@ class HostCollector:
 
     def restart(self, seed: int | None, options: Options = None, *, at: int = 0) -> None:
         """Abandon any open episodes and start new ones. `at` is the step count, for errors."""
-        self.envs.driven_by = None
+        seed = self.envs.next_seed if seed is None else seed
+        self.envs.driven_by = self.envs.next_seed = None
         try:
             self._seen = self._checked(self.envs.reset(seed, options))
         except EnvError as error:
@@ -64,7 +65,7 @@ class HostCollector:
     def cut(self, last: Step, at: int) -> Step:
         """Truncate the episodes that go on after `last`, and reset every environment."""
         going_on = np.flatnonzero(self._lengths).tolist()
-        episodes = [self._finish(env, last.stepped.infos[env], at) for env in going_on]
+        episodes = [self.finish(env, last.stepped.infos[env], at) for env in going_on]
         self.restart(None, at=at)
         truncated: Any = last.stepped.truncated | ~last.transition.terminated
         stepped = last.stepped._replace(truncated=truncated, seen=self._seen)
@@ -150,9 +151,10 @@ class HostCollector:
         if True not in ended.tolist():
             return []
         finished = np.flatnonzero(ended if lost is None else ended & ~lost).tolist()
-        return [self._finish(env, stepped.infos[env], at) for env in finished]
+        return [self.finish(env, stepped.infos[env], at) for env in finished]
 
-    def _finish(self, env: int, info: Info, at: int) -> Episode:
+    def finish(self, env: int, info: Info, at: int) -> Episode:
+        """Score the episode under way as it stands."""
         reward, length = self._rewards[env], self._lengths[env]
         monitored = info.get("episode")
         if isinstance(monitored, dict) and {"r", "l"} <= monitored.keys():
@@ -162,6 +164,8 @@ class HostCollector:
                 name: values.read_scalar(f"info[{name!r}]", value)
                 for name, value in self.plan.logged(info, env).items()
             }
+        if self.envs.clips_rewards:
+            logged[CLIPPED] = 1.0
         self._rewards[env] = self._lengths[env] = 0
         return Episode(at, env, float(reward), int(length), logged)
 
