@@ -1,5 +1,6 @@
 """Atari games, under the protocol of Mnih et al. (2015), or Dopamine's."""
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any, SupportsFloat
@@ -8,7 +9,12 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from gymnasium.wrappers import (
+    AtariPreprocessing,
+    FrameStackObservation,
+    ReshapeObservation,
+    TransformObservation,
+)
 
 from rollwright.envs import limits
 from rollwright.envs.host.base import LIFE_LOST, RAW_REWARD
@@ -29,10 +35,13 @@ def is_atari(spec: EnvSpec) -> bool:
     return str(spec.entry_point).startswith("ale_py.")
 
 
-def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
-    """The protocol that an id is played under; None for the bare emulator."""
-    usual = "dopamine" if "ALE/" in env_id else "classic"
-    chosen = env_kwargs.get("protocol", None if env_kwargs.get("obs_type") == "ram" else usual)
+def protocol_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> str | None:
+    """The protocol that an id is played under; None for the environment as it is registered."""
+    usual = "dopamine" if "ALE/" in spec.id else "classic"
+    is_ram = (spec.kwargs | env_kwargs).get("obs_type") == "ram"
+    chosen = env_kwargs.get("protocol", None if is_ram or spec.additional_wrappers else usual)
+    if chosen is not None and is_ram:
+        raise SettingError('The protocols observe the screen. obs_type="ram" needs protocol=None.')
     known = checks.optional(checks.choice("Atari protocol", list(_STICKINESS)))
     return checked("protocol", chosen, known)
 
@@ -40,11 +49,14 @@ def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
 def make(
     spec: EnvSpec, make_bare: Callable[..., Any], options: dict[str, Any]
 ) -> gymnasium.Env[Any, Any]:
-    """The game as stacks of grey 84×84 frames. Other `options` go to the emulator."""
+    """The game as stacks of 84×84 frames. Other `options` go to the emulator.
+
+    The registration's sticky actions and frame skip hold, unless `options` name a protocol.
+    """
     ale = import_extra("ale_py", spec.id, "atari")
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)  # or each copy prints a banner
-    protocol = protocol_of(spec.id, options)
-    options = {name: value for name, value in options.items() if name != "protocol"}
+    protocol, options = protocol_of(spec, options), dict(options)
+    is_named = options.pop("protocol", None) is not None
     if protocol is None:
         return make_bare(**options)
     if "frameskip" in options:
@@ -53,24 +65,39 @@ def make(
         )
     import_extra("cv2", spec.id, "atari")
     depth = checked("frame_stack", options.pop("frame_stack", 4), limits.FRAMES)
-    limit = checked(
-        "max_episode_steps", options.pop("max_episode_steps", _MOST_STEPS), checks.count()
-    )
+    asked = options.pop("max_episode_steps", None), spec.max_episode_steps, _MOST_STEPS
+    limit = limits.episode_steps(next(each for each in asked if each is not None)) or math.inf
     is_classic = protocol == "classic"
     lives = "terminal_on_life_loss"
     counts_lives = checked(lives, options.pop(lives, is_classic), checks.flag)
-    emulator = {
-        "frameskip": 1,
-        "obs_type": "ram",  # the cheapest, since the preprocessing reads the screen by itself
-        "repeat_action_probability": _STICKINESS[protocol],
-        "max_num_frames_per_episode": 2 * _REPEAT * limit + 100,  # ours comes first
-    }
+    seen = options.pop("obs_type", spec.kwargs.get("obs_type", "grayscale"))
+    is_grey = checked("obs_type", seen, checks.choice("obs_type", ["grayscale", "rgb"])) != "rgb"
+    skip = _REPEAT if is_named or spec.kwargs.get("frameskip", 1) == 1 else spec.kwargs["frameskip"]
+    is_drawn = not isinstance(skip, int)  # by the emulator, from a range
+
+    # RAM is the cheapest, since the preprocessing reads the screen by itself.
+    emulator = {"obs_type": "ram", "frameskip": skip if is_drawn else 1, "max_episode_steps": -1}
+    if is_named:
+        emulator["repeat_action_probability"] = _STICKINESS[protocol]
+    if spec.kwargs.get("max_num_frames_per_episode") == _REPEAT * _MOST_STEPS:
+        emulator["max_num_frames_per_episode"] = None  # the usual limit, which ours stands for
     env: Any = gymnasium.Wrapper(make_bare(**emulator | options))
-    env.observation_space = Box(0, 255, env.unwrapped.ale.getScreenDims(), np.uint8)
-    env = AtariPreprocessing(env, noop_max=30 * is_classic, frame_skip=_REPEAT)
-    env = FrameStackObservation(Rules(env, is_classic, limit, counts_lives), depth)
-    env.metadata = {**env.metadata, "render_fps": 60 / _REPEAT}
+    screen = (*env.unwrapped.ale.getScreenDims(), *(() if is_grey else (3,)))
+    env.observation_space = Box(0, 255, screen, np.uint8)
+    env = AtariPreprocessing(env, 30 * is_classic, 1 if is_drawn else skip, grayscale_obs=is_grey)
+    env = _stacked(Rules(env, is_classic, limit, counts_lives), depth)
+    env.metadata = {**env.metadata, "render_fps": 60 / float(np.mean(skip))}
     return env
+
+
+def _stacked(env: Any, depth: int) -> Any:
+    """With the frames, and any colours, along the first axis."""
+    height, width, *colours = env.observation_space.shape
+    if not colours:
+        return FrameStackObservation(env, depth)
+    frames = Box(0, 255, (3, height, width), np.uint8)
+    env = TransformObservation(env, lambda frame: frame.transpose(2, 0, 1), frames)
+    return ReshapeObservation(FrameStackObservation(env, depth), (3 * depth, height, width))
 
 
 class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -79,7 +106,7 @@ class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
     A lost life resets nothing, so training and evaluation play the same whole games.
     """
 
-    def __init__(self, env: Any, is_classic: bool, limit: int, counts_lives: bool) -> None:
+    def __init__(self, env: Any, is_classic: bool, limit: float, counts_lives: bool) -> None:
         super().__init__(env)
         self._is_classic, self._limit, self._counts_lives = is_classic, limit, counts_lives
         meanings = env.unwrapped.get_action_meanings()

@@ -3,7 +3,7 @@
 from typing import Any
 
 from rollwright.settings import checks
-from rollwright.settings.declaration import Check, Expected
+from rollwright.settings.declaration import Check, Expected, checked
 
 
 def _up_to(most: int, advice: str = "") -> Check:
@@ -13,6 +13,13 @@ def _up_to(most: int, advice: str = "") -> Check:
         return int(count)
 
     return check
+
+
+def episode_steps(value: Any) -> int | None:
+    """A checked `max_episode_steps`. As in Gymnasium, −1 is no limit."""
+    if value is None or value == -1:
+        return None
+    return int(checked("max_episode_steps", value, checks.count()))
 
 
 COMPILED_COPIES = _up_to(2**22)

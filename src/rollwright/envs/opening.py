@@ -6,18 +6,23 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rollwright.envs import limits, registry
 from rollwright.envs.classic import TWINS
+from rollwright.envs.classic.twin import Twin
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import Gymnax, is_gymnax
 from rollwright.envs.host.base import Blueprint, HostEnvs, Recipe
 from rollwright.envs.host.envpool import EnvPool, is_envpool
+from rollwright.envs.host.layers import layers_of
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3VecEnv, is_vec_env
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.twin_copies import TwinCopies
 from rollwright.envs.host.vector import GymnasiumVector
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
@@ -29,6 +34,8 @@ _MOST_COPIES = {
     "compiled": limits.COMPILED_COPIES,
     "subprocess": limits.PROCESSES,
 }
+_STOCK = {TimeLimit, OrderEnforcing, PassiveEnvChecker}
+"""The wrappers that `gymnasium.make` adds by itself."""
 
 
 def is_recipe(env: Any) -> bool:
@@ -92,26 +99,40 @@ def single_maker(env: Any, env_kwargs: Mapping[str, Any], *, compiled: bool) -> 
 
 
 def _single(env_id: str, env_kwargs: dict[str, Any], compiled: bool) -> Any:
-    if compiled and not env_kwargs and (twin := twin_of(env_id)) is not None:
-        return twin()
     spec = registry.find_spec(env_id)
+    if compiled and not env_kwargs and (twin := twin_of(env_id)) is not None:
+        inner = twin()
+        inner.max_episode_steps = registry.limit_of(spec, {})
+        return inner
     env = registry.make(spec, **env_kwargs)
-    inner = env.unwrapped
-    is_wrapped = spec.additional_wrappers or registry.stacks_frames(spec, env_kwargs)
-    if not (compiled and isinstance(inner, CompiledEnv)) or is_wrapped:
+    *wrappers, inner = layers_of(env)
+    if not (compiled and isinstance(inner, CompiledEnv) and {*map(type, wrappers)} <= _STOCK):
         return env
-    limit = env_kwargs.get("max_episode_steps", spec.max_episode_steps)
-    limits = filter(None, (limit, inner.max_episode_steps))
+    timers = (each._max_episode_steps for each in wrappers if isinstance(each, TimeLimit))
+    limits = [limit for limit in (*timers, inner.max_episode_steps) if limit not in (None, -1)]
     inner.max_episode_steps = min(map(int, limits), default=None)
     return inner
 
 
-def twin_of(env_id: str) -> type[CompiledEnv] | None:
-    """The compiled twin of an id, unless that id has been registered anew."""
-    is_stock = env_id in TWINS and str(registry.find_spec(env_id).entry_point).startswith(
-        "gymnasium."
+def twin_of(env_id: str) -> type[Twin] | None:
+    """The compiled twin of an id, unless that id or its class has been changed in more than the
+    time limit."""
+    if env_id not in TWINS:
+        return None
+    twin, spec = TWINS[env_id], registry.find_spec(env_id)
+    kind = twin.original_class
+    is_stock = (
+        spec.entry_point == f"{kind.__module__}:{kind.__name__}"
+        and not (spec.kwargs or spec.additional_wrappers)
+        and load_env_creator(str(spec.entry_point)) is kind
+        and all(_is_from(kind.__module__, each) for each in vars(kind).values() if callable(each))
     )
-    return TWINS[env_id] if is_stock else None
+    return twin if is_stock else None
+
+
+def _is_from(module: str, function: Any) -> bool:
+    """By its globals, since `functools.wraps` copies `__module__`."""
+    return getattr(function, "__globals__", {}).get("__name__") == module
 
 
 def _as_compiled(env: Any) -> Any:
@@ -128,12 +149,14 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
     if backend == "subprocess":
         return ProcessEnvs(factory, n_envs)
     first = _single(env_id, env_kwargs, backend != "gymnasium")
+    if isinstance(first, Twin) and twin_of(env_id) is not None:
+        return TwinCopies(first, n_envs, factory)
     if isinstance(first, CompiledEnv) and backend != "gymnasium":
         return SteppedCopies(first, n_envs)
     if backend == "compiled":
         raise SettingError(
             f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
-            f'These do: {", ".join(TWINS)}. Use backend="auto".'
+            f'As Gymnasium registers them, these do: {", ".join(TWINS)}. Use backend="auto".'
         )
     return _in_series(first, factory, n_envs)
 

@@ -10,9 +10,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollwright.envs import atari, control, limits
+from rollwright.envs.host.layers import is_compiled
 from rollwright.envs.stacking import StackedFrames
 from rollwright.errors import SettingError, import_extra, missing_extra, unknown
-from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
@@ -64,7 +64,7 @@ def stacks_frames(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
     if "frame_stack" not in env_kwargs:
         return False
     if atari.is_atari(spec):
-        return atari.protocol_of(spec.id, env_kwargs) is None
+        return atari.protocol_of(spec, env_kwargs) is None
     try:
         entry: Any = spec.entry_point
         creator = load_env_creator(entry) if isinstance(entry, str) else entry
@@ -78,11 +78,10 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
     if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
         control.choose_renderer()
-    if env_kwargs.get("max_episode_steps") is not None:  # Gymnasium would not take 1e3
-        limit = checked("max_episode_steps", env_kwargs["max_episode_steps"], checks.count(-1))
-        env_kwargs["max_episode_steps"] = limit
+    limit = limit_of(spec, env_kwargs)
+    options = {"disable_env_checker": True, **env_kwargs, "max_episode_steps": limit or -1}
     try:
-        return gymnasium.make(spec.id, **{"disable_env_checker": True, **env_kwargs})
+        env = gymnasium.make(spec, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if str(spec.entry_point).startswith(package):
@@ -90,8 +89,18 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
         raise SettingError(f"Cannot make {spec.id}: {error}") from error
     except (gymnasium.error.Error, TypeError) as error:
         raise SettingError(f"Cannot make {spec.id}: {error}") from error
+    if env_kwargs.get("max_episode_steps") is not None and is_compiled(env.unwrapped):
+        env.unwrapped.max_episode_steps = limit  # or its own would still end episodes
+    return env
+
+
+def limit_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> int | None:
+    """The time limit that was asked for, or else the registration's."""
+    given = env_kwargs.get("max_episode_steps")
+    return limits.episode_steps(spec.max_episode_steps if given is None else given)
 
 
 def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
     """The Atari protocol that an id is played under, if any."""
-    return atari.protocol_of(env_id, env_kwargs) if atari.is_atari(find_spec(env_id)) else None
+    spec = find_spec(env_id)
+    return atari.protocol_of(spec, env_kwargs) if atari.is_atari(spec) else None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs, Stepped
 from rollwright.envs.values import Array, action_for_environment, take
 from rollwright.errors import SettingError
@@ -102,9 +103,10 @@ class VecEnv:
         if indices is None:
             indices = range(self.num_envs)
         chosen = [int(indices)] if isinstance(indices, int | np.integer) else list(indices)
-        if not set(chosen) <= set(range(-self.num_envs, self.num_envs)):
+        if not all(index in range(-self.num_envs, self.num_envs) for index in chosen):
             raise SettingError(f"indices must be from 0 to {self.num_envs - 1}, got {chosen}.")
-        return self._batch.call(name, chosen, *args, **kwargs)
+        chosen = list(dict.fromkeys(int(index) % self.num_envs for index in chosen))
+        return assignments.call(self._batch, name, chosen, *args, **kwargs)
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
         """Read an attribute of each environment, or of those at `indices`."""

@@ -10,25 +10,30 @@ from rollwright.envs.copies import Copies
 from rollwright.envs.host.base import Seen, Stepped
 from rollwright.envs.host.batched import BatchedInfos
 from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.values import action_for_environment
 from rollwright.errors import StorageError
 from rollwright.experience.compiled_collector import Collector, CompiledCollector, diagnose
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Episode, Transition
-from rollwright.maths.randomness import Stream, clock_at, origins
+from rollwright.maths.randomness import Stream, clock_at, derived_seed, origins
+from rollwright.maths.trees import written
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.actor import acting_origins
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.fused import Call, Endings, Fused, Givens
+from rollwright.training.host_driver import HostDriver
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
+from rollwright.training.step_locals import fingerprint
 
 
 class CompiledDriver(Driver):
     """The environments' states are arrays too, so a restored run has the same bits."""
 
+    envs: SteppedCopies
+
     def __init__(self, envs: SteppedCopies, plan: Plan, seed: int, device: Any) -> None:
         super().__init__(envs, plan, seed, device)
-        self._env = envs.env
         # This bounds the records of finished episodes and of updates, which each chunk allocates.
         self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * plan.n_steps)
         starts = acting_origins(seed, envs.n_envs), self.update_origin
@@ -45,12 +50,8 @@ class CompiledDriver(Driver):
         return self._waiting is None or bool(self._waiting.episodes)
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
-        live = self._collector.episodes if self._waiting is None else None
-        copies = Copies.of(self._env, episodes=live)
-        fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
-        if self._waiting is not None:
-            self._collector = self._resumed(fused, state, chunk.numbers[0], self._waiting)
-            self._waiting = None
+        fused = self._ready(program, state, chunk.numbers[0])
+        copies = fused.collecting.copies
         table = np.zeros(
             (self.max_steps // self.plan.n_steps + 2, chunk.numbers.shape[1]), np.float32
         )
@@ -68,6 +69,7 @@ class CompiledDriver(Driver):
         )
         collected, updated = (chunk.devices or chunk.runner).advance(fused, call)
         self._collector = collected.collector
+        self._show()
         if chunk.feed is not None:
             chunk.feed.shelf.contents = updated.replay
         steps, count = int(collected.steps), int(updated.done)
@@ -88,6 +90,55 @@ class CompiledDriver(Driver):
         elif not updated.sound:
             report.error = divergence(rows[-1], reached)
         return report
+
+    def _ready(self, program: Program, state: State, numbers: Any) -> Fused:
+        """The program for the environment as it is now, and a collector for it."""
+        live = self._collector.episodes if self._waiting is None else None
+        copies = Copies.of(self.envs.env, episodes=live)
+        fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
+        if self._waiting is not None:
+            self._collector = self._resumed(fused, state, numbers, self._waiting)
+            clock, self._waiting = self._waiting.clock, None
+            self.envs.seed(derived_seed(self.seed, Stream.RESET, clock))
+        return fused
+
+    def _show(self) -> None:
+        """Let users of the environments see our episodes."""
+
+        def actions() -> Any:
+            row = self._rows(int(self._collector.cursor) - 1)
+            return action_for_environment(self.envs.spaces.action, row.action)
+
+        self._shown, self.envs.driven_by = self._collector.episodes, self
+        self.envs.show(self._shown, actions)
+
+    def settle(self) -> bool:
+        """Take in what users have changed in the environments, and say whether this can go on."""
+        can_go_on, changed = self.envs.settle(), self.envs.episodes
+        if self.envs.driven_by is self and changed is not self._shown:
+            assert changed is not None
+            self._shown = changed
+            self._amend(state=changed.state, reward=changed.reward, length=changed.length)
+        return can_go_on
+
+    def _amend(self, **fields: Any) -> None:
+        arrays = jax.device_put(fields, self.device, may_alias=False)
+        episodes = self._collector.episodes._replace(**arrays)
+        self._collector = self._collector._replace(episodes=episodes)
+
+    def hand_over(self, host: HostDriver, program: Program, state: State, numbers: Any) -> None:
+        """Have the host driver go on from here, in the middle of any episodes."""
+        if self.running:
+            self._ready(program, state, numbers)
+            if self.envs.driven_by is not self:
+                self._show()
+            episodes = self._collector.episodes._replace(state=None)
+            host.take_over(
+                self.snapshot(), *jax.tree.map(np.array, (episodes, self._collector.memory))
+            )
+        else:
+            host.restore(self.snapshot())
+        self.envs.is_handed_over, host.samples = True, self.samples
 
     def _givens(self, fused: Fused) -> Givens:
         inputs = jax.device_put(fused.collecting.copies.inputs, self.device)
@@ -145,10 +196,20 @@ class CompiledDriver(Driver):
             np.array,
             (Seen(episodes.observation, episodes.action_mask), self._last_info),  # type: ignore[arg-type]
         )
+        if not row.ended.any():  # one array, as on the host
+            seen = seen._replace(observation=row.next_observation)
+        self._given, self._unwritten = (row, seen.observation), fingerprint((row, seen.observation))
         infos = BatchedInfos(info, self.envs.n_envs)
         return row, Stepped(
             row.next_observation, row.reward, row.terminated, row.truncated, infos, seen
         )
+
+    def take_writes(self) -> None:
+        if (now := fingerprint(self._given)) != self._unwritten:
+            (row, observation), self._unwritten = self._given, now
+            rollout = _rewritten(self._collector.rollout, np.int32(self.cursor - 1), row)
+            self._collector = self._collector._replace(rollout=rollout)
+            self._amend(observation=observation)
 
     def last_rollout(self) -> Transition:
         return self._rows(slice(None))
@@ -156,6 +217,7 @@ class CompiledDriver(Driver):
     def snapshot(self) -> Snapshot:
         if self._waiting is not None:
             return self._waiting
+        self.settle()
         high, low = np.asarray(self._collector.clock).tolist()
         live = {"episodes": self._collector.episodes, "memory": self._collector.memory}
         rollout = self._rows(slice(self.cursor)) if self.cursor else None
@@ -163,6 +225,9 @@ class CompiledDriver(Driver):
 
     def restore(self, snapshot: Snapshot) -> None:
         self._waiting = snapshot
+
+
+_rewritten = jax.jit(written, donate_argnums=0)
 
 
 def _padded(rows: Any, empty: Any) -> Any:

@@ -96,7 +96,10 @@ class Driver(abc.ABC):
 
     @abc.abstractmethod
     def last_step(self) -> tuple[Transition, Stepped]:
-        """The latest step, as NumPy arrays."""
+        """The latest step, as NumPy arrays. Callbacks may write to it, and to what is seen."""
+
+    def take_writes(self) -> None:  # noqa: B027
+        """Take in changes to what `last_step` gave, unless that was the driver's own arrays."""
 
     @abc.abstractmethod
     def last_rollout(self) -> Transition:

@@ -12,6 +12,7 @@ from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
 from rollwright.experience.normalizer import Normalizer
 from rollwright.experience.plan import Plan
+from rollwright.experience.transition import Episode
 from rollwright.learners.learner import Learner
 from rollwright.learners.replaying import Phase, ReplayLearner
 from rollwright.maths.layout import Spaces
@@ -34,6 +35,7 @@ from rollwright.training.program import Policy, Program, State, split_arrays
 from rollwright.training.rehearsal import Backlog
 from rollwright.training.run import Run
 from rollwright.training.runner import Runner
+from rollwright.training.step_locals import StepLocals
 
 _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interpolated
 
@@ -63,6 +65,7 @@ class Engine:
         self.driver: Driver | None = None
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
+        self._locals: StepLocals | None = None
 
         (networks, learner_state), self._skeleton = self._initial(learner)
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
@@ -123,6 +126,7 @@ class Engine:
     def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
         """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
         self.spaces.require(envs.spaces)
+        self.close_step()
         if not self.run.total_timesteps:  # a trained agent opens on any machine, if only to act
             self.devices(envs.n_envs)
         if self.feed is not None:
@@ -138,9 +142,12 @@ class Engine:
         if isinstance(envs, SteppedCopies):
             self.driver = CompiledDriver(envs, plan, self.seed, self.device)
         else:
-            seeded = settings.seed is not None or envs.given is None
-            self.driver = HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
+            self.driver = self._host_driver(envs, plan)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
+
+    def _host_driver(self, envs: HostEnvs, plan: Plan) -> HostDriver:
+        seeded = self.settings.seed is not None or envs.given is None
+        return HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
 
     def devices(self, n_envs: int) -> Devices | None:
         """Those that would share this many environments, if the settings ask for several."""
@@ -155,12 +162,32 @@ class Engine:
         self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
 
     def flush(self) -> None:
-        """Bring any replay up to the latest step, once environments have shown its layout."""
+        """Bring any replay up to the latest closed step, once its layout is known."""
         if self.feed is not None and (self.driver or self.feed.shelf.contents):
-            self.feed.flush(self.snapshot().rollout if self.cursor else None)
+            closed = self.cursor - (self._locals is not None)
+            rollout = self.snapshot().rollout if closed else None
+            self.feed.flush(jax.tree.map(lambda rows: rows[:closed], rollout))
+
+    def open_step(self, episodes: list[Episode]) -> dict[str, Any]:
+        """The latest step, as callbacks' `locals`. They may write to it until it is closed."""
+        self._locals = StepLocals(
+            *self.attached.last_step(), self.spaces, episodes, self.run.seconds
+        )
+        return self._locals.values
+
+    def close_step(self) -> None:
+        """Keep the latest step as the callbacks have left it."""
+        self._take_writes()
+        self._locals = None
+
+    def _take_writes(self) -> None:
+        if self._locals is not None:
+            self._locals.write_back()
+            self.attached.take_writes()
 
     def snapshot(self) -> Snapshot:
         """The state of collection."""
+        self._take_writes()
         return self.detached if self.driver is None else self.driver.snapshot()
 
     @property
@@ -237,6 +264,10 @@ class Engine:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         points = self.update_steps(steps)
         numbers = self.hyperparameters.at(self.run.remaining_at(points))
+        if isinstance(driver := self.attached, CompiledDriver) and not driver.settle():
+            host = self._host_driver(driver.envs, driver.plan)
+            driver.hand_over(host, self.training_program, self.state, numbers[0])
+            self.driver = host
         means = self.feed, self.runner, self.devices(self.attached.envs.n_envs)
         chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, *means)
         if self.feed is None:

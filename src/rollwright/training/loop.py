@@ -1,10 +1,7 @@
 """The one training loop: advance by a chunk, log what happened, and call the callbacks."""
 
 import collections
-from typing import Any
 
-from rollwright.envs.values import action_for_environment
-from rollwright.envs.vec_env import sb3_infos
 from rollwright.errors import EnvError
 from rollwright.experience.transition import Episode
 from rollwright.learners.replaying import Phase
@@ -25,6 +22,7 @@ class Loop:
         self._engine, self._callbacks = engine, callbacks
         self._pace = _FIRST_PACE
         self._last_tick = engine.runner.now()
+        self._first_step, self._first_second = engine.run.num_timesteps, engine.run.seconds
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
 
@@ -82,15 +80,19 @@ class Loop:
         """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
         engine, callbacks = self._engine, self._callbacks
         going = True
-        if engine.attached.cursor < engine.learner.rollout_length:
-            if not self._in_rollout:
-                callbacks.on_rollout_start()
-                self._in_rollout = True
-            episodes = self._advance(1, hold_last_update=True).episodes
-            callbacks.update_locals(self._locals(episodes))
-            going = callbacks.on_each_step()
-        if engine.attached.cursor == engine.learner.rollout_length:
-            callbacks.on_rollout_end()
+        try:
+            if engine.attached.cursor < engine.learner.rollout_length:
+                if not self._in_rollout:
+                    callbacks.on_rollout_start()
+                    self._in_rollout = True
+                episodes = self._advance(1, hold_last_update=True).episodes
+                callbacks.update_locals(engine.open_step(episodes))
+                going = callbacks.on_each_step()
+            if is_full := engine.attached.cursor == engine.learner.rollout_length:
+                callbacks.on_rollout_end()
+        finally:
+            engine.close_step()
+        if is_full:
             self._in_rollout = False
             self._advance(0)
         return going
@@ -134,7 +136,7 @@ class Loop:
             **run.means(),
             "time/iterations": run.iterations,
             "time/episodes": run.episodes,
-            "time/fps": int(step / max(seconds, 1e-9)),
+            "time/fps": int((step - self._first_step) / max(seconds - self._first_second, 1e-9)),
             "time/time_elapsed": round(seconds, 3),
             "train/n_updates": run.n_updates,
             **{name: value for name, value in scalars.items() if "/" in name},
@@ -142,20 +144,3 @@ class Loop:
         }
         logger.record_row(row)
         self._unlogged = None
-
-    def _locals(self, episodes: list[Episode]) -> dict[str, Any]:
-        transition, stepped = self._engine.attached.last_step()
-        spaces = self._engine.spaces
-        infos = sb3_infos(spaces.observation, stepped)
-        for episode in episodes:
-            summary = {**episode.info, "r": episode.reward, "l": episode.length}
-            infos[episode.env].setdefault("episode", {**summary, "t": self._engine.run.seconds})
-        return {
-            "actions": transition.action,
-            "clipped_actions": action_for_environment(spaces.action, transition.action),
-            "rewards": transition.reward,
-            "dones": transition.ended,
-            "infos": infos,
-            "new_obs": stepped.seen.observation,
-            "transition": transition,
-        }

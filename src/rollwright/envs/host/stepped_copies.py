@@ -1,55 +1,91 @@
 """Copies of a compiled environment, stepped from Python: for evaluation and `collect`."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
+import cloudpickle
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from rollwright.compilation.sharing import shared
+from rollwright.envs import attributes, limits
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.copies import Copies, Episodes, Result
-from rollwright.envs.host.base import HostEnvs, Options, Seen, Stepped
+from rollwright.envs.host.base import HostEnvs, Options, Seen, Stepped, blaming
 from rollwright.envs.host.batched import BatchedInfos
+from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+from rollwright.settings.declaration import checked
+
+GET, SET, HAS = "get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr"
+PLAYING = ("reset", "step", "render")
 
 
 class SteppedCopies(HostEnvs):
-    """One compiled call steps every copy. For training, agents compile `env` themselves."""
+    """One compiled call steps every copy. For training, agents compile `env` themselves.
 
-    backend = "compiled"
+    The copies share `env`. One that is changed apart from the others gets an environment of its
+    own, unless they are `inseparable`, and then each copy is stepped by itself.
+    """
 
-    def __init__(self, env: CompiledEnv, n_envs: int) -> None:
-        self.env, self.n_envs = env, n_envs
+    def __init__(self, env: CompiledEnv, n_envs: int, *, inseparable: bool = False) -> None:
+        self.env, self.n_envs, self.inseparable = env, n_envs, inseparable
         self.spaces = Spaces.of(env.observation_space, env.action_space)
-        self._seed(np.random.SeedSequence().generate_state(1).item())
+        self.episodes: Episodes | None = None
+        """Those of whoever stepped last, with any changes that the user has made to them."""
+        self.is_handed_over = False
+        """Whether Python steps the copies in training too."""
+        self._own: dict[int, CompiledEnv] = {}
+        self._options: Options = None
+        self.seed(np.random.SeedSequence().generate_state(1).item())
 
-    def _seed(self, seed: int) -> None:
+    @property
+    def backend(self) -> str:  # type: ignore[override]
+        return "compiled" if self.settle() else "gymnasium"
+
+    def settle(self) -> bool:
+        """Take in the user's changes, and say whether `env` still stands for every copy."""
+        if len(self._own) == self.n_envs:
+            first = _contents(self._own[0])
+            if all(_contents(env) == first for env in self._own.values()):
+                vars(self.env).update(self._own[0]._dynamics())
+                self._own = {}
+        return not (self._own or self.is_handed_over)
+
+    def show(self, episodes: Episodes, actions: Callable[[], Any] | None = None) -> None:
+        """Take these as the episodes under way. `actions` gives those of their latest step."""
+        self.episodes = episodes
+
+    def imitate(self, other: "SteppedCopies") -> None:
+        """Play the same environments as these others, in turn if they differ."""
+        other.settle()
+        sources = (other._own.get(index % other.n_envs) for index in range(self.n_envs))
+        self._own = {index: env for index, env in enumerate(sources) if env is not None}
+        is_used = len(self._own) < self.n_envs  # or else `settle` may write to it
+        self.env = other.env if is_used else copy.copy(other.env)
+
+    def seed(self, seed: int) -> None:
+        """Start the copies' random draws anew."""
         streams = (Stream.STEP, Stream.RESET)
         self._origins = np.stack([origins(seed, stream, self.n_envs) for stream in streams])
-        self._count = 0
-
-    def _clock(self) -> Any:
-        self._count += 1
-        return clock_at(self._count)
+        self._count, self._random = 0, np.random.default_rng(seed)
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         if seed is not None:
-            self._seed(seed)
-        self._options, copies = options, Copies.of(self.env, options)
-        self._episodes = _start(copies, copies.inputs, self._origins, self._clock())
-        return Seen(*_to_numpy((self._episodes.observation, self._episodes.action_mask)))
+            self.seed(seed)
+        self._options = options
+        episodes = self._run(_start, None)
+        self.show(episodes)
+        return Seen(*_to_numpy((episodes.observation, episodes.action_mask)))
 
     def step(self, actions: Any) -> Stepped:
-        copies = Copies.of(self.env, self._options, self._episodes)
-        episodes = copies.fitted(self._episodes)
-        result, self._episodes = _step(
-            copies, copies.inputs, episodes, actions, self._origins, self._clock()
-        )
-        seen = Seen(self._episodes.observation, self._episodes.action_mask)
+        result, episodes = self._run(_step, self.episodes, actions)
+        self.show(episodes, lambda: actions)
+        seen = Seen(episodes.observation, episodes.action_mask)
         if (mask := result.episodes.action_mask) is not None:  # a timeout's target needs it
             result = result._replace(info={**result.info, "action_mask": mask})
         observation, reward, terminated, truncated, info, seen = _to_numpy(
@@ -58,13 +94,149 @@ class SteppedCopies(HostEnvs):
         infos = BatchedInfos(info, self.n_envs)
         return Stepped(observation, reward.astype(float), terminated, truncated, infos, seen)
 
+    def _run(self, function: Any, *batches: Any) -> Any:
+        """A compiled function of episodes and actions: on all copies at once, or on one by one."""
+        self._count += 1
+        clock = clock_at(self._count)
+
+        def run(env: CompiledEnv, origin: Any, episodes: Any, *rest: Any) -> Any:
+            copies = Copies.of(env, self._options, episodes)
+            fitted = () if episodes is None else (copies.fitted(episodes),)
+            return function(copies, copies.inputs, *fitted, *rest, origin, clock)
+
+        if not self._own:
+            return run(self.env, self._origins, *batches)
+        parts = [
+            run(self._env_of(i), self._origins[:, i : i + 1], *_rows(batches, slice(i, i + 1)))
+            for i in range(self.n_envs)
+        ]
+        return jax.tree.map(_joined, *parts)
+
     def render(self) -> Sequence[Any]:
-        states = jax.device_get(self._episodes.state)
-        return [self.env.draw(jax.tree.map(itemgetter(i), states)) for i in range(self.n_envs)]
+        states = jax.device_get(self._open_episodes().state)
+        return [self._env_of(i).draw(_rows(states, i)) for i in range(self.n_envs)]
+
+    def ask(self, name: str, *args: Any) -> Any:
+        return _called(self._env_of(0), name, *args)
+
+    def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
+        common = attributes.parameters(self.env)
+        return [attributes.parameters(self._own[i]) if i in self._own else common for i in indices]
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
-        member = getattr(self.env, name)  # the copies share one set of attributes
-        return [member(*args, **kwargs) if callable(member) else member] * len(indices)
+        """Copies that share an environment share one call, too."""
+        is_state = name in (GET, SET) and args[:1] == ("state",) and not self.ask(HAS, "state")
+        if name in PLAYING or (is_state and not self.inseparable):
+            return [self._play(index, name, *args, **kwargs) for index in indices]
+        if is_state:
+            raise SettingError('The state of these environments needs backend="gymnasium".')
+        may_change = name not in (GET, HAS) and callable(
+            getattr(_holder(self.env, name), name, None)
+        )
+        if may_change and len(set(indices)) < self.n_envs:
+            self._single_out(indices)
+        answers: dict[int, Any] = {}
+        for index in indices:
+            if id(env := self._env_of(index)) not in answers:
+                with blaming(index):
+                    answers[id(env)] = _called(env, name, *args, **kwargs)
+        results = [answers[id(self._env_of(index))] for index in indices]
+        if may_change and (singled := self._own.keys() & indices):
+            self._rejoin(singled)
+        return results
+
+    def _env_of(self, index: int) -> CompiledEnv:
+        return self._own.get(index, self.env)
+
+    def _single_out(self, indices: Sequence[int]) -> None:
+        if self.inseparable:
+            raise SettingError(
+                "These compiled copies share another player, so a change must go to all of them. "
+                'To change only some, use backend="gymnasium".'
+            )
+        checked("n_envs", self.n_envs, limits.HOST_COPIES)
+        for index in indices:
+            if index not in self._own:
+                with blaming(index):
+                    self._own[index] = copy.deepcopy(self.env)
+                self._own[index].np_random = self._random.spawn(1)[0]
+
+    def _rejoin(self, indices: set[int]) -> None:
+        """Those of these copies that are still like `env` go back to sharing it."""
+        common = _contents(self.env)
+        for index in indices:
+            if _contents(self._own[index]) == common:
+                del self._own[index]
+
+    def _open_episodes(self) -> Episodes:
+        if self.episodes is None:
+            self.reset(None)
+        assert self.episodes is not None
+        return self.episodes
+
+    def _play(self, index: int, name: str, *args: Any, **kwargs: Any) -> Any:
+        """A call that concerns one copy's episode."""
+        episode = _rows(self._open_episodes(), index)
+        env: Any = copy.copy(self._env_of(index))
+        env.np_random = self._random
+        env._go_on_from(episode.state, int(episode.length))
+        with blaming(index):
+            if name == GET:
+                return episode.state
+            if name == SET:
+                self._place(index, state=args[1] if len(args) > 1 else kwargs["value"])
+                return True
+            answer = getattr(env, name)(*args, **kwargs)
+        state, steps = env._episode.state, env._episode.steps
+        self._place(index, state=state, length=steps, reward=episode.reward if steps else 0.0)
+        return answer
+
+    def _place(self, index: Any, **fields: Any) -> None:
+        """Change the episodes of some copies. What their policy saw stays, as in Gymnasium."""
+        episodes = self._open_episodes()
+        self.episodes = episodes._replace(
+            **{
+                name: jax.tree.map(
+                    lambda old, new: _put(old, index, new), getattr(episodes, name), rows
+                )
+                for name, rows in fields.items()
+            }
+        )
+
+
+def _holder(env: Any, name: str) -> Any:
+    """As with Gymnasium's wrappers: the outermost layer that has this attribute, or else `env`."""
+    return next((layer for layer in attributes.layers(env) if hasattr(layer, name)), env)
+
+
+def _called(env: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    member = getattr(_holder(env, args[0] if name in (GET, SET, HAS) else name), name)
+    return member(*args, **kwargs) if callable(member) else member
+
+
+def _contents(env: CompiledEnv) -> bytes:
+    """Equal for environments that are alike in every attribute, however deep."""
+    return cloudpickle.dumps(sorted(env._dynamics().items(), key=itemgetter(0)))
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _rows(tree: Any, index: int | slice) -> Any:
+    return jax.tree.map(lambda a: a[index] if _is_key(a) else np.asarray(a)[index].copy(), tree)
+
+
+def _joined(*parts: Any) -> Any:
+    return (jax.numpy if _is_key(parts[0]) else np).concatenate(parts)
+
+
+def _put(array: Any, index: Any, rows: Any) -> Any:
+    if _is_key(array):
+        return array.at[index].set(rows)
+    array = np.array(array)
+    array[index] = rows
+    return array
 
 
 def _to_numpy(tree: Any) -> Any:

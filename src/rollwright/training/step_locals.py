@@ -1,0 +1,77 @@
+"""What callbacks are shown of a step. As in SB3, what they write into it is learnt from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs.host.base import Stepped
+from rollwright.envs.values import action_for_environment
+from rollwright.envs.vec_env import sb3_infos
+from rollwright.experience.transition import Episode, Transition
+from rollwright.maths.layout import Spaces
+
+_TIMEOUT, _FINAL = "TimeLimit.truncated", "terminal_observation"
+
+
+class StepLocals:
+    """`actions` and `rewards` are the transition's own arrays. The rest are derived from it."""
+
+    def __init__(
+        self,
+        transition: Transition,
+        stepped: Stepped,
+        spaces: Spaces,
+        episodes: Sequence[Episode],
+        seconds: float,
+    ) -> None:
+        infos, dones = sb3_infos(spaces.observation, stepped), transition.ended
+        for episode in episodes:
+            summary = {**episode.info, "r": episode.reward, "l": episode.length}
+            infos[episode.env].setdefault("episode", {**summary, "t": seconds})
+        self.values: dict[str, Any] = {
+            "actions": transition.action,
+            "clipped_actions": action_for_environment(spaces.action, transition.action),
+            "rewards": transition.reward,
+            "dones": dones,
+            "infos": infos,
+            "new_obs": stepped.seen.observation,
+            "transition": transition,
+        }
+        self._layout, self._ended = spaces.observation, dones.tolist()
+        self._endings, self._finals = self._read_endings(), [info.get(_FINAL) for info in infos]
+        is_shared = stepped.seen.observation is transition.next_observation
+        self._new_obs = None if is_shared else fingerprint(stepped.seen.observation)
+
+    def _read_endings(self) -> list[tuple[bool, bool]]:
+        timeouts = (info.get(_TIMEOUT, False) for info in self.values["infos"])
+        return list(zip(self.values["dones"].tolist(), timeouts, strict=True))
+
+    def write_back(self) -> None:
+        """Put into the transition what has been written to `dones`, `infos` and `new_obs`."""
+        transition, new_obs = self.values["transition"], self.values["new_obs"]
+        if (endings := self._read_endings()) != self._endings:
+            for env, ((done, timeout), earlier) in enumerate(
+                zip(endings, self._endings, strict=True)
+            ):
+                if (done, timeout) != earlier:  # an episode that did end is at least cut
+                    transition.terminated[env] = done and not timeout
+                    transition.truncated[env] = timeout if done else self._ended[env]
+            self._endings = endings
+        if self._new_obs is not None and fingerprint(new_obs) != self._new_obs:
+            going_on = ~np.array(self._ended)
+            self._set_successors(going_on, jax.tree.map(lambda array: array[going_on], new_obs))
+        for env, (info, final) in enumerate(zip(self.values["infos"], self._finals, strict=True)):
+            if final is not None and info.get(_FINAL, final) is not final:
+                self._set_successors(env, info[_FINAL])
+
+    def _set_successors(self, index: Any, observations: Any) -> None:
+        successors = self._layout.split(self.values["transition"].next_observation)
+        for array, rows in zip(successors, self._layout.split(observations), strict=True):
+            array[index] = rows
+
+
+def fingerprint(arrays: Any) -> list[bytes]:
+    """Equal for as long as nobody writes to these arrays."""
+    return [array.tobytes() for array in jax.tree.leaves(arrays)]
