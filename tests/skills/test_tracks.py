@@ -37,6 +37,7 @@ def read(text, *arguments, encoding="utf-8", **options):
         "t,a,b\n0,1.5,-2,\n1,3,40.25,\n",
         'x,y,note\n1.5,-2,"a\nb"\n3,40.25\n',
         "x,y,note\n1.5,-2,a;b\n3,40.25,c|d\n",
+        '"x" "y"\n"1" 1.5 -2\n"2" 3 40.25\n',
         "# t x y\n0 1.5 -2\n1 3 40.25\n",
         "# time series\n1.5 -2\n3 40.25\n",
     ],

@@ -57,11 +57,12 @@ class Table:
         return len(self.names) or (len(self.rows[0].cells) if self.rows else 0)
 
     def find(self, name: str) -> int | None:
-        """The place of a column, by its very name or else in any letter case."""
-        folded = [each.casefold() for each in self.names]
+        """The place of a column, by its very name or else in any letter case and spacing."""
         if name in self.names:
             return self.names.index(name)
-        return folded.index(name.casefold()) if name.casefold() in folded else None
+        return next(
+            (i for i, each in enumerate(self.names) if _folded(each) == _folded(name)), None
+        )
 
     def column(self, index: int) -> list[str]:
         """The text of each row's cell."""
@@ -131,6 +132,10 @@ class Table:
         return mark
 
 
+def _folded(name: str) -> str:
+    return name.casefold().replace(" ", "_")
+
+
 def _not_a_number(cell: str, mark: str) -> str:
     if other := numerals.marks(cell):
         return f"{cell[:40]} has {other!r}, but the decimal mark is {mark!r}"
@@ -197,6 +202,8 @@ def parse(
     if not names and start and lines[start - 1].startswith("#"):  # as numpy.savetxt writes them
         commented = _split(lines[start - 1][1:], separator)
         names = commented if data and is_header(commented) and _fits(commented, data) else []
+    elif names and data and len(data[0].cells) == len(names) + 1 and data[0].cells[-1]:
+        names = ["", *names] if re.match(r'"1".[^"]', lines[start]) else names  # R's row names
     return Table(path, lines, start, names, separator, decimal)
 
 
