@@ -32,7 +32,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 BUNDLES = ("all", "benchmarks", "dev", "docs")
 EXTRAS = [extra for extra in PROJECT["optional-dependencies"] if extra not in BUNDLES]
-IMPORTED_BY_JAX = ("flatbuffers", "ml-dtypes")
 UV = (sys.executable, "-m", "uv", "--quiet")
 
 
@@ -97,7 +96,7 @@ def imports_match_the_dependencies():
         for module in modules - sys.stdlib_module_names - {"rollwright"}
     }
     required = {canonicalize_name(Requirement(line).name) for line in PROJECT["dependencies"]}
-    unused = required.difference(IMPORTED_BY_JAX, *imported.values())
+    unused = required.difference(*imported.values())
     expect(not unused, f"declared but never imported: {unused}")
     lines = [line for extra in EXTRAS for line in PROJECT["optional-dependencies"][extra]]
     known = required.union(*(declared(Requirement(line)) for line in lines))

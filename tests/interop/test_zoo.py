@@ -159,13 +159,13 @@ def test_an_environment_with_its_own_frame_stack_gets_the_argument():
 def test_a_novel_task_hides_the_velocities_alone(name, hidden):
     masked, plain = (rw.make_vec_env(each, seed=0) for each in (name.replace("-", "NoVel-"), name))
     assert masked._batch.backend == "compiled"
-    assert masked.get_attr("max_episode_steps") == plain.get_attr("max_episode_steps")
     action = np.ones((1, *plain.action_space.shape), plain.action_space.dtype)
     masked.reset(), plain.reset()
     wanted = plain.step(action)[0].copy()
     assert wanted.all()
     wanted[:, hidden] = 0
     np.testing.assert_allclose(masked.step(action)[0], wanted, rtol=1e-6)
+    assert masked.get_attr("max_episode_steps") == plain.get_attr("_max_episode_steps")
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # the process is ours, and most of its objects are modules that stay
         gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)
-        os.environ.setdefault("ROLLWRIGHT_KEEP_TRACES", "1")  # no script can have patched ours
         with contextlib.suppress(OSError):  # for module:Id; last, so that it hides no package
             sys.path.append(str(Path.cwd()))
     try:
