@@ -3,7 +3,7 @@
 It is plain data: `{"g": {"all": 2.0, "1": 5.0}}` says that `g` is 2, except in copy 1.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -90,6 +90,20 @@ def follow(envs: HostEnvs, leader: HostEnvs) -> None:
         return
     for name, values in _held(leader, changed_only=False).items():
         _assign(envs, name, values, leader.n_envs)
+
+
+def maker(leader: HostEnvs, make: Callable[[], Any]) -> Callable[[], Any]:
+    """A factory whose environments have the attributes that the `leader`'s first has been given."""
+    held = _held(leader, changed_only=False)
+    first = {name: each[key] for name, each in held.items() for key in (_ALL, "0") if key in each}
+
+    def make_changed() -> Any:
+        env = make()
+        for name, value in first.items():
+            env.set_wrapper_attr(name, value)
+        return env
+
+    return make_changed
 
 
 def _assign(envs: HostEnvs, name: str, values: Mapping[str, Any], period: int) -> None:

@@ -20,12 +20,14 @@ from rollwright.envs.host.envpool import EnvPool, is_envpool
 from rollwright.envs.host.layers import layers_of
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3VecEnv, is_vec_env
+from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.envs.host.twin_copies import TwinCopies
 from rollwright.envs.host.vector import GymnasiumVector
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
+from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 
@@ -245,15 +247,14 @@ def make_vec_env(
         if getattr(vec_env_cls, "__name__", None) not in by_class:
             raise SettingError("vec_env_cls must be DummyVecEnv or SubprocVecEnv; or use backend=.")
         backend = by_class[vec_env_cls.__name__]
-    if wrapper_class is None:
-        if wrapper_kwargs:
-            raise SettingError("wrapper_kwargs needs a wrapper_class.")
-        return VecEnv(open_envs(env_id, n_envs, backend, env_kwargs), seed)
-    make = env_id  # the wrapper may be SB3's for Atari, so it gets an id's environment bare
-    if not callable(make):
+    if wrapper_class is None and wrapper_kwargs:
+        raise SettingError("wrapper_kwargs needs a wrapper_class.")
+    env = env_id if wrapper_class is None else _wrapped(env_id, wrapper_class, wrapper_kwargs or {})
+    with GlobalGenerators(checked("seed", seed, checks.optional(checks.count(0)))):
+        return VecEnv(open_envs(env, n_envs, backend, env_kwargs), seed)
+
+
+def _wrapped(make: Any, wrapper: Callable[..., Any], options: Mapping[str, Any]) -> Any:
+    if not callable(make):  # the wrapper may be SB3's for Atari, so an id's environment is bare
         make = functools.partial(registry.make_bare, registry.find_spec(make))
-
-    def wrapped(**options: Any) -> Any:
-        return wrapper_class(make(**options), **(wrapper_kwargs or {}))
-
-    return VecEnv(open_envs(wrapped, n_envs, backend, env_kwargs), seed)
+    return lambda **env_kwargs: wrapper(make(**env_kwargs), **options)

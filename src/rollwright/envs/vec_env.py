@@ -40,7 +40,8 @@ class VecEnv:
         """Of one environment."""
         self.action_space = batch.spaces.action.space
         """Of one environment."""
-        self._next_seed = seed
+        if seed is not None:
+            batch.next_seed = seed
         self._mask: Array | None = None
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         if (sb3 := sys.modules.get("stable_baselines3.common.vec_env")) is not None:
@@ -48,13 +49,17 @@ class VecEnv:
 
     def seed(self, seed: int | None = None) -> None:
         """Seed the next reset."""
-        self._next_seed = seed
+        self._batch.next_seed = seed
+
+    @property
+    def _next_seed(self) -> int | None:
+        return self._batch.next_seed
 
     def reset(self) -> Any:
         """Start new episodes, and return their observations."""
         self._batch.driven_by = self
         observation, self._mask = self._batch.reset(self._next_seed)
-        self._next_seed, self._returns[:], self._lengths[:] = None, 0, 0
+        self._batch.next_seed, self._returns[:], self._lengths[:] = None, 0, 0
         return observation
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:

@@ -98,8 +98,12 @@ class CompiledDriver(Driver):
         fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
         if self._waiting is not None:
             self._collector = self._resumed(fused, state, numbers, self._waiting)
-            clock, self._waiting = self._waiting.clock, None
-            self.envs.seed(derived_seed(self.seed, Stream.RESET, clock))
+            self.envs.seed(derived_seed(self.seed, Stream.RESET, self._waiting.clock))
+            if self.envs.next_seed is not None and not self._waiting.episodes:
+                self.envs.reset(self.envs.next_seed)
+                self._amend(**self.envs.open_episodes()._asdict())
+                self.envs.next_seed = None
+            self._waiting = None
         return fused
 
     def _show(self) -> None:

@@ -32,6 +32,8 @@ class Chunk(NamedTuple):
     runner: Runner = Runner()
     devices: Devices | None = None
     """Those that share the work, if there are several."""
+    steps_left: int = 0
+    """Of each environment, from the chunk's start until the run is over."""
 
 
 @dataclasses.dataclass

@@ -18,7 +18,7 @@ from rollwright.learners.replaying import Phase, ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.hyperparameters import STORED, WARM_UP, Hyperparameters, with_numbers
+from rollwright.settings.hyperparameters import IDLE, STORED, WARM_UP, Hyperparameters, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
@@ -55,6 +55,7 @@ class Engine:
                 f"horizon={settings.horizon} steps."
             )
         enabled_cache()
+        survey.renew()
         self.settings, self.spaces, self.seed = settings, spaces, seed
         self.device = runtime.find_device(settings.device)
         self.run, self.logger, self.inputs = Run(), Logger(), Inputs()
@@ -138,8 +139,11 @@ class Engine:
             snapshot = Snapshot(snapshot.clock, None, {})
             self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
         length = self.learner.rollout_length
-        plan = Plan(length, settings.horizon, settings.record_info, settings.log_info)
+        kept = settings.record_info, settings.log_info
+        plan = Plan(length, settings.horizon, *kept, masks=settings.action_masks)
         if isinstance(envs, SteppedCopies):
+            if settings.seed is not None:  # as in SB3, it replaces one that the environments have
+                envs.next_seed = None
             self.driver = CompiledDriver(envs, plan, self.seed, self.device)
         else:
             self.driver = self._host_driver(envs, plan)
@@ -241,7 +245,6 @@ class Engine:
 
     def tabulate(self) -> None:
         """Evaluate Python schedules at the run's updates: the same ones, wherever it stands."""
-        survey.renew()
         points = self.update_steps(self.steps_left)
         points = range(points.start % points.step, points.stop, points.step)
         count = -((points.start - points.stop) // points.step)  # `len` fails from 2**63
@@ -268,7 +271,7 @@ class Engine:
             host = self._host_driver(driver.envs, driver.plan)
             driver.hand_over(host, self.training_program, self.state, numbers[0])
             self.driver = host
-        means = self.feed, self.runner, self.devices(self.attached.envs.n_envs)
+        means = self.feed, self.runner, self.devices(self.attached.envs.n_envs), self.steps_left
         chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, *means)
         if self.feed is None:
             report = self.attached.advance(self.training_program, self.state, chunk)
@@ -288,7 +291,7 @@ class Engine:
         feed.before_steps()
         starts = np.asarray(points, np.float64) - points.step
         waits = self.run.waits_at(starts, self.learner.learning_starts)
-        chunk.numbers[:, WARM_UP], _ = waits
+        chunk.numbers[:, WARM_UP], chunk.numbers[:, IDLE] = waits
         chunk.numbers[0, STORED] = feed.stored
         report = self.attached.advance(self.training_program, self.state, chunk)
         if report.updates:
@@ -309,7 +312,6 @@ class Engine:
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
-        survey.renew()
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
         program, numbers = self.outside_training(self.run.remaining_at(self.run.num_timesteps))

@@ -113,7 +113,7 @@ class SteppedCopies(HostEnvs):
         return jax.tree.map(_joined, *parts)
 
     def render(self) -> Sequence[Any]:
-        states = jax.device_get(self._open_episodes().state)
+        states = jax.device_get(self.open_episodes().state)
         return [self._env_of(i).draw(_rows(states, i)) for i in range(self.n_envs)]
 
     def ask(self, name: str, *args: Any) -> Any:
@@ -168,7 +168,8 @@ class SteppedCopies(HostEnvs):
             if _contents(self._own[index]) == common:
                 del self._own[index]
 
-    def _open_episodes(self) -> Episodes:
+    def open_episodes(self) -> Episodes:
+        """Those under way, or else new ones."""
         if self.episodes is None:
             self.reset(None)
         assert self.episodes is not None
@@ -176,7 +177,7 @@ class SteppedCopies(HostEnvs):
 
     def _play(self, index: int, name: str, *args: Any, **kwargs: Any) -> Any:
         """A call that concerns one copy's episode."""
-        episode = _rows(self._open_episodes(), index)
+        episode = _rows(self.open_episodes(), index)
         env: Any = copy.copy(self._env_of(index))
         env.np_random = self._random
         env._go_on_from(episode.state, int(episode.length))
@@ -193,7 +194,7 @@ class SteppedCopies(HostEnvs):
 
     def _place(self, index: Any, **fields: Any) -> None:
         """Change the episodes of some copies. What their policy saw stays, as in Gymnasium."""
-        episodes = self._open_episodes()
+        episodes = self.open_episodes()
         self.episodes = episodes._replace(
             **{
                 name: jax.tree.map(

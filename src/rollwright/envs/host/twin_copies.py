@@ -105,7 +105,7 @@ class TwinCopies(SteppedCopies):
     def render(self) -> Sequence[Any]:
         self._open_originals()
         if not self.is_handed_over:
-            self._open_episodes()
+            self.open_episodes()
         return [paint(original.core) for original in self._originals]
 
     def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
