@@ -1,6 +1,7 @@
 """Each layout against a plain list."""
 
 import io
+import sys
 
 import jax
 import numpy as np
@@ -233,6 +234,25 @@ def test_a_pool_takes_no_memory_until_it_is_used():
     pool = reserved(shape, 100, jax.devices("cpu")[0]).block_until_ready()
     assert process.memory_info().rss - before < pool.nbytes / 4
     assert not np.asarray(pool)[:100].any()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce this limit")
+@pytest.mark.parametrize("cameras", [1, 2])
+def test_pixels_that_fit_under_a_limit_on_addresses_are_stored(cameras):
+    screen, process = spaces.Box(0, 255, (100, 100, 1), np.uint8), psutil.Process()
+    space, capacity = spaces.Tuple([screen] * cameras), 400_000 // cameras  # 4 GB of frames
+    if psutil.virtual_memory().available < 5e9:
+        pytest.skip("a replay of this size would be refused")
+    before = process.rlimit(psutil.RLIMIT_AS)
+    process.rlimit(psutil.RLIMIT_AS, (process.memory_info().vms + 6 * 10**9, before[1]))
+    try:
+        buffer, seen = rw.replay.Buffer(space, ACTIONS, capacity), space.sample()
+        buffer.add(seen, 0, 1.0, seen, False)
+        np.testing.assert_equal(buffer.sample(1).observation[-1][0], seen[-1])
+        with pytest.raises(rw.RollwrightError, match=r"needs 4.\d GB, but [01].\d GB"):
+            buffer.fresh()
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
 
 
 @pytest.mark.parametrize(("capacity", "size"), [(10**8, "70[0-9]|7[1-4][0-9]"), (10**12, "7,")])

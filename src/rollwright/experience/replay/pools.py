@@ -2,7 +2,7 @@
 
 A pool of another length would compile the update again. So it starts long enough for episodes of
 a single step, which on a CPU costs nothing until it is used. It grows only if observations are not
-the stacks that they claim to be, or if an accelerator has no room for that length.
+the stacks that they claim to be, or if there is no room for that length.
 """
 
 import functools
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollwright.experience.replay.frames import Frames, Framing
-from rollwright.experience.replay.room import reservable, reserved
+from rollwright.experience.replay.room import reservable, reserved, size_of
 
 
 def rows_at_once(capacity: int, n_envs: int = 1) -> int:
@@ -60,10 +60,16 @@ class PoolPlan(NamedTuple):
         """An episode adds its first frame, and perhaps a blank one that pads the stack."""
         return (1 + min(self.framing.depth, 2)) * (self.marks + self.n_envs) + self._headroom
 
-    def length(self, device: Any) -> int:
-        """Of the pool on this device."""
-        affordable = reservable(device) // (self.framing.size * self.framing.dtype.itemsize)
-        return min(max(min(affordable, self._longest), self.usual + self._headroom), self.homes)
+    @property
+    def _shortest(self) -> int:
+        return self.usual + self._headroom
+
+    def length(self, device: Any, among: Sequence["PoolPlan | None"] = ()) -> int:
+        """Of the pool on this device, whose room it shares with all that it is `among`."""
+        needed = sum(size_of(each.shapes(each._shortest).pool) for each in among or [self] if each)
+        sixteenths = 16 * reservable(needed, device) // needed  # coarse, so that programs recur
+        affordable = self._shortest * sixteenths // 16
+        return min(max(min(affordable, self._longest), self._shortest), self.homes)
 
     def shapes(self, length: int) -> Frames:
         """With a pool of this length."""
@@ -73,9 +79,9 @@ class PoolPlan(NamedTuple):
         pool = jax.ShapeDtypeStruct((length, framing.size), framing.dtype)
         return Frames._make([pool, *(jax.ShapeDtypeStruct(shape, np.int32) for shape in counts)])
 
-    def allocate(self, device: Any) -> Frames:
+    def allocate(self, device: Any, length: int | None = None) -> Frames:
         """Empty frames. The pool holds zeros as far as it is `reached`."""
-        pool, *counts, vacant = self.shapes(self.length(device))
+        pool, *counts, vacant = self.shapes(length or self.length(device))
         zeros = [np.zeros(each.shape, np.int32) for each in counts]
         small = jax.device_put(
             [*zeros, np.arange(vacant.size, dtype=np.int32)], device, may_alias=False

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ except ImportError:  # it is experimental. Without it, a CPU reserves as an acce
     buffer_callback = None  # type: ignore[assignment]
 
 _SMALL = 2**24  # bytes that are quicker to clear than to set aside
+_KEPT_BACK = 2**29  # of a limit, for the compiler's threads and the programs that are yet to come
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -29,11 +31,30 @@ def available(device: Any) -> int:
     """The bytes that this process could still take on a device."""
     if (stats := device.memory_stats()) and "bytes_limit" in stats:
         return stats["bytes_limit"] - stats["bytes_in_use"]
-    free = psutil.virtual_memory().available
+    free = min([psutil.virtual_memory().available, *_address_space()])
     for limit in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):  # absent, or "max"
             free = min(free, int(Path(limit).read_text()) - psutil.Process().memory_info().rss)
     return free
+
+
+def _address_space() -> list[int]:
+    """The bytes left under each limit that counts memory once it is set aside, used or not."""
+    if sys.platform == "win32":  # which commits all that it gives out
+        return [psutil.virtual_memory().available]
+    if sys.platform != "linux":
+        return []
+    process = psutil.Process()
+    held = process.memory_info()
+    limits = [(psutil.RLIMIT_AS, held.vms), (psutil.RLIMIT_DATA, held.data)]
+    softs = [(process.rlimit(limit)[0], used) for limit, used in limits]
+    left = [soft - used for soft, used in softs if soft != psutil.RLIM_INFINITY]
+    with contextlib.suppress(OSError):  # a sandbox may hide these
+        if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2":
+            words = Path("/proc/meminfo").read_text().split()
+            most, used = (int(words[words.index(n) + 1]) for n in ("CommitLimit:", "Committed_AS:"))
+            left.append(1024 * (most - used))
+    return left
 
 
 def require_room(needed: int, capacity: int, device: Any) -> None:
@@ -50,11 +71,12 @@ def _is_paged(device: Any) -> bool:
     return device.platform == "cpu" and buffer_callback is not None
 
 
-def reservable(device: Any) -> int:
-    """The bytes that one array may set aside, in case it needs them."""
-    if _is_paged(device):
-        return psutil.virtual_memory().total * 7 // 8  # Linux refuses more than it has in all
-    return (device.memory_stats() or {}).get("bytes_limit", 0) // 4
+def reservable(needed: int, device: Any) -> int:
+    """The bytes that may be set aside, just in case, for arrays that are likely to use `needed`."""
+    if not _is_paged(device):
+        return (device.memory_stats() or {}).get("bytes_limit", 0) // 4
+    limited = [needed + (left - needed - _KEPT_BACK) // 2 for left in _address_space()]
+    return min([psutil.virtual_memory().total * 7 // 8, *limited])  # Linux refuses more than it has
 
 
 def reserved(shape: Any, cleared: int, device: Any) -> jax.Array:
