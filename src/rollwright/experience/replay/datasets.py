@@ -2,7 +2,7 @@
 
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +13,11 @@ from rollwright.maths.layout import Spaces
 from rollwright.storage import npz
 
 
-def runs_of(source: Any, spaces: Spaces) -> Iterator[Run]:
-    """The checked rows of anything that `Buffer.extend` takes."""
+def runs_of(source: Any, spaces: Spaces, infos: Collection[str] | None = None) -> Iterator[Run]:
+    """The checked rows of anything that `Buffer.extend` takes.
+
+    Minari records every info of an environment. Any `infos` name those that become extras.
+    """
     if isinstance(source, str | os.PathLike):
         source = _open(os.fspath(source))
     source = getattr(source, "_shelf", source)
@@ -22,7 +25,7 @@ def runs_of(source: Any, spaces: Spaces) -> Iterator[Run]:
         spaces.require(source.store.spaces, "other replay", "replay")
         return source.runs()
     if hasattr(source, "iterate_episodes"):
-        source = minari_datasets.fields_of(source)
+        source = minari_datasets.fields_of(source, spaces.action, infos)
     return iter([intake.read_dataset(spaces, source)])
 
 

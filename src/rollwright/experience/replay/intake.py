@@ -83,7 +83,7 @@ def _checked(
         lambda value: _observations(spaces.observation, value, batch),
         lambda value: _flags(value, batch),
         lambda value: _flags(value, batch),
-        lambda value: _extras(value, batch),
+        lambda value: _extras(spaces.action, value, batch),
     )
     fields = []
     for name, read, value in zip(names, readers, given, strict=True):
@@ -148,10 +148,15 @@ def _flags(value: Any, batch: tuple[int, ...]) -> Any:
     return array.astype(bool)
 
 
-def _extras(value: Any, batch: tuple[int, ...]) -> dict[str, Any]:
+def _extras(actions: Layout, value: Any, batch: tuple[int, ...]) -> dict[str, Any]:
     if not (isinstance(value, Mapping) and all(isinstance(name, str) for name in value)):
         raise SpaceError("expected arrays by name, which an .npz calls extras/NAME")
-    return {name: _extra(name, each, batch) for name, each in value.items()}
+    extras = {name: _extra(name, each, batch) for name, each in value.items()}
+    for name in extras.keys() & {"action_mask", "next_action_mask"} if actions.options else ():
+        masks = values.read_mask(actions, extras[name], extras[name].shape[:1])
+        # Where an ending shows no legal action, all count as legal, as they do in training.
+        extras[name] = masks | ~values.has_options(actions, masks)[:, None]
+    return extras
 
 
 def _extra(name: str, value: Any, batch: tuple[int, ...]) -> Any:

@@ -4,13 +4,16 @@ import json
 import math
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from rollwright.envs import values
 from rollwright.errors import RollwrightError, SpaceError, StorageError, import_extra
+from rollwright.maths.layout import Layout
 from rollwright.storage import manifests, text, zips
 
 _ID = re.compile(r"[-\w/]+-v\d+")
@@ -64,10 +67,10 @@ def _claimed(item: Any) -> int:
     return 0 if shape is None else math.prod(filter(None, shape)) * item.dtype.itemsize
 
 
-def fields_of(dataset: Any) -> dict[str, Any]:
-    """The transitions of all its episodes, as `rw.collect` names them."""
+def fields_of(dataset: Any, actions: Layout, infos: Collection[str] | None) -> dict[str, Any]:
+    """The transitions of all its episodes, as `rw.collect` names them, with these infos or all."""
     try:
-        episodes = [_fields_of(episode) for episode in dataset.iterate_episodes()]
+        episodes = [_fields_of(episode, actions, infos) for episode in dataset.iterate_episodes()]
         if not episodes:
             raise SpaceError("There are no transitions: the Minari dataset is empty.")
         common = set.intersection(*(set(episode["extras"]) for episode in episodes))
@@ -80,9 +83,17 @@ def fields_of(dataset: Any) -> dict[str, Any]:
         raise StorageError(f"The Minari dataset is damaged: {error!r:.300}") from error
 
 
-def _fields_of(episode: Any) -> dict[str, Any]:
+def _fields_of(episode: Any, actions: Layout, wanted: Collection[str] | None) -> dict[str, Any]:
     count = len(episode.rewards)
     is_cut = (np.arange(count) == count - 1) & ~np.asarray(episode.terminations, bool)
+    infos = {k: v for k, v in (episode.infos or {}).items() if wanted is None or k in wanted}
+    extras = {  # the numeric infos, without that of the reset
+        name: rows[len(rows) - count :].astype(np.float32)
+        for name, rows in infos.items()
+        if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf" and len(rows) >= count
+    }
+    if actions.options and "action_mask" in infos:
+        extras |= _masks(infos["action_mask"], count, actions)
     return {
         "observations": jax.tree.map(lambda rows: rows[:-1], episode.observations),
         "actions": episode.actions,
@@ -90,9 +101,14 @@ def _fields_of(episode: Any) -> dict[str, Any]:
         "next_observations": jax.tree.map(lambda rows: rows[1:], episode.observations),
         "terminations": episode.terminations,
         "truncations": np.asarray(episode.truncations, bool) | is_cut,
-        "extras": {  # the numeric infos, without that of the reset
-            name: rows[len(rows) - count :].astype(np.float32)
-            for name, rows in (episode.infos or {}).items()
-            if isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf" and len(rows) >= count
-        },
+        "extras": extras,
     }
+
+
+def _masks(rows: Any, count: int, actions: Layout) -> dict[str, Any]:
+    """Like observations, masks are one more than the steps: each is for the action after it."""
+    recorded = len(jax.tree.leaves(rows)[0])
+    masks = values.read_mask(actions, rows, (recorded,))
+    if recorded == count:  # that of the reset was not kept
+        masks = np.concatenate([np.ones_like(masks[:1]), masks])
+    return {"action_mask": masks[:-1], "next_action_mask": masks[1:]}
