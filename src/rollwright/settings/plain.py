@@ -12,6 +12,7 @@ from rollwright.settings.declaration import Missing, Settings
 from rollwright.settings.schedules import Floats, Linear, Table
 
 _DATA = {bool, int, float, str, tuple, types.NoneType}
+_MARKS = ("$table", "$code", "$float")
 
 
 def to_plain(value: Any, tables: dict[str, Floats]) -> Any:
@@ -28,7 +29,7 @@ def to_plain(value: Any, tables: dict[str, Floats]) -> Any:
         return {"$table": name}
     if isinstance(value, Settings) and value.describe() is not None:
         return to_plain(value.describe(), tables)
-    if isinstance(value, Mapping) and all(isinstance(name, str) for name in value):
+    if isinstance(value, Mapping) and all(isinstance(n, str) and n not in _MARKS for n in value):
         return {name: to_plain(item, tables) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(item, tables) for item in value]

@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
@@ -19,6 +20,13 @@ from rollwright.storage import manifests, migrations, sb3, zips
 from rollwright.storage.atomic import PathLike, replacing
 
 _MANIFEST, _ARRAYS = "manifest.json", ".safetensors"
+_DTYPES = {  # by their names in safetensors, whose own reader knows only NumPy's
+    **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    **{"F16": "f2", "F32": "f4", "F64": "f8", "C64": "c8", "BOOL": "?"},
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+}
 
 Arrays = dict[str, NDArray[Any]]
 Target = PathLike | BinaryIO
@@ -77,7 +85,17 @@ def _release() -> str:
 def _write_arrays(archive: zipfile.ZipFile, member: str, arrays: Arrays) -> None:
     """Without a date, so that equal checkpoints are equal files."""
     packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    for name, array in packed.items():
+        if array.dtype.newbyteorder("=") not in _DTYPES.values():
+            raise StorageError(f"The array {name!r} holds {array.dtype}, which cannot be saved.")
     archive.writestr(zipfile.ZipInfo(member + _ARRAYS), safetensors.numpy.save(packed))
+
+
+def _read_arrays(archive: zipfile.ZipFile, member: str) -> Arrays:
+    return {
+        name: np.frombuffer(held["data"], _DTYPES[held["dtype"]]).reshape(held["shape"])
+        for name, held in safetensors.deserialize(zips.read(archive, member + _ARRAYS))
+    }
 
 
 def read(source: Target) -> Checkpoint:
@@ -102,7 +120,9 @@ def opened(source: Target) -> Iterator[Checkpoint]:
 
 
 def _found(name: PathLike) -> Path:
-    for path in filter(Path.is_file, (Path(name), Path(f"{name}.zip"))):
+    """The file that `write` would make for this name, before any other."""
+    paths = Path(name), Path(f"{name}.zip")
+    for path in filter(Path.is_file, paths if paths[0].suffix else reversed(paths)):
         return path
     raise StorageError(f"There is no checkpoint at {name}.")
 
@@ -119,9 +139,7 @@ def _contents(archive: zipfile.ZipFile, source: Target) -> Checkpoint:
         if name.endswith(_ARRAYS) and name not in listed and not name.startswith("__MACOSX/"):
             raise ValueError(f"its manifest does not list {name}")
 
-    def arrays(member: str) -> Arrays:
-        return safetensors.numpy.load(zips.read(archive, member + _ARRAYS))
-
+    arrays = functools.partial(_read_arrays, archive)
     saved = Checkpoint(manifest, {part: arrays(part) for part in parts}, map(arrays, shards))
     return migrations.upgraded(saved, manifest["version"])
 

@@ -25,7 +25,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}  # JSON has no such numbers
     if isinstance(value, Mapping):
-        return {name: plain(item, depth + 1) for name, item in value.items()}
+        return {_key(name): plain(item, depth + 1) for name, item in list(value.items())}
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     if value is None or isinstance(value, int | float | str):
@@ -34,6 +34,13 @@ def plain(value: Any, depth: int = 0) -> Any:
         f"A {type(value).__name__} cannot be saved. The state of a callback or a sink must be "
         "numbers, strings, lists and dictionaries."
     )
+
+
+def _key(name: Any) -> Any:
+    name = name.item() if isinstance(name, np.generic) else name
+    if name == "$float" or not (name is None or isinstance(name, str | int | float)):
+        raise StorageError(f"A dictionary with the key {name!r:.60} cannot be saved.")
+    return name
 
 
 def parse(text: bytes) -> Any:
@@ -66,7 +73,7 @@ def typed_fields(values: Mapping[str, Any], record: type) -> dict[str, Any]:
     return {name: typed(value, annotations.get(name, Any), name) for name, value in values.items()}
 
 
-def count(value: Any, name: str, least: int = 0, most: int = _MOST) -> int:
+def count(value: Any, name: str, least: int = 0, most: float = _MOST) -> int:
     """The value, if it is a whole number in this range."""
     if not (type(value) is int and least <= value <= most):
         raise ValueError(f"its {name} is {value!r:.60}, not a count from {least:,} to {most:,}")

@@ -36,6 +36,8 @@ def portable(state: Any) -> Any:
 
 def _vector(tree: Any) -> Any:
     leaves = [np.ravel(leaf) for leaf in jax.tree.leaves(tree)]
+    if len({leaf.dtype for leaf in leaves}) > 1:  # NumPy cannot join bfloat16 and float16
+        leaves = [leaf.astype(np.promote_types(leaf.dtype, np.float32)) for leaf in leaves]
     return np.concatenate(leaves) if leaves else None
 
 

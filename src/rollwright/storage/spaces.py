@@ -10,7 +10,8 @@ from gymnasium import spaces
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays
 
-_MOST_BITS = 2**22  # of MultiBinary spaces, the only ones whose size no stored array vouches for
+_MOST_BITS = 2**22  # of the MultiBinary spaces whose size no stored array vouches for
+_FEW_BITS = 2**6
 
 
 def describe(space: Any, arrays: Arrays) -> dict[str, Any]:
@@ -31,6 +32,8 @@ def describe(space: Any, arrays: Arrays) -> dict[str, Any]:
         return {"type": "Discrete", "n": space.n, "start": space.start, "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
         return {"type": "MultiDiscrete", "nvec": kept(space.nvec), "start": kept(space.start)}
+    if math.prod(space.shape) > _FEW_BITS:
+        return {"type": "MultiBinary", "n": space.n, "bits": kept(np.zeros(space.shape, bool))}
     return {"type": "MultiBinary", "n": space.n}
 
 
@@ -42,7 +45,7 @@ def rebuild(descriptions: Iterable[Any], arrays: Arrays) -> list[spaces.Space[An
         nonlocal bits
         match description:
             case {"type": "Dict", "parts": parts}:
-                return spaces.Dict([(name, space(part)) for name, part in parts])
+                return spaces.Dict([(_hashable(name), space(part)) for name, part in parts])
             case {"type": "Tuple", "parts": parts}:
                 return spaces.Tuple([space(part) for part in parts])
             case {"type": "Box", "low": low, "high": high}:
@@ -51,6 +54,8 @@ def rebuild(descriptions: Iterable[Any], arrays: Arrays) -> list[spaces.Space[An
                 return spaces.Discrete(n, start=start, dtype=np.dtype(dtype).type)
             case {"type": "MultiDiscrete", "nvec": nvec, "start": start}:
                 return spaces.MultiDiscrete(take(nvec), arrays[nvec].dtype.type, start=take(start))
+            case {"type": "MultiBinary", "n": n, "bits": held} if np.prod(n) == take(held).size:
+                return spaces.MultiBinary(n if isinstance(n, int) else arrays[held].shape)
             case {"type": "MultiBinary", "n": n}:
                 shape = n if isinstance(n, list) else [n]
                 bits += math.prod(manifests.count(side, "MultiBinary size", 1) for side in shape)
@@ -59,3 +64,7 @@ def rebuild(descriptions: Iterable[Any], arrays: Arrays) -> list[spaces.Space[An
         raise ValueError(f"it describes no known space: {description!r:.80}")
 
     return [space(description) for description in descriptions]
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key

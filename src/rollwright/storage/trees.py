@@ -22,7 +22,12 @@ def _name(path: Any) -> str:
 
 def by_name(tree: Any) -> dict[str, Any]:
     """Each leaf under its dotted path, in order."""
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if (name := _name(path)) in named:
+            raise StorageError(f"Two arrays would both be called {name!r}. Rename a key of one.")
+        named[name] = leaf
+    return named
 
 
 def to_named(tree: Any) -> Arrays:
@@ -34,13 +39,18 @@ def to_named(tree: Any) -> Arrays:
 
 
 def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
-    """A tree like `template` that holds `arrays`, whose names and shapes must match it."""
+    """A tree like `template` that holds `arrays`, whose names and shapes must match it.
+
+    `low_bits` only refine another array, so those that are not given are zero.
+    """
     leaves = by_name(template)
     for name in sorted(arrays.keys() - leaves.keys()):
         raise StorageError(unknown("array", name, leaves))
 
     def fill(name: str, leaf: Any) -> Any:
         like = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        if name not in arrays and "low_bits" in name.split("."):
+            return np.zeros(like.shape, like.dtype)
         if name not in arrays:
             raise StorageError(f"The array {name!r} is missing.")
         if (given := np.asarray(arrays[name])).shape != like.shape:
