@@ -5,6 +5,7 @@
 
 import io
 import pickle
+import struct
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -22,6 +23,9 @@ KIND = "sb3"
 _OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
 _MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
 _MOST_ENVS = 2**16
+_OLDER_FORMAT = (
+    b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # how it starts: a pickled magic number
+)
 
 
 def is_sb3(archive: zipfile.ZipFile) -> bool:
@@ -39,7 +43,7 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
     data = {name: _without_pickle(value) for name, value in data.items()}
     manifest = {"kind": KIND, "algorithm": _algorithm(data, source), "data": data, "replay": None}
     parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
-    for name in ("policy.pth", "pytorch_variables.pth"):
+    for name in ("policy.pth", "pytorch_variables.pth", "tensors.pth"):  # the last, before SB3 0.10
         try:
             if name in members:
                 content = zips.read(archive, name)
@@ -52,7 +56,7 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
         content = zips.read(archive, f"{name}.pth")
         try:
             saved = _load(content, name)
-        except pickle.UnpicklingError:  # older versions left NumPy's numbers there
+        except pickle.UnpicklingError:
             warnings.warn(
                 f"{source}: {name}.pth holds more than weights, so that optimiser starts anew.",
                 stacklevel=2,
@@ -99,11 +103,28 @@ def _load(content: bytes, name: str) -> Any:
             f"The weights_only loader of PyTorch {torch.__version__} can run a file's code. "
             "Upgrade it to 2.6 or newer."
         )
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:  # PyTorch compresses nothing
-        if (size := sum(entry.file_size for entry in archive.infolist())) > len(content):
-            raise ValueError(f"{name} claims to hold {size:,} bytes")
-        zips.require_sound(archive)
-    return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    if not content.startswith(_OLDER_FORMAT):  # which was not a zip, until PyTorch 1.6
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:  # PyTorch compresses nothing
+            if (size := sum(entry.file_size for entry in archive.infolist())) > len(content):
+                raise ValueError(f"{name} claims to hold {size:,} bytes")
+            zips.require_sound(archive)
+    scalars = [(_float, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+    with torch.serialization.safe_globals([*scalars, (_Dtype, "numpy.dtype")]):
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+
+
+class _Dtype:
+    """Stands in for NumPy's, since a schedule may leave a NumPy float as an optimiser's rate."""
+
+    def __init__(self, code: str, *flags: bool) -> None:
+        self.code = code
+
+    def __setstate__(self, state: Any) -> None:
+        pass
+
+
+def _float(dtype: _Dtype, content: bytes) -> float:
+    return struct.unpack({"f4": "<f", "f8": "<d"}[dtype.code], content)[0]
 
 
 def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> "Arrays":
