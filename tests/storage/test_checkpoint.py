@@ -31,7 +31,7 @@ def rewritten(change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest, _: manifest.update(version=2), "format version 2, newer than"),
+        (lambda manifest, _: manifest.update(version=99), "format version 99, newer than"),
         (lambda manifest, _: manifest.update(algorithm="muzero"), "holds a muzero agent. Upgrade"),
         (lambda manifest, _: manifest.pop("run"), "damaged.*lacks 'run'"),
         (lambda manifest, _: manifest["run"].update(num_timesteps="many"), "damaged"),

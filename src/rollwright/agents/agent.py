@@ -1,20 +1,23 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from rollwright.agents import loading, saving
 from rollwright.agents.model import Model
 from rollwright.agents.sb3 import importing
-from rollwright.agents.session import Logging, Session, warn_if_replay_is_lost
+from rollwright.agents.session import Logging, Session, keep_log_within
 from rollwright.envs import registry
 from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.envs.host.sb3 import is_vec_env
+from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
+from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.opening import open_envs
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
 from rollwright.learners.learner import Learner
+from rollwright.learners.replaying import ReplayLearner
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings, checked
@@ -27,6 +30,7 @@ from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
 from rollwright.training.logs.sink import Sink
 from rollwright.training.room import require_room
+from rollwright.training.threads import refuse_fork
 
 
 class Agent(Model):
@@ -44,17 +48,21 @@ class Agent(Model):
     """The name in checkpoints and on the command line; None for a user's own learner."""
     _learner_class: ClassVar[type[Learner] | None] = None
     _updates_a_row: ClassVar[int] = 1
+    _foreign_log: str | None = None
+    """A loaded file's `tensorboard_log` that is not used, until the user has been told so."""
     __signature__ = ConstructorSignature()
 
     def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
         if not isinstance(learner, Learner):
             raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r:.60}.")
+        refuse_fork()
         refuse_learners_own(learner, AgentSettings.taken_from(settings)[1])
         chosen = AgentSettings(**settings)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env._next_seed)
         self._seed = loading.seed_for(chosen)
-        envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        with GlobalGenerators(chosen.seed):
+            envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         engine = Engine(learner, chosen, envs.spaces, self._seed)
         engine.attach(envs)
         if engine.feed is not None:
@@ -73,6 +81,7 @@ class Agent(Model):
     def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
         Model.__init__(self, engine)
         self._env, self._seed, self._session = env, engine.seed, Session()
+        self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
 
     def __repr__(self) -> str:
         where = f" on {self._env.id}" if self._env.id else ""
@@ -107,16 +116,16 @@ class Agent(Model):
             sinks: Where else the log goes, from `rw.sinks`.
             log_every: Total steps between rows, in place of `log_interval`.
         """
-        total = checked("total_timesteps", total_timesteps, checks.count(0))
+        total = checked("total_timesteps", total_timesteps, checks.count(0, saving.LONGEST_RUN))
         resets = checked("reset_num_timesteps", reset_num_timesteps, checks.flag)
         logging = Logging.of(self._engine.learner, log_interval, log_every, self._updates_a_row)
-        session, engine = Session(callback, sinks, progress_bar), self._ready()
-        if resets:
-            self._start_over()
-        engine.run.total_timesteps = engine.run.num_timesteps + total
-        logging.begin(engine, tb_log_name or type(self).__name__, fresh=resets)
-        self._session = session
-        session.run(self, engine, self._conductor())
+        with self._turns.taken():
+            session, engine = Session(callback, sinks, progress_bar), self._ready()
+            if resets:
+                self._start_over()
+            engine.run.total_timesteps = engine.run.num_timesteps + total
+            logging.begin(engine, tb_log_name or type(self).__name__, fresh=resets)
+            self._train(session)
         return self
 
     @spell_checked
@@ -134,12 +143,26 @@ class Agent(Model):
         environments then start new episodes. If `learn` has finished, this does nothing.
         """
         session, engine = self._session.continued(callback, sinks, progress_bar), self._engine
-        if not engine.finished:
-            offered = 0 if engine.feed is None else engine.feed.buffer.offered
-            warn_if_replay_is_lost(self._ready(), offered)
-            self._session = session
-            session.run(self, engine, self._conductor())
+        with self._turns.taken():
+            if not engine.finished:
+                keep_log_within(self._ready(), type(self).__name__)
+                self._train(session)
         return self
+
+    def _train(self, session: Session) -> None:
+        engine, run, learner = self._engine, self._engine.run, self._engine.learner
+        if run.replay_is_lost and isinstance(learner, ReplayLearner):
+            enough = max(learner.learning_starts, learner.batch_size)
+            run.refill(enough - self._feed().buffer.offered)
+        if self._foreign_log and engine.settings.tensorboard_log is None:
+            print(
+                f"Not logging to {self._foreign_log!r}, which only the loaded file names. "
+                "To log there, pass tensorboard_log= to load().",
+                file=sys.stderr,
+            )
+        self._session, self._foreign_log = session, None
+        with self._generators:
+            session.run(self, engine, self._conductor(), self._turns)
 
     def _start_over(self) -> None:
         self._engine.start_over()
@@ -160,6 +183,7 @@ class Agent(Model):
                 f"on, pass these to load(): {', '.join(sorted(self._unknown))}."
             )
         self._require_env()
+        self._engine.inputs.require_wrapper()
         require_room(self._engine)
         return self._engine
 
@@ -175,6 +199,10 @@ class Agent(Model):
     def env(self) -> Any:
         """What `get_env` gives."""
         return self.get_env()
+
+    def get_vec_normalize_env(self) -> Any:
+        """SB3's `VecNormalize` around the training environments, or None."""
+        return find_vec_normalize(self.get_env())
 
     @spell_checked
     def set_env(
@@ -200,9 +228,12 @@ class Agent(Model):
         if env is None:
             raise SettingError("set_env needs an environment, got None.")
         asked: dict[str, Any] = {"n_envs": n_envs, "backend": backend, "env_kwargs": env_kwargs}
-        self._move_to(env, AgentSettings(**asked))
-        if resets:
-            self._engine.reset_optimizer()
+        with self._turns.taken(), self._generators:
+            self._move_to(env, AgentSettings(**asked))
+            if resets:
+                self._engine.reset_optimizer()
+            if self._engine.learning:
+                self._engine.inputs.require_wrapper()
 
     def close(self) -> None:
         """Close the training environments."""
@@ -217,7 +248,8 @@ class Agent(Model):
     @property
     def backend(self) -> str:
         """What runs the environments: never "auto"."""
-        return self._env.backend
+        driver = self._engine.driver
+        return self._env.backend if driver is None else driver.envs.backend
 
     @property
     def protocol(self) -> str | None:
@@ -234,9 +266,18 @@ class Agent(Model):
         """What to play in outside training, when asked for `env`, or with None for its own."""
         return Recipe(self._require_env() if env is None else env, dict(env_kwargs))
 
+    def _unless_own(self, env: Any) -> Any:
+        """None for the id that it trains on, which stands for that environment as it was made."""
+        if not (isinstance(env, str) and env == self._env.id):
+            return env
+        if self._engine.driver is None:
+            self._reopen(env, {})  # naming the id vouches for its arguments, as in `load`
+        return None
+
     def _require_env(self) -> Any:
         if self._engine.driver is None:
-            self._go_on_in(loading.rebuild(self._env, self._open))
+            with GlobalGenerators(self._engine.settings.seed):  # as when they were first made
+                self._go_on_in(loading.rebuild(self._env, self._open))
         envs = self._engine.attached.envs
         return envs.given if is_vec_env(envs.given) else VecEnv(envs)
 
@@ -257,13 +298,14 @@ class Agent(Model):
 
     @spell_checked
     def save(self, path: Target, *, replay: bool = False) -> None:
-        """Write a checkpoint, to predict and resume from.
+        """Write a checkpoint, to predict and resume from. Any thread may, also during `learn`.
 
         Args:
             path: A file's name, which gets `.zip` if it has no suffix; or an open binary file.
             replay: Put any replay in too, so that training goes on exactly.
         """
-        checkpoint.write(path, self._pack(replay=checked("replay", replay, checks.flag)))
+        with self._turns.taken():
+            checkpoint.write(path, self._pack(replay=checked("replay", replay, checks.flag)))
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
@@ -272,8 +314,9 @@ class Agent(Model):
             return cls._from_checkpoint(saved, path, env, settings)
 
     def _pack(self, *, replay: bool) -> Checkpoint:
-        companions = self._session.companion_states()
-        saved = saving.pack(self.algorithm, self._engine, self._env, companions, replay=replay)
+        companions, driver = self._session.companion_states(), self._engine.driver
+        env = self._env if driver is None else saving.EnvRecord.of(driver.envs)
+        saved = saving.pack(self.algorithm, self._engine, env, companions, replay=replay)
         saved.manifest["unknown"] = sorted(self._unknown)
         return saved
 
@@ -281,10 +324,14 @@ class Agent(Model):
     def _from_checkpoint(
         cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
     ) -> Self:
+        refuse_fork()
         loading.require_kind(saved, path, cls.algorithm)
         agent = cls.__new__(cls)
-        restore = agent._import if saved.manifest["kind"] == sb3.KIND else agent._load
-        restore(saved, path, env, loading.flattened(settings))
+        is_sb3, settings = saved.manifest["kind"] == sb3.KIND, loading.flattened(settings)
+        (agent._import if is_sb3 else agent._load)(saved, path, env, settings)
+        if "tensorboard_log" not in settings and agent.tensorboard_log is None:
+            named = saved.manifest["data" if is_sb3 else "agent"].get("tensorboard_log")
+            agent._foreign_log = named if isinstance(named, str) else None
         return agent
 
     def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
@@ -311,8 +358,9 @@ class Agent(Model):
             self._unknown = frozenset(manifests.typed(unknown, list[str], "unknown")) - {*settings}
 
     def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
-        if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
-            self._go_on_in(envs)
+        with GlobalGenerators(self._engine.settings.seed):
+            if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
+                self._go_on_in(envs)
 
     # Replay
 
@@ -323,22 +371,26 @@ class Agent(Model):
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: Buffer) -> None:
-        self._feed().swap(buffer)
+        with self._turns.taken():
+            self._feed().swap(buffer)
 
     @spell_checked
     def save_replay_buffer(self, path: Target) -> None:
         """Write the replay to a file of its own."""
-        self._feed().buffer.save(path)
+        with self._turns.taken():
+            self._feed().buffer.save(path)
 
     @spell_checked
     def load_replay_buffer(self, path: Target) -> None:
         """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
-        loading.restore_replay(path, self._engine, self._feed())
+        with self._turns.taken():
+            loading.restore_replay(path, self._engine, self._feed())
 
     def _feed(self) -> Feed:
         if self._engine.feed is None:
             raise SettingError(f"{type(self).__name__} is on-policy: it has no replay.")
-        self._engine.flush()
+        with self._turns.taken():
+            self._engine.flush()
         return self._engine.feed
 
 

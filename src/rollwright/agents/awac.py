@@ -1,7 +1,6 @@
 """AWAC, and the way its demonstrations reach the replay."""
 
 import os
-import warnings
 from typing import Any
 
 from rollwright.agents.off_policy import OffPolicyAgent
@@ -51,18 +50,15 @@ class AWAC(OffPolicyAgent):
 
     def _ready(self) -> Engine:
         engine = super()._ready()
-        if self._has_replay:
-            return engine
-        advice = "Pass demonstrations= to load() again, or save with replay=True."
-        if self.demonstrations is not None:
-            pretraining.take_in(engine, self.demonstrations)
-        elif engine.phase is not None:
-            raise SettingError(f"The {engine.phase.name} phase has no data. {advice}")
-        else:
-            warnings.warn(f"The replay holds no demonstrations. {advice}", stacklevel=4)
+        if (engine.run.replay_is_lost or engine.phase) and not self._has_replay:
+            name = "..." if self.demonstrations is None else repr(self.demonstrations)
+            raise SettingError(
+                f"AWAC learns from its demonstrations, but its replay is empty. Pass "
+                f"demonstrations={name} to load(), or save with replay=True."
+            )
         return engine
 
 
 def _name_of(source: Any) -> str | None:
-    """A checkpoint names a file or a dataset, to read again if it was saved without its replay."""
+    """A checkpoint names a file or a dataset, so as to ask for it if saved without its replay."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None

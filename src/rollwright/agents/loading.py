@@ -10,6 +10,8 @@ import numpy as np
 
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
+from rollwright.agents.session import is_own_log
+from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
 from rollwright.errors import RollwrightError, SettingError, unknown
@@ -27,9 +29,11 @@ Opener = Callable[[Any, int | None, str, Any], HostEnvs]
 """(env, n_envs, backend, env_kwargs) → a batch of environments."""
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
-_SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info")
+_SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info", "action_masks")
 _DDPG_AS_TD3 = (sb3.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
-_NAMES_A_MODULE = re.compile(r".*:.*|[^\W\d]\w*(\.\w+)+", re.DOTALL)
+_NAMES_A_MODULE_OR_PATH = re.compile(
+    r".*[:/\\].*|~.*|\.+|[\w -]+\.[^\W\d]\w*|[^\W\d]\w*(\.\w+)+", re.DOTALL
+)
 _MOST_REBUILT = {"subprocess": 1024, "gymnasium": 2**14, "envpool": 2**14}
 _MOST_UNVOUCHED = 2**16  # environments, for an agent that never had any: one imported from SB3
 
@@ -59,20 +63,24 @@ def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def ask_for(missing: Sequence[str], purpose: str) -> str:
-    """Say which code must be supplied again."""
-    return f"Checkpoints hold no code. {purpose}, pass these to load() again: {', '.join(missing)}."
+    """Say which code or paths must be supplied again."""
+    return (
+        "Checkpoints hold no code, and the paths in them are not opened. "
+        f"{purpose}, pass these to load() again: {', '.join(missing)}."
+    )
 
 
 def can_rebuild(record: EnvRecord) -> bool:
-    """Whether the environments can be made from the record alone, importing nothing it names.
+    """Whether the environments can be made from the record alone, opening nothing that it names.
 
-    Some environments import what an argument names, so `a:b` and `a.b` are refused there too.
+    Some environments import or read what an argument names, so `a:b`, `a.b` and `a/b` are refused.
     """
+    arguments = record.env_kwargs, record.attributes
     return (
         record.id is not None
         and ":" not in record.id
         and not any(missing_code(record.env_kwargs))
-        and not any(map(_NAMES_A_MODULE.fullmatch, _texts(record.env_kwargs)))
+        and not any(map(_NAMES_A_MODULE_OR_PATH.fullmatch, _texts(arguments)))
         and record.n_envs <= _MOST_REBUILT.get(record.backend, record.n_envs)
     )
 
@@ -88,7 +96,7 @@ def _texts(value: Any) -> Iterator[str]:
 def rebuild(record: EnvRecord, opener: Opener) -> HostEnvs:
     """The environments of a loaded agent."""
     _require_rebuildable(record)
-    return _opened(record, opener)
+    return _opened(record, {}, opener)
 
 
 def _require_rebuildable(record: EnvRecord) -> None:
@@ -100,15 +108,24 @@ def _require_rebuildable(record: EnvRecord) -> None:
         )
 
 
-def _opened(record: EnvRecord, opener: Opener) -> HostEnvs:
+def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> HostEnvs:
+    """Those of the record, but for what is `asked`. Other `env_kwargs` start from stock."""
+    backend = "auto" if record.backend == "compiled" else record.backend  # the twin may be gone
+    saved = {"n_envs": record.n_envs, "backend": backend, "env_kwargs": record.env_kwargs}
+    n_envs, backend, env_kwargs = (saved | dict(asked)).values()
+    if missing := list(missing_code({"env_kwargs": env_kwargs})):
+        raise SettingError(ask_for(missing, f"To make {record.id}"))
     try:
-        return opener(record.id, record.n_envs, record.backend, record.env_kwargs)
+        envs = opener(record.id, n_envs, backend, env_kwargs)
+        if "env_kwargs" not in asked:
+            assignments.apply(envs, record.attributes, record.n_envs)
     except RollwrightError:
         raise
     except Exception as error:
         raise SettingError(
-            f"Cannot make {record.id} with env_kwargs={record.env_kwargs!r:.200}: {error!r:.200}."
+            f"Cannot make {record.id} with env_kwargs={env_kwargs!r:.200}: {error!r:.200}."
         ) from error
+    return envs
 
 
 def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None:
@@ -151,6 +168,8 @@ def restore(
     with interpreting(path):
         learner_values, agent_values = (saving.saved_values(saved, g) for g in ("learner", "agent"))
         before = learner_values | agent_values
+        if not is_own_log(saved.manifest):
+            agent_values["tensorboard_log"] = None
         record, spaces = _env_record(saved), saved_spaces(saved)
         class_name, seed = saved.manifest["learner_class"], saved.manifest["seed"]
         AgentSettings.check_field("seed", seed := int(seed))
@@ -212,16 +231,18 @@ def open_instead(
     """The environments that `load` was asked for, if any."""
     asked = {name: given[name] for name in _ENV_SETTINGS if name in given}
     if env is None and asked:  # what the caller gives needs no vouching for
-        trusted: dict[str, Any] = {"env_kwargs": {}} if "env_kwargs" in asked else {}
-        _require_rebuildable(dataclasses.replace(record, **trusted))
-        return _opened(dataclasses.replace(record, **asked), opener)
+        trusted: dict[str, Any] = {"env_kwargs": {}, "attributes": {}}
+        _require_rebuildable(
+            dataclasses.replace(record, **trusted) if "env_kwargs" in asked else record
+        )
+        return _opened(record, asked, opener)
     if env is None:
         return None
+    if isinstance(env, str) and env == record.id:
+        return _opened(record, asked, opener)
     usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}
     if is_recipe(env) or not hasattr(env, "step"):
         usual["n_envs"] = record.n_envs
-    if isinstance(env, str) and env == record.id:
-        usual |= {"backend": record.backend, "env_kwargs": record.env_kwargs}
     return opener(env, *(usual | asked).values())
 
 

@@ -15,6 +15,7 @@ from rollwright.storage.checkpoint import Arrays, Target
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.engine import Engine
 from rollwright.training.logs.logger import Logger
+from rollwright.training.threads import Turns, refuse_fork
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
 
@@ -26,7 +27,7 @@ class Model:
     """Settings that SB3's file held only as pickles. They have stand-ins, which never train."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._predictor = engine, Predictor(engine)
+        self._engine, self._predictor, self._turns = engine, Predictor(engine), Turns()
 
     @spell_checked
     def predict(
@@ -44,11 +45,14 @@ class Model:
             state: What the last call returned, or None for a blank memory.
             episode_start: Whether each observation is its episode's first, which clears memory.
             deterministic: Take the likeliest action, and don't explore.
-            action_masks: For each observation, a flag for each option: whether it is legal.
+            action_masks: For each observation, a flag for each option: whether it is legal. An
+                agent that was trained under masks needs them.
 
         Returns:
             The action, or a batch of them; and the policy's memory, which is None if it has none.
         """
+        refuse_fork()
+        self._engine.inputs.require_masks(action_masks, "pass action_masks= to predict")
         return self._predictor(observation, state, episode_start, deterministic, action_masks)
 
     def get_parameters(self) -> Arrays:
@@ -74,9 +78,10 @@ class Model:
             raise SettingError(f"The parameters do not fit this agent. {error}") from None
         for name in (name for name, array in parameters.items() if not np.isfinite(array).all()):
             raise SettingError(f"The parameter {name!r} is not finite.")
-        engine.put(engine.state._replace(policy=policy))
-        if engine.published is not None:
-            engine.published = engine.state.policy
+        with self._turns.taken():
+            engine.put(engine.state._replace(policy=policy))
+            if engine.published is not None:
+                engine.published = engine.state.policy
 
     @property
     def networks(self) -> Any:
@@ -145,10 +150,11 @@ class Model:
         if group is engine.settings and name in _ADJUSTABLE:
             engine.settings = engine.settings.replace(**{name: value})
         elif group is engine.learner and (is_adjustable(group, name) or name == "replay"):
-            engine.use(engine.learner.adjusted(name, value))
-            self._unknown -= {name}
-            if engine.learning:
-                engine.tabulate()
+            with self._turns.taken():
+                engine.use(engine.learner.adjusted(name, value))
+                self._unknown -= {name}
+                if engine.learning:
+                    engine.tabulate()
         else:
             raise SettingError(
                 f"{name} is fixed when the agent is made. Pass it to load() instead."

@@ -2,13 +2,18 @@
 
 import dataclasses
 import math
+import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.normalizers import Statistics
 from rollwright.errors import SettingError, StorageError
 from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout
@@ -19,12 +24,15 @@ from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import by_name, from_named, to_named
 from rollwright.training.driver import Snapshot
 from rollwright.training.engine import Engine
+from rollwright.training.inputs import Inputs
 from rollwright.training.program import State
 from rollwright.training.run import Run
 
 MISFIT = "The checkpoint does not fit these settings."
+LONGEST_RUN = sys.float_info.max
+"""In steps. Schedules divide by it in double precision."""
 _LOG = {
-    "values": dict[str, float | str | None],
+    "values": dict[str, numbers.Real | str | None],
     "counts": dict[str, int],
     "excluded": dict[str, list[str]],
     "due": bool,
@@ -41,15 +49,17 @@ class EnvRecord:
     n_envs: int
     compiled_class: str | None
     """Saved episodes go on only in a compiled environment of the same class."""
+    attributes: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    """Those that have been changed since the environments were made."""
 
     @classmethod
     def of(cls, envs: HostEnvs) -> "EnvRecord":
         """The record of these environments."""
         env, env_kwargs = envs.recipe or (None, {})
-        if not isinstance(env, str):
-            env, env_kwargs = None, {}
         compiled = envs.env._nested_classes() if isinstance(envs, SteppedCopies) else None
-        return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled)
+        if not isinstance(env, str):
+            return cls(None, {}, envs.backend, envs.n_envs, compiled)
+        return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled, assignments.of(envs))
 
 
 def pack(
@@ -63,6 +73,7 @@ def pack(
     """Everything needed to predict, and to go on training."""
     tables: Arrays = {}
     bounds: Arrays = {}
+    moments: Arrays = {}
     engine.flush()
     snapshot, state = engine.snapshot(), engine.state
     layout, shards = engine.feed.pack() if replay and engine.feed else (None, ())
@@ -75,8 +86,9 @@ def pack(
         "seed": engine.seed,
         "spaces": [stored_spaces.describe(layout.space, bounds) for layout in engine.spaces],
         "env": to_plain(vars(env), tables),
+        "inputs": _describe_inputs(engine.inputs, moments),
         "clock": snapshot.clock,
-        "run": engine.run.state(),
+        "run": engine.run.state() | {"replay_is_lost": bool(layout) and engine.run.replay_is_lost},
         "log": engine.logger.state(),
         "companions": companions,
         "replay": layout,
@@ -88,8 +100,27 @@ def pack(
         "episodes": snapshot.episodes,
         "spaces": bounds,
         "schedules": tables,
+        "statistics": moments,
     }
     return Checkpoint(manifest, parts, shards)
+
+
+def _describe_inputs(inputs: Inputs, arrays: Arrays) -> dict[str, Any]:
+    if (statistics := inputs.statistics) is None:
+        return {"masks": inputs.masks, "statistics": None}
+    fields = statistics._asdict()
+    means, variances = fields.pop("means"), fields.pop("variances")
+    arrays.update({key: np.stack([means[key], variances[key]]) for key in means})
+    return {"masks": inputs.masks, "statistics": fields}
+
+
+def _inputs(described: Mapping[str, Any], arrays: Arrays) -> Inputs:
+    masks = manifests.typed(described["masks"], bool | None, "record of masks")
+    if described["statistics"] is None:
+        return Inputs(masks)
+    fields = manifests.typed_fields(described["statistics"], Statistics)
+    means, variances = ({key: arrays[key][i].astype(float) for key in arrays} for i in (0, 1))
+    return Inputs(masks, Statistics(means=means, variances=variances, **fields))
 
 
 def _beside_policy(state: State) -> dict[str, Any]:
@@ -107,13 +138,17 @@ def unpack(checkpoint: Checkpoint, engine: Engine, *, keep_rollout: bool) -> Non
     """Put the saved state into an engine that was built from the saved settings."""
     manifest, parts, shards = checkpoint
     engine.put(_state(engine.state, parts))
-    engine.run = _run(manifest["run"])
+    engine.run = restored_run(manifest["run"])
+    engine.inputs = _inputs(manifest["inputs"], parts["statistics"])
+    engine.inputs.masks = engine.settings.action_masks and engine.inputs.masks
     log = manifest["log"]
     engine.logger.restore({k: manifests.typed(log[k], _LOG.get(k, Any), f"log's {k}") for k in log})
     rollout = _rollout(engine, parts["rollout"]) if keep_rollout and parts["rollout"] else None
     clock = manifests.count(manifest["clock"], "clock")
     engine.detached = Snapshot(clock, rollout, parts["episodes"])
-    if engine.feed is not None and manifest["replay"] is not None:
+    if manifest["replay"] is None:
+        engine.run.replay_is_lost = engine.feed is not None
+    elif engine.feed is not None:
         engine.feed.unpack(manifest["replay"], shards, resumed=True)
         if keep_rollout:
             manifests.count(engine.feed.stored, "stored steps", most=engine.learner.rollout_length)
@@ -139,8 +174,15 @@ def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
     return State(policy, learner, rest["returns"], rest["backlog"], rest["rounding"])
 
 
-def _run(state: Mapping[str, Any]) -> Run:
-    run = Run.restored(manifests.typed_fields(state, Run))
+def restored_run(state: Mapping[str, Any]) -> Run:
+    """Checked counters. What a user asked for may be far beyond any count of steps taken."""
+    asked = {
+        name: manifests.count(state[name], name, most=LONGEST_RUN)
+        for name in ("total_timesteps", "log_interval", "refill_until")
+        if state.get(name)
+    }
+    counted = {name: value for name, value in state.items() if name not in asked}
+    run = Run.restored(manifests.typed_fields(counted, Run) | asked)
     if not 0 <= run.seconds < math.inf or run.log_unit not in ("updates", "episodes", "steps"):
         raise ValueError("its counters make no sense")
     return run
@@ -151,10 +193,10 @@ def _rollout(engine: Engine, arrays: Arrays) -> Transition:
     manifests.count(steps, "unfinished rollout's length", 1, engine.learner.rollout_length)
     axes = (steps, len(engine.state.returns))
 
-    def rows(name: str, kinds: str = "biuf", size: int | None = None) -> Any:
+    def rows(name: str, kind: Any = np.generic, size: int | None = None) -> Any:
         array = arrays[name]
         fits = array.shape[:2] == axes and size in (None, math.prod(array.shape[2:]))
-        if not fits or array.dtype.kind not in kinds:
+        if not fits or not jnp.issubdtype(array.dtype, kind):
             raise ValueError(f"its unfinished rollout's {name} does not fit")
         return array
 
@@ -168,9 +210,9 @@ def _rollout(engine: Engine, arrays: Arrays) -> Transition:
     return Transition(
         nested("observation", spaces.observation),
         nested("action", spaces.action),
-        rows("reward", "f", 1).reshape(axes),
+        rows("reward", np.floating, 1).reshape(axes),
         nested("next_observation", spaces.observation),
-        rows("terminated", "b", 1).reshape(axes),
-        rows("truncated", "b", 1).reshape(axes),
+        rows("terminated", np.bool_, 1).reshape(axes),
+        rows("truncated", np.bool_, 1).reshape(axes),
         {name.removeprefix(prefix): rows(name) for name in arrays if name.startswith(prefix)},
     )

@@ -2,23 +2,27 @@
 
 import collections
 import contextlib
+import os
 import sys
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from rollwright.agents.saving import LONGEST_RUN
 from rollwright.errors import SettingError
 from rollwright.learners.learner import Learner
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
-from rollwright.training.callbacks.base import CallbackList
+from rollwright.training.callbacks.dispatcher import Dispatcher
+from rollwright.training.callbacks.lists import CallbackList
 from rollwright.training.engine import Engine
 from rollwright.training.logs.console import Console, ProgressBar
 from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tensorboard import TensorBoard, numbered_folder
+from rollwright.training.logs.tensorboard import EVENTS, TensorBoard, numbered_folder
 from rollwright.training.loop import Loop
 from rollwright.training.signals import DeferredSignals
+from rollwright.training.threads import Turns
 
 _EPISODES_A_ROW = 4  # as in SB3
 
@@ -32,14 +36,15 @@ class Logging(NamedTuple):
     @classmethod
     def of(cls, learner: Learner, log_interval: Any, log_every: Any, updates: int) -> "Logging":
         """From the arguments of `learn`. By default, a learner with no replay logs by `updates`."""
+        interval = checks.count(1, LONGEST_RUN)
         if log_every is not None:
             if log_interval != -1:
                 raise SettingError("Give one of log_interval and log_every.")
-            return cls(checked("log_every", log_every, checks.count()), "steps")
+            return cls(checked("log_every", log_every, interval), "steps")
         unit = learner.log_unit
         if log_interval == -1:
             return cls(_EPISODES_A_ROW if unit == "episodes" else updates, unit)
-        return cls(checked("log_interval", log_interval, checks.optional(checks.count())), unit)
+        return cls(checked("log_interval", log_interval, checks.optional(interval)), unit)
 
     def begin(self, engine: Engine, name: str, *, fresh: bool) -> None:
         """Log the engine's run like this; for TensorBoard, in a folder with this name."""
@@ -49,6 +54,38 @@ class Logging(NamedTuple):
         run.tensorboard_folder = None
         if parent is not None:
             run.tensorboard_folder = str(numbered_folder(parent, name, fresh=fresh))
+
+
+def keep_log_within(engine: Engine, name: str) -> None:
+    """For a resume: TensorBoard's folder stays only if it is within `tensorboard_log`."""
+    run, parent = engine.run, engine.settings.tensorboard_log
+    if parent is None:
+        run.tensorboard_folder = None
+    elif not _is_within(run.tensorboard_folder, parent):
+        run.tensorboard_folder = str(numbered_folder(parent, name, fresh=True))
+
+
+def is_own_log(manifest: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint's `tensorboard_log` holds the very file of events that its run began.
+
+    That file's name is random, so a stranger's checkpoint cannot name one of this user's.
+    """
+    parent, folder = manifest["agent"]["tensorboard_log"], manifest["run"]["tensorboard_folder"]
+    if parent is None or not _is_within(folder, parent):
+        return False
+    names = (
+        Path(state["name"]).name
+        for kind, state in manifest["companions"].items()
+        if kind.startswith(f"{TensorBoard.__name__}.")
+    )
+    return any(name.startswith(EVENTS) and os.path.isfile(Path(folder, name)) for name in names)  # noqa: PTH113 - never raises
+
+
+def _is_within(folder: str | None, parent: str) -> bool:
+    if folder is None or not Path(folder).is_relative_to(parent):
+        return False
+    inner = Path(folder).relative_to(parent)
+    return not inner.is_absolute() and ".." not in inner.parts
 
 
 class Session:
@@ -83,15 +120,19 @@ class Session:
         self.states |= {name: each.state() for name, each in self._live.items()}
         return self.states
 
-    def run(self, model: Any, engine: Engine, conductor: Any) -> None:
+    def run(self, model: Any, engine: Engine, conductor: Any, turns: Turns) -> None:
         """Train, after giving the companions back their `states`. A conductor is called first."""
-        callbacks = CallbackList([conductor, self.callbacks])
+        callbacks = Dispatcher([conductor, self.callbacks])
+        for name in (name for name in vars(Dispatcher) if name.startswith("on_")):
+            # Wherever a callback could save, so can another thread.
+            setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             engine.learning = True
             stack.callback(setattr, engine, "learning", False)
+            stack.callback(engine.inputs.pause)
             stack.callback(engine.flush)
             callbacks.start(model)
-            self._open(engine, stack)
+            self._open(engine, callbacks.children, stack)
             engine.tabulate()
             callbacks.on_training_start(
                 {"self": model, "total_timesteps": engine.run.total_timesteps}
@@ -106,7 +147,7 @@ class Session:
         how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
         signals.deliver(f"To go on: {how}")
 
-    def _open(self, engine: Engine, stack: contextlib.ExitStack) -> None:
+    def _open(self, engine: Engine, children: list[Any], stack: contextlib.ExitStack) -> None:
         sinks = list(self.sinks)
         if engine.run.tensorboard_folder is not None:
             sinks.append(TensorBoard(engine.run.tensorboard_folder))
@@ -114,7 +155,7 @@ class Session:
         sinks += [ProgressBar()] if self.progress_bar else []
 
         companions, seen = {}, collections.Counter[str]()
-        for each in (*self.callbacks.callbacks, *sinks):
+        for each in (*self.callbacks.callbacks, *children, *sinks):
             kind = type(each).__name__
             name, seen[kind] = f"{kind}.{seen[kind]}", seen[kind] + 1
             if not (isinstance(each, Sink) or hasattr(each, "restore")):
@@ -133,14 +174,3 @@ class Session:
     def _let_go(self, engine: Engine) -> None:
         self.companion_states()
         self._live, engine.logger.sinks = {}, []
-
-
-def warn_if_replay_is_lost(engine: Engine, offered: int) -> None:
-    """For a resume, given the rows that the replay had before it was made ready."""
-    run, unflushed = engine.run, engine.cursor * engine.attached.envs.n_envs
-    if engine.feed is not None and offered <= unflushed < run.num_timesteps - run.warm_up_from:
-        warnings.warn(
-            "The replay is empty, so this will differ from an unbroken run. "
-            "To keep it, save with replay=True, or resume from a CheckpointCallback's file.",
-            stacklevel=4,
-        )

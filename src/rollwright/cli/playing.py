@@ -23,6 +23,7 @@ def evaluate(
     cvar: float | None = None,
     plot: Path | None = None,
     json: bool = False,
+    no_normalize: bool = False,
 ) -> None:
     """Score a trained agent on whole episodes.
 
@@ -34,10 +35,11 @@ def evaluate(
         stochastic: Sample actions, rather than take the likeliest.
         env: A Gymnasium id. Default: the one that it was trained on.
         env_kwargs: Changes to the environment's, in YAML, such as "{g: 5}".
-        horizon: Cut episodes after this many steps.
+        horizon: Cut episodes after this many steps. Default: only those that seem endless.
         cvar: Also report the mean of this worst share of the returns, such as 0.1.
         plot: Draw the distribution of the returns into this picture.
         json: Print one JSON object.
+        no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
     """
     from json import dumps
 
@@ -46,7 +48,7 @@ def evaluate(
     from rollwright.training import evaluation
 
     cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
-    model = open_model(run, best=best)
+    model = open_model(run, best=best, no_normalize=no_normalize)
     env, changes = _stage(model, env, env_kwargs)
     result = evaluation.evaluate(
         model,
@@ -90,6 +92,7 @@ def record(
     fps: float | None = None,
     env: str | None = None,
     env_kwargs: str = "{}",
+    no_normalize: bool = False,
 ) -> None:
     """Film a trained agent, as MP4 or GIF.
 
@@ -104,13 +107,15 @@ def record(
         fps: Frames a second. Default: the environment's.
         env: A Gymnasium id. Default: the one that it was trained on.
         env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
+        no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
     """
     from rollwright.experiments.trained import explores_in_evaluation, open_model
     from rollwright.training import video
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    path, model = out or beside(run, "video.mp4"), open_model(run, best=best)
+    path = out or beside(run, "video.mp4")
+    model = open_model(run, best=best, no_normalize=no_normalize)
     env, changes = _stage(model, env, env_kwargs)
     result = video.record(
         model,
@@ -177,7 +182,7 @@ def _stage(model: Any, env: str | None, env_kwargs: str) -> tuple[str | None, di
 
     changes = checked("--env-kwargs", yaml_files.parse(env_kwargs, "--env-kwargs"), checks.keywords)
     if isinstance(model, Agent):
-        return env, changes
+        return model._unless_own(env), changes
     own = getattr(model, "env_id", None)
     if env is None and (own is None or ":" in own):  # a file may not have a module imported
         raise SettingError(f"Name the environment to play in: --env {own or 'ID'}")

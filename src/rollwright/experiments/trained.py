@@ -9,16 +9,18 @@ from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.regimes.catalog import load
-from rollwright.storage import checkpoint
+from rollwright.storage import checkpoint, sb3
 from rollwright.training.callbacks.checkpoints import saved_checkpoints
 
 
-def open_model(path: Path, *, best: bool = False) -> Any:
+def open_model(path: Path, *, best: bool = False, no_normalize: bool = False) -> Any:
     """What a file holds; a discovery's chain; or a run's best, final or else newest agent."""
+    if no_normalize and (path.is_dir() or checkpoint.read(path).manifest["kind"] != sb3.KIND):
+        raise SettingError(f"--no-normalize is for SB3's zips. {path} knows how it was trained.")
     folder = RunFolder(path)
     if not path.is_dir() or (not folder.is_begun and folder.chain.is_file()):
         file = folder.chain if path.is_dir() else path
-        model = load(file, with_replay=False)
+        model = load(file, with_replay=False, **{"normalize": False} if no_normalize else {})
         if best:
             raise SettingError(f"--best chooses within a run folder, but {file} is one file.")
         return model
@@ -31,9 +33,9 @@ def open_model(path: Path, *, best: bool = False) -> Any:
     return model
 
 
-def open_agent(path: Path, purpose: str, *, best: bool = False) -> Agent:
+def open_agent(path: Path, purpose: str, **options: bool) -> Agent:
     """The same, for a command that cannot take a chain."""
-    if not isinstance(model := open_model(path, best=best), Agent):
+    if not isinstance(model := open_model(path, **options), Agent):
         raise SettingError(f"{purpose} needs an agent, but {path} holds a {type(model).__name__}.")
     return model
 
@@ -63,10 +65,11 @@ def explores_in_evaluation(model: Any) -> bool:
 
 
 def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
-    """In the task that it had come to. Only the config's ids may import modules."""
+    """In the task that it had come to. Only the config may name modules and paths."""
     env = config.env
     if config.run.tasks:
         with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
             reached = saved.manifest["env"]["id"]
         env = reached if reached in config.run.tasks else env
-    return load(path, env, with_replay=with_replay, n_devices=config.settings["n_devices"])
+    given = {k: v for k, v in config.settings.items() if k in ("n_devices", "opponent")}
+    return load(path, env, with_replay=with_replay, **given)

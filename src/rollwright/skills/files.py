@@ -99,7 +99,10 @@ def unpack(
         return kind(**fields)
 
     with interpreting(path):
-        settings = ChainSettings(**from_plain(manifest["settings"], parts["schedules"]) | given)
+        values = from_plain(manifest["settings"], parts["schedules"])
+        for name in ("options", "task"):  # later stages write only where this user says
+            values[name]["learner_kwargs"].pop("tensorboard_log", None)
+        settings = ChainSettings(**values | given)
         refuse_misplaced(settings)
         stages = [rebuilt(each, str(number)) for number, each in enumerate(manifest["stages"])]
         _require_sound(

@@ -10,7 +10,23 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from rollwright.storage.checkpoint import Checkpoint
 
-STEPS: list[Callable[["Checkpoint"], "Checkpoint"]] = []
+
+def _record_inputs(saved: "Checkpoint") -> "Checkpoint":
+    """Format 2 says whether training had masks. In format 1, only its stored steps may show it."""
+    manifest, parts = saved.manifest, saved.parts
+    if "agent" not in manifest:  # a replay, a chain or CMA-ES
+        return saved
+    names = [*parts["rollout"], *parts["episodes"]]
+    if manifest["clock"] and (replay := (manifest["replay"] or {}).get("arrays")):
+        names += ["reward", *(f"extras.{name}" for name, *_ in replay["extras"])]
+    masks = bool({"extras.action_mask", "episodes.action_mask"}.intersection(names))
+    manifest["inputs"] = {"masks": masks if names else None, "statistics": None}
+    manifest["agent"]["action_masks"], manifest["env"]["attributes"] = True, {}
+    parts["statistics"] = {}
+    return saved
+
+
+STEPS: list[Callable[["Checkpoint"], "Checkpoint"]] = [_record_inputs]
 """The first takes version 1 to 2, and so on. Each is given checkpoints of every `kind`."""
 
 

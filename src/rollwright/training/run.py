@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.experience.plan import SUCCESS
+from rollwright.experience.plan import CLIPPED, SUCCESS
 from rollwright.experience.transition import Episode
 from rollwright.settings.schedules import Floats
 
@@ -60,7 +60,7 @@ class Run:
     def refill(self, steps: int) -> None:
         """Take these steps before any more gradient steps. A trained policy needs no warm-up."""
         self.replay_is_lost = False
-        if steps > 0:
+        if steps > 0 and (self.num_timesteps or self.n_updates):  # or nothing was lost
             self.refill_until = self.num_timesteps + steps
             self.warms_up &= bool(self.num_timesteps) or not self.n_updates
 
@@ -100,10 +100,13 @@ class Run:
     def means(self) -> dict[str, float]:
         """Means over the latest episodes, under their log keys."""
         keys = {"r": "ep_rew_mean", "l": "ep_len_mean", SUCCESS: "success_rate"}
+        if self.recent and CLIPPED in self.recent[-1]:
+            keys["r"] = "ep_clipped_rew_mean"
         means = {}
         for name in dict.fromkeys(itertools.chain.from_iterable(self.recent)):
             values = [episode[name] for episode in self.recent if name in episode]
-            means[f"rollout/{keys.get(name, f'ep_{name}_mean')}"] = sum(values) / len(values)
+            if name != CLIPPED:
+                means[f"rollout/{keys.get(name, f'ep_{name}_mean')}"] = sum(values) / len(values)
         return means
 
     def state(self) -> dict[str, Any]:

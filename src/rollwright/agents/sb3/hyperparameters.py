@@ -50,7 +50,7 @@ def of_learner(
 
 def of_agent(data: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that every agent has."""
-    values = {name: data.get(name) for name in ("seed", "verbose", "tensorboard_log")}
+    values = {name: data.get(name) for name in ("seed", "verbose")}
     values["stats_window_size"] = data.get("_stats_window_size")
     return {name: value for name, value in values.items() if isinstance(value, int | str)}
 

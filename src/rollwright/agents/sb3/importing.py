@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.agents.loading import building, seed_for, split_settings
+from rollwright.agents.saving import restored_run
 from rollwright.agents.sb3 import hyperparameters, optimizers, spaces, statistics
 from rollwright.agents.sb3.weights import Translation
 from rollwright.envs.host.base import HostEnvs
@@ -16,7 +17,6 @@ from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.plain import holds_code
-from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.engine import Engine
@@ -47,7 +47,7 @@ def restore(
             return Translation(tensors, layouts.observation, seen, done, shared).of(algorithm)
 
         weights, run = translate(saved.parts["weights"]), _counters(data)
-    statistics.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given)
+    statistics.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given, seen)
     for_agent["normalize"], moments = statistics.read(for_agent.get("normalize"), layouts[0])
     values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
     settings = AgentSettings(**hyperparameters.of_agent(data) | for_agent)
@@ -68,7 +68,8 @@ def restore(
                 state, policy.networks, saved, lambda tensors: translate(tensors).arrays
             )
     engine.put(engine.state._replace(policy=policy, learner=state))
-    engine.run = run
+    engine.run, engine.inputs.masks = run, False
+    run.replay_is_lost = engine.feed is not None
     return engine, unknown - for_learner.keys()
 
 
@@ -92,7 +93,7 @@ def _counters(data: Mapping[str, Any]) -> Run:
         "episodes": "_episode_num",
     }
     counts: dict[str, Any] = {ours: int(float(data[theirs])) for ours, theirs in names.items()}
-    return Run.restored({**manifests.typed_fields(counts, Run), "recent": []})
+    return restored_run({**counts, "recent": []})
 
 
 def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:

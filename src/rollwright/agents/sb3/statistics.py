@@ -1,11 +1,11 @@
 """The statistics of a `VecNormalize`, which SB3 keeps outside its zip, as our normaliser's."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from rollwright.agents.sb3.spaces import Parts
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Layout
@@ -26,7 +26,9 @@ class _Statistics(Normalization):
     epsilon: float = setting(1e-8, checks.number(0), "added to each variance")
 
 
-def check_provenance(data: Mapping[str, Any], path: object, given: Any, env: Any) -> None:
+def check_provenance(
+    data: Mapping[str, Any], path: object, given: Any, env: Any, seen: Parts
+) -> None:
     """Refuse to feed raw observations to an agent that learned from normalised ones."""
     wrapper, is_off_policy = find_vec_normalize(env), "buffer_size" in data
     if wrapper is not None and (given or is_off_policy):
@@ -41,11 +43,16 @@ def check_provenance(data: Mapping[str, Any], path: object, given: Any, env: Any
             f"{path} was trained under VecNormalize, whose statistics are not in the file. "
             f"Pass them to load() as normalize=: {_FORMS}."
         )
-    warnings.warn(  # these agents fill in _last_original_obs with or without the wrapper
-        f"{path} does not say whether it was trained under VecNormalize, and will act on raw "
-        "observations. Pass normalize=False if that is right, or else the statistics.",
-        stacklevel=2,
-    )
+    # These agents fill in _last_original_obs with or without the wrapper. But it takes only
+    # Boxes, and would have turned an image's space into one of floats.
+    if not all(
+        part.kind != "Box" or (part.is_bytes and len(part.sizes) == 3) for part in seen.values()
+    ):
+        raise SettingError(
+            f"{path} does not show whether it was trained under VecNormalize. If not, pass "
+            "normalize=False to load(), or --no-normalize to the command. If so, pass the "
+            f"statistics to load() as normalize=: {_FORMS}."
+        )
 
 
 def read(given: Any, layout: Layout) -> tuple[Normalization | bool, Arrays]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from rollwright.agents.agent import Agent
+from rollwright.envs.normalizers import normalized
 from rollwright.envs.trials import feedback
 from rollwright.errors import SpaceError
 from rollwright.maths.layout import Layout, Leaf
@@ -40,6 +41,7 @@ class Acting:
         remaining = engine.run.remaining_at(engine.run.num_timesteps)
         self._program, (self._numbers, *_) = engine.outside_training(remaining)
         self._policy = engine.policy
+        self.scaling = engine.inputs.scaling(self.observations)
         blank = self._program.blank_memory(self._numbers, self._policy, 1)
         self._blank, self._unravel = ravel_pytree(jax.tree.map(lambda rows: rows[0], blank))
         self.state_size = self._blank.size
@@ -47,9 +49,14 @@ class Acting:
             self.observations = Layout(model.observation_space["observation"], "observation")
             self.state_size += model.observation_space["feedback"].shape[0] - 2
 
+    def observation(self, inputs: Mapping[str, Any]) -> Any:
+        """What `predict` takes: normalised, if the agent was trained under such a wrapper."""
+        raw = self.observations.join(inputs[name] for name in names(self.observations))
+        return raw if self.scaling is None else normalized(self.observations, self.scaling, raw)
+
     def __call__(self, inputs: Mapping[str, Any]) -> Named:
-        observation = self.observations.join(inputs[name] for name in names(self.observations))
-        (count,), size = self.observations.batch_shape(observation), self._blank.size
+        observation = self.observation(inputs)
+        count, size = jax.tree.leaves(observation)[0].shape[0], self._blank.size
         memory = jnp.broadcast_to(self._blank, (count, size))
         if self.state_size:
             kept = inputs["state"][:, :size].astype(memory.dtype)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.agents.agent import Agent
 from rollwright.errors import SettingError, import_extra
+from rollwright.experience.normalizer import Normalizer
 from rollwright.experiments.exporting.acting import Acting, Named, names
 from rollwright.maths.bounds import WIDEST
 from rollwright.maths.layout import Leaf
@@ -22,14 +23,17 @@ def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Name
     """The inputs of a few steps of a batch of episodes, with `state` left at zero."""
     random = np.random.default_rng(0)
     leaves = model._engine.spaces.observation.leaves
-    moments = model._engine.policy.normalizer.observations
+    normalizer = model._engine.policy.normalizer
     own = [
-        pair
-        for pair in zip(leaves, moments, strict=True)
-        if not (acting.takes_feedback and pair[0].path == ("feedback",))
+        (index, acting.scaling and acting.scaling[index])
+        for index, leaf in enumerate(leaves)
+        if not (acting.takes_feedback and leaf.path == ("feedback",))
     ]
     for step in range(_STEPS):
-        arrays = (_made_up(leaf, seen, random) for leaf, seen in own)
+        arrays = (
+            _made_up(normalizer, index, random) if by is None else _unscaled(*by[:2], random)
+            for index, by in own
+        )
         inputs = dict(zip(names(acting.observations), arrays, strict=True))
         if masks:
             draws = [random.random((_ROWS, count)) for count in acting.actions.options]
@@ -44,7 +48,8 @@ def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Name
         yield inputs
 
 
-def _made_up(leaf: Leaf, seen: Any, random: np.random.Generator) -> Any:
+def _made_up(normalizer: Normalizer, index: int, random: np.random.Generator) -> Any:
+    leaf, seen = normalizer.layout.leaves[index], normalizer.observations[index]
     shape = (_ROWS, *leaf.shape)
     if leaf.discrete or leaf.dtype == np.uint8:
         whole = random.integers(leaf.low, leaf.high, shape, endpoint=True)
@@ -53,9 +58,16 @@ def _made_up(leaf: Leaf, seen: Any, random: np.random.Generator) -> Any:
     values = random.normal(size=shape)
     if seen is not None:  # where the agent has been, so that its normaliser does not clip them all
         values = np.asarray(seen.mean) + np.sqrt(np.asarray(seen.variance)) * values
+        values += np.asarray(normalizer.low_bits.get(index, 0))
     else:
         values = np.where(high - low < 1e4, random.uniform(low, high, shape), values)
+    if normalizer.needs_float64(index):
+        return values
     return np.clip(values, low, high).astype(np.float32)
+
+
+def _unscaled(mean: Any, deviation: Any, random: np.random.Generator) -> Any:
+    return random.normal(mean, deviation, (_ROWS, *mean.shape)).astype(np.float32)
 
 
 def open_session(content: bytes) -> Any:
@@ -81,7 +93,7 @@ def compare(content: bytes, model: Agent, acting: Acting, steps: Sequence[Named]
     largest, is_close = 0.0, True
     parted = np.zeros(_ROWS, bool)
     for inputs in steps:
-        observation = acting.observations.join(inputs[name] for name in names(acting.observations))
+        observation = acting.observation(inputs)
         keywords = inputs.keys() & {"action_masks", "episode_start", "reward", "done"}
         with jax.default_matmul_precision("highest"):  # an accelerator's default is far coarser
             expected, ours = model.predict(

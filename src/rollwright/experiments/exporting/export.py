@@ -1,7 +1,6 @@
 """Write an agent's deterministic policy as ONNX, once it is shown to act like `predict`."""
 
 import dataclasses
-import warnings
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike, replacing
 from rollwright.training.collecting import collect
+from rollwright.training.threads import refuse_fork
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,20 +47,24 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     Args:
         model: Any agent or regime.
         path: The ONNX file to write.
-        masks: Whether the file takes `action_masks`. By default, one step in the agent's
-            environment shows whether it needs them.
+        masks: Whether the file takes `action_masks`. By default it does if the agent was trained
+            under masks, and then it must.
     """
     onnx = import_extra("onnx", "Exporting", "onnx")  # only now, so that the name needs no extra
     from rollwright.experiments.exporting.translation import translate  # noqa: PLC0415
 
     if not isinstance(model, Agent):
         raise SettingError(f"model must be a rollwright agent, got {model!r:.60}.")
-    acting = Acting(model)
+    refuse_fork()
+    acting, inputs = Acting(model), model._engine.inputs
     masks = checked("masks", masks, checks.optional(checks.flag))
     if masks and not acting.actions.options:
         raise SettingError(f"Masks need discrete actions, but they are {model.action_space}.")
     if masks is None:
+        masks = inputs.masks
+    if masks is None:
         masks = bool(acting.actions.options) and _is_given_masks(model)
+    inputs.require_masks(masks or None, "let the file take action_masks")
     steps = list(checking.made_up_steps(model, acting, masks=masks))
     file = translate(acting, steps[0])
     file.producer_name, file.producer_version = "rollwright", metadata.version("rollwright")
@@ -74,15 +78,14 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
 
 
 def _is_given_masks(model: Agent) -> bool:
+    """For an agent with no record of masks, one step in its environment shows them."""
     try:
         return "action_mask" in collect(model, steps=1, seed=0).extras
     except RollwrightError as error:
-        warnings.warn(
-            "The file takes no action masks, since the environment could not be asked for them. "
-            f"If it has them, export with --masks, or masks=True. {error}",
-            stacklevel=4,
-        )
-        return False
+        raise SettingError(
+            "The agent has no record of action masks, and its environment could not be asked for "
+            f"them. Export with masks=True or masks=False: --masks or --no-masks. {error}"
+        ) from error
 
 
 def _described(onnx: Any, ports: Any) -> dict[str, str]:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from rollwright.experience.precision import Split
 from rollwright.experiments.exporting.acting import Named
 from rollwright.experiments.exporting.graph import BATCH, Graph, UntranslatableError
 from rollwright.experiments.exporting.primitives import RULES
@@ -38,19 +39,25 @@ def translate(function: Callable[[Named], Named], examples: Named) -> Any:
         return list(outputs.values())
 
     graph, outputs = Graph(inputs), {}
-    narrowed = dict(
-        (graph.cast(name, np.int32), jax.ShapeDtypeStruct(like.shape, np.int32))
-        if like.dtype == np.int64
-        else (name, like)
-        for name, like in inputs.items()
-    )
-    program = jax.make_jaxpr(flat)(*narrowed.values())
-    results = _inline(graph, program, list(narrowed))
+    values, likes = zip(*(_narrowed(graph, *each) for each in inputs.items()), strict=True)
+    program = jax.make_jaxpr(flat)(*likes)
+    results = _inline(graph, program, jax.tree.leaves(values))
     for name, value, like in zip(names, results, program.out_avals, strict=True):
         outputs[name] = (value, like)
         if like.dtype == np.int32:
             outputs[name] = graph.cast(value, np.int64), jax.ShapeDtypeStruct(like.shape, np.int64)
     return graph.model(outputs)
+
+
+def _narrowed(graph: Graph, name: str, like: Any) -> tuple[Any, Any]:
+    """An input in 32 bits, with its shape and type."""
+    if like.dtype == np.int64:
+        return graph.cast(name, np.int32), jax.ShapeDtypeStruct(like.shape, np.int32)
+    if like.dtype != np.float64:
+        return name, like
+    rounded, half = graph.cast(name, np.float32), jax.ShapeDtypeStruct(like.shape, np.float32)
+    low_bits = graph.add("Sub", name, graph.cast(rounded, np.float64))
+    return Split(rounded, graph.cast(low_bits, np.float32)), Split(half, half)
 
 
 def _inline(graph: Graph, program: Any, inputs: Sequence[str]) -> list[str]:
