@@ -37,7 +37,7 @@ class Noise:
     size: int
 
     def __call__(self, key: PRNGKeyArray) -> Array:
-        return getattr(jax.random, self.distribution)(key, (self.size,))
+        return getattr(jax.random, self.distribution)(key, (self.size,), np.float32)
 
 
 class NumpyPolicy(abc.ABC):

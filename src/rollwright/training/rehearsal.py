@@ -14,7 +14,7 @@ from rollwright.experience.transition import Batch, Transition
 from rollwright.learners.descent import Metrics
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.randomness import branch
-from rollwright.maths.trees import moved_towards, where, where_rows, zeros
+from rollwright.maths.trees import moved_towards, typed_like, where, where_rows, zeros
 from rollwright.settings.hyperparameters import with_traced
 from rollwright.settings.off_policy import MetaReplay
 from rollwright.training.soundness import is_sound
@@ -36,7 +36,8 @@ def due(
     learner: ReplayLearner, backlog: Backlog, rollout: Transition, warm_up: Array
 ) -> tuple[Int[Array, ""], Backlog]:
     """How many gradient steps follow this rollout, and the backlog after them."""
-    steps, episodes = backlog.steps + rollout.reward.size, backlog.episodes + rollout.ended.sum()
+    steps = backlog.steps + rollout.reward.size
+    episodes = backlog.episodes + rollout.ended.sum(dtype=jnp.int32)
     is_due = isinstance(learner.train_freq, int) or episodes >= learner.train_freq[0]
     count = steps if learner.gradient_steps < 0 else learner.gradient_steps
     count = jnp.where(is_due & (rollout.reward.size > warm_up), count, 0)
@@ -77,12 +78,13 @@ class Rehearsal:
             keys = branch(key, index * _KEYS_IN_A_STEP), branch(key, index * _KEYS_IN_A_STEP + 1)
             learner, batch = self.learner, self._batch(contents._replace(sampler=state), keys[0])
             if self._meta is not None:
-                is_newest = index == jax.random.randint(key, (), 0, count)
+                is_newest = index == jax.random.randint(key, (), 0, count, jnp.int32)
                 learner, batch = self._perhaps_newest(is_newest, self._meta, contents, batch)
             arrays, metrics = self.step(learner, arrays, batch, keys[1])
             sound = is_sound(metrics)
             if "errors" in metrics:
-                state = sampler.learned(state, batch.slot, jnp.where(sound, metrics["errors"], 1.0))
+                errors = jnp.where(sound, metrics["errors"], 1.0)
+                state = typed_like(state, sampler.learned(state, batch.slot, errors))
             return arrays, state, {**metrics, "slots": batch.slot}, sound
 
         def advance(before: _Progress) -> _Progress:
