@@ -54,38 +54,66 @@ class Linear(Schedule):
 class Table(Schedule):
     """A Python function as numbers, so that a checkpoint can hold it without pickle.
 
-    Training reads the table, never the function, so a loaded run gets the very same values.
-    The table also covers an even grid, which serves a loaded agent on a new horizon.
+    Training reads the table, so a loaded run gets the very same values. While the function is at
+    hand, it is asked again for each entry that is read, so a change to it takes effect. The table
+    also covers an even grid, which serves a loaded agent on a new horizon.
     """
 
     GRID = np.linspace(0.0, 1.0, 1001)
 
     def __init__(self, points: Floats, values: Floats) -> None:
-        self.points, self.values = points, values
-        self._function: Callable[[float], float] | None = None
+        self.points, self._values = points, values
+        self._source: tuple[Callable[[float], float], Check] | None = None
 
     @classmethod
     def of(cls, function: Callable[[float], float], check: Check) -> "Table":
         """Tabulate `function`, whose every value must pass `check`."""
-
-        def value_at(remaining: float) -> float:
-            value = function(remaining)
-            return float(checked(f"The schedule's value at progress {remaining:g}", value, check))
-
         table = cls(cls.GRID, cls.GRID)
-        table._function = value_at
+        table._source = function, check
         table.cover(cls.GRID)
         return table
 
+    @property
+    def values(self) -> Floats:
+        """At the `points`."""
+        self._ask_again(np.arange(len(self.points)))
+        return self._values
+
     def cover(self, remaining: Floats) -> None:
         """Be exact at these points, if the function is still at hand."""
-        if self._function is not None:
-            points = np.union1d(self.GRID, remaining)
-            values = [self._function(point) for point in points[::-1].tolist()]
-            self.points, self.values = points, np.array(values[::-1])
+        if self._source is None:
+            return
+        self.points = np.union1d(self.GRID, remaining)
+        self._values = np.full(len(self.points), np.nan)
+        first = self.values.copy()
+        self._ask_again(np.linspace(0, len(first) - 1, 11).astype(int))
+        if not np.array_equal(first, self._values):
+            function = self._source[0]
+            raise SettingError(
+                f"The schedule {getattr(function, '__qualname__', type(function).__name__)} gives "
+                "other values when it is asked again, so it counts its calls or draws random "
+                "numbers. Make it a function of the remaining progress, or assign the "
+                "hyperparameter from a callback, as in `self.model.learning_rate = 1e-4`."
+            )
 
     def at(self, remaining: Floats) -> Floats:
-        return np.interp(remaining, self.points, self.values)
+        if self._source is not None:
+            above = self.points.searchsorted(remaining).clip(max=len(self.points) - 1)
+            below = (above - (self.points[above] > remaining)).clip(min=0)
+            self._ask_again(np.union1d(above, below))
+        return np.interp(remaining, self.points, self._values)
+
+    def _ask_again(self, entries: NDArray[Any]) -> None:
+        if self._source is None:
+            return
+        (function, check), entries = self._source, entries[::-1]  # in the order of training
+        known = zip(
+            entries, self.points[entries].tolist(), self._values[entries].tolist(), strict=True
+        )
+        for entry, point, earlier in known:
+            if not isinstance(value := function(point), float) or value != earlier:
+                name = f"The schedule's value at progress {point:g}"
+                self._values[entry] = checked(name, value, check)
 
 
 def scheduled(low: float = -np.inf, high: float = np.inf, *, above: bool = False) -> Check:
