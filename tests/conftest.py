@@ -2,9 +2,7 @@ import functools
 import gc
 import os
 import tempfile
-import time
 from importlib import metadata
-from pathlib import Path
 
 import hypothesis
 import jax
@@ -82,19 +80,6 @@ def pytest_runtest_setup(item):
         jax.config.update("jax_disable_most_optimizations", is_rough)
         jax.clear_caches()  # the two kinds may round differently
     os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(is_rough)  # for the processes that it starts
-
-
-def pytest_runtest_logfinish():
-    _make_room_for_programs(time.process_time() // 10)
-
-
-@functools.cache  # counting is slow, so once a period
-def _make_room_for_programs(period):
-    """A program holds hundreds of memory maps, and XLA crashes at Linux's usual limit of 65,530."""
-    maps = Path("/proc/self/maps")
-    if maps.exists() and maps.read_bytes().count(b"\n") > 45_000:
-        jax.clear_caches()
-        gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,8 @@
 """Compiled probes, and ways to see what an agent does."""
 
+import contextlib
+from unittest import mock
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rollwright as rw
+from rollwright.compilation.sharing import Bound
 from rollwright.settings.hyperparameters import Hyperparameters, with_numbers
 
 
@@ -87,6 +91,40 @@ def logged(model, steps, **arguments):
     rows = Rows()
     model.learn(steps, sinks=[rows], **arguments)
     return rows
+
+
+@contextlib.contextmanager
+def compiling():
+    """The names of the programs that are compiled, or read from the cache, within the block."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        jax.jit(lambda: 0)()
+        assert names.pop() == "jit(<lambda>)", "JAX has renamed the event"
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextlib.contextmanager
+def program_text(name):
+    """A list that gets XLA's text of the first program of this name that is called."""
+    texts, call = [], Bound.__call__
+
+    def reading(bound, *arguments):
+        if bound._shared.function.__name__ == name and not texts:
+            leaves, structure = jax.tree.flatten(arguments)
+            trace = bound._find(structure, leaves)
+            texts.append(trace.program.run.lower(*leaves, *trace.words).compile().as_text())
+        return call(bound, *arguments)
+
+    with mock.patch.object(Bound, "__call__", reading):
+        yield texts
 
 
 def small_ppo(env="CartPole-v1", **changes):

@@ -13,7 +13,7 @@ from gymnasium import spaces
 import rollwright as rw
 from rollwright.training import mapping
 from rollwright.training.cohort import run_together
-from rollwright.training.compiling import jitted
+from rollwright.training.compiling import sized
 from rollwright.training.runner import Runner
 from tests.contract import subjects, world
 from tests.instruments import same_bits
@@ -223,17 +223,17 @@ def _two_seeds_share_calls_and_each_has_the_bits_of_a_solo_run(trial):
         widths.add(len(busy))
         if trial.run.subject.name == "DQN":  # and tests/training/test_cohort.py has A2C
             return mapped(fused, calls)
-        mapped.eval_shape(fused, calls)
+        jax.eval_shape(functools.partial(mapped.function, fused), calls)
         return [Runner().advance(fused, call) for call in busy]
 
-    def compiled(function, **options):
-        return functools.partial(unrolled, jitted(function, **options))
+    def compiled(*how):
+        return functools.partial(unrolled, sized(*how))
 
     def learn(model, runner):
         model._engine.runner = runner
         model.learn(subjects.STEPS)
 
-    with mock.patch.object(mapping, "jitted", compiled):
+    with mock.patch.object(mapping, "sized", compiled):
         run_together([functools.partial(learn, model) for model in models], 2, vectorised=False)
     assert 2 in widths
     assert [same_bits(model, trial.model) for model in models] == [True, False]

@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 
 import rollwright as rw
-from rollwright.training import devices
-from rollwright.training.compiling import jitted
+from tests.instruments import program_text
 
 N_ENVS, N_STEPS, BATCH, WIDTH, STEPS = 8, 9, 48, 7, 216  # sizes that tell arrays apart
-programs = []
 
 
 def agent(n_devices, backend="auto"):
@@ -39,20 +37,9 @@ def distance(first, second, ending=""):
     )
 
 
-def recording(method, **options):
-    advance = jitted(method, **options)
-
-    def recorded(fused, *call):
-        if not programs:
-            programs.append(advance.lower(fused, *call).compile().as_text())
-        return advance(fused, *call)
-
-    return recorded
-
-
 single = agent(1).learn(STEPS)
-devices.jitted = recording
-shared = agent(4).learn(STEPS)
+with program_text("_advance") as programs:
+    shared = agent(4).learn(STEPS)
 agent(4).learn(STEPS, rw.callbacks.StopAtStep(104)).save("stopped.zip")
 rollout = shared._engine.driver._collector.rollout.observation
 hidden = re.findall(r"f32\[([\d,]+)\]\S* tanh\(", programs[0])

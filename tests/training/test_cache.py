@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 import rollwright as rw
-from rollwright.settings.static import Static
-from rollwright.training import traces
 from rollwright.training.cache import Cache
 from tests.instruments import same_bits
 
@@ -57,21 +55,6 @@ def test_only_our_least_recently_used_entries_are_trimmed(tmp_path):
     assert sorted(file.stem for file in tmp_path.iterdir()) == ["a", "c", "d", "notes"]
 
 
-def test_a_trace_is_kept_only_under_all_that_it_depends_on():
-    def digest(length=0.5, **settings):
-        env = rw.envs.CartPole()
-        env.length = length
-        engine = rw.PPO("MlpPolicy", env, **settings)._engine
-        return traces._digest(engine.program, engine.attached.envs.env._frozen())
-
-    assert digest(seed=1, gamma=0.5) == digest()
-    variants = [{"n_epochs": 3}, {"objective": "kl"}, {"length": 1.0}]
-    assert len({digest(), *(digest(**settings) for settings in variants)}) == 4
-    for foreign in (same_bits, Static([pytest.approx]), lambda: 0):
-        with pytest.raises(traces.UNDESCRIBABLE):
-            traces._digest(foreign)
-
-
 def test_the_command_gives_the_same_bits_from_a_cold_a_warm_and_a_damaged_cache(tmp_path):
     cache = tmp_path / "cache"
     command = "-m rollwright train a2c CartPole-v1 --preset none --steps 40 --eval-every 0 --out"
@@ -84,16 +67,13 @@ def test_the_command_gives_the_same_bits_from_a_cold_a_warm_and_a_damaged_cache(
         )
         assert done.returncode == 0, done.stderr
         assert "warning" not in done.stderr
-        return rw.load(f"{out}/model.zip"), "on_leaves" in done.stderr
+        return rw.load(f"{out}/model.zip"), "cache hit for 'jit_advance'" in done.stderr
 
-    (cold, cold_traced), (warm, warm_traced) = train("cold"), train("warm")
-    assert (cold_traced, warm_traced) == (True, False)
-    smallest = min(cache.glob("trace-*"), key=lambda file: file.stat().st_size)
-    compiled = min(cache.glob("jit_call-*"), key=lambda file: file.stat().st_size)
-    for file in (smallest, compiled):
-        file.write_bytes(file.read_bytes()[:100])
-    mended, traced = train("mended")
-    assert traced
-    assert min(smallest.stat().st_size, compiled.stat().st_size) > 100
+    (cold, cold_hit), (warm, warm_hit) = train("cold"), train("warm")
+    (compiled,) = cache.glob("jit_advance-*")
+    compiled.write_bytes(compiled.read_bytes()[:100])
+    mended, damaged_hit = train("mended")
+    assert (cold_hit, warm_hit, damaged_hit) == (False, True, False)
+    assert compiled.stat().st_size > 100
     assert same_bits(cold, warm)
     assert same_bits(cold, mended)

@@ -14,6 +14,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")
     script = Path(__file__).with_name("on_forced_devices.py")
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    search_path = [str(script.parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment["PYTHONPATH"] = os.pathsep.join(search_path)
     subprocess.run([sys.executable, script], cwd=folder, env=environment, check=True)
     return folder
 

@@ -13,7 +13,7 @@ import pytest
 import rollwright as rw
 from rollwright.maths.moments import Moments
 from rollwright.training.driver import Snapshot
-from tests.instruments import CompiledCounter, Rows, same_bits, small, small_ppo
+from tests.instruments import CompiledCounter, Rows, compiling, same_bits, small, small_ppo
 from tests.probes import Counter
 
 AGENTS = {
@@ -40,17 +40,8 @@ def items_within(*roots):
 
 @pytest.fixture
 def compilations():
-    events = []
-
-    def listen(event, seconds, **details):
-        if event.endswith("backend_compile_duration"):
-            events.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    jax.jit(lambda: 0)()
-    assert events, "JAX has renamed the event"
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listen)
+    with compiling() as names:
+        yield names
 
 
 @pytest.mark.parametrize(("make", "period"), AGENTS.values(), ids=AGENTS)

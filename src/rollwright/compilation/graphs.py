@@ -101,12 +101,14 @@ class Graph:
     """A traced function whose numbers are its first argument. Equal graphs compute the same."""
 
     def __init__(self, closed: core.ClosedJaxpr, results: Any, identity: Hashable) -> None:
-        self._closed, self._results = closed, results
+        self._closed, self._results = closed, jax.tree.structure(results)
+        self.results = results
+        """Their shapes."""
         self.outline = Outline(closed, callbacks=False)
-        self._key = (self.outline, results, identity if self.outline.has_callbacks else None)
+        self._key = (self.outline, self._results, identity if self.outline.has_callbacks else None)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Graph) and self._key == other._key
+        return self is other or (isinstance(other, Graph) and self._key == other._key)
 
     def __hash__(self) -> int:
         return hash(self.outline)
@@ -164,7 +166,7 @@ def trace(function: Callable[..., Any], *arguments: Any, identity: Hashable = No
     finally:
         is_inside.reset(outside)
     lifted, words = _lifted(closed)
-    return Traced(Graph(lifted, jax.tree.structure(results), identity), words)
+    return Traced(Graph(lifted, results, identity), words)
 
 
 def _lifted(closed: core.ClosedJaxpr) -> tuple[core.ClosedJaxpr, Words]:

@@ -10,9 +10,9 @@ from jax.extend import core
 
 from rollwright.compilation.graphs import Outline
 
-_MOST_OPERATIONS = 100_000
-"""In all kept programs. PPO's has 3,000, and takes some 500 of the 65,530 maps of a process."""
-_LEAST_OPERATIONS = 300  # that a program counts as
+_MOST_OPERATIONS = 40_000
+"""In all kept programs. PPO's has 1,200, and takes some 500 of the 65,530 maps of a process."""
+_LEAST_OPERATIONS = 200  # that a program counts as
 
 _lock = threading.Lock()
 

@@ -1,6 +1,6 @@
 """`jax.jit` for code that may change: what runs is what the code says now.
 
-A function's first argument, its owner, is static, and holds any code of the user's. A trace is
+A function's static arguments, its owner, hold any code of the user's. A trace is
 used for as long as a survey of that code vouches for it.
 """
 
@@ -8,7 +8,7 @@ import contextvars
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -50,7 +50,8 @@ _hooks = contextvars.ContextVar[_Hooks | None]("hooks", default=None)
 
 
 def hook(function: Callable[..., Any], call: Callable[..., Any], *arguments: Any) -> Any:
-    """`call(function, *arguments)`, where the user's `function` must close over nothing traced.
+    """`call(function, *arguments)`, where the user's `function` closes over nothing traced; or
+    is the class of an argument.
 
     Its numbers become inputs of the program, and a change to it needs only it to be traced again.
     """
@@ -81,39 +82,43 @@ class _Trace:
     words: list[Words]
     """The numbers of the hooks, if there are any."""
     warranty: Warranty
-    setting: Any
-    """JAX's configuration and the libraries' classes, which are looked at once in a round."""
+    unhooked: Survey
+    """Of the user's code that is not a hook."""
+    configuration: Static[Any]
     round: object
 
 
+@dataclasses.dataclass(frozen=True)
 class Shared:
-    """`function(owner, *arguments)`, compiled. `donated` counts from after the owner."""
+    """A compiled function. Its first `static` arguments, together, are its owner."""
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        *,
-        donated: Sequence[int] = (),
-        options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.function, self.donated = function, tuple(donated)
-        self.options = tuple((options or {}).items())
+    function: Callable[..., Any]
+    static: int = 1
+    donated: tuple[int, ...] = ()
+    """Counted from after the owner."""
+    options: tuple[tuple[str, Any], ...] = ()
+    """For the compiler."""
 
-    def __call__(self, owner: Hashable, *arguments: Any) -> Any:
-        return self.of(owner)(*arguments)
+    def __call__(self, *arguments: Any) -> Any:
+        return Bound(self, arguments[: self.static])(*arguments[self.static :])
 
-    def of(self, owner: Hashable) -> "Bound":
+    def __get__(self, instance: Any, kind: type) -> Callable[..., Any]:
+        return self if instance is None else functools.partial(self, instance)
+
+    def of(self, *owner: Hashable) -> "Bound":
         """For many calls with one owner."""
         return Bound(self, owner)
 
 
-def shared(*donated: int) -> Callable[[Callable[..., Any]], Shared]:
+def shared(
+    static: int = 1, donated: tuple[int, ...] = ()
+) -> Callable[[Callable[..., Any]], Shared]:
     """A decorator for `Shared`."""
-    return functools.partial(Shared, donated=donated)
+    return functools.partial(Shared, static=static, donated=donated)
 
 
 @functools.lru_cache(maxsize=_MOST_OWNERS)
-def _traces_of(*function_and_owner: Hashable) -> list[_Trace]:
+def _traces_of(shared: Shared, owner: Hashable) -> list[_Trace]:
     """The latest first."""
     return []
 
@@ -121,11 +126,10 @@ def _traces_of(*function_and_owner: Hashable) -> list[_Trace]:
 class Bound:
     """A shared function with its owner, as the owner's code stood at the latest `refresh`."""
 
-    def __init__(self, shared: Shared, owner: Hashable) -> None:
+    def __init__(self, shared: Shared, owner: tuple[Hashable, ...]) -> None:
         self._shared, self._owner = shared, owner
-        self._traces = _traces_of(shared.function, shared.donated, shared.options, owner)
-        self._statics = list(_statics_in(owner))
-        self._foreign = [each for static in self._statics for each in held_by(static).foreign]
+        self._traces = _traces_of(shared, owner)
+        self._foreign = [each for static in _statics_in(owner) for each in held_by(static).foreign]
         self.refresh()
 
     def refresh(self) -> None:
@@ -150,13 +154,9 @@ class Bound:
     def _survey(self) -> Survey:
         return Survey(self._foreign) if self._foreign else _NO_CODE
 
-    def _setting(self) -> Any:
-        classes = (kind for static in self._statics for kind in held_by(static).classes)
-        return configuration(), Survey(dict.fromkeys(classes)).key
-
     def _holds(self, trace: _Trace) -> bool:
         if trace.round is not current_round():
-            if trace.setting != self._setting():
+            if trace.configuration != configuration():
                 return False
             trace.round = current_round()
             trace.program.touch()
@@ -177,9 +177,9 @@ class Bound:
 
     def _mended(self, trace: _Trace) -> bool:
         """Give it the hooks' numbers of now, if nothing else can have changed."""
-        functions = [each.function for each in trace.hooks]
-        is_covered = all(any(each is other for other in functions) for each in self._foreign)
-        if not (is_covered and functions and trace.round is current_round()):
+        rest = self._unhooked(trace.hooks)
+        is_rest_same = rest.complete and rest.key == trace.unhooked.key
+        if not (is_rest_same and trace.round is current_round()) or self._now.has_derivatives:
             return False
 
         def attempt() -> list[graphs.Traced]:
@@ -209,7 +209,9 @@ class Bound:
                 hooks.words = arrays[-1] if words else None
                 outside = _hooks.set(hooks if words else None)
                 try:
-                    return shared.function(self._owner, *structure.unflatten(arrays[: len(leaves)]))
+                    return shared.function(
+                        *self._owner, *structure.unflatten(arrays[: len(leaves)])
+                    )
                 finally:
                     _hooks.reset(outside)
                     hooks.words = None
@@ -237,9 +239,14 @@ class Bound:
             hooks.calls,
             words,
             warranty,
-            self._setting(),
+            self._unhooked(hooks.calls),
+            configuration(),
             current_round(),
         )
+
+    def _unhooked(self, hooks: Sequence[_Hook]) -> Survey:
+        hooked = {id(each.function) for each in hooks}
+        return Survey(each for each in self._foreign if not {id(each), id(type(each))} & hooked)
 
     def _name(self) -> str:
         names = (getattr(each, "__qualname__", type(each).__name__) for each in self._foreign)

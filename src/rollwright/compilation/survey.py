@@ -50,6 +50,7 @@ _WRAPPED = {
 }
 _BOOKKEEPING = {"_abc_impl", "_np_random", "_np_random_seed", "_episode", "spec"}
 _JITTED = type(jax.jit(abs))
+_BY_VALUE = (jax.tree_util.PyTreeDef, jax.ShapeDtypeStruct)
 
 _MOST_VALUES = 2**12
 _MOST_BYTES = 2**20  # of an array that is checked for changes in place
@@ -69,14 +70,24 @@ def current_round() -> object:
     return _round
 
 
-def configuration() -> str:
-    """JAX's, as this round found it."""
+def configuration() -> Static[Any]:
+    """JAX's settings, and any user's functions in place of ours, as this round found them."""
     return _configuration_in(_round)
 
 
 @functools.lru_cache(maxsize=1)
-def _configuration_in(round: object) -> str:
-    return repr(jax.config.values)
+def _configuration_in(round: object) -> Static[Any]:
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("rollwright.")]
+    members = [member for module in modules for member in vars(module).values()]
+    classes = dict.fromkeys(each for each in members if isinstance(each, type))
+    members += [member for kind in classes for member in vars(kind).values()]
+    patches = [
+        each
+        for each in members
+        if type(each) is types.FunctionType
+        and _origin(each.__globals__.get("__name__")) == "foreign"
+    ]
+    return Static((repr(jax.config.values), Survey(patches).key))
 
 
 class Same:
@@ -104,8 +115,6 @@ class Survey:
         self.has_derivatives = False
         """Whether it defines derivatives of its own, which a trace does not show."""
         self.foreign: list[Any] = []
-        self.classes: list[type] = []
-        """Those of the libraries."""
         self._whole = whole
         self._tokens: list[Any] = []
         self._queue = list(values)
@@ -207,12 +216,9 @@ class Survey:
         origin = _origin(kind.__module__)
         if origin == "installed":
             self.complete = False
-        elif origin == "foreign" or kind.__module__.startswith("rollwright."):
+        elif origin == "foreign" or (self._whole and kind.__module__.startswith("rollwright.envs")):
             self._follow(type, kind.__bases__)
-            if not self._whole:
-                self.classes.append(kind)
-            else:
-                self._attributes(vars(kind))
+            self._attributes(vars(kind))
 
     def _attributes(self, members: Mapping[str, Any]) -> None:
         """Of a class or a module. A library's own functions need only be the same ones."""
@@ -264,7 +270,7 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
         (types.BuiltinFunctionType, Survey._builtin),
         (_JITTED, Survey._jitted),
         ((jax.custom_jvp, jax.custom_vjp), Survey._differentiable),
-        ((np.generic, np.dtype, enum.Enum, int, float, str), Survey._scalar),
+        ((np.generic, np.dtype, enum.Enum, int, float, str, *_BY_VALUE), Survey._scalar),
         (np.ndarray, Survey._array),
         (
             (jax.Array, jax.core.Tracer, np.ufunc, jax.Device, *descriptors, fields),
@@ -274,7 +280,7 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
     )
     if kind in _WRAPPED:
         return Survey._wrapper
-    if kind is object or kind.__name__ in ("_ArrayFunctionDispatcher", "PyTreeDef"):
+    if kind in (object, type(np.sum)):
         return Survey._constant
     return next((visit for kinds, visit in visitors if issubclass(kind, kinds)), Survey._object)
 

@@ -2,6 +2,7 @@
 
 import abc
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from rollwright.envs.rules import Rules, Variables
+from rollwright.compilation.graphs import Graph, Traced, shapes_of
+from rollwright.compilation.sharing import shared
+from rollwright.envs.rules import Rules
 from rollwright.errors import EnvError
-from rollwright.maths.layout import Spaces
+from rollwright.maths.layout import Layout
 from rollwright.maths.randomness import as_key, random_words
-from rollwright.settings.static import Static
 
 
 class Outcome(NamedTuple):
@@ -34,8 +36,6 @@ class Outcome(NamedTuple):
 
 
 class _Episode(NamedTuple):
-    rules: Static["CompiledEnv"]
-    variables: Variables
     state: Any
     steps: int
 
@@ -89,42 +89,50 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         """Gymnasium's `reset`. The `options` go to `initial`."""
         super().reset(seed=seed)
         self._episode = None
-        rules, variables = self._frozen(), self._variables()
-        state, observation, info = _reset(
-            rules, Static(options or {}), variables, random_words(self.np_random)
-        )
-        self._episode = _Episode(rules, variables, state, 0)
-        return self._to_numpy(observation, info)
+        state, observation, info = self._by_hand(_reset, options or {})
+        self._episode = _Episode(state, 0)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Gymnasium's `step`. Any action mask is in the info."""
-        rules, variables, state, steps = self._current()
+        state, steps = self._open_episode()
         if self.action_space.shape is not None:
             action = np.asarray(action)
-        outcome, observation = _step(rules, variables, state, action, random_words(self.np_random))
-        self._episode = _Episode(rules, variables, outcome.state, steps + 1)
-        timeout = self.max_episode_steps is not None and steps + 1 >= self.max_episode_steps
-        observation, info = self._to_numpy(observation, outcome.info)
-        ends = bool(outcome.terminated), bool(outcome.truncated) or timeout
+        outcome, observation, info = self._by_hand(
+            _step, {}, state, jax.tree.map(np.asarray, action)
+        )
+        self._episode = _Episode(outcome.state, steps + 1)
+        ends = bool(outcome.terminated), bool(outcome.truncated) or steps + 1 >= self._limit()
         return observation, float(np.asarray(outcome.reward).item()), *ends, info
 
     def render(self) -> Any:
         """Gymnasium's `render`: what `draw` makes of the current state."""
-        return self.draw(jax.device_get(self._current().state))
+        return self.draw(jax.device_get(self._open_episode().state))
+
+    def _limit(self) -> float:
+        """On an episode's steps. As in Gymnasium, −1 is none."""
+        return math.inf if self.max_episode_steps in (None, -1) else self.max_episode_steps
 
     def _go_on_from(self, state: Any, steps: int) -> None:
         """Have `step` continue an episode that is this many steps old."""
-        self._episode = _Episode(self._frozen(), self._variables(), state, steps)
+        self._episode = _Episode(state, steps)
 
-    def _current(self) -> _Episode:
+    def _open_episode(self) -> _Episode:
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("Call reset() first.")
         return self._episode
 
-    def _to_numpy(self, observation: Any, info: Any) -> tuple[Any, dict[str, Any]]:
-        layout = _spaces(self._current().rules).observation
-        arrays = (np.array(array, leaf.dtype)[()] for leaf, array in layout.pairs(observation))
-        return layout.join(arrays), jax.tree.map(lambda array: np.array(array)[()], info)
+    def _by_hand(self, function: Any, options: Any, *arguments: Any) -> tuple[Any, Any, Any]:
+        """A compiled call, whose observation and info become NumPy's."""
+        arrays, structure = jax.tree.flatten((*arguments, random_words(self.np_random)))
+        (graph, words), layout = self._current(
+            _traced, function, options, structure, shapes_of(arrays)
+        )
+        result, observation, info = _run(
+            graph, words, self._variables(), *structure.unflatten(arrays)
+        )
+        seen = (np.array(array, leaf.dtype)[()] for leaf, array in layout.pairs(observation))
+        return result, layout.join(seen), jax.tree.map(lambda array: np.array(array)[()], info)
 
 
 def as_state(state: Any) -> Any:
@@ -132,9 +140,16 @@ def as_state(state: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), state)
 
 
-@functools.lru_cache(maxsize=64)
-def _spaces(rules: Static[CompiledEnv]) -> Spaces:
-    return Spaces.of(rules.value.observation_space, rules.value.action_space)
+def _traced(
+    env: CompiledEnv, function: Any, options: Any, structure: Any, shapes: Any
+) -> tuple[Traced, Layout]:
+    traced = env._trace(functools.partial(function, options), *structure.unflatten(shapes))
+    return traced, Layout(env.observation_space, "observation")
+
+
+@shared()
+def _run(graph: Graph, *arguments: Any) -> Any:
+    return graph(*arguments)
 
 
 def _mask_info(env: CompiledEnv, state: Any) -> dict[str, Any]:
@@ -142,19 +157,15 @@ def _mask_info(env: CompiledEnv, state: Any) -> dict[str, Any]:
     return {} if mask is None else {"action_mask": jnp.asarray(mask, jnp.int8)}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _reset(
-    rules: Static[CompiledEnv], options: Static[dict[str, Any]], variables: Any, words: Array
-) -> Any:
-    env = rules.value._given(variables)
-    state = as_state(env.initial(as_key(words), **options.value))
+def _reset(options: Mapping[str, Any], env: CompiledEnv, words: Array) -> Any:
+    state = as_state(env.initial(as_key(words), **options))
     return state, env.observe(state), _mask_info(env, state)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _step(rules: Static[CompiledEnv], variables: Any, state: Any, action: Any, words: Array) -> Any:
-    env = rules.value._given(variables)
+def _step(
+    options: Mapping[str, Any], env: CompiledEnv, state: Any, action: Any, words: Array
+) -> Any:
     outcome = env.advance(state, action, as_key(words))
     state = as_state(outcome.state)
     info = {**outcome.info, **_mask_info(env, state)}
-    return outcome._replace(state=state, info=info), env.observe(state)
+    return outcome._replace(state=state, info={}), env.observe(state), info

@@ -1,6 +1,7 @@
 """Many copies of a compiled environment, with time limits and automatic resets."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from rollwright.compilation.graphs import Graph, Traced, Words
 from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
 from rollwright.envs.rules import Variables
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces
+from rollwright.maths.randomness import as_key
 from rollwright.maths.trees import where_rows
-from rollwright.settings.static import Static
 
 
 class Episodes(NamedTuple):
@@ -37,15 +39,23 @@ class Result(NamedTuple):
     info: dict[str, Any]
 
 
+class Inputs(NamedTuple):
+    """What may change in an environment without compiling."""
+
+    starting: Words
+    stepping: Words
+    variables: Variables
+
+
 @dataclasses.dataclass(frozen=True)
 class Copies:
-    """Pure functions over a batch of episodes. Hashable, so it can key a compiled program."""
+    """Pure functions over a batch of episodes. Equal ones compute the same from their `inputs`."""
 
-    rules: Static[CompiledEnv]
+    starting: Graph
+    stepping: Graph
     spaces: Spaces
-    options: Static[Mapping[str, Any]]
-    inputs: Any = dataclasses.field(compare=False)
-    """The environment's arrays, to pass to compiled code, which calls `given`."""
+    inputs: Inputs = dataclasses.field(compare=False)
+    """To pass to compiled code, which calls `given`."""
 
     @classmethod
     def of(
@@ -54,44 +64,47 @@ class Copies:
         options: Mapping[str, Any] | None = None,
         episodes: Episodes | None = None,
     ) -> "Copies":
-        """Copies of `env` as it is now, which start episodes with these reset options."""
-        spaces = Spaces.of(env.observation_space, env.action_space)
-        return cls(env._frozen(), spaces, Static(dict(options or {})), env._variables())
+        """Copies of `env` as it is now, which start episodes with these reset options.
 
-    def given(self, variables: Variables) -> "Copies":
-        """Inside compiled code: the same, with these arrays of the environment."""
-        return dataclasses.replace(self, rules=Static(self.rules.value._given(variables)))
+        They can go on with any `episodes`, once those are `fitted`.
+        """
+        types = () if episodes is None else tuple(a.dtype for a in jax.tree.leaves(episodes.state))
+        starting, stepping, spaces = env._current(_traced, dict(options or {}), types)
+        inputs = Inputs(starting.words, stepping.words, env._variables())
+        return cls(starting.graph, stepping.graph, spaces, inputs)
+
+    def given(self, inputs: Inputs) -> "Copies":
+        """Inside compiled code: the same, with these inputs."""
+        return dataclasses.replace(self, inputs=inputs)
 
     def fitted(self, episodes: Episodes) -> Episodes:
-        """The episodes that `of` was given, as these copies take them."""
-        return episodes
+        """In the types that a step gives, which a change to the environment may have widened."""
+        arrays, structure = jax.tree.flatten(episodes)
+        shapes, expected = jax.tree.flatten(self.stepping.results.episodes)
+        pairs = list(zip(arrays, shapes, strict=False))
+        if structure != expected or any(array.shape[1:] != like.shape for array, like in pairs):
+            raise EnvError(
+                "The environment was changed so that its open episodes no longer fit it",
+                detail="To change the shape of its state, or to add a mask, pass it to set_env.",
+            )
+        return structure.unflatten(
+            array if array.dtype == like.dtype else array.astype(like.dtype)
+            for array, like in pairs
+        )
 
     def start(self, keys: PRNGKeyArray) -> Episodes:
         """One new episode for each key."""
-
-        def start_one(key: PRNGKeyArray) -> Episodes:
-            state = as_state(self._call("initial", key, **self.options.value))
-            return self._seen(state, jnp.float32(0), jnp.int32(0))
-
-        return jax.vmap(start_one)(keys)
+        words, _, variables = self.inputs
+        return self.fitted(jax.vmap(lambda key: self.starting(words, variables, key))(keys))
 
     def step(self, episodes: Episodes, action: Any, keys: PRNGKeyArray, cut: ArrayLike) -> Result:
         """Step every copy with a policy's raw action. `cut` truncates all that go on."""
-        limit = self.rules.value.max_episode_steps
+        _, words, variables = self.inputs
 
         def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Result:
             bounded = as_given(self.spaces.action, action)
-            outcome = self._call("advance", episode.state, bounded, key)
-            if not isinstance(outcome, Outcome):
-                raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
-            reward = _shaped("reward", outcome.reward, (), jnp.float32)
-            terminated = _shaped("terminated", outcome.terminated, (), bool)
-            truncated = _shaped("truncated", outcome.truncated, (), bool) | (cut & ~terminated)
-            if limit is not None:
-                truncated |= episode.length + 1 >= limit
-            state = jax.tree.map(_like, episode.state, outcome.state)
-            after = self._seen(state, episode.reward + reward, episode.length + 1)
-            return Result(after, reward, terminated, truncated, dict(outcome.info))
+            result = self.stepping(words, variables, episode, bounded, key)
+            return result._replace(truncated=result.truncated | (cut & ~result.terminated))
 
         return jax.vmap(step_one)(episodes, action, keys)
 
@@ -104,22 +117,70 @@ class Copies:
 
         return jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
 
-    def _seen(self, state: Any, reward: Array, length: Array) -> Episodes:
-        observation = as_seen(self.spaces.observation, self._call("observe", state))
-        mask = self._call("legal_actions", state)
-        if mask is not None:
-            mask = _shaped(
-                "the action mask", jnp.ravel(mask), (sum(self.spaces.action.options),), bool
-            )
-        return Episodes(state, observation, mask, reward, length)
 
-    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        env = self.rules.value
-        try:
-            return getattr(env, method)(*arguments, **options)
-        except Exception as error:
-            problem = f"{type(env).__name__}.{method} failed to compile"
-            raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
+def _traced(
+    env: CompiledEnv, options: Mapping[str, Any], types: tuple[Any, ...]
+) -> tuple[Traced, Traced, Spaces]:
+    spaces = Spaces.of(env.observation_space, env.action_space)
+    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
+    action = spaces.action.join(
+        jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+        for leaf in spaces.action.leaves
+    )
+    starting = env._trace(functools.partial(_start, spaces, options), key)
+    episode = starting.graph.results
+    shapes, structure = jax.tree.flatten(episode.state)
+    if len(types) == len(shapes):
+        widened = (
+            jax.ShapeDtypeStruct(s.shape, _wider(s, t)) for s, t in zip(shapes, types, strict=True)
+        )
+        episode = episode._replace(state=structure.unflatten(widened))
+    while True:  # a state of integers becomes one of floats if a step adds a fraction to it
+        stepping = env._trace(functools.partial(_step, spaces), episode, action, key)
+        earlier, episode = episode, stepping.graph.results.episodes
+        if [a.dtype for a in jax.tree.leaves(earlier)] == [
+            a.dtype for a in jax.tree.leaves(episode)
+        ]:
+            return starting, stepping, spaces
+
+
+def _start(
+    spaces: Spaces, options: Mapping[str, Any], env: CompiledEnv, key: PRNGKeyArray
+) -> Episodes:
+    state = as_state(_call(env, "initial", key, **options))
+    return _seen(spaces, env, state, jnp.float32(0), jnp.int32(0))
+
+
+def _step(
+    spaces: Spaces, env: CompiledEnv, episode: Episodes, action: Any, key: PRNGKeyArray
+) -> Result:
+    outcome = _call(env, "advance", episode.state, action, key)
+    if not isinstance(outcome, Outcome):
+        raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
+    reward = _shaped("reward", outcome.reward, (), jnp.float32)
+    terminated = _shaped("terminated", outcome.terminated, (), bool)
+    truncated = _shaped("truncated", outcome.truncated, (), bool)
+    if (limit := env._limit()) <= 2**31:  # beyond which lengths are not counted
+        truncated |= episode.length >= int(limit) - 1
+    state = jax.tree.map(_like, episode.state, outcome.state)
+    after = _seen(spaces, env, state, episode.reward + reward, episode.length + 1)
+    return Result(after, reward, terminated, truncated, dict(outcome.info))
+
+
+def _seen(spaces: Spaces, env: CompiledEnv, state: Any, reward: Array, length: Array) -> Episodes:
+    observation = as_seen(spaces.observation, _call(env, "observe", state))
+    mask = _call(env, "legal_actions", state)
+    if mask is not None:
+        mask = _shaped("the action mask", jnp.ravel(mask), (sum(spaces.action.options),), bool)
+    return Episodes(state, observation, mask, reward, length)
+
+
+def _call(env: CompiledEnv, method: str, /, *arguments: Any, **options: Any) -> Any:
+    try:
+        return getattr(env, method)(*arguments, **options)
+    except Exception as error:
+        problem = f"{type(env).__name__}.{method} failed to compile"
+        raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
 
 
 def as_seen(layout: Layout, observation: Any) -> Any:
@@ -150,7 +211,15 @@ def _bounded(leaf: Leaf, array: Array) -> Array:
 
 
 def _like(earlier: Array, value: Any) -> Array:
-    return _shaped("a leaf of the state", value, earlier.shape, earlier.dtype)
+    return _shaped("a leaf of the state", value, earlier.shape, _wider(earlier, jnp.asarray(value)))
+
+
+def _wider(array: Any, other: Any) -> Any:
+    return (
+        array.dtype
+        if array.dtype == getattr(other, "dtype", other)
+        else jnp.result_type(array, other)
+    )
 
 
 def _shaped(label: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -8,8 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt32
 
 from rollwright.envs import values
-from rollwright.envs.copies import Copies, Episodes, Result
-from rollwright.envs.rules import Variables
+from rollwright.envs.copies import Copies, Episodes, Inputs, Result
 from rollwright.errors import EnvError
 from rollwright.experience.plan import Plan
 from rollwright.experience.transition import Decision, Transition
@@ -41,9 +40,9 @@ class CompiledCollector:
     axis: str | None = None
     """Under `vmap`, the name of the axis of runs."""
 
-    def given(self, variables: Variables) -> "CompiledCollector":
-        """Inside compiled code: the same, with these arrays of the environment."""
-        return dataclasses.replace(self, copies=self.copies.given(variables))
+    def given(self, inputs: Inputs) -> "CompiledCollector":
+        """Inside compiled code: the same, with these inputs of the environment."""
+        return dataclasses.replace(self, copies=self.copies.given(inputs))
 
     def agreed(self, sound: Bool[Array, ""]) -> Bool[Array, ""]:
         """Whether this holds in every run. One answer for all keeps their counters unbatched."""

@@ -1,5 +1,6 @@
 """Calling a user's function while it is being compiled."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from rollwright.compilation.sharing import hook
 from rollwright.errors import RollwrightError, SettingError
 
 _TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -14,8 +16,14 @@ _TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 def call_hook(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call it, and name the argument that it came in by if it fails."""
+    return hook(function, functools.partial(_call, name), *arguments)
+
+
+def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments)
+        result = function(*arguments)
+        jax.tree.map(jax.typeof, result)  # here, where an error can name it
+        return result
     except RollwrightError:
         raise
     except Exception as error:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf
 from rollwright.maths.one_hot import flattened
@@ -106,8 +107,12 @@ class CustomEncoder(eqx.Module):
             _as_floats(leaf, array, scale_images=self.scale_images).reshape(-1, *leaf.shape)
             for leaf, array in self.layout.pairs(observation)
         )
-        features = jax.vmap(lambda row: self.module(row))(rows)  # noqa: PLW0108 - vmap hashes it
+        features = hook(type(self.module), _mapped, self.module, rows)
         return features.reshape(*self.layout.batch_shape(observation), self.size)
+
+
+def _mapped(kind: type, module: Callable[[Any], Array], rows: Any) -> Array:
+    return jax.vmap(lambda row: module(row))(rows)  # noqa: PLW0108 - vmap hashes it
 
 
 Encoder = StandardEncoder | CustomEncoder

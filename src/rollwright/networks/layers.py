@@ -1,6 +1,7 @@
 """Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from rollwright.compilation.sharing import hook
 from rollwright.networks import allowance
 
 Activation = str | Callable[[Array], Array]
@@ -84,4 +86,4 @@ def activate(activation: Activation, features: Array) -> Array:
         return jax.nn.gelu(features, approximate=False)  # as in PyTorch
     if isinstance(activation, str):
         return getattr(jax.nn, activation)(features)
-    return activation(features)
+    return hook(activation, operator.call, features)

@@ -1,13 +1,14 @@
 """A learner's policy as an actor for the host collector: at most one compiled call a step."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright.compilation.sharing import shared
 from rollwright.envs.host.base import Seen
 from rollwright.envs.values import Array
 from rollwright.experience.normalizer import in_numpy
@@ -60,7 +61,7 @@ class LearnerActor:
             program, jax.tree.unflatten(structure, range(len(arrays))), arrays
         )
         if self._twin is None:
-            self._act = _compiled(program, structure, self._deterministic)
+            self._act = _act.of(program, structure, self._deterministic)
             if self.memory is None:
                 blank = program.blank_memory(numbers[0], policy, self._n_envs)
                 self.memory = jax.device_put(blank, self._device)
@@ -97,6 +98,8 @@ class LearnerActor:
             observation = (self._normalize or self._narrow)(seen.observation)
             decided = self._twin(observation, seen.action_mask, noise, warming_up), {}
         else:
+            if not self.rollout_step:
+                self._act.refresh()
             counters = np.array((*divmod(self.clock, 2**32), self.rollout_step), np.uint32)
             observation = self._narrow(seen.observation)
             action, self.memory, extras = self._act(
@@ -121,13 +124,19 @@ def _draw_block(noise: Noise, origin: jax.Array, clock: jax.Array) -> jax.Array:
     return jax.vmap(jax.vmap(noise))(keys_at(origin[0], clocks[:, None]))
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(program: Program, structure: Any, deterministic: bool) -> Callable[..., Any]:
-    def act(leaves: Any, numbers: Any, origin: Any, counters: Any, *situation: Any) -> Any:
-        observation, mask, memory, starts = situation
-        policy = structure.unflatten(leaves)
-        memory = where_rows(starts, program.blank_memory(numbers, policy, len(starts)), memory)
-        view = View(observation, mask, memory, counters[:2], counters[2].astype(jnp.int32))
-        return tuple(program.decide(numbers, policy, view, origin, deterministic=deterministic))
-
-    return jax.jit(act)
+@shared(3)
+def _act(
+    program: Program,
+    structure: Any,
+    deterministic: bool,
+    leaves: Any,
+    numbers: Any,
+    origin: Any,
+    counters: Any,
+    *situation: Any,
+) -> Any:
+    observation, mask, memory, starts = situation
+    policy = structure.unflatten(leaves)
+    memory = where_rows(starts, program.blank_memory(numbers, policy, len(starts)), memory)
+    view = View(observation, mask, memory, counters[:2], counters[2].astype(jnp.int32))
+    return tuple(program.decide(numbers, policy, view, origin, deterministic=deterministic))

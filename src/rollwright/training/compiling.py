@@ -44,16 +44,10 @@ def options(size: Size) -> dict[str, str | bool] | None:
 
 
 def sized(
-    function: Callable[..., Any], size: Size = "large", donated: tuple[int, ...] = ()
+    function: Callable[..., Any],
+    size: Size = "large",
+    donated: tuple[int, ...] = (),
+    static: int = 1,
 ) -> Shared:
     """A shared function with the options for its size."""
-    return Shared(function, donated=donated, options=options(size))
-
-
-@functools.cache
-def jitted(function: Any, *, size: Size = "large", donated: tuple[int, ...] = ()) -> Any:
-    """Compiled for each first argument. `donated` counts from the argument after that."""
-    given_up = [index + 1 for index in donated]
-    return jax.jit(
-        function, static_argnums=0, donate_argnums=given_up, compiler_options=options(size)
-    )
+    return Shared(function, static, donated, tuple((options(size) or {}).items()))

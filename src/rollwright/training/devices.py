@@ -10,14 +10,19 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from rollwright.compilation.sharing import shared
 from rollwright.errors import SettingError
 from rollwright.experience.compiled_collector import Collector
 from rollwright.experience.transition import Transition
 from rollwright.learners.actor_critic import ActorCriticLearner
 from rollwright.learners.learner import Learner
 from rollwright.maths.sharding import DEVICES
-from rollwright.training.compiling import jitted
 from rollwright.training.fused import DONATED, Call, Collected, Fused, Givens, Updated
+
+
+@shared(2, DONATED)
+def _advance(fused: Fused, mesh: Mesh, *arguments: Any) -> tuple[Collected, Updated]:
+    return fused.advance(*arguments)
 
 
 class Devices:
@@ -41,7 +46,7 @@ class Devices:
                 f"n_devices is {count}, but JAX has {len(chosen)} from {first.platform}:{first.id}"
                 f" on. Give a lower n_devices.{forcing if first.platform == 'cpu' else ''}"
             )
-        self._first, self._mesh = first, Mesh(np.array(chosen), (DEVICES,))
+        self._first, self.mesh = first, Mesh(np.array(chosen), (DEVICES,))
 
     def advance(self, fused: Fused, call: Call) -> tuple[Collected, Updated]:
         """`Fused.advance`. The environments stay spread over the devices."""
@@ -58,8 +63,8 @@ class Devices:
             collector=Collector(origins, clock, cursor, episodes, memory, rollout),
             givens=Givens(acting, update, variables),
         )
-        with jax.set_mesh(self._mesh):
-            collected, updated = jitted(Fused.advance, donated=DONATED)(fused, *call)
+        with jax.set_mesh(self.mesh):
+            collected, updated = _advance(fused, self.mesh, *call)
         return collected, updated._replace(state=jax.device_put(updated.state, self._first))
 
     def update(
@@ -67,9 +72,9 @@ class Devices:
     ) -> Any:
         """The host driver's compiled update, on a rollout that Python has collected."""
         arrays, rollout = self._put(arrays), self._put(rollout, None, DEVICES)
-        with jax.set_mesh(self._mesh):
+        with jax.set_mesh(self.mesh):
             arrays, *rest = update(arrays, None, numbers, rollout, key)
         return jax.device_put(arrays, self._first), *rest
 
     def _put(self, tree: Any, *axes: str | None) -> Any:
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec(*axes)))
+        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(*axes)))

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from rollwright.envs.rules import Variables
+from rollwright.envs.copies import Inputs
 from rollwright.experience.compiled_collector import Collector, CompiledCollector
 from rollwright.experience.replay.store import Contents
 from rollwright.experience.transition import Decision, Transition
@@ -17,11 +17,11 @@ from rollwright.training.program import Learned, Numbers, Policy, Program, State
 
 
 class Givens(NamedTuple):
-    """Where the keys for acting and for updates start, and the environment's own arrays."""
+    """Where the keys for acting and for updates start, and the environment's inputs."""
 
     acting: UInt32[Array, "2 envs 2"]
     update: UInt32[Array, "2"]
-    variables: Variables
+    variables: Inputs
 
 
 class Endings(NamedTuple):
@@ -105,6 +105,8 @@ class Fused:
         It takes fewer if the replay needs to grow.
         """
         n_steps, store = self.collecting.plan.n_steps, self.program.store
+        # Compiled functions, so that finding their shapes does not trace them a second time.
+        step, update = (jax.jit(functools.partial(f)) for f in (self._step, self.program.update))
 
         def update_is_due(collected: Collected) -> Array:
             held = hold_last_update & (collected.steps == steps)
@@ -122,21 +124,20 @@ class Fused:
             numbers = table[updated.done]
             collected = jax.lax.while_loop(
                 lambda now: (now.steps < steps) & (now.collector.cursor < n_steps) & now.sound,
-                functools.partial(self._collect, numbers, updated.state.policy, givens),
+                functools.partial(self._collect, step, numbers, updated.state.policy, givens),
                 collected,
             )
             collector, due = collected.collector, update_is_due(collected)
             learn = functools.partial(
-                self._learn, numbers, collector.rollout, givens.update + collector.clock
+                self._learn, update, numbers, collector.rollout, givens.update + collector.clock
             )
             updated = jax.lax.cond(due, learn, lambda unchanged: unchanged, updated)
             cursor = jnp.where(due & updated.sound, 0, collector.cursor)
             return collected._replace(collector=collector._replace(cursor=cursor)), updated
 
-        # The step and the update are compiled functions, so finding their shapes traces them once.
-        _, ending, info, _ = jax.eval_shape(self._step, table[0], state.policy, givens, collector)
+        _, ending, info, _ = jax.eval_shape(step, table[0], state.policy, givens, collector)
         learned: Learned = jax.eval_shape(
-            self.program.update, table[0], state, replay, collector.rollout, givens.update
+            update, table[0], state, replay, collector.rollout, givens.update
         )[2]
         zero, true = jnp.int32(0), jnp.array(True)
         collected = Collected(collector, zero, zeros(ending, self.max_steps), zeros(info), true)
@@ -151,7 +152,6 @@ class Fused:
         view = View(*seen, collector.memory, collector.clock, collector.cursor)
         return self.program.decide(numbers, policy, view, givens.acting)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def _step(
         self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
     ) -> tuple[Collector, Endings, dict[str, Any], Array]:
@@ -172,18 +172,16 @@ class Fused:
         return collector, ending, result.info, sound
 
     def _collect(
-        self, numbers: Numbers, policy: Policy, givens: Givens, before: Collected
+        self, step: Any, numbers: Numbers, policy: Policy, givens: Givens, before: Collected
     ) -> Collected:
-        collector, ending, info, sound = self._step(numbers, policy, givens, before.collector)
+        collector, ending, info, sound = step(numbers, policy, givens, before.collector)
         endings = written(before.endings, before.steps, ending)
         return Collected(collector, before.steps + sound, endings, info, sound)
 
     def _learn(
-        self, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
+        self, update: Any, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
     ) -> Updated:
-        state, replay, learned = self.program.update(
-            numbers, before.state, before.replay, rollout, key_words
-        )
+        state, replay, learned = update(numbers, before.state, before.replay, rollout, key_words)
         scalars = written(before.scalars, before.done, learned.scalars)
         sound = self.collecting.agreed(learned.sound)
         return Updated(state, replay, before.done + sound, scalars, learned.samples, sound)

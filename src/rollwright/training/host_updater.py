@@ -4,8 +4,6 @@ With a small network, walking pytrees and fetching scalars one by one would cost
 update. So for the length of a chunk the state is a plain list, and the scalars are one array.
 """
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,7 +13,7 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.experience.replay.room import size_of
 from rollwright.experience.transition import Transition
-from rollwright.training.compiling import options
+from rollwright.training.compiling import sized
 from rollwright.training.devices import Devices
 from rollwright.training.feed import Feed
 from rollwright.training.program import Program, State
@@ -33,7 +31,8 @@ class HostUpdater:
         self.arrays, self._structure = jax.tree.flatten(state)
         # Fresh memory for a large state costs page faults at each of a replay's many updates.
         self._must_copy = is_large = feed is not None and size_of(self.arrays) > _LARGE
-        self._update = _compiled(program, self._structure, is_large)
+        update = sized(_update, program.size, donated=(0, 1) if is_large else (1,), static=3)
+        self._update = update.of(program, self._structure, devices and devices.mesh)
 
     def update(
         self, numbers: Array, rollout: Transition, key_words: Array
@@ -43,6 +42,7 @@ class HostUpdater:
             feed.shelf.prepare(feed.writer, rollout)
         if self._must_copy:  # others may hold the arrays that the chunk began with
             self.arrays, self._must_copy = jax.device_put(self.arrays, may_alias=False), False
+        self._update.refresh()
         given = numbers, rollout, key_words
         self.arrays, replay, (names, packed), samples = (
             self._update(self.arrays, feed and feed.shelf.contents, *given)
@@ -59,14 +59,18 @@ class HostUpdater:
         return jax.tree.unflatten(self._structure, self.arrays)
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(program: Program, structure: Any, in_place: bool) -> Callable[..., Any]:
-    def update(arrays: Any, replay: Any, numbers: Any, rollout: Any, key_words: Any) -> Any:
-        state = structure.unflatten(arrays)
-        state, replay, learned = program.update(numbers, state, replay, rollout, key_words)
-        names = dict.fromkeys(sorted(learned.scalars))
-        packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
-        return jax.tree.leaves(state), replay, (names, packed), learned.samples
-
-    donated = ("replay", "arrays") if in_place else "replay"
-    return jax.jit(update, donate_argnames=donated, compiler_options=options(program.size))
+def _update(
+    program: Program,
+    structure: Any,
+    mesh: Any,
+    arrays: Any,
+    replay: Any,
+    numbers: Any,
+    rollout: Any,
+    key: Any,
+) -> Any:
+    state = structure.unflatten(arrays)
+    state, replay, learned = program.update(numbers, state, replay, rollout, key)
+    names = dict.fromkeys(sorted(learned.scalars))
+    packed = jnp.array([learned.sound, *map(learned.scalars.get, names)], jnp.float32)
+    return jax.tree.leaves(state), replay, (names, packed), learned.samples

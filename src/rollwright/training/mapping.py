@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.training.compiling import jitted
+from rollwright.training.compiling import sized
 from rollwright.training.fused import Call, Collected, Fused, Updated
 
 Result = tuple[Collected, Updated]
@@ -34,7 +34,7 @@ def in_turn(fused: Fused, calls: Sequence[Call], width: int) -> list[Result]:
     Chunks of no steps fill the `width`, so that one compilation serves any number up to it.
     """
     idle = calls[0]._replace(steps=np.int32(0), hold_last_update=np.True_)
-    compiled = jitted(_in_turn, size=fused.program.size)
+    compiled = sized(_in_turn, fused.program.size)
     return compiled(fused, [*calls, *[idle] * (width - len(calls))])[: len(calls)]
 
 
@@ -42,7 +42,7 @@ def at_once(fused: Fused, calls: Sequence[Call], width: int) -> list[Result]:
     """With `vmap`, which fills an accelerator. All take the steps of the shortest chunk."""
     steps = min(call.steps for call in calls)
     padded = [call._replace(steps=steps) for call in (*calls, *[calls[0]] * (width - len(calls)))]
-    results = jitted(_at_once)(fused, padded)[: len(calls)]
+    results = sized(_at_once)(fused, padded)[: len(calls)]
     if all(part.sound for part in results[0]):
         return results
     return in_turn(fused, calls, width)  # one run's fault has stopped all, and only it should stop

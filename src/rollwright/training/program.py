@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from rollwright.compilation.sharing import shared
 from rollwright.errors import SettingError, SpaceError
 from rollwright.experience.normalizer import Normalizer, Rounding
 from rollwright.experience.replay.goals import Goals
@@ -22,7 +23,7 @@ from rollwright.learners.learner import Learner
 from rollwright.learners.replaying import ReplayLearner
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import as_key, keys_at, tick
-from rollwright.maths.trees import all_finite, when, where
+from rollwright.maths.trees import all_finite, typed_like, when, where
 from rollwright.settings.hyperparameters import IDLE, PROGRESS, STORED, WARM_UP, with_numbers
 from rollwright.settings.static import Static
 from rollwright.training.compiling import Size
@@ -127,7 +128,8 @@ class Program:
             if not isinstance(decision, Decision):
                 raise SettingError(f"act must return a Decision, not a {type(decision).__name__}.")
             extras = {name: jnp.asarray(value) for name, value in decision.extras.items()}
-            return Decision(self._conformed(decision.action), decision.memory, extras)
+            memory = typed_like(memory, jax.tree.map(jnp.asarray, decision.memory))
+            return Decision(self._conformed(decision.action), memory, extras)
 
         return jax.vmap(act)(
             policy.normalizer.observation(view.observation),
@@ -147,7 +149,6 @@ class Program:
                 )
         return self.spaces.action.join(arrays)
 
-    @functools.partial(jax.jit, static_argnums=0)
     def update(
         self,
         numbers: Numbers,
@@ -169,7 +170,7 @@ class Program:
         kept, learned = self._judged(learner, state, updated, metrics)
         return kept, replay, learned
 
-    @functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="replay")
+    @shared(2, donated=(2,))
     def pretrain(
         self,
         method: str,
@@ -187,7 +188,7 @@ class Program:
         kept, learned = self._judged(learner, state, state.holding(arrays), metrics)
         return kept, replay, learned
 
-    @functools.partial(jax.jit, static_argnums=0)
+    @shared()
     def absorb(self, numbers: Numbers, state: State, rollout: Transition) -> State:
         """The state with a raw rollout in its normaliser's statistics."""
         return self._absorbed(with_numbers(self.learner, numbers), state, self._reshaped(rollout))
@@ -286,13 +287,14 @@ class Program:
     ) -> tuple[Any, Metrics]:
         """Call a learner's method on the whole networks and state, and give back their arrays."""
         networks, state, metrics = method(*eqx.combine(arrays, self.skeleton.value), *arguments)
-        arrays, skeleton = split_arrays((networks, state))
+        updated, skeleton = split_arrays((networks, state))
         if skeleton != self.skeleton:
             raise SettingError(
                 f"{method.__name__} must return networks and a state like those from init. "
                 "Whatever changes must be an array from the start: jnp.zeros(()), not 0."
             )
-        return arrays, {name: jnp.asarray(value) for name, value in metrics.items()}
+        metrics = {name: jnp.asarray(value) for name, value in metrics.items()}
+        return typed_like(arrays, updated), metrics
 
     def _reshaped(self, rows: Transition) -> Transition:
         reward_fn = self.reward_fn.value

@@ -2,7 +2,7 @@
 
 import time
 
-from rollwright.training import traces
+from rollwright.training.compiling import sized
 from rollwright.training.fused import DONATED, Call, Collected, Fused, Updated
 
 
@@ -18,4 +18,4 @@ class Runner:
 
     def advance(self, fused: Fused, call: Call) -> tuple[Collected, Updated]:
         """Run a chunk, or the start of one."""
-        return traces.call(Fused.advance, fused, *call, size=fused.program.size, donated=DONATED)
+        return sized(Fused.advance, fused.program.size, DONATED)(fused, *call)

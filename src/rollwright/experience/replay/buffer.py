@@ -1,13 +1,13 @@
 """The replay as users hold it: an agent's `replay_buffer`, or one for a loop of their own."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
 
+from rollwright.compilation.sharing import shared
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import read_any
 from rollwright.errors import SettingError, SpaceError, spell_checked
@@ -204,7 +204,8 @@ class Buffer:
         if self._shelf.parts.hindsight is not None and self._goals is None:
             raise SettingError("Without an environment, Hindsight needs its compute_reward.")
         shelf, self._samples = self._shelf, self._samples + 1
-        shape = (shelf.store, self._goals, self.n_steps, checked("batch_size", batch_size, _COUNT))
+        goals = self._goals and self._goals.current()
+        shape = (shelf.store, goals, self.n_steps, checked("batch_size", batch_size, _COUNT))
         parts, numbers = shelf.numbers_at(checked("progress", progress, _SHARE))
         key = self._origin + clock_at(self._samples)
         batch = _sample(shape, parts, numbers, shelf.filled, self.gamma, key)
@@ -257,7 +258,7 @@ def _keeping(extras: Sequence[str], run: Run) -> Run:
     return run._replace(rows=run.rows._replace(extras={n: run.rows.extras[n] for n in extras}))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@shared(2)
 def _sample(
     shape: tuple[Store, Goals | None, int, int],
     parts: Static[Parts],
@@ -271,6 +272,6 @@ def _sample(
     return sampling.sample(contents, batch_size, keys_at(words, clock_at(0)))
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+@shared(donated=(1,))
 def _learned(parts: Static[Parts], numbers: Any, state: Any, slots: Any, errors: Any) -> Any:
     return with_numbers(parts, numbers).sampler.learned(state, slots, errors)

@@ -1,12 +1,12 @@
 """Two reservoirs as one uniform sample of all that either was offered."""
 
-import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright.compilation.sharing import shared
 from rollwright.errors import SettingError
 from rollwright.experience.replay.assembly import Parts
 from rollwright.experience.replay.shelf import Shelf, extras_of
@@ -40,7 +40,7 @@ def merge_reservoirs(shelf: Shelf, other: Shelf) -> None:
     shelf.contents = _merged(store, *shelf.numbers_at(0.0), shelf.filled, *arguments)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="contents")
+@shared(2, donated=(1,))
 def _merged(
     store: Store,
     parts: Static[Parts],

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright.compilation.sharing import Shared, shared
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError
@@ -124,7 +125,8 @@ class Shelf:
         most = _MOST_ROWS // (8 if any(plans) else store.planes)  # pools are longer, as are homes
         # More are too many even to work out their shapes.
         shown = dataclasses.replace(store, capacity=min(store.capacity, max(most, 1)))
-        shapes: Contents = _empty.eval_shape(shown, *self._recipe(extras, n_envs))
+        *owner, numbers, origin = self._recipe(extras, n_envs)
+        shapes: Contents = jax.eval_shape(functools.partial(_empty, shown, *owner), numbers, origin)
         needed = size_of(shapes) * store.capacity // shown.capacity
         needed += size_of([each and each.shapes(each.usual) for each in plans])
         require_room(needed, store.capacity, self.device)
@@ -206,7 +208,7 @@ class Shelf:
 
     def _make_room(self, rows: int) -> None:
         frames = list(self.filled.frames)
-        for leaf, needed in enumerate(np.asarray(_needed(self.store, self.filled, rows)).tolist()):
+        for leaf, needed in enumerate(np.asarray(_needed(self.store, rows, self.filled)).tolist()):
             if (each := frames[leaf]) is not None and needed > len(each.pool):
                 length = max(needed, len(each.pool) * 3 // 2)
                 size = size_of(each.pool) // len(each.pool) * length
@@ -296,26 +298,26 @@ def _listing(extras: Extras) -> str:
     return ", ".join(f"{name} ({dtype}{list(shape)})" for name, shape, dtype in extras) or "(none)"
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@shared(4)
 def _empty(
     store: Store, extras: Extras, n_envs: int, parts: Static[Parts], numbers: Any, origin: Any
 ) -> Contents:
     return store.empty(with_numbers(parts, numbers), extras, n_envs, origin)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="contents")
+@shared(2, donated=(1,))
 def _write(
     store: Store, parts: Static[Parts], numbers: Any, contents: Contents, *rows: Any
 ) -> Contents:
     return store.extend(contents, with_numbers(parts, numbers), *rows)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), donate_argnames="contents")
+@shared(2, donated=(0,))
 def _with_lanes(store: Store, n_envs: int, contents: Contents) -> Contents:
     return store.with_lanes(contents, extras_of(contents.rows, axes=1), n_envs)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@shared(2)
 def _with_sampler(store: Store, parts: Static[Parts], numbers: Any, contents: Contents) -> Any:
     sampler = with_numbers(parts, numbers).sampler
 
@@ -327,6 +329,10 @@ def _with_sampler(store: Store, parts: Static[Parts], numbers: Any, contents: Co
     return jax.lax.fori_loop(0, -(-contents.size // 256), show, sampler.init(store.capacity))
 
 
-_cut = jax.jit(Store.cut, static_argnums=0, donate_argnums=1)
-_read = jax.jit(Store.read, static_argnums=0)
-_needed = jax.jit(Store.frames_needed, static_argnums=(0, 2))
+@shared(2)
+def _needed(store: Store, rows: int, contents: Contents) -> Any:
+    return store.frames_needed(contents, rows)
+
+
+_cut = Shared(Store.cut, donated=(0,))
+_read = Shared(Store.read)

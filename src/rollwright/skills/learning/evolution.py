@@ -1,6 +1,5 @@
 """CMA-ES (Hansen 2016) over a small policy's weights, with the population played as one batch."""
 
-import functools
 import itertools
 import math
 from typing import Any, Self
@@ -13,6 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.agents.loading import require_kind
 from rollwright.agents.prediction import read_inputs
+from rollwright.compilation.sharing import shared
 from rollwright.envs import values
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.vec_env import VecEnv
@@ -59,7 +59,7 @@ class _Evolved(Player):
         return outputs.argmax() + int(leaf.low), None
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@shared()
 def _act(
     rules: Static[_Evolved], weights: Float[Array, "envs weights"], seen: Any, call: Array
 ) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from rollwright.compilation.sharing import shared
 from rollwright.envs.rules import Rules
 from rollwright.settings.static import Static
 
@@ -14,14 +15,11 @@ def bound(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
     """`function`, with these rules as its first argument. Equal rules share its compiled code."""
     # Flattened once here: walking the options' networks would cost more than running them.
     arrays, structure = jax.tree.flatten(rules._variables())
-    return functools.partial(_compiled(function, rules._frozen(), structure), arrays)
+    return functools.partial(_call.of(function, rules._frozen(), structure), arrays)
 
 
-@functools.lru_cache(maxsize=64)
-def _compiled(
-    function: Callable[..., Any], rules: Static[Rules], structure: Any
-) -> Callable[..., Any]:
-    def call(arrays: Any, *arguments: Any) -> Any:
-        return function(rules.value._given(structure.unflatten(arrays)), *arguments)
-
-    return jax.jit(call)
+@shared(3)
+def _call(
+    function: Callable[..., Any], rules: Static[Rules], structure: Any, arrays: Any, *arguments: Any
+) -> Any:
+    return function(rules.value._given(structure.unflatten(arrays)), *arguments)
