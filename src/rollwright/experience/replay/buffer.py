@@ -92,6 +92,8 @@ class Buffer:
         self.gamma = gamma
         """The discount in `sample`."""
         self._goals: Goals | None = None
+        self._infos: Sequence[str] | None = None
+        """For an agent's replay, the keys of an info that the agent keeps."""
         self._samples = 0
         self._last_writer: object = None
         self._origin = origins(shelf.seed, Stream.SAMPLE)[0]
@@ -109,7 +111,7 @@ class Buffer:
             Shelf(store, shelf.parts, shelf.seed, shelf.device), self.n_steps, self.gamma
         )
         other._shelf.shapes((), 1)
-        other._goals = self._goals
+        other._goals, other._infos = self._goals, self._infos
         return other
 
     # Writing
@@ -146,9 +148,10 @@ class Buffer:
         """
         if data is self:
             raise SettingError("A buffer cannot be extended with itself.")
-        runs = datasets.runs_of(data, self._shelf.store.spaces)
         if extras is None and self._shelf.contents is not None:
             extras = list(self._shelf.contents.rows.extras)
+        infos = self._infos if extras is None else extras
+        runs = datasets.runs_of(data, self._shelf.store.spaces, infos)
         self._shelf.write_runs(runs if extras is None else (_keeping(extras, run) for run in runs))
 
     def merge(self, other: "Buffer") -> None:

@@ -132,7 +132,7 @@ class Shelf:
         require_room(needed, store.capacity, self.device)
         if store.capacity > most:
             raise SettingError(f"buffer_size can be at most {most:,}.")
-        frames = tuple(each.shapes(each.length(self.device)) if each else None for each in plans)
+        frames = tuple(each and each.shapes(each.length(self.device, plans)) for each in plans)
         return shapes._replace(frames=frames)
 
     def _recipe(self, extras: Extras, n_envs: int) -> tuple[Any, ...]:
@@ -143,10 +143,13 @@ class Shelf:
         if n_envs < 1:
             raise ValueError("its replay has no environments")
         plans = self._plans(n_envs, frames)
-        self._checked_shapes(extras, n_envs, plans)
+        shapes = self._checked_shapes(extras, n_envs, plans)
         *recipe, origin = self._recipe(extras, n_envs)
         contents = _empty(self.store, *recipe, jax.device_put(origin, self.device))
-        pools = tuple(each.allocate(self.device) if each else None for each in plans)
+        pools = tuple(
+            plan.allocate(self.device, len(frames.pool)) if plan and frames else None
+            for plan, frames in zip(plans, shapes.frames, strict=True)
+        )
         self.contents = contents._replace(frames=pools)
 
     def check(self, frames: Sequence[Any]) -> None:
