@@ -62,7 +62,7 @@ class CompiledCollector:
             name: jnp.float32(value) for name, value in self.plan.recorded(result.info).items()
         }
         extras = dict(decision.extras)
-        if episodes.action_mask is not None:
+        if self.plan.masks and episodes.action_mask is not None:
             extras["action_mask"] = episodes.action_mask
             extras["next_action_mask"] = result.episodes.action_mask
         transition = Transition(

@@ -8,7 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
+from rollwright.envs.host.base import Seen
+from rollwright.envs.normalizers import normalized
 from rollwright.envs.rules import Rules
+from rollwright.envs.values import Array
 from rollwright.maths.randomness import branch
 from rollwright.training.actor import LearnerActor
 from rollwright.training.engine import Engine
@@ -37,12 +40,26 @@ class Frozen(Player):
         self.policy = engine.policy if policy is None else policy
         self.numbers = jax.device_put(numbers, engine.device)
         self.deterministic, self.device = deterministic, engine.device
+        self.obeys_masks, self.scaling = engine.settings.action_masks, None
+        statistics = engine.inputs.statistics
+        if statistics is not None and not statistics.in_each_copy:  # no seat has that wrapper
+            self.scaling = jax.device_put(
+                statistics.scaling(engine.spaces.observation), self.device
+            )
+
+    def as_in_training(self, observation: Any, mask: Any) -> Seen:
+        """What the policy is shown of an observation and a mask."""
+        if self.scaling is not None:
+            observation = normalized(self.program.spaces.observation, self.scaling, observation)
+        return Seen(observation, mask if self.obeys_masks else None)
 
     def blank_memory(self) -> Any:
         return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
 
     def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        seen = jax.tree.map(lambda array: array[None], (observation, mask, memory))
+        seen = jax.tree.map(
+            lambda array: array[None], (*self.as_in_training(observation, mask), memory)
+        )
         view = View._make((*seen, np.zeros(2, np.uint32), jnp.int32(0)))
         origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
         decision = self.program.decide(
@@ -53,9 +70,17 @@ class Frozen(Player):
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The same policy, for environments that Python steps."""
         is_greedy = deterministic or self.deterministic
-        actor = LearnerActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
+        actor = _FrozenActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
+        actor.player = self
         actor.use(self.program, self.policy, np.asarray(self.numbers))
         return actor
+
+
+class _FrozenActor(LearnerActor):
+    player: Frozen
+
+    def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        return super().__call__(self.player.as_in_training(*seen), starts)
 
 
 def _first(batch: Any) -> Any:

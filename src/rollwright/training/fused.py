@@ -148,7 +148,8 @@ class Fused:
     def _decide(
         self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
     ) -> Decision:
-        seen = collector.episodes.observation, collector.episodes.action_mask
+        mask = collector.episodes.action_mask if self.collecting.plan.masks else None
+        seen = collector.episodes.observation, mask
         view = View(*seen, collector.memory, collector.clock, collector.cursor)
         return self.program.decide(numbers, policy, view, givens.acting)
 
