@@ -27,6 +27,8 @@ class Episodes(NamedTuple):
     action_mask: Bool[Array, "envs options"] | None
     reward: Float[Array, " envs"]
     length: Int[Array, " envs"]
+    low_bits: Float[Array, " envs"]
+    """What float32 has dropped from the sum of rewards, to add with the next (Kahan 1965)."""
 
 
 class Result(NamedTuple):
@@ -148,7 +150,7 @@ def _start(
     spaces: Spaces, options: Mapping[str, Any], env: CompiledEnv, key: PRNGKeyArray
 ) -> Episodes:
     state = as_state(_call(env, "initial", key, **options))
-    return _seen(spaces, env, state, jnp.float32(0), jnp.int32(0))
+    return _seen(spaces, env, state, jnp.float32(0), jnp.int32(0), jnp.float32(0))
 
 
 def _step(
@@ -163,16 +165,18 @@ def _step(
     if (limit := env._limit()) <= 2**31:  # beyond which lengths are not counted
         truncated |= episode.length >= int(limit) - 1
     state = jax.tree.map(_like, episode.state, outcome.state)
-    after = _seen(spaces, env, state, episode.reward + reward, episode.length + 1)
+    owed = reward + episode.low_bits
+    total = episode.reward + owed
+    after = _seen(spaces, env, state, total, episode.length + 1, owed - (total - episode.reward))
     return Result(after, reward, terminated, truncated, dict(outcome.info))
 
 
-def _seen(spaces: Spaces, env: CompiledEnv, state: Any, reward: Array, length: Array) -> Episodes:
+def _seen(spaces: Spaces, env: CompiledEnv, state: Any, *counts: Array) -> Episodes:
     observation = as_seen(spaces.observation, _call(env, "observe", state))
     mask = _call(env, "legal_actions", state)
     if mask is not None:
         mask = _shaped("the action mask", jnp.ravel(mask), (sum(spaces.action.options),), bool)
-    return Episodes(state, observation, mask, reward, length)
+    return Episodes(state, observation, mask, *counts)
 
 
 def _call(env: CompiledEnv, method: str, /, *arguments: Any, **options: Any) -> Any:
