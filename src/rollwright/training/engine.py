@@ -73,6 +73,8 @@ class Engine:
         self.feed, backlog = None, None
         if isinstance(learner, ReplayLearner):
             self.feed = Feed(learner, spaces, seed, self.device)
+            masks = ("action_mask",) * settings.action_masks
+            self.feed.buffer._infos = (*settings.record_info, *masks)
             backlog = Backlog._make(np.zeros(2, np.int32))
         returns, rounding = np.zeros(1, np.float32), policy.normalizer.no_rounding()
         self.put(State._make((policy, learner_state, returns, backlog, rounding)))
