@@ -69,10 +69,6 @@ class Learner(Tunable, abc.ABC):
         """`act` without JAX, for host environments. Here each number is a column of rows."""
         return None
 
-    def warning(self, scalars: Mapping[str, float]) -> str | None:
-        """What the user should be told about an update's metrics, if anything."""
-        return None
-
     @abc.abstractmethod
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray

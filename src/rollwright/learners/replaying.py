@@ -45,6 +45,10 @@ class ReplayLearner(ReplaySettings, Learner):
         """What comes before learning online."""
         return ()
 
+    def warm_up_in(self, total_timesteps: int) -> int:
+        """The steps of random warm-up in a run of this length."""
+        return self.learning_starts
+
     def adjusted(self, name: str, value: Any) -> Self:
         learner = super().adjusted(name, value)
         if learner.replay.hindsight != self.replay.hindsight:
