@@ -10,6 +10,8 @@ from rollwright.settings.declaration import Missing
 
 OWN_COPIES = ("champion", "latest", "archive")
 """The opponents that are copies of the learner. All others are fixed."""
+NAMES = (*OWN_COPIES, "random", "scripted")
+"""Any other text is a checkpoint's path."""
 
 
 def script_of(joint: Any) -> Any:
@@ -28,8 +30,7 @@ def fixed(opponent: Any, joint: Any) -> Any:
             raise SettingError("This game has no scripted opponent.")
         return script
     if not any(Path(f"{opponent}{suffix}").is_file() for suffix in ("", ".zip")):
-        known = (*OWN_COPIES, "random", "scripted")
-        raise SettingError(f"{unknown('opponent', opponent, known)} No checkpoint has that name.")
+        raise SettingError(f"{unknown('opponent', opponent, NAMES)} No checkpoint has that name.")
     from rollwright.regimes.catalog import load  # noqa: PLC0415 - the catalog imports this file
 
     return as_other(load(opponent, with_replay=False))

@@ -19,6 +19,7 @@ from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.engine import Engine
+from rollwright.training.inputs import Inputs
 from rollwright.training.intervals import has_just_passed, steps_to_next
 from rollwright.training.program import Policy
 
@@ -80,6 +81,11 @@ class Regime(Agent, abc.ABC):
     def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         """Take those back. `given` is what was passed to `load`."""
 
+    @staticmethod
+    def _without_paths(values: dict[str, Any]) -> dict[str, Any]:
+        """Saved settings, with a `Missing` for any path: only the user says which to open."""
+        return values
+
     # Its place in the agent
 
     def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
@@ -134,6 +140,7 @@ class Regime(Agent, abc.ABC):
         settings = ours.settings.replace(n_envs=None, backend="auto", env_kwargs={}, seed=seed)
         engine, agent = Engine(ours.learner, settings, ours.spaces, seed), kind.__new__(kind)
         engine.put(engine.state._replace(policy=policy))
+        engine.inputs = Inputs(ours.inputs.masks, ours.inputs.statistics)
         if envs is None:
             agent._adopt(engine, saving.EnvRecord(None, {}, self.backend, self.n_envs, None))
         else:
@@ -160,7 +167,7 @@ class Regime(Agent, abc.ABC):
         with interpreting(path):
             record = saved.manifest["regime"]
             values = dict(from_plain(record["settings"], saved.parts["schedules"]))
-            self._regime = self._settings_class(**values | given)
+            self._regime = self._settings_class(**self._without_paths(values) | given)
             refuse_misplaced(self._regime)
             kind = self._ordinary_class._learner_class
         self._refuse_unknown(rest.keys() - {"with_replay"})
@@ -183,6 +190,7 @@ class _Conductor(ChunkCallback):
 
     def on_step(self) -> bool:
         if self._is_owed:
-            self.model._conduct()
-            self.model._conducted_at = self.model.num_timesteps
+            with self.model._turns.taken():  # another thread may not save halfway through
+                self.model._conduct()
+                self.model._conducted_at = self.model.num_timesteps
         return True

@@ -127,6 +127,8 @@ def robustness(
 
 
 def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> Recipe:
+    if engine_of(policy) is not None and not env_kwargs:
+        env = policy._unless_own(env)
     if isinstance(policy, RARL):
         return policy._stage(env, env_kwargs, None)
     if env is not None:

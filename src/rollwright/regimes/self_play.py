@@ -21,7 +21,7 @@ from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats.results import SLOT
 from rollwright.regimes.seats.seating import Seating, seat, slots_in_use
 from rollwright.settings import checks
-from rollwright.settings.declaration import checked
+from rollwright.settings.declaration import Missing, checked
 from rollwright.settings.regimes import SelfPlaySettings
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
@@ -234,6 +234,12 @@ class SelfPlay(Regime):
         return np.random.default_rng([seed, purpose])
 
     # Files
+
+    @staticmethod
+    def _without_paths(values: dict[str, Any]) -> dict[str, Any]:
+        opponent = values["opponent"]
+        is_path = isinstance(opponent, str) and opponent not in opponents.NAMES
+        return values | {"opponent": Missing(opponent)} if is_path else values
 
     @property
     def _kind(self) -> list[Any]:

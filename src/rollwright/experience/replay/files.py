@@ -106,6 +106,7 @@ def save(path: Target, buffer: SavedBuffer) -> None:
     tables: Arrays = {}
     bounds: Arrays = {}
     shelf, n_steps, gamma, samples = buffer
+    checked("A saved replay's n_steps", n_steps, checks.count(1, _MOST_STEPS))
     layout, shards = pack(shelf)
     manifest = {
         "kind": "replay",

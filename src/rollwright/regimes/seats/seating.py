@@ -40,7 +40,7 @@ class Seating(Blueprint):
     def open(self, n_envs: int | None, backend: str) -> HostEnvs:
         envs: HostEnvs
         if self.is_compiled and backend in ("auto", "compiled"):
-            envs = SteppedCopies(CompiledSeat(self.joint, self.side), n_envs or 1)
+            envs = SteppedCopies(CompiledSeat(self.joint, self.side), n_envs or 1, inseparable=True)
         elif backend in ("compiled", "envpool"):
             raise SettingError(
                 f"backend={backend!r} cannot run this: Python must step the environment, or the "
