@@ -209,10 +209,15 @@ class Engine:
         return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
 
     @property
+    def warm_up(self) -> int:
+        """The steps of random warm-up in the current run."""
+        learner, total = self.learner, self.run.total_timesteps
+        return learner.warm_up_in(total) if isinstance(learner, ReplayLearner) else 0
+
+    @property
     def warm_up_left(self) -> int:
         """Steps of each environment that are still sure to have no gradient steps."""
-        warm_up = self.learner.learning_starts if isinstance(self.learner, ReplayLearner) else 0
-        _, idle = self.run.waits_at(self.run.num_timesteps, warm_up)
+        _, idle = self.run.waits_at(self.run.num_timesteps, self.warm_up)
         return int(idle) // self.attached.envs.n_envs
 
     @property
@@ -292,7 +297,7 @@ class Engine:
             feed.writer = object()
         feed.before_steps()
         starts = np.asarray(points, np.float64) - points.step
-        waits = self.run.waits_at(starts, self.learner.learning_starts)
+        waits = self.run.waits_at(starts, self.warm_up)
         chunk.numbers[:, WARM_UP], chunk.numbers[:, IDLE] = waits
         chunk.numbers[0, STORED] = feed.stored
         report = self.attached.advance(self.training_program, self.state, chunk)
