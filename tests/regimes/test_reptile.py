@@ -6,9 +6,7 @@ import pytest
 import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.storage.trees import to_named
-from rollwright.training.compiling import jitted
-from rollwright.training.fused import DONATED, Fused
-from tests.instruments import logged, same_bits
+from tests.instruments import compiling, logged, same_bits
 
 FAMILY, TASK = "rollwright/PointNavigation-v0", rw.envs.PointNavigation((1, 0))
 
@@ -42,10 +40,9 @@ def test_theta_moves_towards_the_mean_of_the_adapted_parameters():
 def test_each_task_is_new_with_its_own_warm_up_and_nothing_compiles_again():
     model = reptile(inner_episodes=2)
     model.learn(40)
-    advance = jitted(Fused.advance, size=model._engine.training_program.size, donated=DONATED)
-    compiled = advance._cache_size()
-    log = logged(model, 160, log_interval=1)
-    assert advance._cache_size() == compiled > 0
+    with compiling() as compiled:
+        log = logged(model, 160, log_interval=1)
+    assert "jit(advance)" not in compiled
     assert log.steps_with("meta/test_return") == [40, 80, 120, 160]
     assert np.diff(log.column("train/n_updates")).tolist() == [20, 10, 20, 10, 20, 10, 20]
     assert log.column("meta/rate") == [0.5, 0.375, 0.25, 0.125]

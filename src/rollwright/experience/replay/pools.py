@@ -64,9 +64,9 @@ class PoolPlan(NamedTuple):
     def _shortest(self) -> int:
         return self.usual + self._headroom
 
-    def length(self, device: Any, among: Sequence["PoolPlan | None"] = ()) -> int:
+    def length(self, device: Any, among: Sequence["PoolPlan | None"]) -> int:
         """Of the pool on this device, whose room it shares with all that it is `among`."""
-        needed = sum(size_of(each.shapes(each._shortest).pool) for each in among or [self] if each)
+        needed = sum(size_of(each.shapes(each._shortest).pool) for each in among if each)
         sixteenths = 16 * reservable(needed, device) // needed  # coarse, so that programs recur
         affordable = self._shortest * sixteenths // 16
         return min(max(min(affordable, self._longest), self._shortest), self.homes)
@@ -79,9 +79,9 @@ class PoolPlan(NamedTuple):
         pool = jax.ShapeDtypeStruct((length, framing.size), framing.dtype)
         return Frames._make([pool, *(jax.ShapeDtypeStruct(shape, np.int32) for shape in counts)])
 
-    def allocate(self, device: Any, length: int | None = None) -> Frames:
+    def allocate(self, device: Any, length: int) -> Frames:
         """Empty frames. The pool holds zeros as far as it is `reached`."""
-        pool, *counts, vacant = self.shapes(length or self.length(device))
+        pool, *counts, vacant = self.shapes(length)
         zeros = [np.zeros(each.shape, np.int32) for each in counts]
         small = jax.device_put(
             [*zeros, np.arange(vacant.size, dtype=np.int32)], device, may_alias=False
