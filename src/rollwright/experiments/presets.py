@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+from gymnasium.envs.registration import EnvSpec
+
 from rollwright.envs.atari import looks_like_atari, protocol_of
 from rollwright.envs.control import PREFIX
 from rollwright.errors import SettingError, unknown
@@ -13,6 +15,7 @@ from rollwright.experiments import yaml_files
 from rollwright.settings.algorithms import canonical
 
 _NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes", "eval_every")
+_STOCK_GAME = EnvSpec("ALE/Pong-v5")  # stands for any, so that ale-py need not be imported
 
 
 @functools.cache
@@ -32,7 +35,7 @@ def usual(algorithm: str, env: str, env_kwargs: Mapping[str, Any]) -> str:
     """The preset that an environment gets unless another is asked for; or "none"."""
     env = env.rpartition(":")[2]
     candidates = [env]
-    if looks_like_atari(env) and protocol_of(env, dict(env_kwargs)):
+    if looks_like_atari(env) and protocol_of(_STOCK_GAME, dict(env_kwargs)):
         candidates.append("atari")
     if env.startswith(PREFIX):
         candidates.append("dm_control-pixels" if env_kwargs.get("pixels") else "dm_control")
