@@ -166,11 +166,11 @@ _Representer.add_representer(str, _Representer.represent_str)
 
 
 def _yaml() -> YAML:
-    yaml = YAML(typ="safe", pure=True)
+    yaml: Any = YAML(typ="safe", pure=True)
     yaml.Resolver, yaml.Composer = _Resolver, _Composer
     yaml.Constructor, yaml.Representer = _Constructor, _Representer
     yaml.default_flow_style, yaml.width = False, LARGEST_FILE
-    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    yaml.sort_base_mapping_type_on_output = False
     return yaml
 
 
@@ -213,10 +213,12 @@ def read(path: Path) -> Any:
 
 def as_meant(value: Any, check: Check) -> Any:
     """`value`; but if `check` refuses it for the quotes around "50000" or "true", without them."""
-    for reading in (lambda: value, lambda: _unquoted(value)):
-        with contextlib.suppress(SettingError, Expected):
-            check(meant := reading())
-            return meant
+    with contextlib.suppress(SettingError, Expected):
+        check(value)
+        return value
+    with contextlib.suppress(SettingError, Expected):
+        check(bare := _unquoted(value))
+        return bare
     return value
 
 

@@ -211,8 +211,8 @@ def _rows(
     path: Path, lines: list[str], start: int, separator: str, *, strict: bool = True
 ) -> Iterator[Row]:
     kept = (line if is_content(line) else "" for line in itertools.islice(lines, start, None))
-    kept = map(str.strip, kept) if separator == " " else kept
-    ended = (f"{line}\n" for line in kept)  # a cell in quotes may span lines
+    # With their line ends, since a cell in quotes may span lines.
+    ended = (f"{line.strip() if separator == ' ' else line}\n" for line in kept)
     reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
     line = start + 1
     try:

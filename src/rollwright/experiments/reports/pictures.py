@@ -70,6 +70,7 @@ def draw_curves(path: Path, comparison: Comparison, along: str) -> None:
             for result in reversed(results):  # the best on top
                 _draw_result(axes, result, along, _colour(comparison, result.variant))
             axes.set_xlim(left=0)
+            _keep_to_the_runs(axes, results)
             axes.xaxis.set(
                 major_formatter=EngFormatter(sep=""),
                 major_locator=MaxNLocator(8 - columns, steps=[1, 2, 5, 10]),
@@ -82,6 +83,14 @@ def draw_curves(path: Path, comparison: Comparison, along: str) -> None:
         )
         for text, (name, *_) in zip(legend.get_texts(), entries, strict=True):
             text.set_text(name)  # afterwards, since a legend hides names that start with _
+
+
+def _keep_to_the_runs(axes: Any, results: Sequence[Result]) -> None:
+    """The band of a few runs can be so wide that it would flatten the curves."""
+    curves = [run.curve.values for result in results for run in result.group.runs if run.curve]
+    if curves and (span := np.ptp(values := np.concatenate(curves))):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, values.min() - span / 5), min(high, values.max() + span / 5))
 
 
 def _uncounted(result: Result) -> list[Any]:
