@@ -10,10 +10,7 @@ import pytest
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rollwright as rw
-from rollwright.training import traces
-from rollwright.training.compiling import jitted
-from rollwright.training.fused import Fused
-from tests.instruments import CompiledCounter, logged, same_bits, samples, small
+from tests.instruments import CompiledCounter, logged, program_text, same_bits, samples, small
 from tests.probes import Counter, Faulty
 
 
@@ -213,17 +210,9 @@ def test_a_bad_gradient_leaves_the_last_good_weights_and_no_row_twice(backend):
         ("rollwright/BitFlipping-v0", {"replay": "hindsight", "n_envs": 2}),
     ],
 )
-def test_the_compiled_program_never_copies_the_store(env, settings, monkeypatch):
-    programs = []
-
-    def keeping(method, *arguments, **options):
-        compiled = jitted(method, **options)
-        if method is Fused.advance:
-            programs.append(compiled.lower(*arguments).compile().as_text())
-        return compiled(*arguments)
-
-    monkeypatch.setattr(traces, "call", keeping)
-    small("DQN", env, buffer_size=96_000, **settings).learn(4)
+def test_the_compiled_program_never_copies_the_store(env, settings):
+    with program_text("advance") as programs:
+        small("DQN", env, buffer_size=96_000, **settings).learn(4)
     assert re.search(r"\[9600\d[,\]]", programs[0])
     assert not re.findall(r"\[(?:9600\d|3000)[,\]].* copy\(", programs[0])
 
