@@ -152,7 +152,7 @@ class Agent(Model):
     def _train(self, session: Session) -> None:
         engine, run, learner = self._engine, self._engine.run, self._engine.learner
         if run.replay_is_lost and isinstance(learner, ReplayLearner):
-            enough = max(learner.learning_starts, learner.batch_size)
+            enough = max(learner.warm_up_in(run.total_timesteps), learner.batch_size)
             run.refill(enough - self._feed().buffer.offered)
         if self._foreign_log and engine.settings.tensorboard_log is None:
             print(
