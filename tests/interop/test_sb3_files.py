@@ -22,6 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import nn
 
 import rollwright as rw
+from rollwright.cli.main import main
 from rollwright.storage.optimizers import portable
 from rollwright.storage.trees import to_named
 
@@ -300,7 +301,7 @@ def test_statistics_come_from_an_argument(algorithm):
         found = rw.load("theirs", wrapper).predict(wrapper.normalize_obs(seen), deterministic=True)
         np.testing.assert_allclose(found[0], wanted, atol=1e-4)
     else:
-        with pytest.warns(UserWarning, match="does not say whether"):
+        with pytest.raises(rw.RollwrightError, match=r"does not show whether.*normalize=False"):
             rw.load("theirs", Anything(space))
     for wrong, message in [
         (True, "normalize must be False, a VecNormalize"),
@@ -312,6 +313,46 @@ def test_statistics_come_from_an_argument(algorithm):
             rw.load("theirs", Anything(space), normalize=wrong)
     with pytest.raises(rw.RollwrightError, match="will normalise for itself"):
         rw.load("theirs", wrapper, normalize=wrapper)
+
+
+def test_an_off_policy_file_needs_no_word_where_its_spaces_rule_statistics_out(capsys):
+    theirs = saved("DQN", Anything(THREE, THREE), steps=4)
+    wanted = theirs.predict(np.arange(3), deterministic=True)[0]
+    assert (rw.load("theirs").predict(np.arange(3), deterministic=True)[0] == wanted).all()
+
+    saved("DQN", gym.make("CartPole-v1"), steps=4)
+    command = ["evaluate", "theirs.zip", "--env", "CartPole-v1", "--episodes", "1", "--json"]
+    with pytest.raises(SystemExit):
+        main(command)
+    assert "--no-normalize" in capsys.readouterr().err
+    main([*command, "--no-normalize"])
+    wanted = rw.evaluate(rw.load("theirs", normalize=False), "CartPole-v1", 1).mean
+    assert json.loads(capsys.readouterr().out)["mean"] == wanted
+
+
+def test_a_file_from_2020_gives_the_same_agent():
+    """Its members are not zips, its optimisers know parameters by address, and names differ."""
+    saved("SAC", Anything(), steps=6, learning_starts=2)
+    new = rw.load("theirs", normalize=False)
+    with zipfile.ZipFile("theirs.zip") as source, zipfile.ZipFile("old.zip", "w") as archive:
+        data = json.loads(source.read("data")) | {"train_freq": -1, "n_episodes_rollout": 2}
+        del data["_total_timesteps"]
+        archive.writestr("data", json.dumps(data | {"tensorboard_log": "their-folder"}))
+        for name in (name for name in source.namelist() if name.endswith(".pth")):
+            held = torch.load(io.BytesIO(source.read(name)), weights_only=True)
+            if "state" in held:
+                (group,) = held["param_groups"]
+                group.update(params=[-8 * i for i in group["params"]], lr=np.float64(0.1))
+                held["state"] = {-8 * index: each for index, each in held["state"].items()}
+            held = {k.replace("qf0", "q1_net").replace("qf1", "q2_net"): v for k, v in held.items()}
+            torch.save(held, file := io.BytesIO(), _use_new_zipfile_serialization=False)
+            archive.writestr(name.replace("pytorch_variables", "tensors"), file.getvalue())
+    old = rw.load("old", normalize=False)
+    assert (old.num_timesteps, old.train_freq, old.tensorboard_log) == (6, (2, "episode"), None)
+    np.testing.assert_equal(old.get_parameters(), new.get_parameters())
+    moments = [to_named(portable(each._engine.state.learner)) for each in (old, new)]
+    np.testing.assert_equal(*moments)
+    assert moments[0]["optimizers.critics.mu"].any()
 
 
 class Trap:

@@ -5,6 +5,7 @@
 
 import io
 import pickle
+import re
 import struct
 import warnings
 import zipfile
@@ -40,14 +41,15 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
     """
     members, data = archive.namelist(), manifests.parse(zips.read(archive, "data"))
     manifests.count(data["n_envs"], "n_envs", 1, _MOST_ENVS)
-    data = {name: _without_pickle(value) for name, value in data.items()}
+    data = _up_to_date({name: _without_pickle(value) for name, value in data.items()})
     manifest = {"kind": KIND, "algorithm": _algorithm(data, source), "data": data, "replay": None}
     parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
     for name in ("policy.pth", "pytorch_variables.pth", "tensors.pth"):  # the last, before SB3 0.10
         try:
             if name in members:
                 content = zips.read(archive, name)
-                parts["weights"] |= _arrays(_load(content, name) or {}, len(content), name)
+                tensors = {_renamed(k): v for k, v in (_load(content, name) or {}).items()}
+                parts["weights"] |= _arrays(tensors, len(content), name)
         except pickle.UnpicklingError:
             raise StorageError(
                 f"{source} is refused: {name} holds something other than weights."
@@ -62,12 +64,13 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
                 stacklevel=2,
             )
             continue
+        group = saved["param_groups"][0]
         state = {
             f"{index}.{key}": value
-            for index, entry in saved["state"].items()
-            for key, value in entry.items()
+            for index, parameter in enumerate(group["params"])  # in older files, memory addresses
+            for key, value in saved["state"].get(parameter, {}).items()
         }
-        parts[name], optimizers[name] = _arrays(state, len(content), name), saved["param_groups"][0]
+        parts[name], optimizers[name] = _arrays(state, len(content), name), group
     return {**manifest, "optimizers": optimizers}, parts
 
 
@@ -75,6 +78,25 @@ def _without_pickle(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return {name: item for name, item in value.items() if name != ":serialized:"}
+
+
+def _up_to_date(data: dict[str, Any]) -> dict[str, Any]:
+    """The settings of a file from before SB3 1.0, under today's names."""
+    data.setdefault("_total_timesteps", data["num_timesteps"])
+    data["policy_kwargs"].pop("device", None)
+    if data.get("n_episodes_rollout", -1) > 0 and data["train_freq"] <= 0:
+        # Our gSDE counts steps, so that one is asked for, as a pickled one would be.
+        data["train_freq"] = {} if data["use_sde"] else (data["n_episodes_rollout"], "episode")
+    if data["policy_class"].get("__module__") == "stable_baselines3.ppo.policies":
+        data["policy_class"]["__module__"] = "stable_baselines3.common.policies"
+    if data.get("batch_size", 0) is None and data.get("n_epochs") == 1:  # A2C was a kind of PPO
+        del data["batch_size"], data["clip_range"]
+    return data
+
+
+def _renamed(weight: str) -> str:
+    """Before SB3 0.8, the critics were `q1_net` and `q2_net`."""
+    return re.sub(r"\.q([12])_net\.", lambda found: f".qf{int(found[1]) - 1}.", weight)
 
 
 def _algorithm(data: Mapping[str, Any], source: object) -> str:
