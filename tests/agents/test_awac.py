@@ -83,15 +83,20 @@ def test_a_phase_resumes_with_the_same_bits(data, steps):
         broken.learn(30, saving, sinks=[InterruptAt(steps)])
     assert same_bits(rw.load("rl_model_0_steps").resume(), whole)
     broken.save("bare")
-    with pytest.raises(rw.RollwrightError, match=r"phase has no data.*demonstrations="):
+    with pytest.raises(rw.RollwrightError, match=r"replay is empty.*demonstrations=\.\.\."):
         rw.load("bare").resume()
     assert same_bits(rw.load("bare", demonstrations=data).resume(), whole)
 
 
-def test_going_online_without_the_demonstrations_warns(data):
-    awac(data).learn(0).save("bare")
-    with pytest.warns(UserWarning, match="no demonstrations"):
-        assert rw.load("bare").learn(5).num_timesteps == 5
+def test_going_online_asks_for_the_demonstrations_though_the_file_names_them(data):
+    np.savez("data.npz", **data)
+    awac("data.npz").learn(0).save("bare")
+    rw.load("bare").save("bare", replay=True)
+    with pytest.raises(rw.RollwrightError, match=r"Pass demonstrations='data\.npz' to load"):
+        rw.load("bare").learn(5)
+    model = rw.load("bare", demonstrations="data.npz")
+    assert logged(model, 5).column("train/n_updates") == [405]
+    assert len(model.replay_buffer) == 255
 
 
 def test_the_normaliser_takes_the_demonstrations_in(data):
