@@ -45,6 +45,56 @@ def test_atari_protocols_report_whole_unclipped_games(env, sticky, first_frames,
     assert data.episodes.returns[0] >= 5 * data.rewards.sum()  # no invader is worth under 5
 
 
+def atari(env_id, registration=None, **env_kwargs):
+    spec = registry.find_spec(env_id)
+    changes = dict(registration or {})
+    limit = changes.pop("max_episode_steps", None)
+    own = gym.envs.registration.EnvSpec(env_id, spec.entry_point, max_episode_steps=limit)
+    own.kwargs = spec.kwargs | changes
+    game = registry.make(own, **env_kwargs)
+    game.reset(seed=0)
+    return game
+
+
+def frames_a_step(game):
+    return set(np.diff([game.step(0)[4]["episode_frame_number"] for _ in range(30)]).tolist())
+
+
+def test_an_atari_id_keeps_its_sticky_actions_and_frame_skip_unless_a_protocol_is_named():
+    def chance(game):
+        return game.unwrapped.ale.getFloat("repeat_action_probability")
+
+    own, named = atari("Pong-v0"), atari("Pong-v0", protocol="classic")
+    assert (chance(own), frames_a_step(own)) == (0.25, {2, 3, 4})
+    assert (chance(named), frames_a_step(named)) == (0, {4})
+    assert chance(atari("PongNoFrameskip-v0")) == 0.25
+    assert frames_a_step(atari("ALE/Pong-v5", {"frameskip": 2})) == {2}
+
+
+def test_an_atari_ids_obs_type_holds():
+    assert atari("ALE/Pong-v5", {"obs_type": "ram"}).step(0)[0].shape == (128,)
+    colour = atari("ALE/Pong-v5", obs_type="rgb")
+    frames = [colour.step(0)[0] for _ in range(30)][-1]
+    assert frames.shape == (12, 84, 84)
+    assert frames[-3:, 40, 20].tolist() == colour.unwrapped.ale.getScreenRGB()[100, 38].tolist()
+    with pytest.raises(rw.RollwrightError, match="needs protocol=None"):
+        atari("ALE/Pong-v5", obs_type="ram", protocol="classic")
+
+
+@pytest.mark.parametrize(
+    ("registration", "given", "ends"),
+    [
+        ({"max_episode_steps": 5}, {}, [5]),
+        ({"max_num_frames_per_episode": 12}, {}, [3]),
+        ({"max_episode_steps": 5}, {"max_episode_steps": -1}, []),
+        ({}, {"max_episode_steps": 2**31}, []),
+    ],
+)
+def test_an_atari_ids_limit_holds(registration, given, ends):
+    game = atari("ALE/Pong-v5", registration, **given)
+    assert [step for step in range(1, 9) if game.step(0)[3]][:1] == ends
+
+
 def test_the_atari_step_limit_is_a_truncation():
     data = rw.collect("random", "ALE/Pong-v5", steps=9, env_kwargs={"max_episode_steps": 4})
     assert (np.flatnonzero(data.truncations).tolist(), data.terminations.any()) == ([3, 7], False)

@@ -111,6 +111,8 @@ class VecEnv:
         if not all(index in range(-self.num_envs, self.num_envs) for index in chosen):
             raise SettingError(f"indices must be from 0 to {self.num_envs - 1}, got {chosen}.")
         chosen = list(dict.fromkeys(int(index) % self.num_envs for index in chosen))
+        if name in ("reset", "step") and not isinstance(self._batch.driven_by, VecEnv | None):
+            self._batch.driven_by = self
         return assignments.call(self._batch, name, chosen, *args, **kwargs)
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:

@@ -47,7 +47,9 @@ class CompiledDriver(Driver):
 
     @property
     def running(self) -> bool:
-        return self._waiting is None or bool(self._waiting.episodes)
+        if self._waiting is not None:
+            return bool(self._waiting.episodes)
+        return self.envs.driven_by in (self, None)  # evaluation leaves None, and our episodes alone
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
         fused = self._ready(program, state, chunk.numbers[0])
@@ -93,6 +95,8 @@ class CompiledDriver(Driver):
 
     def _ready(self, program: Program, state: State, numbers: Any) -> Fused:
         """The program for the environment as it is now, and a collector for it."""
+        if not self.running:
+            self._waiting = self.snapshot()
         live = self._collector.episodes if self._waiting is None else None
         copies = Copies.of(self.envs.env, episodes=live)
         fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
@@ -103,7 +107,7 @@ class CompiledDriver(Driver):
                 self.envs.reset(self.envs.next_seed)
                 self._amend(**self.envs.open_episodes()._asdict())
                 self.envs.next_seed = None
-            self._waiting = None
+            self._waiting = self.envs.driven_by = None
         return fused
 
     def _show(self) -> None:
@@ -122,7 +126,7 @@ class CompiledDriver(Driver):
         if self.envs.driven_by is self and changed is not self._shown:
             assert changed is not None
             self._shown = changed
-            self._amend(state=changed.state, reward=changed.reward, length=changed.length)
+            self._amend(state=changed.state)
         return can_go_on
 
     def _amend(self, **fields: Any) -> None:
@@ -225,7 +229,7 @@ class CompiledDriver(Driver):
         high, low = np.asarray(self._collector.clock).tolist()
         live = {"episodes": self._collector.episodes, "memory": self._collector.memory}
         rollout = self._rows(slice(self.cursor)) if self.cursor else None
-        return Snapshot(high << 32 | low, rollout, to_named(live))
+        return Snapshot(high << 32 | low, rollout, to_named(live) if self.running else {})
 
     def restore(self, snapshot: Snapshot) -> None:
         self._waiting = snapshot

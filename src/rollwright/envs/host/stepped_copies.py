@@ -1,8 +1,8 @@
 """Copies of a compiled environment, stepped from Python: for evaluation and `collect`."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
 import cloudpickle
@@ -40,6 +40,8 @@ class SteppedCopies(HostEnvs):
         self.is_handed_over = False
         """Whether Python steps the copies in training too."""
         self._own: dict[int, CompiledEnv] = {}
+        self._shallow: set[int] = set()
+        """Those of their own whose attributes are still the same objects as `env`'s."""
         self._options: Options = None
         self.seed(np.random.SeedSequence().generate_state(1).item())
 
@@ -50,10 +52,10 @@ class SteppedCopies(HostEnvs):
     def settle(self) -> bool:
         """Take in the user's changes, and say whether `env` still stands for every copy."""
         if len(self._own) == self.n_envs:
-            first = _contents(self._own[0])
-            if all(_contents(env) == first for env in self._own.values()):
-                vars(self.env).update(self._own[0]._dynamics())
-                self._own = {}
+            first = self._own[0]
+            if all(_is_alike(env, first) for env in self._own.values()):
+                vars(self.env).update(first._dynamics())
+                self._own, self._shallow = {}, set()
         return not (self._own or self.is_handed_over)
 
     def show(self, episodes: Episodes, actions: Callable[[], Any] | None = None) -> None:
@@ -135,14 +137,17 @@ class SteppedCopies(HostEnvs):
         )
         if may_change and len(set(indices)) < self.n_envs:
             self._single_out(indices)
+        if may_change and name != SET:  # a method may write into anything
+            self._deepen()
         answers: dict[int, Any] = {}
         for index in indices:
             if id(env := self._env_of(index)) not in answers:
                 with blaming(index):
                     answers[id(env)] = _called(env, name, *args, **kwargs)
         results = [answers[id(self._env_of(index))] for index in indices]
-        if may_change and (singled := self._own.keys() & indices):
-            self._rejoin(singled)
+        for index in self._own.keys() & indices if may_change else ():
+            if _is_alike(self._own[index], self.env):
+                del self._own[index]
         return results
 
     def _env_of(self, index: int) -> CompiledEnv:
@@ -157,16 +162,15 @@ class SteppedCopies(HostEnvs):
         checked("n_envs", self.n_envs, limits.HOST_COPIES)
         for index in indices:
             if index not in self._own:
-                with blaming(index):
-                    self._own[index] = copy.deepcopy(self.env)
+                self._own[index] = self.env._given(self.env._variables())
                 self._own[index].np_random = self._random.spawn(1)[0]
+                self._shallow.add(index)
 
-    def _rejoin(self, indices: set[int]) -> None:
-        """Those of these copies that are still like `env` go back to sharing it."""
-        common = _contents(self.env)
-        for index in indices:
-            if _contents(self._own[index]) == common:
-                del self._own[index]
+    def _deepen(self) -> None:
+        for index in self._shallow & self._own.keys():
+            with blaming(index):
+                self._own[index] = _deep_copy(self._own[index])
+        self._shallow = set()
 
     def open_episodes(self) -> Episodes:
         """Those under way, or else new ones."""
@@ -188,8 +192,7 @@ class SteppedCopies(HostEnvs):
                 self._place(index, state=args[1] if len(args) > 1 else kwargs["value"])
                 return True
             answer = getattr(env, name)(*args, **kwargs)
-        state, steps = env._episode.state, env._episode.steps
-        self._place(index, state=state, length=steps, reward=episode.reward if steps else 0.0)
+        self._place(index, state=env._episode.state, length=env._episode.steps)
         return answer
 
     def _place(self, index: Any, **fields: Any) -> None:
@@ -215,9 +218,27 @@ def _called(env: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     return member(*args, **kwargs) if callable(member) else member
 
 
-def _contents(env: CompiledEnv) -> bytes:
-    """Equal for environments that are alike in every attribute, however deep."""
-    return cloudpickle.dumps(sorted(env._dynamics().items(), key=itemgetter(0)))
+def _deep_copy(env: CompiledEnv) -> CompiledEnv:
+    """Attributes that cannot be copied, such as modules and locks, stay shared."""
+    other = copy.copy(env)
+    for name, value in env._dynamics().items():
+        with contextlib.suppress(TypeError):
+            copier = _deep_copy if isinstance(value, CompiledEnv) else copy.deepcopy
+            vars(other)[name] = copier(value)
+    return other
+
+
+def _is_alike(one: Any, other: Any) -> bool:
+    """Whether two environments, or two of their attributes, are equal however deep."""
+    if isinstance(one, CompiledEnv) and type(other) is type(one):
+        names = one._dynamics().keys() | other._dynamics().keys()
+        return all(
+            _is_alike(getattr(one, name, None), getattr(other, name, None)) for name in names
+        )
+    try:
+        return one is other or cloudpickle.dumps(one) == cloudpickle.dumps(other)
+    except TypeError:  # which a copy cannot have been made of
+        return False
 
 
 def _is_key(array: Any) -> bool:

@@ -11,7 +11,7 @@ from rollwright.envs.classic.twin import Twin, as_constant, paint
 from rollwright.envs.copies import Episodes
 from rollwright.envs.host.base import Options, Seen, Stepped
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.host.stepped_copies import GET, SET, SteppedCopies
+from rollwright.envs.host.stepped_copies import GET, PLAYING, SET, SteppedCopies
 from rollwright.settings.declaration import checked
 
 # Attributes that change as an original is played, drawn or inspected.
@@ -120,7 +120,12 @@ class TwinCopies(SteppedCopies):
                 if self._fits(constant):
                     self._take(constant)
                     return [True] * self.n_envs
-        return self._open_originals().call(name, indices, *args, **kwargs)
+        answers = self._open_originals().call(name, indices, *args, **kwargs)
+        for index in indices if name in PLAYING and not self.is_handed_over else ():
+            steps = self._originals[index].count_steps()
+            if self.episodes is not None and steps is not None:
+                self._place(index, length=steps)
+        return answers
 
     def _open_originals(self) -> SerialEnvs:
         if not self._originals:
@@ -179,6 +184,12 @@ class _Original:
             return None
         self._state = state
         return np.array(state)
+
+    def count_steps(self) -> int | None:
+        """Those of its episode, after it has been stepped or reset itself."""
+        for timer in self._timers:
+            self._steps = timer._elapsed_steps
+        return self._steps
 
     def seed(self, seed: int) -> None:
         """Unless the user has."""
