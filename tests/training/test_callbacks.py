@@ -3,7 +3,6 @@ import os
 import signal
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from matplotlib import image
@@ -202,10 +201,14 @@ def test_only_the_newest_checkpoints_are_kept():
     assert names == ["rl_model_252_steps.zip", "rl_model_300_steps.zip"]
 
 
-def test_evaluating_in_the_training_environment_is_refused():
-    env = gym.make("CartPole-v1")
-    with pytest.raises(rw.RollwrightError, match="environment of its own"):
-        small_ppo(env).learn(64, callbacks.EvalCallback(env))
+def test_evaluating_in_the_training_environment_makes_no_false_transition():
+    env = Counter(9)
+    evaluator = callbacks.EvalCallback(env, n_eval_episodes=1, eval_freq=3)
+    rollout = samples(rw.Agent(Recorder(n_steps=5), env).learn(5, evaluator))
+    assert (evaluator.last_mean_reward, env.total) == (9, 5 + 9)
+    assert rollout["observation"].ravel().tolist() == [0, 1, 2, 0, 1]
+    assert rollout["next_observation"].ravel().tolist() == [1, 2, 3, 1, 2]
+    assert np.flatnonzero(rollout["truncated"]).tolist() == [2]
 
 
 @pytest.mark.parametrize(

@@ -56,7 +56,7 @@ def test_playing_in_the_training_object_truncates_the_open_episode():
 
 def test_an_agents_own_env_is_copied_where_it_can_be():
     model = small_ppo(backend="gymnasium").learn(200, rw.callbacks.StopAtStep(100))
-    rw.evaluate_policy(model, model.get_env(), 2)
+    rw.evaluate(model, episodes=2)
     assert same_bits(model.resume(), small_ppo(backend="gymnasium").learn(200))
 
 

@@ -12,6 +12,8 @@ from rollwright.training.logs.tables import read_rows
 _LINES = {
     "rollout/ep_rew_mean": ("training: recent episodes", "C0-"),
     "eval/mean_reward": ("evaluation", "C1o--"),
+    "rollout/ep_clipped_rew_mean": ("training: recent episodes, clipped rewards", "C2-"),
+    "eval/mean_clipped_reward": ("evaluation, clipped rewards", "C3o--"),
 }
 
 

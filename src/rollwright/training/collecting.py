@@ -14,7 +14,9 @@ from rollwright.experience.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.training.evaluation import Evaluation
-from rollwright.training.playing import borrowed_envs, pictures, playing, quotas
+from rollwright.training.playing import borrowed_envs, pictures, playing
+from rollwright.training.signals import give_way
+from rollwright.training.tally import Tally, quotas
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,6 +71,7 @@ def collect(
     render: bool = False,
     frames: bool = False,
     into: Buffer | None = None,
+    horizon: int | None = None,
 ) -> Experience:
     """Gather exactly `steps` transitions, or `episodes` whole episodes, from fresh resets.
 
@@ -76,7 +79,7 @@ def collect(
 
     Args:
         policy: An agent, anything with SB3's `predict`, a function of one observation, or "random".
-        env: By default, a new copy of the agent's own.
+        env: As for `rw.evaluate`.
         steps: How many transitions to gather.
         episodes: How many episodes to gather, in place of `steps`.
         deterministic: Take the likeliest actions.
@@ -89,9 +92,12 @@ def collect(
         render: Show each step in a window. For an id, this sets the render mode.
         frames: Keep a picture of each step. For an id, this sets the render mode.
         into: A buffer to offer the transitions to, as well.
+        horizon: Truncate `episodes` after this many steps. By default, as `rw.evaluate` does.
     """
     if (steps is None) == (episodes is None):
         raise SettingError("Give one of steps= and episodes=.")
+    if horizon is not None and episodes is None:
+        raise SettingError("horizon needs episodes=.")
     unit, wanted_total = ("steps", steps) if episodes is None else ("episodes", episodes)
     total = checked(unit, wanted_total, checks.count())
     if into is not None and not isinstance(into, Buffer):
@@ -102,27 +108,40 @@ def collect(
     rows, finished = [], []
     with (
         borrowed_envs(
-            policy, env, 1, n_envs=n_envs, backend=backend, env_kwargs=env_kwargs, render_mode=mode
+            policy,
+            env,
+            1,
+            seed=seed,
+            n_envs=n_envs,
+            backend=backend,
+            env_kwargs=env_kwargs,
+            render_mode=mode,
         ) as envs,
         playing(
             policy, envs, plan, deterministic=deterministic, seed=seed, options=reset_options
         ) as (collector, actor),
     ):
-        left, count = quotas(total, envs.n_envs), 0
-        while left.any():
+        tally = None if episodes is None else Tally(collector, total, horizon, reset_options)
+        steps_left, count = quotas(total, envs.n_envs), 0
+        while (wanted := steps_left > 0 if tally is None else tally.wanted.copy()).any():
+            give_way()
             drawn = pictures(envs) if frames else None
             if render and not frames:
                 envs.render()
             starts, count = collector.episode_starts, count + envs.n_envs
-            transition, stepped, ended = collector.step(actor, count)
-            wanted = (left > 0) if stepped.idle is None else (left > 0) & ~stepped.idle
+            transition, stepped, ended = step = collector.step(actor, count)
+            if stepped.idle is not None:
+                wanted &= ~stepped.idle
+            if tally is None:
+                steps_left -= wanted
+                finished += [(episode, False) for episode in ended if wanted[episode.env]]
+            elif cut := tally.add(step, count):
+                truncated: Any = np.isin(np.arange(envs.n_envs), cut) | transition.truncated
+                transition = transition._replace(truncated=truncated)
             if wanted.any():
                 extras = {k: v for k, v in transition.extras.items() if k != "memory"}
                 row = (transition._replace(extras=extras), starts, np.arange(envs.n_envs), drawn)
                 rows.append(jax.tree.map(lambda array, wanted=wanted: array[wanted], row))
-            finished += [episode for episode in ended if wanted[episode.env]]
-            over = np.isin(np.arange(envs.n_envs), [episode.env for episode in ended])
-            left -= wanted if episodes is None else wanted & over
 
     joined = jax.tree.map(lambda *parts: np.concatenate(parts), *rows)
     order = np.argsort(joined[2], kind="stable")
@@ -138,7 +157,7 @@ def collect(
         indices,
         data.extras,
         drawn,
-        Evaluation.of(sorted(finished, key=lambda episode: episode.env)),
+        Evaluation.of(finished if tally is None else tally.episodes),
     )
     if into is not None:
         into.extend(experience)

@@ -1,7 +1,9 @@
 """Scoring a policy on whole episodes."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +11,20 @@ import numpy as np
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
-from rollwright.experience.plan import SUCCESS, Plan
+from rollwright.experience.plan import CLIPPED, SUCCESS, Plan
 from rollwright.experience.transition import Episode
+from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.maths.risk import cvar
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike
-from rollwright.training.playing import borrowed_envs, playing, quotas
+from rollwright.training.playing import borrowed_envs, engine_of, has_own_seed, playing
 from rollwright.training.plots.scores import plot_returns
+from rollwright.training.signals import give_way
+from rollwright.training.tally import Tally
+
+_EVALUATIONS = weakref.WeakKeyDictionary[Any, int]()
+"""How often `evaluate_policy` has been given each model."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,18 +37,23 @@ class Evaluation:
     """Each episode's steps."""
     info: dict[str, Array]
     """The logged info numbers of the episodes' last steps."""
+    cut: Array = dataclasses.field(default_factory=lambda: np.zeros(0, bool))
+    """Whether each episode was cut short: at the `horizon`, or because it seemed endless."""
 
     @classmethod
-    def of(cls, episodes: Sequence[Episode]) -> "Evaluation":
-        """Gather episodes. Each info number comes from those that reported it."""
-        names = dict.fromkeys(name for episode in episodes for name in episode.info)
+    def of(cls, marked: Iterable[tuple[Episode, bool]]) -> "Evaluation":
+        """Gather episodes, each with whether it was cut, in the order of their environments.
+
+        Each info number comes from those that reported it, but one that was cut was no success.
+        """
+        marked = sorted(marked, key=lambda pair: pair[0].env)
+        names = dict.fromkeys(name for episode, _ in marked for name in episode.info)
+        infos = [({SUCCESS: 0.0} if is_cut else {}) | episode.info for episode, is_cut in marked]
         return cls(
-            np.array([episode.reward for episode in episodes]),
-            np.array([episode.length for episode in episodes], int),
-            {
-                name: np.array([each.info[name] for each in episodes if name in each.info])
-                for name in names
-            },
+            np.array([episode.reward for episode, _ in marked]),
+            np.array([episode.length for episode, _ in marked], int),
+            {name: np.array([info[name] for info in infos if name in info]) for name in names},
+            np.array([is_cut for _, is_cut in marked], bool),
         )
 
     @property
@@ -71,7 +84,10 @@ class Evaluation:
 
     def __str__(self) -> str:
         success = "" if self.success_rate is None else f", {self.success_rate:.0%} successful"
-        return f"return {self.mean:.2f} ± {self.std:.2f} over {len(self.returns)} episodes{success}"
+        cut = f" ({self.cut.sum()} cut short)" if self.cut.any() else ""
+        episodes = f"{len(self.returns)} episodes{cut}{success}"
+        kind = "clipped return" if CLIPPED in self.info else "return"
+        return f"{kind} {self.mean:.2f} ± {self.std:.2f} over {episodes}"
 
 
 @spell_checked
@@ -93,8 +109,9 @@ def evaluate(
 
     Args:
         policy: An agent, anything with SB3's `predict`, a function of one observation, or "random".
-        env: By default, new copies of the agent's own. An id is played in Gymnasium's
-            environment, not in its compiled twin.
+        env: An object plays as it is. By default, new copies of the agent's own, with any
+            attributes that you have changed. An id is played in Gymnasium's environment, not in
+            its compiled twin.
         episodes: How many to play. Each environment's share is fixed beforehand.
         deterministic: Take the likeliest actions.
         seed: Of the environments, and of sampled actions; None for a random one.
@@ -102,19 +119,21 @@ def evaluate(
         backend: What runs those copies, as for an agent.
         env_kwargs: For an id or a factory.
         log_info: Info keys to keep from each episode's last step.
-        horizon: Cut episodes after this many steps, if they would not end by themselves.
+        horizon: Cut episodes after this many steps. By default, only where there is no time limit:
+            after 10,000 if the observations keep repeating, and else after 100,000.
         render: Call the environments' `render` after each step.
     """
     episodes = checked("episodes", episodes, checks.count())
+    seed = checked("seed", seed, checks.optional(checks.count(0)))
     with borrowed_envs(
-        policy, env, episodes, n_envs=n_envs, backend=backend, env_kwargs=env_kwargs
+        policy, env, episodes, seed=seed, n_envs=n_envs, backend=backend, env_kwargs=env_kwargs
     ) as envs:
         return evaluate_in(
             policy,
             envs,
             episodes,
             deterministic=deterministic,
-            seed=checked("seed", seed, checks.optional(checks.count(0))),
+            seed=seed,
             log_info=checked("log_info", log_info, checks.names),
             horizon=horizon,
             render=render,
@@ -128,34 +147,24 @@ def evaluate_in(
     *,
     deterministic: bool,
     seed: int | None,
+    reseed: bool = True,
     log_info: tuple[str, ...] = (),
     horizon: int | None = None,
     render: bool = False,
 ) -> Evaluation:
     """`evaluate`, in environments that are already open."""
-    horizon = checked("horizon", horizon, checks.optional(checks.count()))
-    left, finished, steps = quotas(episodes, envs.n_envs), [], 0
-    counted: set[int] = set()
-    with playing(policy, envs, Plan(log_info=log_info), deterministic=deterministic, seed=seed) as (
-        collector,
-        actor,
-    ):
-        while left.any():
-            steps += 1
-            step = collector.step(actor, steps * envs.n_envs)
+    with playing(
+        policy, envs, Plan(log_info=log_info), deterministic=deterministic, seed=seed, reseed=reseed
+    ) as (collector, actor):
+        tally, count = Tally(collector, episodes, horizon), 0
+        while tally.wanted.any():
+            give_way()
+            count += envs.n_envs
+            step = collector.step(actor, count)
             if render:
                 envs.render()
-            is_cut = horizon is not None and steps % horizon == 0
-            for episode in (collector.cut(step, steps * envs.n_envs) if is_cut else step).episodes:
-                # Within a segment, only the first episode had the whole horizon before it.
-                if left[episode.env] and episode.env not in counted:
-                    left[episode.env] -= 1
-                    finished.append(episode)
-                    if horizon is not None:
-                        counted.add(episode.env)
-            if is_cut:
-                counted.clear()
-    return Evaluation.of(sorted(finished, key=lambda episode: episode.env))
+            tally.add(step, count)
+    return Evaluation.of(tally.episodes)
 
 
 @spell_checked
@@ -170,11 +179,27 @@ def evaluate_policy(
     return_episode_rewards: bool = False,
     warn: bool = True,
 ) -> tuple[float, float] | tuple[list[float], list[int]]:
-    """SB3's form of `evaluate`. There is never a `Monitor` to `warn` about: none is needed."""
-    seed = getattr(env, "_next_seed", None)
-    result = evaluate(
-        model, env, n_eval_episodes, deterministic=deterministic, seed=seed, render=render
-    )
+    """SB3's form of `evaluate`. There is never a `Monitor` to `warn` about: none is needed.
+
+    Each call plays new episodes. They follow from the environment's seed, or else the model's.
+    """
+    episodes, seed = checked("n_eval_episodes", n_eval_episodes, checks.count()), _next_seed(model)
+    with borrowed_envs(model, env, episodes, seed=seed) as envs:
+        result = evaluate_in(
+            model,
+            envs,
+            episodes,
+            deterministic=deterministic,
+            seed=seed,
+            reseed=not has_own_seed(envs),
+            render=render,
+        )
+    if result.cut.any():  # SB3's results have no room for the mark
+        warnings.warn(
+            f"{result.cut.sum()} of {episodes} episodes were cut, since they seemed endless. To "
+            "choose where, give the environment a time limit, or use rw.evaluate(horizon=).",
+            stacklevel=3,
+        )
     if reward_threshold is not None and result.mean <= reward_threshold:
         raise RollwrightError(
             f"The mean reward, {result.mean:.2f}, is not above {reward_threshold}."
@@ -182,3 +207,12 @@ def evaluate_policy(
     if return_episode_rewards:
         return result.returns.tolist(), result.lengths.tolist()
     return result.mean, result.std
+
+
+def _next_seed(model: Any) -> int | None:
+    """Another at each call, if the model has a seed: ours do, and SB3's may."""
+    owner = engine_of(model) or model
+    if not isinstance(seed := getattr(owner, "seed", None), int):
+        return None
+    _EVALUATIONS[owner] = count = _EVALUATIONS.get(owner, 0) + 1
+    return derived_seed(seed, Stream.EVALUATE, -count % 2**64)  # apart from the callbacks' seeds

@@ -2,18 +2,24 @@
 
 import contextlib
 import copy
+import dataclasses
 import inspect
 import secrets
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from rollwright.compilation import survey
+from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import is_gymnax
 from rollwright.envs.host.base import Blueprint, HostEnvs, Options, Seen
-from rollwright.envs.host.sb3 import frozen_statistics
+from rollwright.envs.host.layers import local_envs
+from rollwright.envs.host.sb3 import find_vec_normalize
+from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.opening import open_envs, twin_of
 from rollwright.envs.rules import Rules
 from rollwright.envs.values import Array, read_numbers, take
@@ -26,6 +32,7 @@ from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
 
 _MOST_COPIES = {"host": 10, "compiled": 256}
+_SEEDED_BY_USERS = weakref.WeakSet[HostEnvs]()
 
 
 def engine_of(policy: Any) -> Engine | None:
@@ -41,12 +48,12 @@ def _training_envs(policy: Any) -> HostEnvs | None:
 
 def lend_training_envs(engine: Engine) -> None:
     """Let someone else step an agent's own environment. It starts new episodes when it goes on."""
-    if engine.learning:
-        raise SettingError(
-            "That would step the environment that is being trained on. Give evaluation "
-            "an environment of its own, or give the agent an id or a factory."
-        )
     engine.attached.envs.driven_by = None
+
+
+def is_own(policy: Any, env: Any) -> bool:
+    """Whether `env` stands for the environments that the policy trains in."""
+    return env is None or (isinstance(env, VecEnv) and env._batch is _training_envs(policy))
 
 
 @contextlib.contextmanager
@@ -55,24 +62,29 @@ def borrowed_envs(
     env: Any,
     episodes: int,
     *,
+    seed: int | None,
     n_envs: int | None = None,
     backend: str = "auto",
     env_kwargs: Mapping[str, Any] | None = None,
     render_mode: str | None = None,
 ) -> Iterator[HostEnvs]:
-    """Environments to play `episodes` in: new copies where possible, closed afterwards."""
-    engine, training = engine_of(policy), _training_envs(policy)
+    """Environments to play `episodes` in.
+
+    An object plays itself. An id or a factory gives new copies, which are closed afterwards. So
+    does None, for the agent's own: those get the attributes that the user has changed since.
+    """
+    engine, own = engine_of(policy), is_own(policy, env)
+    follows = engine is not None and own and not env_kwargs
+    wants_copies = env is None or n_envs or env_kwargs or render_mode or backend != "auto"
     if engine is not None and not isinstance(env, Blueprint):
-        is_own = isinstance(env, VecEnv) and env._batch is training
-        env, env_kwargs = policy._stage(None if is_own else env, env_kwargs or {}, render_mode)
+        env, env_kwargs = policy._stage(None if own else env, env_kwargs or {}, render_mode)
     if env is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-    training = _training_envs(policy)  # again: a loaded agent may only now have opened them
+    training = _training_envs(policy)  # only now: a loaded agent may just have opened them
     batch = env._batch if isinstance(env, VecEnv) else None
-    if engine and training is not None and (env is training.given or batch is training):
-        if training.recipe is None:
-            lend_training_envs(engine)
-            yield training
+    if training is not None and (env is training.given or batch is training):
+        if training.recipe is None or not wants_copies:
+            yield open_envs(training, n_envs, backend, env_kwargs)
             return
         env, env_kwargs = training.recipe.env, {**training.recipe.env_kwargs, **(env_kwargs or {})}
         backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
@@ -86,14 +98,24 @@ def borrowed_envs(
         n_envs = n_envs or min(episodes, _MOST_COPIES["compiled" if env.is_compiled else "host"])
     elif isinstance(env, CompiledEnv) or is_gymnax(env):
         n_envs = n_envs or min(episodes, _MOST_COPIES["compiled"])
-    envs = open_envs(env, n_envs, backend, env_kwargs)
+    with GlobalGenerators(_or_random(seed), Stream.INITIALISE):
+        envs = open_envs(env, n_envs, backend, env_kwargs)
     try:
         if engine is not None:
-            engine.spaces.require(envs.spaces)
+            engine.spaces.require(engine.inputs.seen_as(envs.spaces, engine.spaces))
+        if follows and training is not None:
+            assignments.follow(envs, training)
         yield envs
     finally:
         if envs.recipe is not None and envs is not batch:
             envs.close()
+
+
+def has_own_seed(envs: HostEnvs) -> bool:
+    """Whether their user has seeded these, so that their episodes follow from that."""
+    bases = (getattr(each, "unwrapped", each) for each in local_envs(envs.given) or [envs.given])
+    is_drawing = all(getattr(base, "_np_random", None) is not None for base in bases)
+    return envs.next_seed is not None or envs in _SEEDED_BY_USERS or is_drawing
 
 
 @contextlib.contextmanager
@@ -104,19 +126,52 @@ def playing(
     *,
     deterministic: bool,
     seed: int | None,
+    reseed: bool = True,
     options: Options = None,
 ) -> Iterator[tuple[HostCollector, Actor]]:
-    """A collector with new episodes, and an actor whose random draws are its own."""
-    training = _training_envs(policy)
-    acting_seed = derived_seed(secrets.randbits(32) if seed is None else seed, Stream.EVALUATE)
+    """A collector with new episodes, and an actor. No random draw of theirs is training's.
+
+    Unless the environments `reseed`, they go on from any seed that their user has given them.
+    """
+    survey.renew()
+    reset_seed, seed = seed if reseed else None, _or_random(seed)
+    if reset_seed is None and envs.next_seed is not None:
+        _SEEDED_BY_USERS.add(envs)
+    acting_seed = derived_seed(seed, Stream.EVALUATE)
     actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
-    with frozen_statistics(envs.given, training and training.given):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(GlobalGenerators(seed, Stream.EVALUATE))
+        stack.enter_context(_frozen_statistics(envs.given))
+        if (engine := engine_of(policy)) is not None:
+            plan = dataclasses.replace(plan, masks=engine.settings.action_masks)
+            actor = stack.enter_context(engine.inputs.acting(actor, envs))
         collector = HostCollector(envs, plan)
-        collector.restart(seed, options)
+        collector.restart(reset_seed, options)
         try:
             yield collector, actor
         finally:
             envs.driven_by = None
+
+
+def _or_random(seed: int | None) -> int:
+    return secrets.randbits(32) if seed is None else seed
+
+
+@contextlib.contextmanager
+def _frozen_statistics(env: Any) -> Iterator[None]:
+    """Keep a `VecNormalize` from learning for a while."""
+    with contextlib.ExitStack() as stack:
+        if (wrapper := find_vec_normalize(env)) is not None:
+            stack.callback(setattr, wrapper, "training", wrapper.training)
+            wrapper.training = False
+        yield
+
+
+def share_statistics(model: Any, envs: HostEnvs) -> None:
+    """Give a callback's `VecNormalize` the statistics of the one in training, as SB3 does."""
+    wrapper, source = find_vec_normalize(envs.given), find_vec_normalize(model.get_env())
+    if wrapper not in (None, source) and hasattr(source, "obs_rms"):
+        wrapper.obs_rms = copy.deepcopy(source.obs_rms)
 
 
 def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, deterministic: bool) -> Actor:
@@ -189,11 +244,6 @@ class _Random:
                 choices = np.stack([next(each).argmax(-1) for _ in range(leaf.size)], -1)
                 array[...] = choices.reshape(array.shape) + leaf.low
         return action, {}
-
-
-def quotas(total: int, n_envs: int) -> Array:
-    """Each environment's share, fixed beforehand, so that short episodes are not favoured."""
-    return (total + np.arange(n_envs)[::-1]) // n_envs
 
 
 def pictures(envs: HostEnvs) -> Array:

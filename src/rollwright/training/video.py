@@ -19,6 +19,10 @@ from rollwright.experience.transition import Episode
 from rollwright.storage.atomic import drafting
 from rollwright.training.evaluation import Evaluation
 from rollwright.training.playing import borrowed_envs, pictures, playing
+from rollwright.training.signals import give_way
+
+LONGEST_FILM = 10_000
+"""In steps, unless more are asked for."""
 
 
 def record(
@@ -28,7 +32,7 @@ def record(
     seed: int,
     deterministic: bool,
     episodes: int = 1,
-    max_steps: int = 10_000,
+    max_steps: int = LONGEST_FILM,
     fps: float | None = None,
     env: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -40,25 +44,30 @@ def record(
     import_extra("imageio", "Recording", "video")
     finished: list[Episode] = []
     with (
-        _drawn_env(model, env, env_kwargs) as envs,
+        _drawn_env(model, env, env_kwargs, seed) as envs,
         playing(model, envs, Plan(), deterministic=deterministic, seed=seed) as (collector, actor),
         drafting(path) as draft,
     ):
 
         def frames() -> Iterator[Array]:
             for step in range(1, max_steps + 1):
+                give_way()
                 yield pictures(envs)[0]
                 finished.extend(collector.step(actor, step).episodes)
                 if len(finished) >= episodes:
                     return
 
         encode(draft, frames(), fps or envs.metadata.get("render_fps") or 30)
-    return Evaluation.of(finished)
+    return Evaluation.of((episode, False) for episode in finished)
 
 
 @contextlib.contextmanager
-def _drawn_env(model: Any, env: Any, env_kwargs: Mapping[str, Any] | None) -> Iterator[HostEnvs]:
-    borrowed = borrowed_envs(model, env, 1, env_kwargs=env_kwargs, render_mode="rgb_array")
+def _drawn_env(
+    model: Any, env: Any, env_kwargs: Mapping[str, Any] | None, seed: int
+) -> Iterator[HostEnvs]:
+    borrowed = borrowed_envs(
+        model, env, 1, seed=seed, env_kwargs=env_kwargs, render_mode="rgb_array"
+    )
     with contextlib.ExitStack() as stack:
         try:
             with warnings.catch_warnings():

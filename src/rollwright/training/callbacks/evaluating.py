@@ -7,29 +7,42 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.errors import SettingError, StorageError, import_extra, spell_checked
+from rollwright.envs import assignments
+from rollwright.envs.values import Array
+from rollwright.errors import StorageError, import_extra, spell_checked
+from rollwright.experience.plan import CLIPPED, SUCCESS
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import checkpoint, manifests
 from rollwright.storage.atomic import PathLike, replacing
 from rollwright.training.callbacks.base import stops
+from rollwright.training.callbacks.lists import CallbackList
 from rollwright.training.callbacks.periodic import PeriodicCallback
 from rollwright.training.evaluation import Evaluation, evaluate_in
-from rollwright.training.playing import borrowed_envs
-from rollwright.training.video import record
+from rollwright.training.playing import borrowed_envs, has_own_seed, is_own, share_statistics
+from rollwright.training.video import LONGEST_FILM, record
 
 _SCORES = ("best_mean_reward", "last_mean_reward", "best_score")
-_HISTORY = {"timesteps": list[int], "results": list[list[float]], "ep_lengths": list[list[int]]}
+_HISTORY = {
+    "timesteps": list[int],
+    "results": list[list[float]],
+    "ep_lengths": list[list[int]],
+    "successes": list[list[float]],
+}
 
 
 class EvalCallback(PeriodicCallback):
-    """Evaluate at intervals, in separate environments, from the same starts every time.
+    """Evaluate at intervals, on new episodes each time.
+
+    They follow from the seed of `eval_env`, if it has been given one, or else from the agent's.
 
     Args:
-        eval_env: Anything that `rw.evaluate` takes. Default: new copies of the training one.
+        eval_env: Anything that `rw.evaluate` takes. Default: new copies of the training one,
+            which follow its changes.
         callback_on_new_best: Called after an evaluation with the best score so far.
-        callback_after_eval: Called after every evaluation. Either child may stop training.
+        callback_after_eval: Called after every evaluation. Either child may be a list, and may
+            stop training.
         n_eval_episodes: Episodes in each evaluation.
         eval_freq: The interval in calls, as in SB3: steps of each environment. Default: 10,000.
         log_path: A folder for SB3's `evaluations.npz`.
@@ -40,7 +53,7 @@ class EvalCallback(PeriodicCallback):
         verbose: From 1, print each result.
         every: The interval in total steps, in place of `eval_freq`.
         best_by: The info number whose mean is the score. Default: the return.
-        horizon: Cut episodes after this many steps.
+        horizon: Cut episodes after this many steps. Default: as in `rw.evaluate`.
         at_end: Also evaluate the final model.
         video_folder: Film one episode of each evaluation into this folder, as `{steps}.mp4`.
     """
@@ -69,7 +82,8 @@ class EvalCallback(PeriodicCallback):
             eval_freq = 10_000
         super().__init__(every, ("eval_freq", eval_freq), verbose)
         self.eval_env, self.eval_freq = eval_env, eval_freq
-        self.callback_on_new_best, self.callback = callback_on_new_best, callback_after_eval
+        self.callback_on_new_best = _as_child(callback_on_new_best)
+        self.callback = _as_child(callback_after_eval)
         self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
         self.deterministic, self.render = deterministic, render
         self._log_path = None if log_path is None else Path(log_path) / "evaluations.npz"
@@ -92,18 +106,36 @@ class EvalCallback(PeriodicCallback):
         """The highest score so far: the same, unless there is a `best_by`."""
         self._saved_score, self._unsaved_at = -math.inf, None
         self._history: dict[str, list[Any]] = {name: [] for name in _HISTORY}
+        self._is_owed = False
+        self._evaluated_at: int | None = None
         self._opened = contextlib.ExitStack()
 
     def _init_callback(self) -> None:
-        self._opened.close()
-        self._envs = self._opened.enter_context(
-            borrowed_envs(self.model, self.eval_env, self.n_eval_episodes)
-        )
+        self._open_envs()
         for child in self._children():
-            if not hasattr(child, "on_step"):
-                raise SettingError(f"An EvalCallback's child must be a callback, got {child!r}.")
             child.parent = self
             child.init_callback(self.model)
+
+    def _open_envs(self) -> None:
+        self._opened.close()
+        self._envs = self._opened.enter_context(
+            borrowed_envs(self.model, self.eval_env, self.n_eval_episodes, seed=self._seed(0))
+        )
+        self._leader = (
+            self.model._engine.attached.envs if is_own(self.model, self.eval_env) else None
+        )
+        self._reseeds = not has_own_seed(self._envs)
+
+    def _follow_training(self) -> None:
+        """Copies of the agent's own environments change as those do."""
+        if self.eval_env is None and self._leader is not self.model._engine.attached.envs:
+            self._open_envs()
+        elif self._leader is not None and self._leader is not self._envs:
+            assignments.follow(self._envs, self._leader)
+        share_statistics(self.model, self._envs)
+
+    def _seed(self, step: int) -> int:
+        return derived_seed(self.model._engine.seed, Stream.EVALUATE, step)
 
     def _children(self) -> list[Any]:
         return [child for child in (self.callback_on_new_best, self.callback) if child is not None]
@@ -112,34 +144,56 @@ class EvalCallback(PeriodicCallback):
         for child in self._children():
             child.on_training_start(self.locals, self.globals)
 
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        super().update_locals(locals_)
+        for child in self._children():
+            child.update_locals(locals_)
+
+    def due_in(self) -> int:
+        return 0 if self._is_owed else super().due_in()
+
     def _on_step(self) -> bool:
-        is_due = self._is_due or (self._at_end and self.model._engine.finished)
+        is_due = self._is_due or self._is_owed or (self._at_end and self.model._engine.finished)
         return self._evaluate() if is_due else True
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        return self._evaluate() if phase_ended or self._has_passed_since(before) else True
+        is_due = phase_ended or self._is_owed or self._has_passed_since(before)
+        return self._evaluate() if is_due else True
 
     def on_settled(self) -> None:
         if self._unsaved_at == self.model.num_timesteps:  # the disk was full, and this is a resume
             self._save_best()
 
     def _on_training_end(self) -> None:
-        self._opened.close()
+        with self._opened:
+            # A child, or a user's subclass, has had no call since the last update.
+            is_last = self._at_end and self.model._engine.finished
+            if is_last and self._evaluated_at != self.model.num_timesteps:
+                self.num_timesteps = self.model.num_timesteps
+                self._evaluate()
+            for child in self._children():
+                child.on_training_end()
 
     def _evaluate(self) -> bool:
         """Evaluate now, and say whether training should go on."""
+        self._is_owed = True  # a signal may cut this short
+        self._follow_training()
         wanted = [*self.model.log_info, *([self._best_by] if self._best_by else [])]
-        seed = derived_seed(self.model._engine.seed, Stream.EVALUATE)
+        seed = self._seed(self.num_timesteps + self.model._engine.run.pretraining_steps)
         result = evaluate_in(
             self.model,
             self._envs,
             self.n_eval_episodes,
             deterministic=self.deterministic,
             seed=seed,
+            reseed=self._reseeds,
             log_info=tuple(dict.fromkeys(wanted)),
             horizon=self._horizon,
             render=self.render,
         )
+        if self._video_folder is not None:
+            self._film(self._video_folder / f"{self.num_timesteps}.mp4", seed)
+        self._is_owed, self._evaluated_at = False, self.num_timesteps
         self._log(result)
         score = result.mean if self._best_by is None else float(result.info[self._best_by].mean())
         children = [self.callback]
@@ -148,14 +202,21 @@ class EvalCallback(PeriodicCallback):
             children.insert(0, self.callback_on_new_best)
             if score > self._saved_score:
                 self._save_best()
-        if self._log_path is not None:
-            with replacing(self._log_path) as file:
-                np.savez(file, **self._history)  # type: ignore[arg-type]
-        if self._video_folder is not None:
-            path = self._video_folder / f"{self.num_timesteps}.mp4"
-            record(self.model, path, seed=seed, deterministic=self.deterministic, env=self.eval_env)
+        self._write_history()
         answers = [child.on_step() for child in children if child is not None]
         return not any(map(stops, answers))
+
+    def _film(self, path: Path, seed: int) -> None:
+        steps = min(self._horizon or LONGEST_FILM, LONGEST_FILM)
+        options = {"deterministic": self.deterministic, "env": self.eval_env, "max_steps": steps}
+        record(self.model, path, seed=seed, **options)
+
+    def _write_history(self) -> None:
+        if self._log_path is not None:
+            tables = {name: rows for name, rows in self._history.items() if name != "timesteps"}
+            arrays = {name: _table(rows) for name, rows in tables.items() if any(rows)}
+            with replacing(self._log_path) as file:
+                np.savez(file, timesteps=self._history["timesteps"], **arrays)  # type: ignore[arg-type]
 
     def _save_best(self) -> None:
         if self._best_path is not None:
@@ -173,6 +234,10 @@ class EvalCallback(PeriodicCallback):
         }
         if result.success_rate is not None:
             row["eval/success_rate"] = row.pop("eval/mean_is_success")
+        if row.pop(f"eval/mean_{CLIPPED}", None) is not None:
+            row["eval/mean_clipped_reward"] = row.pop("eval/mean_reward")
+        if result.cut.any():
+            row["eval/cut_episodes"] = int(result.cut.sum())
         self.logger.record_row(row)
         if self.verbose:
             print(f"Evaluation at step {self.num_timesteps:,}: {result}")
@@ -180,20 +245,24 @@ class EvalCallback(PeriodicCallback):
             self._history["timesteps"].append(self.num_timesteps)
             self._history["results"].append(result.returns.tolist())
             self._history["ep_lengths"].append(result.lengths.tolist())
+            self._history["successes"].append(np.ravel(result.info.get(SUCCESS, [])).tolist())
 
     def state(self) -> dict[str, Any]:
         children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
         own = {"history": self._history, "best_by": self._best_by, "children": children}
+        own |= {"owed": self._is_owed, "evaluated_at": self._evaluated_at}
         return {**super().state(), **{name: getattr(self, name) for name in _SCORES}, **own}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         for name in _SCORES:
             setattr(self, name, manifests.typed(state[name], float, name))
+        history = {"successes": [[] for _ in state["history"]["timesteps"]], **state["history"]}
         self._history = {
-            name: manifests.typed(state["history"][name], kind, name)
-            for name, kind in _HISTORY.items()
+            name: manifests.typed(history[name], kind, name) for name, kind in _HISTORY.items()
         }
+        self._is_owed = bool(state.get("owed"))
+        self._evaluated_at = state.get("evaluated_at")
         if state["best_by"] != self._best_by:
             self.best_score = -math.inf
         for child, saved in zip(self._children(), state["children"], strict=False):
@@ -209,3 +278,13 @@ class EvalCallback(PeriodicCallback):
                     if isinstance(state, dict) and state.get("best_by", "") == self._best_by:
                         return float(state["best_score"])
         return -math.inf
+
+
+def _as_child(callback: Any) -> Any:
+    return callback if callback is None or hasattr(callback, "n_calls") else CallbackList(callback)
+
+
+def _table(rows: list[list[float]]) -> Array:
+    """NaN fills the rows that are short, as when only some episodes report a success."""
+    width = max(map(len, rows))
+    return np.array([[*row, *[np.nan] * (width - len(row))] for row in rows])

@@ -19,7 +19,7 @@ from rollwright.storage.atomic import PathLike, write_file
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.evaluation import evaluate_in
 from rollwright.training.logs.tables import as_csv
-from rollwright.training.playing import borrowed_envs
+from rollwright.training.playing import borrowed_envs, share_statistics
 from rollwright.training.plots.scores import plot_matrix
 
 
@@ -105,6 +105,11 @@ class TaskSequence(ChunkCallback):
         last = zip(self.names, np.ravel(self._rows[-1:]), strict=False)
         return "; ".join(f"{name}: {score:.4g}" for name, score in last) or "no scores yet"
 
+    @property
+    def _seed(self) -> int:
+        """The same for every evaluation, so that forgetting is measured on paired starts."""
+        return derived_seed(self.model._engine.seed, Stream.EVALUATE)
+
     def _open_tasks(self) -> None:
         self._opened.close()
         own = self.model._engine.attached.envs.recipe
@@ -127,7 +132,11 @@ class TaskSequence(ChunkCallback):
         if is_recipe(task.env):
             return self._opened.enter_context(
                 borrowed_envs(
-                    self.model, task.env, self._n_eval_episodes, env_kwargs=task.env_kwargs
+                    self.model,
+                    task.env,
+                    self._n_eval_episodes,
+                    seed=self._seed,
+                    env_kwargs=task.env_kwargs,
                 )
             )
         envs = open_envs(task.env)
@@ -176,22 +185,23 @@ class TaskSequence(ChunkCallback):
         self._made = self.model._engine.attached.envs if is_recipe(task.env) else None
 
     def _evaluate(self) -> None:
+        for envs in self._judges:
+            share_statistics(self.model, envs)
+        if not is_recipe(self._current().env):  # that very object may be played in
+            self.model._engine.attached.envs.driven_by = None
         row = [
             evaluate_in(
                 self.model,
                 envs,
                 self._n_eval_episodes,
                 deterministic=self._deterministic,
-                seed=derived_seed(self.model._engine.seed, Stream.EVALUATE),
+                seed=self._seed,
                 horizon=self._horizon,
             ).mean
             for envs in self._judges
         ]
         self._rows.append(row)
         self.logger.record_row({f"eval/task_{n}": score for n, score in enumerate(row, 1)})
-        training = self.model._engine.attached.envs
-        if not is_recipe(self._current().env):  # that very object may have been played in
-            training.driven_by = None
 
     def state(self) -> dict[str, Any]:
         return {**super().state(), "rows": self._rows, "usual": self._usual}

@@ -8,7 +8,8 @@ from typing import Any
 
 from rollwright.training.logs.sink import Sink
 
-_HEADLINES = ("rollout/ep_rew_mean", "rollout/success_rate", "eval/mean_reward")
+_RETURNS = {"rollout/ep_rew_mean": "return", "rollout/ep_clipped_rew_mean": "clipped return"}
+_HEADLINES = (*_RETURNS, "rollout/success_rate", "eval/mean_reward", "eval/mean_clipped_reward")
 _SECONDS_BETWEEN_LINES = 2.0
 
 
@@ -69,8 +70,8 @@ class ProgressBar(Sink):
             left = datetime.timedelta(seconds=round((total - step) / speed))
             status += f"  {speed:,.0f} steps/s  {left} left"
         if self._bar is not None:
-            returns = [self._headlines[key] for key in _HEADLINES[:1] if key in self._headlines]
-            status += "".join(f"  return {value:,.1f}" for value in returns)
+            for key in _RETURNS.keys() & self._headlines:
+                status += f"  {_RETURNS[key]} {self._headlines[key]:,.1f}"
             self._bar.update(self._task, completed=step, total=total, description=status)
             return
         self._line = f"{status}  {_pairs(self._headlines)}".rstrip()
