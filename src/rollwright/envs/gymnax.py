@@ -21,7 +21,8 @@ class Gymnax(CompiledEnv):
     """A gymnax environment with its parameters.
 
     It calls `step_env`, which never resets, so the final observation survives in every
-    version of gymnax. The state is gymnax's own, with the latest observation.
+    version of gymnax. The state is gymnax's own, with the latest observation. An
+    `is_truncated` of the environment's own takes the place of its time limit.
     """
 
     def __init__(self, env: Any, params: Any = None) -> None:
@@ -33,7 +34,9 @@ class Gymnax(CompiledEnv):
         self.env, self.params = env, env.default_params if params is None else params
         self.observation_space = _to_gymnasium(env.observation_space(self.params))
         self.action_space = _to_gymnasium(env.action_space(self.params))
-        self.max_episode_steps = int(self.params.max_steps_in_episode)
+        rule = getattr(env, "is_truncated", None)
+        if rule is None or getattr(rule, "__module__", None) == "gymnax.environments.environment":
+            self.max_episode_steps = int(self.params.max_steps_in_episode)
 
     def initial(self, key: PRNGKeyArray) -> Any:
         return self.env.reset_env(key, self.params)
@@ -43,11 +46,14 @@ class Gymnax(CompiledEnv):
             return self.env.step_env(key, state[1], action, params)
 
         observation, inner, reward, done, info = step(self.params)
-        if not hasattr(self.env, "is_truncated"):
+        truncated = False
+        if hasattr(self.env, "is_truncated"):
+            truncated = self.env.is_truncated(inner, self.params)
+        else:
             # Before gymnax 1, `done` includes timeouts: ask again without a limit. Only that
             # flag is used, since some environments also observe the time that is left.
             done = step(self.params.replace(max_steps_in_episode=2**31 - 1))[3]
-        return Outcome((observation, inner), reward, done, info=info)
+        return Outcome((observation, inner), reward, done, truncated, info)
 
     def observe(self, state: Any) -> Any:
         return state[0]
