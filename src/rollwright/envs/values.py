@@ -17,7 +17,7 @@ _FEW = 64  # up to this many numbers, Python's arithmetic is quicker than a call
 
 
 def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> Any:
-    """A fresh copy of an observation, in the stored types."""
+    """A fresh copy of an observation, in the host's types."""
     return layout.map(functools.partial(_read_leaf, batch) if batch else _read_one, value)
 
 
@@ -25,10 +25,10 @@ def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
     array, shape = value, batch + leaf.shape
     if not (type(value) is np.ndarray and value.dtype.kind == "f" and value.shape == shape):
         array = read_numbers(leaf.label, value, shape, batch)
-    if leaf.stored_dtype.kind == "f" or leaf.stored_dtype == array.dtype:
-        return array.astype(leaf.stored_dtype)
+    if leaf.host_dtype.kind == "f" or leaf.host_dtype == array.dtype:
+        return array.astype(leaf.host_dtype)
     with np.errstate(invalid="ignore"):
-        stored = array.astype(leaf.stored_dtype)
+        stored = array.astype(leaf.host_dtype)
     if (changed := stored != array).any():
         raise SpaceError(f"{leaf.label} holds {array[changed][0]}, which is not {leaf.dtype}")
     return stored
@@ -145,7 +145,7 @@ def _check_leaf(leaf: Leaf, batch: Array) -> None:
             env = int(np.argwhere(outside)[0, 0])
             raise EnvError(f"{leaf.label} is {batch[env]}, outside its space", env)
     elif not leaf.is_image:
-        check_finite(leaf.label, batch)
+        check_finite(leaf.label, batch.astype(np.float32) if leaf.is_wide else batch)
 
 
 def check_mask(layout: Layout, batch: Array | None) -> None:
