@@ -1,6 +1,7 @@
 """Host environments whose right answers are known. Workers import this, so it avoids JAX."""
 
 import copy
+import random
 
 import gymnasium as gym
 import numpy as np
@@ -121,3 +122,26 @@ class FewLegalByMethod(FewLegal):
 
     def action_masks(self):
         return self.mask.astype(bool)
+
+
+class Tenth(gym.RewardWrapper, gym.utils.RecordConstructorArgs):
+    def __init__(self, env):
+        gym.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+
+    def reward(self, reward):
+        return reward / 10
+
+
+class Careless(Counter):
+    """Draws from everything but its own generator; even as it is made, unless given that draw."""
+
+    observation_space = spaces.Box(0, 1, (4,))
+
+    def __init__(self, layout=None):
+        super().__init__()
+        self.layout = np.random.rand() if layout is None else layout
+
+    def observe(self):
+        draws = np.random.rand(), random.random(), self.observation_space.sample()[0], self.layout
+        return np.array(draws, np.float32)

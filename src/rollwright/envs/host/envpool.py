@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import Options, Seen, Stepped, blaming, refuse_options
+from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import take
@@ -18,8 +18,19 @@ def is_envpool(env: Any) -> bool:
     return hasattr(type(env), "all_env_ids")
 
 
+def tells_scores(env: Any) -> bool:
+    """Whether this is a pool of Atari games, whose infos hold the game's own reward and ending."""
+    return is_envpool(env) and "reward_clip" in env.config
+
+
+def with_scores(stepped: Stepped, infos: Info) -> Stepped:
+    """Such a pool's step, with the unclipped rewards, and with where only a life has ended."""
+    life_lost = stepped.terminated & ~stepped.truncated & (infos["terminated"] == 0)
+    return stepped._replace(raw_reward=infos["reward"].astype(float), life_lost=life_lost)
+
+
 class EnvPool(BatchedEnvs):
-    """A pool resets on the step after an ending, so we reset those environments first."""
+    """A pool resets on the step after an ending, so those environments take that step at once."""
 
     backend = "envpool"
 
@@ -30,6 +41,7 @@ class EnvPool(BatchedEnvs):
             raise SettingError("The pool is asynchronous. Leave batch_size out of envpool.make.")
         self._pool, self._remake, self.n_envs = pool, remake, len(pool)
         self.spaces = Spaces.of(pool.observation_space, pool.action_space)
+        self._tells_scores = tells_scores(pool)
         self.stacking = Stacking(pool.config.get("stack_num", 1), last=False)
 
     @classmethod
@@ -41,7 +53,9 @@ class EnvPool(BatchedEnvs):
 
         def remake(seed: int) -> Any:
             with blaming():
-                return envpool.make_gymnasium(env_id, num_envs=n_envs, seed=seed, **env_kwargs)
+                return envpool.make_gymnasium(
+                    env_id, num_envs=n_envs, **{"seed": seed} | env_kwargs
+                )
 
         return cls(remake(int(np.random.default_rng().integers(2**30))), remake)
 
@@ -59,13 +73,15 @@ class EnvPool(BatchedEnvs):
             observation = next_observation = self._observation(batch)
             ended = np.flatnonzero(terminated | truncated).astype(np.int32)
             if len(ended):
-                fresh, fresh_infos = self._pool.reset(ended)
+                # `reset` would start a new game, where only a life was lost.
+                ignored = take(self.spaces.action, actions, ended)
+                fresh, *_, fresh_infos = self._pool.step(ignored, ended)
                 rows = {
                     index: take(self.spaces.observation, fresh, row)
                     for row, index in enumerate(fresh_infos["env_id"].tolist())
                 }
                 observation = self._replacing(observation, rows)
-            return Stepped(
+            stepped = Stepped(
                 next_observation,
                 self._column("reward", reward, float),
                 self._column("terminated", terminated, bool),
@@ -73,6 +89,10 @@ class EnvPool(BatchedEnvs):
                 BatchedInfos(infos, self.n_envs),
                 Seen(observation, None),
             )
+            return with_scores(stepped, infos) if self._tells_scores else stepped
+
+    def sources(self) -> Sequence[Any]:
+        return [] if self.given is None else [self.given]
 
     def render(self) -> Sequence[Any]:
         with blaming():

@@ -6,6 +6,7 @@ Workers are fresh interpreters that run `worker.py`. Forking is unsafe once JAX 
 
 import contextlib
 import pickle
+import random
 import subprocess
 import sys
 import weakref
@@ -35,6 +36,8 @@ class ProcessEnvs(SeparateEnvs):
         except Exception as error:
             raise SettingError(f"The factory cannot be sent to a worker: {error}") from error
         self.n_envs = n_envs
+        # Constructors may draw from the global generators, so the workers' follow from this one's.
+        self._seed = random.getrandbits(32)
         self._workers: list[Worker] = []
         weakref.finalize(self, _stop, self._workers)
         try:
@@ -78,7 +81,7 @@ class ProcessEnvs(SeparateEnvs):
             )
             self._send(index, pickle.dumps(sys.path))
         for index in range(self.n_envs):
-            self._send(index, pickle.dumps(self._factory))
+            self._send(index, pickle.dumps((self._factory, self._seed + index)))
 
     def _send(self, index: int, message: bytes) -> None:
         pipe = self._workers[index].stdin

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
-from rollwright.envs.host.batched import BatchedEnvs
-from rollwright.envs.stacking import stacking_of
+from rollwright.envs.host.base import (
+    HostEnvs,
+    Info,
+    Options,
+    Seen,
+    Stepped,
+    blaming,
+    refuse_options,
+)
+from rollwright.envs.host.batched import WrappedBatch
+from rollwright.envs.host.layers import layers_of
+from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
@@ -42,22 +51,46 @@ def frozen_statistics(env: Any, training_env: Any) -> Iterator[None]:
         wrapper.training = training
 
 
-class SB3VecEnv(BatchedEnvs):
+class _OwnSeeds(HostEnvs):
+    """SB3's vectors hold what `seed` was given until their next reset."""
+
+    @property
+    def next_seed(self) -> int | None:
+        return getattr(layers_of(self.given)[-1], "_seeds", [None])[0]
+
+    @next_seed.setter
+    def next_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self.given.seed(seed)
+        elif self.next_seed is not None:
+            layers_of(self.given)[-1]._reset_seeds()
+
+
+class SB3DummyVecEnv(_OwnSeeds, SerialEnvs):
+    """A bare `DummyVecEnv` only loops over its environments, which is quicker done here."""
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env.envs)
+        self.given = env
+
+    def _own_options(self) -> Sequence[Options]:
+        options = self.given._options
+        self.given._reset_options()
+        return options
+
+
+class SB3VecEnv(_OwnSeeds, WrappedBatch):
     """Recovers the true last observations and the timeouts from the infos."""
 
     def __init__(self, env: Any) -> None:
-        self.given, self.n_envs = env, env.num_envs
-        self.spaces = Spaces.of(env.observation_space, env.action_space)
-        self._normalizer = find_vec_normalize(env)
-        self.stacking = stacking_of(env)
-        self._has_lives = hasattr(env, "has_attr") and env.has_attr("was_real_done")  # EpisodicLife
-        self._has_mask_method = hasattr(env, "has_attr") and env.has_attr("action_masks")
+        super().__init__(env, Spaces.of(env.observation_space, env.action_space))
+        self._has_lives = _all_have(env, "was_real_done")  # EpisodicLife
+        self._has_mask_method = _all_have(env, "action_masks")
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         refuse_options(options, "a VecEnv")
         with blaming():
-            if seed is not None:
-                self.given.seed(seed)
+            self.next_seed = seed
             observation = self._observation(self.given.reset())
             return Seen(observation, self._mask(np.ones(self.n_envs, bool), ()))
 
@@ -65,23 +98,23 @@ class SB3VecEnv(BatchedEnvs):
         with blaming():
             if self.spaces.action.is_nested:  # a VecEnv indexes its actions
                 actions = [take(self.spaces.action, actions, i) for i in range(self.n_envs)]
-            batch, reward, dones, infos = self.given.step(actions)
+            batch, reward, dones, infos = self._step(actions)
             observation = next_observation = self._observation(batch)
             ended = self._column("done", dones, bool)
             truncated = ended & [bool(info.get("TimeLimit.truncated")) for info in infos]
             if ended.any():
-                finals = {
-                    i: infos[i]["terminal_observation"] for i in np.flatnonzero(ended).tolist()
-                }
-                next_observation = self._replacing(observation, finals)
+                next_observation, truncated = self._successors(
+                    observation, ended, truncated, infos, "terminal_observation"
+                )
+            reward = self._column("reward", reward, float)
             return Stepped(
                 next_observation,
-                self._column("reward", reward, float),
+                reward,
                 ended & ~truncated,
                 truncated,
                 infos,
                 Seen(observation, self._mask(ended, infos)),
-                None if self._normalizer is None else self._normalizer.get_original_reward(),
+                self._raw_reward(reward, infos),
                 life_lost=self._life_lost(ended & ~truncated, infos),
             )
 
@@ -100,8 +133,17 @@ class SB3VecEnv(BatchedEnvs):
         )
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        if name in ("reset", "step"):
+            self.driven_by = None
         with blaming():
             return list(self.given.env_method(name, *args, indices=list(indices), **kwargs))
 
     def render(self) -> Sequence[Any]:
         return self.given.get_images()
+
+
+def _all_have(env: Any, name: str) -> bool:
+    """A hand-written `VecEnv` may have a stub for `get_attr`, which fails or finds anything."""
+    with contextlib.suppress(AttributeError, NotImplementedError):
+        return bool(env.has_attr(name) and not env.has_attr("no_such_attribute"))
+    return False

@@ -56,8 +56,10 @@ def _restore(numpys: Any, pythons: Any) -> None:
     random.setstate(pythons)
 
 
-def seed_spaces(env: Any, seed: int) -> None:
-    """Seed the `sample` of an environment's spaces, and of its wrappers'."""
+def seed_sources(env: Any, seed: int, *, in_worker: bool) -> None:
+    """Seed the `sample` of an environment's spaces; and a worker's global generators."""
+    if in_worker:
+        seed_globals(seed, 1)
     layers = [layer for layer in layers_of(env) if not is_compiled(layer)]
     for layer in layers:
         for name in _SPACES:

@@ -8,7 +8,6 @@ import numpy as np
 
 from rollwright.envs.host.base import (
     LIFE_LOST,
-    RAW_REWARD,
     HostEnvs,
     Options,
     Seen,
@@ -16,6 +15,7 @@ from rollwright.envs.host.base import (
     blaming,
     stacked_masks,
 )
+from rollwright.envs.host.layers import innermost
 from rollwright.envs.host.single import SingleEnv
 from rollwright.envs.values import stack, take
 from rollwright.errors import SettingError, SpaceError
@@ -44,14 +44,21 @@ class SeparateEnvs(HostEnvs):
         (self.stacking,) = self._ask("stacking", {0: ()})
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
-        requests = {i: (None if seed is None else seed + i, options) for i in range(self.n_envs)}
+        requests = {
+            i: (None if seed is None else seed + i, options, once)
+            for i, once in enumerate(self._own_options())
+        }
         observations, masks = zip(*self._ask("reset", requests), strict=True)
         return Seen(stack(self.spaces.observation, observations), stacked_masks(masks))
+
+    def _own_options(self) -> Sequence[Options]:
+        """Each environment's, for the next reset alone."""
+        return [None] * self.n_envs
 
     def step(self, actions: Any) -> Stepped:
         seen, taken = self.spaces
         requests = {i: (take(taken, actions, i),) for i in range(self.n_envs)}
-        successors, rewards, terminated, truncated, infos, glimpses = zip(
+        successors, rewards, terminated, truncated, infos, glimpses, raw_rewards = zip(
             *self._ask("step", requests), strict=True
         )
         observations, masks = zip(*glimpses, strict=True)
@@ -66,7 +73,7 @@ class SeparateEnvs(HostEnvs):
             np.array(truncated),
             infos,
             Seen(observation, stacked_masks(masks)),
-            np.array([info[RAW_REWARD] for info in infos]) if RAW_REWARD in infos[0] else None,
+            None if raw_rewards == rewards else np.array(raw_rewards),
             None,
             np.array(lost) if True in lost else None,
         )
@@ -75,6 +82,8 @@ class SeparateEnvs(HostEnvs):
         return self.call("render", range(self.n_envs))
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
+        if name in ("reset", "step"):
+            self.driven_by = None
         return self._ask("call", dict.fromkeys(indices, (name, args, kwargs)))
 
     def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
@@ -100,6 +109,9 @@ class SerialEnvs(SeparateEnvs):
                 with blaming(index):
                     raise
         return answers
+
+    def sources(self) -> Sequence[Any]:
+        return [layer for single in self._envs for layer in innermost(single.env)]
 
     def close(self) -> None:
         for single in self._envs:

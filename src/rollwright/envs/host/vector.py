@@ -1,19 +1,24 @@
 """Gymnasium vector environments, in all three autoreset modes."""
 
-from collections.abc import Sequence
+import copy
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
+from rollwright.envs.host.arcade import Arcade
 from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
-from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
-from rollwright.envs.stacking import stacking_of
+from rollwright.envs.host.batched import BatchedInfos, WrappedBatch
+from rollwright.envs.host.envpool import tells_scores, with_scores
+from rollwright.envs.host.layers import is_a, layers_of, visit_workers
+from rollwright.envs.host.reporting import has_autoreset
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
 
-class GymnasiumVector(BatchedEnvs):
+class GymnasiumVector(WrappedBatch):
     """Gives the same transitions whichever way the environments reset.
 
     In next-step mode, an environment that has ended spends a step on its reset. Where it is safe
@@ -22,9 +27,7 @@ class GymnasiumVector(BatchedEnvs):
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
-        self.given, self.n_envs = env, env.num_envs
-        self.spaces = Spaces.of(env.single_observation_space, env.single_action_space)
-        self.stacking = stacking_of(env)
+        super().__init__(env, Spaces.of(env.single_observation_space, env.single_action_space))
         base: Any = env.unwrapped
         # The attribute comes first: some versions share one metadata dictionary among instances.
         mode = getattr(base, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
@@ -39,21 +42,24 @@ class GymnasiumVector(BatchedEnvs):
             and self._reset_settles
         )
         self._resetting = np.zeros(self.n_envs, bool)
-        self._has_mask_method = hasattr(base, "call") and all(
-            base.call("has_wrapper_attr", "action_masks")
-        )
+        self._is_unsettled = False
+        self._mask_method = _mask_method_of(env)
+        self._tells_scores = tells_scores(base)
+        self._arcade = Arcade(base) if is_a(base, "AtariVectorEnv") else None
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         refuse_options(options, "a vector environment")
         with blaming():
             observation, infos = self.given.reset(seed=seed)
-            if self._reset_settles:
-                self._resetting = np.zeros(self.n_envs, bool)
+            self._resetting = np.zeros(self.n_envs, bool)
+            self._is_unsettled = not self._reset_settles
+            if self._arcade is not None:
+                self._arcade.start(_columns(infos))
             return Seen(self._observation(observation), self._mask(self._rows(infos)))
 
     def step(self, actions: Any) -> Stepped:
         with blaming():
-            batch, reward, terminated, truncated, batched_infos = self.given.step(actions)
+            batch, reward, terminated, truncated, batched_infos = self._step(actions)
             observation = next_observation = self._observation(batch)
             reward = self._column("reward", reward, float)
             terminated = self._column("terminated", terminated, bool)
@@ -61,8 +67,10 @@ class GymnasiumVector(BatchedEnvs):
             infos = current_infos = self._rows(batched_infos)
             ended, idle = terminated | truncated, None
             if self._mode is AutoresetMode.SAME_STEP and ended.any():
-                finals = {i: infos[i]["final_obs"] for i in np.flatnonzero(ended).tolist()}
-                next_observation = self._replacing(observation, finals)
+                next_observation, truncated = self._successors(
+                    observation, ended, truncated, infos, "final_obs"
+                )
+                terminated |= ended & ~truncated
                 infos = [info.get("final_info", info) for info in infos]
             elif self._we_reset and ended.any():
                 infos = self._with_masks(infos, truncated)
@@ -70,8 +78,16 @@ class GymnasiumVector(BatchedEnvs):
             elif self._mode is AutoresetMode.NEXT_STEP and not self._we_reset:
                 infos = self._with_masks(infos, truncated)
                 idle, self._resetting = self._resetting, ended
+                if self._is_unsettled:
+                    idle = np.array(visit_workers(self.given, has_autoreset))
+                    self._is_unsettled = False
             seen = Seen(observation, self._mask(current_infos))
-        return Stepped(next_observation, reward, terminated, truncated, infos, seen, idle=idle)
+            raw = self._raw_reward(reward, infos)
+        stepped = Stepped(next_observation, reward, terminated, truncated, infos, seen, raw, idle)
+        if self._arcade is not None:
+            stepped = self._arcade.follow(stepped, _columns(batched_infos))
+            self.clips_rewards = self._arcade.clips_rewards
+        return with_scores(stepped, _columns(batched_infos)) if self._tells_scores else stepped
 
     def _reset_some(
         self, ended: Array, observation: Any, infos: Sequence[Info]
@@ -84,17 +100,17 @@ class GymnasiumVector(BatchedEnvs):
 
     def _with_masks(self, infos: Sequence[Info], truncated: Array) -> Sequence[Info]:
         """A timeout's target needs the mask of the state that it ended in."""
-        if not (self._has_mask_method and truncated.any()):
+        if self._mask_method is None or not truncated.any():
             return infos
-        masks = self.given.unwrapped.call("action_masks")
+        masks = copy.deepcopy(self._mask_method())
         return [{**info, "action_mask": mask} for info, mask in zip(infos, masks, strict=True)]
 
     def _rows(self, infos: Any) -> Sequence[Info]:
         return infos if isinstance(infos, list) else BatchedInfos(infos, self.n_envs)
 
     def _mask(self, infos: Sequence[Info]) -> Array | None:
-        if self._has_mask_method:
-            masks = self._masks(self.given.unwrapped.call("action_masks"))
+        if self._mask_method is not None:
+            masks = self._masks(self._mask_method())
         elif "action_mask" in infos[0]:
             masks = self._masks([info.get("action_mask") for info in infos])
         else:
@@ -112,3 +128,22 @@ class GymnasiumVector(BatchedEnvs):
         if not hasattr(self.given.unwrapped, "call") or len(indices) != self.n_envs:
             return super().call(name, indices)
         return list(self.given.unwrapped.call(name, *args, **kwargs))
+
+
+def _mask_method_of(vector: Any) -> Callable[[], Any] | None:
+    """What gives every environment's mask: a method of the vector's own, or one of theirs."""
+    for layer in layers_of(vector):
+        if callable(own := getattr(layer, "action_masks", None)):
+            return own
+    base = vector.unwrapped
+    if hasattr(base, "call") and all(base.call("has_wrapper_attr", "action_masks")):
+        return functools.partial(base.call, "action_masks")
+    return None
+
+
+def _columns(infos: Any) -> Info:
+    """Undo `DictInfoToList`, for the entries that tell of a game."""
+    if not isinstance(infos, list):
+        return infos
+    shared = infos[0].keys() & {"lives", "reward", "terminated"}
+    return {name: np.array([info[name] for info in infos]) for name in shared}

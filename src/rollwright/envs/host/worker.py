@@ -10,6 +10,7 @@ import traceback
 import cloudpickle
 
 from rollwright.envs.host.base import failure
+from rollwright.envs.host.seeding import seed_globals
 from rollwright.envs.host.single import SingleEnv
 from rollwright.errors import EnvError
 
@@ -22,11 +23,12 @@ def serve() -> None:
     os.dup2(2, 1)  # whatever the environment prints must stay out of the answers
     single = None
     with contextlib.suppress(EOFError, BrokenPipeError):
-        factory = pickle.load(requests)
+        factory, seed = pickle.load(requests)
+        seed_globals(seed)
         while True:
             method, arguments = pickle.load(requests)
             try:
-                single = single or SingleEnv(pickle.loads(factory)())
+                single = single or SingleEnv(pickle.loads(factory)(), in_worker=True)
                 answer = cloudpickle.dumps((True, getattr(single, method)(*arguments)))
             except Exception as error:  # noqa: BLE001 - the parent raises it
                 blamed = failure(error)
