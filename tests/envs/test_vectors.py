@@ -14,12 +14,8 @@ from stable_baselines3.common.monitor import Monitor
 
 import rollwright as rw
 from rollwright.envs.host.processes import ProcessEnvs
-from rollwright.envs.host.vector import GymnasiumVector
-from rollwright.experience.aligner import Aligner
-from rollwright.experience.host_collector import HostCollector
-from rollwright.experience.plan import Plan
-from tests.instruments import Recorder, logged, recorded, samples, small_ppo
-from tests.probes import Counter, FewLegal, FewLegalByMethod, Reusing
+from tests.instruments import Recorder, logged, recorded, samples, small, small_ppo
+from tests.probes import Counter, FewLegal, FewLegalByMethod, Reusing, Tenth
 
 pytestmark = pytest.mark.filterwarnings("ignore:os.fork")
 COUNTERS = [functools.partial(Counter, 3), functools.partial(Counter, 5, timeout=True)]
@@ -67,10 +63,21 @@ def test_training_sees_the_real_transitions_and_none_crosses_a_reset(batch_of):
 
 
 def test_forced_resets_give_the_same_segments(batch_of):
-    rollout = recorded(batch_of(COUNTERS), 9, horizon=3)
-    np.testing.assert_array_equal(rollout["observation"][..., 0].T, [[0, 1, 2] * 3] * 2)
+    envs = batch_of(COUNTERS)
+    rollout = recorded(envs, 9, horizon=3)
     np.testing.assert_array_equal(rollout["next_observation"], rollout["observation"] + 1)
+    if not getattr(envs, "shared_memory", True):  # it spends a segment's first step on a reset
+        assert rollout["observation"].max() == 2
+        return
+    np.testing.assert_array_equal(rollout["observation"][..., 0].T, [[0, 1, 2] * 3] * 2)
     assert rollout["truncated"][:, 1].tolist() == [False, False, True] * 3
+
+
+def test_an_episode_that_was_ended_by_hand_leaves_no_false_step(batch_of):
+    envs = batch_of([functools.partial(Counter, 1)] * 2)
+    envs.reset()
+    envs.step(np.zeros(2, int))
+    assert rw.collect("random", envs, steps=2).next_observations.ravel().tolist() == [1, 1]
 
 
 def test_collect_and_evaluate_agree(batch_of):
@@ -89,9 +96,8 @@ def test_masks_follow_their_observations(batch_of, kind):
     assert data.extras["action_mask"].sum(1).max() == 3
 
 
-@pytest.mark.parametrize("name", ["sync-SameStep", "sync-NextStep", "wrapped-NextStep", "dummy"])
-def test_a_reused_array_does_not_lose_the_last_observation(name):
-    rollout = recorded(BATCHES[name]([Reusing] * 2), 6)
+def test_a_reused_array_does_not_lose_the_last_observation(batch_of):
+    rollout = recorded(batch_of([Reusing] * 2), 6)
     assert rollout["next_observation"][:, 0, 0].tolist() == [1, 2, 3] * 2
 
 
@@ -154,14 +160,15 @@ def test_envpool_gives_true_successors_and_timeouts(given):
     assert (rollout["reward"] == 1).all()
 
 
-def test_envpool_is_seeded_by_the_agent():
-    def starts(seed):
+def test_envpool_is_seeded_by_the_agent_unless_it_has_a_seed_of_its_own():
+    def starts(seed, /, **own):
         return rw.collect(
-            "random", "CartPole-v1", steps=1, backend="envpool", seed=seed
+            "random", "CartPole-v1", steps=1, backend="envpool", seed=seed, env_kwargs=own
         ).observations
 
     np.testing.assert_array_equal(starts(1), starts(1))
     assert (starts(1) != starts(2)).all()
+    np.testing.assert_array_equal(starts(2, seed=1), starts(1))
 
 
 @pytest.mark.parametrize(
@@ -186,16 +193,36 @@ def test_settings_that_an_object_cannot_honour_are_refused(make, settings, messa
         small_ppo(make(), **settings)
 
 
-def test_an_environment_that_resets_seldom_does_not_run_ahead_for_ever():
-    envs = GymnasiumVector(wrapped([functools.partial(Counter, n) for n in (1, 20)]))
-    collector, aligner, seen = HostCollector(envs, Plan()), Aligner(2), []
-    collector.restart(0)
-    for step in range(3000):
-        aligner.add(collector.step(lambda *_: (np.zeros(2, int), {}), step))
-        if (row := aligner.pop()) is not None:
-            seen.append(row.transition.observation[1, 0])
-    assert seen == [step % 20 for step in range(1500)]  # only whole episodes are left out
-    assert len(aligner._queues[1]) < 300
+class Numbered(Counter):
+    """Observes its length and how many steps it has ever taken."""
+
+    observation_space = gym.spaces.Box(0, 1000, (2,))
+
+    def observe(self):
+        return np.array([self.length, self.total], np.float32)
+
+
+@pytest.mark.parametrize("horizon", [None, 4])
+@pytest.mark.parametrize("learner", ["rollouts", "replay"])
+def test_every_real_step_is_learnt_from_once_however_unevenly_they_reset(learner, horizon):
+    envs = wrapped([functools.partial(Numbered, length) for length in (1, 2, 7, 900)])
+    if learner == "replay":
+        model = small("DQN", envs, buffer_size=2000, learning_starts=2000, horizon=horizon)
+        rows = model.learn(1200).replay_buffer.transitions()._asdict()
+    else:
+        model = rw.Agent(Recorder(n_steps=12), envs, horizon=horizon)
+        rollouts = [samples(model.learn(1, reset_num_timesteps=False)) for _ in range(25)]
+        rows = {name: np.concatenate([each[name] for each in rollouts]) for name in rollouts[0]}
+    before, after = (rows[name].reshape(300, 4, 2) for name in ("observation", "next_observation"))
+    taken = {(env.length, total) for env in envs.unwrapped.envs for total in range(env.total)}
+    learnt = set(map(tuple, before.reshape(-1, 2).tolist()))
+    assert len(learnt) == model.num_timesteps == 1200
+    assert learnt <= taken
+    assert len(taken - learnt) < 4  # those of the last step, which fill no row
+    np.testing.assert_array_equal(after - before, np.broadcast_to([0, 1], after.shape))
+    goes_on = ~(rows["terminated"] | rows["truncated"]).reshape(300, 4)[:-1]
+    np.testing.assert_array_equal(before[1:][goes_on], after[:-1][goes_on])
+    assert goes_on.mean() > 0.4
 
 
 class Shrinking(Counter):
@@ -203,13 +230,65 @@ class Shrinking(Counter):
         return np.array([True, self.count < self.length])
 
 
-@pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED])
-def test_a_timeout_keeps_the_mask_from_a_method(mode):
-    envs = GymnasiumVector(SyncVectorEnv([lambda: Shrinking(1, True)], autoreset_mode=mode))
-    collector = HostCollector(envs, Plan())
-    collector.restart(0)
-    row = collector.step(lambda *_: (np.zeros(1, int), {}), 1).transition
-    assert row.extras["next_action_mask"].tolist() == [[True, False]]
+class ShrinkingInfo(Counter):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0], {"action_mask": np.ones(2, np.int8)}
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"action_mask": np.array([1, self.count < self.length], np.int8)}
+
+
+@pytest.mark.parametrize("kind", [Shrinking, ShrinkingInfo])
+def test_a_timeout_keeps_the_mask_that_it_ended_in(batch_of, kind):
+    envs = batch_of([functools.partial(kind, length, True) for length in (2, 3)])
+    rows = small("DQN", envs).learn(16).replay_buffer.transitions()
+    timeouts = rows.next_observation[:, 0] == np.tile([2, 3], 8)
+    assert timeouts.sum() >= 5
+    assert not rows.extras["next_action_mask"][timeouts, 1].any()
+    assert rows.extras["next_action_mask"][rows.next_observation[:, 0] == 1].all()
+
+
+def test_a_vector_may_give_the_masks_itself():
+    envs = wrapped([functools.partial(Counter, 2, True)])
+    envs.action_masks = lambda: np.array([[True, envs.unwrapped.envs[0].count < 2]])
+    masks = rw.collect("random", envs, steps=4).extras["next_action_mask"]
+    assert masks[:, 1].tolist() == [True, False] * 2
+
+
+class Handwritten(vec_env.VecEnv):
+    """Times out every third step, and tells nothing else."""
+
+    def __init__(self):
+        super().__init__(2, Counter.observation_space, Counter.action_space)
+
+    def reset(self):
+        self.count = 0
+        return np.zeros((2, 1), np.float32)
+
+    def step_wait(self):
+        self.count = (self.count + 1) % 3
+        infos = [{"TimeLimit.truncated": not self.count}] * 2
+        return np.full((2, 1), self.count), np.ones(2), np.full(2, not self.count), infos
+
+    def get_attr(self, name, indices=None):
+        return [None] * 2
+
+    step_async = close = set_attr = env_method = env_is_wrapped = lambda *_, **__: None
+
+
+def test_an_ending_without_its_observation_bootstraps_from_nothing():
+    model = rw.Agent(Recorder(n_steps=6), Handwritten())
+    assert logged(model, 1).column("rollout/ep_rew_mean") == [3]
+    assert samples(model)["terminated"][:, 0].tolist() == [False, False, True] * 2
+    assert not samples(model)["truncated"].any()
+
+
+def test_a_vector_that_holds_wrapped_environments_is_scored_beneath_them(batch_of, request):
+    envs = batch_of([lambda: Tenth(Counter(3)), lambda: Tenth(Counter(5, timeout=True))])
+    is_monitored = "monitored" in request.node.name
+    expected = [0.3, 0.5] if is_monitored else [3, 5]
+    assert rw.evaluate("random", envs, episodes=4).returns[1:3] == pytest.approx(expected)
 
 
 def test_a_worker_takes_a_function_and_outlives_what_cannot_be_sent():

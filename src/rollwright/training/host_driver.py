@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright.envs.copies import Episodes
 from rollwright.envs.host.base import HostEnvs, Seen, Stepped
+from rollwright.envs.host.hooks import Tripwire
 from rollwright.errors import EnvError
 from rollwright.experience.aligner import Aligner
 from rollwright.experience.host_collector import HostCollector, Step
@@ -22,6 +23,8 @@ from rollwright.training.host_updater import HostUpdater
 from rollwright.training.program import Program, State
 from rollwright.training.soundness import divergence
 
+_LONGEST_LEAD = 64  # rows' worth of steps that may wait in the aligner, on their way to a replay
+
 
 class HostDriver(Driver):
     """A host environment's state cannot be saved, so restoring starts new episodes."""
@@ -31,11 +34,15 @@ class HostDriver(Driver):
     def __init__(self, envs: HostEnvs, plan: Plan, seed: int, device: Any, *, seeded: bool) -> None:
         super().__init__(envs, plan, seed, device)
         self._seeded = seeded
+        if seeded:
+            envs.next_seed = None  # as in SB3, the agent's seed replaces one that they came with
+        self._tripwire = Tripwire(envs.sources())
         self._collector = HostCollector(envs, plan)
         self._actor = LearnerActor(envs.n_envs, seed, device)
         self._aligner = Aligner(envs.n_envs)
         self._rows: list[Transition] = []
         self._keeps_low_bits = False
+        self._since_cut = 0
 
     @property
     def cursor(self) -> int:
@@ -43,19 +50,24 @@ class HostDriver(Driver):
 
     @property
     def running(self) -> bool:
-        return self._collector.running
+        return self._collector.running and not self._tripwire.is_tripped
 
     def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
         report, updater = Report(state), HostUpdater(program, state, chunk.feed, chunk.devices)
+        if self._collector.running and self._tripwire.is_tripped:
+            self.envs.driven_by = None
+        self._tripwire.disarm()
         try:
             self._advance(updater, chunk, report)
         except BaseException as error:  # noqa: BLE001 - the loop counts the steps, then raises it
             report.error = error
+        if self._collector.running:
+            self._tripwire.arm()
         report.state = updater.state
         return report
 
     def _advance(self, updater: HostUpdater, chunk: Chunk, report: Report) -> None:
-        n_envs, n_steps = self.envs.n_envs, self.plan.n_steps
+        n_steps = self.plan.n_steps
         if chunk.steps and not self._collector.running:
             self._restart(chunk.start)
         self._keeps_low_bits = bool(report.state.policy.normalizer.low_bits)
@@ -64,8 +76,7 @@ class HostDriver(Driver):
             if row:
                 self._actor.move_on(updater.arrays, row)
             for _ in range(min(n_steps - self.cursor, chunk.steps - report.steps)):
-                self._last = self._next_row(chunk.start + (report.steps + 1) * n_envs, report)
-                self._rows.append(self._last.transition)
+                self._rows.append(self._next_row(chunk, report))
                 report.steps += 1
             if self.cursor < n_steps or (report.steps == chunk.steps and chunk.hold_last_update):
                 return
@@ -75,22 +86,35 @@ class HostDriver(Driver):
         self.restore(self.snapshot())
         clock = self._actor.clock  # later episodes must not replay the first ones
         seed = derived_seed(self.seed, Stream.RESET, clock) if clock else self.seed
-        self._collector.restart(seed if self._seeded else None, at=at)
+        is_ours = self._seeded and self.envs.next_seed is None
+        self._collector.restart(seed if is_ours else None, at=at)
         self._aligner.clear()
 
-    def _next_row(self, at: int, report: Report) -> Step:
-        row = self._aligner.pop()
-        while row is None:
-            row = self._collector.step(self._actor, at)
-            report.episodes += row.episodes
-            if row.stepped.idle is not None:
-                self._aligner.add(row)
-                row = self._aligner.pop()
-        if self.plan.horizon is not None and (self.cursor + 1) % self.plan.horizon == 0:
-            row = self._collector.cut(row._replace(episodes=[]), at)
-            report.episodes += row.episodes
-            self._aligner.clear()
-        return row
+    def _next_row(self, chunk: Chunk, report: Report) -> Transition:
+        at = chunk.start + (report.steps + 1) * self.envs.n_envs
+        wanted = self.plan.n_steps - self.cursor
+        if chunk.feed is not None:  # a replay takes steps from any policy, so they can wait
+            wanted = max(wanted, min(chunk.steps_left - report.steps, _LONGEST_LEAD))
+        if (popped := self._aligner.pop(wanted)) is not None:
+            self._actor.clock += 1  # or two updates could share a key
+        while popped is None:
+            step = self._step(at)
+            if step.stepped.idle is None:
+                self._last = step
+                report.episodes += step.episodes
+                return step.transition
+            self._aligner.add(step)
+            popped = self._aligner.pop(wanted)
+        self._last, stored = popped
+        report.episodes += [episode._replace(step=at) for episode in self._last.episodes]
+        return stored
+
+    def _step(self, at: int) -> Step:
+        step = self._collector.step(self._actor, at)
+        self._since_cut += 1
+        if self.plan.horizon is not None and self._since_cut % self.plan.horizon == 0:
+            return self._collector.cut(step, at)
+        return step
 
     def _update(self, updater: HostUpdater, numbers: Any, chunk: Chunk, report: Report) -> None:
         try:
@@ -103,8 +127,6 @@ class HostDriver(Driver):
             raise divergence(scalars, chunk.start + report.steps * self.envs.n_envs)
         report.updates.append(scalars)
         self._rows, self._actor.rollout_step, self.samples = [], 0, samples
-        if chunk.feed is None:  # a replay takes steps from any policy
-            self._aligner.clear()
 
     def _narrowed(self, rollout: Transition) -> Transition:
         return narrowed(self.envs.spaces.observation, rollout, keep_low_bits=self._keeps_low_bits)
@@ -125,7 +147,7 @@ class HostDriver(Driver):
             rollout = widened(self.envs.spaces.observation, rollout)
         self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
         self._actor.clock, self._actor.rollout_step = snapshot.clock, self.cursor
-        self.envs.driven_by = None
+        self._since_cut, self.envs.driven_by = self.cursor, None
 
     def take_over(self, snapshot: Snapshot, episodes: Episodes, memory: Any) -> None:
         """Go on with the compiled driver's rollout and episodes, given as NumPy arrays."""
