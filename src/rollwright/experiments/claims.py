@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rollwright.errors import StorageError
-from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.run_folder import LOCK, RunFolder
 from rollwright.storage.atomic import remove_drafts, writing
 from rollwright.storage.locks import lock
 
@@ -44,7 +44,7 @@ def default_folder(name: str) -> Path:
 
 def require_empty(folder: Path) -> None:
     """Refuse a folder that holds anything."""
-    if not folder.is_dir() or any(folder.iterdir()):
+    if not folder.is_dir() or not RunFolder(folder).is_empty:
         has_runs = RunFolder(folder).is_begun or (folder / SEEDS).is_file()
         hint = f", or go on with: {resume_command(folder)}" if has_runs else "."
         raise StorageError(
@@ -72,18 +72,22 @@ def _make(folder: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def _held(folder: Path, made: list[Path], *, wait: bool) -> Iterator[None]:
+    if not folder.is_dir():
+        require_empty(folder)
     with contextlib.ExitStack() as stack:
-        with writing(folder):
-            if not stack.enter_context(lock(folder)):
+        stack.callback(_remove_if_empty, made)
+        with writing(folder / LOCK):
+            if not stack.enter_context(lock(folder / LOCK)):
                 taken = f"Another rollwright command is at work in {folder}."
                 if not wait:
                     raise StorageError(f"{taken} Wait until it ends, or stop it.")
                 warnings.warn(f"{taken} Waiting for it.", stacklevel=1)
-                stack.enter_context(lock(folder, wait=True))
+                stack.enter_context(lock(folder / LOCK, wait=True))
         remove_drafts(folder)
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):  # it holds something
-                for path in made:
-                    path.rmdir()
+        yield
+
+
+def _remove_if_empty(folders: list[Path]) -> None:
+    with contextlib.suppress(OSError):  # it holds something
+        for folder in folders:
+            folder.rmdir()

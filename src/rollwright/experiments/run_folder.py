@@ -5,9 +5,11 @@ from pathlib import Path
 
 from rollwright.errors import StorageError
 from rollwright.experiments.config import Config
-from rollwright.storage.atomic import write_file, writing
+from rollwright.storage.atomic import remove, write_file
 
 CHECKPOINT_PREFIX = "model"
+LOCK = ".rollwright.lock"
+"""In a folder while a command is at work there."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +26,7 @@ class RunFolder:
         hint = ""
         if folder.chain.is_file():
             hint = " To go on with its chain, run the same `rollwright discover` again."
-        elif path.is_dir() and not any(path.iterdir()):
+        elif path.is_dir() and folder.is_empty:
             hint = " If it was killed as it began, run the same command again."
         elif inner := min(path.glob("seed-*/config.yaml"), default=None):
             hint = f" Name one of the runs within it, such as {inner.parent}."
@@ -37,8 +39,11 @@ class RunFolder:
     def forget_failure(self) -> None:
         """The run is about to be tried again."""
         if self.error.exists():
-            with writing(self.error):
-                self.error.unlink()
+            remove(self.error)
+
+    @property
+    def is_empty(self) -> bool:
+        return all(each.name.startswith(LOCK) for each in self.path.iterdir())
 
     @property
     def is_begun(self) -> bool:

@@ -1,7 +1,9 @@
 """Training in a run folder: from the start, or from its newest checkpoint."""
 
 import contextlib
+import itertools
 import math
+import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -13,10 +15,14 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.experiments.trained import explores_in_evaluation
 from rollwright.regimes.catalog import MODELS
-from rollwright.storage.atomic import writing
+from rollwright.storage.atomic import refresh, remove, replacing
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.callbacks.champion import SaveChampion
-from rollwright.training.callbacks.checkpoints import CheckpointCallback, prune_checkpoints
+from rollwright.training.callbacks.checkpoints import (
+    CheckpointCallback,
+    prune_checkpoints,
+    saved_checkpoints,
+)
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.evaluation import Evaluation
@@ -92,11 +98,8 @@ class Training:
 
     def start(self) -> Evaluation | TaskSequence | None:
         """Train from the first step. Returns the last evaluation."""
-        run, folder = self._config.run, self._folder
-        logs = folder.progress, folder.episodes, *folder.path.glob(f"{EVENTS}*")
-        for log in filter(Path.exists, logs):  # of a start that was killed before its checkpoint
-            with writing(log):
-                log.unlink()
+        run = self._config.run
+        _clear_logs(self._folder)
         logging: dict[str, Any] = {"log_interval": run.log_interval}
         if run.log_interval is None:
             logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS) or 1}
@@ -118,7 +121,8 @@ class Training:
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
         judges = [self._champions, self._evaluations, self._sequence, _Chore(self._write_tasks)]
-        sinks = [CSV(folder.progress), EpisodeCSV(folder.episodes), TensorBoard(folder.path)]
+        tables = CSV(folder.progress)._alone(), EpisodeCSV(folder.episodes)._alone()
+        sinks = [*tables, TensorBoard(folder.path)]
         return {
             "callback": [*judges, self._checkpoints, _Chore(self._halt_if_asked)],
             "sinks": sinks if self._display is None else [*sinks, self._display],
@@ -129,7 +133,7 @@ class Training:
         sequence, path = self._sequence, self._folder.task_scores
         if sequence is not None and len(sequence.scores) > self._tasks_written:
             self._tasks_written = len(sequence.scores)
-            sequence.save_csv(path)
+            refresh(path, sequence._as_csv())
             if self._tasks_written == len(sequence.names):
                 sequence.plot(path.with_suffix(".png"))
 
@@ -145,7 +149,9 @@ class Training:
         curve.prepare()
         with contextlib.closing(model):
             yield
-        prune_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX, model.num_timesteps, keep)
+        saved = saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX)  # a kill leaves strays
+        steps = [step for step in saved if step <= model.num_timesteps]
+        prune_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX, steps, keep)
         curve.plot_curve(folder, f"{type(model).__name__} on {self._config.env}")
         model.save(folder.model)  # last, since it marks the run as finished
 
@@ -162,6 +168,22 @@ class _Chore(ChunkCallback):
 
     def on_settled(self) -> None:
         self._function()
+
+
+def _clear_logs(folder: RunFolder) -> None:
+    """A start that was killed before its first checkpoint leaves empty logs. Others are kept."""
+    tables = list(filter(Path.exists, (folder.progress, folder.episodes)))
+    logs = [*tables, *folder.path.glob(f"{EVENTS}*")]
+    if any(table.stat().st_size for table in tables):
+        places = (folder.path / f"earlier-logs-{number}.zip" for number in itertools.count(1))
+        with (
+            replacing(next(place for place in places if not place.exists())) as file,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive,
+        ):
+            for log in logs:
+                archive.write(log, log.name)
+    for log in logs:
+        remove(log)
 
 
 def _recipe(task: Any, config: Config) -> Recipe:

@@ -1,23 +1,32 @@
 """Change a file all at once, or not at all."""
 
 import contextlib
+import errno
 import glob
 import os
 import tempfile
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from rollwright.errors import StorageError
 from rollwright.storage.locks import lock
 
 PathLike = str | os.PathLike[str]
+T = TypeVar("T")
 
-_LONGEST_NAME = 230  # bytes, beyond which a draft's name could be too long
+_LONGEST_NAME = 200  # bytes, beyond which the name of a file beside it could be too long
+_PAUSES = (0.02, 0.05, 0.1, 0.25, 0.5, 1, 1, 1)  # seconds, between tries of a file that is in use
 
 
 class WriteError(StorageError):
     """The disk is full, say, or the folder read-only. What was saved before is unharmed."""
+
+
+class RefusedError(WriteError):
+    """The file is in use, as on Windows while a spreadsheet has it open. That may pass."""
 
 
 @contextlib.contextmanager
@@ -26,26 +35,48 @@ def writing(path: PathLike) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise WriteError(f"Cannot write {path}: {error.strerror or error}.") from error
+        kind = RefusedError if _is_refusal(error) else WriteError
+        raise kind(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Try for a few seconds: a virus scanner or a viewer may hold a file for a moment."""
+    for pause in _PAUSES:
+        try:
+            return action()
+        except OSError as error:
+            if not _is_refusal(error):
+                raise
+        time.sleep(pause)
+    return action()
+
+
+def _is_refusal(error: OSError) -> bool:
+    return isinstance(error, PermissionError) or error.errno == errno.EBUSY
+
+
+def hidden_beside(path: Path, suffix: str) -> Path:
+    """The name of a file that serves this one."""
+    name = path.name if len(os.fsencode(path.name)) <= _LONGEST_NAME else path.name[:50]
+    return path.parent / f".{name}{suffix}"
 
 
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """An empty file beside `path`, which is synced and renamed to it if the block succeeds."""
-    name = path.name if len(os.fsencode(path.name)) <= _LONGEST_NAME else path.name[:50]
-    draft = path.parent / f".{name}.{os.urandom(4).hex()}.draft"
+    draft = hidden_beside(path, f".{os.urandom(4).hex()}.draft")
     with writing(path):
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-        remove_drafts(path.parent, glob.escape(name))
-        draft.touch(exist_ok=False)
-        try:
-            with lock(draft, wait=True):
+        remove_drafts(path.parent, glob.escape(hidden_beside(path, "").name[1:]))
+        with lock(_lock_of(draft), wait=True):
+            draft.touch(exist_ok=False)
+            try:
                 yield draft
-                _sync(draft, os.O_WRONLY)
-                draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+                patiently(lambda: _sync(draft, os.O_WRONLY))
+                patiently(lambda: draft.replace(path))
+            finally:
+                draft.unlink(missing_ok=True)
     with contextlib.suppress(OSError):  # not every system can sync a folder
         _sync(path.parent, os.O_RDONLY)
 
@@ -63,17 +94,51 @@ def write_file(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def refresh(path: Path, content: bytes) -> None:
+    """The same, for a summary that a run keeps up to date, and that is no reason to stop it."""
+    spare = spare_for(path)
+    try:
+        write_file(path, content)
+    except RefusedError as error:
+        write_file(spare, content)
+        warnings.warn(f"{error} What it should hold is in {spare}.", stacklevel=1)
+    else:
+        with contextlib.suppress(OSError):
+            spare.unlink()
+
+
+def spare_for(path: Path) -> Path:
+    """Where to put what a file that stays in use cannot take."""
+    return path.with_stem(f"{path.stem}.unwritten")
+
+
 def append(path: Path, content: bytes) -> None:
     """Add to a file. If that fails, it keeps none of the addition; if we are killed, it may."""
     with writing(path):
-        size = path.stat().st_size if path.exists() else 0
+        file = patiently(lambda: path.open("ab"))
+        size = file.tell()
         try:
-            with path.open("ab") as file:
+            with file:
                 file.write(content)
         except OSError:
             with contextlib.suppress(OSError):
                 os.truncate(path, size)
             raise
+
+
+def ends_in_mid_line(path: Path) -> bool:
+    """Whether what is appended to this file would join its last line."""
+    if not (path.is_file() and path.stat().st_size):
+        return False
+    with patiently(lambda: path.open("rb")) as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read() not in b"\r\n"
+
+
+def remove(path: Path) -> None:
+    """Remove a file, if there is one."""
+    with writing(path):
+        patiently(lambda: path.unlink(missing_ok=True))
 
 
 def require_writable(path: Path) -> None:
@@ -84,10 +149,15 @@ def require_writable(path: Path) -> None:
 
 def remove_drafts(folder: Path, pattern: str = "*") -> None:
     """Remove those that killed processes have left, of the files whose names match the pattern."""
-    for draft in folder.glob(f".{pattern}.????????.draft"):
-        with contextlib.suppress(OSError), lock(draft) as is_abandoned:
+    left = folder.glob(f".{pattern}.{'[0-9a-f]' * 8}.draft*")  # and their locks
+    for draft in {each.with_name(each.name.rpartition(".draft")[0] + ".draft") for each in left}:
+        with contextlib.suppress(OSError), lock(_lock_of(draft)) as is_abandoned:
             if is_abandoned:
-                draft.unlink()
+                draft.unlink(missing_ok=True)
+
+
+def _lock_of(draft: Path) -> Path:
+    return draft.with_name(f"{draft.name}.lock")
 
 
 def _sync(path: Path, mode: int) -> None:

@@ -9,7 +9,8 @@ from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.errors import SettingError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import PathLike, drafting, remove_drafts, writing
+from rollwright.storage import manifests
+from rollwright.storage.atomic import PathLike, RefusedError, drafting, remove, remove_drafts
 from rollwright.training.callbacks.periodic import PeriodicCallback
 
 
@@ -20,13 +21,20 @@ def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def prune_checkpoints(folder: Path, prefix: str, step: int, keep: int) -> None:
-    """Of the checkpoints up to this step count, remove all but the newest few."""
-    saved = saved_checkpoints(folder, prefix)
-    for count in [count for count in saved if count <= step][:-keep]:
-        for path in (_statistics_path(folder, prefix, count), saved[count]):
-            with writing(path):
-                path.unlink(missing_ok=True)
+def prune_checkpoints(folder: Path, prefix: str, steps: list[int], keep: int) -> list[int]:
+    """Remove all but the last few of these checkpoints. Returns those that are left."""
+    in_use = []
+    for step in steps[:-keep]:
+        try:
+            remove(_statistics_path(folder, prefix, step))
+            remove(_checkpoint_path(folder, prefix, step))
+        except RefusedError:
+            in_use.append(step)
+    return in_use + steps[-keep:]
+
+
+def _checkpoint_path(folder: Path, prefix: str, step: int) -> Path:
+    return folder / f"{prefix}_{step}_steps.zip"
 
 
 def _statistics_path(folder: Path, prefix: str, step: int) -> Path:
@@ -41,7 +49,7 @@ class CheckpointCallback(PeriodicCallback):
         save_path: The folder for the checkpoints.
         name_prefix: How their names begin.
         every: The interval in total steps. Give this or `save_freq`.
-        keep: Remove all but this many of the newest, after each save.
+        keep: Of the checkpoints that this run has saved, remove all but this many of the newest.
         at_start: Also save before the first step.
         save_replay_buffer: Put any replay inside, as an exact resume needs.
         save_vecnormalize: Have SB3's `VecNormalize` save itself alongside. The agent's own
@@ -70,6 +78,11 @@ class CheckpointCallback(PeriodicCallback):
         self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
         self._keep: int | None = checked("keep", keep, checks.optional(checks.count()))
         self._wanted = at_start
+        self._saved: list[int] = []
+
+    def _init_callback(self) -> None:
+        if self.model.num_timesteps < max(self._saved, default=0):  # this is another run
+            self._saved = []
 
     def _on_training_start(self) -> None:
         remove_drafts(self.save_path, f"{glob.escape(self.name_prefix)}_*_steps.*")
@@ -89,23 +102,35 @@ class CheckpointCallback(PeriodicCallback):
     def on_interrupt(self) -> str:
         return str(self._save())
 
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "saved": self._saved if self._keep else []}
+
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._wanted &= not self._path.exists()  # the one that is being resumed
+        saved = manifests.typed(state.get("saved", []), list[int], "saved checkpoints")
+        if saved and _checkpoint_path(self.save_path, self.name_prefix, saved[-1]).exists():
+            self._saved = list(saved)
 
     @property
     def _path(self) -> Path:
-        return self.save_path / f"{self.name_prefix}_{self.model.num_timesteps}_steps.zip"
+        return _checkpoint_path(self.save_path, self.name_prefix, self.model.num_timesteps)
 
     def _save(self) -> Path:
-        place = self.save_path, self.name_prefix, self.model.num_timesteps
+        place, step = (self.save_path, self.name_prefix), self.model.num_timesteps
         if self.save_vecnormalize and (wrapper := find_vec_normalize(self.training_env)):
-            with drafting(_statistics_path(*place)) as draft:
+            with drafting(_statistics_path(*place, step)) as draft:
                 wrapper.save(draft)
-        self.model.save(self._path, replay=self.save_replay_buffer)
+        earlier = self._saved
+        self._saved = [*(each for each in earlier if each != step), step]  # it lists itself
+        try:
+            self.model.save(self._path, replay=self.save_replay_buffer)
+        except BaseException:
+            self._saved = earlier
+            raise
         self._wanted = False
         if self.verbose >= 2:
             print(f"Saved {self._path}")
         if self._keep is not None:
-            prune_checkpoints(*place, self._keep)
+            self._saved = prune_checkpoints(*place, self._saved, self._keep)
         return self._path

@@ -1,6 +1,7 @@
 """Evaluation as training goes, and the best model."""
 
 import contextlib
+import io
 import math
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import checkpoint, manifests
-from rollwright.storage.atomic import PathLike, replacing
+from rollwright.storage.atomic import PathLike, refresh
 from rollwright.training.callbacks.base import stops
 from rollwright.training.callbacks.lists import CallbackList
 from rollwright.training.callbacks.periodic import PeriodicCallback
@@ -214,9 +215,11 @@ class EvalCallback(PeriodicCallback):
     def _write_history(self) -> None:
         if self._log_path is not None:
             tables = {name: rows for name, rows in self._history.items() if name != "timesteps"}
-            arrays = {name: _table(rows) for name, rows in tables.items() if any(rows)}
-            with replacing(self._log_path) as file:
-                np.savez(file, timesteps=self._history["timesteps"], **arrays)  # type: ignore[arg-type]
+            arrays: dict[str, Any] = {
+                name: _table(rows) for name, rows in tables.items() if any(rows)
+            }
+            np.savez(file := io.BytesIO(), timesteps=self._history["timesteps"], **arrays)
+            refresh(self._log_path, file.getvalue())
 
     def _save_best(self) -> None:
         if self._best_path is not None:

@@ -1,22 +1,26 @@
 """Seeing inside: a trace of steps, per-sample dumps, and pictures of rollouts."""
 
 import abc
+import itertools
 import json
-import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from rollwright.envs.values import take
-from rollwright.errors import spell_checked
+from rollwright.envs.values import action_for_environment, take
+from rollwright.errors import StorageError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
-from rollwright.storage.atomic import PathLike, append, replacing, writing
+from rollwright.storage.atomic import PathLike, append, ends_in_mid_line, replacing, writing
 from rollwright.training.callbacks.base import BaseCallback, ChunkCallback
+from rollwright.training.logs.ledger import Ledger
 from rollwright.training.plots.rollout import plot_rollout
+
+_BEGINNING = '{"step": '
 
 
 class StepTrace(BaseCallback):
@@ -25,22 +29,39 @@ class StepTrace(BaseCallback):
     def __init__(self, path: PathLike) -> None:
         super().__init__()
         self._path = Path(path)
+        self._ledger = Ledger(self._path)
 
     def _init_callback(self) -> None:
         with writing(self._path):
             self._path.parent.mkdir(parents=True, exist_ok=True)
+            if not _BEGINNING.startswith(next(self._lines(), "")[: len(_BEGINNING)]):
+                raise StorageError(
+                    f"{self._path} is not a trace of steps, and is left as it is. Move it away, "
+                    "or choose another path."
+                )
+        self._ledger.begin()
+
+    def _lines(self) -> Iterator[str]:
+        if self._path.is_file():
+            with self._path.open(encoding="latin-1", newline="\n") as file:  # any bytes, unchanged
+                yield from file
 
     def _on_step(self) -> bool:
-        append(self._path, "".join(map(self._line, range(self.model.n_envs))).encode())
+        if self.num_timesteps:  # a parent may call during pretraining
+            step = self.model._engine.attached.last_step()[0]
+            lines = [self._line(step, env) for env in range(self.model.n_envs)]
+            self._ledger.announce(lines)
+            append(self._path, b"\n" * ends_in_mid_line(self._path) + "".join(lines).encode())
+            self._ledger.confirm(lines)
         return True
 
-    def _line(self, env: int) -> str:
-        step, spaces = self.locals["transition"], self.model._engine.spaces
+    def _line(self, step: Any, env: int) -> str:
+        spaces = self.model._engine.spaces
         line = {
             "step": self.num_timesteps,
             "env": env,
             "observation": take(spaces.observation, step.observation, env),
-            "action": take(spaces.action, self.locals["clipped_actions"], env),
+            "action": take(spaces.action, action_for_environment(spaces.action, step.action), env),
             "reward": step.reward[env],
             "next_observation": take(spaces.observation, step.next_observation, env),
             "terminated": step.terminated[env],
@@ -50,15 +71,20 @@ class StepTrace(BaseCallback):
         return json.dumps(line, default=lambda array: array.tolist()) + "\n"
 
     def state(self) -> dict[str, Any]:
-        size = self._path.stat().st_size if self._path.exists() else 0
-        return {**super().state(), "name": self._path.name, "size": size}
+        return {**super().state(), **self._ledger.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
-        size = manifests.count(state["size"], "size")
-        if state["name"] == self._path.name and self.state()["size"] > size:
-            with writing(self._path):
-                os.truncate(self._path, size)
+        if "size" in state:  # format 1 may count bytes
+            size, lines = manifests.count(state["size"], "size"), list(self._lines())
+            rows = sum(end <= size for end in itertools.accumulate(map(len, lines)))
+            is_same = rows and state["name"] == self._path.name
+            state = {**state, "rows": rows, "last": lines[rows - 1] if is_same else ""}
+        is_torn = ends_in_mid_line(self._path)
+        if later := self._ledger.resume(state, self._lines(), is_torn=is_torn):
+            with replacing(self._path) as file:
+                kept = (line for place, line in enumerate(self._lines()) if place not in later)
+                file.writelines(line.encode("latin-1") for line in kept)
 
 
 class UpdateCallback(ChunkCallback):

@@ -97,9 +97,12 @@ class TaskSequence(ChunkCallback):
 
     def save_csv(self, path: PathLike) -> None:
         """Write the matrix of scores, with a row for each task that was trained on."""
+        write_file(Path(path), self._as_csv())
+
+    def _as_csv(self) -> bytes:
         rows = zip(["nothing", *self.names], self._rows, strict=False)
         lines: list[Any] = [["after", *self.names], *([name, *row] for name, row in rows)]
-        write_file(Path(path), as_csv(lines))
+        return as_csv(lines)
 
     def __str__(self) -> str:
         last = zip(self.names, np.ravel(self._rows[-1:]), strict=False)

@@ -18,7 +18,7 @@ import google_crc32c
 import numpy as np
 
 from rollwright.storage import manifests
-from rollwright.storage.atomic import PathLike, WriteError, append, writing
+from rollwright.storage.atomic import PathLike, WriteError, append, patiently, writing
 from rollwright.training.logs.logger import charted
 from rollwright.training.logs.sink import Sink
 
@@ -49,7 +49,7 @@ class TensorBoard(Sink):
             known = {path.name: path for path in self._folder.glob(f"{EVENTS}*")}
             path = known.get(state["name"]) if state else None
             if path is not None and path.stat().st_size >= manifests.count(state["size"], "size"):
-                os.truncate(path, state["size"])
+                patiently(lambda: os.truncate(path, state["size"]))
                 self._path, self._size = path, state["size"]
             else:
                 self._begin_file()

@@ -1,0 +1,124 @@
+"""Which run wrote which rows of a log, so that a resumed run takes back only its own."""
+
+import collections
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rollwright.storage import manifests
+from rollwright.storage.atomic import append, hidden_beside, remove
+
+Claims = dict[str, dict[int, str]]
+"""For each run, the digests of its rows by their number."""
+
+
+class Ledger:
+    """One run's account of a log. A row is any plain data.
+
+    A hidden file beside the log has a line for each write: the run, its count of earlier rows, and
+    a digest of each new one. Rows that are not in it belong to a run that keeps no such file: one
+    in a run folder, or one whose log was copied without it.
+    """
+
+    def __init__(self, log: Path) -> None:
+        self._log, self._path = log, hidden_beside(log, ".runs")
+        self._run: str | None = None
+        self._count = 0
+        self._last: Any = {}
+        self.is_kept = True
+
+    def begin(self) -> None:
+        """As a run that has written nothing here."""
+        self._run, self._count, self._last = os.urandom(6).hex() if self.is_kept else None, 0, {}
+        if not self._log.exists() and self._path.exists():
+            remove(self._path)
+        self.announce([])
+
+    def state(self) -> dict[str, Any]:
+        return {"name": self._log.name, "run": self._run, "rows": self._count, "last": self._last}
+
+    def resume(self, state: Mapping[str, Any], rows: Iterable[Any], *, is_torn: bool) -> set[int]:
+        """Go on from a `state`. Returns the places of the `rows` that the run wrote after it.
+
+        If the last one `is_torn`, as by a kill, it is among them unless somebody claims it.
+        """
+        count, claims = manifests.count(state["rows"], "rows"), self._claims()
+        run = str(state.get("run") or _digest(state["last"]))
+        digests = [_digest(row) for row in rows]
+        if run in claims and digests:
+            later = _later_rows(digests, claims, run, count)
+            if is_torn and digests[-1] not in _counted(claims.values()):
+                later.add(len(digests) - 1)
+        elif (unclaimed := self._unclaimed(digests, claims, state)) is not None:
+            later = set(unclaimed[count:])
+        else:
+            self.begin()
+            return set()
+        self._run, self._count, self._last = run if self.is_kept else None, count, state["last"]
+        self.announce([])
+        return later
+
+    def announce(self, rows: Sequence[Any]) -> None:
+        """These are about to be written."""
+        if self._run is not None:
+            line = json.dumps([self._run, self._count, *map(_digest, rows)], separators=(",", ":"))
+            append(self._path, f"\n{line}".encode())  # after whatever a kill has left
+
+    def confirm(self, rows: Sequence[Any]) -> None:
+        """They have been."""
+        self._count, self._last = self._count + len(rows), rows[-1]
+
+    def _claims(self) -> Claims:
+        claims: Claims = {}
+        for line in self._path.read_bytes().splitlines() if self._path.is_file() else ():
+            with contextlib.suppress(ValueError, TypeError):  # torn
+                run, first, *digests = json.loads(line)
+                own = claims.setdefault(run, {})
+                while own and next(reversed(own)) >= first:
+                    own.popitem()
+                own.update(enumerate(digests, first))
+        return claims
+
+    def _unclaimed(
+        self, digests: Sequence[str], claims: Claims, state: Mapping[str, Any]
+    ) -> list[int] | None:
+        """The places of the rows that nobody claims, if they begin as the state says."""
+        claimed, places = _counted(claims.values()), []
+        for place, digest in enumerate(digests):
+            if claimed[digest]:
+                claimed[digest] -= 1
+            else:
+                places.append(place)
+        if (count := state["rows"]) == 0:
+            is_ours = state["name"] == self._log.name and not state.get("run")
+        else:
+            is_ours = count <= len(places) and digests[places[count - 1]] == _digest(state["last"])
+        return places if is_ours else None
+
+
+def _later_rows(digests: Sequence[str], claims: Claims, run: str, count: int) -> set[int]:
+    """Runs with one seed write equal rows, so leave as many of each as anyone else has written."""
+    runs, own = list(claims), claims[run]
+    surplus = collections.Counter(digest for index, digest in own.items() if index >= count)
+    earlier = _counted(claims[each] for each in runs[: runs.index(run) + 1]) - surplus
+    surplus &= collections.Counter(digests) - (_counted(claims.values()) - surplus)
+    later = set()
+    for place, digest in enumerate(digests):
+        if earlier[digest]:
+            earlier[digest] -= 1
+        elif surplus[digest]:
+            surplus[digest] -= 1
+            later.add(place)
+    return later
+
+
+def _counted(claims: Iterable[Mapping[int, str]]) -> collections.Counter[str]:
+    return collections.Counter(digest for each in claims for digest in each.values())
+
+
+def _digest(row: Any) -> str:
+    return hashlib.blake2b(json.dumps(row, sort_keys=True).encode(), digest_size=6).hexdigest()
