@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from rollwright.envs.host.base import HostEnvs, Seen
 from rollwright.envs.normalizers import Normalizers, Scaling, Statistics, normalized
 from rollwright.envs.values import Array
@@ -11,7 +13,6 @@ from rollwright.errors import EnvError, SettingError
 from rollwright.experience.host_collector import Actor
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.training.driver import Driver
-from rollwright.training.threads import refuse_fork
 
 
 class Inputs:
@@ -29,7 +30,9 @@ class Inputs:
         """Those of a wrapper that normalised the observations, at the latest step."""
         if self._is_training and self._normalizers is not None:
             with contextlib.suppress(EnvError):  # a worker has died, and the agent must still save
-                self._statistics = self._normalizers.read()
+                latest = self._normalizers.read()
+                if all(np.isfinite(each).all() for each in latest.variances.values()):
+                    self._statistics = latest
         return self._statistics
 
     # Training
@@ -94,7 +97,6 @@ class Inputs:
                 seen = seen._replace(observation=normalized(layout, scaling, seen.observation))
             return actor(seen, starts)
 
-        refuse_fork()
         with contextlib.ExitStack() as stack:
             if (statistics := self.statistics) is not None:
                 if (normalizers := Normalizers.of(envs)) is None:
