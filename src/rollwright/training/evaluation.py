@@ -111,7 +111,7 @@ def evaluate(
         policy: An agent, anything with SB3's `predict`, a function of one observation, or "random".
         env: An object plays as it is. By default, new copies of the agent's own, with any
             attributes that you have changed. An id is played in Gymnasium's environment, not in
-            its compiled twin.
+            its compiled twin; the agent's own id keeps its `env_kwargs`, unless others are given.
         episodes: How many to play. Each environment's share is fixed beforehand.
         deterministic: Take the likeliest actions.
         seed: Of the environments, and of sampled actions; None for a random one.

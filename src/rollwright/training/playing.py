@@ -71,16 +71,21 @@ def borrowed_envs(
     """Environments to play `episodes` in.
 
     An object plays itself. An id or a factory gives new copies, which are closed afterwards. So
-    does None, for the agent's own: those get the attributes that the user has changed since.
+    does None, for the agent's own: those get the attributes that the user has changed since. Its
+    own id stands for its environment as that was made, unless there are `env_kwargs`.
     """
-    engine, own = engine_of(policy), is_own(policy, env)
-    follows = engine is not None and own and not env_kwargs
+    engine, training = engine_of(policy), _training_envs(policy)
+    follows = engine is not None and is_own(policy, env) and not env_kwargs
+    if engine is not None and env_kwargs is None and (training is None or training.recipe):
+        env = policy._unless_own(env)
     wants_copies = env is None or n_envs or env_kwargs or render_mode or backend != "auto"
     if engine is not None and not isinstance(env, Blueprint):
-        env, env_kwargs = policy._stage(None if own else env, env_kwargs or {}, render_mode)
+        env, env_kwargs = policy._stage(
+            None if is_own(policy, env) else env, env_kwargs or {}, render_mode
+        )
     if env is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-    training = _training_envs(policy)  # only now: a loaded agent may just have opened them
+    training = _training_envs(policy)  # again: a loaded agent may only now have opened them
     batch = env._batch if isinstance(env, VecEnv) else None
     if training is not None and (env is training.given or batch is training):
         if training.recipe is None or not wants_copies:
