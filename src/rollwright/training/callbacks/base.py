@@ -3,10 +3,8 @@
 import abc
 import contextvars
 import sys
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rollwright.errors import SettingError
 from rollwright.storage import manifests
 from rollwright.training.logs.logger import Logger
 
@@ -151,96 +149,6 @@ class ChunkCallback(BaseCallback, abc.ABC):
         return None
 
 
-class _FromFunction(BaseCallback):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self._function = function
-
-    def _on_step(self) -> bool:
-        return not stops(self._function(self.locals, self.globals))
-
-
 def stops(answer: Any) -> bool:
     """Whether a callback's answer means stop. Forgetting to return does not."""
     return answer is not None and not answer
-
-
-class CallbackList:
-    """Several `callbacks` as one, called in order. A plain list does as well."""
-
-    def __init__(self, callbacks: Any = None) -> None:
-        self.callbacks: list[Any] = list(_flatten(callbacks))
-        self._built_in = [each for each in self.callbacks if isinstance(each, ChunkCallback)]
-        # A user's subclass of a built-in callback may do anything, so it is called at every step.
-        self._between_chunks = [
-            each for each in self._built_in if type(each).__module__.startswith("rollwright.")
-        ]
-        self.stepwise = [each for each in self.callbacks if each not in self._between_chunks]
-
-    def start(self, model: Any) -> None:
-        for each in self.callbacks:
-            each._is_child = False
-            each.init_callback(model)
-
-    def on_training_start(self, locals_: dict[str, Any]) -> None:
-        for each in self.callbacks:
-            each.on_training_start(dict(locals_), {})
-
-    def due_in(self) -> int:
-        return min((each.due_in() for each in self._between_chunks), default=NEVER)
-
-    def on_rollout_start(self) -> None:
-        for each in self.stepwise:
-            each.on_rollout_start()
-
-    def update_locals(self, locals_: dict[str, Any]) -> None:
-        for each in self.callbacks:
-            each.update_locals(locals_)
-
-    def on_each_step(self) -> bool:
-        return _all_go_on(self.stepwise)
-
-    def on_rollout_end(self) -> None:
-        for each in self.stepwise:
-            each.on_rollout_end()
-
-    def on_chunk(self) -> bool:
-        return _all_go_on(self._between_chunks)
-
-    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        answers = [each.on_pretraining(before, phase_ended=phase_ended) for each in self._built_in]
-        return all(answers)
-
-    def on_settled(self) -> None:
-        for each in self._built_in:
-            each.on_settled()
-
-    def on_interrupt(self) -> list[str]:
-        return list(filter(None, [each.on_interrupt() for each in self._built_in]))
-
-    def on_training_end(self) -> None:
-        for each in self.callbacks:
-            each.on_training_end()
-
-
-def _all_go_on(callbacks: Sequence[Any]) -> bool:
-    answers = [each.on_step() for each in callbacks]  # all are called, even after a stop
-    return not any(map(stops, answers))
-
-
-def _flatten(callback: Any) -> Iterator[Any]:
-    if type(callback).__name__ == "CallbackList":  # ours or SB3's
-        callback = callback.callbacks
-    if isinstance(callback, list | tuple):
-        for each in callback:
-            yield from _flatten(each)
-    elif isinstance(callback, type):
-        raise SettingError(f"callback must be an instance: write {callback.__name__}().")
-    elif hasattr(callback, "on_step"):
-        if not hasattr(callback, "n_calls"):
-            raise SettingError(f"{type(callback).__name__}.__init__ must call super().__init__().")
-        yield callback
-    elif callable(callback):
-        yield _FromFunction(callback)
-    elif callback is not None:
-        raise SettingError(f"callback must be a BaseCallback, or a list of them, got {callback!r}.")

@@ -35,6 +35,7 @@ class Dispatcher:
         self._built_in_children: list[ChunkCallback] = []
 
     def start(self, model: Any) -> None:
+        self._model = model
         started: list[BaseCallback] = []
         token = STARTED.set(started)
         try:
@@ -53,6 +54,8 @@ class Dispatcher:
             if each in self._callbacks or not each._has_started:
                 with contextlib.suppress(Interrupted):
                     each.on_training_start(dict(locals_), {})
+        if self._model._engine.finished and not self.due_in():  # a signal cut its last work short
+            self.on_chunk()
 
     def due_in(self) -> int:
         waiting = (child for child in self._built_in_children if child.is_waiting)
