@@ -189,6 +189,8 @@ def contents(folder):
     """Each file, but for what depends on the clock."""
     found = collections.defaultdict(list)
     for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        if path.suffix == ".runs":  # a log's ledger, in which each run has a random name
+            continue
         name = path.relative_to(folder).as_posix().partition(".out.tfevents")[0]
         read = {".csv": _rows, ".zip": _arrays}.get(path.suffix, Path.read_bytes)
         found[name].append(_events(path) if name == "events" else read(path))

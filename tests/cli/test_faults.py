@@ -172,7 +172,7 @@ def test_a_folder_that_cannot_be_written_can_be_read(capsys, monkeypatch):
     def guarded(function):  # permissions would not bind root
         def guard(path, *arguments, **keywords):
             is_reading = function is os.open and not arguments[0] & (os.O_WRONLY | os.O_RDWR)
-            if str(path).startswith("run/") and not is_reading:
+            if Path("run").absolute() in Path(path).absolute().parents and not is_reading:
                 raise OSError(errno.EROFS, os.strerror(errno.EROFS))
             return function(path, *arguments, **keywords)
 
@@ -204,7 +204,8 @@ def test_no_command_writes_in_a_folder_that_another_has(command, capsys):
     Path("sweep.yaml").write_text("algorithms: ppo\nenvironments: CartPole-v1")
     with claimed(Path("busy")):
         assert "Another rollwright command is at work in busy" in refusal(command, capsys)
-        assert list(Path("busy").iterdir()) == []
+        assert [path.name for path in Path("busy").iterdir()] == [".rollwright.lock"]
+    assert not Path("busy").exists()
 
 
 def test_a_save_removes_the_drafts_of_killed_ones_and_no_others():

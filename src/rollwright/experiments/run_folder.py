@@ -34,6 +34,10 @@ class RunFolder:
 
     def create(self, config: Config) -> None:
         """Write the config, from which the run can be resumed."""
+        if set(self.path.glob("[!.]*")) - {self.error}:
+            raise StorageError(
+                f"{self.path} holds files that are not a run's. Move them, or choose another --out."
+            )
         write_file(self.config, config.to_yaml().encode())
 
     def forget_failure(self) -> None:

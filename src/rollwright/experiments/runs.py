@@ -26,8 +26,9 @@ from rollwright.training.callbacks.checkpoints import (
 from rollwright.training.callbacks.evaluating import EvalCallback
 from rollwright.training.callbacks.sequence import TaskSequence
 from rollwright.training.evaluation import Evaluation
+from rollwright.training.logs.logger import STEP_KEY
 from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tables import CSV, EpisodeCSV
+from rollwright.training.logs.tables import CSV, EpisodeCSV, read_rows
 from rollwright.training.logs.tensorboard import EVENTS, TensorBoard
 
 _MOST_LOG_ROWS = 1000
@@ -171,10 +172,10 @@ class _Chore(ChunkCallback):
 
 
 def _clear_logs(folder: RunFolder) -> None:
-    """A start that was killed before its first checkpoint leaves empty logs. Others are kept."""
+    """A start that was killed before its checkpoint logged no step. Other logs are packed away."""
     tables = list(filter(Path.exists, (folder.progress, folder.episodes)))
     logs = [*tables, *folder.path.glob(f"{EVENTS}*")]
-    if any(table.stat().st_size for table in tables):
+    if any(row.get(STEP_KEY) != "0" for table in tables for row in read_rows(table)):
         places = (folder.path / f"earlier-logs-{number}.zip" for number in itertools.count(1))
         with (
             replacing(next(place for place in places if not place.exists())) as file,

@@ -7,7 +7,7 @@ import os
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -139,6 +139,19 @@ def remove(path: Path) -> None:
     """Remove a file, if there is one."""
     with writing(path):
         patiently(lambda: path.unlink(missing_ok=True))
+
+
+def require_own_page(page: Path, beginning: str, others: Iterable[Path]) -> None:
+    """A page and its files may only replace those of an earlier page, which began in this way."""
+    with writing(page):
+        if page.is_file() and page.read_bytes().startswith(beginning.encode()):
+            return
+        for path in filter(Path.exists, (page, *others)):
+            raise StorageError(
+                f"{path} is not from an earlier report, and is left as it is. Move it away, or "
+                "choose another folder."
+            )
+    write_file(page, beginning.encode())  # first, so that a report that was cut short is known
 
 
 def require_writable(path: Path) -> None:

@@ -11,12 +11,14 @@ from rollwright.settings.declaration import checked
 from rollwright.skills.chain import Chain
 from rollwright.skills.reporting import pictures
 from rollwright.skills.stages import Edge
-from rollwright.storage.atomic import PathLike, replacing
+from rollwright.storage.atomic import PathLike, replacing, require_own_page
 from rollwright.training import video
 from rollwright.training.evaluation import Evaluation, evaluate
 from rollwright.training.plots.scores import plot_returns
 
 _LONGEST_GAME = 50_000
+_BEGINNING = '<!doctype html>\n<meta charset="utf-8">\n<title>Skills in '
+_FILES = ("graph.png", "frames.png", "scores.png", "video.mp4")
 _STYLE = (
     "body { font-family: sans-serif; max-width: 70em; margin: 2em auto } img { max-width: 100% }"
 )
@@ -45,11 +47,13 @@ def report(
     folder, graph, game = Path(folder), chain._graph, chain._game
     video_frames = checked("video_frames", video_frames, checks.count(0))
     copies = min(checked("episodes", episodes, checks.count()), 32) if game.can_copy else None
+    edges = [stage for stage in chain._stages if isinstance(stage, Edge)]
+    names = [*_FILES, *(f"edge-{number + 1}.png" for number in range(len(edges)))]
+    require_own_page(folder / "report.html", _BEGINNING, (folder / name for name in names))
     scores, chance = (
         evaluate(policy, game.limited(_LONGEST_GAME), episodes, seed=seed, n_envs=copies)
         for policy in (chain, "random")
     )
-    edges = [stage for stage in chain._stages if isinstance(stage, Edge)]
     pictures.plot_graph(folder / "graph.png", graph, edges)
     pictures.plot_frames(folder / "frames.png", chain._stages)
     marks = {"mean": scores.mean, "random play": chance.mean}
@@ -64,13 +68,11 @@ def report(
     for number, edge in enumerate(edges, 1):
         pictures.plot_edge(folder / f"edge-{number}.png", graph, edge)
         sections[f"Edge {number}: {edge.name}"] = _image(f"edge-{number}.png")
-    title = html.escape(f"Skills in {chain.env_id or 'an object environment'}")
+    place = html.escape(chain.env_id or "an object environment")
     body = "".join(f"<h2>{html.escape(name)}</h2>\n{part}\n" for name, part in sections.items())
-    head = (
-        f'<!doctype html>\n<meta charset="utf-8">\n<title>{title}</title>\n<style>{_STYLE}</style>'
-    )
+    head = f"{_BEGINNING}{place}</title>\n<style>{_STYLE}</style>"
     with replacing(folder / "report.html") as file:
-        file.write(f"{head}\n<h1>{title}</h1>\n{body}".encode())
+        file.write(f"{head}\n<h1>Skills in {place}</h1>\n{body}".encode())
     return scores
 
 
