@@ -99,12 +99,15 @@ class Table:
 
     def _tidy_numbers(self, columns: Sequence[int]) -> np.ndarray | None:
         """Far quicker, for a log as a program wrote it."""
-        lines = list(filter(None, self.lines[self.start :]))
-        if self.separator != "," or self.decimal or any(each in "".join(lines) for each in '"#'):
-            return None
-        if {line.count(",") for line in lines} == {self.width - 1}:
-            with contextlib.suppress(ValueError):  # as a blank raises
-                return np.loadtxt(lines, delimiter=",", usecols=columns, ndmin=2)
+        lines = [line for line in self.lines[self.start :] if line.strip(", \t")]
+        body, counts = "".join(lines), {line.count(",") for line in lines}
+        is_plain = self.separator == "," and not (self.decimal or '"' in body or "#" in body)
+        if is_plain and counts == {self.width - 1}:
+            for converters in (None, lambda cell: float(cell or "nan")):  # the first has no blanks
+                with contextlib.suppress(ValueError):
+                    return np.loadtxt(
+                        lines, delimiter=",", usecols=columns, ndmin=2, converters=converters
+                    )
         return None
 
     def _require_aligned(self, columns: Sequence[int]) -> None:
