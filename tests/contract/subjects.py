@@ -70,6 +70,8 @@ class Steps(rw.callbacks.BaseCallback):
 class _Reinforce:
     """The least that learns in any space."""
 
+    critic_weight = 1.0
+
     def init(self, observation_space, action_space, key):
         sizes = {"net_arch": []}
         return rw.networks.ActorCritic(
@@ -86,7 +88,8 @@ class _Reinforce:
             policy, value = networks.evaluate(batch)
             errors = batch.reward - value
             return (
-                errors**2 - batch.reward * networks.log_prob(policy, batch.action)
+                self.critic_weight * errors**2
+                - batch.reward * networks.log_prob(policy, batch.action)
             ).mean(), errors
 
         gradient, errors = eqx.filter_grad(loss, has_aux=True)(networks)

@@ -37,6 +37,7 @@ class World(rw.envs.CompiledEnv):
     """Every reward is positive. With masks, the first option of the first choice is never legal."""
 
     max_episode_steps = 5
+    base = 2.0
 
     def __init__(self, actions="box", observations="vector", masks=False, wage=1.0):
         self.actions, self.observations, self.masks = actions, observations, masks
@@ -58,7 +59,7 @@ class World(rw.envs.CompiledEnv):
         count, place = state
         effort = jnp.tanh(sum(jnp.sum(part) for part in jax.tree.leaves(action)) - place[0])
         terminated = (count == 2) & (place[1] > 2.5)
-        reward = self.wage * (2 + effort)
+        reward = self.wage * (self.base + effort)
         return rw.envs.Outcome((count + 1, place[::-1]), reward, terminated, info={"cost": COST})
 
     def observe(self, state):
@@ -82,6 +83,7 @@ class Duel(rw.envs.CompiledGame):
     """Each player earns what its action would in the world alone, and a little for the other's."""
 
     max_episode_steps = World.max_episode_steps
+    share = 1 / 9
 
     def __init__(self, world):
         self.world = world
@@ -92,7 +94,10 @@ class Duel(rw.envs.CompiledGame):
 
     def advance(self, state, actions, key):
         first, second = (self.world.advance(state, action, key) for action in actions)
-        rewards = first.reward + second.reward / 9, second.reward + first.reward / 9
+        rewards = (
+            first.reward + second.reward * self.share,
+            second.reward + first.reward * self.share,
+        )
         return first._replace(reward=rewards)
 
     def observe(self, state, player):
@@ -108,11 +113,13 @@ class Duel(rw.envs.CompiledGame):
 class Tax(rw.disturbances.Disturbance):
     """Changes the wage, so it suits any actions."""
 
+    reach = 0.5
+
     def size(self, env):
         return 1
 
     def apply(self, env, action, push):
-        env.unwrapped.wage = 1 + push[0] / 2
+        env.unwrapped.wage = 1 + push[0] * self.reach
         return action
 
 
