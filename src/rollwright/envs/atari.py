@@ -17,7 +17,7 @@ from gymnasium.wrappers import (
 )
 
 from rollwright.envs import limits
-from rollwright.envs.host.base import LIFE_LOST, RAW_REWARD
+from rollwright.envs.host.base import LIFE_LOST
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -101,7 +101,7 @@ def _stacked(env: Any, depth: int) -> Any:
 
 
 class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Bounds rewards, and tells the collector the true score and of lost lives.
+    """Bounds rewards, and tells the collector of lost lives.
 
     A lost life resets nothing, so training and evaluation play the same whole games.
     """
@@ -126,7 +126,7 @@ class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         truncated = truncated or self._steps >= self._limit
-        info[RAW_REWARD] = reward = float(reward)
+        reward = float(reward)
         if self._counts_lives and 0 < info["lives"] < self._lives and not (terminated or truncated):
             info[LIFE_LOST] = True
         self._lives = info["lives"]

@@ -19,7 +19,7 @@ from rollwright.envs.host.base import Blueprint, HostEnvs, Recipe
 from rollwright.envs.host.envpool import EnvPool, is_envpool
 from rollwright.envs.host.layers import layers_of
 from rollwright.envs.host.processes import ProcessEnvs
-from rollwright.envs.host.sb3 import SB3VecEnv, is_vec_env
+from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
@@ -190,9 +190,10 @@ def _adapt(env: Any) -> HostEnvs:
     envs: HostEnvs
     if is_envpool(env):
         envs = EnvPool(env)
-    elif type(env) is SyncVectorEnv or type(env).__name__ == "DummyVecEnv":
-        # These only loop over `envs`, and lose the last observation of one that reuses its array.
+    elif type(env) is SyncVectorEnv:  # which only loops over `envs`, and more slowly
         envs = SerialEnvs(env.envs)
+    elif type(env).__name__ == "DummyVecEnv":
+        envs = SB3DummyVecEnv(env)
     elif isinstance(env, VectorEnv):
         envs = GymnasiumVector(env)
     elif is_vec_env(env):
