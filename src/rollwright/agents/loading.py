@@ -111,8 +111,8 @@ def _require_rebuildable(record: EnvRecord) -> None:
 def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> HostEnvs:
     """Those of the record, but for what is `asked`. Other `env_kwargs` start from stock."""
     backend = "auto" if record.backend == "compiled" else record.backend  # the twin may be gone
-    saved = {"n_envs": record.n_envs, "backend": backend, "env_kwargs": record.env_kwargs}
-    n_envs, backend, env_kwargs = (saved | dict(asked)).values()
+    n_envs, backend = asked.get("n_envs", record.n_envs), asked.get("backend", backend)
+    env_kwargs = asked.get("env_kwargs", record.env_kwargs)
     if missing := list(missing_code({"env_kwargs": env_kwargs})):
         raise SettingError(ask_for(missing, f"To make {record.id}"))
     try:

@@ -67,6 +67,7 @@ def evaluate(
         "episodes": len(result.returns),
         "returns": result.returns.tolist(),
         "lengths": result.lengths.tolist(),
+        "cut": result.cut.tolist(),
         "success_rate": result.success_rate,
         "protocol": protocol,
         "info": {name: values.tolist() for name, values in result.info.items()},

@@ -92,9 +92,10 @@ def _write_arrays(archive: zipfile.ZipFile, member: str, arrays: Arrays) -> None
 
 
 def _read_arrays(archive: zipfile.ZipFile, member: str) -> Arrays:
+    tensors = safetensors.deserialize(zips.read(archive, member + _ARRAYS))  # type: ignore[no-untyped-call, unused-ignore]
     return {
         name: np.frombuffer(held["data"], _DTYPES[held["dtype"]]).reshape(held["shape"])
-        for name, held in safetensors.deserialize(zips.read(archive, member + _ARRAYS))
+        for name, held in tensors
     }
 
 

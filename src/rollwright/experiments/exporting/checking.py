@@ -25,13 +25,13 @@ def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Name
     leaves = model._engine.spaces.observation.leaves
     normalizer = model._engine.policy.normalizer
     own = [
-        (index, acting.scaling and acting.scaling[index])
+        (index, None if acting.scaling is None else acting.scaling[index])
         for index, leaf in enumerate(leaves)
         if not (acting.takes_feedback and leaf.path == ("feedback",))
     ]
     for step in range(_STEPS):
         arrays = (
-            _made_up(normalizer, index, random) if by is None else _unscaled(*by[:2], random)
+            _made_up(normalizer, index, random) if by is None else _unscaled(by[0], by[1], random)
             for index, by in own
         )
         inputs = dict(zip(names(acting.observations), arrays, strict=True))
