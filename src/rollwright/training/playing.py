@@ -30,6 +30,7 @@ from rollwright.experience.plan import Plan
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
+from rollwright.training.threads import refuse_fork
 
 _MOST_COPIES = {"host": 10, "compiled": 256}
 _SEEDED_BY_USERS = weakref.WeakSet[HostEnvs]()
@@ -74,6 +75,7 @@ def borrowed_envs(
     does None, for the agent's own: those get the attributes that the user has changed since. Its
     own id stands for its environment as that was made, unless there are `env_kwargs`.
     """
+    refuse_fork()
     engine, training = engine_of(policy), _training_envs(policy)
     follows = engine is not None and is_own(policy, env) and not env_kwargs
     if engine is not None and env_kwargs is None and (training is None or training.recipe):
