@@ -113,7 +113,7 @@ def segment(
     from rollwright import skills
     from rollwright.skills import tracks
 
-    for path in (path for path in (out, plot) if path and path.resolve() == file.resolve()):
+    for path in (path for path in (out, plot) if path and _is_same(path, file)):
         raise SettingError(f"{path} is the track itself. Choose another name.")
     track, places = tracks.track_in(tracks.read_table(file, separator, decimal), columns)
     if "Action" in track.names or "Action.row" in track.names:
@@ -145,3 +145,7 @@ def segment(
         print(f"Wrote {len(result.segments):,} segments to {out}")
     if plot is not None:
         result.plot(plot, track.names)
+
+
+def _is_same(path: Path, other: Path) -> bool:
+    return path.exists() and other.exists() and path.samefile(other)

@@ -104,7 +104,11 @@ def test_a_number_is_a_seed_only_where_it_can_be_one(folders, groups):
 
 def evaluate_into(folder, **changes):
     Path(folder).mkdir(parents=True, exist_ok=True)
-    arrays = {"timesteps": [10, 20], "results": [[1, 3], [5, 8]], "successes": [[0, 0], [0, 1]]}
+    arrays = {
+        "timesteps": [10, 20],
+        "results": [[2, np.nan], [5, 8]],
+        "successes": [[0, 0], [0, 1]],
+    }
     np.savez(f"{folder}/evaluations.npz", **arrays | changes)
 
 

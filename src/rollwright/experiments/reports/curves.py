@@ -83,7 +83,8 @@ def from_evaluations(path: Path, metric: str) -> Curve:
     is_numbers = {steps.dtype.kind, episodes.dtype.kind} <= set("biuf")
     if not is_numbers or steps.shape != episodes.shape[:1] or not steps.ndim:
         raise StorageError(f"{path} must hold a row of {EVALUATED[metric]} for each of timesteps.")
-    means = _usable(episodes.astype(float)).reshape(len(steps), -1).mean(1)
+    padded = np.ma.masked_invalid(_usable(episodes.astype(float)))  # NaN ends a shorter row
+    means = padded.reshape(len(steps), -1).mean(1).filled(np.nan)
     return _curve(path, metric, _usable(steps.astype(float)), means)
 
 

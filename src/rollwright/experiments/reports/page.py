@@ -10,14 +10,16 @@ from rollwright.experiments.reports import tables
 from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison
 from rollwright.experiments.reports.tables import Table, printable, shown
 
-_HEAD = """<!doctype html>
+BEGINNING = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <link rel="icon" href="data:,">
-<style>
+"""
+"""Tells an earlier report from somebody else's page."""
+_HEAD = """<style>
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white;
   max-width: 1100px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
@@ -36,7 +38,7 @@ summary { cursor: pointer }
 
 def render(comparison: Comparison, pictures: Mapping[str, Path]) -> bytes:
     """The page, with these pictures inside it."""
-    return (_HEAD + "\n".join(_parts(comparison, pictures)) + "\n</html>\n").encode()
+    return (BEGINNING + _HEAD + "\n".join(_parts(comparison, pictures)) + "\n</html>\n").encode()
 
 
 def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from rollwright.experiments.reports.comparison import Comparison, Ranges
 from rollwright.experiments.reports.curves import EVALUATION_RETURN, TRAINING_RETURN
 from rollwright.experiments.reports.finding import find_runs
 from rollwright.experiments.reports.variants import group_runs
-from rollwright.storage.atomic import write_file, writing
+from rollwright.storage.atomic import remove, require_own_page, write_file
 
 
 def compare(
@@ -43,9 +43,10 @@ def write(comparison: Comparison, folder: Path) -> Path:
     from rollwright.experiments.reports import pictures  # noqa: PLC0415 - slow to import
 
     paths = {name: folder / f"{name}.png" for name in ("scores", "steps", "time", "improvement")}
+    files = [*paths.values(), *(folder / f"{n}.csv" for n in ("scores", "runs", "improvement"))]
+    require_own_page(folder / "report.html", page.BEGINNING, files)
     for path in paths.values():
-        with writing(path):
-            path.unlink(missing_ok=True)  # this report may have no such picture
+        remove(path)  # this report may have no such picture
     pictures.draw_curves(paths["steps"], comparison, "steps")
     every = (run.curve for result in comparison.everything for run in result.group.runs)
     if any(curve and math.isfinite(curve.seconds[0]) for curve in every):

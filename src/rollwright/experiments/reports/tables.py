@@ -45,8 +45,7 @@ def _csv_cell(cell: Any) -> str:
         return ""
     if not isinstance(cell, str):
         return f"{cell:.10g}" if isinstance(cell, float) else str(cell)
-    text = printable(cell)
-    return "'" * text.lstrip().startswith(tuple("=+-@")) + text  # or spreadsheets would run it
+    return printable(cell)
 
 
 def scores(comparison: Comparison, *, with_settings: bool = False) -> Table:

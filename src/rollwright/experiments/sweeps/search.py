@@ -21,7 +21,7 @@ from rollwright.experiments.sweeps.journal import Journal
 from rollwright.experiments.sweeps.scores import logged_scores
 from rollwright.experiments.sweeps.spaces import Search, optuna
 from rollwright.experiments.sweeps.variants import Variant, seeded
-from rollwright.storage.atomic import write_file
+from rollwright.storage.atomic import refresh, write_file
 from rollwright.training.logs.tables import as_csv
 
 
@@ -97,7 +97,7 @@ class Study:
             [each.number, each.state.name.lower(), each.value, *map(each.params.get, names)]
             for each in self._study.get_trials(deepcopy=False)
         )
-        write_file(self.folder / "trials.csv", as_csv([["trial", "state", "score", *names], *rows]))
+        refresh(self.folder / "trials.csv", as_csv([["trial", "state", "score", *names], *rows]))
         if (best := self.best) is not None:
             config = self.variant.config(self.settings(best))
             write_file(self.folder / "best.yaml", config.to_yaml().encode())
