@@ -40,10 +40,11 @@ class CompiledDriver(Driver):
         self._origins = jax.device_put(starts, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
         self._collector: Collector
+        self._cursor = 0  # the collector's, which is slow to read
 
     @property
     def cursor(self) -> int:
-        return int(self._collector.cursor) if self._waiting is None else self._waiting.cursor
+        return self._cursor if self._waiting is None else self._waiting.cursor
 
     @property
     def running(self) -> bool:
@@ -70,7 +71,7 @@ class CompiledDriver(Driver):
             np.bool_(chunk.hold_last_update),
         )
         collected, updated = (chunk.devices or chunk.runner).advance(fused, call)
-        self._collector = collected.collector
+        self._collector, self._cursor = collected.collector, int(collected.collector.cursor)
         self._show()
         if chunk.feed is not None:
             chunk.feed.shelf.contents = updated.replay
@@ -102,6 +103,7 @@ class CompiledDriver(Driver):
         fused = Fused(program, CompiledCollector(copies, self.plan), self.max_steps)
         if self._waiting is not None:
             self._collector = self._resumed(fused, state, numbers, self._waiting)
+            self._cursor = self._waiting.cursor
             self.envs.seed(derived_seed(self.seed, Stream.RESET, self._waiting.clock))
             if self.envs.next_seed is not None and not self._waiting.episodes:
                 self.envs.reset(self.envs.next_seed)
@@ -114,7 +116,7 @@ class CompiledDriver(Driver):
         """Let users of the environments see our episodes."""
 
         def actions() -> Any:
-            row = self._rows(int(self._collector.cursor) - 1)
+            row = self._rows(self._cursor - 1)
             return action_for_environment(self.envs.spaces.action, row.action)
 
         self._shown, self.envs.driven_by = self._collector.episodes, self
@@ -140,16 +142,16 @@ class CompiledDriver(Driver):
             self._ready(program, state, numbers)
             if self.envs.driven_by is not self:
                 self._show()
-            episodes = self._collector.episodes._replace(state=None)
-            host.take_over(
-                self.snapshot(), *jax.tree.map(np.array, (episodes, self._collector.memory))
-            )
+            live = self._collector.episodes._replace(state=None), self._collector.memory
+            host.take_over(self.snapshot(), *jax.tree.map(np.array, live))
         else:
             host.restore(self.snapshot())
         self.envs.is_handed_over, host.samples = True, self.samples
 
     def _givens(self, fused: Fused) -> Givens:
-        inputs = jax.device_put(fused.collecting.copies.inputs, self.device)
+        inputs = fused.collecting.copies.inputs
+        if inputs.variables:
+            inputs = inputs._replace(variables=jax.device_put(inputs.variables, self.device))
         return Givens._make((*self._origins, inputs))
 
     def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:

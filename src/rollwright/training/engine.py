@@ -24,7 +24,7 @@ from rollwright.training import runtime
 from rollwright.training.actor import LearnerActor
 from rollwright.training.cache import enabled_cache
 from rollwright.training.compiled_driver import CompiledDriver
-from rollwright.training.compiling import size_for
+from rollwright.training.compiling import Size, size_for
 from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.feed import Feed
@@ -67,6 +67,7 @@ class Engine:
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
         self._locals: StepLocals | None = None
+        self._sizes: dict[int, Size] = {}
 
         (networks, learner_state), self._skeleton = self._initial(learner)
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
@@ -264,11 +265,13 @@ class Engine:
         """The program, with what it needs to know of the replay and of the size of its batches."""
         n_envs, learner = self.attached.envs.n_envs, self.learner
         rows = max(n_envs, getattr(learner, "batch_size", n_envs * learner.rollout_length))
-        has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
-        size = "large" if has_images else size_for(self.state.policy.networks, rows)
+        if rows not in self._sizes:  # walking the networks would slow a run that stops at each step
+            has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
+            networks = self.state.policy.networks
+            self._sizes[rows] = "large" if has_images else size_for(networks, rows)
         store, goals = (self.feed.shelf.store, self.feed.goals) if self.feed else (None, None)
         goals = goals and goals.current()
-        return dataclasses.replace(self.program, store=store, goals=goals, size=size)
+        return dataclasses.replace(self.program, store=store, goals=goals, size=self._sizes[rows])
 
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""

@@ -108,6 +108,9 @@ class TwinCopies(SteppedCopies):
             self.open_episodes()
         return [paint(original.core) for original in self._originals]
 
+    def sources(self) -> Sequence[Any]:
+        return self._host.sources() if self._originals else ()
+
     def parameters(self, indices: Sequence[int]) -> list[Mapping[str, Any]]:
         return self._open_originals().parameters(indices)
 
