@@ -115,3 +115,96 @@ def test_a_state_of_python_numbers_serves_gymnasium_too():
     env = CompiledCounter()
     assert env.reset()[0].tolist() == [0]
     assert env.step(0)[0].tolist() == [1]
+
+
+class Paid(CompiledCounter):
+    """Pays `pay` and every bonus at each step."""
+
+    def __init__(self):
+        super().__init__()
+        self.pay, self.bonuses, self.module = 1.0, [], jnp
+
+    def advance(self, state, action, key):
+        return super().advance(state, action, key)._replace(reward=self.pay + sum(self.bonuses))
+
+    def add_bonus(self, bonus):
+        self.bonuses.append(bonus)
+        return len(self.bonuses)
+
+    def double(self):
+        self.pay *= 2
+
+
+def rewards_in(model):
+    return samples(model.learn(12, reset_num_timesteps=False))["reward"][-1].tolist()
+
+
+def test_a_change_reaches_only_the_chosen_copies():
+    model = rw.Agent(Recorder(n_steps=6), paid := Paid(), n_envs=2).learn(12)
+    env = model.get_env()
+    env.set_attr("pay", 5.0, indices=-1)
+    assert (env.get_attr("pay"), paid.pay, rewards_in(model)) == ([1, 5], 1, [1, 5])
+    assert env.env_method("add_bonus", 10.0, indices=0) == [1]
+    assert env.env_method("add_bonus", 100.0) == [2, 1]
+    assert rewards_in(model) == [111, 105]
+    assert rw.evaluate(model, episodes=2).returns.tolist() == [333, 315]
+
+
+def test_copies_that_end_up_alike_stay_compiled():
+    model = rw.Agent(Recorder(n_steps=6), paid := Paid(), n_envs=2).learn(12)
+    env = model.get_env()
+    for index in range(2):
+        env.set_attr("pay", 2.0, index)
+    assert (rewards_in(model), model.backend) == ([2, 2], "compiled")
+    assert env.env_method("spoil", "reward", 0, 3.0, indices=1) == [3]
+    paid.pay = 7.0
+    assert (rewards_in(model), model.backend) == ([7, 7], "compiled")
+    assert rw.evaluate(model, episodes=2).returns.tolist() == [21, 21]
+
+
+def test_an_episode_goes_on_when_one_copy_is_changed_in_the_middle_of_it():
+    def change(values, _):
+        if model.num_timesteps == 2:
+            model.get_env().set_attr("length", 5, indices=0)
+
+    model = rw.Agent(Recorder(n_steps=6), CompiledCounter(), n_envs=2)
+    episodes = logged(model, 12, callback=change).episodes
+    assert samples(model)["observation"][..., 0].T.tolist() == [[0, 1, 2, 3, 4, 0], [0, 1, 2] * 2]
+    assert not samples(model)["truncated"].any()
+    assert [(each.env, each.reward) for each in episodes] == [(1, 3), (0, 5), (1, 3)]
+
+
+def test_one_copys_state_can_be_read_set_and_reset():
+    env = rw.make_vec_env(CompiledCounter, 2, env_kwargs={"length": 9})
+    env.reset()
+    env.set_attr("state", 5, indices=0)
+    assert env.step([0, 0])[0].ravel().tolist() == env.get_attr("state") == [6, 1]
+    env.env_method("reset", indices=1, options={"start": 3})
+    assert env.step([0, 0])[0].ravel().tolist() == [7, 4]
+
+
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_what_a_method_changes_is_saved_and_evaluated(backend, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Paid-v0", gym.envs.registration.EnvSpec("Paid-v0", Paid))
+    model = rw.Agent(Recorder(n_steps=6), "Paid-v0", n_envs=2, backend=backend)
+    model.get_env().env_method("double")
+    model.get_env().env_method("add_bonus", 10.0, indices=1)
+    model.save("model")
+    loaded = rw.load("model", learner=Recorder)
+    assert rewards_in(loaded) == [2, 12]
+    assert rw.evaluate(loaded, episodes=2).returns.tolist() == [6, 36]
+
+
+def test_a_change_reaches_the_environment_inside_a_seat():
+    env = rw.RARL("MlpPolicy", "Pendulum-v1", n_envs=2).get_env()
+    env.set_attr("g", 2.0)
+    assert env.get_attr("env")[0].gravity == 2
+    with pytest.raises(rw.RollwrightError, match="must go to all of them"):
+        env.set_attr("g", 3.0, indices=0)
+
+
+def test_the_rate_counts_only_the_steps_of_this_call():
+    model = rw.Agent(Recorder(n_steps=6), CompiledCounter())
+    model._engine.run.num_timesteps = 6 * 10**12  # as SB3's file gives them: with no time
+    rows = logged(model, 6, reset_num_timesteps=False)
+    assert rows.column("time/fps")[0] == pytest.approx(6 / model._engine.run.seconds, abs=1)
