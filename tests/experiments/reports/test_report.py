@@ -213,7 +213,7 @@ def test_several_environments_are_normalised_and_only_whole_variants_aggregated(
         (HEADER + "1,5,0\n2,7,5,1\n", "line 3: it has 4 cells, for 3 columns"),
         (HEADER + "2,5,0\n1,7,1\n", "steps go back"),
         (HEADER.replace(",", ";") + "1;5;0\n2;7,25;1,5\n3;NA;2\n", 7.25),
-        ("Run 2,,\n" + HEADER.upper() + "-,-,s\n1,5,0\n2,7,1\n,,\n", 7),
+        ("runs/a,1/2/2024,\n" + HEADER.upper() + "-,-,s\n1,5,0\n2,7,1\n,,\n", 7),
         (HEADER + '"1,024",5.5,0\n"2,048","1,007",1\n', 1007),
         (HEADER.replace(",", ";") + "1.024;5;0\n", "steps are not whole numbers"),
         ("1,5,0\n", "must start with the names of its columns"),

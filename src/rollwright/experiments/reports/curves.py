@@ -23,6 +23,7 @@ EVALUATED = {
 _MONITORED = {TRAINING_RETURN: 0, "rollout/ep_len_mean": 1}
 """The log keys that a monitor's episodes give too, with their columns."""
 _EPISODE_COLUMNS = ("r", "l", "t")
+_USUAL_NAME = re.compile(r"[rlt]|(time|rollout|eval|train)/.+")
 _SECONDS_KEY = "time/time_elapsed"
 _WINDOW = 100  # episodes in a logged mean, unless a run sets its own
 _LARGEST = 1e100  # sums of more could overflow, and no axis can show them
@@ -47,7 +48,7 @@ def read_log(path: Path) -> tables.Table:
     """A CSV log, without any row that its run is still writing."""
     _require_ordinary(path)
     lines = tables.read_lines(path)
-    log = tables.parse(path, lines, lambda name: "/" in name or name in _EPISODE_COLUMNS)
+    log = tables.parse(path, lines, _USUAL_NAME.fullmatch)
     is_cut = log.names and lines[-1].count(log.separator) < len(log.names) - 1
     return dataclasses.replace(log, lines=log.lines[:-1]) if is_cut else log
 
