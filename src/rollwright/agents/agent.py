@@ -144,7 +144,7 @@ class Agent(Model):
         """
         session, engine = self._session.continued(callback, sinks, progress_bar), self._engine
         with self._turns.taken():
-            if not engine.finished:
+            if not engine.finished or session.is_owed:
                 keep_log_within(self._ready(), type(self).__name__)
                 self._train(session)
         return self

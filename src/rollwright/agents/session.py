@@ -24,6 +24,7 @@ from rollwright.training.loop import Loop
 from rollwright.training.signals import DeferredSignals
 from rollwright.training.threads import Turns
 
+_OWED = "owed"
 _EPISODES_A_ROW = 4  # as in SB3
 
 
@@ -115,6 +116,11 @@ class Session:
         later.states = self.states
         return later
 
+    @property
+    def is_owed(self) -> bool:
+        """Whether a signal cut short some callback's work, such as the last evaluation."""
+        return bool(self.states.get(_OWED))
+
     def companion_states(self) -> dict[str, Any]:
         """What each companion wants in a checkpoint. That of absent ones is carried along."""
         self.states |= {name: each.state() for name, each in self._live.items()}
@@ -138,6 +144,7 @@ class Session:
                 {"self": model, "total_timesteps": engine.run.total_timesteps}
             )
             Loop(engine, callbacks).run(signals)
+            self.states[_OWED] = signals.received is not None and not callbacks.due_in()
             saved = callbacks.on_interrupt() if signals.received else []
             callbacks.on_training_end()
             engine.logger.settle(engine.run.num_timesteps)
