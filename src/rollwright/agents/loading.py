@@ -174,7 +174,7 @@ def restore(
         class_name, seed = saved.manifest["learner_class"], saved.manifest["seed"]
         AgentSettings.check_field("seed", seed := int(seed))
 
-    has_code = learner_class is None or holds_code(given)
+    is_custom = learner_class is None
     if learner_class is None:
         custom = given.pop("learner", None)
         learner_class = custom if isinstance(custom, type) else type(custom)
@@ -189,10 +189,10 @@ def restore(
             raise SettingError(ask_for(missing, "To open this agent"))
         settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
         refuse_misplaced(settings)
-    with building(saved, path, blames_file=not has_code):
+    with building(saved, path, blames_file=not (is_custom or holds_code(given))):
         learner = learner_class(**learner_values)
         with interpreting(path):
-            refuse_misplaced(learner)
+            _require_data(learner, is_custom=is_custom)
         seed = seed if for_agent.get("seed") is None else seed_for(settings)
         engine = Engine(learner, settings, spaces, seed)
     after = learner.values() | settings.values()
@@ -202,6 +202,16 @@ def restore(
     with interpreting(path):
         saving.unpack(saved, engine, keep_rollout=is_alike)
     return engine, record
+
+
+def _require_data(learner: Learner, *, is_custom: bool) -> None:
+    """A user's own field may have held what no file can, such as an array in place of a tuple."""
+    try:
+        refuse_misplaced(learner)
+    except ValueError:
+        if is_custom and (missing := list(missing_code(learner))):
+            raise SettingError(ask_for(missing, "To open this agent")) from None
+        raise
 
 
 def _own_values(custom: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
