@@ -5,6 +5,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.cli.main import main
+from rollwright.storage import checkpoint
 from rollwright.storage.trees import to_named
 from tests.instruments import compiling, logged, same_bits
 
@@ -67,9 +68,20 @@ def test_a_save_from_a_callback_at_a_tasks_end_resumes_with_its_meta_step():
     assert same_bits(rw.load("half").resume(lambda *_: True), whole)
 
 
-def test_a_budget_within_the_warm_up_warns():
-    with pytest.warns(UserWarning, match="nothing was learned"):
-        reptile().adapt(TASK, steps=10)
+def test_a_budget_within_the_warm_up_is_learned_from_at_its_end():
+    model = reptile(learning_starts=20)
+    agent = model.adapt(TASK, steps=20)
+    agent.save("adapted")
+    assert checkpoint.read("adapted.zip").parts["learner"]["state.optimizers.critics.count"] == 20
+    assert len(agent.replay_buffer) == 20
+    assert not same_bits(reptile(learning_starts=20, inner_episodes=1).learn(40), model)
+
+
+def test_a_run_shorter_than_one_task_moves_theta_as_a_task_of_its_length_would():
+    short = reptile().learn(30)
+    assert short.tasks_done == 1
+    assert same_bits(short, reptile(inner_steps=30).learn(30))
+    assert not same_bits(short, reptile())
 
 
 def test_the_inner_loop_starts_from_given_parameters_and_leaves_theta_alone():

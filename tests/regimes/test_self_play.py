@@ -10,6 +10,7 @@ from pettingzoo import ParallelEnv, make
 import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.maths import elo
+from rollwright.settings.regimes import SelfPlaySettings
 from tests.instruments import logged, same_bits
 
 
@@ -229,7 +230,50 @@ def test_an_opponent_for_other_spaces_is_refused():
         bidder(opponent=rw.PPO("MlpPolicy", "CartPole-v1"))
 
 
-def test_a_run_too_short_for_a_match_warns():
+AUTO = {"match_every": "auto", "swap_every": "auto"}
+
+
+@pytest.mark.parametrize(
+    ("game", "settings", "steps", "period"),
+    [
+        (Bids(), AUTO, 1280, 128),
+        (HostBids, AUTO, 320, 64),  # a tenth would be less than a rollout
+        (Bids(), {"match_every": 0.25}, 1280, 320),
+    ],
+)
+def test_matches_follow_the_length_of_the_run(game, settings, steps, period):
+    assert AUTO.items() <= SelfPlaySettings.defaults().items()
+    model, seen = bidder(game, learning_rate=0.05, **settings), Steps()
+    log = logged(model, steps, callback=seen)
+    assert log.steps_with("match/wins") == list(range(period, steps + 1, period))
+    assert 1 in np.ravel(seen.slots)  # a trained champion has come in
+
+
+def test_the_latest_opponent_changes_within_a_short_run():
+    model, steps = (
+        bidder(opponent="latest", learning_rate=0.05, **AUTO | {"match_every": 0}),
+        Steps(),
+    )
+    model.learn(2560, steps)
+    side, _, others_bid = np.moveaxis(steps.column("next_observation")[-20:], -1, 0)
+    assert (others_bid == 2 + side).mean() > 0.9
+
+
+def test_a_clear_winner_is_promoted_however_small_the_stakes():
+    class Pennies(HostBids):
+        def step(self, actions):
+            views, rewards, *rest = super().step(actions)
+            return views, {name: each / 100 for name, each in rewards.items()}, *rest
+
+    def promotions(lead, **settings):
+        model = bidder(Pennies, learning_rate=0, match_every=64, **settings)
+        model.set_parameters({"networks.head.logits.bias": lead * np.arange(4.0)}, False)
+        return model.learn(64).promotions
+
+    assert [promotions(9), promotions(9, promotion_score=0.5), promotions(0)] == [1, 0, 0]
+
+
+def test_a_given_period_that_the_run_never_reaches_warns():
     with pytest.warns(UserWarning, match="before the first match"):
         bidder().learn(64)
 

@@ -5,7 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+import numpy as np
+
 from rollwright.agents.on_policy import PPO
+from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.disturbances import (
     Disturbance,
@@ -14,18 +18,21 @@ from rollwright.envs.disturbances import (
     disturbance_for,
 )
 from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.errors import SettingError
 from rollwright.learners.ppo import PPOLearner
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats.seating import Seating, seat
+from rollwright.settings.automatic import steps_in
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.training.callbacks.base import NEVER
 from rollwright.training.callbacks.dispatcher import Dispatcher
 from rollwright.training.callbacks.stopping import StopAtStep
+from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen
 from rollwright.training.logs.sink import Sink
 from rollwright.training.loop import Loop
@@ -98,20 +105,37 @@ class RARL(Regime):
             engine, is_loaded = self.adversary._engine, self._seated_in is None
             engine.attach(self._adversarys_envs(), same_task=is_loaded and self._is_same_task)
             self._seated_in = self._source
-        seat(self._engine.attached.envs, [Frozen(self.adversary._engine)])
-        seat(self.adversary._engine.attached.envs, [Frozen(self._engine)])
+        ours, theirs = self._engine.attached.envs, self.adversary._engine.attached.envs
+        assignments.follow(theirs, ours)
+        seat(ours, *self._adversaries(self.adversary))
+        seat(theirs, [Frozen(self._engine)])
+
+    def _adversaries(self, adversary: PPO) -> tuple[list[Any], list[float]]:
+        """Those that the protagonist's episodes draw from, and their chances."""
+        engine, share = adversary._engine, self._regime.undisturbed_share
+        if not share:
+            return [Frozen(engine)], [1.0]
+        if isinstance(self._engine.attached.envs, SteppedCopies):
+            return [_Scaled(engine, 1), _Scaled(engine, 0)], [1 - share, share]
+        calm = np.zeros(adversary.action_space.shape)
+        return [Frozen(engine), lambda _: calm], [1 - share, share]
 
     @property
     def _is_same_task(self) -> bool:
         return self._engine.attached.running or not self.num_timesteps
 
     def _turn(self) -> int:
-        """The protagonist's steps in a turn. Only PPO's own rollouts are long enough."""
+        """The protagonist's steps in a turn. Only PPO's own rollouts are long enough.
+
+        Other learners count in the adversary's, or in tenths of a run that is too short for those.
+        """
         assert self.adversary is not None
-        engine = (
-            self._engine if isinstance(self._engine.learner, PPOLearner) else self.adversary._engine
-        )
-        return self._regime.protagonist_updates * engine.learner.rollout_length * self.n_envs
+        learner, total = self._engine.learner, self._engine.run.total_timesteps
+        steps = learner.rollout_length
+        if not isinstance(learner, PPOLearner):
+            usual = self.adversary._engine.learner.rollout_length
+            steps = steps_in(total // self.n_envs, "auto", least=steps, usual=usual)
+        return self._regime.protagonist_updates * steps * self.n_envs
 
     def _due_in(self) -> int:
         return NEVER if self.adversary is None else self._steps_to(self._turn())
@@ -177,6 +201,18 @@ def disturbed(source: Recipe, disturbance: Any, backend: str = "auto") -> Any:
 
 def _disturbed_copy(make: Callable[[], Any], disturbance: Disturbance) -> DisturbedEnv:
     return DisturbedEnv(make(), disturbance)
+
+
+class _Scaled(Frozen):
+    """An adversary whose pushes are scaled, for a compiled seat's players must be of one class."""
+
+    def __init__(self, engine: Engine, strength: float) -> None:
+        super().__init__(engine)
+        self.strength = jax.device_put(np.float32(strength), engine.device)
+
+    def act(self, observation: Any, mask: Any, memory: Any, key: Any) -> tuple[Any, Any]:
+        push, memory = super().act(observation, mask, memory, key)
+        return self.strength * push, memory
 
 
 class _Relay(Sink):

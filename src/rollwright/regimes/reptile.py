@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import warnings
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +16,7 @@ from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.errors import SettingError, spell_checked
 from rollwright.experience.replay.buffer import Buffer
+from rollwright.learners.replaying import Phase
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.budget import Budget, Within
 from rollwright.regimes.regime import Regime
@@ -27,6 +28,7 @@ from rollwright.settings.schedules import Schedule
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training import pretraining
 from rollwright.training.collecting import collect
 from rollwright.training.engine import Engine
 from rollwright.training.evaluation import evaluate
@@ -113,7 +115,7 @@ class Reptile(Regime):
         if steps != 0:
             agent.learn(budget.steps or _ENDLESS, [Within(budget), callback])
             engine.run.total_timesteps = engine.run.num_timesteps
-            _warn_if_untrained(engine)
+            _learn_from_warm_up(engine, agent.num_episodes)
         return agent
 
     @spell_checked
@@ -184,10 +186,11 @@ class Reptile(Regime):
         return self._budget.due_in(steps, self.num_episodes - self._episodes_before, self.n_envs)
 
     def _conduct(self) -> None:
-        if self._due_in():
-            return
         engine = self._engine
-        _warn_if_untrained(engine)
+        is_only_task = engine.finished and not engine.run.warm_up_from  # or θ would never move
+        if self._due_in() and not is_only_task:
+            return
+        _learn_from_warm_up(engine, self.num_episodes - self._episodes_before)
         start, adapted = engine.policy, engine.state.policy
         seed = derived_seed(self._seed, Stream.EVALUATE, self.tasks_done)
         test = evaluate(Frozen(engine, adapted), self._task, 1, seed=seed)
@@ -241,14 +244,21 @@ class Reptile(Regime):
             engine.run.warm_up_from, self._episodes_before = self.num_timesteps, self.num_episodes
 
 
-def _warn_if_untrained(engine: Engine) -> None:
-    warm_up = engine.learner.values()["learning_starts"]
-    if engine.run.num_timesteps - engine.run.warm_up_from <= warm_up:
-        warnings.warn(
-            f"A task's budget ended within learning_starts={warm_up}, so nothing was learned from "
-            "it. Raise the budget, or lower learning_starts.",
-            stacklevel=2,
-        )
+def _learn_from_warm_up(engine: Engine, episodes: int) -> None:
+    """If a task ended within `learning_starts`, take the gradient steps that its steps earn."""
+    learner: Any = engine.learner
+    steps = engine.run.num_timesteps - engine.run.warm_up_from
+    if not 0 < steps <= learner.learning_starts:
+        return
+    if isinstance(learner.train_freq, int):
+        rounds = math.ceil(steps / (learner.train_freq * engine.attached.envs.n_envs))
+    else:
+        rounds = episodes // learner.train_freq[0]
+    phase = Phase("task", steps if learner.gradient_steps < 0 else rounds * learner.gradient_steps)
+    engine.flush()
+    while engine.run.pretrained.setdefault(phase.name, 0) < phase.steps:
+        pretraining.advance(engine, phase)
+    del engine.run.pretrained[phase.name]
 
 
 def _task_maker(family: Family, seed: int) -> Any:

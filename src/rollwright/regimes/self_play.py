@@ -21,6 +21,7 @@ from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats.results import SLOT
 from rollwright.regimes.seats.seating import Seating, seat, slots_in_use
 from rollwright.settings import checks
+from rollwright.settings.automatic import steps_in
 from rollwright.settings.declaration import Missing, checked
 from rollwright.settings.regimes import SelfPlaySettings
 from rollwright.storage import manifests
@@ -157,24 +158,34 @@ class SelfPlay(Regime):
 
     def _conductor(self) -> ChunkCallback:
         total, period = self._engine.run.total_timesteps, self._regime.match_every
-        if self.opponent in ("champion", "archive") and total < period and not self.promotions:
+        is_late = isinstance(period, int) and total < period
+        if self.opponent in ("champion", "archive") and is_late and not self.promotions:
             warnings.warn(
                 f"Training ends at step {total:,}, before the first match, so the opponent stays "
-                f"untrained. Lower match_every, which is {period:,}.",
+                f"untrained. Lower match_every, which is {period:,}, or leave it out.",
                 stacklevel=4,
             )
         return super()._conductor()
 
+    def _period(self, setting: float | str, usual: int) -> int:
+        """Unless it is given in steps, it has room for an update."""
+        rollout = self._engine.learner.rollout_length * self.n_envs
+        return steps_in(self._engine.run.total_timesteps, setting, least=rollout, usual=usual)
+
+    @property
+    def _match_period(self) -> int:
+        return self._period(self._regime.match_every, 100_000)
+
     @property
     def _swap_period(self) -> int:
         swaps = self._latest_share or self.opponent == "archive" or self._is_waiting
-        return self._regime.swap_every if swaps else 0
+        return self._period(self._regime.swap_every, 4096) if swaps else 0
 
     def _due_in(self) -> int:
-        return min(map(self._steps_to, (self._regime.match_every, self._swap_period)))
+        return min(map(self._steps_to, (self._match_period, self._swap_period)))
 
     def _conduct(self) -> None:
-        has_played = self._has_passed(self._regime.match_every)
+        has_played = self._has_passed(self._match_period)
         if has_played:
             self._hold_match()
         if has_played or self._has_passed(self._swap_period):
@@ -201,7 +212,10 @@ class SelfPlay(Regime):
             rest, more = self._challenge([earlier[index] for index in chosen])
             points, ratings = np.append(points, rest.points), np.append(ratings, more)
         self.elo = elo.rating(ratings, points)
-        if final.mean > self._regime.promotion_score:
+        needed = self._regime.promotion_score
+        if isinstance(needed, str):  # beyond luck, whatever the game's units
+            needed = min(2 * final.scores.std() / len(final.scores) ** 0.5, 0.5)
+        if final.mean > needed:
             self._promote()
         results = {name: getattr(final, name) for name in ("wins", "draws", "losses")}
         results |= {"score_difference": final.mean, "elo": self.elo, "promotions": self.promotions}

@@ -6,7 +6,8 @@ from typing import Any
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.algorithms import ALGORITHMS, canonical
-from rollwright.settings.declaration import Expected, Settings, redeclared, setting
+from rollwright.settings.automatic import or_auto
+from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
 from rollwright.settings.schedules import Linear, scheduled
 
 _ANY = tuple(name for name in ALGORITHMS if name != "awac")
@@ -37,6 +38,20 @@ def _opponent(value: Any) -> Any:
     return value
 
 
+def _period(least: int) -> Check:
+    def check(value: Any) -> Any:
+        if isinstance(value, float) and 0 < value < 1:
+            return value
+        try:
+            return or_auto(checks.count(least))(value)
+        except Expected:
+            raise Expected(
+                f'a whole number of at least {least}, a share of the run such as 0.1, or "auto"'
+            ) from None
+
+    return check
+
+
 class SelfPlaySettings(RegimeSettings):
     """Self-play in a two-player game."""
 
@@ -46,15 +61,17 @@ class SelfPlaySettings(RegimeSettings):
     latest_share: float = setting(
         0.0, checks.number(0, 1), "with champion or archive: games against the latest copy instead"
     )
-    swap_every: int = setting(
-        4096, checks.count(), "steps between chances for another opponent to come in"
+    swap_every: float | str = setting(
+        "auto", _period(1), "steps between changes of opponent: a tenth of the run, up to 4,096"
     )
-    match_every: int = setting(
-        100_000, checks.count(0), "steps between matches against the archive; 0 for none"
+    match_every: float | str = setting(
+        "auto", _period(0), "steps between matches: a tenth of the run, up to 100,000; 0 for none"
     )
     match_games: int = setting(100, checks.count(), "games against the champion in a match")
-    promotion_score: float = setting(
-        0.5, checks.number(), "the mean score difference that makes the learner champion"
+    promotion_score: float | str = setting(
+        "auto",
+        or_auto(checks.number()),
+        "the mean score difference that makes a champion: two standard errors, up to 0.5",
     )
     archive_size: int = setting(50, checks.count(2), "how many champions are kept")
     match_horizon: int | None = setting(
@@ -82,6 +99,9 @@ class RARLSettings(RegimeSettings):
     )
     protagonist_updates: int = setting(1, checks.count(), "updates in each of its turns")
     adversary_updates: int = setting(1, checks.count(), "updates in each of its turns")
+    undisturbed_share: float = setting(
+        0.0, checks.number(0, 1), "the share of the protagonist's episodes with no disturbance"
+    )
     adversary_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "settings of the adversary's PPO, where they differ"
     )
