@@ -52,6 +52,32 @@ def test_the_players_take_turns_and_pull_opposite_ways(backend):
     assert rw.evaluate(model).mean == pytest.approx(own, 1e-4)  # with no adversary
 
 
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_a_share_of_the_protagonists_episodes_is_undisturbed(backend):
+    model, steps = rarl(backend=backend, undisturbed_share=0.25, learning_rate=0), []
+    model.learn(640, lambda scope, _: steps.append(scope["transition"]))
+    is_calm = np.array([row.reward == row.action[:, 0] for row in steps]).reshape(-1, 5, 4)
+    assert (is_calm.all(1) == is_calm.any(1)).all()
+    assert is_calm.mean() == pytest.approx(0.25, abs=0.1)
+
+
+def test_the_adversary_has_turns_in_a_run_shorter_than_its_rollout():
+    sizes = {**LINEAR, "n_steps": 16, "batch_size": 64, "n_epochs": 4}
+    settings = {"learner": "a2c", "n_steps": 2, "n_envs": 4, "adversary_kwargs": sizes, **LINEAR}
+    model = rw.RARL("MlpPolicy", Lever(), seed=0, **settings)
+    assert logged(model, 40).steps_with("adversary/n_updates") == [8, 16, 24, 32, 40]
+
+
+def test_the_adversary_and_the_sweep_meet_what_was_set_in_the_training_environments():
+    model = rarl(backend="gymnasium")
+    model.get_env().set_attr("mass", 3.0)
+    model.learn(64)
+    assert model.adversary.get_env().get_attr("mass") == [3] * 4
+    own = model.predict(np.c_[0:5], deterministic=True)[0].sum()
+    result = rw.robustness(model, episodes=2, factors={"mass": [2]}, attack_steps=0)
+    assert (result.nominal, result.mean) == pytest.approx((3 * own, 6 * own), 1e-4)
+
+
 def test_the_environment_can_change_in_training_and_a_refused_one_leaves_no_trace():
     model, heavy = rarl(), Lever()
     heavy.mass = 2.0
@@ -164,7 +190,33 @@ def test_robustness_sweeps_and_attacks_any_policy():
         adversary_kwargs={"n_envs": 4, "normalize": False, **LINEAR, **SMALL},
     )
     assert (result.nominal, result.scores.tolist(), result.mean) == (10, [5, 30], 17.5)
-    assert result.attacked == pytest.approx(5, abs=0.3)
+    assert result.learned_attack == pytest.approx(5, abs=0.3)
+    assert (result.attacked, result.constant_attack, result.constant_push) == (5, 5, (-1,))
+
+
+class Lottery(Lever):
+    """It also pays a number that each episode draws."""
+
+    def initial(self, key):
+        return 100 * jax.random.uniform(key)
+
+    def advance(self, state, action, key):
+        return rw.envs.Outcome(state, self.mass * action[0] + state)
+
+    def observe(self, state):
+        return jnp.zeros(1)
+
+
+@pytest.mark.parametrize("env", [Lottery(), gym.Wrapper(Lottery())], ids=["compiled", "host"])
+def test_the_worse_attack_counts_and_every_score_has_the_same_starts(env):
+    untrained = {"normalize": False, **LINEAR, **SMALL, "learning_rate": 0}
+    options = {"factors": {"mass": [2]}, "attack_steps": 1, "adversary_kwargs": untrained}
+    result = rw.robustness(lambda seen: 0 * seen + 2, env, 3, **options)
+    assert result.learned_attack == pytest.approx(result.nominal, abs=1e-3)
+    assert result.attacked == pytest.approx(result.nominal - 5 * 0.8, abs=1e-3)
+    assert result.mean == pytest.approx(result.nominal + 5 * 2, abs=1e-3)
+    with pytest.raises(rw.RollwrightError, match="need an attack"):
+        rw.robustness("random", env, disturbance="action", attack_steps=0)
 
 
 def test_the_command_line_trains_and_plots_on_mujoco(capsys):

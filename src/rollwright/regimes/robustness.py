@@ -3,21 +3,24 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from rollwright.agents.on_policy import PPO
-from rollwright.envs import physics
+from rollwright.envs import assignments, physics
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import Recipe
+from rollwright.envs.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
+from rollwright.envs.host.base import HostEnvs, Recipe
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.envs.opening import is_recipe, single_maker
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.regimes.rarl import RARL, disturbed
-from rollwright.regimes.seats.seating import Seating, as_other
+from rollwright.regimes.seats.host import HostSeats
+from rollwright.regimes.seats.seating import Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike
@@ -26,6 +29,7 @@ from rollwright.training.playing import engine_of, lend_training_envs
 from rollwright.training.plots.robustness import plot_robustness
 
 _FACTORS = (0.5, 0.65, 0.8, 1.0, 1.2, 1.4)
+_MOST_COPIES = 10  # of an environment that Python steps
 _ATTACKER = {"n_steps": 256, "batch_size": 256, "learning_rate": "lin_1e-3", "normalize": True}
 
 
@@ -39,10 +43,20 @@ class Robustness:
     """What each quantity was multiplied by."""
     scores: Array
     """With an axis for each of those quantities."""
-    attacked: float | None
-    """Against the adversary; None if there was no attack."""
-    adversary: PPO | None
+    adversary: PPO | None = None
     """The agent that was trained to attack."""
+    learned_attack: float | None = None
+    """Against that adversary."""
+    constant_attack: float | None = None
+    """Under the worst of the constant pushes."""
+    constant_push: tuple[float, ...] | None = None
+    """That push, with each part from −1 to 1."""
+
+    @property
+    def attacked(self) -> float | None:
+        """Under the worse of the two attacks; None if there was no attack."""
+        attacks = (self.learned_attack, self.constant_attack)
+        return min((each for each in attacks if each is not None), default=None)
 
     @property
     def mean(self) -> float:
@@ -65,7 +79,7 @@ class Robustness:
 def robustness(
     policy: Any,
     env: Any = None,
-    episodes: int = 10,
+    episodes: int = 30,
     *,
     factors: Mapping[str, Sequence[float]] | None = None,
     disturbance: Any = "auto",
@@ -74,7 +88,9 @@ def robustness(
     env_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
 ) -> Robustness:
-    """Score deterministic actions over a grid of physics, and against a newly trained adversary.
+    """Score deterministic actions over a grid of physics, and under attack.
+
+    The attacks are a newly trained adversary and constant pushes. Every score has the same starts.
 
     Args:
         policy: Anything that `rw.evaluate` takes.
@@ -91,56 +107,109 @@ def robustness(
     episodes = checked("episodes", episodes, checks.count())
     seed = checked("seed", seed, checks.count(0))
     attack_steps = checked("attack_steps", attack_steps, checks.count(0))
-    source = _source(policy, env, dict(env_kwargs or {}))
+    if not attack_steps and (disturbance != "auto" or adversary_kwargs):
+        raise SettingError("disturbance and adversary_kwargs need an attack: raise attack_steps.")
     if isinstance(policy, RARL) and disturbance == "auto":
         disturbance = policy.disturbance or "auto"
+    source = _source(policy, env, dict(env_kwargs or {}))
     joint = disturbed(source, disturbance) if attack_steps else None
 
-    make = single_maker(*source, compiled=True)
-    copies = [make()]
-    grid = _grid(copies[0], factors)
-    is_compiled = isinstance(copies[0], CompiledEnv)
-    if is_recipe(source.env) and not is_compiled:
-        copies += [make() for _ in range(min(episodes, 10) - 1)]
-
-    def score(chosen: Mapping[str, float]) -> float:
-        with contextlib.ExitStack() as stack:
-            for copy in copies:
-                stack.enter_context(physics.scaled(copy, chosen))
-            stage = copies[0] if is_compiled else SerialEnvs(copies)
-            return evaluate(policy, stage, episodes, seed=seed).mean
-
-    points = itertools.product(*grid.values())
-    scores = np.array([score(dict(zip(grid, point, strict=True))) for point in points])
-    nominal, attacked, adversary = score(dict.fromkeys(grid, 1.0)), None, None
-    for copy in copies if is_recipe(source.env) else ():
-        copy.close()
-    if joint is not None:
+    with contextlib.closing(_Episodes(policy, source, episodes, seed)) as played:
+        grid = _grid(played.copies[0], factors)
+        points = (dict(zip(grid, each, strict=True)) for each in itertools.product(*grid.values()))
+        scores = np.reshape(list(map(played.scaled, points)), list(map(len, grid.values())))
+        result = Robustness(played.scaled(dict.fromkeys(grid, 1.0)), grid, scores)
+        if joint is None:
+            return result
         victim = Seating(joint, 1, [as_other(policy, deterministic=True)])
         settings = {"seed": seed, **_ATTACKER, **(adversary_kwargs or {})}
         settings.setdefault("n_envs", 8 if is_recipe(source.env) else None)
         adversary = PPO("MultiInputPolicy", victim, **settings).learn(attack_steps)
-        n_envs = None if is_recipe(source.env) else 1
-        attacked = -evaluate(adversary, victim, episodes, seed=seed, n_envs=n_envs).mean
-    shape = [len(values) for values in grid.values()]
-    return Robustness(nominal, grid, scores.reshape(shape), attacked, adversary)
+        learned = played.attacked(disturbance, as_other(adversary, deterministic=True))
+        constant, push = min(
+            (played.attacked(disturbance, _constantly(push)), push)
+            for push in _pushes(adversary.action_space.shape[0])
+        )
+    return Robustness(result.nominal, grid, scores, adversary, learned, constant, push)
+
+
+class _Episodes:
+    """A policy's episodes, from the same starts whatever is done to the environment.
+
+    Each is the first after a seed of its own, so none depends on how an earlier one went.
+    """
+
+    def __init__(self, policy: Any, source: Recipe, count: int, seed: int) -> None:
+        self._policy, self._count, self._seed = policy, count, seed
+        make, self._are_ours = single_maker(*source, compiled=True), is_recipe(source.env)
+        self.copies = [make()]
+        if self._are_ours and not isinstance(self.copies[0], CompiledEnv):
+            self.copies += [make() for _ in range(min(count, _MOST_COPIES) - 1)]
+
+    def scaled(self, factors: Mapping[str, float]) -> float:
+        """The mean return under other physics."""
+        with contextlib.ExitStack() as stack:
+            for copy in self.copies:
+                stack.enter_context(physics.scaled(copy, factors))
+            return self._mean(self._batch(self.copies))
+
+    def attacked(self, disturbance: Any, attacker: Any) -> float:
+        """The mean return while a policy pushes."""
+        chosen = disturbance_for(disturbance, self.copies[0])
+        kind: Any = (
+            DisturbedCompiledEnv if isinstance(self.copies[0], CompiledEnv) else DisturbedEnv
+        )
+        seats = HostSeats(self._batch([kind(copy, chosen) for copy in self.copies]), 0)
+        seat(seats, [attacker])
+        return self._mean(seats)
+
+    def _batch(self, copies: Sequence[Any]) -> HostEnvs:
+        if isinstance(copies[0], CompiledEnv):
+            return SteppedCopies(copies[0], self._count)
+        return SerialEnvs(copies)
+
+    def _mean(self, envs: HostEnvs) -> float:
+        returns = [
+            evaluate(self._policy, envs, envs.n_envs, seed=self._seed + first).returns
+            for first in range(0, self._count, envs.n_envs)
+        ]
+        return float(np.concatenate(returns)[: self._count].mean())
+
+    def close(self) -> None:
+        for copy in self.copies if self._are_ours else ():
+            copy.close()
+
+
+def _pushes(size: int) -> list[tuple[float, ...]]:
+    """Full force along each axis, either way; and along the diagonals, or if they are many, one."""
+    axes = [sign * axis for axis in np.eye(size) for sign in (1, -1)]
+    diagonals = itertools.product((1, -1), repeat=size) if size <= 3 else ([1] * size, [-1] * size)
+    return sorted({tuple((0.0 + np.array(push)).tolist()) for push in (*axes, *diagonals)})
+
+
+def _constantly(push: tuple[float, ...]) -> Callable[[Any], Array]:
+    return lambda _: np.array(push)
 
 
 def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> Recipe:
     if engine_of(policy) is not None and not env_kwargs:
         env = policy._unless_own(env)
-    if isinstance(policy, RARL):
-        return policy._stage(env, env_kwargs, None)
     if env is not None:
         return Recipe(env, env_kwargs)
     if (engine := engine_of(policy)) is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     policy._require_env()
     envs = engine.attached.envs
-    if envs.recipe is None:
+    if isinstance(policy, RARL):
+        source = policy._stage(None, env_kwargs, None)
+    elif envs.recipe is None:
         lend_training_envs(engine)
-        return Recipe(envs.given, env_kwargs)
-    return Recipe(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
+        source = Recipe(envs.given, env_kwargs)
+    else:
+        source = Recipe(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
+    if env_kwargs or not (is_recipe(source.env) and assignments.of(envs)):
+        return source
+    return Recipe(assignments.maker(envs, single_maker(*source, compiled=True)), {})
 
 
 def _grid(env: Any, factors: Any) -> dict[str, tuple[float, ...]]:

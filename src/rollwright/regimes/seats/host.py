@@ -70,7 +70,7 @@ class HostSeats(HostEnvs):
             next_observation=self._ordered(stepped.next_observation)[0],
             reward=rewards[0],
             infos=[self._info(env, info) for env, info in enumerate(stepped.infos)],
-            raw_reward=None,
+            raw_reward=stepped.raw_reward if self.side == 0 else None,
             seen=self._start(stepped.seen, stepped.terminated | stepped.truncated),
         )
 
@@ -102,7 +102,8 @@ class HostSeats(HostEnvs):
     def _info(self, env: int, joint: Info) -> Info:
         side = int(self._is_second[env])
         info = copy.copy(joint[PLAYER_INFOS][side]) if PLAYER_INFOS in joint else dict(joint)
-        for name in (OTHER_REWARD, "episode", "action_mask"):  # those are of the first player
+        of_first = ("action_mask",) if self.side == 0 else ("action_mask", "episode")
+        for name in (OTHER_REWARD, *of_first):
             info.pop(name, None)
         if (both := joint.get("action_mask")) is not None:
             own = np.split(np.ravel(both), [self._first_options])[side]
@@ -122,6 +123,9 @@ class HostSeats(HostEnvs):
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         return self.joint.call(name, indices, *args, **kwargs)
+
+    def sources(self) -> Sequence[Any]:
+        return [getattr(source, "game", source) for source in self.joint.sources()]
 
     def close(self) -> None:
         self.joint.close()
