@@ -105,9 +105,12 @@ ppo:
     n_envs: 64
     batch_size: 1024
     objectives:
-      ratio_rollback: {objective: {slope: -0.02}}
-      kl: {objective: {kl_range: 0.05}}
-      kl_klrollback_constant_withratio: {objective: {kl_range: 0.05, slope: -0.4, ratio_weight: 0}}
+      ratio_rollback: {objective: {slope: -0.02}, policy_kwargs: {log_std_init: -1.34657}}
+      kl2clip: {objective: {kl_range: 0.03}, policy_kwargs: {log_std_init: -1.34657}}
+      kl: {objective: {kl_range: 0.05}, policy_kwargs: {log_std_init: -0.5}}
+      kl_klrollback_constant_withratio:
+        objective: {kl_range: 0.05, slope: -0.4, ratio_weight: 0}
+        policy_kwargs: {log_std_init: -0.5}
   atari:
     policy: CnnPolicy
     steps: 10_000_000
@@ -373,7 +376,6 @@ awac:
     gamma: 0.98
     tau: 0.01
     batch_size: 128
-    awac_lambda: 0.3
     policy_kwargs: {net_arch: [64, 64]}
 
 risk_sac:
@@ -420,7 +422,8 @@ selfplay:
     opponent: archive
     latest_share: 0.5
     swap_every: 32_768
-    match_every: 1_000_000
+    match_every: 0.05
+    promotion_score: 0.5
     match_games: 40
     n_envs: 256
     n_steps: 128
