@@ -248,8 +248,7 @@ class Agent(Model):
     @property
     def backend(self) -> str:
         """What runs the environments: never "auto"."""
-        driver = self._engine.driver
-        return self._env.backend if driver is None else driver.envs.backend
+        return self._current_env.backend
 
     @property
     def protocol(self) -> str | None:
@@ -267,12 +266,21 @@ class Agent(Model):
         return Recipe(self._require_env() if env is None else env, dict(env_kwargs))
 
     def _unless_own(self, env: Any) -> Any:
-        """None for the id that it trains on, which stands for that environment as it was made."""
+        """None for the id that it trains on, if that alone would lose arguments or attributes."""
         if not (isinstance(env, str) and env == self._env.id):
             return env
+        if not ((record := self._current_env).env_kwargs or record.attributes):
+            return env
         if self._engine.driver is None:
+            loading.require_few(record)
             self._reopen(env, {})  # naming the id vouches for its arguments, as in `load`
         return None
+
+    @property
+    def _current_env(self) -> saving.EnvRecord:
+        """Attributes, and with them the backend, may have changed since `_env` was recorded."""
+        driver = self._engine.driver
+        return self._env if driver is None else saving.EnvRecord.of(driver.envs)
 
     def _require_env(self) -> Any:
         if self._engine.driver is None:
@@ -314,8 +322,7 @@ class Agent(Model):
             return cls._from_checkpoint(saved, path, env, settings)
 
     def _pack(self, *, replay: bool) -> Checkpoint:
-        companions, driver = self._session.companion_states(), self._engine.driver
-        env = self._env if driver is None else saving.EnvRecord.of(driver.envs)
+        companions, env = self._session.companion_states(), self._current_env
         saved = saving.pack(self.algorithm, self._engine, env, companions, replay=replay)
         saved.manifest["unknown"] = sorted(self._unknown)
         return saved

@@ -81,8 +81,20 @@ def can_rebuild(record: EnvRecord) -> bool:
         and ":" not in record.id
         and not any(missing_code(record.env_kwargs))
         and not any(map(_NAMES_A_MODULE_OR_PATH.fullmatch, _texts(arguments)))
-        and record.n_envs <= _MOST_REBUILT.get(record.backend, record.n_envs)
+        and _has_few(record)
     )
+
+
+def _has_few(record: EnvRecord) -> bool:
+    return record.n_envs <= _MOST_REBUILT.get(record.backend, record.n_envs)
+
+
+def require_few(record: EnvRecord) -> None:
+    """Refuse to make a vast number of environments on a file's word."""
+    if not _has_few(record):
+        raise SettingError(
+            f"This agent had {record.n_envs:,} environments. Pass n_envs= and env= to load()."
+        )
 
 
 def _texts(value: Any) -> Iterator[str]:
