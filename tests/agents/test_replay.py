@@ -142,31 +142,18 @@ def test_epsilon_falls_as_in_sb3_and_both_drivers_draw_the_same():
     assert set(first[80:]) == {0, 1}
 
 
-class Marking(rw.ReplayLearner):
-    """Takes action 0 in its warm-up and 1 otherwise, and counts its gradient steps."""
-
-    def init(self, observation_space, action_space, key):
-        return jnp.zeros(()), None
-
-    def act(self, networks, situation, key):
-        return rw.Decision(1 - situation.warming_up)
-
-    def update(self, networks, state, batch, key, progress):
-        return rw.Update(networks + 1, state, {})
-
-
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 @pytest.mark.parametrize(("learning_starts", "refill"), [(12, 12), (0, 8)])
 def test_a_lost_replay_is_refilled_by_the_policy_before_it_is_learned_from(
     backend, learning_starts, refill
 ):
-    learner = Marking(learning_starts=learning_starts, batch_size=8, buffer_size=99, train_freq=1)
+    learner = Tally(learning_starts=learning_starts, batch_size=8, buffer_size=99, train_freq=1)
     model = rw.Agent(learner, CompiledCounter, backend=backend)
     model.learn(60, rw.callbacks.StopAtStep(30)).save("bare")
     model.save("full", replay=True)
 
     def loaded(path="bare", **settings):
-        return rw.load(path, CompiledCounter, learner=Marking, backend=backend, **settings)
+        return rw.load(path, CompiledCounter, learner=Tally, backend=backend, **settings)
 
     def gradient_steps(model):
         return model.networks - (30 - learning_starts)
@@ -180,7 +167,7 @@ def test_a_lost_replay_is_refilled_by_the_policy_before_it_is_learned_from(
         loaded("refilling").resume(),
     ):
         assert gradient_steps(model) == 30 - refill
-        assert model.replay_buffer.transitions().action.tolist() == [1] * 30
+        assert model.replay_buffer.transitions().action.tolist() == [0] * 30
     (model := loaded()).load_replay_buffer("full")
     assert gradient_steps(model.resume()) == gradient_steps(loaded("full").resume()) == 30
 

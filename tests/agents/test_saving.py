@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ from gymnasium import spaces
 
 import rollwright as rw
 from rollwright.callbacks import StopAtStep
+from rollwright.storage import checkpoint
 from tests.instruments import Recorder, Rows, logged, same_bits, samples, small_ppo
 from tests.probes import Counter, Strict
 
@@ -115,8 +117,10 @@ def test_loading_imports_nothing_that_a_checkpoint_names():
     assert rw.load("model").get_env() is None
 
 
-@pytest.mark.parametrize("argument", ["module:Id-v0", {"kind": ["module.Class"]}])
-def test_arguments_that_may_name_a_module_need_the_callers_word(argument, monkeypatch):
+@pytest.mark.parametrize(
+    "argument", ["module:Id-v0", {"kind": ["module.Class"]}, "/data/maze", "../maze"]
+)
+def test_arguments_that_may_name_a_module_or_a_path_need_the_callers_word(argument, monkeypatch):
     spec = gym.envs.registration.EnvSpec("Plugged-v0", lambda plugin: Counter())
     monkeypatch.setitem(gym.registry, spec.id, spec)
     rw.Agent(Recorder(), spec.id, env_kwargs={"plugin": argument}).save("model")
@@ -124,6 +128,54 @@ def test_arguments_that_may_name_a_module_need_the_callers_word(argument, monkey
         rw.load("model", learner=Recorder).learn(1)
     assert rw.load("model", spec.id, learner=Recorder).get_env() is not None
     assert rw.load("model", learner=Recorder, env_kwargs={"plugin": "a.b"}).get_env() is not None
+
+
+def events(folder):
+    return sorted(path.parent.as_posix() for path in Path(folder).rglob("events.*"))
+
+
+def test_tensorboard_log_is_used_only_if_given_or_if_it_holds_the_runs_own_log(capsys):
+    model = rw.Agent(Recorder(n_steps=5), Counter(), tensorboard_log="logs")
+    model.learn(20, StopAtStep(5)).save("half")
+
+    def loaded(**settings):
+        return rw.load("half", Counter(), learner=Recorder, **settings)
+
+    (file,) = Path("logs/Agent_1").iterdir()
+    size = file.stat().st_size
+    loaded().resume().learn(5)
+    assert (events("."), file.stat().st_size > size) == (["logs/Agent_1", "logs/Agent_2"], True)
+
+    shutil.rmtree("logs")  # as on another person's machine, who may have such a folder too
+    Path("logs/Agent_1").mkdir(parents=True)
+    loaded().resume()
+    loaded().learn(5)
+    assert events(".") == []
+    assert "Not logging to 'logs'" in capsys.readouterr().err
+    loaded(tensorboard_log="mine").resume()
+    assert events(".") == ["mine/Agent_1"]
+
+
+@pytest.mark.parametrize("folder", ["elsewhere", "mine/../elsewhere"])
+def test_a_run_cannot_name_a_folder_outside_tensorboard_log(folder):
+    rw.Agent(Recorder(n_steps=5), Counter()).learn(20, StopAtStep(5)).save("half")
+    saved = checkpoint.read("half")
+    saved.manifest["run"]["tensorboard_folder"] = folder
+    checkpoint.write("half", saved)
+    for settings in ({}, {"tensorboard_log": "mine"}):
+        rw.load("half", Counter(), learner=Recorder, **settings).resume()
+    assert events(".") == ["mine/Agent_1"]
+
+
+def test_a_saved_opponent_is_opened_only_when_it_is_named_again():
+    settings = {"n_steps": 8, "batch_size": 8, "match_every": 0}
+    game = "rollwright/SlimeVolley-v0"
+    rw.SelfPlay("MlpPolicy", game, opponent="random", **settings).save("other.zip")
+    rw.SelfPlay("MlpPolicy", game, opponent="other.zip", **settings).save("model")
+    assert rw.load("model", opponent="other.zip").learn(0).opponent == "other.zip"
+    Path("other.zip").write_text("opening this would be an error")
+    with pytest.raises(rw.RollwrightError, match=r"load\(\) again: opponent \(other\.zip\)"):
+        rw.load("model", game).learn(0)
 
 
 def test_a_users_learner_keeps_the_saved_values_that_it_does_not_set_itself():

@@ -257,8 +257,8 @@ def test_the_environment_shows_whether_masks_are_needed():
     model = scrambled(rw.PPO("MlpPolicy", FewLegal(), **SMALL))
     assert export(model, "policy.onnx").inputs["action_masks"] == "bool[batch, 1400]"
     model.save("bare.zip")
-    with pytest.warns(UserWarning, match="export with --masks"):
-        assert list(export(rw.load("bare.zip"), "policy.onnx").inputs) == ["observation"]
+    with pytest.raises(rw.RollwrightError, match=r"no record of action masks.*--no-masks"):
+        export(rw.load("bare.zip"), "policy.onnx")
     with pytest.raises(rw.RollwrightError, match="Masks need discrete actions"):
         export(custom(None), "policy.onnx", masks=True)
 

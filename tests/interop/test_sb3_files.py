@@ -352,7 +352,7 @@ def test_a_file_from_2020_gives_the_same_agent():
     np.testing.assert_equal(old.get_parameters(), new.get_parameters())
     moments = [to_named(portable(each._engine.state.learner)) for each in (old, new)]
     np.testing.assert_equal(*moments)
-    assert moments[0]["optimizers.critics.mu"].any()
+    assert all(array.any() for name, array in moments[0].items() if name.endswith(".mu"))
 
 
 class Trap:
