@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 import rollwright as rw
 from rollwright.maths.returns import retrace
+from rollwright.settings.research import OffPACSettings
 from tests.instruments import CompiledCounter, logged, same_bits, samples, small, stepped
 from tests.probes import FewLegal
 
@@ -97,6 +98,11 @@ def test_behaviour_probabilities_are_those_that_acted():
     np.testing.assert_allclose(rows.extras["probability"][160:], np.where(greedy, 0.8, 0.1), 1e-5)
     assert greedy.reshape(-1, 4).all(1).mean() == pytest.approx(0.8**4, abs=0.05)  # a coin each
     assert model.predict([0, 1], deterministic=True)[0].tolist() == [0, -1]  # from π, not π_b
+
+
+def test_the_default_warm_up_is_a_tenth_of_a_short_run():
+    model = tabular(learning_starts=OffPACSettings.defaults()["learning_starts"])
+    assert logged(model, 160, log_every=16).steps_with("train/loss")[0] == 32
 
 
 def trajectories(padding):

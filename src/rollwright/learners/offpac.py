@@ -21,6 +21,7 @@ from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
 from rollwright.maths.trees import moved_towards, when, where
 from rollwright.networks.policy_and_q import Estimates, PolicyAndQ
+from rollwright.settings.automatic import steps_in
 from rollwright.settings.research import OffPACSettings
 
 
@@ -80,6 +81,9 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
         counters: Any = *[np.zeros((), np.int32)] * 3, np.zeros((), np.float32)
         state = OffPACState(optimizer, optimizer if self.alternates else None, *counters)
         return OffPACNetworks(live, live, live, epsilon, int(action_space.start)), state
+
+    def warm_up_in(self, total_timesteps: int) -> int:
+        return steps_in(total_timesteps, self.learning_starts, usual=50_000)
 
     def outside_training(self) -> "OffPACLearner":
         return _OwnPolicy(**self.values())

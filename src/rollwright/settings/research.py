@@ -4,6 +4,7 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
+from rollwright.settings.automatic import or_auto
 from rollwright.settings.declaration import redeclared, setting
 from rollwright.settings.hyperparameters import Fixed
 from rollwright.settings.networks import NetworkSettings
@@ -75,7 +76,11 @@ class OffPACSettings(OffPolicySettings):
         None, NetworkSettings.coerce, "network and optimiser, as in {net_arch: [256, 256]}"
     )
     learning_rate: float = redeclared(OffPolicySettings, "learning_rate", 7e-4)
-    learning_starts: int = redeclared(OffPolicySettings, "learning_starts", 50_000)
+    learning_starts: int = setting(
+        "auto",
+        or_auto(checks.count(0)),
+        "steps of random warm-up: a tenth of the run, up to 50,000",
+    )
     train_freq: int | tuple[int, str] = redeclared(
         OffPolicySettings, "train_freq", (128, "episode")
     )
