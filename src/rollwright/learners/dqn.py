@@ -16,7 +16,7 @@ from rollwright.experience.replay.assembly import parts_by_job
 from rollwright.experience.replay.parts import Prioritized
 from rollwright.experience.transition import Batch, Decision, Situation
 from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.learner import Update, refuse_restart
 from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
 from rollwright.maths.atoms import Support, cross_entropy
 from rollwright.maths.distributions import picked
@@ -61,6 +61,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
     @classmethod
     def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
         values = super().overridden(saved, given)
+        refuse_restart(saved, values, "noisy_std")
         if values["prioritized"] != saved["prioritized"] and "replay" not in given:
             values["replay"] = {job: saved["replay"][job] for job in ("keeper", "hindsight")}
         return values

@@ -7,12 +7,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from rollwright.errors import SettingError
 from rollwright.experience.transition import Decision, Situation
 from rollwright.maths.layout import Layout
 from rollwright.networks.numpy_policy import NumpyPolicy
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.schedules import Tunable
+
+_OF_FIRST_WEIGHTS = ("log_std_init", "ortho_init")
 
 
 class Update(NamedTuple):
@@ -55,6 +58,7 @@ class Learner(Tunable, abc.ABC):
         values = {**saved, **given}
         if "policy_kwargs" in given:
             values["policy_kwargs"] = {**saved["policy_kwargs"], **given["policy_kwargs"]}
+            refuse_restart(saved["policy_kwargs"], values["policy_kwargs"], *_OF_FIRST_WEIGHTS)
         return values
 
     def adjusted(self, name: str, value: Any) -> Self:
@@ -94,3 +98,13 @@ class Learner(Tunable, abc.ABC):
         /,
     ) -> Update:
         """Learn from a `Transition` whose axes are time and environments. `progress` rises to 1."""
+
+
+def refuse_restart(saved: Mapping[str, Any], values: Mapping[str, Any], *names: str) -> None:
+    """These settings only choose the first parameters, so changing them in `load` does nothing."""
+    for name in names:
+        if values.get(name) != saved.get(name):
+            raise SettingError(
+                f"{name} only sets where new parameters start, but load() takes the saved ones. "
+                "Leave it out, and change parameters with set_parameters."
+            )

@@ -1,6 +1,7 @@
 """Soft actor-critic (Haarnoja et al. 2018)."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from rollwright.errors import SettingError
 from rollwright.experience.transition import Batch, Situation
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.descent import Descent, Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.learner import Update, refuse_restart
 from rollwright.maths.randomness import branch
 from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
 from rollwright.networks.encoders import Encoder
@@ -40,6 +41,13 @@ class SACLearner(SACSettings, ContinuousLearner):
             dataclasses.replace(networks, log_ent_coef=log_ent_coef),
             optimizers._replace(temperature=self._tuner(log_ent_coef).initial_state()),
         )
+
+    @classmethod
+    def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().overridden(saved, given)
+        if str(values["ent_coef"]).startswith("auto_"):
+            refuse_restart(saved, values, "ent_coef")
+        return values
 
     def adjusted(self, name: str, value: Any) -> Self:
         if name == "ent_coef" and (self.learns_temperature or isinstance(value, str)):

@@ -56,17 +56,21 @@ class RARL(Regime):
     algorithm = "rarl"
     _settings_class = RARLSettings
     _regime: RARLSettings
-    adversary: PPO | None = None
-    """The other agent; None with `disturbance=None`."""
+    _adversary: PPO | None = None
 
     def __init__(self, policy: str, env: Any, **settings: Any) -> None:
         super().__init__(policy, env, **settings)
         if self.disturbance is not None:
-            self.adversary = PPO(env=self._adversarys_envs(), **self._adversarys_settings())
+            self._adversary = PPO(env=self._adversarys_envs(), **self._adversarys_settings())
             self._seated_in = self._source
             self._prepare()
         elif changed := self._regime.changed().keys() - {"learner", "disturbance"}:
             raise SettingError(f"{changed.pop()} needs a disturbance.")
+
+    @property
+    def adversary(self) -> PPO | None:
+        """The other agent; None with `disturbance=None`. Change it with its `set_parameters`."""
+        return self._adversary
 
     def _adversarys_settings(self) -> dict[str, Any]:
         engine = self._engine
@@ -180,7 +184,7 @@ class RARL(Regime):
         if "adversary" not in saved.manifest.get("inner", ()):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
         settings = {"device": self._engine.settings.device, **given.get("adversary_kwargs", {})}
-        self.adversary = PPO._from_checkpoint(
+        self._adversary = PPO._from_checkpoint(
             saved.inner("adversary"), "The adversary", None, settings
         )
 

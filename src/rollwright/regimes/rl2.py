@@ -75,6 +75,8 @@ class RL2(Regime):
         An observation of `get_env()` holds the reward and the flag already.
         """
         if isinstance(observation, Mapping) and observation.keys() == {"observation", "feedback"}:
+            if reward is not None or np.any(done):
+                raise SettingError("This observation holds the reward and the done flag already.")
             return super().predict(observation, state, episode_start, deterministic, action_masks)
         actions = self._engine.spaces.action
         batch = batch_shape(

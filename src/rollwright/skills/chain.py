@@ -59,6 +59,13 @@ class Chain:
         self._opened = None
         self._pilot: Pilot | None = None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ChainSettings.defaults():
+            raise SettingError(
+                f"{name} is fixed when the chain is made. Pass it to load() instead."
+            )
+        super().__setattr__(name, value)
+
     # What has been found
 
     @property

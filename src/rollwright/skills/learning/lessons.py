@@ -25,7 +25,6 @@ from rollwright.training.frozen import Frozen, Player
 _FRAMES_AN_UPDATE, _FRAMES_A_ROLLOUT = 4, 512  # of Q-learning, and of PPO
 _Q_LEARNING = {
     "learning_rate": "lin_2e-3",
-    "learning_starts": 400,
     "batch_size": 64,
     "target_update_interval": 200,
 }
@@ -86,6 +85,7 @@ def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> 
     settings = {"gamma": aim.discount, "n_envs": n_envs, **_USUAL.get(name, {})}
     if name in ("dqn", "rainbow"):
         settings |= {"buffer_size": frames, "train_freq": _FRAMES_AN_UPDATE // n_envs}
+        settings["learning_starts"] = min(frames // 5, 400)
         settings["gradient_steps"] = 4 if isinstance(aim, Contact) else 2
     if name == "ppo":
         settings["n_steps"] = _FRAMES_A_ROLLOUT // n_envs
@@ -95,7 +95,10 @@ def _settings(name: str, lesson: Lesson, aim: Aim, frames: int, n_envs: int) -> 
         settings |= {"replay": "hindsight", "n_steps": 1}
     settings |= lesson.learner_kwargs
     if lesson.encoder == "attention":
-        settings["policy_kwargs"] = {**(settings.get("policy_kwargs") or {}), **_ATTENTION}
+        own = settings.get("policy_kwargs") or {}
+        if own.get("features_extractor_class") not in (None, ObjectAttention):
+            raise SettingError('Give one of encoder="attention" and features_extractor_class.')
+        settings["policy_kwargs"] = {**own, **_ATTENTION}
     return settings
 
 
