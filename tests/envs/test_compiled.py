@@ -174,6 +174,17 @@ def test_an_episode_goes_on_when_one_copy_is_changed_in_the_middle_of_it():
     assert [(each.env, each.reward) for each in episodes] == [(1, 3), (0, 5), (1, 3)]
 
 
+def test_a_factory_that_makes_different_environments_gets_each_played():
+    def factory():
+        return CompiledCounter(next(lengths))
+
+    lengths = iter([2, 3, 2, 3, 3, 3])
+    assert recorded(factory, 6, n_envs=2)["terminated"].sum(0).tolist() == [3, 2]
+    with pytest.raises(rw.RollwrightError, match="each new CompiledCounter differs"):
+        rw.make_vec_env(factory, 2, backend="compiled")
+    assert rw.Agent(Recorder(n_steps=6), factory, n_envs=2).backend == "compiled"
+
+
 def test_one_copys_state_can_be_read_set_and_reset():
     env = rw.make_vec_env(CompiledCounter, 2, env_kwargs={"length": 9})
     env.reset()

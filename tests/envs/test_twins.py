@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import rollwright as rw
 from rollwright.envs.classic import TWINS
 from tests.envs.test_classic import STATES
-from tests.instruments import CompiledCounter, Recorder, logged, samples
+from tests.instruments import CompiledCounter, Recorder, logged, samples, small
 
 N_ENVS = 2
 BACKENDS = ["auto", "gymnasium"]
@@ -218,6 +218,17 @@ def test_seeding_the_training_environments_gives_the_starts_of_that_seed(backend
     model.get_env().seed(3)
     starts = rw.make_vec_env("Pendulum-v1", N_ENVS, seed=3, backend=backend).reset()
     np.testing.assert_array_equal(samples(model.learn(12))["observation"][0], starts)
+
+
+def test_a_replays_episodes_run_on_across_a_hand_over():
+    def change(*_):
+        if model.num_timesteps == 6:
+            model.get_env().set_attr("gravity", 5.0, indices=0)
+
+    model = small("DQN", "CartPole-v1", n_envs=N_ENVS, learning_starts=100)
+    rows = model.learn(16, change).replay_buffer.transitions()
+    np.testing.assert_array_equal(rows.observation[N_ENVS:], rows.next_observation[:-N_ENVS])
+    assert (model.backend, len(rows.reward), rows.ended.any()) == ("gymnasium", 16, False)
 
 
 def test_a_seed_fixes_the_episodes_after_a_hand_over():

@@ -22,7 +22,7 @@ from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.stepped_copies import SteppedCopies, is_alike
 from rollwright.envs.host.twin_copies import TwinCopies
 from rollwright.envs.host.vector import GymnasiumVector
 from rollwright.envs.vec_env import VecEnv
@@ -36,6 +36,7 @@ _MOST_COPIES = {
     "compiled": limits.COMPILED_COPIES,
     "subprocess": limits.PROCESSES,
 }
+_MOST_COMPARED = 16
 _STOCK = {TimeLimit, OrderEnforcing, PassiveEnvChecker}
 """The wrappers that `gymnasium.make` adds by itself."""
 
@@ -154,13 +155,13 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
     if isinstance(first, Twin) and twin_of(env_id) is not None:
         return TwinCopies(first, n_envs, factory)
     if isinstance(first, CompiledEnv) and backend != "gymnasium":
-        return SteppedCopies(first, n_envs)
+        return _if_alike(first, lambda: _single(env_id, env_kwargs, True), n_envs, backend)
     if backend == "compiled":
         raise SettingError(
             f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
             f'As Gymnasium registers them, these do: {", ".join(TWINS)}. Use backend="auto".'
         )
-    return _in_series(first, factory, n_envs)
+    return _in_series([first], factory, n_envs)
 
 
 def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
@@ -171,17 +172,32 @@ def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
         return ProcessEnvs(factory, n_envs)
     first = _as_compiled(factory())
     if isinstance(first, CompiledEnv) and asked.backend != "gymnasium":
-        return SteppedCopies(first, n_envs)
+        return _if_alike(first, factory, n_envs, asked.backend)
     if asked.backend == "compiled":
         raise SettingError(f'backend="compiled" needs a CompiledEnv, not {type(first).__name__}.')
     if hasattr(first, "num_envs"):
         return _check_fit(_adapt(first), asked.replace(env_kwargs={}))
-    return _in_series(first, factory, n_envs)
+    return _in_series([first], factory, n_envs)
 
 
-def _in_series(first: Any, factory: Callable[[], Any], n_envs: int) -> HostEnvs:
+def _if_alike(
+    first: CompiledEnv, factory: Callable[[], Any], n_envs: int, backend: str
+) -> HostEnvs:
+    """Compiled copies of the first, unless the factory makes environments that differ."""
+    others = [_as_compiled(factory()) for _ in range(min(n_envs, _MOST_COMPARED) - 1)]
+    if all(is_alike(first, other) for other in others):
+        return SteppedCopies(first, n_envs)
+    if backend == "compiled":
+        raise SettingError(
+            f'backend="compiled" needs equal copies, but each new {type(first).__name__} differs. '
+            'Pass one of them, or use backend="auto".'
+        )
+    return _in_series([first, *others], factory, n_envs)
+
+
+def _in_series(made: list[Any], factory: Callable[[], Any], n_envs: int) -> HostEnvs:
     checked("n_envs", n_envs, limits.HOST_COPIES)
-    return SerialEnvs([first, *(_as_compiled(factory()) for _ in range(n_envs - 1))])
+    return SerialEnvs([*made, *(_as_compiled(factory()) for _ in range(n_envs - len(made)))])
 
 
 def _adapt(env: Any) -> HostEnvs:

@@ -53,7 +53,7 @@ class SteppedCopies(HostEnvs):
         """Take in the user's changes, and say whether `env` still stands for every copy."""
         if len(self._own) == self.n_envs:
             first = self._own[0]
-            if all(_is_alike(env, first) for env in self._own.values()):
+            if all(is_alike(env, first) for env in self._own.values()):
                 vars(self.env).update(first._dynamics())
                 self._own, self._shallow = {}, set()
         return not (self._own or self.is_handed_over)
@@ -146,7 +146,7 @@ class SteppedCopies(HostEnvs):
                     answers[id(env)] = _called(env, name, *args, **kwargs)
         results = [answers[id(self._env_of(index))] for index in indices]
         for index in self._own.keys() & indices if may_change else ():
-            if _is_alike(self._own[index], self.env):
+            if is_alike(self._own[index], self.env):
                 del self._own[index]
         return results
 
@@ -228,13 +228,11 @@ def _deep_copy(env: CompiledEnv) -> CompiledEnv:
     return other
 
 
-def _is_alike(one: Any, other: Any) -> bool:
+def is_alike(one: Any, other: Any) -> bool:
     """Whether two environments, or two of their attributes, are equal however deep."""
     if isinstance(one, CompiledEnv) and type(other) is type(one):
         names = one._dynamics().keys() | other._dynamics().keys()
-        return all(
-            _is_alike(getattr(one, name, None), getattr(other, name, None)) for name in names
-        )
+        return all(is_alike(getattr(one, name, None), getattr(other, name, None)) for name in names)
     try:
         return one is other or cloudpickle.dumps(one) == cloudpickle.dumps(other)
     except TypeError:  # which a copy cannot have been made of
