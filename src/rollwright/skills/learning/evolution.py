@@ -116,6 +116,13 @@ class CMAES:
         self._begin(envs._batch.spaces)
         self._envs: VecEnv | None = envs
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in EvolutionSettings.defaults():
+            raise SettingError(
+                f"{name} is fixed when the agent is made. Pass it to load() instead."
+            )
+        super().__setattr__(name, value)
+
     def _begin(self, spaces_: Spaces, saved: Any = None) -> None:
         """From zero weights, or from `saved` ones."""
         if not isinstance(spaces_.action.space, spaces.Discrete | spaces.Box):
