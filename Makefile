@@ -39,6 +39,7 @@ faults: $(VENV)/.dev
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/fuzz.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/changes.py
 
 speed: $(VENV)/.benchmarks
 	$(PIP) --no-deps slimevolleygym

@@ -71,4 +71,5 @@ nav:
   - Project:
       - benchmarks.md
       - architecture.md
+      - CHANGELOG.md
       - CONTRIBUTING.md

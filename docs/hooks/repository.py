@@ -6,17 +6,20 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[2]
-GUIDE = "CONTRIBUTING.md"
+PAGES = ("CHANGELOG.md", "CONTRIBUTING.md")
 EXAMPLE = re.compile(r"^See \[(examples/\w+\.py)\]\(\.\./\1\)\.$", re.MULTILINE)
 
 
 def on_files(files, config):
-    text = (ROOT / GUIDE).read_text(encoding="utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, GUIDE, content=text))
+    for page in PAGES:
+        text = (ROOT / page).read_text(encoding="utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
 
 
 def on_page_markdown(markdown, **_):
-    return EXAMPLE.sub(_script, markdown).replace(f"](../{GUIDE}", f"]({GUIDE}")
+    for page in PAGES:
+        markdown = markdown.replace(f"](../{page}", f"]({page}")
+    return EXAMPLE.sub(_script, markdown)
 
 
 def _script(link):

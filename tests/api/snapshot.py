@@ -1,6 +1,6 @@
-"""Record additions to the public API in public.txt: `python -m tests.api.snapshot`."""
+"""Record changes to the public API in public.txt: `python -m tests.api.snapshot`."""
 
-import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -8,11 +8,12 @@ from tests.api import surface
 from tests.api.surface import Entry
 
 FILE = Path(__file__).with_name("public.txt")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 _HEADING = """\
-# The public API. Programs that use what is listed here keep working in every later version.
+# The public API. A change that breaks a program needs an upgrade step in CHANGELOG.md.
 # Each name has its arguments below it, with their defaults; `* name` is keyword-only.
 # A class also has the members of the classes in its brackets.
-# To record an addition: python -m tests.api.snapshot
+# To record a change: python -m tests.api.snapshot
 """
 _WIDENINGS = {("attribute", "settable attribute"), ("abstract method", "method")}
 
@@ -57,6 +58,15 @@ def breaks(promised, now):
             yield f"{name} is new and abstract, so users' subclasses lack it"
 
 
+def unannounced(problems, changelog):
+    """The breaks whose name is not in code quotes in the changelog's first section."""
+    quoted = " ".join(re.findall("`(.+?)`", changelog.split("\n## ")[1]))
+    words = set(re.findall(r"\w+", quoted))
+    names = (re.match(r"(?:rollwright )?[\w.]+", each)[0] for each in problems)
+    pairs = zip(problems, names, strict=True)
+    return [each for each, name in pairs if re.findall(r"\w+", name)[-1] not in words]
+
+
 def _find(entries, name):
     """A member may have moved to a base class."""
     owner, _, member = name.rpartition(".")
@@ -99,10 +109,10 @@ def _by_name(lines):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replace", action="store_true", help="also drop what was never released")
     entries = surface.current()
-    if not parser.parse_args().replace and (broken := [*breaks(recorded(), entries)]):
-        sys.exit("\n  ".join(["Nothing was recorded, since these would break programs:", *broken]))
+    if broken := unannounced([*breaks(recorded(), entries)], CHANGELOG.read_text(encoding="utf-8")):
+        sys.exit(
+            "\n  ".join(["Nothing was recorded. CHANGELOG.md needs an upgrade step for:", *broken])
+        )
     FILE.write_text(as_text(entries), encoding="utf-8")
     print(f"Recorded {len(entries)} names in {FILE}")

@@ -1,4 +1,4 @@
-"""The public API only grows, and all of it is described."""
+"""The public API changes only on purpose, and all of it is described."""
 
 import functools
 import inspect
@@ -23,7 +23,7 @@ def test_nothing_that_was_promised_has_gone_or_changed():
 
 def test_every_addition_is_recorded():
     assert current() == snapshot.recorded(), (
-        "If this is meant to be public for ever, record it: python -m tests.api.snapshot. "
+        "If this is meant to be public, record it: python -m tests.api.snapshot. "
         "If not, give it an underscore."
     )
 
@@ -67,6 +67,12 @@ def test_the_comparison_tells_a_break_from_an_addition(old, new, problem):
     assert old in PROMISED
     found = [*snapshot.breaks(*map(snapshot.parse, (PROMISED, PROMISED.replace(old, new))))]
     assert [problem in each for each in found] == [True] if problem else not found
+
+
+def test_a_break_is_recorded_only_with_its_upgrade_step():
+    problems = ["rw.Agent.learn: sinks is gone", "rollwright record: --fps is gone"]
+    changelog = "# Changelog\n## New\nCall `learn(logs=)` to record.\n## Old\n`record` has `--fps`."
+    assert snapshot.unannounced(problems, changelog) == problems[1:]
 
 
 def test_every_name_and_every_setting_is_described():

@@ -21,6 +21,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from rollwright.settings.static import Static
 
@@ -194,11 +195,12 @@ class Survey:
             self._unseen(function)
             return
         reached = [_contents(cell) for cell in function.__closure__ or ()]
+        reached += function.__defaults__ or ()
         if origin == "foreign":
             names, is_blind, is_cached = _names_in(code)
             self.complete &= not is_blind
             self.cached_by_jax |= is_cached
-            reached += function.__defaults__, function.__kwdefaults__, vars(function)
+            reached += function.__kwdefaults__, vars(function)
             reached += [scope[name] for name in names if name in scope]
             modules = {each for each in reached if type(each) is types.ModuleType}
             reached += _members(sorted(modules, key=id), names)
@@ -208,33 +210,24 @@ class Survey:
         self._constant(module)
         origin = _origin(module.__name__)
         if origin == "foreign":
-            self._attributes(vars(module))
+            self._attributes(module)
         self.complete &= origin != "installed"
 
     def _class(self, kind: type) -> None:
-        self._constant(kind)
+        self._tokens.append(kind)
         origin = _origin(kind.__module__)
         if origin == "installed":
             self.complete = False
         elif origin == "foreign" or (self._whole and kind.__module__.startswith("rollwright.envs")):
-            self._follow(type, kind.__bases__)
-            self._attributes(vars(kind))
+            self._attributes(kind)
 
-    def _attributes(self, members: Mapping[str, Any]) -> None:
-        """Of a class or a module. A library's own functions need only be the same ones."""
-        names, values = [], []
-        for name, value in members.items():
-            if type(value) is types.FunctionType:
-                if _origin(value.__globals__.get("__name__")) == "pure":
-                    self._tokens.append(value)
-                    continue
-                if name.startswith("__") and value.__code__.co_filename == "<string>":
-                    continue  # a dataclass wrote it
-            elif name.startswith("__") or name in _BOOKKEEPING:
-                continue
-            names.append(name)
-            values.append(value)
-        self._follow(tuple(names), values)
+    def _attributes(self, holder: Any) -> None:
+        names, values, _ = _read_from(holder, *map(id, vars(holder).values()))
+        self._follow(names, values)
+
+    def _box(self, box: spaces.Box) -> None:
+        self._array(box.low)
+        self._array(box.high)
 
     def _object(self, value: Any, *, is_understood: bool = False) -> None:
         kind = type(value)
@@ -266,6 +259,7 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
         (types.FunctionType, Survey._function),
         (type, Survey._class),
         (Static, Survey._static),
+        (spaces.Box, Survey._box),
         (types.ModuleType, Survey._module),
         (types.BuiltinFunctionType, Survey._builtin),
         (_JITTED, Survey._jitted),
@@ -308,6 +302,22 @@ def _is_foreign(value: Any) -> bool:
         else type(value)
     )
     return _origin(getattr(named, "__module__", None)) != "pure"
+
+
+@functools.lru_cache(maxsize=256)
+def _read_from(holder: Any, *ids: int) -> tuple[tuple[str, ...], list[Any], Any]:
+    """The names and values that matter in a class or a module; and all, so that the `ids` last."""
+
+    def matters(name: str, value: Any) -> bool:
+        if type(value) is not types.FunctionType:
+            return not name.startswith("__") and name not in _BOOKKEEPING
+        is_generated = name.startswith("__") and value.__code__.co_filename == "<string>"
+        return not is_generated and (is_users or _is_foreign(value))
+
+    members = dict(vars(holder))
+    is_users = not isinstance(holder, type) or _is_foreign(holder)
+    names = tuple(name for name, value in members.items() if matters(name, value))
+    return names, [*map(members.get, names), *getattr(holder, "__bases__", ())], members
 
 
 @functools.lru_cache(maxsize=1024)

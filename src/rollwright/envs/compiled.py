@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from rollwright.compilation.graphs import Graph, Traced, shapes_of
+from rollwright.compilation.graphs import Graph, Traced
 from rollwright.compilation.sharing import shared
 from rollwright.envs.rules import Rules
 from rollwright.errors import EnvError
@@ -125,9 +125,8 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
     def _by_hand(self, function: Any, options: Any, *arguments: Any) -> tuple[Any, Any, Any]:
         """A compiled call, whose observation and info become NumPy's."""
         arrays, structure = jax.tree.flatten((*arguments, random_words(self.np_random)))
-        (graph, words), layout = self._current(
-            _traced, function, options, structure, shapes_of(arrays)
-        )
+        shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
+        (graph, words), layout = self._current(_traced, function, options, structure, shapes)
         result, observation, info = _run(
             graph, words, self._variables(), *structure.unflatten(arrays)
         )
