@@ -75,8 +75,9 @@ def borrowed_envs(
     does None, for the agent's own: those get the attributes that the user has changed since. Its
     own id stands for its environment as that was made, unless there are `env_kwargs`.
     """
-    refuse_fork()
     engine, training = engine_of(policy), _training_envs(policy)
+    if engine is not None:
+        refuse_fork()
     follows = engine is not None and is_own(policy, env) and not env_kwargs
     if engine is not None and env_kwargs is None and (training is None or training.recipe):
         env = policy._unless_own(env)

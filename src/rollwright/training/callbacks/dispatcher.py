@@ -55,7 +55,7 @@ class Dispatcher:
                 with contextlib.suppress(Interrupted):
                     each.on_training_start(dict(locals_), {})
         if self._model._engine.finished and not self.due_in():  # a signal cut its last work short
-            self.on_chunk()
+            _all_go_on(self._between_chunks, "on_step")
 
     def due_in(self) -> int:
         waiting = (child for child in self._built_in_children if child.is_waiting)
