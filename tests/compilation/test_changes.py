@@ -15,7 +15,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.compilation import programs
-from tests.instruments import Recorder, compiling, logged, samples, small_ppo
+from tests.instruments import Recorder, compiling, logged, same_bits, samples, small, small_ppo
 
 PAY = 1.0
 DRIVERS = pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
@@ -331,3 +331,71 @@ def test_no_limit_and_a_vast_one_cut_nothing(limit):
     assert not samples(recorder(env).learn(2))["truncated"].any()
     env.reset()
     assert not env.step(0)[3]
+
+
+def test_a_family_of_tasks_is_asked_again(monkeypatch):
+    def family(key):
+        task = Wage()
+        task.bonus, task.luck = PAY, jax.random.uniform(key)
+        return task
+
+    sizes = {"net_arch": [], "lstm_hidden_size": 2}
+    model = rw.RL2("MlpGruPolicy", family, episodes_per_trial=1, policy_kwargs=sizes, seed=0)
+    for pay in (1.0, 3.0):
+        monkeypatch.setitem(globals(), "PAY", pay)
+        assert rw.evaluate(model, episodes=1).mean == 2 * pay
+
+
+class Reach(Wage):
+    observation_space = gymnasium.spaces.Dict(
+        achieved_goal=Wage.observation_space, desired_goal=Wage.observation_space
+    )
+
+    def observe(self, state):
+        return {"achieved_goal": state, "desired_goal": state + 1}
+
+    def compute_reward(self, achieved, desired, info):
+        return self.bonus + PAY + 0 * achieved[0]
+
+
+def test_hindsight_judges_by_the_environment_as_it_is(monkeypatch):
+    def most(networks, batch):
+        return 0.0, {"most": batch.reward.max()}
+
+    model = small("DQN", env := Reach(), replay="hindsight", extra_loss=most, learning_starts=4)
+    for env.bonus, pay in [(1.0, 1.0), (2.0, 1.0), (2.0, 5.0)]:
+        monkeypatch.setitem(globals(), "PAY", pay)
+        assert logged(model, 16, log_every=16).column("train/most") == [env.bonus + pay]
+        assert model.replay_buffer.sample(32).reward.max() == env.bonus + pay
+
+
+def test_a_buffer_of_your_own_follows_its_parts():
+    class Into(rw.replay.Keeper):
+        slot = 0
+
+        def slots(self, offer, key):
+            return 0 * offer.oldest + Into.slot
+
+    buffer = rw.replay.Buffer(Wage.observation_space, Wage.action_space, 2, replay=Into())
+    for reward, Into.slot in enumerate([0, 0, 1, 0]):
+        buffer.add(rw.Transition(np.zeros(1), 0, reward, np.zeros(1), False, False, {}))
+    assert sorted(buffer.transitions().reward) == [2, 3]
+
+
+def test_predict_follows_an_activation(monkeypatch):
+    model = small_ppo("Pendulum-v1", policy_kwargs={"activation_fn": lambda x: PAY * x})
+    before = model.predict(np.ones(3), deterministic=True)[0]
+    monkeypatch.setitem(globals(), "PAY", 2.0)
+    assert model.predict(np.ones(3), deterministic=True)[0] == pytest.approx(4 * before)
+
+
+def test_a_derivative_of_your_own_is_followed(monkeypatch):
+    @jax.custom_jvp
+    def scaled(value):
+        return value
+
+    scaled.defjvp(lambda primals, tangents: (primals[0], PAY * tangents[0]))
+    model = small_ppo(objective=lambda sample: scaled(sample.gain), vf_coef=0.0)
+    for pay, moves in [(0.0, False), (1.0, True)]:
+        monkeypatch.setitem(globals(), "PAY", pay)
+        assert same_bits(small_ppo(), model.learn(64)) != moves

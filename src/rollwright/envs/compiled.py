@@ -2,7 +2,6 @@
 
 import abc
 import functools
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -102,16 +101,19 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
             _step, {}, state, jax.tree.map(np.asarray, action)
         )
         self._episode = _Episode(outcome.state, steps + 1)
-        ends = bool(outcome.terminated), bool(outcome.truncated) or steps + 1 >= self._limit()
+        ends = bool(outcome.terminated), bool(outcome.truncated) or self._is_last(steps)
         return observation, float(np.asarray(outcome.reward).item()), *ends, info
 
     def render(self) -> Any:
         """Gymnasium's `render`: what `draw` makes of the current state."""
         return self.draw(jax.device_get(self._open_episode().state))
 
-    def _limit(self) -> float:
-        """On an episode's steps. As in Gymnasium, −1 is none."""
-        return math.inf if self.max_episode_steps in (None, -1) else self.max_episode_steps
+    def _is_last(self, steps: Any) -> Any:
+        """Whether the step after these reaches the limit. As in Gymnasium, −1 is none."""
+        limit = self.max_episode_steps
+        if limit is None or limit == -1 or (limit > 2**31 and not isinstance(steps, int)):
+            return False  # compiled code counts in 32 bits
+        return steps >= int(limit) - 1
 
     def _go_on_from(self, state: Any, steps: int) -> None:
         """Have `step` continue an episode that is this many steps old."""
@@ -132,6 +134,19 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
         )
         seen = (np.array(array, leaf.dtype)[()] for leaf, array in layout.pairs(observation))
         return result, layout.join(seen), jax.tree.map(lambda array: np.array(array)[()], info)
+
+
+class Forwarded:
+    """An attribute that is read from an environment within, until it is assigned."""
+
+    def __init__(self, inner: str) -> None:
+        self._inner = inner
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, env: Any, owner: type) -> Any:
+        return self if env is None else getattr(getattr(env, self._inner), self._name)
 
 
 def as_state(state: Any) -> Any:

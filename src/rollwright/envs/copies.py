@@ -161,9 +161,7 @@ def _step(
         raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
     reward = _shaped("reward", outcome.reward, (), jnp.float32)
     terminated = _shaped("terminated", outcome.terminated, (), bool)
-    truncated = _shaped("truncated", outcome.truncated, (), bool)
-    if (limit := env._limit()) <= 2**31:  # beyond which lengths are not counted
-        truncated |= episode.length >= int(limit) - 1
+    truncated = _shaped("truncated", outcome.truncated, (), bool) | env._is_last(episode.length)
     state = jax.tree.map(_like, episode.state, outcome.state)
     owed = reward + episode.low_bits
     total = episode.reward + owed

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.compiled import CompiledEnv, Forwarded, Outcome
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.bounds import is_bounded
@@ -150,10 +150,12 @@ def _joint_spaces(env: Any, disturbance: Disturbance) -> tuple[Any, Any]:
 class DisturbedCompiledEnv(CompiledEnv):
     """A joint environment of protagonist and adversary, who see the same and earn opposites."""
 
+    max_episode_steps: Any = Forwarded("env")
+
     def __init__(self, env: CompiledEnv, disturbance: Disturbance) -> None:
         super().__init__()
         self.env, self.disturbance = env, disturbance
-        self.metadata, self.max_episode_steps = env.metadata, env.max_episode_steps
+        self.metadata = env.metadata
         self.observation_space, self.action_space = _joint_spaces(env, disturbance)
 
     def initial(self, key: PRNGKeyArray, **options: Any) -> Any:

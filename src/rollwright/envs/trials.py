@@ -84,24 +84,34 @@ class CompiledTrials(CompiledEnv):
 
     def __init__(self, family: Family, episodes: int) -> None:
         super().__init__()
-        self.sample: Callable[[PRNGKeyArray], CompiledEnv] = _Sampler(family.function)
+        self.sample: Callable[[PRNGKeyArray], CompiledEnv] = family.function
         self.example, self.episodes, self.actions = family.example, episodes, family.spaces.action
         self.observation_space, self.action_space = trial_space(family.spaces), self.actions.space
-        self.metadata = self.example.metadata
+        self.metadata, self._as_made = self.example.metadata, _constants(self.example)
+
+    def _drawn(self, key: PRNGKeyArray) -> CompiledEnv:
+        """What the family gives now, with any attributes that have been set on the `example`."""
+        task = self.sample(key)._given({})
+        for name, value in _constants(self.example).items():
+            if name not in self._as_made or value is not self._as_made[name]:
+                vars(task)[name] = value
+        return task
+
+    def _task(self, state: Trial) -> CompiledEnv:
+        return self._drawn(jax.random.key(0))._given(state.task)
 
     def initial(self, key: PRNGKeyArray) -> Trial:
         keys = jax.random.split(key)
-        task = self.sample(keys[0])
+        task = self._drawn(keys[0])
         counters = jnp.zeros(_feedback_size(self.actions)), jnp.zeros(2, jnp.int32), jnp.zeros(2)
         return Trial(task._variables(), as_state(task.initial(keys[1])), *counters)
 
     def advance(self, state: Trial, action: Any, key: PRNGKeyArray) -> Outcome:
-        task, (episodes, steps) = self.example._given(state.task), state.counts
+        task, (episodes, steps) = self._task(state), state.counts
         outcome = task.advance(state.state, action, key)
         reward = jnp.asarray(outcome.reward, jnp.float32).reshape(())
         done = jnp.logical_or(outcome.terminated, outcome.truncated).reshape(())
-        if task.max_episode_steps is not None:
-            done |= steps + 1 >= task.max_episode_steps
+        done |= task._is_last(steps)
         returns = state.returns + reward * jnp.array([episodes == 0, True])
         fresh = task.initial(branch(key, _RESETS_KEY))
         after = Trial(
@@ -115,33 +125,19 @@ class CompiledTrials(CompiledEnv):
         return Outcome(after, reward, episodes + done == self.episodes, info=info)
 
     def observe(self, state: Trial) -> dict[str, Any]:
-        seen = self.example._given(state.task).observe(state.state)
+        seen = self._task(state).observe(state.state)
         return {"observation": seen, "feedback": state.feedback}
 
     def legal_actions(self, state: Trial) -> Array | None:
-        return self.example._given(state.task).legal_actions(state.state)
+        return self._task(state).legal_actions(state.state)
 
     def draw(self, state: Trial) -> Any:
-        return self.example._given(state.task).draw(state.state)
+        return self._task(state).draw(state.state)
 
 
-class _Sampler:
-    """A family's function. Methods of equal environments are equal, and so share a program."""
-
-    def __init__(self, function: Callable[[PRNGKeyArray], CompiledEnv]) -> None:
-        owner = getattr(function, "__self__", None)
-        self._function, self._identity = function, function
-        if isinstance(owner, CompiledEnv):
-            self._identity = (function.__func__, owner._frozen(whole=True))  # type: ignore[attr-defined,assignment]
-
-    def __call__(self, key: PRNGKeyArray) -> CompiledEnv:
-        return self._function(key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Sampler) and self._identity == other._identity
-
-    def __hash__(self) -> int:
-        return hash(self._identity)
+def _constants(env: CompiledEnv) -> dict[str, Any]:
+    variables = env._variables()
+    return {name: value for name, value in env._dynamics().items() if name not in variables}
 
 
 class HostTrials(gymnasium.Env[Any, Any]):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.compiled import CompiledEnv, Forwarded, Outcome
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.envs.rules import Rules
 from rollwright.errors import EnvError, SpaceError
@@ -51,9 +51,11 @@ class CompiledGame(Rules, abc.ABC):
 class JointGame(CompiledEnv):
     """A compiled game as a joint environment."""
 
+    max_episode_steps: Any = Forwarded("game")
+
     def __init__(self, game: CompiledGame) -> None:
         super().__init__()
-        self.game, self.max_episode_steps = game, game.max_episode_steps
+        self.game = game
         self.metadata = {**self.metadata, **game.metadata}
         self.observation_space = spaces.Tuple([game.observation_space] * 2)
         self.action_space = spaces.Tuple([game.action_space] * 2)
