@@ -21,7 +21,7 @@ def robustness_of(env, agent, seed):
     )
     model = rarl.learn(steps) if agent == "RARL" else plain.learn(together)
     found = rw.robustness(model, disturbance=rarl.disturbance, seed=seed)
-    return found.nominal, found.mean, found.attacked
+    return found.nominal, found.mean, found.learned_attack, found.constant_attack
 
 
 def rarl(out):
@@ -31,7 +31,7 @@ def rarl(out):
     for case in cases:
         columns = zip(*(found[job] for job in jobs if job[:2] == case), strict=True)
         rows.append((*case, *(f"{mean(each):,.0f} ({listing(each)})" for each in columns)))
-    table("Task | Agent | Nominal | Over the sweep | Under attack", rows)
+    table("Task | Agent | Nominal | Over the sweep | Learned attack | Constant push", rows)
 
 
 def summary(returns):

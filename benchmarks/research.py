@@ -1,5 +1,6 @@
 """AWAC, RiskSAC, OffPAC and continual learning, each preset from five seeds."""
 
+import functools
 import time
 from statistics import median
 
@@ -20,6 +21,7 @@ MEMORIES = {
     "reservoir, meta-experience replay": {"mer": True, "gradient_steps": 3},
 }
 LOSSES = ("gradient", "kl", "earth_mover", "mse")
+DATA = ("mixed", "random", "expert")
 THRESHOLD, EVERY = -200, 250
 
 
@@ -62,31 +64,64 @@ def shortcuts(out):
     table("Policy | Shortcuts of each seed | Mean | CVaR at 0.1 | Gap closed", rows)
 
 
-def mixed_data():
-    """Twenty episodes each of random play, and of SAC after 2,000 and 8,000 steps."""
+@functools.cache
+def demonstrations():
+    """Each data set, with the mean returns of its parts.
+
+    The mixed one has twenty episodes each of random play, and of SAC after 2,000 and 8,000 steps.
+    """
     import rollwright as rw
 
     model, _ = build("sac", "Pendulum-v1", 100, learning_rate=2e-3)
-    buffer, returns = model.replay_buffer.fresh(12_000), []
+    found = {name: (model.replay_buffer.fresh(12_000), []) for name in DATA}
+
+    def add(name, policy, episodes, seed):
+        data = rw.collect(policy, "Pendulum-v1", episodes=episodes, seed=seed, into=found[name][0])
+        found[name][1].append(data.episodes.mean)
+
     for index, steps in enumerate((0, 2000, 6000)):
-        policy = model.learn(steps, reset_num_timesteps=False) if steps else "random"
-        data = rw.collect(policy, "Pendulum-v1", episodes=20, seed=index, into=buffer)
-        returns.append(data.episodes.mean)
-    return buffer, returns
+        add(
+            "mixed", model.learn(steps, reset_num_timesteps=False) if steps else "random", 20, index
+        )
+    add("random", "random", 60, 3)
+    add("expert", model, 20, 4)
+    return found
+
+
+def score(model):
+    import rollwright as rw
+
+    return rw.evaluate(model, episodes=50, n_envs=50, backend="compiled", seed=10_000).mean
+
+
+def offline_score(name, awac_lambda, seed):
+    import rollwright as rw
+
+    data, returns = demonstrations()[name]
+    settings = rw.preset("awac", "Pendulum-v1") | {"seed": seed, "awac_lambda": awac_lambda}
+    return np.mean(returns), score(rw.AWAC("MlpPolicy", "Pendulum-v1", data, **settings).learn(0))
+
+
+def awac_data(out):
+    cases, seeds = [(name, each) for name in DATA for each in (2, 0.3)], SEEDS[:3]
+    found = run_all(offline_score, [(*case, seed) for case in cases for seed in seeds], out)
+    rows = [
+        (name, listing(found[name, each, 0][:1]), each, listing(scores), listing([median(scores)]))
+        for name, each in cases
+        for scores in [[found[name, each, seed][1] for seed in seeds]]
+    ]
+    table("Data | Its return | `awac_lambda` | Return after the offline phase | Median", rows)
 
 
 def pendulum(agent, seed):
     """Scores on 50 episodes: for AWAC offline, then online until the threshold is reached."""
     import rollwright as rw
 
-    def score(model):
-        return rw.evaluate(model, episodes=50, n_envs=50, backend="compiled", seed=10_000).mean
-
     result = {}
     if agent == "sac":
         model, steps = build("sac", "Pendulum-v1", seed)
     else:
-        data, result["data"] = mixed_data()
+        data, result["data"] = demonstrations()["mixed"]
         settings = rw.preset("awac", "Pendulum-v1") | {"seed": seed}
         cloner = rw.AWAC(
             "MlpPolicy", "Pendulum-v1", data, cloning_steps=11_000, offline_steps=0, **settings
@@ -182,5 +217,5 @@ def update_cost(out):
 
 
 if __name__ == "__main__":
-    parts = routes, shortcuts, awac, offpac, forgetting, update_cost
+    parts = routes, shortcuts, awac, awac_data, offpac, forgetting, update_cost
     run_parts(parts, __doc__, "runs/benchmarks/research")
