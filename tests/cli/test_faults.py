@@ -5,6 +5,7 @@ import errno
 import fnmatch
 import os
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -216,3 +217,35 @@ def test_a_save_removes_the_drafts_of_killed_ones_and_no_others():
         live.write_bytes(b"second")
     assert sorted(path.name for path in Path().iterdir()) == [".b.zip.0123abcd.draft", "a.zip"]
     assert Path("a.zip").read_bytes() == b"second"
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_locks_hold_on_a_file_system_without_flock(number, capsys, monkeypatch):
+    def flock(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", flock)
+    with claimed(Path("busy")), drafting(Path("a.zip")) as live:
+        assert "Another rollwright command is at work" in refusal(f"{PLAIN} --out busy", capsys)
+        write_file(Path("a.zip"), b"first")
+        assert live.exists()
+    assert [path.name for path in Path().iterdir()] == ["a.zip"]
+
+
+def test_a_run_that_must_start_again_keeps_its_old_logs():
+    run(f"{PLAIN} --out run")
+    shutil.rmtree("run/checkpoints")
+    Path("run/model.zip").unlink()
+    before = Path("run/progress.csv").read_bytes()
+    run("resume run")
+    assert zipfile.Path("run/earlier-logs-1.zip", "progress.csv").read_bytes() == before
+    assert len(Path("run/progress.csv").read_bytes().splitlines()) == 1 + 4
+
+
+def test_a_report_replaces_only_an_earlier_report(capsys):
+    Path("logs").mkdir()
+    Path("logs/progress.csv").write_text("time/total_timesteps,rollout/ep_rew_mean\n1,2\n2,3\n")
+    Path("time.png").write_bytes(b"mine")
+    assert "time.png is not from an earlier report" in refusal("report logs --out .", capsys)
+    assert sorted(path.name for path in Path().iterdir()) == ["logs", "time.png"]
+    assert Path("time.png").read_bytes() == b"mine"

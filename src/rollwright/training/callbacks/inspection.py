@@ -120,6 +120,7 @@ class UpdateCallback(ChunkCallback):
     def on_settled(self) -> None:
         driver = self.model._engine.attached
         if self.is_waiting and driver.cursor == 0 and driver.samples:
+            self.num_timesteps = self.model.num_timesteps
             self._write(jax.device_get(driver.samples))
             self.is_waiting = False
 

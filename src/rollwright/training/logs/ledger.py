@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +13,8 @@ from typing import Any
 from rollwright.storage import manifests
 from rollwright.storage.atomic import append, hidden_beside, remove
 
-Claims = dict[str, dict[int, str]]
-"""For each run, the digests of its rows by their number."""
+Claims = dict[tuple[str, int], str]
+"""The digests of rows by their run and their number in it, in the order of writing."""
 
 
 class Ledger:
@@ -46,12 +47,12 @@ class Ledger:
 
         If the last one `is_torn`, as by a kill, it is among them unless somebody claims it.
         """
-        count, claims = manifests.count(state["rows"], "rows"), self._claims()
+        count, (claims, runs) = manifests.count(state["rows"], "rows"), self._read()
         run = str(state.get("run") or _digest(state["last"]))
         digests = [_digest(row) for row in rows]
-        if run in claims and digests:
+        if run in runs and digests:
             later = _later_rows(digests, claims, run, count)
-            if is_torn and digests[-1] not in _counted(claims.values()):
+            if is_torn and digests[-1] not in claims.values():
                 later.add(len(digests) - 1)
         elif (unclaimed := self._unclaimed(digests, claims, state)) is not None:
             later = set(unclaimed[count:])
@@ -72,22 +73,24 @@ class Ledger:
         """They have been."""
         self._count, self._last = self._count + len(rows), rows[-1]
 
-    def _claims(self) -> Claims:
+    def _read(self) -> tuple[Claims, dict[str, int]]:
+        """The rows that are claimed, and each run's count."""
         claims: Claims = {}
+        counts: dict[str, int] = {}
         for line in self._path.read_bytes().splitlines() if self._path.is_file() else ():
             with contextlib.suppress(ValueError, TypeError):  # torn
                 run, first, *digests = json.loads(line)
-                own = claims.setdefault(run, {})
-                while own and next(reversed(own)) >= first:
-                    own.popitem()
-                own.update(enumerate(digests, first))
-        return claims
+                for number in range(first, counts.get(run, 0)):  # taken back, or never written
+                    claims.pop((run, number), None)
+                claims |= {(run, number): each for number, each in enumerate(digests, first)}
+                counts[run] = first + len(digests)
+        return claims, counts
 
     def _unclaimed(
         self, digests: Sequence[str], claims: Claims, state: Mapping[str, Any]
     ) -> list[int] | None:
         """The places of the rows that nobody claims, if they begin as the state says."""
-        claimed, places = _counted(claims.values()), []
+        claimed, places = collections.Counter(claims.values()), []
         for place, digest in enumerate(digests):
             if claimed[digest]:
                 claimed[digest] -= 1
@@ -101,23 +104,22 @@ class Ledger:
 
 
 def _later_rows(digests: Sequence[str], claims: Claims, run: str, count: int) -> set[int]:
-    """Runs with one seed write equal rows, so leave as many of each as anyone else has written."""
-    runs, own = list(claims), claims[run]
-    surplus = collections.Counter(digest for index, digest in own.items() if index >= count)
-    earlier = _counted(claims[each] for each in runs[: runs.index(run) + 1]) - surplus
-    surplus &= collections.Counter(digests) - (_counted(claims.values()) - surplus)
-    later = set()
+    """Runs with one seed write equal rows, which only the order of writing tells apart."""
+    is_later = collections.defaultdict[str, list[bool]](list)
+    places = collections.defaultdict[str, list[int]](list)
+    wanted = {digest for (by, number), digest in claims.items() if by == run and number >= count}
+    for (by, number), digest in claims.items():
+        if digest in wanted:
+            is_later[digest].append(by == run and number >= count)
     for place, digest in enumerate(digests):
-        if earlier[digest]:
-            earlier[digest] -= 1
-        elif surplus[digest]:
-            surplus[digest] -= 1
-            later.add(place)
-    return later
-
-
-def _counted(claims: Iterable[Mapping[int, str]]) -> collections.Counter[str]:
-    return collections.Counter(digest for each in claims for digest in each.values())
+        if digest in wanted:
+            places[digest].append(place)
+    return {
+        place
+        for digest, marks in is_later.items()
+        if len(places[digest]) >= len(marks)  # or else ours may be the one that is gone
+        for place in itertools.compress(places[digest][-len(marks) :], marks)
+    }
 
 
 def _digest(row: Any) -> str:
