@@ -84,9 +84,13 @@ def apply(envs: HostEnvs, assignments: Assignments, n_envs: int) -> None:
 
 def follow(envs: HostEnvs, leader: HostEnvs) -> None:
     """Give these environments the attributes that the `leader`'s have been given."""
-    is_alike = type(envs) is type(leader) is SteppedCopies and type(envs.env) is type(leader.env)
-    if is_alike and not leader.inseparable:  # they may share an object, which is not ours to set
-        envs.imitate(leader)
+    if (
+        type(envs) is SteppedCopies
+        and type(leader) is SteppedCopies
+        and type(envs.env) is type(leader.env)
+        and not leader.inseparable
+    ):
+        envs.imitate(leader)  # they may share the user's object, which is not ours to set
         return
     for name, values in _held(leader, changed_only=False).items():
         _assign(envs, name, values, leader.n_envs)

@@ -81,7 +81,7 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     limit = limit_of(spec, env_kwargs)
     options = {"disable_env_checker": True, **env_kwargs, "max_episode_steps": limit or -1}
     try:
-        env = gymnasium.make(spec, **options)
+        env: Any = gymnasium.make(spec, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if str(spec.entry_point).startswith(package):

@@ -17,7 +17,7 @@ class MountainCar(Twin):
     """MountainCar-v0. The state is position and velocity."""
 
     original = "MountainCar-v0"
-    original_class: ClassVar[type[Any]] = MountainCarEnv
+    original_class: ClassVar[Any] = MountainCarEnv
     constants: ClassVar[tuple[str, ...]] = (*_TRACK, "force", "gravity")
     max_episode_steps = 200
     min_position = -1.2

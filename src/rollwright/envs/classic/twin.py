@@ -15,7 +15,7 @@ class Twin(CompiledEnv):
 
     original: ClassVar[str]
     """The id."""
-    original_class: ClassVar[type[Any]]
+    original_class: ClassVar[Any]
     constants: ClassVar[tuple[str, ...]]
     """The original's attributes that `advance` reads, under the same names. Those that a twin
     does not define are copied from the original."""
@@ -68,7 +68,7 @@ def paint(original: Any) -> Any:
 
 
 @functools.cache
-def _painter(original_class: type[Any]) -> Any:
+def _painter(original_class: Any) -> Any:
     env = original_class()
     env.reset()
     return env

@@ -7,6 +7,7 @@ from typing import Any
 
 import cloudpickle
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -240,7 +241,7 @@ def is_alike(one: Any, other: Any) -> bool:
 
 
 def _is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _rows(tree: Any, index: int | slice) -> Any:
@@ -248,7 +249,7 @@ def _rows(tree: Any, index: int | slice) -> Any:
 
 
 def _joined(*parts: Any) -> Any:
-    return (jax.numpy if _is_key(parts[0]) else np).concatenate(parts)
+    return (jnp if _is_key(parts[0]) else np).concatenate(parts)
 
 
 def _put(array: Any, index: Any, rows: Any) -> Any:

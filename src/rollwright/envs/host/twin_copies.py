@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from rollwright.envs import attributes, limits
 from rollwright.envs.classic.twin import Twin, as_constant, paint
@@ -85,8 +86,8 @@ class TwinCopies(SteppedCopies):
         if self._originals:
             states, lengths = np.asarray(episodes.state), np.asarray(episodes.length).tolist()
             taken = actions() if actions else [None] * self.n_envs
-            for original, *episode in zip(self._originals, states, lengths, taken, strict=True):
-                original.show(*episode)
+            for index, original in enumerate(self._originals):
+                original.show(states[index], lengths[index], taken[index])
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -96,11 +97,11 @@ class TwinCopies(SteppedCopies):
 
     def reset(self, seed: int | None, options: Options = None) -> Seen:
         self.is_handed_over = not self.settle()
-        return (self._host if self.is_handed_over else super()).reset(seed, options)
+        return (self._host.reset if self.is_handed_over else super().reset)(seed, options)
 
     def step(self, actions: Any) -> Stepped:
         self.is_handed_over = not self.settle()
-        return (self._host if self.is_handed_over else super()).step(actions)
+        return (self._host.step if self.is_handed_over else super().step)(actions)
 
     def render(self) -> Sequence[Any]:
         self._open_originals()
@@ -153,7 +154,7 @@ class _Original:
     def __init__(self, env: Any, twin: Twin) -> None:
         self.core, self._env, self._twin = env.unwrapped, env, twin
         self._layers = list(attributes.layers(env))
-        self._timers = [e for e in self._layers if isinstance(e, gymnasium.wrappers.TimeLimit)]
+        self._timers: list[Any] = [each for each in self._layers if isinstance(each, TimeLimit)]
         self._free = _PASSING | _DRAWING | set(twin.constants)
         self._state: Any = None
         self._steps: int | None = None
