@@ -378,7 +378,7 @@ def test_a_buffer_of_your_own_follows_its_parts():
 
     buffer = rw.replay.Buffer(Wage.observation_space, Wage.action_space, 2, replay=Into())
     for reward, Into.slot in enumerate([0, 0, 1, 0]):
-        buffer.add(rw.Transition(np.zeros(1), 0, reward, np.zeros(1), False, False, {}))
+        buffer.add(np.zeros(1), 0, reward, np.zeros(1), False)
     assert sorted(buffer.transitions().reward) == [2, 3]
 
 

@@ -127,7 +127,7 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
     def _by_hand(self, function: Any, options: Any, *arguments: Any) -> tuple[Any, Any, Any]:
         """A compiled call, whose observation and info become NumPy's."""
         arrays, structure = jax.tree.flatten((*arguments, random_words(self.np_random)))
-        shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
+        shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in map(jax.typeof, arrays)]
         (graph, words), layout = self._current(_traced, function, options, structure, shapes)
         result, observation, info = _run(
             graph, words, self._variables(), *structure.unflatten(arrays)
