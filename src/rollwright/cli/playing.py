@@ -136,14 +136,14 @@ def robustness(
     run: Path,
     /,
     out: Path | None = None,
-    episodes: int = 10,
+    episodes: int = 30,
     seed: int = 0,
     best: bool = False,
     factors: str = "null",
     disturbance: str = "auto",
     attack_steps: float = 100_000,
 ) -> None:
-    """Score a trained agent under other physics, and under attack by a new adversary.
+    """Score a trained agent under other physics, a new adversary, and steady pushes.
 
     Args:
         run: A run folder, or a checkpoint.
