@@ -7,11 +7,13 @@ a function to `STEPS`, which raises the version. docs/files.md has an example.
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 if TYPE_CHECKING:
     from rollwright.storage.checkpoint import Checkpoint
 
 
-def _record_inputs(saved: "Checkpoint") -> "Checkpoint":
+def _to_format_2(saved: "Checkpoint") -> "Checkpoint":
     """Format 2 says whether training had masks. In format 1, only its stored steps may show it."""
     manifest, parts = saved.manifest, saved.parts
     if "agent" not in manifest:  # a replay, a chain or CMA-ES
@@ -23,10 +25,12 @@ def _record_inputs(saved: "Checkpoint") -> "Checkpoint":
     manifest["inputs"] = {"masks": masks if names else None, "statistics": None}
     manifest["agent"]["action_masks"], manifest["env"]["attributes"] = True, {}
     parts["statistics"] = {}
+    if episodes := parts["episodes"]:  # format 1 summed each return in float32 alone
+        episodes["episodes.low_bits"] = np.zeros_like(episodes["episodes.reward"])
     return saved
 
 
-STEPS: list[Callable[["Checkpoint"], "Checkpoint"]] = [_record_inputs]
+STEPS: list[Callable[["Checkpoint"], "Checkpoint"]] = [_to_format_2]
 """The first takes version 1 to 2, and so on. Each is given checkpoints of every `kind`."""
 
 
