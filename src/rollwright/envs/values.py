@@ -18,7 +18,9 @@ _FEW = 64  # up to this many numbers, Python's arithmetic is quicker than a call
 
 def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> Any:
     """A fresh copy of an observation, in the host's types."""
-    return layout.map(functools.partial(_read_leaf, batch) if batch else _read_one, value)
+    if not layout.is_nested:  # the common case, on the path of every environment's step
+        return _read_leaf(batch, layout.leaves[0], value)
+    return layout.map(functools.partial(_read_leaf, batch), value)
 
 
 def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
@@ -32,9 +34,6 @@ def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
     if (changed := stored != array).any():
         raise SpaceError(f"{leaf.label} holds {array[changed][0]}, which is not {leaf.dtype}")
     return stored
-
-
-_read_one = functools.partial(_read_leaf, ())
 
 
 def read_any(label: str, value: Any) -> Array:

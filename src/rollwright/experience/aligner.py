@@ -1,12 +1,14 @@
 """Whole rows from environments that sometimes spend a step on a reset."""
 
 import collections
+from collections.abc import Sequence
+from operator import getitem
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import Seen, Stepped
+from rollwright.envs.host.base import Info, Seen, Stepped
 from rollwright.experience.host_collector import Step
 from rollwright.experience.transition import Transition
 
@@ -16,12 +18,22 @@ class _Queued(NamedTuple):
 
     step: Step
     env: int
-    is_cut: bool = False
-    """Whether something other than its successor follows it in its column."""
+    is_last: bool
+    """Whether its episode ends here, or leaves the column."""
 
-    @property
-    def is_last(self) -> bool:
-        return self.is_cut or bool(self.step.transition.ended[self.env])
+
+class _Infos(Sequence[Info]):
+    """Read on demand, since only callbacks want them."""
+
+    def __init__(self, parts: Sequence[_Queued]) -> None:
+        self._parts = parts
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __getitem__(self, index: Any) -> Any:
+        step, env, _ = self._parts[index]
+        return step.stepped.infos[env]
 
 
 class Aligner:
@@ -47,24 +59,24 @@ class Aligner:
     def add(self, step: Step) -> None:
         """Queue a step for the environments that really took it."""
         assert step.stepped.idle is not None
-        for env in np.flatnonzero(~step.stepped.idle).tolist():
-            self._columns[env].append(_Queued(step, env))
+        flags = zip(step.stepped.idle.tolist(), step.transition.ended.tolist(), strict=True)
+        for env, (is_idle, has_ended) in enumerate(flags):
+            if not is_idle:
+                self._columns[env].append(_Queued(step, env, has_ended))
 
     def pop(self, wanted: int) -> tuple[Step, Transition] | None:
         """The first of the `wanted` rows, if it is there: as it happened, and as it is stored."""
         columns = self._columns
-        if not any(columns):
-            return None
         if not self._ready and sum(map(len, columns)) >= wanted * len(columns):
             self._share_out(wanted)
         if self._ready:
             self._ready -= 1
-        elif not all(len(column) > 1 or (column and column[0].is_last) for column in columns):
+        elif not all(columns) or any(len(c) == 1 and not c[0].is_last for c in columns):
             return None  # a column keeps its newest back, which may yet have to be cut
         parts = [column.popleft() for column in columns]
         self._are_closed = [part.is_last for part in parts]
         row = _joined(parts)
-        are_cut = [part.is_cut for part in parts] & ~row.stepped.terminated
+        are_cut = self._are_closed & ~row.stepped.terminated
         return row, row.transition._replace(truncated=row.transition.truncated | are_cut)
 
     def _share_out(self, rows: int) -> None:
@@ -91,16 +103,17 @@ class Aligner:
 
 def _cut(column: collections.deque[_Queued]) -> None:
     if column:
-        column[-1] = column[-1]._replace(is_cut=True)
+        column[-1] = column[-1]._replace(is_last=True)
 
 
 def _joined(parts: list[_Queued]) -> Step:
+    envs = [part.env for part in parts]
+
     def picked(*batches: Any) -> Any:
-        return np.array([batch[part.env] for part, batch in zip(parts, batches, strict=True)])
+        return np.array([*map(getitem, batches, envs)])
 
     trees = [(part.step.transition, part.step.stepped.seen.observation) for part in parts]
     row, observation = jax.tree.map(picked, *trees)
-    infos = [step.stepped.infos[env] for step, env, _ in parts]
     episodes = [each for step, env, _ in parts for each in step.episodes if each.env == env]
     outcome = (row.next_observation, row.reward, row.terminated, row.truncated)
-    return Step(row, Stepped(*outcome, infos, Seen(observation, None)), episodes)
+    return Step(row, Stepped(*outcome, _Infos(parts), Seen(observation, None)), episodes)

@@ -43,6 +43,7 @@ class HostDriver(Driver):
         self._rows: list[Transition] = []
         self._keeps_low_bits = False
         self._since_cut = 0
+        self._is_aligning = False
 
     @property
     def cursor(self) -> int:
@@ -92,18 +93,20 @@ class HostDriver(Driver):
 
     def _next_row(self, chunk: Chunk, report: Report) -> Transition:
         at = chunk.start + (report.steps + 1) * self.envs.n_envs
+        if not self._is_aligning:
+            self._last = step = self._step(at)
+            if step.stepped.idle is None:
+                report.episodes += step.episodes
+                return step.transition
+            self._is_aligning = True
+            self._aligner.add(step)
         wanted = self.plan.n_steps - self.cursor
         if chunk.feed is not None:  # a replay takes steps from any policy, so they can wait
             wanted = max(wanted, min(chunk.steps_left - report.steps, _LONGEST_LEAD))
         if (popped := self._aligner.pop(wanted)) is not None:
             self._actor.clock += 1  # or two updates could share a key
         while popped is None:
-            step = self._step(at)
-            if step.stepped.idle is None:
-                self._last = step
-                report.episodes += step.episodes
-                return step.transition
-            self._aligner.add(step)
+            self._aligner.add(self._step(at))
             popped = self._aligner.pop(wanted)
         self._last, stored = popped
         report.episodes += [episode._replace(step=at) for episode in self._last.episodes]

@@ -18,13 +18,13 @@ class Hook:
         """Whether to come back after a call."""
 
     def install(self) -> None:
-        attributes = vars(self._owner)
+        attributes = self._owner.__dict__
         self._method, self._hidden = getattr(self._owner, self._name), attributes.get(self._name)
         attributes[self._name] = self
 
     def remove(self) -> bool:
         """Whether it was there to remove."""
-        attributes = vars(self._owner)
+        attributes = self._owner.__dict__
         if attributes.get(self._name) is not self:
             return False
         if self._hidden is None:
@@ -39,7 +39,7 @@ class Hook:
             return self._function(self._method, *args, **kwargs)
         finally:
             if was_there and self.is_wanted:
-                self.install()
+                self._owner.__dict__[self._name] = self
 
 
 class _Once(Hook):

@@ -1,8 +1,7 @@
 """Stable-Baselines3 `VecEnv`s, by duck typing."""
 
 import contextlib
-import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,22 +32,6 @@ def find_vec_normalize(env: Any) -> Any:
     while env is not None and not hasattr(type(env), "get_original_reward"):
         env = getattr(env, "__dict__", {}).get("venv")
     return env
-
-
-@contextlib.contextmanager
-def frozen_statistics(env: Any, training_env: Any) -> Iterator[None]:
-    """Keep a `VecNormalize` from learning for a while, with the training one's statistics."""
-    wrapper, source = find_vec_normalize(env), find_vec_normalize(training_env)
-    if wrapper is None:
-        yield
-        return
-    if source is not None and source is not wrapper and hasattr(source, "obs_rms"):
-        wrapper.obs_rms = copy.deepcopy(source.obs_rms)
-    training, wrapper.training = wrapper.training, False
-    try:
-        yield
-    finally:
-        wrapper.training = training
 
 
 class _OwnSeeds(HostEnvs):
@@ -84,6 +67,7 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
 
     def __init__(self, env: Any) -> None:
         super().__init__(env, Spaces.of(env.observation_space, env.action_space))
+        self._base = layers_of(env)[-1]
         self._has_lives = _all_have(env, "was_real_done")  # EpisodicLife
         self._has_mask_method = _all_have(env, "action_masks")
 
@@ -101,8 +85,9 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
             batch, reward, dones, infos = self._step(actions)
             observation = next_observation = self._observation(batch)
             ended = self._column("done", dones, bool)
-            truncated = ended & [bool(info.get("TimeLimit.truncated")) for info in infos]
+            truncated = np.zeros(self.n_envs, bool)
             if ended.any():
+                truncated = ended & [bool(info.get("TimeLimit.truncated")) for info in infos]
                 next_observation, truncated = self._successors(
                     observation, ended, truncated, infos, "terminal_observation"
                 )
@@ -126,11 +111,9 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
     def _mask(self, fresh: Array, infos: Sequence[Info]) -> Array | None:
         if self._has_mask_method:
             return self._masks(self.given.env_method("action_masks"))
-        base = getattr(self.given, "unwrapped", self.given)
-        reset_infos = getattr(base, "reset_infos", [{}] * self.n_envs)
-        return self._masks(
-            [(reset_infos if fresh[i] else infos)[i].get("action_mask") for i in range(self.n_envs)]
-        )
+        reset_infos = getattr(self._base, "reset_infos", [{}] * self.n_envs)
+        current = ((reset_infos if new else infos)[i] for i, new in enumerate(fresh.tolist()))
+        return self._masks([info.get("action_mask") for info in current])
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
         if name in ("reset", "step"):

@@ -59,6 +59,12 @@ class RewardTap:
         paid, self._paid = self._paid, []
         if len(paid) == 1 and isinstance(paid[0], _NUMBERS) and math.isfinite(paid[0]):
             return paid[0]
+        if (
+            len(paid) == 1
+            and type(otherwise) is np.ndarray
+            and np.shape(paid[0]) == otherwise.shape
+        ):
+            return np.asarray(paid[0], float)
         try:
             total = np.array(paid, float).reshape(len(paid), *np.shape(otherwise)).sum(0)
         except (TypeError, ValueError):

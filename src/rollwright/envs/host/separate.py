@@ -57,7 +57,9 @@ class SeparateEnvs(HostEnvs):
 
     def step(self, actions: Any) -> Stepped:
         seen, taken = self.spaces
-        requests = {i: (take(taken, actions, i),) for i in range(self.n_envs)}
+        if taken.is_nested:
+            actions = [take(taken, actions, i) for i in range(self.n_envs)]
+        requests = {i: (actions[i],) for i in range(self.n_envs)}
         successors, rewards, terminated, truncated, infos, glimpses, raw_rewards = zip(
             *self._ask("step", requests), strict=True
         )

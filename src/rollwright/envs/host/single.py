@@ -70,12 +70,13 @@ class SingleEnv:
             )
         observation, reward, terminated, truncated, info = result
         observation = read_observation(self.spaces.observation, observation)
-        reward = read_scalar("reward", reward)
+        reward = reward if type(reward) is float else read_scalar("reward", reward)
         raw = reward if tap is None else float(tap.take(reward))
         terminated = terminated is not False and bool(read_scalar("terminated", terminated))
         truncated = truncated is not False and bool(read_scalar("truncated", truncated))
         if not (terminated or truncated):
-            glimpse = observation, self._mask(info)
+            has_mask = self._mask_method is not None or "action_mask" in info
+            glimpse = observation, self._mask(info) if has_mask else None
             return observation, reward, False, False, dict(info), glimpse, raw
         info = detached(info)
         if not terminated and callable(self._mask_method):  # a timeout's target needs it
