@@ -1,5 +1,6 @@
 """Where evaluation plays, on which episodes, and for how long."""
 
+import io
 import os
 import random
 import signal
@@ -8,11 +9,12 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import rollwright as rw
 from rollwright.callbacks import CheckpointCallback, EvalCallback
-from rollwright.training import signals, tally
+from rollwright.training import signals, tally, video
 from tests.instruments import CompiledCounter, Recorder, Rows, logged
 from tests.probes import Counter
 
@@ -221,6 +223,21 @@ def test_a_horizon_replaces_the_usual_limit():
     data = rw.collect("random", Counter(9), episodes=2, horizon=2, reset_options={"start": 3})
     assert data.observations.ravel().tolist() == [3, 4, 3, 4]
     assert data.truncations.tolist() == [False, True] * 2
+
+
+class Drawn(Lessons):
+    def render(self):
+        return np.full((2, 2, 3), 50 * min(self.count, 2), np.uint8)
+
+
+def test_a_film_is_of_the_environment_that_is_passed_and_marks_its_cut():
+    model = agent(env := rw.make_vec_env(Drawn, 2))
+    env.env_method("lengthen", 5, indices=0)
+    options = {"seed": 0, "deterministic": True, "episodes": 2, "max_steps": 7, "fps": 10}
+    result = video.record(model, Path("film.gif"), env=env, **options)
+    assert (result.lengths.tolist(), result.cut.tolist()) == ([5, 2], [False, True])
+    stills = ImageSequence.Iterator(Image.open(io.BytesIO(Path("film.gif").read_bytes())))
+    assert [each.info["duration"] for each in stills] == [100, 100, 300, 100, 100]
 
 
 class Pressed(Counter):

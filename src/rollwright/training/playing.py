@@ -16,7 +16,7 @@ from rollwright.compilation import survey
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import is_gymnax
-from rollwright.envs.host.base import Blueprint, HostEnvs, Options, Seen
+from rollwright.envs.host.base import Blueprint, HostEnvs, Options, Recipe, Seen
 from rollwright.envs.host.layers import local_envs
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
@@ -81,7 +81,7 @@ def borrowed_envs(
     follows = engine is not None and is_own(policy, env) and not env_kwargs
     if engine is not None and env_kwargs is None and (training is None or training.recipe):
         env = policy._unless_own(env)
-    wants_copies = env is None or n_envs or env_kwargs or render_mode or backend != "auto"
+    wants_copies = env is None or n_envs or env_kwargs or backend != "auto"
     if engine is not None and not isinstance(env, Blueprint):
         env, env_kwargs = policy._stage(
             None if is_own(policy, env) else env, env_kwargs or {}, render_mode
@@ -91,7 +91,9 @@ def borrowed_envs(
     training = _training_envs(policy)  # again: a loaded agent may only now have opened them
     batch = env._batch if isinstance(env, VecEnv) else None
     if training is not None and (env is training.given or batch is training):
-        if training.recipe is None or not wants_copies:
+        if training.recipe is None or not (
+            wants_copies or _must_remake(training.recipe, render_mode)
+        ):
             yield open_envs(training, n_envs, backend, env_kwargs)
             return
         env, env_kwargs = training.recipe.env, {**training.recipe.env_kwargs, **(env_kwargs or {})}
@@ -117,6 +119,12 @@ def borrowed_envs(
     finally:
         if envs.recipe is not None and envs is not batch:
             envs.close()
+
+
+def _must_remake(recipe: Recipe, render_mode: str | None) -> bool:
+    """Whether only new copies can be drawn in this way."""
+    made_with = recipe.env_kwargs.get("render_mode")
+    return isinstance(recipe.env, str) and render_mode not in (None, made_with)
 
 
 def has_own_seed(envs: HostEnvs) -> bool:

@@ -23,6 +23,7 @@ from rollwright.training.signals import give_way
 
 LONGEST_FILM = 10_000
 """In steps, unless more are asked for."""
+_LONGEST_STILL = 60_000  # milliseconds; a GIF has room for eleven times that
 
 
 def record(
@@ -37,12 +38,12 @@ def record(
     env: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Evaluation:
-    """Write frames as they are drawn. Returns the episodes that ended within `max_steps`."""
+    """Write frames as they are drawn. Returns the episodes; one under way at `max_steps` is cut."""
     encode = {".mp4": _encode_mp4, ".gif": _encode_gif}.get(path.suffix.lower())
     if encode is None:
         raise SettingError(f"A video's name must end in .mp4 or .gif, got {path}.")
     import_extra("imageio", "Recording", "video")
-    finished: list[Episode] = []
+    filmed: list[tuple[Episode, bool]] = []
     with (
         _drawn_env(model, env, env_kwargs, seed) as envs,
         playing(model, envs, Plan(), deterministic=deterministic, seed=seed) as (collector, actor),
@@ -50,15 +51,18 @@ def record(
     ):
 
         def frames() -> Iterator[Array]:
-            for step in range(1, max_steps + 1):
+            for count in range(1, max_steps + 1):
                 give_way()
                 yield pictures(envs)[0]
-                finished.extend(collector.step(actor, step).episodes)
-                if len(finished) >= episodes:
+                step = collector.step(actor, count)
+                filmed.extend((episode, False) for episode in step.episodes if episode.env == 0)
+                if len(filmed) >= episodes:
                     return
+            if (last := collector.finish(0, step.stepped.infos[0], max_steps)).length:
+                filmed.append((last, True))
 
         encode(draft, frames(), fps or envs.metadata.get("render_fps") or 30)
-    return Evaluation.of((episode, False) for episode in finished)
+    return Evaluation.of(filmed)
 
 
 @contextlib.contextmanager
@@ -85,8 +89,13 @@ def _drawn_env(
 
 def _encode_gif(path: Path, frames: Iterator[Array], fps: float) -> None:
     imageio = import_extra("imageio.v3", "Recording", "video")
-    options = {"duration": max(1000 / fps, 20), "loop": 0}  # viewers slow quicker frames
-    path.write_bytes(imageio.imwrite("<bytes>", list(frames), extension=".gif", **options))
+    stills, durations = [], []
+    for _, equal in itertools.groupby(frames, np.ndarray.tobytes):  # as of an agent that is stuck
+        stills.append(next(equal))
+        each = max(1000 / fps, 20)  # viewers slow quicker frames
+        durations.append(min(each * (1 + sum(1 for _ in equal)), _LONGEST_STILL))
+    options = {"duration": durations if len(stills) > 1 else durations[0], "loop": 0}
+    path.write_bytes(imageio.imwrite("<bytes>", stills, extension=".gif", **options))
 
 
 def _encode_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
