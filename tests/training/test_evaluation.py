@@ -103,6 +103,15 @@ def test_a_vec_normalize_keeps_its_statistics_unless_a_callback_syncs_them():
     assert other.obs_rms.mean == training.obs_rms.mean != 1
 
 
+@pytest.mark.parametrize("is_factory", [False, True])
+def test_playing_in_the_training_environment_teaches_gymnasiums_normaliser_nothing(is_factory):
+    env = gym.wrappers.NormalizeObservation(Counter())
+    model = agent((lambda: env) if is_factory else env).learn(8)
+    before = env.obs_rms.count
+    rw.evaluate_policy(model, model.get_env(), 2)
+    assert (env.obs_rms.count, env.update_running_mean) == (before, True)
+
+
 class Lottery(Counter):
     """Pays what it draws from its own generator, or from the global ones."""
 

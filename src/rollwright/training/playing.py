@@ -20,6 +20,7 @@ from rollwright.envs.host.base import Blueprint, HostEnvs, Options, Recipe, Seen
 from rollwright.envs.host.layers import local_envs
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
+from rollwright.envs.normalizers import Normalizers
 from rollwright.envs.opening import open_envs, twin_of
 from rollwright.envs.rules import Rules
 from rollwright.envs.values import Array, read_numbers, take
@@ -75,41 +76,26 @@ def borrowed_envs(
     does None, for the agent's own: those get the attributes that the user has changed since. Its
     own id stands for its environment as that was made, unless there are `env_kwargs`.
     """
-    engine, training = engine_of(policy), _training_envs(policy)
-    if engine is not None:
-        refuse_fork()
-    follows = engine is not None and is_own(policy, env) and not env_kwargs
-    if engine is not None and env_kwargs is None and (training is None or training.recipe):
-        env = policy._unless_own(env)
-    wants_copies = env is None or n_envs or env_kwargs or backend != "auto"
-    if engine is not None and not isinstance(env, Blueprint):
-        env, env_kwargs = policy._stage(
-            None if is_own(policy, env) else env, env_kwargs or {}, render_mode
-        )
-    if env is None:
-        raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-    training = _training_envs(policy)  # again: a loaded agent may only now have opened them
+    engine, follows = engine_of(policy), is_own(policy, env) and not env_kwargs
+    is_named = env is None or isinstance(env, str)
+    asks_for_copies = is_named or n_envs or env_kwargs or backend != "auto"
+    env, env_kwargs = _staged(policy, env, env_kwargs, render_mode)
+    training = _training_envs(policy)  # a loaded agent may only now have opened them
     batch = env._batch if isinstance(env, VecEnv) else None
     if training is not None and (env is training.given or batch is training):
-        if training.recipe is None or not (
-            wants_copies or _must_remake(training.recipe, render_mode)
-        ):
+        recipe = training.recipe
+        if recipe is None or not (asks_for_copies or _needs_copies_to_draw(recipe, render_mode)):
             yield open_envs(training, n_envs, backend, env_kwargs)
             return
-        env, env_kwargs = training.recipe.env, {**training.recipe.env_kwargs, **(env_kwargs or {})}
+        env, env_kwargs = recipe.env, {**recipe.env_kwargs, **env_kwargs}
         backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
     if isinstance(env, str):
-        n_envs = n_envs or min(episodes, _MOST_COPIES["host"])
         if backend == "auto" and twin_of(env) is not None:
             backend = "gymnasium"  # scores come from the original, not from our twin of it
         if render_mode is not None and backend != "compiled":
-            env_kwargs = {"render_mode": render_mode, **(env_kwargs or {})}
-    elif isinstance(env, Blueprint):
-        n_envs = n_envs or min(episodes, _MOST_COPIES["compiled" if env.is_compiled else "host"])
-    elif isinstance(env, CompiledEnv) or is_gymnax(env):
-        n_envs = n_envs or min(episodes, _MOST_COPIES["compiled"])
+            env_kwargs = {"render_mode": render_mode, **env_kwargs}
     with GlobalGenerators(_or_random(seed), Stream.INITIALISE):
-        envs = open_envs(env, n_envs, backend, env_kwargs)
+        envs = open_envs(env, n_envs or _copies_for(env, episodes), backend, env_kwargs)
     try:
         if engine is not None:
             engine.spaces.require(engine.inputs.seen_as(envs.spaces, engine.spaces))
@@ -121,10 +107,35 @@ def borrowed_envs(
             envs.close()
 
 
-def _must_remake(recipe: Recipe, render_mode: str | None) -> bool:
-    """Whether only new copies can be drawn in this way."""
+def _staged(
+    policy: Any, env: Any, env_kwargs: Mapping[str, Any] | None, render_mode: str | None
+) -> Recipe:
+    """What an agent makes of `env`: None is its own, and a regime may wrap it."""
+    if engine_of(policy) is not None:
+        refuse_fork()
+        training = _training_envs(policy)
+        if env_kwargs is None and (training is None or training.recipe is not None):
+            env = policy._unless_own(env)
+        if not isinstance(env, Blueprint):
+            asked = None if is_own(policy, env) else env
+            env, env_kwargs = policy._stage(asked, env_kwargs or {}, render_mode)
+    if env is None:
+        raise SettingError("env is needed, unless the policy is an agent with one of its own.")
+    return Recipe(env, dict(env_kwargs or {}))
+
+
+def _needs_copies_to_draw(recipe: Recipe, render_mode: str | None) -> bool:
     made_with = recipe.env_kwargs.get("render_mode")
     return isinstance(recipe.env, str) and render_mode not in (None, made_with)
+
+
+def _copies_for(env: Any, episodes: int) -> int | None:
+    """None for an object or a factory, which may be a vector already."""
+    if isinstance(env, CompiledEnv) or is_gymnax(env):
+        return min(episodes, _MOST_COPIES["compiled"])
+    if isinstance(env, Blueprint):
+        return min(episodes, _MOST_COPIES["compiled" if env.is_compiled else "host"])
+    return min(episodes, _MOST_COPIES["host"]) if isinstance(env, str) else None
 
 
 def has_own_seed(envs: HostEnvs) -> bool:
@@ -157,10 +168,10 @@ def playing(
     actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
     with contextlib.ExitStack() as stack:
         stack.enter_context(GlobalGenerators(seed, Stream.EVALUATE))
-        stack.enter_context(_frozen_statistics(envs.given))
         if (engine := engine_of(policy)) is not None:
             plan = dataclasses.replace(plan, masks=engine.settings.action_masks)
             actor = stack.enter_context(engine.inputs.acting(actor, envs))
+        stack.enter_context(_frozen_statistics(envs, is_training=envs is _training_envs(policy)))
         collector = HostCollector(envs, plan)
         collector.restart(reset_seed, options)
         try:
@@ -174,12 +185,14 @@ def _or_random(seed: int | None) -> int:
 
 
 @contextlib.contextmanager
-def _frozen_statistics(env: Any) -> Iterator[None]:
-    """Keep a `VecNormalize` from learning for a while."""
+def _frozen_statistics(envs: HostEnvs, *, is_training: bool) -> Iterator[None]:
+    """Keep a `VecNormalize` from learning for a while; and Gymnasium's, if training needs it."""
     with contextlib.ExitStack() as stack:
-        if (wrapper := find_vec_normalize(env)) is not None:
+        if (wrapper := find_vec_normalize(envs.given)) is not None:
             stack.callback(setattr, wrapper, "training", wrapper.training)
             wrapper.training = False
+        elif is_training and (normalizers := Normalizers.of(envs)) is not None:
+            stack.enter_context(normalizers.lent(normalizers.read()))
         yield
 
 

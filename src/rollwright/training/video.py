@@ -89,11 +89,14 @@ def _drawn_env(
 
 def _encode_gif(path: Path, frames: Iterator[Array], fps: float) -> None:
     imageio = import_extra("imageio.v3", "Recording", "video")
-    stills, durations = [], []
-    for _, equal in itertools.groupby(frames, np.ndarray.tobytes):  # as of an agent that is stuck
-        stills.append(next(equal))
+    stills: list[Array] = []
+    durations: list[float] = []
+    for frame in frames:
+        if not (stills and np.array_equal(frame, stills[-1])):  # a stuck agent gives thousands
+            stills.append(frame)
+            durations.append(0)
         each = max(1000 / fps, 20)  # viewers slow quicker frames
-        durations.append(min(each * (1 + sum(1 for _ in equal)), _LONGEST_STILL))
+        durations[-1] = min(durations[-1] + each, _LONGEST_STILL)
     options = {"duration": durations if len(stills) > 1 else durations[0], "loop": 0}
     path.write_bytes(imageio.imwrite("<bytes>", stills, extension=".gif", **options))
 
