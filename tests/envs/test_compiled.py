@@ -134,6 +134,10 @@ class Paid(CompiledCounter):
     def double(self):
         self.pay *= 2
 
+    def draw_bonus(self):
+        self.bonuses.append(self.np_random.uniform())
+        return sum(self.bonuses)
+
 
 def rewards_in(model):
     return samples(model.learn(12, reset_num_timesteps=False))["reward"][-1].tolist()
@@ -160,6 +164,14 @@ def test_copies_that_end_up_alike_stay_compiled():
     paid.pay = 7.0
     assert (rewards_in(model), model.backend) == ([7, 7], "compiled")
     assert rw.evaluate(model, episodes=2).returns.tolist() == [21, 21]
+
+
+def test_a_method_that_draws_gives_each_copy_its_own_draw():
+    model = rw.Agent(Recorder(n_steps=6), Paid(), n_envs=2)
+    first, second = model.get_env().env_method("draw_bonus")
+    assert first != second
+    assert [len(bonuses) for bonuses in model.get_env().get_attr("bonuses")] == [1, 1]
+    assert rewards_in(model) == pytest.approx([1 + first, 1 + second])
 
 
 def test_an_episode_goes_on_when_one_copy_is_changed_in_the_middle_of_it():

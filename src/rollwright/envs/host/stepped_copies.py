@@ -2,6 +2,9 @@
 
 import contextlib
 import copy
+import functools
+import pickle
+import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -127,7 +130,7 @@ class SteppedCopies(HostEnvs):
         return [attributes.parameters(self._own[i]) if i in self._own else common for i in indices]
 
     def call(self, name: str, indices: Sequence[int], *args: Any, **kwargs: Any) -> list[Any]:
-        """Copies that share an environment share one call, too."""
+        """Copies that share an environment share one call too, unless it draws random numbers."""
         is_state = name in (GET, SET) and args[:1] == ("state",) and not self.ask(HAS, "state")
         if name in PLAYING or (is_state and not self.inseparable):
             return [self._play(index, name, *args, **kwargs) for index in indices]
@@ -136,11 +139,13 @@ class SteppedCopies(HostEnvs):
         may_change = name not in (GET, HAS) and callable(
             getattr(_holder(self.env, name), name, None)
         )
-        if may_change and len(set(indices)) < self.n_envs:
-            self._single_out(indices)
-        if may_change and name != SET:  # a method may write into anything
+        is_for_all, answers = len(set(indices)) == self.n_envs, {}
+        if may_change and not is_for_all:
+            self._single_out(indices, self.env)
+        if may_change and name != SET:  # a method may write into anything, or draw
             self._deepen()
-        answers: dict[int, Any] = {}
+            if is_for_all and not (self._own or self.inseparable):
+                answers[id(self.env)] = self._call_first(name, *args, **kwargs)
         for index in indices:
             if id(env := self._env_of(index)) not in answers:
                 with blaming(index):
@@ -154,7 +159,19 @@ class SteppedCopies(HostEnvs):
     def _env_of(self, index: int) -> CompiledEnv:
         return self._own.get(index, self.env)
 
-    def _single_out(self, indices: Sequence[int]) -> None:
+    def _call_first(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Call a method of `env`. If it draws, the other copies need calls of their own."""
+        if self.env._np_random is None:
+            self.env.np_random = self._random.spawn(1)[0]
+        with blaming(0):
+            before, generators = _deep_copy(self.env), _generators(self.env)
+            answer = _called(self.env, name, *args, **kwargs)
+        if _generators(self.env) != generators:
+            self._single_out(range(1, self.n_envs), before)
+            self._deepen()
+        return answer
+
+    def _single_out(self, indices: Sequence[int], like: CompiledEnv) -> None:
         if self.inseparable:
             raise SettingError(
                 "These compiled copies share another player, so a change must go to all of them. "
@@ -163,7 +180,7 @@ class SteppedCopies(HostEnvs):
         checked("n_envs", self.n_envs, limits.HOST_COPIES)
         for index in indices:
             if index not in self._own:
-                self._own[index] = self.env._given(self.env._variables())
+                self._own[index] = like._given(like._variables())
                 self._own[index].np_random = self._random.spawn(1)[0]
                 self._shallow.add(index)
 
@@ -196,17 +213,13 @@ class SteppedCopies(HostEnvs):
         self._place(index, state=env._episode.state, length=env._episode.steps)
         return answer
 
-    def _place(self, index: Any, **fields: Any) -> None:
-        """Change the episodes of some copies. What their policy saw stays, as in Gymnasium."""
+    def _place(self, index: int, **fields: Any) -> None:
+        """Change the episode of one copy. What its policy saw stays, as in Gymnasium."""
         episodes = self.open_episodes()
-        self.episodes = episodes._replace(
-            **{
-                name: jax.tree.map(
-                    lambda old, new: _put(old, index, new), getattr(episodes, name), rows
-                )
-                for name, rows in fields.items()
-            }
-        )
+        put = functools.partial(_put, index)
+        for name, rows in fields.items():
+            episodes = episodes._replace(**{name: jax.tree.map(put, getattr(episodes, name), rows)})
+        self.episodes = episodes
 
 
 def _holder(env: Any, name: str) -> Any:
@@ -217,6 +230,13 @@ def _holder(env: Any, name: str) -> Any:
 def _called(env: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     member = getattr(_holder(env, args[0] if name in (GET, SET, HAS) else name), name)
     return member(*args, **kwargs) if callable(member) else member
+
+
+def _generators(env: CompiledEnv) -> bytes:
+    """The states of those that a method may draw from."""
+    return pickle.dumps(
+        (env.np_random.bit_generator.state, np.random.get_state(), random.getstate())
+    )
 
 
 def _deep_copy(env: CompiledEnv) -> CompiledEnv:
@@ -252,7 +272,7 @@ def _joined(*parts: Any) -> Any:
     return (jnp if _is_key(parts[0]) else np).concatenate(parts)
 
 
-def _put(array: Any, index: Any, rows: Any) -> Any:
+def _put(index: int, array: Any, rows: Any) -> Any:
     if _is_key(array):
         return array.at[index].set(rows)
     array = np.array(array)
