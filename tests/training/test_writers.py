@@ -178,6 +178,17 @@ def test_a_run_goes_on_when_every_other_write_is_refused(refuse):
     assert [path.name for path in Path("saved").iterdir()] == ["rl_model_16_steps.zip"]
 
 
+def test_a_resume_that_is_refused_its_log_can_be_tried_again(refuse):
+    agent().learn(12, CheckpointCallback(4, "."), sinks=[CSV("log.csv")])
+    held = {"log.csv"}
+    refuse(held.__contains__)
+    with pytest.raises(rw.RollwrightError, match=r"Cannot write log\.csv: Permission denied"):
+        resume("rl_model_4_steps", sinks=[CSV("log.csv")])
+    held.clear()
+    resume("rl_model_4_steps", sinks=[CSV("log.csv")])
+    assert steps() == [4, 8, 12]
+
+
 @pytest.mark.parametrize("until", [12, 99])
 def test_a_run_loses_nothing_while_a_spreadsheet_holds_its_files(refuse, until):
     model, held = agent(), ("log.csv", "evaluations.npz", "rl_model_4_steps.zip")

@@ -48,7 +48,7 @@ class Evaluation:
         """
         marked = sorted(marked, key=lambda pair: pair[0].env)
         names = dict.fromkeys(name for episode, _ in marked for name in episode.info)
-        infos = [({SUCCESS: 0.0} if is_cut else {}) | episode.info for episode, is_cut in marked]
+        infos = [{SUCCESS: 0.0, **each.info} if is_cut else each.info for each, is_cut in marked]
         return cls(
             np.array([episode.reward for episode, _ in marked]),
             np.array([episode.length for episode, _ in marked], int),

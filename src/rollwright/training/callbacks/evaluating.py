@@ -107,11 +107,11 @@ class EvalCallback(PeriodicCallback):
         """The highest score so far: the same, unless there is a `best_by`."""
         self._saved_score, self._unsaved_at = -math.inf, None
         self._history: dict[str, list[Any]] = {name: [] for name in _HISTORY}
-        self._is_owed = False
-        self._evaluated_at: int | None = None
         self._opened = contextlib.ExitStack()
 
     def _init_callback(self) -> None:
+        self._is_owed = False
+        self._evaluated_at: int | None = None
         self._open_envs()
         for child in self._children():
             child.parent = self
@@ -253,8 +253,9 @@ class EvalCallback(PeriodicCallback):
     def state(self) -> dict[str, Any]:
         children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
         own = {"history": self._history, "best_by": self._best_by, "children": children}
-        own |= {"owed": self._is_owed, "evaluated_at": self._evaluated_at}
-        return {**super().state(), **{name: getattr(self, name) for name in _SCORES}, **own}
+        latest = {"owed": self._is_owed, "evaluated_at": self._evaluated_at}
+        scores = {name: getattr(self, name) for name in _SCORES}
+        return {**super().state(), **scores, **own, **latest}
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)

@@ -60,11 +60,10 @@ class Ledger:
             self.begin()
             return set()
         self._run, self._count, self._last = run if self.is_kept else None, count, state["last"]
-        self.announce([])
         return later
 
     def announce(self, rows: Sequence[Any]) -> None:
-        """These are about to be written."""
+        """These are about to be written, in place of any that were taken back."""
         if self._run is not None:
             line = json.dumps([self._run, self._count, *map(_digest, rows)], separators=(",", ":"))
             append(self._path, f"\n{line}".encode())  # after whatever a kill has left
