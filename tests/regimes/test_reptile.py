@@ -5,6 +5,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.cli.main import main
+from rollwright.regimes.budget import Budget
 from rollwright.storage import checkpoint
 from rollwright.storage.trees import to_named
 from tests.instruments import compiling, logged, same_bits
@@ -82,6 +83,10 @@ def test_a_run_shorter_than_one_task_moves_theta_as_a_task_of_its_length_would()
     assert short.tasks_done == 1
     assert same_bits(short, reptile(inner_steps=30).learn(30))
     assert not same_bits(short, reptile())
+
+
+def test_a_budget_of_episodes_ends_even_if_they_do_not():
+    assert [Budget(None, 2).due_in(steps, 0, 1) for steps in (199_999, 200_000)] == [1, 0]
 
 
 def test_the_inner_loop_starts_from_given_parameters_and_leaves_theta_alone():

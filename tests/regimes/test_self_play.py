@@ -278,6 +278,11 @@ def test_a_given_period_that_the_run_never_reaches_warns():
         bidder().learn(64)
 
 
+def test_a_match_marks_the_games_that_its_horizon_cut():
+    assert bidder(HostBids, match_horizon=3).play("random", 4).cut.tolist() == [True] * 4
+    assert not bidder(HostBids).play("random", 4).cut.any()
+
+
 def test_elo():
     assert elo.rating([100] * 1099, [1] * 999 + [0.5] + [0] * 99) == pytest.approx(500, abs=0.1)
     assert 700 < elo.rating([0] * 100, [1] * 100) < 1000

@@ -3,6 +3,7 @@
 import dataclasses
 
 from rollwright.training.callbacks.base import NEVER, ChunkCallback
+from rollwright.training.tally import LONGEST
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,7 +15,8 @@ class Budget:
 
     def due_in(self, steps: int, episodes: int, n_envs: int) -> int:
         """Steps of each environment that are sure not to pass it; 0 once it is spent."""
-        pairs = ((self.steps, steps), (self.episodes, episodes))
+        most = self.steps or (self.episodes or 0) * LONGEST  # in case an episode never ends
+        pairs = ((most, steps), (self.episodes, episodes))
         return min(max(-((used - limit) // n_envs), 0) for limit, used in pairs if limit)
 
 

@@ -21,10 +21,12 @@ class Match:
 
     scores: Array
     """Each game's score difference: half of one's return less the opponent's."""
+    cut: Array
+    """Whether each game was cut short: at `match_horizon`, or because it seemed endless."""
 
     @classmethod
     def _of(cls, games: Evaluation) -> "Match":
-        return cls(games.info["score_difference"])
+        return cls(games.info["score_difference"], games.cut)
 
     @property
     def wins(self) -> int:
@@ -53,4 +55,5 @@ class Match:
 
     def __str__(self) -> str:
         tally = f"{self.wins} won, {self.draws} drawn, {self.losses} lost"
-        return f"{tally}; mean score difference {self.mean:+.2f}"
+        cut = f"; {self.cut.sum()} cut short" if self.cut.any() else ""
+        return f"{tally}; mean score difference {self.mean:+.2f}{cut}"

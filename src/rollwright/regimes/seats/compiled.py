@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.compiled import CompiledEnv, Forwarded, Outcome
 from rollwright.envs.copies import as_given, as_seen
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.maths.layout import Spaces
@@ -32,10 +32,12 @@ class Sitting(NamedTuple):
 class CompiledSeat(CompiledEnv):
     """The place of player `side`; or with None, of either, by a coin at each game's start."""
 
+    max_episode_steps: Any = Forwarded("joint")
+
     def __init__(self, joint: CompiledEnv, side: int | None) -> None:
         super().__init__()
         self.joint, self.side = joint, side
-        self.metadata, self.max_episode_steps = joint.metadata, joint.max_episode_steps
+        self.metadata = joint.metadata
         observations: Any = joint.observation_space
         actions: Any = joint.action_space
         self.observation_space, self.action_space = observations[side or 0], actions[side or 0]
