@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 from rollwright.errors import StorageError
 from rollwright.experiments.run_folder import RunFolder
-from rollwright.storage.atomic import writing
+from rollwright.storage.atomic import patiently, writing
 
 PIECE_BYTES = 2**22
 _INCOMING = ".incoming"
@@ -101,4 +101,4 @@ def receive(folder: RunFolder, piece: Piece) -> None:
             file.flush()
             os.fsync(file.fileno())
         if piece.is_last:
-            incoming.replace(path)
+            patiently(lambda: incoming.replace(path))
