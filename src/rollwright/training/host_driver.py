@@ -44,6 +44,7 @@ class HostDriver(Driver):
         self._keeps_low_bits = False
         self._since_cut = 0
         self._is_aligning = False
+        """Whether the environments have shown that they spend steps on resets."""
 
     @property
     def cursor(self) -> int:

@@ -15,7 +15,7 @@ from rollwright.maths.layout import Spaces
 Info = Mapping[str, Any]
 Options = Mapping[str, Any] | None
 
-# Info keys by which our wrappers speak to the collector.
+# Info keys by which our wrappers and reporters speak to the collector.
 RAW_REWARD = "rollwright.raw_reward"
 LIFE_LOST = "rollwright.life_lost"
 LOGGED = "log/"
@@ -41,7 +41,7 @@ class Stepped(NamedTuple):
     seen: Seen
     """The successor again, or the start of a new episode."""
     raw_reward: Array | None = None
-    """The reward from before a wrapper normalised it."""
+    """The reward from beneath any wrappers, if that may differ. Episodes are scored with it."""
     idle: Array | None = None
     """Which environments spent this step on a reset, and so made no transition."""
     life_lost: Array | None = None

@@ -32,7 +32,7 @@ class RewardTap:
     def beneath(cls, env: Any) -> "RewardTap | None":
         """For an environment or a vector; None if no wrapper could change its rewards."""
         *wrappers, scored = _down_to_the_task(layers_of(env))
-        kinds = map(type, wrappers)
+        kinds: list[Any] = [type(wrapper) for wrapper in wrappers]
         if all(kind.step in _PLAIN_STEPS or kind.__name__ in _KEEP_REWARDS for kind in kinds):
             return None
         return cls(scored, "step_wait" if hasattr(scored, "step_wait") else "step")

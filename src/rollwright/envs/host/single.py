@@ -83,15 +83,8 @@ class SingleEnv:
             info["action_mask"] = self._mask(info)
         if not attribute(self.env, "was_real_done", True):  # as SB3's EpisodicLifeEnv tells
             info[LIFE_LOST] = True
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            info,
-            self.reset(None, self._options),
-            raw,
-        )
+        glimpse = self.reset(None, self._options)
+        return observation, reward, terminated, truncated, info, glimpse, raw
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = attribute(self.env, name)
