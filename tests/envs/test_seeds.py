@@ -55,6 +55,12 @@ def test_neither_the_program_nor_an_evaluation_shares_the_draws_of_training():
     assert random.random() == random.Random(0).random()
 
 
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_a_seed_fixes_samples_of_the_agents_action_space(backend):
+    model = rw.Agent(Recorder(n_steps=4), "Pendulum-v1", backend=backend, seed=1)
+    assert model.action_space.sample() == gym.spaces.Box(-2, 2, (1,), seed=1).sample()
+
+
 class Noting(Counter):
     def __init__(self):
         super().__init__()

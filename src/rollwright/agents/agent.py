@@ -63,6 +63,8 @@ class Agent(Model):
         self._seed = loading.seed_for(chosen)
         with GlobalGenerators(chosen.seed):
             envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        if chosen.seed is not None:
+            envs.spaces.action.space.seed(chosen.seed)  # as in SB3, for scripts that sample it
         engine = Engine(learner, chosen, envs.spaces, self._seed)
         engine.attach(envs)
         if engine.feed is not None:

@@ -79,6 +79,9 @@ def read(given: Any, layout: Layout) -> tuple[Normalization | bool, Arrays]:
         if not (leaf.discrete or leaf.is_image):
             name = leaf.label.replace("observation", "obs_rms", 1)
             arrays |= _moments(moments, name, f"observations.{index}", leaf.shape, source)
+            if leaf.is_wide:
+                mean = arrays[f"observations.{index}.mean"]
+                arrays[f"low_bits.{index}"] = mean - mean.astype(np.float32)
         elif moments is not None:
             raise SettingError(f"There are statistics for {leaf.label}, which we never normalise.")
     return Normalization(
