@@ -161,13 +161,14 @@ def test_an_imported_agent_acts_and_judges_as_sb3s_does(
 )
 def test_off_policy_training_goes_on_as_in_sb3(algorithm, policy, settings, monkeypatch):
     """With the optimisers' moments: from fresh ones, the steps would be quite different."""
-    monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.7, np.float32))
+    monkeypatch.setattr(jax.random, "normal", lambda key, shape, dtype: np.full(shape, 0.7, dtype))
     monkeypatch.setattr(torch.Tensor, "normal_", lambda self, mean=0, std=1: self.fill_(0.7 * std))
     monkeypatch.setattr(torch, "randn_like", torch.rand_like)
     env = Same(VECTOR, THREE if algorithm == "DQN" else TORQUES)
     common = {"learning_starts": 0, "train_freq": 1, "learning_rate": 0.01, "gradient_steps": 3}
     theirs = saved(algorithm, env, policy, steps=5, **common | settings)
-    ours = rw.load("theirs", env, train_freq=1, normalize=False)
+    # One row refills the replay for a batch of one, which is as good as four copies of that row.
+    ours = rw.load("theirs", env, train_freq=1, batch_size=1, normalize=False)
     before = ours.get_parameters()
     row = ours.learn(1, reset_num_timesteps=False).replay_buffer.transitions()
     assert ours.num_timesteps == 6

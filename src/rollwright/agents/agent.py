@@ -154,8 +154,9 @@ class Agent(Model):
     def _train(self, session: Session) -> None:
         engine, run, learner = self._engine, self._engine.run, self._engine.learner
         if run.replay_is_lost and isinstance(learner, ReplayLearner):
-            enough = max(learner.warm_up_in(run.total_timesteps), learner.batch_size)
-            run.refill(enough - self._feed().buffer.offered)
+            # Gradient steps follow the first row after these.
+            rows = max(learner.warm_up_in(run.total_timesteps), learner.batch_size - 1)
+            run.refill(rows - self._feed().buffer.offered)
         if self._foreign_log and engine.settings.tensorboard_log is None:
             print(
                 f"Not logging to {self._foreign_log!r}, which only the loaded file names. "
