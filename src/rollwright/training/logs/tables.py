@@ -37,6 +37,8 @@ if TYPE_CHECKING:  # sweeps read logs, and need no JAX
 Row = dict[str, str]
 
 _ROWS_AT_ONCE = 1000
+_PROMPT_FLUSHES = 100  # then they are spaced out: with a callback at every step, each step ticks
+_SECONDS_BETWEEN_FLUSHES = 0.2
 _SECONDS_AFTER_REFUSAL = 60
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|inf)")
@@ -96,7 +98,7 @@ class CSV(Sink):
         self._path = Path(path)
         self._ledger = Ledger(self._path)
         self._waiting: list[Row] = []
-        self._next_try = 0.0
+        self._flushes, self._next_try = 0, 0.0
 
     def _alone(self) -> Self:
         """For a file in a folder that this run has claimed, which needs no lock or ledger."""
@@ -123,8 +125,11 @@ class CSV(Sink):
         if self._waiting and time.monotonic() >= self._next_try:
             try:
                 self._flush()
+                self._flushes += 1
+                pause = _SECONDS_BETWEEN_FLUSHES if self._flushes > _PROMPT_FLUSHES else 0
             except RefusedError:
-                self._next_try = time.monotonic() + _SECONDS_AFTER_REFUSAL
+                pause = _SECONDS_AFTER_REFUSAL
+            self._next_try = time.monotonic() + pause
 
     def state(self) -> Any:
         with contextlib.suppress(WriteError):  # the state keeps the rows, and `tick` complains
