@@ -93,6 +93,32 @@ def a_slot(monkeypatch):
     return functools.partial(getattr, config, "pay"), functools.partial(setattr, config, "pay")
 
 
+def an_attribute_that_a_helper_reads(monkeypatch):
+    class Base:
+        def read(self):
+            return helper(self)
+
+    class Experiment(Base):
+        def read(self):
+            return 1 * super().read()
+
+    def helper(experiment):
+        return experiment.pay
+
+    experiment = Experiment()
+    return experiment.read, functools.partial(setattr, experiment, "pay")
+
+
+def an_attribute_by_its_name(monkeypatch):
+    config, name = type("Config", (), {})(), "spec"
+    return lambda: getattr(config, name), functools.partial(setattr, config, name)
+
+
+def a_long_list(monkeypatch):
+    table = [0.0] * 5000
+    return lambda: table[7], functools.partial(table.__setitem__, 7)
+
+
 def a_module(monkeypatch):
     module = types.ModuleType("my_settings")
     return lambda: module.pay, functools.partial(setattr, module, "pay")
@@ -134,9 +160,10 @@ def a_vast_array(monkeypatch):
 FREE = [
     *(a_global, a_closure, a_nested_attribute, a_class_attribute_behind_a_property, a_slot),
     *(a_module, an_array_in_place, a_replaced_function),
+    *(an_attribute_that_a_helper_reads, an_attribute_by_its_name),
 ]
 SEEN = [*FREE, a_jitted_function, a_branch]
-UNSEEN = [an_environment_variable, a_file, a_vast_array]
+UNSEEN = [an_environment_variable, a_file, a_vast_array, a_long_list]
 USES = {
     "environment": lambda read: recorder(Wage(read)),
     "reward_fn": lambda read: recorder(reward_fn=lambda transition: read()),
@@ -209,6 +236,24 @@ def test_the_attributes_and_methods_of_shipped_classes_count(monkeypatch):
     assert logged(small_ppo(), 64).column("train/policy_gradient_loss") == [-7]
 
 
+def test_a_callback_that_shapes_rewards_is_traced_only_when_its_weight_changes():
+    traced = []
+
+    class Shaping(rw.callbacks.BaseCallback):
+        weight = 1.0
+
+        def reward(self, transition):
+            traced.append(self.weight)
+            return self.weight
+
+        def _on_step(self):
+            self.weight = 1.0 + (self.n_calls > 10)
+
+    shaping = Shaping()
+    assert samples(recorder(reward_fn=shaping.reward).learn(40, shaping))["reward"].min() == 2
+    assert len(traced) < 10  # of 40 steps
+
+
 def test_a_curriculum_compiles_nothing_and_keeps_little():
     model, seen = recorder(env := Wage()), []
     model.learn(2)
@@ -241,6 +286,11 @@ def test_only_the_latest_programs_are_kept(monkeypatch):
     assert rewards(first) == {4}  # whose program was dropped
 
 
+class Dice(Wage):
+    def initial(self, key):
+        return jnp.zeros(1) + self.np_random.random()
+
+
 class Counting:
     calls = 0
 
@@ -255,6 +305,7 @@ class Counting:
         (lambda: recorder(reward_fn=Counting()), "Counting gives another result each time"),
         (lambda: recorder(reward_fn=lambda t: np.random.rand()), "lambda> gives another result"),
         (lambda: recorder(Wage(np.random.default_rng(0).random)), "Wage gives another result"),
+        (lambda: recorder(Dice()), "Dice gives another result"),
         (lambda: small_ppo(learning_rate=Counting()), "schedule Counting .* from a callback"),
     ],
 )

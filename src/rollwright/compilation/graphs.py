@@ -3,8 +3,7 @@
 import contextlib
 import contextvars
 import hashlib
-import time
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -12,9 +11,6 @@ import jax
 import numpy as np
 from jax.extend import core
 from jaxtyping import Array, UInt32
-
-from rollwright.compilation.survey import Survey, Warranty, current_round
-from rollwright.errors import SettingError
 
 Words = UInt32[Array | np.ndarray, " words"]
 """Numbers of 32 bits, whatever their types."""
@@ -24,7 +20,6 @@ _COMPARISONS = {"lt", "le", "gt", "ge", "eq", "ne"}
 _UNCOMPUTED = {"name", "debug_info", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 """Parameters that make no difference to an operation's result."""
 
-_version = jax.make_user_context()
 is_inside = contextvars.ContextVar("is_inside", default=False)
 """Whether a graph is being traced, which then takes in all the code that it calls."""
 
@@ -204,32 +199,3 @@ def _lifted(closed: core.ClosedJaxpr) -> tuple[core.ClosedJaxpr, Words]:
         eqns=steps,
     )
     return core.ClosedJaxpr(jaxpr, [value for _, value in kept]), np.concatenate(words)
-
-
-@contextlib.contextmanager
-def afresh(survey: Survey) -> Iterator[None]:
-    """A block in which JAX forgets its own traces of this code, if it may have changed since."""
-    version = (hash(survey.key), survey.complete or (current_round(), time.monotonic()))
-    with _version(version) if survey.cached_by_jax else contextlib.nullcontext():
-        yield
-
-
-def warranted(
-    name: str,
-    survey: Callable[[], Survey],
-    attempt: Callable[[], Any],
-    numbers: Callable[[Any], Any],
-) -> tuple[Any, Warranty]:
-    """The result of tracing some code. Refuses code whose `numbers` differ from call to call."""
-    before, began = survey(), time.monotonic()
-    with afresh(before):
-        result = attempt()
-        after = survey()
-        is_suspect = not after.complete or after.key != before.key
-        if is_suspect and numbers(attempt()) != numbers(result):
-            raise SettingError(
-                f"{name} gives another result each time that it is called, but it is compiled, "
-                "so only one would count. Take random numbers from jax.random, keep counters in "
-                "arrays that are passed in, and change other values from a callback."
-            )
-    return result, Warranty(survey() if is_suspect else after, time.monotonic() - began)

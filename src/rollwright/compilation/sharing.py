@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from rollwright.compilation import graphs
+from rollwright.compilation import graphs, rounds
 from rollwright.compilation.graphs import Graph, Outline, Words
 from rollwright.compilation.programs import Key, MisfitError, Program, kinds_of, program_for
-from rollwright.compilation.survey import Survey, Warranty, configuration, current_round, held_by
+from rollwright.compilation.survey import Survey, held_by
 from rollwright.settings.static import Static
 
 _MOST_OWNERS = 256
@@ -81,7 +81,7 @@ class _Trace:
     hooks: list[_Hook]
     words: list[Words]
     """The numbers of the hooks, if there are any."""
-    warranty: Warranty
+    warranty: rounds.Warranty
     unhooked: Survey
     """Of the user's code that is not a hook."""
     configuration: Static[Any]
@@ -155,10 +155,10 @@ class Bound:
         return Survey(self._foreign) if self._foreign else _NO_CODE
 
     def _holds(self, trace: _Trace) -> bool:
-        if trace.round is not current_round():
-            if trace.configuration != configuration():
+        if trace.round is not rounds.current():
+            if trace.configuration != rounds.configuration():
                 return False
-            trace.round = current_round()
+            trace.round = rounds.current()
             trace.program.touch()
         return trace.warranty.covers(self._now)
 
@@ -179,7 +179,7 @@ class Bound:
         """Give it the hooks' numbers of now, if nothing else can have changed."""
         rest = self._unhooked(trace.hooks)
         is_rest_same = rest.complete and rest.key == trace.unhooked.key
-        if not (is_rest_same and trace.round is current_round()) or self._now.has_derivatives:
+        if not (is_rest_same and trace.round is rounds.current()) or self._now.has_derivatives:
             return False
 
         def attempt() -> list[graphs.Traced]:
@@ -191,7 +191,7 @@ class Bound:
         def numbers(hooks: list[graphs.Traced]) -> Any:
             return [each.numbers() for each in hooks]
 
-        hooks, warranty = graphs.warranted(self._name(), self._survey, attempt, numbers)
+        hooks, warranty = rounds.warranted(self._name(), self._survey, attempt, numbers)
         fits = sum(len(each.words) for each in hooks) <= _MOST_WORDS
         if not fits or [each.graph for each in hooks] != [each.graph for each in trace.hooks]:
             return False
@@ -222,7 +222,7 @@ class Bound:
         def numbers(result: tuple[Any, Any, Outline, _Hooks]) -> Any:
             return result[2].constants, _packed(result[3].numbers).tobytes()
 
-        traced, warranty = graphs.warranted(self._name(), self._survey, attempt, numbers)
+        traced, warranty = rounds.warranted(self._name(), self._survey, attempt, numbers)
         closed, results, outline, hooks = traced
         parts = enumerate(structure.children())
         holders = [index for index, part in parts for _ in range(part.num_leaves)]
@@ -240,8 +240,8 @@ class Bound:
             words,
             warranty,
             self._unhooked(hooks.calls),
-            configuration(),
-            current_round(),
+            rounds.configuration(),
+            rounds.current(),
         )
 
     def _unhooked(self, hooks: Sequence[_Hook]) -> Survey:

@@ -6,42 +6,40 @@ else. Where it cannot see, as into a file, it says so, and the code is traced ag
 """
 
 import collections
-import dataclasses
-import dis
 import enum
 import functools
-import site
-import sys
-import sysconfig
-import time
 import types
 import zlib
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import numpy as np
-from gymnasium import spaces
 
+from rollwright.compilation import inspection
+from rollwright.compilation.inspection import DIFFERENTIABLE, JITTED, origin, origin_of_module
 from rollwright.settings.static import Static
 
-_PURE = {
-    *("rollwright", "jax", "jaxlib", "jaxtyping", "equinox", "optax", "numpy", "ml_dtypes"),
-    *("gymnasium", "builtins", "abc", "collections", "copy", "dataclasses", "enum", "functools"),
-    *("_functools", "itertools", "math", "operator", "_operator", "types", "typing"),
-}
-"""Libraries whose functions depend on their arguments alone, except for these."""
-_IMPURE = ("numpy.random", "numpy.lib._npyio")
-_UNSEEN_NAMES = {"open", "input", "eval", "exec", "globals", "__import__", "fromfile", "memmap"}
-_CACHING_NAMES = {"jit", "filter_jit", "cond", "switch", "scan", "while_loop", "fori_loop"}
-_CACHING_NAMES |= {"map", "checkpoint", "remat", "filter_checkpoint"}
+_UNSEEN = {"open", "input", "eval", "exec", "globals", "__import__", "fromfile", "np_random"}
+"""Names by which code reads what a survey cannot."""
+_UNNAMED = {"getattr", "vars", "__dict__", "__getattribute__", "attrgetter", "methodcaller"}
+"""Those by which it reads attributes that it does not name."""
+_CACHING = {"jit", "filter_jit", "cond", "switch", "scan", "while_loop", "fori_loop", "map"}
+_CACHING |= {"checkpoint", "remat", "filter_checkpoint"}
 """JAX keeps the trace of a function that is given to one of these, whatever it reads."""
-_INSTALLED = ("<frozen", sysconfig.get_path("stdlib"), *site.getsitepackages())
+_GYMNASIUMS_OWN = {"_np_random", "_np_random_seed", "_episode", "spec"}
 
 _ATOMS = {type(None), type(...), str, bytes, bool, int, float, complex, range, types.CodeType}
-_CONTAINERS = (tuple, list, set, frozenset, collections.deque)
-_WRAPPED = {
-    types.MethodType: ("__func__", "__self__"),
+_SCALARS = (int, float, str, enum.Enum, np.generic, np.dtype)
+_SHAPES = (jax.tree_util.PyTreeDef, jax.ShapeDtypeStruct)
+_CONSTANTS = (
+    *(jax.Array, jax.core.Tracer, jax.Device, np.ufunc, type(np.sum)),
+    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
+    type(vars(inspection.Names)["names"]),
+)
+_CONTAINERS = (tuple, list, set, frozenset, collections.deque, dict, types.MappingProxyType)
+_WRAPPERS = {
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
     property: ("fget",),
@@ -49,46 +47,9 @@ _WRAPPED = {
     staticmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
-_BOOKKEEPING = {"_abc_impl", "_np_random", "_np_random_seed", "_episode", "spec"}
-_JITTED = type(jax.jit(abs))
-_BY_VALUE = (jax.tree_util.PyTreeDef, jax.ShapeDtypeStruct)
 
 _MOST_VALUES = 2**12
 _MOST_BYTES = 2**20  # of an array that is checked for changes in place
-_PATIENCE = 50  # tracing again takes at most a fiftieth of the time
-
-_round = object()
-
-
-def renew() -> None:
-    """Trace again, at its next use, whatever a survey cannot vouch for."""
-    global _round  # noqa: PLW0603
-    _round = object()
-
-
-def current_round() -> object:
-    """Something that is the same until the next `renew`."""
-    return _round
-
-
-def configuration() -> Static[Any]:
-    """JAX's settings, and any user's functions in place of ours, as this round found them."""
-    return _configuration_in(_round)
-
-
-@functools.lru_cache(maxsize=1)
-def _configuration_in(round: object) -> Static[Any]:
-    modules = [each for name, each in list(sys.modules.items()) if name.startswith("rollwright.")]
-    members = [member for module in modules for member in vars(module).values()]
-    classes = dict.fromkeys(each for each in members if isinstance(each, type))
-    members += [member for kind in classes for member in vars(kind).values()]
-    patches = [
-        each
-        for each in members
-        if type(each) is types.FunctionType
-        and _origin(each.__globals__.get("__name__")) == "foreign"
-    ]
-    return Static((repr(jax.config.values), Survey(patches).key))
 
 
 class Same:
@@ -104,9 +65,15 @@ class Same:
         return id(self.value)
 
 
+class _ByName(NamedTuple):
+    """A user's object, of which only the attributes that code names are followed. So a reward that
+    is a callback's method does not seem to change whenever that callback counts a step."""
+
+    value: Any
+
+
 class Survey:
-    """Of some values. With `whole` off, it stops where a user's code or data begins, and lists
-    that as `foreign`."""
+    """Of some values. With `whole` off, it stops at a user's code, and lists that as `foreign`."""
 
     def __init__(self, values: Iterable[Any], *, whole: bool = True) -> None:
         self.complete = True
@@ -117,11 +84,13 @@ class Survey:
         """Whether it defines derivatives of its own, which a trace does not show."""
         self.foreign: list[Any] = []
         self._whole = whole
+        self._names: set[str] = set()
+        self._unnamed: dict[int, tuple[Any, list[tuple[str, Any]]]] = {}
         self._tokens: list[Any] = []
-        self._queue = list(values)
+        self._queue = [self._in_code(each) if callable(each) else each for each in values]
         places: dict[int, int] = {}
         for place, value in enumerate(self._queue):  # which grows, the nearest values first
-            kind = type(value)
+            kind, self._value = type(value), value
             if kind in _ATOMS:
                 self._tokens += kind, value
             elif places.setdefault(id(value), place) != place:
@@ -130,12 +99,15 @@ class Survey:
                 self.foreign.append(value)
             else:
                 _visitor(kind)(self, value)
+            if self._unnamed and place == len(self._queue) - 1:
+                self._follow_names()
         self.key = tuple(self._tokens)
-        self._queue = self._tokens = []
+        del self._queue, self._tokens, self._unnamed
+        self._value = None
 
-    def _follow(self, label: Any, values: Any) -> None:
+    def _follow(self, label: Any, values: Collection[Any]) -> None:
         if self._whole and len(self._queue) + len(values) > _MOST_VALUES:
-            self.complete = False
+            self._unseen(self._value)
         else:
             self._tokens += label, len(values)
             self._queue += values
@@ -147,6 +119,8 @@ class Survey:
         self._constant(value)
         self.complete = False
 
+    # Data
+
     def _scalar(self, value: Any) -> None:
         self._tokens += type(value), value
 
@@ -156,88 +130,120 @@ class Survey:
         else:
             self._tokens += array.dtype, array.shape, zlib.crc32(array.tobytes())
 
+    def _box(self, box: gymnasium.spaces.Box) -> None:
+        self._array(box.low)
+        self._array(box.high)
+
     def _container(self, items: Any) -> None:
-        is_mapping = isinstance(items, Mapping)
-        self._follow(type(items), [*items, *items.values()] if is_mapping else items)
-        if _origin(type(items).__module__) != "pure":
-            self._object(items, is_understood=True)
+        has_values = isinstance(items, dict | types.MappingProxyType)
+        self._follow(type(items), [*items, *items.values()] if has_values else items)
+        if origin_of_module(type(items).__module__) != "pure":
+            self._attributes(items)
 
     def _static(self, static: Static[Any]) -> None:
         self._follow(static, held_by(static).foreign if self._whole else [static.value])
 
+    def _object(self, value: Any) -> None:
+        self._attributes(value)
+        if type(value) is object:
+            self._constant(value)
+        elif not inspection.is_python(type(value)):
+            self._unseen(value)
+
+    def _attributes(self, value: Any) -> None:
+        members = inspection.attributes_of(value)
+        skipped = _GYMNASIUMS_OWN if isinstance(value, gymnasium.Env | gymnasium.Space) else ()
+        names = tuple(name for name in members if name not in skipped)
+        self._follow(names, [type(value), *map(members.get, names)])
+
+    def _in_code(self, value: Any) -> Any:
+        return _ByName(value) if self._whole and inspection.is_plain(type(value)) else value
+
+    def _by_name(self, named: _ByName) -> None:
+        value = named.value
+        if id(value) not in self._unnamed:
+            members = [*inspection.attributes_of(value).items()]
+            members += (each for base in type(value).__mro__[:-1] for each in vars(base).items())
+            self._unnamed[id(value)] = value, members
+        self._tokens += type(value), list(self._unnamed).index(id(value))
+
+    def _follow_names(self) -> None:
+        """Go on to those attributes that the code so far has named, or that Python may call."""
+
+        def is_named(name: str, member: Any) -> bool:
+            is_special = name.startswith("__") and name != "__init__" and callable(member)
+            return name in self._names or (is_special and origin(member) == "user")
+
+        for index, (value, members) in enumerate(self._unnamed.values()):
+            named = [each for each in members if is_named(*each)]
+            members[:] = (each for each in members if not is_named(*each))
+            self._value, followed = value, [member for _, member in named]
+            if members and (self._names & _UNNAMED or any(map(_is_library_method, followed))):
+                followed, members[:] = [value], []
+            if followed:
+                self._follow((index, *(name for name, _ in named)), followed)
+
+    # Code
+
+    def _function(self, function: types.FunctionType) -> None:
+        if (whose := origin(function)) == "installed":
+            self._unseen(function)
+            return
+        reached = inspection.closure_of(function)
+        if whose == "user":
+            (names, imports), scope = inspection.names_in(function.__code__), function.__globals__
+            self._names.update(names)
+            self.complete &= not imports and _UNSEEN.isdisjoint(names)
+            self.cached_by_jax |= not _CACHING.isdisjoint(names)
+            reached += [scope[name] for name in names if name in scope]
+            reached += inspection.named_within(reached, names)
+            reached = [vars(function), *map(self._in_code, reached)]
+        self._follow(function.__code__, reached)
+
+    def _method(self, method: types.MethodType) -> None:
+        is_users = origin(method.__func__) == "user"
+        owner = self._in_code(method.__self__) if is_users else method.__self__
+        self._follow(types.MethodType, [method.__func__, owner])
+
     def _wrapper(self, value: Any) -> None:
-        self._follow(type(value), [getattr(value, name) for name in _WRAPPED[type(value)]])
+        self._follow(type(value), [getattr(value, name) for name in _WRAPPERS[type(value)]])
 
     def _builtin(self, function: Any) -> None:
-        owner = function.__self__
+        owner, name = function.__self__, function.__name__
+        self._names.add(name)
         if not isinstance(owner, types.ModuleType):
-            self._follow(function.__name__, [owner])
-        elif _origin(owner.__name__) == "pure" and function.__name__ not in _UNSEEN_NAMES:
+            self._follow(name, [owner])
+        elif origin_of_module(owner.__name__) == "pure" and name not in _UNSEEN:
             self._constant(function)
         else:
             self._unseen(function)
 
     def _jitted(self, function: Any) -> None:
         self.cached_by_jax |= not str(function.__module__).startswith("jax.")
-        self._follow(_JITTED, [function.__wrapped__])
+        self._follow(JITTED, [function.__wrapped__])
 
     def _differentiable(self, function: Any) -> None:
-        if _origin(getattr(function, "__module__", None)) == "pure":
+        if origin(function) == "pure":
             self._constant(function)
         else:
             self.has_derivatives = True
-            self._object(function)
-
-    def _function(self, function: types.FunctionType) -> None:
-        code, scope = function.__code__, function.__globals__
-        origin = _origin(scope.get("__name__"))
-        if origin == "installed":
-            self._unseen(function)
-            return
-        reached = [_contents(cell) for cell in function.__closure__ or ()]
-        reached += function.__defaults__ or ()
-        if origin == "foreign":
-            names, is_blind, is_cached = _names_in(code)
-            self.complete &= not is_blind
-            self.cached_by_jax |= is_cached
-            reached += function.__kwdefaults__, vars(function)
-            reached += [scope[name] for name in names if name in scope]
-            modules = {each for each in reached if type(each) is types.ModuleType}
-            reached += _members(sorted(modules, key=id), names)
-        self._follow(code, reached)
+            self._attributes(function)
 
     def _module(self, module: types.ModuleType) -> None:
         self._constant(module)
-        origin = _origin(module.__name__)
-        if origin == "foreign":
-            self._attributes(module)
-        self.complete &= origin != "installed"
+        whose = origin_of_module(module.__name__)
+        self.complete &= whose != "installed"
+        if whose == "user":
+            members = inspection.members_of(module)
+            self._follow(tuple(members), members.values())
 
     def _class(self, kind: type) -> None:
         self._tokens.append(kind)
-        origin = _origin(kind.__module__)
-        if origin == "installed":
-            self.complete = False
-        elif origin == "foreign" or (self._whole and kind.__module__.startswith("rollwright.envs")):
-            self._attributes(kind)
-
-    def _attributes(self, holder: Any) -> None:
-        names, values, _ = _read_from(holder, *map(id, vars(holder).values()))
-        self._follow(names, values)
-
-    def _box(self, box: spaces.Box) -> None:
-        self._array(box.low)
-        self._array(box.high)
-
-    def _object(self, value: Any, *, is_understood: bool = False) -> None:
-        kind = type(value)
-        members = {name: getattr(value, name, None) for name in _slots(kind)} | dict(
-            getattr(value, "__dict__", ())
-        )
-        names = tuple(name for name in members if name not in _BOOKKEEPING)
-        self._follow(names, [kind, *map(members.get, names)])
-        if not (is_understood or _is_python(kind)):
-            self._unseen(value)
+        whose = origin_of_module(kind.__module__)
+        self.complete &= whose != "installed"
+        if whose == "user" or (self._whole and kind.__module__.startswith("rollwright.envs")):
+            members = inspection.members_of(kind)
+            self._follow(tuple(members), [*members.values(), *kind.__bases__])
 
 
 def held_by(static: Static[Any]) -> Survey:
@@ -249,144 +255,32 @@ def held_by(static: Static[Any]) -> Survey:
 
 @functools.lru_cache(maxsize=1024)
 def _visitor(kind: type) -> Callable[[Survey, Any], None]:
-    descriptors = (
-        types.GetSetDescriptorType,
-        types.MemberDescriptorType,
-        types.WrapperDescriptorType,
-    )
-    fields = type(collections.namedtuple("Row", "field").field)  # type: ignore[attr-defined]
     visitors: tuple[tuple[Any, Callable[[Survey, Any], None]], ...] = (
         (types.FunctionType, Survey._function),
-        (type, Survey._class),
-        (Static, Survey._static),
-        (spaces.Box, Survey._box),
-        (types.ModuleType, Survey._module),
+        (types.MethodType, Survey._method),
         (types.BuiltinFunctionType, Survey._builtin),
-        (_JITTED, Survey._jitted),
-        ((jax.custom_jvp, jax.custom_vjp), Survey._differentiable),
-        ((np.generic, np.dtype, enum.Enum, int, float, str, *_BY_VALUE), Survey._scalar),
+        (JITTED, Survey._jitted),
+        (DIFFERENTIABLE, Survey._differentiable),
+        (types.ModuleType, Survey._module),
+        (type, Survey._class),
+        (_ByName, Survey._by_name),
+        (Static, Survey._static),
+        (gymnasium.spaces.Box, Survey._box),
         (np.ndarray, Survey._array),
-        (
-            (jax.Array, jax.core.Tracer, np.ufunc, jax.Device, *descriptors, fields),
-            Survey._constant,
-        ),
-        ((*_CONTAINERS, dict, types.MappingProxyType), Survey._container),
+        ((_SCALARS, _SHAPES), Survey._scalar),
+        (_CONSTANTS, Survey._constant),
+        (_CONTAINERS, Survey._container),
     )
-    if kind in _WRAPPED:
-        return Survey._wrapper
-    if kind in (object, type(np.sum)):
-        return Survey._constant
-    return next((visit for kinds, visit in visitors if issubclass(kind, kinds)), Survey._object)
-
-
-@functools.lru_cache(maxsize=4096)
-def _origin(module: str | None) -> str:
-    """ "pure"; "installed", for any other library; or "foreign", for the user's own."""
-    name = module or ""
-    if name.partition(".")[0] in _PURE and not name.startswith(_IMPURE):
-        return "pure"
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    is_standard = name.partition(".")[0] in sys.stdlib_module_names and not file
-    return "installed" if is_standard or file.startswith(_INSTALLED) else "foreign"
+    usual = Survey._wrapper if kind in _WRAPPERS else Survey._object
+    return next((visit for kinds, visit in visitors if issubclass(kind, kinds)), usual)
 
 
 def _is_foreign(value: Any) -> bool:
-    """Whether this is a user's, or may be changed in place by one."""
-    if isinstance(value, types.FunctionType):
-        return _origin(value.__globals__.get("__name__")) != "pure"
-    if isinstance(value, types.MethodType | functools.partial | types.ModuleType):
-        return True
-    named = (
-        value
-        if isinstance(value, type | _JITTED | jax.custom_jvp | jax.custom_vjp)
-        else type(value)
-    )
-    return _origin(getattr(named, "__module__", None)) != "pure"
+    may_hold_code = isinstance(value, types.MethodType | functools.partial | types.ModuleType)
+    return may_hold_code or origin(value) != "pure"
 
 
-@functools.lru_cache(maxsize=256)
-def _read_from(holder: Any, *ids: int) -> tuple[tuple[str, ...], list[Any], Any]:
-    """The names and values that matter in a class or a module; and all, so that the `ids` last."""
-
-    def matters(name: str, value: Any) -> bool:
-        if type(value) is not types.FunctionType:
-            return not name.startswith("__") and name not in _BOOKKEEPING
-        is_generated = name.startswith("__") and value.__code__.co_filename == "<string>"
-        return not is_generated and (is_users or _is_foreign(value))
-
-    members = dict(vars(holder))
-    is_users = not isinstance(holder, type) or _is_foreign(holder)
-    names = tuple(name for name, value in members.items() if matters(name, value))
-    return names, [*map(members.get, names), *getattr(holder, "__bases__", ())], members
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_python(kind: type) -> bool:
-    """Whether an instance keeps all its state in attributes."""
-    is_heap = 1 << 9  # the flag of a class that a `class` statement made
-    return all(
-        base in (object, types.SimpleNamespace)
-        or (
-            base.__flags__ & is_heap
-            and vars(base).keys() & {"__dict__", "__slots__", "__doc__"}
-            and not isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
-        )
-        for base in kind.__mro__
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _slots(kind: type) -> tuple[str, ...]:
-    return tuple(
-        name
-        for base in kind.__mro__
-        for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType) and not name.startswith("__")
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], bool, bool]:
-    """The globals and attributes that it names; whether it may read what they do not show; and
-    whether it hands functions to JAX's caches."""
-    inner = [_names_in(each) for each in code.co_consts if isinstance(each, types.CodeType)]
-    names = {*code.co_names, *(name for each in inner for name in each[0])}
-    imports = any(each.opname == "IMPORT_NAME" for each in dis.get_instructions(code))
-    is_blind = imports or any(each[1] for each in inner) or bool(names & _UNSEEN_NAMES)
-    return tuple(sorted(names)), is_blind, bool(names & _CACHING_NAMES)
-
-
-def _members(modules: list[types.ModuleType], names: tuple[str, ...]) -> list[Any]:
-    """Whatever these names lead to, from these modules and those within them."""
-    found: list[Any] = []
-    for module in modules:  # which grows
-        members = [vars(module)[name] for name in names if name in vars(module)]
-        modules += [m for m in members if type(m) is types.ModuleType and m not in modules]
-        found += members
-    return found
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # its variable has no value yet
-        return None
-
-
-@dataclasses.dataclass
-class Warranty:
-    """For how long a trace is known to be what its code would give."""
-
-    survey: Survey
-    seconds: float
-    """That tracing took."""
-
-    def __post_init__(self) -> None:
-        self._round = _round
-        self._expiry = time.monotonic() + _PATIENCE * self.seconds
-
-    def covers(self, now: Survey) -> bool:
-        """Whether it holds for code that has this survey."""
-        if now is not self.survey and now.key != self.survey.key:
-            return False
-        return now.complete or (self._round is _round and time.monotonic() < self._expiry)
+def _is_library_method(member: Any) -> bool:
+    """Which may read any attribute."""
+    function = member.fget if isinstance(member, property) else member
+    return isinstance(function, types.FunctionType) and origin(function) != "user"

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.compilation import survey
+from rollwright.compilation import rounds
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
@@ -55,7 +55,7 @@ class Engine:
                 f"horizon={settings.horizon} steps."
             )
         enabled_cache()
-        survey.renew()
+        rounds.renew()
         self.settings, self.spaces, self.seed = settings, spaces, seed
         self.device = runtime.find_device(settings.device)
         self.run, self.logger, self.inputs = Run(), Logger(), Inputs()

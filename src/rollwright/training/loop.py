@@ -2,7 +2,7 @@
 
 import collections
 
-from rollwright.compilation import survey
+from rollwright.compilation import rounds
 from rollwright.errors import EnvError
 from rollwright.experience.transition import Episode
 from rollwright.learners.replaying import Phase
@@ -30,7 +30,7 @@ class Loop:
     def run(self, signals: DeferredSignals) -> None:
         """Train. However this ends, every step that was taken has been counted and kept."""
         engine, callbacks = self._engine, self._callbacks
-        survey.renew()
+        rounds.renew()
         engine.logger.settle(engine.run.num_timesteps)
         callbacks.on_settled()
         going = True

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from rollwright.compilation import survey
+from rollwright.compilation import rounds
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.gymnax import is_gymnax
@@ -160,7 +160,7 @@ def playing(
 
     Unless the environments `reseed`, they go on from any seed that their user has given them.
     """
-    survey.renew()
+    rounds.renew()
     reset_seed, seed = seed if reseed else None, _or_random(seed)
     if reset_seed is None and envs.next_seed is not None:
         _SEEDED_BY_USERS.add(envs)
