@@ -47,7 +47,8 @@ class Outline:
         return self._hash
 
     def _add(self, closed: Any) -> None:
-        jaxpr, places = getattr(closed, "jaxpr", closed), {}
+        jaxpr = getattr(closed, "jaxpr", closed)
+        places: dict[core.Var, int] = {}
 
         def defined(variables: Sequence[Any]) -> tuple[Any, ...]:
             for variable in variables:
@@ -71,7 +72,7 @@ class Outline:
         self.size += len(jaxpr.eqns)
 
     def _constant(self, value: Any) -> Hashable:
-        is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+        is_key = jax.numpy.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
         with jax.ensure_compile_time_eval() if is_key else contextlib.nullcontext():
             self._constants.update(
                 np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
@@ -115,7 +116,7 @@ class Graph:
         for kind in inputs[: len(inputs) - len(arrays)]:
             bits, start = words[start : start + kind.size], start + kind.size
             numbers.append(jax.lax.bitcast_convert_type(bits, kind.dtype).reshape(kind.shape))
-        return self._results.unflatten(core.jaxpr_as_fun(self._closed)(*numbers, *arrays))
+        return jax.tree.unflatten(self._results, core.jaxpr_as_fun(self._closed)(*numbers, *arrays))
 
 
 class Traced(NamedTuple):
@@ -153,7 +154,9 @@ def trace(function: Callable[..., Any], *arguments: Any, identity: Hashable = No
 
     def on_arrays(*arrays: Any) -> Any:  # a new function each time, of which JAX has no trace
         given = iter(arrays)
-        return function(*structure.unflatten(next(given) if is_input(x) else x for x in leaves))
+        return function(
+            *jax.tree.unflatten(structure, [next(given) if is_input(x) else x for x in leaves])
+        )
 
     outside = is_inside.set(True)
     try:

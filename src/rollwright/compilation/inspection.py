@@ -107,7 +107,8 @@ def _members_of(holder: Any, *ids: int) -> tuple[dict[str, Any], dict[str, Any]]
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """An instance's own, those in slots too."""
-    slots = {name: getattr(value, name, None) for name in _slots(type(value))}
+    kind: type = type(value)
+    slots = {name: getattr(value, name, None) for name in _slots(kind)}
     return slots | dict(getattr(value, "__dict__", ()))
 
 

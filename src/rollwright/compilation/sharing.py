@@ -30,7 +30,7 @@ _NO_CODE = Survey(())
 class _Hook(NamedTuple):
     """One call of a user's function within a program."""
 
-    function: Callable[..., Any]
+    function: Any
     call: Callable[..., Any]
     arguments: Any
     graph: Graph
@@ -49,7 +49,7 @@ class _Hooks:
 _hooks = contextvars.ContextVar[_Hooks | None]("hooks", default=None)
 
 
-def hook(function: Callable[..., Any], call: Callable[..., Any], *arguments: Any) -> Any:
+def hook(function: Any, call: Callable[..., Any], *arguments: Any) -> Any:
     """`call(function, *arguments)`, where the user's `function` closes over nothing traced; or
     is the class of an argument.
 

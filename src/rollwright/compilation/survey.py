@@ -90,7 +90,8 @@ class Survey:
         self._queue = [self._in_code(each) if callable(each) else each for each in values]
         places: dict[int, int] = {}
         for place, value in enumerate(self._queue):  # which grows, the nearest values first
-            kind, self._value = type(value), value
+            kind: type = type(value)
+            self._value = value
             if kind in _ATOMS:
                 self._tokens += kind, value
             elif places.setdefault(id(value), place) != place:
@@ -144,10 +145,11 @@ class Survey:
         self._follow(static, held_by(static).foreign if self._whole else [static.value])
 
     def _object(self, value: Any) -> None:
+        kind: type = type(value)
         self._attributes(value)
-        if type(value) is object:
+        if kind is object:
             self._constant(value)
-        elif not inspection.is_python(type(value)):
+        elif not inspection.is_python(kind):
             self._unseen(value)
 
     def _attributes(self, value: Any) -> None:
@@ -157,7 +159,8 @@ class Survey:
         self._follow(names, [type(value), *map(members.get, names)])
 
     def _in_code(self, value: Any) -> Any:
-        return _ByName(value) if self._whole and inspection.is_plain(type(value)) else value
+        kind: type = type(value)
+        return _ByName(value) if self._whole and inspection.is_plain(kind) else value
 
     def _by_name(self, named: _ByName) -> None:
         value = named.value

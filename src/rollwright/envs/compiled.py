@@ -126,12 +126,11 @@ class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
 
     def _by_hand(self, function: Any, options: Any, *arguments: Any) -> tuple[Any, Any, Any]:
         """A compiled call, whose observation and info become NumPy's."""
-        arrays, structure = jax.tree.flatten((*arguments, random_words(self.np_random)))
+        arguments += (random_words(self.np_random),)
+        arrays, structure = jax.tree.flatten(arguments)
         shapes = [jax.ShapeDtypeStruct(kind.shape, kind.dtype) for kind in map(jax.typeof, arrays)]
         (graph, words), layout = self._current(_traced, function, options, structure, shapes)
-        result, observation, info = _run(
-            graph, words, self._variables(), *structure.unflatten(arrays)
-        )
+        result, observation, info = _run(graph, words, self._variables(), *arguments)
         seen = (np.array(array, leaf.dtype)[()] for leaf, array in layout.pairs(observation))
         return result, layout.join(seen), jax.tree.map(lambda array: np.array(array)[()], info)
 

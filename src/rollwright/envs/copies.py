@@ -81,18 +81,19 @@ class Copies:
 
     def fitted(self, episodes: Episodes) -> Episodes:
         """In the types that a step gives, which a change to the environment may have widened."""
-        arrays, structure = jax.tree.flatten(episodes)
-        shapes, expected = jax.tree.flatten(self.stepping.results.episodes)
-        pairs = list(zip(arrays, shapes, strict=False))
-        if structure != expected or any(array.shape[1:] != like.shape for array, like in pairs):
+
+        def fit(array: Array, like: Any) -> Array:
+            if array.shape[1:] != like.shape:
+                raise ValueError
+            return array if array.dtype == like.dtype else array.astype(like.dtype)
+
+        try:
+            return jax.tree.map(fit, episodes, self.stepping.results.episodes)
+        except ValueError:
             raise EnvError(
                 "The environment was changed so that its open episodes no longer fit it",
                 detail="To change the shape of its state, or to add a mask, pass it to set_env.",
-            )
-        return structure.unflatten(
-            array if array.dtype == like.dtype else array.astype(like.dtype)
-            for array, like in pairs
-        )
+            ) from None
 
     def start(self, keys: PRNGKeyArray) -> Episodes:
         """One new episode for each key."""
@@ -136,7 +137,7 @@ def _traced(
         widened = (
             jax.ShapeDtypeStruct(s.shape, _wider(s, t)) for s, t in zip(shapes, types, strict=True)
         )
-        episode = episode._replace(state=structure.unflatten(widened))
+        episode = episode._replace(state=jax.tree.unflatten(structure, widened))
     while True:  # a state of integers becomes one of floats if a step adds a fraction to it
         stepping = env._trace(functools.partial(_step, spaces), episode, action, key)
         earlier, episode = episode, stepping.graph.results.episodes
