@@ -8,7 +8,7 @@ import contextvars
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -118,9 +118,9 @@ def shared(
 
 
 @functools.lru_cache(maxsize=_MOST_OWNERS)
-def _traces_of(shared: Shared, owner: Hashable) -> list[_Trace]:
-    """The latest first."""
-    return []
+def _traces_of(shared: Shared, owner: Hashable) -> tuple[list[_Trace], bool]:
+    """The latest first; and whether such an owner holds any code of the user's."""
+    return [], bool(_foreign_in(owner))
 
 
 class Bound:
@@ -128,8 +128,8 @@ class Bound:
 
     def __init__(self, shared: Shared, owner: tuple[Hashable, ...]) -> None:
         self._shared, self._owner = shared, owner
-        self._traces = _traces_of(shared, owner)
-        self._foreign = [each for static in _statics_in(owner) for each in held_by(static).foreign]
+        self._traces, has_code = _traces_of(shared, owner)
+        self._foreign = _foreign_in(owner) if has_code else []
         self.refresh()
 
     def refresh(self) -> None:
@@ -253,9 +253,9 @@ class Bound:
         return " or ".join(dict.fromkeys(names))
 
 
-def _statics_in(owner: Any) -> Iterator[Static[Any]]:
+def _foreign_in(owner: Any) -> list[Any]:
     if isinstance(owner, Static):
-        yield owner
-    elif isinstance(owner, tuple) or dataclasses.is_dataclass(owner):
-        for part in owner if isinstance(owner, tuple) else vars(owner).values():
-            yield from _statics_in(part)
+        return held_by(owner).foreign
+    if hasattr(owner, "__dataclass_fields__"):
+        owner = tuple(vars(owner).values())
+    return [each for part in owner for each in _foreign_in(part)] if type(owner) is tuple else []

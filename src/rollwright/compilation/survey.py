@@ -39,6 +39,8 @@ _CONSTANTS = (
     type(vars(inspection.Names)["names"]),
 )
 _CONTAINERS = (tuple, list, set, frozenset, collections.deque, dict, types.MappingProxyType)
+_MUTABLE = {np.ndarray, list, types.FunctionType}
+"""Of the attributes of our own environments' classes, the kinds that may change within."""
 _WRAPPERS = {
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
@@ -244,9 +246,14 @@ class Survey:
         self._tokens.append(kind)
         whose = origin_of_module(kind.__module__)
         self.complete &= whose != "installed"
-        if whose == "user" or (self._whole and kind.__module__.startswith("rollwright.envs")):
+        if whose == "user":
             members = inspection.members_of(kind)
             self._follow(tuple(members), [*members.values(), *kind.__bases__])
+        elif self._whole and kind.__module__.startswith("rollwright.envs"):
+            shipped = [inspection.members_of(base) for base in _environments_in(kind)]
+            values = [each for members in shipped for each in members.values()]
+            mutable = [each for each in values if type(each) in _MUTABLE]
+            self._follow(tuple(map(Same, shipped)), mutable)
 
 
 def held_by(static: Static[Any]) -> Survey:
@@ -276,6 +283,11 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
     )
     usual = Survey._wrapper if kind in _WRAPPERS else Survey._object
     return next((visit for kinds, visit in visitors if issubclass(kind, kinds)), usual)
+
+
+@functools.cache
+def _environments_in(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if base.__module__.startswith("rollwright.envs")]
 
 
 def _is_foreign(value: Any) -> bool:

@@ -120,7 +120,8 @@ class Rules:
             arrays, structure = jax.tree.flatten(value)
             return structure, repr([(a.shape, a.dtype, a.weak_type) for a in arrays])
 
-        return type(self), {name: outline(value) for name, value in self._dynamics().items()}
+        held = self._dynamics().items()
+        return type(self), {name: outline(value) for name, value in held if name != "metadata"}
 
     def _constants(self) -> Any:
         def constant(name: str, value: Any) -> Any:
@@ -144,5 +145,7 @@ def _is_same(earlier: Any, value: Any) -> bool:
 
 
 def _is_arrays(value: Any) -> bool:
+    if isinstance(value, numbers.Number | str | gymnasium.Space):  # the usual, told quickly
+        return False
     leaves = jax.tree.leaves(value)
     return bool(leaves) and all(isinstance(leaf, jax.Array) for leaf in leaves)
