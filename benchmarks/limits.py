@@ -85,9 +85,9 @@ def compiled_step(env, n_envs):
     """The same for a compiled environment, in a scan."""
     import jax
 
-    from rollwright.envs.copies import Copies
+    from rollwright.envs.vmap import VmapEnv
 
-    copies, shape = Copies.of(env), (1000, n_envs)
+    copies, shape = VmapEnv.of(env), (1000, n_envs)
     draws = [env.action_space.sample() for _ in range(np.prod(shape))]
     actions = jax.tree.map(lambda *each: np.reshape(each, shape + np.shape(each[0])), *draws)
     keys = jax.random.split(jax.random.key(0), shape)

@@ -124,9 +124,8 @@ def flat_score(learner, seed):
     from rollwright.skills.hypotheses.proposing import hypotheses
     from rollwright.skills.learning import lessons
     from rollwright.skills.options.course import Course
-    from rollwright.skills.options.pilot import Pilot, Wanderer
-    from rollwright.skills.options.subjects import Subject
-    from rollwright.skills.options.task import Task
+    from rollwright.skills.options.levels import Pilot, Wanderer
+    from rollwright.skills.options.subjects import Subject, Task
 
     chain = rw.skills.Chain(BREAKOUT)
     game, graph, subject = chain._game, chain._graph, None

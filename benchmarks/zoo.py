@@ -17,8 +17,9 @@ import gymnasium
 from jobs import table
 
 from rollwright.errors import RollwrightError
-from rollwright.experiments import runs, yaml_files
+from rollwright.experiments import runs
 from rollwright.experiments.config import Config
+from rollwright.storage import yaml_files
 
 FILES = ("ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg")
 OUTCOMES = ("works", "refused for a wrapper", "environment not installed", "refused otherwise")

@@ -1,8 +1,7 @@
 """Where the log goes: pass these to `learn(sinks=[...])`, or subclass `Sink`."""
 
-from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tables import CSV, EpisodeCSV
-from rollwright.training.logs.tensorboard import TensorBoard
-from rollwright.training.logs.weights_and_biases import WeightsAndBiases
+from rollwright.logging.dashboards import TensorBoard, WeightsAndBiases
+from rollwright.logging.logger import Sink
+from rollwright.logging.tables import CSV, EpisodeCSV
 
 __all__ = ["CSV", "EpisodeCSV", "Sink", "TensorBoard", "WeightsAndBiases"]

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 import rollwright as rw
 from rollwright.callbacks import StopAtStep
 from rollwright.cli.main import main
-from rollwright.experiments.exporting.checking import open_session
+from rollwright.interop.onnx.export import open_session
 from rollwright.storage import checkpoint, migrations
 from tests.instruments import CompiledCounter, Recorder, recorded, small, small_ppo
 

@@ -19,7 +19,7 @@ import equinox as eqx
 import gymnasium
 
 import rollwright as rw
-from rollwright.agents.model import Model
+from rollwright.agents.agent import Model
 from rollwright.cli import main, training
 from rollwright.experiments.config import groups
 from rollwright.regimes.catalog import MODELS

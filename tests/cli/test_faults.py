@@ -13,10 +13,11 @@ import pytest
 import rollwright as rw
 from benchmarks.kills import contents, differences, watching_writes, write_part
 from rollwright.cli.main import main
-from rollwright.experiments import curve, runs
-from rollwright.experiments.claims import claimed
+from rollwright.evaluation import video
+from rollwright.experiments import runs
+from rollwright.experiments import runs as curve
+from rollwright.experiments.run_folder import claimed
 from rollwright.storage.atomic import drafting, write_file
-from rollwright.training import video
 from tests.instruments import small_ppo
 
 _SMALL = "--preset none --n-envs 4 --n-steps 16 --batch-size 32 --n-epochs 2 --steps 256"

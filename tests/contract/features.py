@@ -11,10 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 import rollwright as rw
-from rollwright.training import mapping
-from rollwright.training.cohort import run_together
+from rollwright.training import executors
 from rollwright.training.compiling import sized
-from rollwright.training.runner import Runner
+from rollwright.training.executors import Runner, run_together
 from tests.contract import subjects, world
 from tests.instruments import same_bits
 
@@ -233,7 +232,7 @@ def _two_seeds_share_calls_and_each_has_the_bits_of_a_solo_run(trial):
         model._engine.runner = runner
         model.learn(subjects.STEPS)
 
-    with mock.patch.object(mapping, "sized", compiled):
+    with mock.patch.object(executors, "sized", compiled):
         run_together([functools.partial(learn, model) for model in models], 2, vectorised=False)
     assert 2 in widths
     assert [same_bits(model, trial.model) for model in models] == [True, False]

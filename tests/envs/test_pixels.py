@@ -16,7 +16,8 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import rollwright as rw
 from rollwright.cli.main import main
-from rollwright.envs import control, registry
+from rollwright.envs import registry
+from rollwright.envs.suites import dm_control
 from tests.instruments import logged, small
 
 
@@ -145,7 +146,7 @@ needs_dm_control = pytest.mark.skipif(
 def in_a_new_process(code):
     """MuJoCo chooses its renderer when imported, which other tests may have done."""
     environment = dict(os.environ)
-    control.choose_renderer()
+    dm_control.choose_renderer()
     can_render = "MUJOCO_GL" in os.environ or "DISPLAY" in os.environ or sys.platform != "linux"
     if not can_render:
         pytest.skip("no screen, and neither libosmesa6 nor EGL to render without one")

@@ -7,8 +7,9 @@ import yaml
 from hypothesis import given, settings, strategies
 
 import rollwright as rw
-from rollwright.experiments import runs, yaml_files
+from rollwright.experiments import runs
 from rollwright.experiments.config import Config
+from rollwright.storage import yaml_files
 
 
 def resolve(text, algorithm="ppo", **flags):

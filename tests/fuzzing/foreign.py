@@ -16,8 +16,8 @@ import torch
 from stable_baselines3.common.logger import Logger
 
 import rollwright as rw
-from rollwright.experience.replay import datasets
 from rollwright.maths.layout import Spaces
+from rollwright.replay import datasets
 from tests.fixtures import facts
 from tests.fuzzing import mutations
 

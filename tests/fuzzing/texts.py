@@ -9,10 +9,12 @@ import numpy as np
 import yaml
 
 import rollwright as rw
-from rollwright.experiments import runs, yaml_files
+from rollwright.experiments import runs
 from rollwright.experiments.config import Config
-from rollwright.experiments.reports import page, report, tables
+from rollwright.experiments.reports import report, tables
+from rollwright.experiments.reports import report as page
 from rollwright.experiments.sweeps import file as sweep_file
+from rollwright.storage import yaml_files
 from tests.fixtures import facts
 from tests.fuzzing import mutations
 

@@ -23,8 +23,7 @@ from torch import nn
 
 import rollwright as rw
 from rollwright.cli.main import main
-from rollwright.storage.optimizers import portable
-from rollwright.storage.trees import to_named
+from rollwright.storage.trees import portable, to_named
 
 VECTOR = spaces.Box(-2, 2, (3,))
 TORQUES = spaces.Box(np.float32([0, -4]), np.float32([1, 3]))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rollwright.maths.atoms import Support, _scattered, _summed
+from rollwright.maths.projections import Support, _scattered, _summed
 
 SUPPORT = Support(-1.0, 1.0, 5)
 

@@ -3,7 +3,11 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from rollwright.maths.clip_ranges import categorical_bounds, gaussian_bounds, gaussian_kl_range
+from rollwright.learners.objectives.guided import (
+    categorical_bounds,
+    gaussian_bounds,
+    gaussian_kl_range,
+)
 
 
 @pytest.mark.parametrize(("p", "bounds"), [(0.1, (0.4238, 1.8890)), (0.5, (0.7587, 1.2413))])

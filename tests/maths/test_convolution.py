@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from rollwright.maths.convolution import convolve_blocks, convolve_natively, to_blocks
+from rollwright.networks.convolution import convolve_blocks, convolve_natively, to_blocks
 
 
 def by_product(images, weight, *, stride):

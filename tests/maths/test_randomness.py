@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollwright.maths.randomness import Stream, clock_at, keys_at, origins, permutation, tick
+from rollwright.maths.randomness import Stream, base_keys, keys_at, permutation, step_count_at, tick
 
 
 @pytest.mark.parametrize("start", [5, 2**31 - 1, 2**32 - 1, 2**32 + 1, 2**40])
 @pytest.mark.parametrize("steps", [-3, 0, 1, 3])
 def test_the_clock_counts_past_32_bits(start, steps):
     assert (
-        tick(jnp.asarray(clock_at(start)), jnp.int32(steps)).tolist()
-        == clock_at(start + steps).tolist()
+        tick(jnp.asarray(step_count_at(start)), jnp.int32(steps)).tolist()
+        == step_count_at(start + steps).tolist()
     )
 
 
 def test_neighbouring_keys_give_independent_uniform_draws():
-    clocks = np.array([clock_at(count) for count in range(20_000)])
-    keys = keys_at(origins(0, Stream.ACT, 2), clocks[:, None])
+    clocks = np.array([step_count_at(count) for count in range(20_000)])
+    keys = keys_at(base_keys(0, Stream.ACT, 2), clocks[:, None])
     draws = np.asarray(jax.vmap(jax.vmap(jax.random.uniform))(keys))
     assert stats.kstest(draws.ravel(), "uniform").pvalue > 0.01
     neighbours = [draws[1:, 0], draws[:-1, 0], draws[1:, 1]]

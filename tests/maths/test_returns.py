@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollwright.maths import returns
-from rollwright.maths.moments import Moments
+from rollwright.training.normalizer import Moments
 
 
 def test_a_timeout_bootstraps_and_a_termination_does_not():

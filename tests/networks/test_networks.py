@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import rollwright as rw
-from rollwright.envs.host.base import Seen
+from rollwright.envs.host.base import Observed
 from rollwright.networks import ActorCritic
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import Sampling
@@ -84,7 +84,7 @@ def test_acting_in_numpy_gives_the_compiled_actions(
     def decisions():
         actor = model._engine.actor(4, 7, deterministic=deterministic)
         actor.clock = 2**32 - 5
-        seen = [Seen(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
+        seen = [Observed(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
         return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
 
     assert Sampling.of(model.networks, model._engine.spaces.action) is not None

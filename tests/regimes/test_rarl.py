@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import rollwright as rw
+from rollwright import disturbances
 from rollwright.cli.main import main
-from rollwright.envs import physics
-from rollwright.envs.disturbances import DisturbedCompiledEnv, DisturbedEnv
+from rollwright.disturbances import DisturbedCompiledEnv, DisturbedEnv
 from tests.instruments import logged, same_bits
 
 
@@ -158,7 +158,7 @@ def test_forces_reach_the_named_bodies_and_physics_is_scaled_and_put_back():
 
     model = env.unwrapped.model
     mass, friction = model.body_subtreemass[0], model.geom_friction.copy()
-    with physics.scaled(env, {"mass": 2, "friction": 0.5}):
+    with disturbances.scaled(env, {"mass": 2, "friction": 0.5}):
         assert model.body_subtreemass[0] == pytest.approx(2 * mass)
         np.testing.assert_allclose(model.geom_friction, friction / 2)
     assert model.body_subtreemass[0] == pytest.approx(mass)
@@ -171,8 +171,8 @@ def test_twins_and_originals_scale_alike(env_id):
     original.action_space.seed(0)
     state, action = np.array(original.unwrapped.state), original.action_space.sample()
     with (
-        physics.scaled(twin, factors := {"mass": 3, "length": 0.5}),
-        physics.scaled(original, factors),
+        disturbances.scaled(twin, factors := {"mass": 3, "length": 0.5}),
+        disturbances.scaled(original, factors),
     ):
         original.step(action)
         after = jax.jit(twin.advance)(state, action, None).state

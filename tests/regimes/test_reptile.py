@@ -5,7 +5,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.cli.main import main
-from rollwright.regimes.budget import Budget
+from rollwright.regimes.reptile import Budget
 from rollwright.storage import checkpoint
 from rollwright.storage.trees import to_named
 from tests.instruments import compiling, logged, same_bits

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollwright as rw
-from rollwright.learners import descent
+from rollwright.learners import optimizer
 from rollwright.storage import checkpoint, migrations, shards
 from tests.fixtures import facts
 
@@ -56,7 +56,7 @@ def test_a_step_can_change_a_replay_as_it_streams(monkeypatch):
 
 def test_an_optimisers_layout_in_memory_is_no_part_of_the_format(monkeypatch):
     saved = checkpoint.read(OLD / "ddpg.zip").parts["learner"]
-    monkeypatch.setattr(descent, "_MOST_FLATTENED", 0)
+    monkeypatch.setattr(optimizer, "_MOST_FLATTENED", 0)
     # Weight decay adds a link before Adam's in Optax's chain.
     model = rw.load(
         OLD / "ddpg.zip",

@@ -11,8 +11,8 @@ import optax
 import pytest
 
 import rollwright as rw
-from rollwright.maths.moments import Moments
 from rollwright.training.driver import Snapshot
+from rollwright.training.normalizer import Moments
 from tests.instruments import CompiledCounter, Rows, compiling, same_bits, small, small_ppo
 from tests.probes import Counter
 

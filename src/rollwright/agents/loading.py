@@ -10,27 +10,28 @@ import numpy as np
 
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
-from rollwright.agents.session import is_own_log
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
 from rollwright.errors import RollwrightError, SettingError, unknown
-from rollwright.experience.replay.files import saved_layout, saved_spaces
-from rollwright.learners.learner import Learner
-from rollwright.networks import allowance
+from rollwright.interop.sb3 import archive
+from rollwright.learners.base import Learner
+from rollwright.networks import layers
+from rollwright.replay.files import saved_layout, saved_spaces
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
-from rollwright.storage import manifests, sb3
+from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
+from rollwright.training.trainer import is_own_log
 
 Opener = Callable[[Any, int | None, str, Any], HostEnvs]
 """(env, n_envs, backend, env_kwargs) → a batch of environments."""
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info", "action_masks")
-_DDPG_AS_TD3 = (sb3.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
+_DDPG_AS_TD3 = (archive.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
 _NAMES_A_MODULE_OR_PATH = re.compile(
     r".*[:/\\].*|~.*|\.+|[\w -]+\.[^\W\d]\w*|[^\W\d]\w*(\.\w+)+", re.DOTALL
 )
@@ -155,7 +156,7 @@ def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None
 def within_its_weights(saved: Checkpoint) -> contextlib.AbstractContextManager[None]:
     """A block in which no networks are built that are far larger than those in the file."""
     stored = sum(array.size for part in saved.parts.values() for array in part.values())
-    return allowance.at_most(
+    return layers.at_most(
         2 * stored + 2**13, f"{saving.MISFIT} They need far more weights than it holds."
     )
 

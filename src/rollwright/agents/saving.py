@@ -12,21 +12,21 @@ import numpy as np
 
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.normalizers import Statistics
 from rollwright.errors import SettingError, StorageError
-from rollwright.experience.transition import Transition
 from rollwright.maths.layout import Layout
 from rollwright.settings.plain import from_plain, to_plain
-from rollwright.storage import manifests, optimizers
+from rollwright.storage import manifests, trees
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import by_name, from_named, to_named
 from rollwright.training.driver import Snapshot
 from rollwright.training.engine import Engine
+from rollwright.training.functions import State
 from rollwright.training.inputs import Inputs
-from rollwright.training.program import State
-from rollwright.training.run import Run
+from rollwright.training.progress import Progress
+from rollwright.transition import Transition
 
 MISFIT = "The checkpoint does not fit these settings."
 LONGEST_RUN = sys.float_info.max
@@ -56,7 +56,7 @@ class EnvRecord:
     def of(cls, envs: HostEnvs) -> "EnvRecord":
         """The record of these environments."""
         env, env_kwargs = envs.recipe or (None, {})
-        compiled = envs.env._nested_classes() if isinstance(envs, SteppedCopies) else None
+        compiled = envs.env._nested_classes() if isinstance(envs, CompiledVecEnv) else None
         if not isinstance(env, str):
             return cls(None, {}, envs.backend, envs.n_envs, compiled)
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled, assignments.of(envs))
@@ -124,7 +124,7 @@ def _inputs(described: Mapping[str, Any], arrays: Arrays) -> Inputs:
 
 
 def _beside_policy(state: State) -> dict[str, Any]:
-    learner = optimizers.portable(state.learner)
+    learner = trees.portable(state.learner)
     carried = {"returns": state.returns, "backlog": state.backlog, "rounding": state.rounding}
     return {"state": learner, **carried}
 
@@ -170,11 +170,11 @@ def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
             and np.isfinite(like).all()
         ):
             raise ValueError(f"its {name} is not finite")
-    learner = optimizers.laid_out_as(fresh.learner, rest["state"])
+    learner = trees.laid_out_as(fresh.learner, rest["state"])
     return State(policy, learner, rest["returns"], rest["backlog"], rest["rounding"])
 
 
-def restored_run(state: Mapping[str, Any]) -> Run:
+def restored_run(state: Mapping[str, Any]) -> Progress:
     """Checked counters. What a user asked for may be far beyond any count of steps taken."""
     asked = {
         name: manifests.count(state[name], name, most=LONGEST_RUN)
@@ -182,7 +182,7 @@ def restored_run(state: Mapping[str, Any]) -> Run:
         if state.get(name)
     }
     counted = {name: value for name, value in state.items() if name not in asked}
-    run = Run.restored(manifests.typed_fields(counted, Run) | asked)
+    run = Progress.restored(manifests.typed_fields(counted, Progress) | asked)
     if not 0 <= run.seconds < math.inf or run.log_unit not in ("updates", "episodes", "steps"):
         raise ValueError("its counters make no sense")
     return run

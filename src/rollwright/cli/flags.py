@@ -63,7 +63,7 @@ def _plain_job(words: list[str]) -> Job | None:
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The command's own arguments, and the settings. A value is YAML; a bare flag is true."""
-    from rollwright.experiments import yaml_files
+    from rollwright.storage import yaml_files
 
     own: list[str] = []
     settings: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rollwright.cli import streams
+from rollwright.cli import output
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS = {
@@ -24,7 +24,7 @@ _COMMANDS = {
     "robustness": "playing",
     "sweep": "sweeps",
     "report": "reports",
-    "export": "exporting",
+    "export": "playing",
     "discover": "skills",
     "segment": "skills",
 }
@@ -35,7 +35,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACC
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with status 2 and one message."""
-    streams.spell_out_missing_letters()
+    output.spell_out_missing_letters()
     if arguments is None:  # the process is ours, and most of its objects are modules that stay
         gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)

@@ -1,10 +1,10 @@
-"""The commands that play a trained agent. The docstrings are the help."""
+"""The commands that play or export a trained agent. The docstrings are the help."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from rollwright.cli.messages import under
+from rollwright.cli.output import under
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -44,8 +44,8 @@ def evaluate(
     from json import dumps
 
     from rollwright.envs import registry
+    from rollwright.evaluation import evaluate as evaluation
     from rollwright.experiments.trained import explores_in_evaluation, open_model
-    from rollwright.training import evaluation
 
     cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
     model = open_model(run, best=best, no_normalize=no_normalize)
@@ -110,8 +110,8 @@ def record(
         env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
     """
+    from rollwright.evaluation import video
     from rollwright.experiments.trained import explores_in_evaluation, open_model
-    from rollwright.training import video
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
@@ -155,8 +155,9 @@ def robustness(
         disturbance: In YAML, such as action, or "{name: bodies, bodies: [torso]}".
         attack_steps: Steps to train the adversary for; 0 for no attack.
     """
-    from rollwright.experiments import trained, yaml_files
+    from rollwright.experiments import trained
     from rollwright.regimes import robustness
+    from rollwright.storage import yaml_files
 
     result = robustness.robustness(
         trained.open_agent(run, "robustness", best=best),
@@ -179,7 +180,7 @@ def beside(run: Path, name: str) -> Path:
 def _stage(model: Any, env: str | None, env_kwargs: str) -> tuple[str | None, dict[str, Any]]:
     """Where to play. An agent finds its own environment, and a chain names its own."""
     from rollwright.agents.agent import Agent
-    from rollwright.experiments import yaml_files
+    from rollwright.storage import yaml_files
 
     changes = checked("--env-kwargs", yaml_files.parse(env_kwargs, "--env-kwargs"), checks.keywords)
     if isinstance(model, Agent):
@@ -190,3 +191,36 @@ def _stage(model: Any, env: str | None, env_kwargs: str) -> tuple[str | None, di
     if env in (None, own):
         return own, {**model.settings.env_kwargs, **changes}
     return env, changes
+
+
+def export(
+    run: Path,
+    /,
+    out: Path | None = None,
+    best: bool = False,
+    masks: bool = False,
+    no_masks: bool = False,
+    no_normalize: bool = False,
+) -> None:
+    """Write a trained policy as ONNX, with normalisation and action scaling inside.
+
+    Args:
+        run: A run folder, or a checkpoint.
+        out: A name that ends in .onnx. Default: model.onnx, or best.onnx, in the run folder.
+        best: Take the run's best model, not its last.
+        masks: Take action masks as an input. Default: if the agent was trained under them.
+        no_masks: Take none, for a checkpoint that has no record of them.
+        no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
+    """
+    if out is not None and out.suffix.lower() != ".onnx":
+        raise SettingError(f"--out must be a name that ends in .onnx, got {out}.")
+    if masks and no_masks:
+        raise SettingError("Give one of --masks and --no-masks.")
+
+    from rollwright.experiments.trained import open_agent
+    from rollwright.interop.onnx import export as exporting
+
+    model = open_agent(run, "export", best=best, no_normalize=no_normalize)
+    path = out or beside(run, "best.onnx" if best else "model.onnx")
+    result = exporting.export(model, path, masks=masks if masks or no_masks else None)
+    print(f"Wrote {path}: {type(model).__name__} after {model.num_timesteps:,} steps\n{result}")

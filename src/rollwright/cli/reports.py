@@ -35,9 +35,9 @@ def report(
         ranges: The scores that count as 0 and 1 over several environments, in YAML, such as
             "{CartPole-v1: [22, 500]}". Default: those of the worst and best run.
     """
-    from rollwright.experiments import yaml_files
     from rollwright.experiments.reports import report as reporting
     from rollwright.experiments.reports import tables
+    from rollwright.storage import yaml_files
 
     if not runs:
         raise SettingError("Name the runs to compare, as in: rollwright report runs")

@@ -6,7 +6,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from rollwright.cli.messages import advising
+from rollwright.cli.output import advising
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -43,8 +43,9 @@ def discover(
         video_frames: The length of its video, or 0 for none.
     """
     from rollwright import skills
-    from rollwright.experiments import claims, discovery, yaml_files
+    from rollwright.experiments import run_folder, trained
     from rollwright.experiments.run_folder import RunFolder
+    from rollwright.storage import yaml_files
 
     checked("--episodes", episodes, checks.count())
     checked("--video-frames", video_frames, checks.count(0))
@@ -52,12 +53,10 @@ def discover(
     settings = {
         name: yaml_files.parse(text, f"--{name.replace('_', '-')}") for name, text in texts.items()
     }
-    folder = out or claims.default_folder(f"discover-{env}-{seed}")
+    folder = out or run_folder.default_folder(f"discover-{env}-{seed}")
     path = RunFolder(folder).chain
-    with claims.claimed(folder), advising("run the same command again"):
-        chain = discovery.chain_at(
-            path, env, max_frames=max_frames, seed=seed, verbose=1, **settings
-        )
+    with run_folder.claimed(folder), advising("run the same command again"):
+        chain = trained.chain_at(path, env, max_frames=max_frames, seed=seed, verbose=1, **settings)
         going_on = f", after {chain.frames_used:,}" if chain.frames_used else ""
         print(
             f"Discovering skills in {env} within {max_frames:,.0f} frames{going_on}, in {folder}",

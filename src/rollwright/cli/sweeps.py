@@ -4,20 +4,72 @@ import collections
 import contextlib
 import shlex
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from rollwright.cli.messages import advising
+import rich.console
+import rich.progress
+
+from rollwright.cli.output import advising
 from rollwright.errors import SettingError, import_extra
+from rollwright.experiments.sweeps.dispatcher import Dispatcher, Outcome
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 if TYPE_CHECKING:
     from rollwright.experiments.config import Config
     from rollwright.experiments.sweeps.dispatcher import Outcome, Planner
-    from rollwright.experiments.sweeps.pool import Pool
+    from rollwright.experiments.sweeps.processes import Pool
     from rollwright.experiments.sweeps.search import Study
+
+
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class Display:
+    """A line for each run that ends, above the progress of the rest."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
+        self._printed_at = self._refreshed_at = time.monotonic()
+        console = rich.console.Console()
+        columns = rich.progress.BarColumn(12), "{task.description}"
+        self._bar = rich.progress.Progress(
+            *columns, console=console, transient=True, refresh_per_second=4
+        )
+        self._task = self._bar.add_task("starting", total=None)
+        self._is_live = console.is_terminal
+
+    def __enter__(self) -> Self:
+        if self._is_live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_live:
+            self._bar.stop()
+
+    def announce(self, outcome: Outcome) -> None:
+        if outcome.state != "skipped":
+            detail = outcome.cause or ("" if outcome.score is None else f"{outcome.score:.2f}")
+            state = "failed" if outcome.state == "refused" else outcome.state
+            print(f"{state:<10}{outcome.run}  {detail}".rstrip(), flush=True)
+
+    def refresh(self) -> None:
+        if time.monotonic() - self._refreshed_at < 0.2:
+            return
+        dispatcher, self._refreshed_at = self._dispatcher, time.monotonic()
+        under_way, configs = dispatcher.steps, dispatcher.configs
+        ended, total = len(configs) - len(under_way), len(configs) + dispatcher.unproposed
+        shares = (min(step / max(configs[run].run.steps, 1), 1) for run, step in under_way.items())
+        done = (ended + sum(shares)) / max(total, 1)
+        status = f"{done:.0%} done; {ended:,} of {total:,} runs have ended"
+        self._bar.update(self._task, completed=done, total=1, description=status)
+        if not self._is_live and time.monotonic() - self._printed_at > _SECONDS_BETWEEN_LINES:
+            print(status, flush=True)
+            self._printed_at = time.monotonic()
 
 
 def sweep(
@@ -39,7 +91,7 @@ def sweep(
         scheduler: The address of a Dask scheduler, to train on its cluster.
         dry_run: Check the file and list its runs, but train nothing.
     """
-    from rollwright.experiments.claims import claimed
+    from rollwright.experiments.run_folder import claimed
     from rollwright.experiments.sweeps import file as sweep_file
     from rollwright.experiments.sweeps import folders
     from rollwright.experiments.sweeps.search import Searches, Study
@@ -72,7 +124,7 @@ def sweep(
 
 def train_seeds(root: Path, config: "Config", count: int, workers: int | None) -> None:
     """Do `train --seeds`, in an empty folder that the caller has claimed."""
-    from rollwright.experiments.claims import SEEDS
+    from rollwright.experiments.run_folder import SEEDS
     from rollwright.experiments.sweeps import folders
 
     try:
@@ -85,7 +137,7 @@ def train_seeds(root: Path, config: "Config", count: int, workers: int | None) -
 
 def finish_seeds(root: Path, runs: Mapping[str, "Config"], workers: int | None) -> None:
     """Finish the runs of `train --seeds`, in a folder that the caller has claimed."""
-    from rollwright.experiments.claims import resume_command
+    from rollwright.experiments.run_folder import resume_command
 
     workers = checked("--workers", workers, checks.optional(checks.count()))
     config, advice = next(iter(runs.values())), resume_command(root)
@@ -121,9 +173,9 @@ def _train(
     strict: bool = False,
 ) -> list["Outcome"]:
     """If `strict`, an agent that cannot be built is the user's mistake, and ends the command."""
-    from rollwright.cli.sweep_display import Display
+    pass
     from rollwright.experiments.sweeps.dispatcher import Dispatcher
-    from rollwright.training.signals import DeferredSignals
+    from rollwright.training.concurrency import DeferredSignals
 
     dispatcher, outcomes = Dispatcher(root, pool, planner), []
     dispatcher.add(runs)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rollwright.cli.messages import advising, under
+from rollwright.cli.output import advising, under
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -44,9 +44,8 @@ class Job:
 
 def train(job: Job, settings: dict[str, Any]) -> None:
     """Train an agent into a new run folder."""
-    from rollwright.experiments.claims import claimed_new
     from rollwright.experiments.config import Config
-    from rollwright.experiments.run_folder import RunFolder
+    from rollwright.experiments.run_folder import RunFolder, claimed_new
 
     config = Config.resolve(job.algorithm, job.env, settings, job.config, job.preset)
     if job.seeds is None and job.workers is not None:
@@ -86,9 +85,8 @@ def resume(run: Path, /, n_devices: int | None = None, workers: int | None = Non
         n_devices: Share one run among this many devices. Default: as many as it began with.
         workers: How many processes train the seeds. Default: one for each core.
     """
-    from rollwright.experiments.claims import claimed
     from rollwright.experiments.config import Config
-    from rollwright.experiments.run_folder import RunFolder
+    from rollwright.experiments.run_folder import RunFolder, claimed
     from rollwright.experiments.sweeps.folders import seeds_in
 
     with claimed(run) if run.is_dir() else contextlib.nullcontext():
@@ -127,7 +125,7 @@ def _resume_one(folder: "RunFolder", config: "Config") -> None:
 
 @contextlib.contextmanager
 def _resumable(folder: "RunFolder") -> Iterator[None]:
-    from rollwright.experiments.claims import resume_command
+    from rollwright.experiments.run_folder import resume_command
 
     try:
         with advising(resume_command(folder.path)):

@@ -2,23 +2,104 @@
 
 A function's static arguments, its owner, hold any code of the user's. A trace is
 used for as long as a survey of that code vouches for it.
+
+Each `learn`, evaluation and `collect` begins a new round. Code that a survey cannot see through is
+traced once a round, and again whenever that has come to cost little.
+
+A function's static arguments, its owner, hold any code of the user's. A trace is
+used for as long as a survey of that code vouches for it.
 """
 
+import contextlib
 import contextvars
 import dataclasses
 import functools
+import sys
 import threading
+import time
+import types
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from rollwright.compilation import graphs, rounds
+from rollwright.compilation import graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
+from rollwright.compilation.inspection import origin
 from rollwright.compilation.programs import Key, MisfitError, Program, kinds_of, program_for
 from rollwright.compilation.survey import Survey, held_by
-from rollwright.settings.static import Static
+from rollwright.errors import SettingError
+from rollwright.settings.hyperparameters import Static
+
+T = TypeVar("T")
+
+_PATIENCE = 50  # tracing again takes at most a fiftieth of the time
+
+_round = object()
+_version = jax.make_user_context()
+"""Under another, JAX forgets its own traces."""
+
+
+def renew() -> None:
+    """Begin a round."""
+    global _round  # noqa: PLW0603
+    _round = object()
+
+
+def current() -> object:
+    """Something that is the same until the next round."""
+    return _round
+
+
+def configuration() -> Static[Any]:
+    """JAX's settings, and any user's functions in place of ours, as this round found them."""
+    return _configuration_in(_round)
+
+
+@functools.lru_cache(maxsize=1)
+def _configuration_in(round: object) -> Static[Any]:
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("rollwright.")]
+    members = [member for module in modules for member in vars(module).values()]
+    classes = dict.fromkeys(each for each in members if isinstance(each, type))
+    members += [member for kind in classes for member in vars(kind).values()]
+    functions = (each for each in members if type(each) is types.FunctionType)
+    patches = Survey(each for each in functions if origin(each) == "user")
+    return Static((repr(jax.config.values), patches.key))
+
+
+class Warranty:
+    """For how long a trace, which took these `seconds`, is known to be what its code would give."""
+
+    def __init__(self, survey: Survey, seconds: float) -> None:
+        self.survey, self._round = survey, _round
+        self._expiry = time.monotonic() + _PATIENCE * seconds
+
+    def covers(self, now: Survey) -> bool:
+        """Whether it holds for code that has this survey."""
+        if now is not self.survey and now.key != self.survey.key:
+            return False
+        return now.complete or (self._round is _round and time.monotonic() < self._expiry)
+
+
+def warranted(
+    name: str, survey: Callable[[], Survey], trace: Callable[[], T], numbers: Callable[[T], Any]
+) -> tuple[T, Warranty]:
+    """The result of tracing some code. Refuses code whose `numbers` differ from call to call."""
+    before, began = survey(), time.monotonic()
+    version = (hash(before.key), before.complete or began)
+    with _version(version) if before.cached_by_jax else contextlib.nullcontext():
+        result, after = trace(), survey()
+        if not after.complete or after.key != before.key:
+            if numbers(trace()) != numbers(result):
+                raise SettingError(
+                    f"{name} gives another result each time that it is called, but it is compiled, "
+                    "so only one would count. Take random numbers from jax.random, keep counters "
+                    "in arrays that are passed in, and change other values from a callback."
+                )
+            after = survey()
+    return result, Warranty(after, time.monotonic() - began)
+
 
 _MOST_OWNERS = 256
 _MOST_WORDS = 2**12  # of all the hooks in one program
@@ -81,7 +162,7 @@ class _Trace:
     hooks: list[_Hook]
     words: list[Words]
     """The numbers of the hooks, if there are any."""
-    warranty: rounds.Warranty
+    warranty: Warranty
     unhooked: Survey
     """Of the user's code that is not a hook."""
     configuration: Static[Any]
@@ -155,10 +236,10 @@ class Bound:
         return Survey(self._foreign) if self._foreign else _NO_CODE
 
     def _holds(self, trace: _Trace) -> bool:
-        if trace.round is not rounds.current():
-            if trace.configuration != rounds.configuration():
+        if trace.round is not current():
+            if trace.configuration != configuration():
                 return False
-            trace.round = rounds.current()
+            trace.round = current()
             trace.program.touch()
         return trace.warranty.covers(self._now)
 
@@ -179,7 +260,7 @@ class Bound:
         """Give it the hooks' numbers of now, if nothing else can have changed."""
         rest = self._unhooked(trace.hooks)
         is_rest_same = rest.complete and rest.key == trace.unhooked.key
-        if not (is_rest_same and trace.round is rounds.current()) or self._now.has_derivatives:
+        if not (is_rest_same and trace.round is current()) or self._now.has_derivatives:
             return False
 
         def attempt() -> list[graphs.Traced]:
@@ -191,7 +272,7 @@ class Bound:
         def numbers(hooks: list[graphs.Traced]) -> Any:
             return [each.numbers() for each in hooks]
 
-        hooks, warranty = rounds.warranted(self._name(), self._survey, attempt, numbers)
+        hooks, warranty = warranted(self._name(), self._survey, attempt, numbers)
         fits = sum(len(each.words) for each in hooks) <= _MOST_WORDS
         if not fits or [each.graph for each in hooks] != [each.graph for each in trace.hooks]:
             return False
@@ -222,7 +303,7 @@ class Bound:
         def numbers(result: tuple[Any, Any, Outline, _Hooks]) -> Any:
             return result[2].constants, _packed(result[3].numbers).tobytes()
 
-        traced, warranty = rounds.warranted(self._name(), self._survey, attempt, numbers)
+        traced, warranty = warranted(self._name(), self._survey, attempt, numbers)
         closed, results, outline, hooks = traced
         parts = enumerate(structure.children())
         holders = [index for index, part in parts for _ in range(part.num_leaves)]
@@ -240,8 +321,8 @@ class Bound:
             words,
             warranty,
             self._unhooked(hooks.calls),
-            rounds.configuration(),
-            rounds.current(),
+            configuration(),
+            current(),
         )
 
     def _unhooked(self, hooks: Sequence[_Hook]) -> Survey:

@@ -19,7 +19,7 @@ import numpy as np
 
 from rollwright.compilation import inspection
 from rollwright.compilation.inspection import DIFFERENTIABLE, JITTED, origin, origin_of_module
-from rollwright.settings.static import Static
+from rollwright.settings.hyperparameters import Static
 
 _UNSEEN = {"open", "input", "eval", "exec", "globals", "__import__", "fromfile", "np_random"}
 """Names by which code reads what a survey cannot."""

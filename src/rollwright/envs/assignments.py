@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.stepped_copies import GET, HAS, PLAYING, SET, SteppedCopies
-from rollwright.envs.host.twin_copies import TwinCopies
+from rollwright.envs.host.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
+from rollwright.envs.host.twin_vec_env import TwinVecEnv
 from rollwright.errors import SettingError
 from rollwright.settings.plain import missing_code
 
@@ -56,7 +56,7 @@ def _is_same(value: Any, other: Any) -> bool:
 
 def _held(envs: HostEnvs, *, changed_only: bool) -> dict[str, Mapping[str, Any]]:
     """A twin's constants are read, since its originals may have been changed directly."""
-    constants = envs.constants(changed_only=changed_only) if isinstance(envs, TwinCopies) else {}
+    constants = envs.constants(changed_only=changed_only) if isinstance(envs, TwinVecEnv) else {}
     read = {name: _by_copy(dict(enumerate(each)), len(each)) for name, each in constants.items()}
     return {**envs.assigned, **read}
 
@@ -85,8 +85,8 @@ def apply(envs: HostEnvs, assignments: Assignments, n_envs: int) -> None:
 def follow(envs: HostEnvs, leader: HostEnvs) -> None:
     """Give these environments the attributes that the `leader`'s have been given."""
     if (
-        type(envs) is SteppedCopies
-        and type(leader) is SteppedCopies
+        type(envs) is CompiledVecEnv
+        and type(leader) is CompiledVecEnv
         and type(envs.env) is type(leader.env)
         and not leader.inseparable
     ):

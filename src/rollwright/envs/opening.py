@@ -10,21 +10,20 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from rollwright.envs import limits, registry
-from rollwright.envs.classic import TWINS
-from rollwright.envs.classic.twin import Twin
+from rollwright.envs import registry, values
+from rollwright.envs.classic import TWINS, Twin
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.gymnax import Gymnax, is_gymnax
-from rollwright.envs.host.base import Blueprint, HostEnvs, Recipe
+from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs
+from rollwright.envs.host.compiled_vec_env import CompiledVecEnv, is_alike
 from rollwright.envs.host.envpool import EnvPool, is_envpool
-from rollwright.envs.host.layers import layers_of
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.host.stepped_copies import SteppedCopies, is_alike
-from rollwright.envs.host.twin_copies import TwinCopies
+from rollwright.envs.host.twin_vec_env import TwinVecEnv
 from rollwright.envs.host.vector import GymnasiumVector
+from rollwright.envs.host.wrappers import layers_of
+from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
 from rollwright.settings import checks
@@ -32,9 +31,9 @@ from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 
 _MOST_COPIES = {
-    "auto": limits.COMPILED_COPIES,
-    "compiled": limits.COMPILED_COPIES,
-    "subprocess": limits.PROCESSES,
+    "auto": values.COMPILED_COPIES,
+    "compiled": values.COMPILED_COPIES,
+    "subprocess": values.PROCESSES,
 }
 _MOST_COMPARED = 16
 _STOCK = {TimeLimit, OrderEnforcing, PassiveEnvChecker}
@@ -61,7 +60,7 @@ def open_envs(
     asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=dict(env_kwargs or {}))
     if not is_recipe(env):
         return _check_fit(_adapt(env), asked)
-    checked("n_envs", asked.n_envs or 1, _MOST_COPIES.get(backend, limits.HOST_COPIES))
+    checked("n_envs", asked.n_envs or 1, _MOST_COPIES.get(backend, values.HOST_COPIES))
     if isinstance(env, Blueprint):
         envs = env.open(asked.n_envs, backend)
     elif isinstance(env, str):
@@ -73,10 +72,10 @@ def open_envs(
     else:
         compiled = _as_compiled(env)
         if backend in ("auto", "compiled"):
-            envs = SteppedCopies(compiled, asked.n_envs or 1)
+            envs = CompiledVecEnv(compiled, asked.n_envs or 1)
         else:
             envs = _from_factory(functools.partial(copy.copy, compiled), asked)
-    envs.recipe = Recipe(env, asked.env_kwargs)
+    envs.recipe = EnvSpec(env, asked.env_kwargs)
     return envs
 
 
@@ -153,7 +152,7 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
         return ProcessEnvs(factory, n_envs)
     first = _single(env_id, env_kwargs, backend != "gymnasium")
     if isinstance(first, Twin) and twin_of(env_id) is not None:
-        return TwinCopies(first, n_envs, factory)
+        return TwinVecEnv(first, n_envs, factory)
     if isinstance(first, CompiledEnv) and backend != "gymnasium":
         return _if_alike(first, lambda: _single(env_id, env_kwargs, True), n_envs, backend)
     if backend == "compiled":
@@ -186,7 +185,7 @@ def _if_alike(
     """Compiled copies of the first, unless the factory makes environments that differ."""
     others = [_as_compiled(factory()) for _ in range(min(n_envs, _MOST_COMPARED) - 1)]
     if all(is_alike(first, other) for other in others):
-        return SteppedCopies(first, n_envs)
+        return CompiledVecEnv(first, n_envs)
     if backend == "compiled":
         raise SettingError(
             f'backend="compiled" needs equal copies, but each new {type(first).__name__} differs. '
@@ -196,7 +195,7 @@ def _if_alike(
 
 
 def _in_series(made: list[Any], factory: Callable[[], Any], n_envs: int) -> HostEnvs:
-    checked("n_envs", n_envs, limits.HOST_COPIES)
+    checked("n_envs", n_envs, values.HOST_COPIES)
     return SerialEnvs([*made, *(_as_compiled(factory()) for _ in range(n_envs - len(made)))])
 
 

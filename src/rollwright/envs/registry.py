@@ -9,9 +9,10 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from rollwright.envs import atari, control, limits
-from rollwright.envs.host.layers import is_compiled
+from rollwright.envs import values
+from rollwright.envs.host.wrappers import is_compiled
 from rollwright.envs.stacking import StackedFrames
+from rollwright.envs.suites import atari, dm_control
 from rollwright.errors import SettingError, import_extra, missing_extra, unknown
 from rollwright.settings.declaration import checked
 
@@ -32,12 +33,12 @@ def find_spec(env_id: str) -> EnvSpec:
             importlib.import_module(module)
         except ImportError as error:
             raise SettingError(f"Cannot import {module!r} for {env_id!r}: {error}.") from error
-    if name.startswith(control.PREFIX):
-        control.register(name)
+    if name.startswith(dm_control.PREFIX):
+        dm_control.register(name)
     elif atari.looks_like_atari(name):
         import_extra("ale_py", name, "atari")
     elif name in _WITHOUT_VELOCITY and name not in gymnasium.registry:  # unless RL Zoo has done so
-        gymnasium.register(name, f"rollwright.envs.classic.no_velocity:{name.partition('-')[0]}")
+        gymnasium.register(name, f"rollwright.envs.suites.no_velocity:{name.partition('-')[0]}")
     elif name not in gymnasium.registry:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # Pong-v4 and the like look like any other id
@@ -48,11 +49,11 @@ def find_spec(env_id: str) -> EnvSpec:
 
 def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """One environment, prepared for learning if it is Atari's or dm_control's."""
-    if spec.id.startswith(control.PREFIX):
-        control.register(spec.id)
-        return control.make(functools.partial(make_bare, spec), env_kwargs)
+    if spec.id.startswith(dm_control.PREFIX):
+        dm_control.register(spec.id)
+        return dm_control.make(functools.partial(make_bare, spec), env_kwargs)
     if stacks_frames(spec, env_kwargs):
-        depth = checked("frame_stack", env_kwargs.pop("frame_stack"), limits.FRAMES)
+        depth = checked("frame_stack", env_kwargs.pop("frame_stack"), values.FRAMES)
         return StackedFrames(make(spec, **env_kwargs), depth)
     if atari.is_atari(spec):
         return atari.make(spec, functools.partial(make_bare, spec), env_kwargs)
@@ -77,7 +78,7 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """One environment. Gymnasium's own checker is off, since every result is checked anyway."""
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
     if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
-        control.choose_renderer()
+        dm_control.choose_renderer()
     limit = limit_of(spec, env_kwargs)
     options = {"disable_env_checker": True, **env_kwargs, "max_episode_steps": limit or -1}
     try:
@@ -97,7 +98,7 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
 def limit_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> int | None:
     """The time limit that was asked for, or else the registration's."""
     given = env_kwargs.get("max_episode_steps")
-    return limits.episode_steps(spec.max_episode_steps if given is None else given)
+    return values.episode_steps(spec.max_episode_steps if given is None else given)
 
 
 def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:

@@ -10,12 +10,12 @@ import gymnasium
 import jax
 import numpy as np
 
-from rollwright.compilation import graphs, rounds
+from rollwright.compilation import graphs, sharing
 from rollwright.compilation.graphs import Traced
 from rollwright.compilation.survey import Same, Survey
 from rollwright.errors import EnvError
 from rollwright.maths.layout import Layout
-from rollwright.settings.static import Static
+from rollwright.settings.hyperparameters import Static
 
 Variables = dict[str, Any]
 
@@ -74,16 +74,16 @@ class Rules:
             return [each for each in built if isinstance(each, Traced)]
 
         now = survey()
-        held = _holder(build, now.key, rounds.configuration())
+        held = _holder(build, now.key, sharing.configuration())
         if not (held and held[1].covers(now) and held[2] in (None, Same(self))):
-            built, warranty = rounds.warranted(
+            built, warranty = sharing.warranted(
                 type(self).__name__,
                 survey,
                 lambda: build(self, *arguments),
                 lambda built: [each.numbers() for each in traces(built)],
             )
             calls_back = any(each.graph.outline.has_callbacks for each in traces(built))
-            held = _holder(build, warranty.survey.key, rounds.configuration())
+            held = _holder(build, warranty.survey.key, sharing.configuration())
             held[:] = built, warranty, Same(self) if calls_back else None
         return held[0]
 

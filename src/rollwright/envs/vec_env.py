@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.envs import assignments
-from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.envs.host.base import HostEnvs, StepResult
 from rollwright.envs.values import Array, action_for_environment, take
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Layout
@@ -15,7 +15,7 @@ from rollwright.maths.layout import Layout
 Indices = int | Iterable[int] | None
 
 
-def sb3_infos(layout: Layout, stepped: Stepped) -> list[dict[str, Any]]:
+def sb3_infos(layout: Layout, stepped: StepResult) -> list[dict[str, Any]]:
     """Each environment's info, with the keys that SB3 adds."""
     infos = [dict(info) for info in stepped.infos]
     for index, info in enumerate(infos):

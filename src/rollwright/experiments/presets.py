@@ -8,11 +8,11 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
-from rollwright.envs.atari import looks_like_atari, protocol_of
-from rollwright.envs.control import PREFIX
+from rollwright.envs.suites.atari import looks_like_atari, protocol_of
+from rollwright.envs.suites.dm_control import PREFIX
 from rollwright.errors import SettingError, unknown
-from rollwright.experiments import yaml_files
 from rollwright.settings.algorithms import canonical
+from rollwright.storage import yaml_files
 
 _NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes", "eval_every")
 _STOCK_GAME = EnvSpec("ALE/Pong-v5")  # stands for any, so that ale-py need not be imported

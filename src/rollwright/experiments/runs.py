@@ -1,35 +1,84 @@
 """Training in a run folder: from the start, or from its newest checkpoint."""
 
 import contextlib
+import importlib
 import itertools
 import math
+import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
-from rollwright.envs.host.base import Recipe
-from rollwright.experiments import curve
-from rollwright.experiments.config import Config
-from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
-from rollwright.experiments.trained import explores_in_evaluation
-from rollwright.regimes.catalog import MODELS
-from rollwright.storage.atomic import refresh, remove, replacing
-from rollwright.training.callbacks.base import NEVER, ChunkCallback
-from rollwright.training.callbacks.champion import SaveChampion
-from rollwright.training.callbacks.checkpoints import (
+from rollwright.callbacks.base import NEVER, ChunkCallback
+from rollwright.callbacks.checkpoints import (
     CheckpointCallback,
+    SaveChampion,
     prune_checkpoints,
     saved_checkpoints,
 )
-from rollwright.training.callbacks.evaluating import EvalCallback
-from rollwright.training.callbacks.sequence import TaskSequence
-from rollwright.training.evaluation import Evaluation
-from rollwright.training.logs.logger import STEP_KEY
-from rollwright.training.logs.sink import Sink
-from rollwright.training.logs.tables import CSV, EpisodeCSV, read_rows
-from rollwright.training.logs.tensorboard import EVENTS, TensorBoard
+from rollwright.callbacks.evaluating import EvalCallback
+from rollwright.callbacks.sequence import TaskSequence
+from rollwright.envs.host.base import EnvSpec
+from rollwright.evaluation.evaluate import Evaluation
+from rollwright.experiments.config import Config
+from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.experiments.trained import explores_in_evaluation
+from rollwright.logging.dashboards import EVENTS, TensorBoard
+from rollwright.logging.logger import PRETRAINING_KEY, STEP_KEY, Sink
+from rollwright.logging.tables import CSV, EpisodeCSV, read_rows
+from rollwright.regimes.catalog import MODELS
+from rollwright.storage.atomic import refresh, remove, replacing
+
+_LINES = {
+    "rollout/ep_rew_mean": ("training: recent episodes", "C0-"),
+    "eval/mean_reward": ("evaluation", "C1o--"),
+    "rollout/ep_clipped_rew_mean": ("training: recent episodes, clipped rewards", "C2-"),
+    "eval/mean_clipped_reward": ("evaluation, clipped rewards", "C3o--"),
+}
+
+
+def prepare() -> None:
+    """Start importing matplotlib, which a second core can do while compiled code trains."""
+    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
+
+
+def plot_curve(folder: RunFolder, title: str) -> None:
+    """Draw returns against steps into `curve.png`."""
+    from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
+
+    rows = list(read_rows(folder.progress))
+    figure = Figure(figsize=(7, 4))
+    panels = {
+        "gradient steps offline": (PRETRAINING_KEY, [r for r in rows if PRETRAINING_KEY in r]),
+        "steps": (STEP_KEY, [row for row in rows if PRETRAINING_KEY not in row]),
+    }
+    shown = [name for name, (_, own) in panels.items() if any(r.keys() & _LINES for r in own)]
+    margins = {"left": 0.12, "right": 0.95, "bottom": 0.13, "top": 0.91, "wspace": 0.12}
+    row = figure.subplots(1, len(shown) or 1, sharey=True, squeeze=False, gridspec_kw=margins)[0]
+    for axes, name in zip(row, shown or ["steps"], strict=True):
+        axes.set_xlabel(name)
+        axes.locator_params("x", nbins=6 // len(row))
+        _draw(axes, *panels[name])
+    row[0].set_ylabel("return")
+    if row[-1].lines:
+        row[-1].legend(frameon=False)
+    figure.suptitle(title)
+    with replacing(folder.curve) as file:
+        figure.savefig(file, format="png", dpi=110)
+
+
+def _draw(axes: Any, along: str, rows: list[dict[str, str]]) -> None:
+    for key, (label, style) in _LINES.items():
+        points = [(int(row[along]), float(row[key])) for row in rows if key in row]
+        if points:
+            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.5, markersize=4)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
 
 _MOST_LOG_ROWS = 1000
 
@@ -147,13 +196,13 @@ class Training:
     def _finishing(self) -> Iterator[None]:
         folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
         folder.forget_failure()
-        curve.prepare()
+        prepare()
         with contextlib.closing(model):
             yield
         saved = saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX)  # a kill leaves strays
         steps = [step for step in saved if step <= model.num_timesteps]
         prune_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX, steps, keep)
-        curve.plot_curve(folder, f"{type(model).__name__} on {self._config.env}")
+        plot_curve(folder, f"{type(model).__name__} on {self._config.env}")
         model.save(folder.model)  # last, since it marks the run as finished
 
 
@@ -187,7 +236,7 @@ def _clear_logs(folder: RunFolder) -> None:
         remove(log)
 
 
-def _recipe(task: Any, config: Config) -> Recipe:
+def _recipe(task: Any, config: Config) -> EnvSpec:
     if isinstance(task, str):
-        return Recipe(task, {})
-    return Recipe(config.env, {**config.settings["env_kwargs"], **task})
+        return EnvSpec(task, {})
+    return EnvSpec(config.env, {**config.settings["env_kwargs"], **task})

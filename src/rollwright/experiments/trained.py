@@ -5,17 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
+from rollwright.callbacks.checkpoints import saved_checkpoints
 from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.config import Config
-from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
+from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder, require_empty
+from rollwright.interop.sb3 import archive
 from rollwright.regimes.catalog import load
-from rollwright.storage import checkpoint, sb3
-from rollwright.training.callbacks.checkpoints import saved_checkpoints
+from rollwright.settings.plain import to_plain
+from rollwright.skills.chain import Chain
+from rollwright.storage import checkpoint
 
 
 def open_model(path: Path, *, best: bool = False, no_normalize: bool = False) -> Any:
     """What a file holds; a discovery's chain; or a run's best, final or else newest agent."""
-    if no_normalize and (path.is_dir() or checkpoint.read(path).manifest["kind"] != sb3.KIND):
+    if no_normalize and (path.is_dir() or checkpoint.read(path).manifest["kind"] != archive.KIND):
         raise SettingError(f"--no-normalize is for SB3's zips. {path} knows how it was trained.")
     folder = RunFolder(path)
     if not path.is_dir() or (not folder.is_begun and folder.chain.is_file()):
@@ -73,3 +76,22 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
         env = reached if reached in config.run.tasks else env
     given = {k: v for k, v in config.settings.items() if k in ("n_devices", "opponent")}
     return load(path, env, with_replay=with_replay, **given)
+
+
+def chain_at(path: Path, env: str, **settings: Any) -> Chain:
+    """A new chain for an empty folder; or the one in it, if that was begun in the same way."""
+    new = Chain(env, **settings)
+    if not path.exists():
+        require_empty(path.parent)
+        return new
+    saved = load(path)
+    if not isinstance(saved, Chain):
+        raise StorageError(f"{path} is not a chain.")
+    asked, held = ({"env": c.env_id, **to_plain(c.settings, {})} for c in (new, saved))
+    free = ("verbose", "task", "max_frames") if saved.task_agent is None else ("verbose",)
+    for name in (name for name in asked if name not in free and asked[name] != held[name]):
+        raise StorageError(
+            f"{path.parent} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask "
+            "for the same to go on with it, or choose another --out."
+        )
+    return Chain.load(path, env, **settings)

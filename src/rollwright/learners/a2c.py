@@ -5,13 +5,13 @@ from typing import Any
 from gymnasium import Space
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.experience.transition import Transition
 from rollwright.learners.actor_critic import ActorCriticLearner
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.base import Update
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.returns import standardize
 from rollwright.networks import ActorCritic
 from rollwright.settings.on_policy import A2CSettings
+from rollwright.transition import Transition
 
 
 class A2CLearner(A2CSettings, ActorCriticLearner):

@@ -8,16 +8,16 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.experience.transition import Decision, Situation, Transition
-from rollwright.learners.descent import Descent, Metrics
+from rollwright.learners.base import Learner
 from rollwright.learners.hooks import call_extra_loss
-from rollwright.learners.learner import Learner
+from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.maths.distributions import Joint
 from rollwright.maths.layout import Layout
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
 from rollwright.networks.numpy_policy import Sampling
 from rollwright.settings.on_policy import ActorCriticSettings
+from rollwright.transition import Decision, Situation, Transition
 
 
 class Assessment(NamedTuple):
@@ -52,9 +52,9 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         """With its epsilon."""
         return "adam", 1e-5
 
-    def descent(self, networks: ActorCritic) -> Descent:
+    def descent(self, networks: ActorCritic) -> Optimizer:
         """Gradient steps on the networks."""
-        return Descent.chosen_by(self, networks, self.max_grad_norm)
+        return Optimizer.chosen_by(self, networks, self.max_grad_norm)
 
     def batch_sizes(self, n_envs: int) -> dict[str, int]:
         """Beside the environments, what devices must share evenly, by its name in an error."""

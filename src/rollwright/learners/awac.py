@@ -7,17 +7,16 @@ import jax.numpy as jnp
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.experience.transition import Batch, Situation
+from rollwright.learners.base import Phase, Update
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
-from rollwright.learners.replaying import Phase
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.randomness import branch
 from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.networks import SquashedNetworkSettings
 from rollwright.settings.research import AWACSettings
+from rollwright.transition import Batch, Situation
 
 
 class AWACLearner(AWACSettings, ContinuousLearner):

@@ -11,19 +11,18 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SpaceError
-from rollwright.experience.transition import Batch, Decision, Situation
-from rollwright.learners.descent import Metrics
 from rollwright.learners.off_policy import OffPolicyLearner
-from rollwright.maths.bounds import is_bounded
-from rollwright.maths.layout import Layout, Spaces
+from rollwright.learners.optimizer import Metrics
+from rollwright.maths.layout import Layout, Spaces, is_bounded
 from rollwright.maths.randomness import branch, numpy_generator
 from rollwright.maths.trees import moved_towards
-from rollwright.networks.continuous import ActionScale, ActorCritics, Critics, Perceptron, Unit
+from rollwright.networks.continuous import MLP, ActionScale, ActorCritics, Critics, Unit
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.networks import POLICIES
 from rollwright.settings.noise import ActionNoise
 from rollwright.settings.off_policy import ContinuousSettings
+from rollwright.transition import Batch, Decision, Situation
 
 
 class Optimizers(NamedTuple):
@@ -84,7 +83,7 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         shape = (like.size + scale.size, self._widths("qf"), outputs, settings.activation_fn)
         return Critics(
             None if settings.share_features_extractor else self._encoder(like.layout, initializer),
-            tuple(Perceptron(*shape, initializer) for _ in range(count)),
+            tuple(MLP(*shape, initializer) for _ in range(count)),
         )
 
     def _encoder(self, observations: Layout, initializer: Initializer) -> Encoder:

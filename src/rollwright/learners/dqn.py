@@ -12,22 +12,22 @@ from gymnasium import Space
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
-from rollwright.experience.replay.assembly import parts_by_job
-from rollwright.experience.replay.parts import Prioritized
-from rollwright.experience.transition import Batch, Decision, Situation
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update, refuse_restart
+from rollwright.learners.base import Update, refuse_restart
 from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
-from rollwright.maths.atoms import Support, cross_entropy
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.distributions import picked
 from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.projections import Support, cross_entropy
 from rollwright.maths.randomness import numpy_generator
 from rollwright.maths.trees import moved_towards, when
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import EpsilonGreedy, NumpyPolicy
-from rollwright.networks.q_network import QNetwork
+from rollwright.networks.q_networks import QNetwork
+from rollwright.replay.parts import Prioritized
+from rollwright.replay.sampling import parts_by_job
 from rollwright.settings.declaration import Missing
 from rollwright.settings.off_policy import DQNSettings, RainbowSettings
+from rollwright.transition import Batch, Decision, Situation
 
 
 class QNetworks(eqx.Module):

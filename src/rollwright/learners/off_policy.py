@@ -9,12 +9,12 @@ from gymnasium import Space, spaces
 from jaxtyping import Array, ArrayLike
 
 from rollwright.errors import SpaceError
-from rollwright.experience.transition import Batch
-from rollwright.learners.descent import Descent, Metrics
+from rollwright.learners.base import ReplayLearner
 from rollwright.learners.hooks import call_extra_loss
-from rollwright.learners.replaying import ReplayLearner
+from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.maths.trees import Tree
 from rollwright.settings.off_policy import OffPolicySettings
+from rollwright.transition import Batch
 
 
 def falling_rate(settings: Any, progress: Any) -> Any:
@@ -30,9 +30,9 @@ class OffPolicyLearner(ReplayLearner, OffPolicySettings):
     usual_optimizer: ClassVar[tuple[str, float]] = ("adam", 1e-8)
     """With its epsilon."""
 
-    def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Descent:
+    def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Optimizer:
         """Gradient steps on one part of the networks."""
-        return Descent.chosen_by(self, part, max_norm)
+        return Optimizer.chosen_by(self, part, max_norm)
 
     def descend(
         self,

@@ -12,17 +12,17 @@ from gymnasium import Space
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
-from rollwright.experience.transition import Batch, Decision, Situation
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.base import Update
 from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.distributions import Categorical, picked
 from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
 from rollwright.maths.trees import moved_towards, when, where
-from rollwright.networks.policy_and_q import Estimates, PolicyAndQ
-from rollwright.settings.automatic import steps_in
+from rollwright.networks.q_networks import Estimates, PolicyAndQ
+from rollwright.settings.checks import steps_in
 from rollwright.settings.research import OffPACSettings
+from rollwright.transition import Batch, Decision, Situation
 
 
 class OffPACNetworks(eqx.Module):

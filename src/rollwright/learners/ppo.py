@@ -8,18 +8,18 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.experience.transition import Transition
 from rollwright.learners import objectives
 from rollwright.learners.actor_critic import ActorCriticLearner, Assessment
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.base import Update
 from rollwright.learners.objectives import Objective, Sample
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import standardize
 from rollwright.maths.sharding import everywhere, shared_out
 from rollwright.networks import ActorCritic
 from rollwright.settings.declaration import redeclared
 from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings
+from rollwright.transition import Transition
 
 
 class PPOState(NamedTuple):

@@ -12,17 +12,17 @@ import jax.numpy as jnp
 from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from rollwright.experience.transition import Batch
 from rollwright.learners.continuous import Optimizers
-from rollwright.learners.descent import Metrics
+from rollwright.learners.optimizer import Metrics
 from rollwright.learners.sac import SACLearner
-from rollwright.maths.atoms import Support, cross_entropy
+from rollwright.maths.projections import Support, cross_entropy
 from rollwright.maths.randomness import branch, numpy_generator
 from rollwright.maths.risk import cvar
 from rollwright.maths.trees import moved_towards
 from rollwright.networks.continuous import ActorCritics, Critics, Unit
 from rollwright.networks.layers import Initializer
 from rollwright.settings.research import RiskSACSettings
+from rollwright.transition import Batch
 
 
 class RiskNetworks(ActorCritics):

@@ -10,15 +10,15 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from rollwright.errors import SettingError
-from rollwright.experience.transition import Batch, Situation
+from rollwright.learners.base import Update, refuse_restart
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.descent import Descent, Metrics
-from rollwright.learners.learner import Update, refuse_restart
+from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.maths.randomness import branch
 from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.off_policy import SACSettings
+from rollwright.transition import Batch, Situation
 
 
 class SACLearner(SACSettings, ContinuousLearner):
@@ -111,9 +111,9 @@ class SACLearner(SACSettings, ContinuousLearner):
         """What the actor maximises besides its entropy."""
         return networks.q(observation, action).min(0), {}
 
-    def _tuner(self, log_ent_coef: Array) -> Descent:
+    def _tuner(self, log_ent_coef: Array) -> Optimizer:
         """Plain Adam, as in SB3: the networks' weight decay would pull η towards 1."""
-        return Descent(log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate, None)
+        return Optimizer(log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate, None)
 
     def _tune(
         self, networks: ActorCritics, optimizer: Any, entropy: Array

@@ -9,15 +9,15 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.experience.transition import Batch, Situation
+from rollwright.learners.base import Update
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.descent import Metrics
-from rollwright.learners.learner import Update
+from rollwright.learners.optimizer import Metrics
 from rollwright.maths.trees import when
-from rollwright.networks.continuous import Actor, ActorCritics, Perceptron, Unit
+from rollwright.networks.continuous import MLP, Actor, ActorCritics, Unit
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.off_policy import DDPGSettings, TD3Settings
+from rollwright.transition import Batch, Situation
 
 _OF_ACTOR = ("actor_loss", "actor_gradient_norm")
 
@@ -45,7 +45,7 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
     ) -> Actor:
         activation = self.policy_kwargs.activation_fn
-        return Actor(encoder, Perceptron(encoder.size, widths, actions, activation, initializer))
+        return Actor(encoder, MLP(encoder.size, widths, actions, activation, initializer))
 
     def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
         return networks.actor(situation.observation)

@@ -26,7 +26,7 @@ class Stream(enum.IntEnum):
     REGIME = 11
 
 
-def origins(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:
+def base_keys(seed: int, stream: Stream, count: int = 1) -> NDArray[np.uint32]:
     """Where `count` independent sequences of keys start."""
     words = np.random.SeedSequence([stream, seed]).generate_state(2 * count)
     return words.astype(np.uint32).reshape(count, 2)
@@ -37,7 +37,7 @@ def derived_seed(seed: int, stream: Stream, index: int = 0) -> int:
     return int(np.random.SeedSequence([stream, seed, index]).generate_state(1)[0] >> 2)
 
 
-def clock_at(count: int) -> NDArray[np.uint32]:
+def step_count_at(count: int) -> NDArray[np.uint32]:
     """A 64-bit count as two words, since JAX has no 64-bit integers by default."""
     return np.array(divmod(count, 2**32), np.uint32)
 

@@ -57,7 +57,7 @@ def _middle_and_half(leaf: Any) -> tuple[Any, Any]:
     return np.float32((low + high) / 2), np.float32((high - low) / 2)
 
 
-class Perceptron(eqx.Module):
+class MLP(eqx.Module):
     """Hidden layers and a linear output."""
 
     hidden: Stack
@@ -82,7 +82,7 @@ class Actor(eqx.Module):
     """A deterministic policy."""
 
     encoder: Encoder
-    layers: Perceptron
+    layers: MLP
 
     def __call__(self, observation: Any) -> Unit:
         return jnp.tanh(self.layers(self.encoder(observation)))
@@ -92,7 +92,7 @@ class SquashedActor(eqx.Module):
     """A Gaussian policy, squashed by tanh. Its deviation is an output, or else gSDE's."""
 
     encoder: Encoder
-    layers: Perceptron
+    layers: MLP
     noise: StateDependentNoise | None
     clip_mean: float = eqx.field(static=True)
 
@@ -108,7 +108,7 @@ class SquashedActor(eqx.Module):
     ) -> None:
         self.encoder, self.clip_mean = encoder, settings.clip_mean
         outputs = actions if use_sde else 2 * actions
-        self.layers = Perceptron(encoder.size, widths, outputs, settings.activation_fn, initializer)
+        self.layers = MLP(encoder.size, widths, outputs, settings.activation_fn, initializer)
         log_std: Any = np.full(
             (self.layers.hidden.size, actions), settings.log_std_init, np.float32
         )
@@ -137,7 +137,7 @@ class Critics(eqx.Module):
     """Several action-value networks over one encoder. Without one, they read the actor's."""
 
     encoder: Encoder | None
-    heads: tuple[Perceptron, ...]
+    heads: tuple[MLP, ...]
 
     def __call__(
         self, observation: Any, action: Unit, actor: Actor | SquashedActor

@@ -1,17 +1,57 @@
 """Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
 
+import contextlib
+import contextvars
+import dataclasses
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
+import psutil
 from jaxtyping import Array, Float
 
 from rollwright.compilation.sharing import hook
-from rollwright.networks import allowance
+from rollwright.errors import SettingError
+
+_BYTES_TO_DRAW = 32  # for each weight: double precision, and the copies that QR makes
+_SURE_TO_FIT = 2**20
+
+
+@dataclasses.dataclass
+class _Allowance:
+    left: int
+    refusal: str
+
+
+_current = contextvars.ContextVar[_Allowance | None]("allowance", default=None)
+
+
+@contextlib.contextmanager
+def at_most(weights: int, refusal: str) -> Iterator[None]:
+    """Within the block, networks may have this many weights in all."""
+    token = _current.set(_Allowance(weights, refusal))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def claim(weights: int) -> None:
+    """Call before drawing one array of weights."""
+    if (allowance := _current.get()) is not None:
+        allowance.left -= weights
+        if allowance.left < 0:
+            raise SettingError(allowance.refusal)
+    if weights > _SURE_TO_FIT and weights * _BYTES_TO_DRAW > psutil.virtual_memory().available:
+        raise SettingError(
+            f"A layer of {weights:,} weights does not fit in memory. Check policy_kwargs, and the "
+            "sizes of the spaces."
+        )
+
 
 Activation = str | Callable[[Array], Array]
 
@@ -26,14 +66,14 @@ class Initializer(NamedTuple):
 
     def uniform(self, shape: tuple[int, ...], fan_in: int) -> Any:
         """Uniform within ±1/√fan_in."""
-        allowance.claim(math.prod(shape))
+        claim(math.prod(shape))
         return (self.generator.uniform(-1, 1, shape) / math.sqrt(fan_in)).astype(np.float32)
 
     def dense(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> "Dense":
         """A layer; `gain` scales it if it is orthogonal (Saxe et al. 2014)."""
         if not self.orthogonal:
             return Dense(self.uniform((inputs, outputs), inputs), self.uniform((outputs,), inputs))
-        allowance.claim((inputs + 1) * outputs)
+        claim((inputs + 1) * outputs)
         tall = self.generator.normal(size=(max(inputs, outputs), min(inputs, outputs)))
         basis, triangle = np.linalg.qr(tall)
         basis *= gain * np.sign(np.diag(triangle))

@@ -19,7 +19,7 @@ from rollwright.networks.actor_critic import ActorCritic
 from rollwright.networks.encoders import Encoder, StandardEncoder
 from rollwright.networks.heads import StateDependentNoise
 from rollwright.networks.layers import Activation
-from rollwright.networks.q_network import QNetwork
+from rollwright.networks.q_networks import QNetwork
 
 _ZERO = np.zeros((), np.float32)
 _ACTIVATIONS: dict[Any, Callable[[Any], Any]] = {

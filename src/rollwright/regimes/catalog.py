@@ -4,7 +4,7 @@ from typing import Any
 
 from rollwright import skills
 from rollwright.agents.agent import Agent
-from rollwright.agents.catalog import AGENTS
+from rollwright.agents.algorithms import AGENTS
 from rollwright.errors import StorageError
 from rollwright.regimes.rarl import RARL
 from rollwright.regimes.reptile import Reptile

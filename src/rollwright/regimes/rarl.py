@@ -8,36 +8,31 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.agents.on_policy import PPO
+from rollwright.agents.algorithms import PPO
+from rollwright.callbacks.base import NEVER
+from rollwright.callbacks.stopping import StopAtStep
+from rollwright.disturbances import Disturbance, DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.disturbances import (
-    Disturbance,
-    DisturbedCompiledEnv,
-    DisturbedEnv,
-    disturbance_for,
-)
-from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.errors import SettingError
+from rollwright.evaluation.playing import lend_training_envs
 from rollwright.learners.ppo import PPOLearner
+from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.regime import Regime
-from rollwright.regimes.seats.seating import Seating, seat
-from rollwright.settings.automatic import steps_in
+from rollwright.regimes.seats import Seating, seat
+from rollwright.settings.checks import steps_in
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
-from rollwright.training.callbacks.base import NEVER
-from rollwright.training.callbacks.dispatcher import Dispatcher
-from rollwright.training.callbacks.stopping import StopAtStep
+from rollwright.training.concurrency import DeferredSignals
+from rollwright.training.dispatcher import Dispatcher
 from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen
-from rollwright.training.logs.sink import Sink
-from rollwright.training.loop import Loop
-from rollwright.training.playing import lend_training_envs
-from rollwright.training.signals import DeferredSignals
+from rollwright.training.trainer import Loop
 
 _INHERITED = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gae_lambda", "clip_range")
 
@@ -90,13 +85,13 @@ class RARL(Regime):
         """Its own copies, if there can be any."""
         return Seating(self._joint, 1).open(self.n_envs, self.backend)
 
-    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         if self.disturbance is None or isinstance(self.disturbance, Missing):
             return open_envs(source.env, n_envs, backend, source.env_kwargs)
         self._joint = disturbed(source, self.disturbance, backend)
         return Seating(self._joint, 0).open(n_envs, backend)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
         source, is_open = self._asked(env, env_kwargs), self._engine.driver is not None
         if is_open and source.env is self._source.env and not is_recipe(source.env):
             lend_training_envs(self._engine)
@@ -119,7 +114,7 @@ class RARL(Regime):
         engine, share = adversary._engine, self._regime.undisturbed_share
         if not share:
             return [Frozen(engine)], [1.0]
-        if isinstance(self._engine.attached.envs, SteppedCopies):
+        if isinstance(self._engine.attached.envs, CompiledVecEnv):
             return [_Scaled(engine, 1), _Scaled(engine, 0)], [1 - share, share]
         calm = np.zeros(adversary.action_space.shape)
         return [Frozen(engine), lambda _: calm], [1 - share, share]
@@ -189,7 +184,7 @@ class RARL(Regime):
         )
 
 
-def disturbed(source: Recipe, disturbance: Any, backend: str = "auto") -> Any:
+def disturbed(source: EnvSpec, disturbance: Any, backend: str = "auto") -> Any:
     """A joint environment with an adversary as its second player, or a factory of them."""
     make = single_maker(source.env, source.env_kwargs, compiled=backend in ("auto", "compiled"))
     first = make()

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from rollwright.agents import saving
 from rollwright.agents.agent import Agent
-from rollwright.agents.catalog import AGENTS
-from rollwright.agents.named import NamedAgent
-from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.agents.algorithms import AGENTS, NamedAgent
+from rollwright.callbacks.base import NEVER, ChunkCallback
+from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
@@ -17,11 +17,10 @@ from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.regimes import RegimeSettings
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
-from rollwright.training.callbacks.base import NEVER, ChunkCallback
 from rollwright.training.engine import Engine
+from rollwright.training.functions import Policy
 from rollwright.training.inputs import Inputs
-from rollwright.training.intervals import has_just_passed, steps_to_next
-from rollwright.training.program import Policy
+from rollwright.training.progress import has_just_passed, steps_to_next
 
 
 class Regime(Agent, abc.ABC):
@@ -30,7 +29,7 @@ class Regime(Agent, abc.ABC):
     _settings_class: ClassVar[type[RegimeSettings]]
     _takes_more = True
     _regime: Any
-    _source: Recipe
+    _source: EnvSpec
     """What the user gave as the environment."""
     _conducted_at = 0
 
@@ -57,11 +56,11 @@ class Regime(Agent, abc.ABC):
     # What a regime writes
 
     @abc.abstractmethod
-    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         """The environments that the learner trains in."""
 
     @abc.abstractmethod
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
         """What to play in outside training, when asked for `env`, or with None for its own."""
 
     def _prepare(self) -> None:
@@ -89,7 +88,7 @@ class Regime(Agent, abc.ABC):
     # Its place in the agent
 
     def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
-        source = Recipe(env, dict(env_kwargs or {}))
+        source = EnvSpec(env, dict(env_kwargs or {}))
         envs = self._open_wrapped(source, n_envs, backend)
         envs.recipe = self._source = source
         return envs
@@ -112,12 +111,12 @@ class Regime(Agent, abc.ABC):
         super()._start_over()
         self._conducted_at = 0
 
-    def _asked(self, env: Any, env_kwargs: Mapping[str, Any]) -> Recipe:
+    def _asked(self, env: Any, env_kwargs: Mapping[str, Any]) -> EnvSpec:
         """`env`; or for None what the user gave, with some of its arguments replaced."""
         if env is not None:
-            return Recipe(env, dict(env_kwargs))
+            return EnvSpec(env, dict(env_kwargs))
         self._require_env()
-        return Recipe(self._source.env, {**self._source.env_kwargs, **env_kwargs})
+        return EnvSpec(self._source.env, {**self._source.env_kwargs, **env_kwargs})
 
     def _conductor(self) -> ChunkCallback:
         return _Conductor()

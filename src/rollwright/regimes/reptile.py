@@ -11,15 +11,18 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
-from rollwright.envs.families import Family
-from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.callbacks.base import NEVER, ChunkCallback
+from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.trials import Family
 from rollwright.errors import SettingError, spell_checked
-from rollwright.experience.replay.buffer import Buffer
-from rollwright.learners.replaying import Phase
+from rollwright.evaluation.collect import collect
+from rollwright.evaluation.evaluate import evaluate
+from rollwright.evaluation.playing import LONGEST
+from rollwright.learners.base import Phase
 from rollwright.maths.randomness import Stream, derived_seed
-from rollwright.regimes.budget import Budget, Within
 from rollwright.regimes.regime import Regime
+from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
@@ -28,12 +31,43 @@ from rollwright.settings.schedules import Schedule
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training import pretraining
-from rollwright.training.collecting import collect
+from rollwright.training import trainer
 from rollwright.training.engine import Engine
-from rollwright.training.evaluation import evaluate
 from rollwright.training.frozen import Frozen
-from rollwright.training.program import Policy
+from rollwright.training.functions import Policy
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """Steps and episodes on one task. Whichever ends first ends it."""
+
+    steps: int | None
+    episodes: int | None
+
+    def due_in(self, steps: int, episodes: int, n_envs: int) -> int:
+        """Steps of each environment that are sure not to pass it; 0 once it is spent."""
+        most = self.steps or (self.episodes or 0) * LONGEST  # in case an episode never ends
+        pairs = ((most, steps), (self.episodes, episodes))
+        return min(max(-((used - limit) // n_envs), 0) for limit, used in pairs if limit)
+
+
+class Within(ChunkCallback):
+    """Stops training once a budget is spent."""
+
+    def __init__(self, budget: Budget) -> None:
+        super().__init__()
+        self._budget = budget
+
+    def _left(self) -> int:
+        model = self.model
+        return self._budget.due_in(model.num_timesteps, model.num_episodes, model.n_envs)
+
+    def due_in(self) -> int:
+        return self._left() or NEVER
+
+    def _on_step(self) -> bool:
+        return self._left() > 0
+
 
 _ENDLESS = 10**12  # steps, for a budget of episodes alone
 
@@ -137,12 +171,12 @@ class Reptile(Regime):
         test.extend(played)
         return Adaptation(agent.get_parameters(), train, test, played.episodes.mean)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
         """Its own is a task that it never trains on."""
         if env is not None:
-            return Recipe(env, dict(env_kwargs))
+            return EnvSpec(env, dict(env_kwargs))
         seed = derived_seed(self._seed, Stream.EVALUATE)
-        return Recipe(_task_maker(Family(*self._asked(None, env_kwargs)), seed), {})
+        return EnvSpec(_task_maker(Family(*self._asked(None, env_kwargs)), seed), {})
 
     # Meta-training
 
@@ -158,7 +192,7 @@ class Reptile(Regime):
                 f"({self.learning_starts}), since each task has its own warm-up."
             )
 
-    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         self._family = Family(*source)
         return self._open_task(n_envs, backend)
 
@@ -257,7 +291,7 @@ def _learn_from_warm_up(engine: Engine, episodes: int) -> None:
     phase = Phase("task", steps if learner.gradient_steps < 0 else rounds * learner.gradient_steps)
     engine.flush()
     while engine.run.pretrained.setdefault(phase.name, 0) < phase.steps:
-        pretraining.advance(engine, phase)
+        trainer.advance(engine, phase)
     del engine.run.pretrained[phase.name]
 
 

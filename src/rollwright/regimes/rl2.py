@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.prediction import batch_shape
-from rollwright.envs.families import Family
-from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.envs.trials import Trials, feedback
+from rollwright.agents.policy import batch_shape
+from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.trials import Family, Trials, feedback
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.maths.layout import Layout
@@ -43,10 +42,10 @@ class RL2(Regime):
             )
         super().__init__(policy, tasks, **settings)
 
-    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         return Trials(Family(*source), self._regime.episodes_per_trial).open(n_envs, backend)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
         """A family, or one task: an environment object, or a list of one."""
         source = self._asked(env, env_kwargs)
         if isinstance(env, VecEnv) and env._batch.recipe is not None:
@@ -55,7 +54,7 @@ class RL2(Regime):
             raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
         elif env is not None and hasattr(env, "step") and not isinstance(env, type):
             source = source._replace(env=_always(env))
-        return Recipe(Trials(Family(*source), self._regime.episodes_per_trial), {})
+        return EnvSpec(Trials(Family(*source), self._regime.episodes_per_trial), {})
 
     @spell_checked
     def predict(

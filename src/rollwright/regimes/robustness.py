@@ -8,25 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.on_policy import PPO
-from rollwright.envs import assignments, physics
+from rollwright import disturbances
+from rollwright.agents.algorithms import PPO
+from rollwright.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
+from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
-from rollwright.envs.host.base import HostEnvs, Recipe
+from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.host.stepped_copies import SteppedCopies
 from rollwright.envs.opening import is_recipe, single_maker
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
+from rollwright.evaluation.evaluate import evaluate
+from rollwright.evaluation.playing import engine_of, lend_training_envs
+from rollwright.plots import plot_robustness
 from rollwright.regimes.rarl import RARL, disturbed
-from rollwright.regimes.seats.host import HostSeats
-from rollwright.regimes.seats.seating import Seating, as_other, seat
+from rollwright.regimes.seats import HostSeats, Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.atomic import PathLike
-from rollwright.training.evaluation import evaluate
-from rollwright.training.playing import engine_of, lend_training_envs
-from rollwright.training.plots.robustness import plot_robustness
 
 _FACTORS = (0.5, 0.65, 0.8, 1.0, 1.2, 1.4)
 _MOST_COPIES = 10  # of an environment that Python steps
@@ -139,7 +139,7 @@ class _Episodes:
     Each is the first after a seed of its own, so none depends on how an earlier one went.
     """
 
-    def __init__(self, policy: Any, source: Recipe, count: int, seed: int) -> None:
+    def __init__(self, policy: Any, source: EnvSpec, count: int, seed: int) -> None:
         self._policy, self._count, self._seed = policy, count, seed
         make, self._are_ours = single_maker(*source, compiled=True), is_recipe(source.env)
         self.copies = [make()]
@@ -150,7 +150,7 @@ class _Episodes:
         """The mean return under other physics."""
         with contextlib.ExitStack() as stack:
             for copy in self.copies:
-                stack.enter_context(physics.scaled(copy, factors))
+                stack.enter_context(disturbances.scaled(copy, factors))
             return self._mean(self._batch(self.copies))
 
     def attacked(self, disturbance: Any, attacker: Any) -> float:
@@ -165,7 +165,7 @@ class _Episodes:
 
     def _batch(self, copies: Sequence[Any]) -> HostEnvs:
         if isinstance(copies[0], CompiledEnv):
-            return SteppedCopies(copies[0], self._count)
+            return CompiledVecEnv(copies[0], self._count)
         return SerialEnvs(copies)
 
     def _mean(self, envs: HostEnvs) -> float:
@@ -191,11 +191,11 @@ def _constantly(push: tuple[float, ...]) -> Callable[[Any], Array]:
     return lambda _: np.array(push)
 
 
-def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> Recipe:
+def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> EnvSpec:
     if engine_of(policy) is not None and not env_kwargs:
         env = policy._unless_own(env)
     if env is not None:
-        return Recipe(env, env_kwargs)
+        return EnvSpec(env, env_kwargs)
     if (engine := engine_of(policy)) is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     policy._require_env()
@@ -204,16 +204,16 @@ def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> Recipe:
         source = policy._stage(None, env_kwargs, None)
     elif envs.recipe is None:
         lend_training_envs(engine)
-        source = Recipe(envs.given, env_kwargs)
+        source = EnvSpec(envs.given, env_kwargs)
     else:
-        source = Recipe(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
+        source = EnvSpec(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
     if env_kwargs or not (is_recipe(source.env) and assignments.of(envs)):
         return source
-    return Recipe(assignments.maker(envs, single_maker(*source, compiled=True)), {})
+    return EnvSpec(assignments.maker(envs, single_maker(*source, compiled=True)), {})
 
 
 def _grid(env: Any, factors: Any) -> dict[str, tuple[float, ...]]:
-    known = physics.quantities(env)
+    known = disturbances.quantities(env)
     factors = dict.fromkeys(list(known)[:2], _FACTORS) if factors is None else factors
     if not (isinstance(factors, Mapping) and 1 <= len(factors) <= 2):
         raise SettingError('factors must name one or two quantities, as in {"mass": [0.5, 1, 2]}.')

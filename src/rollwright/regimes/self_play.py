@@ -9,29 +9,54 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
-from rollwright.envs.games.opening import gives_game, joint_of
-from rollwright.envs.games.pettingzoo import JointParallelEnv, is_pettingzoo
-from rollwright.envs.host.base import HostEnvs, Recipe
-from rollwright.errors import spell_checked
-from rollwright.maths import elo
+from rollwright.callbacks.base import ChunkCallback
+from rollwright.envs.games.compiled import JointGame
+from rollwright.envs.games.opening import JointParallelEnv, gives_game, is_pettingzoo, joint_of
+from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.errors import SettingError, spell_checked, unknown
+from rollwright.evaluation import video
+from rollwright.evaluation.evaluate import Evaluation, evaluate
 from rollwright.maths.randomness import Stream, derived_seed
-from rollwright.regimes import opponents
+from rollwright.regimes import matches
 from rollwright.regimes.matches import Champion, Match
 from rollwright.regimes.regime import Regime
-from rollwright.regimes.seats.results import SLOT
-from rollwright.regimes.seats.seating import Seating, seat, slots_in_use
+from rollwright.regimes.seats import SLOT, Seating, as_other, seat, slots_in_use
 from rollwright.settings import checks
-from rollwright.settings.automatic import steps_in
+from rollwright.settings.checks import steps_in
 from rollwright.settings.declaration import Missing, checked
 from rollwright.settings.regimes import SelfPlaySettings
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training import video
-from rollwright.training.callbacks.base import ChunkCallback
-from rollwright.training.evaluation import Evaluation, evaluate
 from rollwright.training.frozen import Frozen
+
+OWN_COPIES = ("champion", "latest", "archive")
+"""The opponents that are copies of the learner. All others are fixed."""
+NAMES = (*OWN_COPIES, "random", "scripted")
+"""Any other text is a checkpoint's path."""
+
+
+def script_of(joint: Any) -> Any:
+    """The game's own scripted player, if it has one."""
+    return getattr(joint.game, "scripted", None) if isinstance(joint, JointGame) else None
+
+
+def fixed(opponent: Any, joint: Any) -> Any:
+    """An agent, a function, a checkpoint, "random" or "scripted"."""
+    if isinstance(opponent, Missing):
+        return "random"  # until it is passed again, training is refused
+    if not isinstance(opponent, str | Path) or opponent == "random":
+        return as_other(opponent)
+    if opponent == "scripted":
+        if (script := script_of(joint)) is None:
+            raise SettingError("This game has no scripted opponent.")
+        return script
+    if not any(Path(f"{opponent}{suffix}").is_file() for suffix in ("", ".zip")):
+        raise SettingError(f"{unknown('opponent', opponent, NAMES)} No checkpoint has that name.")
+    from rollwright.regimes.catalog import load  # noqa: PLC0415 - the catalog imports this file
+
+    return as_other(load(opponent, with_replay=False))
 
 
 class SelfPlay(Regime):
@@ -121,34 +146,32 @@ class SelfPlay(Regime):
         options: dict[str, Any] = {"episodes": games, "max_steps": max_steps, "env": stage}
         return video.record(self, Path(path), seed=seed, deterministic=deterministic, **options)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> Recipe:
+    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
         if not (env is None or gives_game(env, env_kwargs)):
-            return Recipe(env, dict(env_kwargs))
+            return EnvSpec(env, dict(env_kwargs))
         joint = joint_of(*self._asked(env, env_kwargs), render_mode)
-        return Recipe(Seating(joint, None, [opponents.script_of(joint) or "random"]), {})
+        return EnvSpec(Seating(joint, None, [script_of(joint) or "random"]), {})
 
     def _against(self, opponent: Any, render_mode: str | None = None) -> Seating:
         joint = joint_of(*self._asked(None, {}), render_mode)
         if opponent == "latest":
             return Seating(joint, None, [Frozen(self._engine)])
-        if opponent in opponents.OWN_COPIES:
+        if opponent in OWN_COPIES:
             members = self._archive[-1:] if opponent == "champion" else self._archive
             return Seating(joint, None, [Frozen(self._engine, each.policy) for each in members])
-        return Seating(joint, None, [opponents.fixed(opponent, joint)])
+        return Seating(joint, None, [fixed(opponent, joint)])
 
     # Training
 
-    def _open_wrapped(self, source: Recipe, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         joint = joint_of(*source)
-        others = (
-            [] if self.opponent in opponents.OWN_COPIES else [opponents.fixed(self.opponent, joint)]
-        )
+        others = [] if self.opponent in OWN_COPIES else [fixed(self.opponent, joint)]
         if is_pettingzoo(source.env) and (n_envs or 1) == 1 and backend != "subprocess":
             joint = JointParallelEnv(source.env)
         return Seating(joint, None, others).open(n_envs, backend)
 
     def _prepare(self) -> None:
-        if self.opponent in opponents.OWN_COPIES:
+        if self.opponent in OWN_COPIES:
             players = [Frozen(self._engine, policy) for policy in self._bench]
             chances = [
                 (1 - self._latest_share) * (slot == self._current) for slot in range(len(players))
@@ -211,7 +234,7 @@ class SelfPlay(Regime):
             chosen = self._random(1).integers(len(earlier), size=2)
             rest, more = self._challenge([earlier[index] for index in chosen])
             points, ratings = np.append(points, rest.points), np.append(ratings, more)
-        self.elo = elo.rating(ratings, points)
+        self.elo = matches.rating(ratings, points)
         needed = self._regime.promotion_score
         if isinstance(needed, str):  # beyond luck, whatever the game's units
             needed = min(2 * final.scores.std() / len(final.scores) ** 0.5, 0.5)
@@ -252,7 +275,7 @@ class SelfPlay(Regime):
     @staticmethod
     def _without_paths(values: dict[str, Any]) -> dict[str, Any]:
         opponent = values["opponent"]
-        is_path = isinstance(opponent, str) and opponent not in opponents.NAMES
+        is_path = isinstance(opponent, str) and opponent not in NAMES
         return values | {"opponent": Missing(opponent)} if is_path else values
 
     @property

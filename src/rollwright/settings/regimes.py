@@ -6,7 +6,7 @@ from typing import Any
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.algorithms import ALGORITHMS, canonical
-from rollwright.settings.automatic import or_auto
+from rollwright.settings.checks import or_auto
 from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
 from rollwright.settings.schedules import Linear, scheduled
 

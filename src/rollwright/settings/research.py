@@ -4,7 +4,7 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.automatic import or_auto
+from rollwright.settings.checks import or_auto
 from rollwright.settings.declaration import redeclared, setting
 from rollwright.settings.hyperparameters import Fixed
 from rollwright.settings.networks import NetworkSettings

@@ -11,14 +11,14 @@ from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.skills import ChainSettings, Lesson
-from rollwright.skills import files, planning
+from rollwright.skills import files
+from rollwright.skills import graph as planning
 from rollwright.skills.exploring import explore
 from rollwright.skills.graph import Graph
 from rollwright.skills.hypotheses.proposing import Hypothesis, determiner_for
 from rollwright.skills.learning import lessons
-from rollwright.skills.learning.games import Game
-from rollwright.skills.learning.trials import trial
-from rollwright.skills.options.pilot import Pilot, Steady, Wanderer
+from rollwright.skills.learning.trials import Game, trial
+from rollwright.skills.options.levels import Pilot, Steady, Wanderer
 from rollwright.skills.stages import Edge, Exploration, Skill, Stage, TaskPolicy
 from rollwright.storage import checkpoint
 

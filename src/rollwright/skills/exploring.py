@@ -7,8 +7,8 @@ import numpy as np
 
 from rollwright.skills.graph import Graph
 from rollwright.skills.hypotheses.proposing import Hypothesis, hypotheses
-from rollwright.skills.learning.games import Game
-from rollwright.skills.options.pilot import Pilot, Wanderer
+from rollwright.skills.learning.trials import Game
+from rollwright.skills.options.levels import Pilot, Wanderer
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 from rollwright.skills.stages import Exploration

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.catalog import AGENTS
-from rollwright.experience.replay.files import saved_spaces
+from rollwright.agents.algorithms import AGENTS
 from rollwright.maths.layout import Spaces
+from rollwright.replay.files import saved_spaces
 from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
 from rollwright.settings.skills import ChainSettings, Lesson
 from rollwright.skills.graph import Graph

@@ -1,7 +1,8 @@
-"""What a list of stages amounts to: the accepted edges, and the levels that they make."""
+"""What a list of stages amounts to: the accepted edges, their levels, and the next stage."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,9 @@ from rollwright.settings.declaration import checked
 from rollwright.settings.skills import Lesson
 from rollwright.skills.hypotheses.proposing import Hypothesis
 from rollwright.skills.learning.lessons import player_of
-from rollwright.skills.options.aims import aim_of
-from rollwright.skills.options.controls import Controls, Options, Primitives
-from rollwright.skills.options.course import Course
+from rollwright.skills.options.aims import Aim, Contact, Motion, Task, aim_of
+from rollwright.skills.options.course import Controls, Course, Options, Primitives
 from rollwright.skills.options.subjects import Subject
-from rollwright.skills.options.task import Task
 from rollwright.skills.scene import ROOT, Scene
 from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
 
@@ -114,3 +113,73 @@ class Graph:
         """For a player that needs to see nothing."""
         task = Task(self.scene, None, whole_groups=False)
         return Course(self.scene, task, self.controls(name, holds=False))
+
+
+_EXPLORING, _LEARNING = 0.25, 0.35
+_LEAST_STAGE = 2000
+_DENSE_FRAMES = 4000  # are plenty for DQN, where every step is rewarded
+
+
+class Explore(NamedTuple):
+    """Play with a parent's options, to find what it controls."""
+
+    parent: str
+
+
+class LearnTask(NamedTuple):
+    """The last stage."""
+
+    top: str
+
+
+def _open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
+    """Proposals, of which the oldest is nearest to the root; and then parents to explore."""
+    proposals = (
+        each
+        for each in graph.hypotheses
+        if each.is_proposed(significance)
+        and each.target not in graph.edges
+        and (each.parent, each.target) not in graph.tried
+    )
+    parents = (name for name in (ROOT, *graph.edges) if name not in graph.explored)
+    return [*proposals, *(map(Explore, parents) if graph.uncontrolled else ())]
+
+
+def next_step(
+    graph: Graph, left: int, significance: float
+) -> Hypothesis | Explore | LearnTask | None:
+    """The first open step that there are frames for; or else the task."""
+    if graph.task is not None:
+        return None
+    steps = _open_steps(graph, significance)
+    for step in steps:
+        if (_EXPLORING if isinstance(step, Explore) else _LEARNING) * left >= _LEAST_STAGE:
+            return step
+    if steps:
+        names = (f"{each.parent} → {getattr(each, 'target', 'anything')}" for each in steps)
+        warnings.warn(f"max_frames leaves too few frames to try {', '.join(names)}.", stacklevel=4)
+    return LearnTask(graph.top) if graph.edges and left >= _LEAST_STAGE else None
+
+
+def require_frames(left: int, stages: float = 1) -> None:
+    """Refuse to pass `max_frames` unasked."""
+    if left < stages * _LEAST_STAGE:
+        raise SettingError(f"Only {max(left, 0):,} frames are left. Raise max_frames.")
+
+
+def exploring_frames(left: int) -> int:
+    require_frames(left)
+    return max(int(_EXPLORING * left), _LEAST_STAGE)
+
+
+def learning_frames(aim: Aim, lesson: Lesson, left: int) -> int:
+    require_frames(left, 1.5)  # with its trial
+    share = max(int(_LEARNING * left), _LEAST_STAGE)
+    if isinstance(aim, Contact):
+        return share
+    is_quick = isinstance(aim, Motion) and lesson.learner in ("auto", "dqn")
+    return min(share, _DENSE_FRAMES * (1 if is_quick else 4))
+
+
+def trial_frames(aim: Aim, learned: int) -> int:
+    return max(learned // 5, 1000) if isinstance(aim, Contact) else 1000

@@ -14,9 +14,8 @@ import numpy as np
 
 from rollwright.envs.values import Array, read_any
 from rollwright.errors import SettingError, SpaceError, StorageError
-from rollwright.skills.dumps import FIELDS
 from rollwright.skills.scene import ROOT
-from rollwright.skills.tracks import read_table
+from rollwright.skills.tracks import FIELDS, read_table
 from rollwright.storage.atomic import PathLike, replacing
 from rollwright.storage.tables import has_number
 

@@ -1,4 +1,4 @@
-"""Change a file all at once, or not at all."""
+"""Change a file all at once or not at all, and lock it against other processes."""
 
 import contextlib
 import errno
@@ -11,8 +11,40 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+import filelock
+
 from rollwright.errors import StorageError
-from rollwright.storage.locks import lock
+
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+@contextlib.contextmanager
+def lock(path: Path, *, wait: bool = False) -> Iterator[bool]:
+    """Hold a lock, whose file is at `path` for that long. Gives False if another has it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            _acquire(path, wait, stack)
+            is_ours = True
+        except filelock.Timeout:
+            is_ours = False
+        yield is_ours
+
+
+def _acquire(path: Path, wait: bool, stack: contextlib.ExitStack) -> None:
+    try:
+        stack.enter_context(filelock.FileLock(path, blocking=wait, fallback_to_soft=False))
+        stack.callback(_remove, path)  # while it is held, so that a rival takes a new file
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        _remove(path)  # on this file system, the lock is a file that names its holder
+        stack.enter_context(filelock.SoftFileLock(f"{path}.pid", blocking=wait))
+
+
+def _remove(path: Path) -> None:
+    with contextlib.suppress(OSError):  # as on Windows, where filelock removes it
+        path.unlink()
+
 
 PathLike = str | os.PathLike[str]
 T = TypeVar("T")

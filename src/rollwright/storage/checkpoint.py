@@ -16,7 +16,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rollwright.errors import RollwrightError, StorageError
-from rollwright.storage import manifests, migrations, sb3, zips
+from rollwright.interop.sb3 import archive as sb3
+from rollwright.storage import manifests, migrations, zips
 from rollwright.storage.atomic import PathLike, replacing
 
 _MANIFEST, _ARRAYS = "manifest.json", ".safetensors"

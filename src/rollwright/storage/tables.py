@@ -15,7 +15,41 @@ from typing import NamedTuple
 import numpy as np
 
 from rollwright.errors import StorageError, unknown
-from rollwright.storage import numerals, text
+from rollwright.storage import text
+
+_WORDS = r"[-+]?(nan|inf|infinity)"
+_PLAIN = {
+    mark: re.compile(rf"[-+]?(\d+([{mark}]\d*)?|[{mark}]\d+)(e[-+]?\d+)?|{_WORDS}", re.IGNORECASE)
+    for mark in ".,"
+}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other} '’_])\d{{3}}(\1\d{{3}})*([{mark}]\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+@functools.lru_cache(4096)  # a recording repeats few values many times
+def value(text: str, mark: str) -> float | None:
+    """The number, if `text` is one under this decimal mark. Its thousands may be grouped."""
+    if grouped := _GROUPED[mark].fullmatch(text):
+        text = text.replace(grouped[1], "")
+    return float(text.replace(",", ".")) if _PLAIN[mark].fullmatch(text) else None
+
+
+def marks(text: str) -> str:
+    """The decimal marks under which `text` is a number: none, one or both."""
+    return "".join(mark for mark in ".," if value(text, mark) is not None)
+
+
+def is_grouped(text: str, mark: str) -> bool:
+    """Whether it has its thousands grouped, under this decimal mark."""
+    return bool(_GROUPED[mark].fullmatch(text))
+
+
+def is_ambiguous(text: str) -> bool:
+    """Whether its value depends on the decimal mark, as that of 1,234 does."""
+    return len(marks(text)) == 2 and value(text, ".") != value(text, ",")
+
 
 _FAULT = re.compile(r"#[A-Z#¡¿]")  # a spreadsheet's error, which must not pass for a comment
 _COMMENT = re.compile(rf"\s*(```|\"?(?!{_FAULT.pattern})#)")
@@ -85,7 +119,7 @@ class Table:
         self._require_aligned(columns)
         cells = [(line, row[index]) for line, row in self.rows for index in columns]
         mark = self.decimal or self._decimal_mark(cells)
-        values = [numerals.value(cell, mark) for _, cell in cells]
+        values = [value(cell, mark) for _, cell in cells]
         for (line, cell), value in zip(cells, values, strict=True):
             if value is None and not (gaps and cell.lower() in _MISSING):
                 raise self.error(line, _not_a_number(cell, mark))
@@ -122,11 +156,11 @@ class Table:
         if self.separator == "," and not any("," in cell for cell in wanted):
             return "."
         every = itertools.chain(wanted, (cell for row in self.rows for cell in row.cells))
-        told = next((marks for marks in map(numerals.marks, every) if len(marks) == 1), None)
+        told = next((marks for marks in map(marks, every) if len(marks) == 1), None)
         mark = told or "."
-        grouped = [cell for cell in wanted if numerals.is_grouped(cell, mark)]
+        grouped = [cell for cell in wanted if is_grouped(cell, mark)]
         is_usual = self.separator == "," and told == "."
-        if grouped and all(map(numerals.is_ambiguous, grouped)) and not is_usual:
+        if grouped and all(map(is_ambiguous, grouped)) and not is_usual:
             raise self.error(
                 next(line for line, cell in cells if cell == grouped[0]),
                 f"the {'comma' if mark == '.' else 'point'} in {grouped[0]} may mark decimals or "
@@ -140,7 +174,7 @@ def _folded(name: str) -> str:
 
 
 def _not_a_number(cell: str, mark: str) -> str:
-    if other := numerals.marks(cell):
+    if other := marks(cell):
         return f"{cell[:40]} has {other!r}, but the decimal mark is {mark!r}"
     return f"{cell[:40]!r} is not a number" if cell else "a cell is empty"
 
@@ -163,7 +197,7 @@ def is_content(line: str) -> bool:
 
 def has_number(cells: Iterable[str]) -> bool:
     """Whether these are data. A row with a slip in it must not pass for a title."""
-    return any(numerals.marks(cell) or _FAULT.match(cell) for cell in cells)
+    return any(marks(cell) or _FAULT.match(cell) for cell in cells)
 
 
 def parse(
@@ -278,7 +312,7 @@ def _separator_of_pairs(path: Path, lines: list[str]) -> str:
 
 
 def _is_all_numbers(cells: Sequence[str]) -> bool:
-    return all(numerals.marks(cell) for cell in cells if cell)
+    return all(marks(cell) for cell in cells if cell)
 
 
 def _past_titles(rows: list[Row]) -> list[Row]:

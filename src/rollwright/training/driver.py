@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Stepped
+from rollwright.envs.host.base import HostEnvs, StepResult
 from rollwright.envs.values import Array
-from rollwright.experience.plan import Plan
-from rollwright.experience.transition import Episode, Transition
-from rollwright.maths.randomness import Stream, origins
-from rollwright.training.devices import Devices
+from rollwright.maths.randomness import Stream, base_keys
+from rollwright.training.executors import Devices, Runner
 from rollwright.training.feed import Feed
-from rollwright.training.program import Program, State
-from rollwright.training.runner import Runner
+from rollwright.training.functions import AgentFunctions, State
+from rollwright.training.rollout import RolloutSpec
+from rollwright.transition import Episode, Transition
 
 
 class Chunk(NamedTuple):
@@ -77,10 +76,10 @@ class Driver(abc.ABC):
     samples: dict[str, Any]
     """The per-sample metrics of the latest update."""
 
-    def __init__(self, envs: HostEnvs, plan: Plan, seed: int, device: Any) -> None:
+    def __init__(self, envs: HostEnvs, plan: RolloutSpec, seed: int, device: Any) -> None:
         self.envs, self.plan, self.seed, self.device = envs, plan, seed, device
         self.samples = {}
-        self.update_origin = origins(seed, Stream.UPDATE)[0]
+        self.update_origin = base_keys(seed, Stream.UPDATE)[0]
 
     @property
     @abc.abstractmethod
@@ -93,11 +92,11 @@ class Driver(abc.ABC):
         """Whether the next step will go on with the episodes of the last."""
 
     @abc.abstractmethod
-    def advance(self, program: Program, state: State, chunk: Chunk) -> Report:
+    def advance(self, program: AgentFunctions, state: State, chunk: Chunk) -> Report:
         """Run a chunk."""
 
     @abc.abstractmethod
-    def last_step(self) -> tuple[Transition, Stepped]:
+    def last_step(self) -> tuple[Transition, StepResult]:
         """The latest step, as NumPy arrays. Callbacks may write to it, and to what is seen."""
 
     def take_writes(self) -> None:  # noqa: B027

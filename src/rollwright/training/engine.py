@@ -6,36 +6,40 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.compilation import rounds
+from rollwright.compilation import sharing
+from rollwright.compilation.cache import enabled_cache
 from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.stepped_copies import SteppedCopies
+from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
-from rollwright.experience.normalizer import Normalizer
-from rollwright.experience.plan import Plan
-from rollwright.experience.transition import Episode
-from rollwright.learners.learner import Learner
-from rollwright.learners.replaying import Phase, ReplayLearner
+from rollwright.learners.base import Learner, Phase, ReplayLearner
+from rollwright.logging.logger import Logger
 from rollwright.maths.layout import Spaces
-from rollwright.maths.randomness import Stream, clock_at, keys_at, origins
+from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.hyperparameters import IDLE, STORED, WARM_UP, Hyperparameters, with_numbers
-from rollwright.settings.static import Static
-from rollwright.training import runtime
-from rollwright.training.actor import LearnerActor
-from rollwright.training.cache import enabled_cache
-from rollwright.training.compiled_driver import CompiledDriver
+from rollwright.settings.hyperparameters import (
+    IDLE,
+    STORED,
+    WARM_UP,
+    Hyperparameters,
+    Static,
+    with_numbers,
+)
+from rollwright.training import executors
+from rollwright.training.compiled.driver import CompiledDriver
 from rollwright.training.compiling import Size, size_for
-from rollwright.training.devices import Devices
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
+from rollwright.training.executors import Devices, Runner
 from rollwright.training.feed import Feed
-from rollwright.training.host_driver import HostDriver
+from rollwright.training.functions import AgentFunctions, Policy, State, split_arrays
+from rollwright.training.host.actor import LearnerActor
+from rollwright.training.host.driver import HostDriver
 from rollwright.training.inputs import Inputs
-from rollwright.training.logs.logger import Logger
-from rollwright.training.program import Policy, Program, State, split_arrays
-from rollwright.training.rehearsal import Backlog
-from rollwright.training.run import Run
-from rollwright.training.runner import Runner
+from rollwright.training.normalizer import Normalizer
+from rollwright.training.progress import Progress
+from rollwright.training.replay_updates import Backlog
+from rollwright.training.rollout import RolloutSpec
 from rollwright.training.step_locals import StepLocals
+from rollwright.transition import Episode
 
 _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interpolated
 
@@ -55,10 +59,10 @@ class Engine:
                 f"horizon={settings.horizon} steps."
             )
         enabled_cache()
-        rounds.renew()
+        sharing.renew()
         self.settings, self.spaces, self.seed = settings, spaces, seed
-        self.device = runtime.find_device(settings.device)
-        self.run, self.logger, self.inputs = Run(), Logger(), Inputs()
+        self.device = executors.find_device(settings.device)
+        self.run, self.logger, self.inputs = Progress(), Logger(), Inputs()
         self.learning = False
         self.runner = Runner()
         self.published: Policy | None = None
@@ -82,7 +86,7 @@ class Engine:
         self.use(learner)
 
     def _initial(self, learner: Learner) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
-        key = keys_at(origins(self.seed, Stream.INITIALISE)[0], clock_at(0))
+        key = keys_at(base_keys(self.seed, Stream.INITIALISE)[0], step_count_at(0))
         at_start, (observation, action) = Hyperparameters(learner), self.spaces
         starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
         return split_arrays(starter.init(observation.space, action.space, key))
@@ -119,7 +123,7 @@ class Engine:
             self.feed.use(learner)
         self.learner, self.hyperparameters = learner, Hyperparameters(learner)
         self._playing = Hyperparameters(learner.outside_training())
-        self.program = Program(
+        self.program = AgentFunctions(
             self.hyperparameters.structure,
             self._skeleton,
             self.spaces,
@@ -143,8 +147,8 @@ class Engine:
             self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
         length = self.learner.rollout_length
         kept = settings.record_info, settings.log_info
-        plan = Plan(length, settings.horizon, *kept, masks=settings.action_masks)
-        if isinstance(envs, SteppedCopies):
+        plan = RolloutSpec(length, settings.horizon, *kept, masks=settings.action_masks)
+        if isinstance(envs, CompiledVecEnv):
             if settings.seed is not None:  # as in SB3, it replaces one that the environments have
                 envs.next_seed = None
             self.driver = CompiledDriver(envs, plan, self.seed, self.device)
@@ -152,7 +156,7 @@ class Engine:
             self.driver = self._host_driver(envs, plan)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
 
-    def _host_driver(self, envs: HostEnvs, plan: Plan) -> HostDriver:
+    def _host_driver(self, envs: HostEnvs, plan: RolloutSpec) -> HostDriver:
         seeded = self.settings.seed is not None or envs.given is None
         return HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
 
@@ -261,7 +265,7 @@ class Engine:
             table.cover(self.run.remaining_at(points))
 
     @property
-    def training_program(self) -> Program:
+    def training_program(self) -> AgentFunctions:
         """The program, with what it needs to know of the replay and of the size of its batches."""
         n_envs, learner = self.attached.envs.n_envs, self.learner
         rows = max(n_envs, getattr(learner, "batch_size", n_envs * learner.rollout_length))
@@ -315,7 +319,7 @@ class Engine:
                 report.error = cause
         return report
 
-    def outside_training(self, remaining: Any) -> tuple[Program, Any]:
+    def outside_training(self, remaining: Any) -> tuple[AgentFunctions, Any]:
         """The program that acts outside training, and a table of its one row of numbers."""
         program = dataclasses.replace(self.program, learner=self._playing.structure)
         return program, self._playing.at(np.array([remaining], float))

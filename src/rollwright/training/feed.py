@@ -16,16 +16,16 @@ from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.stacking import Stacking
 from rollwright.errors import SettingError
-from rollwright.experience.replay import files
-from rollwright.experience.replay.buffer import Buffer
-from rollwright.experience.replay.frames import Framing
-from rollwright.experience.replay.goals import Goals, HostGoals, goals_of, require_goals
-from rollwright.experience.replay.shelf import Shelf, plan_store
-from rollwright.experience.replay.store import Store
-from rollwright.experience.transition import Transition
-from rollwright.learners.replaying import ReplayLearner
+from rollwright.learners.base import ReplayLearner
 from rollwright.maths.layout import Spaces
+from rollwright.replay import files
+from rollwright.replay.buffer import Buffer
+from rollwright.replay.frames import Framing
+from rollwright.replay.hindsight import Goals, HostGoals, goals_of, require_goals
+from rollwright.replay.shelf import Shelf, plan_store
+from rollwright.replay.store import Store
 from rollwright.storage.checkpoint import Arrays
+from rollwright.transition import Transition
 
 
 class Feed:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from rollwright.envs.host.base import Seen
+from rollwright.envs.host.base import Observed
 from rollwright.envs.normalizers import normalized
 from rollwright.envs.rules import Rules
 from rollwright.envs.values import Array
 from rollwright.maths.randomness import branch
-from rollwright.training.actor import LearnerActor
 from rollwright.training.engine import Engine
-from rollwright.training.program import Policy, View
+from rollwright.training.functions import Policy, View
+from rollwright.training.host.actor import LearnerActor
 
 
 class Player(Rules, abc.ABC):
@@ -47,11 +47,11 @@ class Frozen(Player):
                 statistics.scaling(engine.spaces.observation), self.device
             )
 
-    def as_in_training(self, observation: Any, mask: Any) -> Seen:
+    def as_in_training(self, observation: Any, mask: Any) -> Observed:
         """What the policy is shown of an observation and a mask."""
         if self.scaling is not None:
             observation = normalized(self.program.spaces.observation, self.scaling, observation)
-        return Seen(observation, mask if self.obeys_masks else None)
+        return Observed(observation, mask if self.obeys_masks else None)
 
     def blank_memory(self) -> Any:
         return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
@@ -79,7 +79,7 @@ class Frozen(Player):
 class _FrozenActor(LearnerActor):
     player: Frozen
 
-    def __call__(self, seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+    def __call__(self, seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
         return super().__call__(self.player.as_in_training(*seen), starts)
 
 

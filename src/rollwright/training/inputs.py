@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Seen
+from rollwright.envs.host.base import HostEnvs, Observed
 from rollwright.envs.normalizers import Normalizers, Scaling, Statistics, normalized
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, SettingError
-from rollwright.experience.host_collector import Actor
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.training.driver import Driver
+from rollwright.training.host.collector import Actor
 
 
 class Inputs:
@@ -91,7 +91,7 @@ class Inputs:
         """The policy's actor for these environments, whose observations are normalised once."""
         layout, scaling = envs.spaces.observation, None
 
-        def act(seen: Seen, starts: Array) -> tuple[Any, dict[str, Any]]:
+        def act(seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
             self.require_masks(seen.action_mask, "play in an environment that gives action_masks")
             if scaling is not None:
                 seen = seen._replace(observation=normalized(layout, scaling, seen.observation))

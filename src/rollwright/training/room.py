@@ -1,8 +1,8 @@
 """Refusing a rollout or a batch that cannot fit in memory, before it is allocated."""
 
 from rollwright.errors import SettingError
-from rollwright.experience.replay.room import available
-from rollwright.learners.replaying import ReplayLearner
+from rollwright.learners.base import ReplayLearner
+from rollwright.replay.room import available
 from rollwright.training.engine import Engine
 
 _SURE_TO_FIT = 2**24  # bytes

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import Stepped
+from rollwright.envs.host.base import StepResult
 from rollwright.envs.values import action_for_environment
 from rollwright.envs.vec_env import sb3_infos
-from rollwright.experience.transition import Episode, Transition
 from rollwright.maths.layout import Spaces
+from rollwright.transition import Episode, Transition
 
 _TIMEOUT, _FINAL = "TimeLimit.truncated", "terminal_observation"
 
@@ -21,7 +21,7 @@ class StepLocals:
     def __init__(
         self,
         transition: Transition,
-        stepped: Stepped,
+        stepped: StepResult,
         spaces: Spaces,
         episodes: Sequence[Episode],
         seconds: float,

@@ -10,7 +10,7 @@ import pytest
 
 from rollwright.cli.main import main
 from rollwright.errors import StorageError
-from rollwright.experiments.sweeps import relay
+from rollwright.experiments.sweeps import cluster as relay
 from tests.experiments.sweeps import stage
 from tests.experiments.sweeps.stage import (
     CHECKPOINT,

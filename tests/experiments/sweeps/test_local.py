@@ -8,7 +8,7 @@ import yaml
 
 from rollwright.cli.main import main
 from rollwright.experiments.sweeps.dispatcher import Dispatcher
-from rollwright.experiments.sweeps.pool import Kind
+from rollwright.experiments.sweeps.processes import Kind
 from tests.experiments.sweeps import stage
 from tests.experiments.sweeps.stage import STEPS, files_of, folder_of, logged_steps, steps_taken
 

@@ -7,7 +7,7 @@ from optuna.storages.journal import JournalFileBackend
 from rollwright.errors import StorageError
 from rollwright.experiments.sweeps import file
 from rollwright.experiments.sweeps.dispatcher import Dispatcher, Outcome
-from rollwright.experiments.sweeps.pool import Kind, Message
+from rollwright.experiments.sweeps.processes import Kind, Message
 from rollwright.experiments.sweeps.search import Searches, Study
 
 TEXT = """

@@ -3,9 +3,8 @@ from pathlib import Path
 import pytest
 
 from rollwright.cli.main import main
-from rollwright.experiments.claims import claimed_new
 from rollwright.experiments.config import Config
-from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.run_folder import RunFolder, claimed_new
 from rollwright.experiments.sweeps import folders
 from rollwright.experiments.sweeps.variants import seeded
 

@@ -22,14 +22,14 @@ LOGGED = "log/"
 """An info key that starts with this is logged from each episode's last step, without it."""
 
 
-class Seen(NamedTuple):
+class Observed(NamedTuple):
     """What to act on next."""
 
     observation: Any
     action_mask: Array | None
 
 
-class Stepped(NamedTuple):
+class StepResult(NamedTuple):
     """One step of every environment. Nothing in it is shared with an environment."""
 
     next_observation: Any
@@ -38,7 +38,7 @@ class Stepped(NamedTuple):
     terminated: Array
     truncated: Array
     infos: Sequence[Info]
-    seen: Seen
+    seen: Observed
     """The successor again, or the start of a new episode."""
     raw_reward: Array | None = None
     """The reward from beneath any wrappers, if that may differ. Episodes are scored with it."""
@@ -48,7 +48,7 @@ class Stepped(NamedTuple):
     """Where learning sees a termination, but the game, and so the logged episode, goes on."""
 
 
-class Recipe(NamedTuple):
+class EnvSpec(NamedTuple):
     """How to make more copies: an id, a factory or a compiled environment, and its arguments."""
 
     env: Any
@@ -62,7 +62,7 @@ class HostEnvs(abc.ABC):
     spaces: Spaces
     backend = "gymnasium"
     stacking = Stacking()
-    recipe: Recipe | None = None
+    recipe: EnvSpec | None = None
     given: Any = None
     """The user's own object that these step."""
     driven_by: object = None
@@ -75,11 +75,11 @@ class HostEnvs(abc.ABC):
     """The attributes that the user has changed; see `assignments`."""
 
     @abc.abstractmethod
-    def reset(self, seed: int | None, options: Options = None) -> Seen:
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
         """Start new episodes; environment i gets `seed + i`. Later resets reuse `options`."""
 
     @abc.abstractmethod
-    def step(self, actions: Any) -> Stepped:
+    def step(self, actions: Any) -> StepResult:
         """Step with a batch of actions that are within their space."""
 
     @abc.abstractmethod

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from rollwright.envs.host.base import RAW_REWARD, HostEnvs, Info, stacked_masks
-from rollwright.envs.host.layers import innermost, local_envs
-from rollwright.envs.host.reporting import add_reporters
-from rollwright.envs.host.scoring import RewardTap
+from rollwright.envs.host.scoring import RewardTap, add_reporters
+from rollwright.envs.host.wrappers import innermost, local_envs
 from rollwright.envs.stacking import stacking_of
 from rollwright.envs.values import Array, read_mask, read_numbers, read_observation
 from rollwright.maths.layout import Spaces

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
+from rollwright.envs.host.base import Info, Observed, Options, StepResult, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedEnvs, BatchedInfos
 from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import take
@@ -23,7 +23,7 @@ def tells_scores(env: Any) -> bool:
     return is_envpool(env) and "reward_clip" in env.config
 
 
-def with_scores(stepped: Stepped, infos: Info) -> Stepped:
+def with_scores(stepped: StepResult, infos: Info) -> StepResult:
     """Such a pool's step, with the unclipped rewards, and with where only a life has ended."""
     life_lost = stepped.terminated & ~stepped.truncated & (infos["terminated"] == 0)
     return stepped._replace(raw_reward=infos["reward"].astype(float), life_lost=life_lost)
@@ -59,15 +59,15 @@ class EnvPool(BatchedEnvs):
 
         return cls(remake(int(np.random.default_rng().integers(2**30))), remake)
 
-    def reset(self, seed: int | None, options: Options = None) -> Seen:
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
         refuse_options(options, "EnvPool")
         if seed is not None and self._remake is not None:
             self._pool.close()
             self._pool = self._remake(seed % 2**30)
         with blaming():
-            return Seen(self._observation(self._pool.reset()[0]), None)
+            return Observed(self._observation(self._pool.reset()[0]), None)
 
-    def step(self, actions: Any) -> Stepped:
+    def step(self, actions: Any) -> StepResult:
         with blaming():
             batch, reward, terminated, truncated, infos = self._pool.step(actions)
             observation = next_observation = self._observation(batch)
@@ -81,13 +81,13 @@ class EnvPool(BatchedEnvs):
                     for row, index in enumerate(fresh_infos["env_id"].tolist())
                 }
                 observation = self._replacing(observation, rows)
-            stepped = Stepped(
+            stepped = StepResult(
                 next_observation,
                 self._column("reward", reward, float),
                 self._column("terminated", terminated, bool),
                 self._column("truncated", truncated, bool),
                 BatchedInfos(infos, self.n_envs),
-                Seen(observation, None),
+                Observed(observation, None),
             )
             return with_scores(stepped, infos) if self._tells_scores else stepped
 

@@ -9,15 +9,15 @@ import numpy as np
 from rollwright.envs.host.base import (
     HostEnvs,
     Info,
+    Observed,
     Options,
-    Seen,
-    Stepped,
+    StepResult,
     blaming,
     refuse_options,
 )
 from rollwright.envs.host.batched import WrappedBatch
-from rollwright.envs.host.layers import layers_of
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.wrappers import layers_of
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
 
@@ -71,14 +71,14 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
         self._has_lives = _all_have(env, "was_real_done")  # EpisodicLife
         self._has_mask_method = _all_have(env, "action_masks")
 
-    def reset(self, seed: int | None, options: Options = None) -> Seen:
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
         refuse_options(options, "a VecEnv")
         with blaming():
             self.next_seed = seed
             observation = self._observation(self.given.reset())
-            return Seen(observation, self._mask(np.ones(self.n_envs, bool), ()))
+            return Observed(observation, self._mask(np.ones(self.n_envs, bool), ()))
 
-    def step(self, actions: Any) -> Stepped:
+    def step(self, actions: Any) -> StepResult:
         with blaming():
             if self.spaces.action.is_nested:  # a VecEnv indexes its actions
                 actions = [take(self.spaces.action, actions, i) for i in range(self.n_envs)]
@@ -92,13 +92,13 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
                     observation, ended, truncated, infos, "terminal_observation"
                 )
             reward = self._column("reward", reward, float)
-            return Stepped(
+            return StepResult(
                 next_observation,
                 reward,
                 ended & ~truncated,
                 truncated,
                 infos,
-                Seen(observation, self._mask(ended, infos)),
+                Observed(observation, self._mask(ended, infos)),
                 self._raw_reward(reward, infos),
                 life_lost=self._life_lost(ended & ~truncated, infos),
             )

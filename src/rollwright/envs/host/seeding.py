@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollwright.envs.host.layers import is_compiled, layers_of
+from rollwright.envs.host.wrappers import is_compiled, layers_of
 
 _SPACES = ("observation_space", "action_space")
 

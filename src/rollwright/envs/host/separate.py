@@ -1,25 +1,109 @@
-"""Batches made of separate environments."""
+"""Batches of separate Gymnasium environments. All that one returns is copied and checked."""
 
 import abc
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from rollwright.envs.host.base import (
     LIFE_LOST,
     HostEnvs,
+    Info,
+    Observed,
     Options,
-    Seen,
-    Stepped,
+    StepResult,
     blaming,
     stacked_masks,
 )
-from rollwright.envs.host.layers import innermost
-from rollwright.envs.host.single import SingleEnv
-from rollwright.envs.values import stack, take
+from rollwright.envs.host.scoring import RewardTap, detached
+from rollwright.envs.host.seeding import seed_sources
+from rollwright.envs.host.wrappers import attribute, innermost, parameters
+from rollwright.envs.stacking import Stacking, stacking_of
+from rollwright.envs.values import Array, read_mask, read_observation, read_scalar, stack, take
 from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Spaces
+
+# Plain tuples: named ones cost several times as much to make, and to send between processes.
+Glimpse = tuple[Any, Array | None]
+"""One environment's observation and action mask."""
+Move = tuple[Any, float, bool, bool, Info, Glimpse, float]
+"""One environment's step, as Gymnasium gives it; what to act on next; and the raw reward."""
+
+
+class SingleEnv:
+    """Steps one environment, and resets it as soon as an episode ends."""
+
+    def __init__(self, env: Any, *, in_worker: bool = False) -> None:
+        if not all(hasattr(env, name) for name in ("step", "observation_space", "action_space")):
+            raise SpaceError(
+                f"Expected a Gymnasium environment with both spaces, but got {type(env).__name__}."
+            )
+        self.env, self._in_worker = env, in_worker
+        self.spaces = Spaces.of(env.observation_space, env.action_space)
+        self._options: Options = None
+        self._mask_method = attribute(env, "action_masks", None)
+        self._tap = RewardTap.beneath(env)
+
+    def describe(self) -> tuple[gymnasium.Space[Any], gymnasium.Space[Any]]:
+        return self.env.observation_space, self.env.action_space
+
+    def stacking(self) -> Stacking:
+        return stacking_of(self.env)
+
+    def parameters(self) -> dict[str, Any]:
+        return parameters(self.env)
+
+    def reset(self, seed: int | None, options: Options, once: Options = None) -> Glimpse:
+        """Later resets reuse `options`, but not those that are given `once`."""
+        self._options, tap = options, self._tap
+        arguments: dict[str, Any] = {}
+        if seed is not None:
+            arguments["seed"] = seed
+            seed_sources(self.env, seed, in_worker=self._in_worker)
+        if options is not None or once:
+            arguments["options"] = {**(once or {}), **(options or {})}
+        reset = self.env.reset
+        result = reset(**arguments) if tap is None else tap.call(reset, **arguments)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise SpaceError("reset must return (observation, info), as Gymnasium requires")
+        return read_observation(self.spaces.observation, result[0]), self._mask(result[1])
+
+    def step(self, action: Any) -> Move:
+        tap = self._tap
+        result = self.env.step(action) if tap is None else tap.call(self.env.step, action)
+        if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict)):
+            raise SpaceError(
+                "step must return (observation, reward, terminated, truncated, info), "
+                "as Gymnasium requires"
+            )
+        observation, reward, terminated, truncated, info = result
+        observation = read_observation(self.spaces.observation, observation)
+        reward = reward if type(reward) is float else read_scalar("reward", reward)
+        raw = reward if tap is None else float(tap.take(reward))
+        terminated = terminated is not False and bool(read_scalar("terminated", terminated))
+        truncated = truncated is not False and bool(read_scalar("truncated", truncated))
+        if not (terminated or truncated):
+            has_mask = self._mask_method is not None or "action_mask" in info
+            glimpse = observation, self._mask(info) if has_mask else None
+            return observation, reward, False, False, dict(info), glimpse, raw
+        info = detached(info)
+        if not terminated and callable(self._mask_method):  # a timeout's target needs it
+            info["action_mask"] = self._mask(info)
+        if not attribute(self.env, "was_real_done", True):  # as SB3's EpisodicLifeEnv tells
+            info[LIFE_LOST] = True
+        glimpse = self.reset(None, self._options)
+        return observation, reward, terminated, truncated, info, glimpse, raw
+
+    def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        member = attribute(self.env, name)
+        return member(*args, **kwargs) if callable(member) else member
+
+    def _mask(self, info: Info) -> Array | None:
+        mask = self._mask_method() if callable(self._mask_method) else info.get("action_mask")
+        return None if mask is None else read_mask(self.spaces.action, mask)
+
 
 Requests = dict[int, tuple[Any, ...]]
 """Arguments, by the index of the environment that gets them."""
@@ -43,19 +127,19 @@ class SeparateEnvs(HostEnvs):
         self.spaces = first
         (self.stacking,) = self._ask("stacking", {0: ()})
 
-    def reset(self, seed: int | None, options: Options = None) -> Seen:
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
         requests = {
             i: (None if seed is None else seed + i, options, once)
             for i, once in enumerate(self._own_options())
         }
         observations, masks = zip(*self._ask("reset", requests), strict=True)
-        return Seen(stack(self.spaces.observation, observations), stacked_masks(masks))
+        return Observed(stack(self.spaces.observation, observations), stacked_masks(masks))
 
     def _own_options(self) -> Sequence[Options]:
         """Each environment's, for the next reset alone."""
         return [None] * self.n_envs
 
-    def step(self, actions: Any) -> Stepped:
+    def step(self, actions: Any) -> StepResult:
         seen, taken = self.spaces
         if taken.is_nested:
             actions = [take(taken, actions, i) for i in range(self.n_envs)]
@@ -68,13 +152,13 @@ class SeparateEnvs(HostEnvs):
         if True in terminated or True in truncated:
             observation = stack(seen, observations)
         lost = [LIFE_LOST in info for info in infos]
-        return Stepped(
+        return StepResult(
             next_observation,
             np.array(rewards),
             np.array(terminated),
             np.array(truncated),
             infos,
-            Seen(observation, stacked_masks(masks)),
+            Observed(observation, stacked_masks(masks)),
             None if raw_rewards == rewards else np.array(raw_rewards),
             None,
             np.array(lost) if True in lost else None,

@@ -8,14 +8,39 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
-from rollwright.envs.host.arcade import Arcade
-from rollwright.envs.host.base import Info, Options, Seen, Stepped, blaming, refuse_options
+from rollwright.envs.host.base import Info, Observed, Options, StepResult, blaming, refuse_options
 from rollwright.envs.host.batched import BatchedInfos, WrappedBatch
 from rollwright.envs.host.envpool import tells_scores, with_scores
-from rollwright.envs.host.layers import is_a, layers_of, visit_workers
-from rollwright.envs.host.reporting import has_autoreset
+from rollwright.envs.host.scoring import has_autoreset
+from rollwright.envs.host.wrappers import is_a, layers_of, visit_workers
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces
+
+
+class Arcade:
+    """The vector shows its settings only if `make_vec` made it, so its steps are watched too."""
+
+    def __init__(self, vector: Any) -> None:
+        given = {} if vector.spec is None else vector.spec.kwargs
+        self.clips_rewards = bool(given.get("reward_clipping", True))
+        self._plays_on = bool(given.get("life_loss_info") and not given.get("episodic_life"))
+
+    def start(self, infos: Info) -> None:
+        """Note a reset."""
+        self._lives = np.array(infos["lives"])
+        self._has_lost = np.zeros(len(self._lives), bool)
+
+    def follow(self, stepped: StepResult, infos: Info) -> StepResult:
+        """The step, given that `life_loss_info` reports a termination and then plays on."""
+        assert stepped.raw_reward is not None
+        self.clips_rewards &= bool(np.abs(stepped.raw_reward).max() <= 1)
+        lives = np.array(infos["lives"])
+        played_on = self._has_lost & (lives <= self._lives)
+        self._plays_on |= bool(played_on.any())
+        self._has_lost = stepped.terminated & (lives > 0) & (lives < self._lives)
+        self._lives = lives
+        idle = None if stepped.idle is None else stepped.idle & ~played_on
+        return stepped._replace(idle=idle, life_lost=self._has_lost & self._plays_on)
 
 
 class GymnasiumVector(WrappedBatch):
@@ -47,7 +72,7 @@ class GymnasiumVector(WrappedBatch):
         self._tells_scores = tells_scores(base)
         self._arcade = Arcade(base) if is_a(base, "AtariVectorEnv") else None
 
-    def reset(self, seed: int | None, options: Options = None) -> Seen:
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
         refuse_options(options, "a vector environment")
         with blaming():
             observation, infos = self.given.reset(seed=seed)
@@ -55,9 +80,9 @@ class GymnasiumVector(WrappedBatch):
             self._is_unsettled = not self._reset_settles
             if self._arcade is not None:
                 self._arcade.start(_columns(infos))
-            return Seen(self._observation(observation), self._mask(self._rows(infos)))
+            return Observed(self._observation(observation), self._mask(self._rows(infos)))
 
-    def step(self, actions: Any) -> Stepped:
+    def step(self, actions: Any) -> StepResult:
         with blaming():
             batch, reward, terminated, truncated, batched_infos = self._step(actions)
             observation = next_observation = self._observation(batch)
@@ -81,9 +106,11 @@ class GymnasiumVector(WrappedBatch):
                 if self._is_unsettled:
                     idle = np.array(visit_workers(self.given, has_autoreset))
                     self._is_unsettled = False
-            seen = Seen(observation, self._mask(current_infos))
+            seen = Observed(observation, self._mask(current_infos))
             raw = self._raw_reward(reward, infos)
-        stepped = Stepped(next_observation, reward, terminated, truncated, infos, seen, raw, idle)
+        stepped = StepResult(
+            next_observation, reward, terminated, truncated, infos, seen, raw, idle
+        )
         if self._arcade is not None:
             stepped = self._arcade.follow(stepped, _columns(batched_infos))
             self.clips_rewards = self._arcade.clips_rewards

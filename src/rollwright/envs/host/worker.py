@@ -11,7 +11,7 @@ import cloudpickle
 
 from rollwright.envs.host.base import failure
 from rollwright.envs.host.seeding import seed_globals
-from rollwright.envs.host.single import SingleEnv
+from rollwright.envs.host.separate import SingleEnv
 from rollwright.errors import EnvError
 
 

@@ -3,15 +3,15 @@
 import gymnasium
 
 _MODULES = {
-    "Catch": "tasks.catch",
-    "BitFlipping": "tasks.bit_flipping",
+    "Catch": "tasks.toys",
+    "BitFlipping": "tasks.toys",
     "Routes": "tasks.risk",
     "Shortcuts": "tasks.risk",
-    "Forgetting": "tasks.forgetting",
+    "Forgetting": "tasks.toys",
     "Bandit": "tasks.families",
     "PointNavigation": "tasks.families",
-    "ObjectBreakout": "tasks.breakout",
-    "ObjectPushing": "tasks.pushing",
+    "ObjectBreakout": "tasks.objects",
+    "ObjectPushing": "tasks.objects",
     "SlimeVolley": "games.slime_volley",
 }
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.envs import limits
+from rollwright.envs import values
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.errors import SettingError
 from rollwright.settings import checks
@@ -40,7 +40,7 @@ class Bandit(CompiledEnv):
         self, chances: Sequence[float] | Array | None = None, *, arms: int | None = None
     ) -> None:
         super().__init__()
-        arms = checked("arms", arms, checks.optional(limits.OPTIONS))
+        arms = checked("arms", arms, checks.optional(values.OPTIONS))
         evenly = np.linspace(0, 1, (arms or 5) + 2)[1:-1]
         given = evenly if chances is None else chances
         self.chances = _vector("chances", given, arms, "one number for each arm")

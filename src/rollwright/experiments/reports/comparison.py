@@ -9,7 +9,7 @@ import numpy as np
 
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments.reports import statistics
-from rollwright.experiments.reports.curves import Curve
+from rollwright.experiments.reports.finding import Curve
 from rollwright.experiments.reports.statistics import Estimate
 from rollwright.experiments.reports.variants import Group, differing
 from rollwright.settings.schedules import Floats

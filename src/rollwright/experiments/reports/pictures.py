@@ -16,8 +16,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison, Result
 from rollwright.experiments.reports.statistics import Estimate, estimate_curve
 from rollwright.experiments.reports.tables import OVERALL, printable
+from rollwright.plots import canvas
 from rollwright.settings.schedules import Floats
-from rollwright.training.plots.canvas import canvas
 
 _WIDTH = 10  # inches
 _POINTS = 200

@@ -1,16 +1,139 @@
 """Read runs, compare them, and write the report's files."""
 
+import base64
+import html
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from rollwright.errors import StorageError
-from rollwright.experiments.reports import page, tables
-from rollwright.experiments.reports.comparison import Comparison, Ranges
-from rollwright.experiments.reports.curves import EVALUATION_RETURN, TRAINING_RETURN
-from rollwright.experiments.reports.finding import find_runs
+from rollwright.experiments.reports import tables
+from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison, Ranges
+from rollwright.experiments.reports.finding import EVALUATION_RETURN, TRAINING_RETURN, find_runs
+from rollwright.experiments.reports.tables import Table, printable, shown
 from rollwright.experiments.reports.variants import group_runs
 from rollwright.storage.atomic import remove, require_own_page, write_file
+
+BEGINNING = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<link rel="icon" href="data:,">
+"""
+"""Tells an earlier report from somebody else's page."""
+_HEAD = """<style>
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white;
+  max-width: 1100px; margin: 2em auto; padding: 0 1em; overflow-wrap: break-word }
+h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
+p { color: #555 }
+img { display: block; max-width: 100%; margin: 1em 0 }
+ul { background: #fff6df; border-left: 4px solid #e69f00; padding: 0.7em 1em 0.7em 2em }
+.table { overflow-x: auto }
+table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
+th, td { padding: 0.25em 0.7em; text-align: left; border-bottom: 1px solid #e6e6e6 }
+tbody tr:hover { background: #f4f7fa }
+.number { text-align: right; white-space: nowrap }
+summary { cursor: pointer }
+</style>
+"""
+
+
+def render(comparison: Comparison, pictures: Mapping[str, Path]) -> bytes:
+    """The page, with these pictures inside it."""
+    return (BEGINNING + _HEAD + "\n".join(_parts(comparison, pictures)) + "\n</html>\n").encode()
+
+
+def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str]:
+    def picture(name: str, description: str) -> str:
+        if name not in pictures:
+            return ""
+        content = base64.b64encode(pictures[name].read_bytes()).decode()
+        return f'<img alt="{description}" src="data:image/png;base64,{content}">'
+
+    runs, envs = tables.runs(comparison), list(comparison.results)
+    where = envs[0] if len(envs) == 1 else f"{len(envs)} environments"
+    variants = _count(len(comparison.variants), "variant")
+    title = f"{_count(len(runs.rows), 'run')} of {variants} in {where}"
+    yield _tag("title", title) + _tag("h1", title)
+    if comparison.notes:
+        yield f"<ul>{''.join(_tag('li', note) for note in comparison.notes)}</ul>"
+
+    yield _tag("h2", "Scores")
+    when = "its end" if comparison.at is None else f"step {comparison.at:,}"
+    yield _tag(
+        "p",
+        f"A run's score is its {comparison.metric} at {when}. Dots are interquartile means (iqm), "
+        "bars are 95% intervals (low to high), and ticks are runs.",
+    )
+    if ranges := comparison.ranges:
+        spans = (f"{env}: {shown(low)} to {shown(high)}" for env, (low, high) in ranges.items())
+        yield _tag(
+            "p",
+            "For the overall score, every environment counts equally, and is resampled by itself. "
+            f"These scores become 0 to 1. {'; '.join(spans)}.",
+        )
+    yield picture("scores", "The scores of the table below") + _table(tables.scores(comparison))
+
+    yield _tag("h2", "Learning curves")
+    yield _tag(
+        "p",
+        "Interquartile means, with pointwise 95% intervals. Along time, a run keeps its first "
+        "and last values outside its log. Seconds are wall-clock time, compilation included: they "
+        "depend on the machine, and on what else it was running.",
+    )
+    yield picture("steps", "Curves against steps") + picture("time", "Curves against time")
+
+    yield _tag("h2", "Probability of improvement")
+    if comparison.improvements:
+        best = f" Only the best {MOST_COMPARED} are compared." * (
+            len(comparison.variants) > MOST_COMPARED
+        )
+        yield _tag(
+            "p",
+            "The chance that a run of one variant scores higher than a run of another, averaged "
+            "over the environments that both ran in, with ties as half, and its 95% "
+            f"interval.{best}",
+        )
+        yield picture("improvement", "The probabilities of the table below")
+        pairs = _table(tables.improvements(comparison))
+        yield f"<details><summary>As a table</summary>{pairs}</details>"
+    else:
+        yield _tag("p", "This needs two variants in one environment, with several runs each.")
+
+    yield _tag("h2", "Settings that differ")
+    differences = {env: table for env in envs if (table := tables.settings(comparison, env)).rows}
+    for env, table in differences.items():
+        is_wide = len(table.header) > len(table.rows) + 1
+        header, *rows = zip(table.header, *table.rows, strict=True)
+        yield _tag("h3", env) + _table(Table(header, rows) if is_wide else table)
+    if not differences:
+        yield _tag("p", "None, within an environment, among the runs that have a config.")
+
+    yield _tag("h2", "Runs") + _table(runs)
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _tag(name: str, text: str, is_number: bool = False) -> str:
+    """The only way by which a name reaches the page."""
+    opening = f'{name} class="number"' if is_number else name
+    return f"<{opening}>{html.escape(printable(text))}</{name}>"
+
+
+def _table(table: Table) -> str:
+    numeric = [not isinstance(cell, str) for cell in table.rows[0]]
+
+    def row(tag: str, cells: Sequence[Any]) -> str:
+        pairs = zip(cells, numeric, strict=True)
+        return f"<tr>{''.join(_tag(tag, shown(cell), kind) for cell, kind in pairs)}</tr>\n"
+
+    head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)
+    return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def compare(
@@ -44,7 +167,7 @@ def write(comparison: Comparison, folder: Path) -> Path:
 
     paths = {name: folder / f"{name}.png" for name in ("scores", "steps", "time", "improvement")}
     files = [*paths.values(), *(folder / f"{n}.csv" for n in ("scores", "runs", "improvement"))]
-    require_own_page(folder / "report.html", page.BEGINNING, files)
+    require_own_page(folder / "report.html", BEGINNING, files)
     for path in paths.values():
         remove(path)  # this report may have no such picture
     pictures.draw_curves(paths["steps"], comparison, "steps")
@@ -59,7 +182,7 @@ def write(comparison: Comparison, folder: Path) -> Path:
         "scores.csv": tables.scores(comparison, with_settings=True).to_csv(),
         "runs.csv": tables.runs(comparison).to_csv(),
         "improvement.csv": tables.improvements(comparison).to_csv(),
-        "report.html": page.render(comparison, {n: p for n, p in paths.items() if p.exists()}),
+        "report.html": render(comparison, {n: p for n, p in paths.items() if p.exists()}),
     }
     for name, content in contents.items():
         write_file(folder / name, content)

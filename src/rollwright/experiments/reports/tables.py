@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from rollwright.experiments.reports.comparison import Comparison
 from rollwright.experiments.reports.variants import differing
-from rollwright.training.logs.tables import as_csv
+from rollwright.logging.tables import as_csv
 
 OVERALL = "all, normalised"
 

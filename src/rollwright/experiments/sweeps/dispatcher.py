@@ -16,8 +16,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 from rollwright.errors import RollwrightError
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
-from rollwright.experiments.sweeps.pool import ENDINGS, Batch, Kind, Message, Pool, Traits
-from rollwright.experiments.sweeps.scores import final_score
+from rollwright.experiments.sweeps.folders import final_score
+from rollwright.experiments.sweeps.processes import ENDINGS, Batch, Kind, Message, Pool, Traits
 from rollwright.settings.plain import to_plain
 from rollwright.settings.schedules import Linear
 from rollwright.storage.atomic import WriteError, write_file

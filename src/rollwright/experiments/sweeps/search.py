@@ -1,28 +1,56 @@
-"""Optuna studies, one for each variant. A trial is a run for each seed, and scores their mean."""
+"""Optuna studies, one for each variant. A trial is a run for each seed, and scores their mean.
+
+Optuna's own class keeps a lock file, which a killed sweep would leave, and cannot go on after half
+a line, which a kill or a full disk would leave.
+"""
 
 import collections
 import contextlib
 import dataclasses
+import json
 import math
+import os
 import statistics
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rollwright.errors import SettingError
-from rollwright.experiments import yaml_files
+from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
-from rollwright.experiments.sweeps.entries import Entry
-from rollwright.experiments.sweeps.folders import config_from
-from rollwright.experiments.sweeps.journal import Journal
-from rollwright.experiments.sweeps.scores import logged_scores
-from rollwright.experiments.sweeps.spaces import Search, optuna
-from rollwright.experiments.sweeps.variants import Variant, seeded
-from rollwright.storage.atomic import refresh, write_file
-from rollwright.training.logs.tables import as_csv
+from rollwright.experiments.sweeps.file import Search, optuna
+from rollwright.experiments.sweeps.folders import config_from, logged_scores
+from rollwright.experiments.sweeps.variants import Entry, Variant, seeded
+from rollwright.logging.tables import as_csv
+from rollwright.storage import yaml_files
+from rollwright.storage.atomic import append, refresh, write_file, writing
+
+
+class Journal:
+    """For one process at a time: the sweep holds its folder's lock."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            content = path.read_bytes() if path.exists() else b""
+            *lines, torn = content.split(b"\n")
+            if torn:
+                os.truncate(path, len(content) - len(torn))
+        try:
+            self._events: list[dict[str, Any]] = [*map(json.loads, lines)]
+        except ValueError as error:
+            raise StorageError(f"{path} is damaged: {error}.") from None
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self._events[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        lines = [json.dumps(event, separators=(",", ":")) + "\n" for event in logs]
+        append(self._path, "".join(lines).encode())
+        self._events += map(json.loads, lines)
 
 
 class Study:

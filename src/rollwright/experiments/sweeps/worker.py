@@ -18,19 +18,17 @@ import jax
 
 from rollwright.agents.agent import Agent
 from rollwright.errors import RollwrightError
-from rollwright.experience.replay.room import size_of
-from rollwright.experiments import runs, trained, yaml_files
-from rollwright.experiments.claims import claimed
+from rollwright.experiments import runs, trained
 from rollwright.experiments.config import Config
-from rollwright.experiments.run_folder import RunFolder
-from rollwright.experiments.sweeps.folders import config_from
-from rollwright.experiments.sweeps.pool import Batch, Kind, Message, Traits
-from rollwright.experiments.sweeps.scores import score_key
+from rollwright.experiments.run_folder import RunFolder, claimed
+from rollwright.experiments.sweeps.folders import config_from, score_key
+from rollwright.experiments.sweeps.processes import Batch, Kind, Message, Traits
+from rollwright.logging.logger import Sink
+from rollwright.replay.room import size_of
+from rollwright.storage import yaml_files
 from rollwright.storage.atomic import WriteError
-from rollwright.training.cohort import run_together
-from rollwright.training.logs.sink import Sink
-from rollwright.training.runner import Runner
-from rollwright.training.signals import DeferredSignals
+from rollwright.training.concurrency import DeferredSignals
+from rollwright.training.executors import Runner, run_together
 
 _WIDTH_IN_TURN, _WIDTH_AT_ONCE = 8, 64
 _LARGEST_MAPPED = 2**24  # bytes of a run's arrays, which are copied at each call

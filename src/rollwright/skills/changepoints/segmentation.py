@@ -8,13 +8,13 @@ import numpy as np
 
 from rollwright.envs.values import Array, read_any
 from rollwright.errors import SettingError, SpaceError, spell_checked
+from rollwright.plots import canvas
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.skills.changepoints import champ
-from rollwright.skills.changepoints import noise as estimates
+from rollwright.skills.changepoints import models as estimates
 from rollwright.skills.changepoints.models import MODELS, Noise, fitted, regressors
 from rollwright.storage.atomic import PathLike
-from rollwright.training.plots.canvas import canvas
 
 _SAMPLE = 5000  # points that the noise is estimated from
 _NOISE_ON = {"auto": None, "steps": 0.0, "positions": 1.0}

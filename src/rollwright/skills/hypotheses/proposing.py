@@ -10,8 +10,14 @@ from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.settings import checks
 from rollwright.skills.hypotheses import modes as determine
-from rollwright.skills.hypotheses.changes import Changes, Scale, changes_of, proximity
-from rollwright.skills.hypotheses.dependence import Nearness, action_p_value
+from rollwright.skills.hypotheses.changes import (
+    Changes,
+    Nearness,
+    Scale,
+    action_p_value,
+    changes_of,
+    proximity,
+)
 from rollwright.skills.hypotheses.modes import Modes
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT

@@ -9,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.errors import SettingError, SpaceError
-from rollwright.maths.bounds import is_bounded
-from rollwright.maths.layout import Layout
+from rollwright.maths.layout import Layout, is_bounded
 from rollwright.maths.randomness import numpy_generator
 from rollwright.networks.layers import Dense, Initializer
 from rollwright.settings import checks

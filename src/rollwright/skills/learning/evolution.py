@@ -11,25 +11,25 @@ from gymnasium import spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.agents.loading import require_kind
-from rollwright.agents.prediction import read_inputs
+from rollwright.agents.policy import read_inputs
 from rollwright.compilation.sharing import shared
 from rollwright.envs import values
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, import_extra
-from rollwright.experience.replay.files import saved_spaces
+from rollwright.evaluation.collect import collect
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.networks.encoders import StandardEncoder
 from rollwright.networks.layers import Initializer
+from rollwright.replay.files import saved_spaces
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.settings.hyperparameters import Static
 from rollwright.settings.networks import EncoderSettings
 from rollwright.settings.skills import EvolutionSettings
-from rollwright.settings.static import Static
 from rollwright.storage import checkpoint
 from rollwright.storage import spaces as stored_spaces
-from rollwright.training.collecting import collect
 from rollwright.training.frozen import Player
 
 _MOST_FULL_COVARIANCE = 300  # weights; beyond that it is diagonal

@@ -5,9 +5,9 @@ from typing import Any
 
 from gymnasium import spaces
 
-from rollwright.agents.catalog import AGENTS
+from rollwright.agents.algorithms import AGENTS, NamedAgent
 from rollwright.agents.loading import split_settings
-from rollwright.agents.named import NamedAgent
+from rollwright.callbacks.stopping import StopAtStep
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.settings.agent import AgentSettings
@@ -15,11 +15,9 @@ from rollwright.settings.plain import to_plain
 from rollwright.settings.skills import EvolutionSettings, Lesson
 from rollwright.skills.learning.attention import ObjectAttention
 from rollwright.skills.learning.evolution import CMAES
-from rollwright.skills.learning.games import Game
-from rollwright.skills.options.aims import Aim, Contact, Place
+from rollwright.skills.learning.trials import Game
+from rollwright.skills.options.aims import Aim, Contact, Place, Task
 from rollwright.skills.options.course import Course
-from rollwright.skills.options.task import Task
-from rollwright.training.callbacks.stopping import StopAtStep
 from rollwright.training.frozen import Frozen, Player
 
 _FRAMES_AN_UPDATE, _FRAMES_A_ROLLOUT = 4, 512  # of Q-learning, and of PPO

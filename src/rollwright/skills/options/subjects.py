@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from rollwright.envs.rules import Rules
-from rollwright.skills.changepoints.window import WINDOW
+from rollwright.skills.changepoints.champ import WINDOW
 from rollwright.skills.hypotheses.proposing import Hypothesis
 from rollwright.skills.scene import Scene
 

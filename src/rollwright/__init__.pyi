@@ -1,0 +1,93 @@
+from . import (
+    callbacks,
+    disturbances,
+    envs,
+    errors,
+    networks,
+    noise,
+    objectives,
+    replay,
+    results,
+    schedules,
+    sinks,
+    skills,
+)
+from .agents.agent import Agent
+from .agents.algorithms import (
+    A2C,
+    AWAC,
+    DDPG,
+    DQN,
+    PPO,
+    SAC,
+    TD3,
+    HerReplayBuffer,
+    OffPAC,
+    Rainbow,
+    RecurrentPPO,
+    RiskSAC,
+)
+from .envs.opening import make_vec_env
+from .errors import RollwrightError
+from .evaluation.collect import collect
+from .evaluation.evaluate import evaluate, evaluate_policy
+from .experiments.presets import preset
+from .interop.onnx.export import export
+from .learners.base import Learner, ReplayLearner, Update
+from .regimes.catalog import load
+from .regimes.rarl import RARL
+from .regimes.reptile import Reptile
+from .regimes.rl2 import RL2
+from .regimes.robustness import robustness
+from .regimes.self_play import SelfPlay
+from .transition import Batch, Decision, Situation, Transition
+
+__version__: str
+
+__all__ = [
+    "A2C",
+    "AWAC",
+    "DDPG",
+    "DQN",
+    "PPO",
+    "RARL",
+    "RL2",
+    "SAC",
+    "TD3",
+    "Agent",
+    "Batch",
+    "Decision",
+    "HerReplayBuffer",
+    "Learner",
+    "OffPAC",
+    "Rainbow",
+    "RecurrentPPO",
+    "ReplayLearner",
+    "Reptile",
+    "RiskSAC",
+    "RollwrightError",
+    "SelfPlay",
+    "Situation",
+    "Transition",
+    "Update",
+    "callbacks",
+    "collect",
+    "disturbances",
+    "envs",
+    "errors",
+    "evaluate",
+    "evaluate_policy",
+    "export",
+    "load",
+    "make_vec_env",
+    "networks",
+    "noise",
+    "objectives",
+    "preset",
+    "replay",
+    "results",
+    "robustness",
+    "schedules",
+    "sinks",
+    "skills",
+]

@@ -1,0 +1,94 @@
+"""`predict`: a policy on observations as users have them, one at a time or in batches."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from rollwright.envs import values
+from rollwright.envs.host.base import Observed
+from rollwright.errors import EnvError, SpaceError
+from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.training.engine import Engine
+from rollwright.training.host.actor import LearnerActor
+
+
+class Predictor:
+    """Draws from a random stream of its own, so predicting never changes training."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._calls = 0
+        self._made_for: tuple[Any, ...] = (None, None, None)
+        self._actor: LearnerActor
+        self._blank: Any
+
+    def __call__(
+        self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
+    ) -> tuple[Any, Any]:
+        spaces = self._engine.spaces
+        seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks)
+        actor = self._actor_for(len(starts), bool(deterministic))
+        require_state(state, self._blank)
+        self._calls += 1
+        actor.clock, actor.rollout_step = self._calls, 0
+        actor.memory = self._blank if state is None else jax.device_put(state, self._engine.device)
+        raw, _ = actor(seen, starts)
+        action = values.action_for_environment(spaces.action, raw)
+        if not is_batch:
+            action = values.take(spaces.action, action, 0)
+        return action, jax.tree.map(np.array, actor.memory)
+
+    def _actor_for(self, count: int, deterministic: bool) -> LearnerActor:
+        engine = self._engine
+        policy, program, shape = self._made_for
+        if not (
+            policy is engine.policy
+            and program is engine.program
+            and shape == (count, deterministic)
+        ):
+            seed = derived_seed(engine.seed, Stream.PREDICT)
+            self._actor = engine.actor(count, seed, deterministic=deterministic)
+            self._blank = self._actor.memory
+            self._made_for = (engine.policy, engine.program, (count, deterministic))
+        return self._actor
+
+
+def read_inputs(
+    spaces: Spaces, observation: Any, episode_start: Any, masks: Any
+) -> tuple[Observed, values.Array, bool]:
+    """A checked batch, which of it start episodes, and whether it came as a batch."""
+    try:
+        batch = batch_shape(spaces.observation, observation)
+        observation = values.read_observation(spaces.observation, observation, batch)
+        if not batch:
+            observation = values.stack(spaces.observation, [observation])
+        values.check_observation(spaces.observation, observation)
+        if masks is not None:
+            masks = np.atleast_2d(values.read_mask(spaces.action, masks, batch))
+            values.check_mask(spaces.action, masks)
+    except (SpaceError, EnvError) as error:
+        problem = error.problem if isinstance(error, EnvError) else error
+        raise SpaceError(f"Cannot predict: {problem}.") from None
+    count = batch[0] if batch else 1
+    starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
+    if len(starts) not in (1, count):
+        raise SpaceError(f"episode_start has {len(starts)} entries for {count} observations.")
+    return Observed(observation, masks), np.broadcast_to(starts, count), bool(batch)
+
+
+def require_state(state: Any, blank: Any) -> None:
+    """Refuse a memory of another shape."""
+    if state is not None and jax.tree.map(np.shape, state) != jax.tree.map(np.shape, blank):
+        raise SpaceError("state must be None, or what predict returned for as many observations.")
+
+
+def batch_shape(layout: Layout, observation: Any) -> tuple[int, ...]:
+    """The leading axis of a batch of observations, or none for a single one."""
+    leaf = layout.leaves[0]
+    try:
+        shape = np.shape(leaf.pick(observation))
+    except ValueError:
+        return ()  # reading it will say what is wrong
+    return shape[:1] if len(shape) == len(leaf.shape) + 1 else ()

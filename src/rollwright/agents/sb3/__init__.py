@@ -1,1 +1,0 @@
-"""Agents from the files of Stable-Baselines3."""

@@ -1,0 +1,27 @@
+"""Callbacks for `learn(callback=...)`."""
+
+from rollwright.callbacks.base import BaseCallback, CallbackList
+from rollwright.callbacks.checkpoints import CheckpointCallback, SaveChampion
+from rollwright.callbacks.evaluating import EvalCallback
+from rollwright.callbacks.inspection import RolloutPlot, SampleDump, StepTrace
+from rollwright.callbacks.sequence import TaskSequence
+from rollwright.callbacks.stopping import (
+    StopAtStep,
+    StopTrainingOnMaxEpisodes,
+    StopTrainingOnRewardThreshold,
+)
+
+__all__ = [
+    "BaseCallback",
+    "CallbackList",
+    "CheckpointCallback",
+    "EvalCallback",
+    "RolloutPlot",
+    "SampleDump",
+    "SaveChampion",
+    "StepTrace",
+    "StopAtStep",
+    "StopTrainingOnMaxEpisodes",
+    "StopTrainingOnRewardThreshold",
+    "TaskSequence",
+]

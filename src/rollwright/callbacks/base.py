@@ -1,0 +1,256 @@
+"""SB3's callback interface, the kind that runs between chunks, and lists of callbacks."""
+
+import abc
+import contextvars
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.logging.logger import Logger
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage import manifests
+from rollwright.training.progress import steps_to_next
+
+NEVER = sys.maxsize
+
+STARTED = contextvars.ContextVar["list[BaseCallback] | None"]("started", default=None)
+"""Gathers our callbacks as a run begins, which finds those that have a parent, of any kind."""
+
+
+class BaseCallback:
+    """Subclass this and write `_on_step`, which is called after every step, before any update.
+
+    As in SB3, `_init_callback`, `_on_training_start`, `_on_rollout_start`, `_on_rollout_end` and
+    `_on_training_end` may be written too. Write `state` and `restore` to carry data across a
+    resume.
+    """
+
+    _is_child = True
+    """Whether another callback calls this one, when it sees fit, rather than the loop."""
+    _has_started = False
+
+    def __init__(self, verbose: int = 0) -> None:
+        self.verbose = verbose
+        """How much to print."""
+        self.model: Any = None
+        """The agent in training."""
+        self.parent: Any = None
+        """The callback whose child this is, if any."""
+        self.n_calls = 0
+        """Steps of each environment that this callback has seen; or its parent's calls."""
+        self.num_timesteps = 0
+        """The agent's total steps at the latest call."""
+        self.locals: dict[str, Any] = {}
+        """`actions`, `clipped_actions`, `rewards`, `dones`, `infos`, `new_obs` and `transition`."""
+        self.globals: dict[str, Any] = {}
+        """Empty; SB3's callbacks expect it."""
+
+    @property
+    def logger(self) -> Logger:
+        """The agent's, to `record` values in."""
+        return self.model.logger
+
+    @property
+    def training_env(self) -> Any:
+        """The agent's `get_env()`."""
+        return self.model.get_env()
+
+    def _init_callback(self) -> None:
+        """`self.model` has been set."""
+
+    def _on_training_start(self) -> None:
+        """Before the first step of `learn` or `resume`."""
+
+    def _on_rollout_start(self) -> None:
+        """Before the first step of a rollout."""
+
+    def _on_step(self) -> bool:
+        """After a step of every environment. Return False to stop; the step is kept."""
+        return True
+
+    def _on_rollout_end(self) -> None:
+        """After the last step of a rollout, before its update."""
+
+    def _on_training_end(self) -> None:
+        """After the last step, or a stop."""
+
+    def state(self) -> dict[str, Any]:
+        """Plain data to keep in checkpoints."""
+        return {"n_calls": self.n_calls}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take back what `state` gave, before a resume."""
+        self.n_calls = manifests.count(state.get("n_calls", self.n_calls), "n_calls")
+
+    # The loop calls these. They have SB3's names, so that SB3's own callbacks work too.
+
+    def init_callback(self, model: Any) -> None:
+        self.model, self.num_timesteps, self._has_started = model, model.num_timesteps, False
+        if (started := STARTED.get()) is not None and self not in started:
+            started.append(self)
+        self._init_callback()
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        self.locals, self.globals = locals_, globals_
+        self.num_timesteps, self._has_started = self.model.num_timesteps, True
+        self._on_training_start()
+
+    def on_rollout_start(self) -> None:
+        self._on_rollout_start()
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        self.locals.update(locals_)
+
+    def on_step(self) -> bool:
+        self.n_calls += 1
+        self.num_timesteps = self.model.num_timesteps
+        return self._on_step()
+
+    def on_rollout_end(self) -> None:
+        self._on_rollout_end()
+
+    def on_training_end(self) -> None:
+        self._has_started = False
+        self._on_training_end()
+
+
+class ChunkCallback(BaseCallback, abc.ABC):
+    """A built-in callback. It says when it next needs a call, and gets it after any update.
+
+    As a child, it counts its parent's calls as in SB3, and does its work within each.
+    """
+
+    is_waiting = False
+    """Whether a child has put off its work, until the step that `due_in` names."""
+    _called_at = 0
+    """The agent's total steps at the call before the latest."""
+
+    @abc.abstractmethod
+    def due_in(self) -> int:
+        """How many steps of each environment may pass before the next call."""
+
+    def on_step(self) -> bool:
+        self._called_at = self.num_timesteps
+        if self._is_child:
+            going = super().on_step()
+            self.on_settled()
+            return going
+        steps = (self.model.num_timesteps - self.num_timesteps) // self.model.n_envs
+        self.n_calls += steps
+        self.num_timesteps = self.model.num_timesteps
+        return self._on_step() if steps or not self.due_in() else True
+
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        """A block of pretraining has followed `before` gradient steps. Return False to stop."""
+        return True
+
+    def on_settled(self) -> None:
+        """Every callback has had its call, and the log is written: the moment to save."""
+
+    def on_interrupt(self) -> str | None:
+        """A signal has stopped training. Return the path of anything saved to resume from."""
+        return None
+
+
+def stops(answer: Any) -> bool:
+    """Whether a callback's answer means stop. Forgetting to return does not."""
+    return answer is not None and not answer
+
+
+class PeriodicCallback(ChunkCallback):
+    """Fires every so many total steps, or every so many calls, which is SB3's measure."""
+
+    def __init__(self, every: int | None, calls: tuple[str, int | None], verbose: int) -> None:
+        super().__init__(verbose)
+        name, period = calls
+        if (every is None) == (period is None):
+            raise SettingError(f"Give one of every= (total steps) and {name}= (calls).")
+        self._counts_calls = every is None
+        given = (name, period) if self._counts_calls else ("every", every)
+        self._interval: int = checked(*given, checks.count())
+
+    def due_in(self) -> int:
+        if self._counts_calls:
+            return steps_to_next(self.n_calls, self._interval, 1)
+        return steps_to_next(self.model.num_timesteps, self._interval, self.model.n_envs)
+
+    @property
+    def _is_due(self) -> bool:
+        if self._counts_calls:
+            return self.n_calls % self._interval == 0
+        return self.num_timesteps // self._interval > self._called_at // self._interval
+
+    def _has_passed_since(self, before: int) -> bool:
+        """Whether pretraining has passed a multiple of the interval, counted in gradient steps."""
+        now: int = self.model._engine.run.pretraining_steps
+        return now // self._interval > before // self._interval
+
+
+class CallbackList(BaseCallback):
+    """Several `callbacks` as one, called in order. A plain list does as well."""
+
+    def __init__(self, callbacks: Any = None) -> None:
+        super().__init__()
+        self.callbacks: list[Any] = list(flatten(callbacks))
+
+    # The loop takes a list apart. These serve one that is a child.
+
+    def _init_callback(self) -> None:
+        for each in self.callbacks:
+            each.parent = self.parent
+            each.init_callback(self.model)
+
+    def _on_training_start(self) -> None:
+        for each in self.callbacks:
+            each.on_training_start(self.locals, self.globals)
+
+    def _on_rollout_start(self) -> None:
+        for each in self.callbacks:
+            each.on_rollout_start()
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        super().update_locals(locals_)
+        for each in self.callbacks:
+            each.update_locals(locals_)
+
+    def _on_step(self) -> bool:
+        answers = [each.on_step() for each in self.callbacks]  # all, even after a stop
+        return not any(map(stops, answers))
+
+    def _on_rollout_end(self) -> None:
+        for each in self.callbacks:
+            each.on_rollout_end()
+
+    def _on_training_end(self) -> None:
+        for each in self.callbacks:
+            each.on_training_end()
+
+
+class _FromFunction(BaseCallback):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._function = function
+
+    def _on_step(self) -> bool:
+        return not stops(self._function(self.locals, self.globals))
+
+
+def flatten(callback: Any) -> Iterator[Any]:
+    """The callbacks in lists within lists. A function becomes one."""
+    if type(callback).__name__ == "CallbackList":  # ours or SB3's
+        callback = callback.callbacks
+    if isinstance(callback, list | tuple):
+        for each in callback:
+            yield from flatten(each)
+    elif isinstance(callback, type):
+        raise SettingError(f"callback must be an instance: write {callback.__name__}().")
+    elif hasattr(callback, "on_step"):
+        if not hasattr(callback, "n_calls"):
+            raise SettingError(f"{type(callback).__name__}.__init__ must call super().__init__().")
+        yield callback
+    elif callable(callback):
+        yield _FromFunction(callback)
+    elif callback is not None:
+        raise SettingError(f"callback must be a BaseCallback, or a list of them, got {callback!r}.")

@@ -1,0 +1,165 @@
+"""Saving as training goes: at intervals, and self-play's best."""
+
+import glob
+import re
+from pathlib import Path
+from typing import Any
+
+from rollwright.callbacks.base import NEVER, ChunkCallback, PeriodicCallback
+from rollwright.envs.host.sb3 import find_vec_normalize
+from rollwright.errors import SettingError, spell_checked
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage import manifests
+from rollwright.storage.atomic import PathLike, RefusedError, drafting, remove, remove_drafts
+
+
+def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
+    """The checkpoints in a folder by step count, oldest first."""
+    pattern = re.compile(rf"{re.escape(prefix)}_(\d+)_steps\.zip")
+    matches = ((pattern.fullmatch(path.name), path) for path in folder.glob("*.zip"))
+    return dict(sorted((int(match[1]), path) for match, path in matches if match))
+
+
+def prune_checkpoints(folder: Path, prefix: str, steps: list[int], keep: int) -> list[int]:
+    """Remove all but the last few of these checkpoints. Returns those that are left."""
+    in_use = []
+    for step in steps[:-keep]:
+        try:
+            remove(_statistics_path(folder, prefix, step))
+            remove(_checkpoint_path(folder, prefix, step))
+        except RefusedError:
+            in_use.append(step)
+    return in_use + steps[-keep:]
+
+
+def _checkpoint_path(folder: Path, prefix: str, step: int) -> Path:
+    return folder / f"{prefix}_{step}_steps.zip"
+
+
+def _statistics_path(folder: Path, prefix: str, step: int) -> Path:
+    return folder / f"{prefix}_vecnormalize_{step}_steps.pkl"
+
+
+class CheckpointCallback(PeriodicCallback):
+    """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
+
+    Args:
+        save_freq: The interval in calls, as in SB3: steps of each environment.
+        save_path: The folder for the checkpoints.
+        name_prefix: How their names begin.
+        every: The interval in total steps. Give this or `save_freq`.
+        keep: Of the checkpoints that this run has saved, remove all but this many of the newest.
+        at_start: Also save before the first step.
+        save_replay_buffer: Put any replay inside, as an exact resume needs.
+        save_vecnormalize: Have SB3's `VecNormalize` save itself alongside. The agent's own
+            normaliser is always inside.
+        verbose: From 2, print each path.
+    """
+
+    @spell_checked
+    def __init__(
+        self,
+        save_freq: int | None = None,
+        save_path: PathLike | None = None,
+        name_prefix: str = "rl_model",
+        *,
+        every: int | None = None,
+        keep: int | None = None,
+        at_start: bool = False,
+        save_replay_buffer: bool = True,
+        save_vecnormalize: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(every, ("save_freq", save_freq), verbose)
+        if save_path is None:
+            raise SettingError("CheckpointCallback needs a save_path: a folder for checkpoints.")
+        self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
+        self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
+        self._keep: int | None = checked("keep", keep, checks.optional(checks.count()))
+        self._wanted = at_start
+        self._saved: list[int] = []
+
+    def _init_callback(self) -> None:
+        if self.model.num_timesteps < max(self._saved, default=0):  # this is another run
+            self._saved = []
+
+    def _on_training_start(self) -> None:
+        remove_drafts(self.save_path, f"{glob.escape(self.name_prefix)}_*_steps.*")
+
+    def _on_step(self) -> bool:
+        self._wanted |= self._is_due
+        return True
+
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        self._wanted |= phase_ended or self._has_passed_since(before)
+        return True
+
+    def on_settled(self) -> None:
+        if self._wanted:
+            self._save()
+
+    def on_interrupt(self) -> str:
+        return str(self._save())
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "saved": self._saved if self._keep else []}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._wanted &= not self._path.exists()  # the one that is being resumed
+        saved = manifests.typed(state.get("saved", []), list[int], "saved checkpoints")
+        if saved and _checkpoint_path(self.save_path, self.name_prefix, saved[-1]).exists():
+            self._saved = list(saved)
+
+    @property
+    def _path(self) -> Path:
+        return _checkpoint_path(self.save_path, self.name_prefix, self.model.num_timesteps)
+
+    def _save(self) -> Path:
+        place, step = (self.save_path, self.name_prefix), self.model.num_timesteps
+        if self.save_vecnormalize and (wrapper := find_vec_normalize(self.training_env)):
+            with drafting(_statistics_path(*place, step)) as draft:
+                wrapper.save(draft)
+        earlier = self._saved
+        self._saved = [*(each for each in earlier if each != step), step]  # it lists itself
+        try:
+            self.model.save(self._path, replay=self.save_replay_buffer)
+        except BaseException:
+            self._saved = earlier
+            raise
+        self._wanted = False
+        if self.verbose >= 2:
+            print(f"Saved {self._path}")
+        if self._keep is not None:
+            self._saved = prune_checkpoints(*place, self._saved, self._keep)
+        return self._path
+
+
+class SaveChampion(ChunkCallback):
+    """Save a `SelfPlay` to `path` whenever its learner becomes champion."""
+
+    def __init__(self, path: PathLike) -> None:
+        super().__init__()
+        self._path = Path(path)
+
+    def _init_callback(self) -> None:
+        if not hasattr(self.model, "promotions"):
+            raise SettingError("SaveChampion is for SelfPlay. Other agents have EvalCallback.")
+        self._saved = self.model.promotions
+
+    def due_in(self) -> int:
+        return NEVER
+
+    def on_settled(self) -> None:
+        if self.model.promotions > self._saved:
+            self.model.save(self._path)
+            self._saved = self.model.promotions
+
+    def state(self) -> dict[str, Any]:
+        is_owed = self.model.promotions > self._saved
+        return {**super().state(), "owed_at": self.model.num_timesteps if is_owed else None}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._saved -= state.get("owed_at") == self.model.num_timesteps

@@ -1,0 +1,292 @@
+"""Evaluation as training goes, and the best model."""
+
+import contextlib
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rollwright.callbacks.base import CallbackList, PeriodicCallback, stops
+from rollwright.envs import assignments
+from rollwright.envs.values import Array
+from rollwright.errors import StorageError, import_extra, spell_checked
+from rollwright.evaluation.evaluate import Evaluation, evaluate_in
+from rollwright.evaluation.playing import borrowed_envs, has_own_seed, is_own, share_statistics
+from rollwright.evaluation.video import LONGEST_FILM, record
+from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage import checkpoint, manifests
+from rollwright.storage.atomic import PathLike, refresh
+from rollwright.training.rollout import CLIPPED, SUCCESS
+
+_SCORES = ("best_mean_reward", "last_mean_reward", "best_score")
+_HISTORY = {
+    "timesteps": list[int],
+    "results": list[list[float]],
+    "ep_lengths": list[list[int]],
+    "successes": list[list[float]],
+}
+
+
+class EvalCallback(PeriodicCallback):
+    """Evaluate at intervals, on new episodes each time.
+
+    They follow from the seed of `eval_env`, if it has been given one, or else from the agent's.
+
+    Args:
+        eval_env: Anything that `rw.evaluate` takes. Default: new copies of the training one,
+            which follow its changes.
+        callback_on_new_best: Called after an evaluation with the best score so far.
+        callback_after_eval: Called after every evaluation. Either child may be a list, and may
+            stop training.
+        n_eval_episodes: Episodes in each evaluation.
+        eval_freq: The interval in calls, as in SB3: steps of each environment. Default: 10,000.
+        log_path: A folder for SB3's `evaluations.npz`.
+        best_model_save_path: Where the best model goes: a `.zip`, or a folder for
+            `best_model.zip`.
+        deterministic: Take the likeliest actions.
+        render: Call the environments' `render` at each step.
+        verbose: From 1, print each result.
+        every: The interval in total steps, in place of `eval_freq`.
+        best_by: The info number whose mean is the score. Default: the return.
+        horizon: Cut episodes after this many steps. Default: as in `rw.evaluate`.
+        at_end: Also evaluate the final model.
+        video_folder: Film one episode of each evaluation into this folder, as `{steps}.mp4`.
+    """
+
+    @spell_checked
+    def __init__(
+        self,
+        eval_env: Any = None,
+        callback_on_new_best: Any = None,
+        callback_after_eval: Any = None,
+        n_eval_episodes: int = 5,
+        eval_freq: int | None = None,
+        log_path: PathLike | None = None,
+        best_model_save_path: PathLike | None = None,
+        deterministic: bool = True,
+        render: bool = False,
+        verbose: int = 1,
+        *,
+        every: int | None = None,
+        best_by: str | None = None,
+        horizon: int | None = None,
+        at_end: bool = False,
+        video_folder: PathLike | None = None,
+    ) -> None:
+        if every is None and eval_freq is None:
+            eval_freq = 10_000
+        super().__init__(every, ("eval_freq", eval_freq), verbose)
+        self.eval_env, self.eval_freq = eval_env, eval_freq
+        self.callback_on_new_best = _as_child(callback_on_new_best)
+        self.callback = _as_child(callback_after_eval)
+        self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
+        self.deterministic, self.render = deterministic, render
+        self._log_path = None if log_path is None else Path(log_path) / "evaluations.npz"
+        self._best_path = None if best_model_save_path is None else Path(best_model_save_path)
+        if self._best_path is not None and self._best_path.suffix != ".zip":
+            self._best_path /= "best_model.zip"
+        self._best_by: str | None = checked("best_by", best_by, checks.optional(checks.text))
+        self._horizon: int | None = checked("horizon", horizon, checks.optional(checks.count()))
+        self._at_end = at_end
+        self._video_folder = None if video_folder is None else Path(video_folder)
+        if video_folder is not None:
+            import_extra("imageio_ffmpeg", "Recording", "video")
+        self.last_evaluation: Evaluation | None = None
+        """The latest result in this process."""
+        self.last_mean_reward = -math.inf
+        """The mean return of the latest evaluation."""
+        self.best_mean_reward = -math.inf
+        """The highest mean return so far."""
+        self.best_score = -math.inf
+        """The highest score so far: the same, unless there is a `best_by`."""
+        self._saved_score, self._unsaved_at = -math.inf, None
+        self._history: dict[str, list[Any]] = {name: [] for name in _HISTORY}
+        self._opened = contextlib.ExitStack()
+
+    def _init_callback(self) -> None:
+        self._is_owed = False
+        self._evaluated_at: int | None = None
+        self._open_envs()
+        for child in self._children():
+            child.parent = self
+            child.init_callback(self.model)
+
+    def _open_envs(self) -> None:
+        self._opened.close()
+        self._envs = self._opened.enter_context(
+            borrowed_envs(self.model, self.eval_env, self.n_eval_episodes, seed=self._seed(0))
+        )
+        self._leader = (
+            self.model._engine.attached.envs if is_own(self.model, self.eval_env) else None
+        )
+        self._reseeds = not has_own_seed(self._envs)
+
+    def _follow_training(self) -> None:
+        """Copies of the agent's own environments change as those do."""
+        if self.eval_env is None and self._leader is not self.model._engine.attached.envs:
+            self._open_envs()
+        elif self._leader is not None and self._leader is not self._envs:
+            assignments.follow(self._envs, self._leader)
+        share_statistics(self.model, self._envs)
+
+    def _seed(self, step: int) -> int:
+        return derived_seed(self.model._engine.seed, Stream.EVALUATE, step)
+
+    def _children(self) -> list[Any]:
+        return [child for child in (self.callback_on_new_best, self.callback) if child is not None]
+
+    def _on_training_start(self) -> None:
+        for child in self._children():
+            child.on_training_start(self.locals, self.globals)
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        super().update_locals(locals_)
+        for child in self._children():
+            child.update_locals(locals_)
+
+    def due_in(self) -> int:
+        return 0 if self._is_owed else super().due_in()
+
+    def _on_step(self) -> bool:
+        is_due = self._is_due or self._is_owed or (self._at_end and self.model._engine.finished)
+        return self._evaluate() if is_due else True
+
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        is_due = phase_ended or self._is_owed or self._has_passed_since(before)
+        return self._evaluate() if is_due else True
+
+    def on_settled(self) -> None:
+        if self._unsaved_at == self.model.num_timesteps:  # the disk was full, and this is a resume
+            self._save_best()
+
+    def _on_training_end(self) -> None:
+        with self._opened:
+            # A child, or a user's subclass, has had no call since the last update.
+            is_last = self._at_end and self.model._engine.finished
+            if is_last and self._evaluated_at != self.model.num_timesteps:
+                self.num_timesteps = self.model.num_timesteps
+                self._evaluate()
+            for child in self._children():
+                child.on_training_end()
+
+    def _evaluate(self) -> bool:
+        """Evaluate now, and say whether training should go on."""
+        self._is_owed = True  # a signal may cut this short
+        self._follow_training()
+        wanted = [*self.model.log_info, *([self._best_by] if self._best_by else [])]
+        seed = self._seed(self.num_timesteps + self.model._engine.run.pretraining_steps)
+        result = evaluate_in(
+            self.model,
+            self._envs,
+            self.n_eval_episodes,
+            deterministic=self.deterministic,
+            seed=seed,
+            reseed=self._reseeds,
+            log_info=tuple(dict.fromkeys(wanted)),
+            horizon=self._horizon,
+            render=self.render,
+        )
+        if self._video_folder is not None:
+            self._film(self._video_folder / f"{self.num_timesteps}.mp4", seed)
+        self._is_owed, self._evaluated_at = False, self.num_timesteps
+        self._log(result)
+        score = result.mean if self._best_by is None else float(result.info[self._best_by].mean())
+        children = [self.callback]
+        if score > self.best_score:
+            self.best_score = score
+            children.insert(0, self.callback_on_new_best)
+            if score > self._saved_score:
+                self._save_best()
+        self._write_history()
+        answers = [child.on_step() for child in children if child is not None]
+        return not any(map(stops, answers))
+
+    def _film(self, path: Path, seed: int) -> None:
+        steps = min(self._horizon or LONGEST_FILM, LONGEST_FILM)
+        options = {"deterministic": self.deterministic, "env": self.eval_env, "max_steps": steps}
+        record(self.model, path, seed=seed, **options)
+
+    def _write_history(self) -> None:
+        if self._log_path is not None:
+            tables = {name: rows for name, rows in self._history.items() if name != "timesteps"}
+            arrays: dict[str, Any] = {
+                name: _table(rows) for name, rows in tables.items() if any(rows)
+            }
+            np.savez(file := io.BytesIO(), timesteps=self._history["timesteps"], **arrays)
+            refresh(self._log_path, file.getvalue())
+
+    def _save_best(self) -> None:
+        if self._best_path is not None:
+            self._unsaved_at = self.model.num_timesteps
+            self.model.save(self._best_path)
+            self._saved_score, self._unsaved_at = self.best_score, None
+
+    def _log(self, result: Evaluation) -> None:
+        self.last_evaluation, self.last_mean_reward = result, result.mean
+        self.best_mean_reward = max(self.best_mean_reward, result.mean)
+        row = {
+            "eval/mean_reward": result.mean,
+            "eval/mean_ep_length": float(result.lengths.mean()),
+            **{f"eval/mean_{name}": float(values.mean()) for name, values in result.info.items()},
+        }
+        if result.success_rate is not None:
+            row["eval/success_rate"] = row.pop("eval/mean_is_success")
+        if row.pop(f"eval/mean_{CLIPPED}", None) is not None:
+            row["eval/mean_clipped_reward"] = row.pop("eval/mean_reward")
+        if result.cut.any():
+            row["eval/cut_episodes"] = int(result.cut.sum())
+        self.logger.record_row(row)
+        if self.verbose:
+            print(f"Evaluation at step {self.num_timesteps:,}: {result}")
+        if self._log_path is not None:
+            self._history["timesteps"].append(self.num_timesteps)
+            self._history["results"].append(result.returns.tolist())
+            self._history["ep_lengths"].append(result.lengths.tolist())
+            self._history["successes"].append(np.ravel(result.info.get(SUCCESS, [])).tolist())
+
+    def state(self) -> dict[str, Any]:
+        children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
+        own = {"history": self._history, "best_by": self._best_by, "children": children}
+        latest = {"owed": self._is_owed, "evaluated_at": self._evaluated_at}
+        scores = {name: getattr(self, name) for name in _SCORES}
+        return {**super().state(), **scores, **own, **latest}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        for name in _SCORES:
+            setattr(self, name, manifests.typed(state[name], float, name))
+        history = {"successes": [[] for _ in state["history"]["timesteps"]], **state["history"]}
+        self._history = {
+            name: manifests.typed(history[name], kind, name) for name, kind in _HISTORY.items()
+        }
+        self._is_owed = bool(state.get("owed"))
+        self._evaluated_at = state.get("evaluated_at")
+        if state["best_by"] != self._best_by:
+            self.best_score = -math.inf
+        for child, saved in zip(self._children(), state["children"], strict=False):
+            if hasattr(child, "restore"):
+                child.restore(saved)
+        self._saved_score = self._score_on_disk()
+
+    def _score_on_disk(self) -> float:
+        """A run that was killed may have saved a better model after its last checkpoint."""
+        if self._best_path is not None:
+            with contextlib.suppress(StorageError), checkpoint.interpreting(self._best_path):
+                for state in checkpoint.read(self._best_path).manifest["companions"].values():
+                    if isinstance(state, dict) and state.get("best_by", "") == self._best_by:
+                        return float(state["best_score"])
+        return -math.inf
+
+
+def _as_child(callback: Any) -> Any:
+    return callback if callback is None or hasattr(callback, "n_calls") else CallbackList(callback)
+
+
+def _table(rows: list[list[float]]) -> Array:
+    """NaN fills the rows that are short, as when only some episodes report a success."""
+    width = max(map(len, rows))
+    return np.array([[*row, *[np.nan] * (width - len(row))] for row in rows])

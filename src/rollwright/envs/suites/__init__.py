@@ -1,0 +1,1 @@
+"""Other packages' collections of tasks."""

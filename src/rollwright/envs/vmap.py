@@ -1,0 +1,232 @@
+"""Many copies of a compiled environment, with time limits and automatic resets."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from rollwright.compilation.graphs import Graph, Traced, Words
+from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
+from rollwright.envs.rules import Variables
+from rollwright.errors import EnvError, SpaceError
+from rollwright.maths.layout import Layout, Leaf, Spaces
+from rollwright.maths.randomness import as_key
+from rollwright.maths.trees import where_rows
+
+
+class Episodes(NamedTuple):
+    """The episodes under way."""
+
+    state: Any
+    observation: Any
+    action_mask: Bool[Array, "envs options"] | None
+    reward: Float[Array, " envs"]
+    length: Int[Array, " envs"]
+    low_bits: Float[Array, " envs"]
+    """What float32 has dropped from the sum of rewards, to add with the next (Kahan 1965)."""
+
+
+class Result(NamedTuple):
+    """One step of every copy, before any reset."""
+
+    episodes: Episodes
+    reward: Float[Array, " envs"]
+    terminated: Bool[Array, " envs"]
+    truncated: Bool[Array, " envs"]
+    info: dict[str, Any]
+
+
+class Inputs(NamedTuple):
+    """What may change in an environment without compiling."""
+
+    starting: Words
+    stepping: Words
+    variables: Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class VmapEnv:
+    """Pure functions over a batch of episodes. Equal ones compute the same from their `inputs`."""
+
+    starting: Graph
+    stepping: Graph
+    spaces: Spaces
+    inputs: Inputs = dataclasses.field(compare=False)
+    """To pass to compiled code, which calls `given`."""
+
+    @classmethod
+    def of(
+        cls,
+        env: CompiledEnv,
+        options: Mapping[str, Any] | None = None,
+        episodes: Episodes | None = None,
+    ) -> "VmapEnv":
+        """Copies of `env` as it is now, which start episodes with these reset options.
+
+        They can go on with any `episodes`, once those are `fitted`.
+        """
+        types = () if episodes is None else tuple(a.dtype for a in jax.tree.leaves(episodes.state))
+        starting, stepping, spaces = env._current(_traced, dict(options or {}), types)
+        inputs = Inputs(starting.words, stepping.words, env._variables())
+        return cls(starting.graph, stepping.graph, spaces, inputs)
+
+    def given(self, inputs: Inputs) -> "VmapEnv":
+        """Inside compiled code: the same, with these inputs."""
+        return dataclasses.replace(self, inputs=inputs)
+
+    def fitted(self, episodes: Episodes) -> Episodes:
+        """In the types that a step gives, which a change to the environment may have widened."""
+
+        def fit(array: Array, like: Any) -> Array:
+            if array.shape[1:] != like.shape:
+                raise ValueError
+            return array if array.dtype == like.dtype else array.astype(like.dtype)
+
+        try:
+            return jax.tree.map(fit, episodes, self.stepping.results.episodes)
+        except ValueError:
+            raise EnvError(
+                "The environment was changed so that its open episodes no longer fit it",
+                detail="To change the shape of its state, or to add a mask, pass it to set_env.",
+            ) from None
+
+    def start(self, keys: PRNGKeyArray) -> Episodes:
+        """One new episode for each key."""
+        words, _, variables = self.inputs
+        return self.fitted(jax.vmap(lambda key: self.starting(words, variables, key))(keys))
+
+    def step(self, episodes: Episodes, action: Any, keys: PRNGKeyArray, cut: ArrayLike) -> Result:
+        """Step every copy with a policy's raw action. `cut` truncates all that go on."""
+        _, words, variables = self.inputs
+
+        def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Result:
+            bounded = as_given(self.spaces.action, action)
+            result = self.stepping(words, variables, episode, bounded, key)
+            return result._replace(truncated=result.truncated | (cut & ~result.terminated))
+
+        return jax.vmap(step_one)(episodes, action, keys)
+
+    def renew(self, result: Result, keys: PRNGKeyArray) -> Episodes:
+        """The episodes to go on with: new ones where the step ended them."""
+        ended = result.terminated | result.truncated
+
+        def replace_ended() -> Episodes:
+            return where_rows(ended, self.start(keys), result.episodes)
+
+        return jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
+
+
+def _traced(
+    env: CompiledEnv, options: Mapping[str, Any], types: tuple[Any, ...]
+) -> tuple[Traced, Traced, Spaces]:
+    spaces = Spaces.of(env.observation_space, env.action_space)
+    key = jax.eval_shape(as_key, np.zeros(2, np.uint32))
+    action = spaces.action.join(
+        jax.ShapeDtypeStruct(leaf.shape, jax.dtypes.canonicalize_dtype(leaf.dtype))
+        for leaf in spaces.action.leaves
+    )
+    starting = env._trace(functools.partial(_start, spaces, options), key)
+    episode = starting.graph.results
+    shapes, structure = jax.tree.flatten(episode.state)
+    if len(types) == len(shapes):
+        widened = (
+            jax.ShapeDtypeStruct(s.shape, _wider(s, t)) for s, t in zip(shapes, types, strict=True)
+        )
+        episode = episode._replace(state=jax.tree.unflatten(structure, widened))
+    while True:  # a state of integers becomes one of floats if a step adds a fraction to it
+        stepping = env._trace(functools.partial(_step, spaces), episode, action, key)
+        earlier, episode = episode, stepping.graph.results.episodes
+        if [a.dtype for a in jax.tree.leaves(earlier)] == [
+            a.dtype for a in jax.tree.leaves(episode)
+        ]:
+            return starting, stepping, spaces
+
+
+def _start(
+    spaces: Spaces, options: Mapping[str, Any], env: CompiledEnv, key: PRNGKeyArray
+) -> Episodes:
+    state = as_state(_call(env, "initial", key, **options))
+    return _seen(spaces, env, state, jnp.float32(0), jnp.int32(0), jnp.float32(0))
+
+
+def _step(
+    spaces: Spaces, env: CompiledEnv, episode: Episodes, action: Any, key: PRNGKeyArray
+) -> Result:
+    outcome = _call(env, "advance", episode.state, action, key)
+    if not isinstance(outcome, Outcome):
+        raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
+    reward = _shaped("reward", outcome.reward, (), jnp.float32)
+    terminated = _shaped("terminated", outcome.terminated, (), bool)
+    truncated = _shaped("truncated", outcome.truncated, (), bool) | env._is_last(episode.length)
+    state = jax.tree.map(_like, episode.state, outcome.state)
+    owed = reward + episode.low_bits
+    total = episode.reward + owed
+    after = _seen(spaces, env, state, total, episode.length + 1, owed - (total - episode.reward))
+    return Result(after, reward, terminated, truncated, dict(outcome.info))
+
+
+def _seen(spaces: Spaces, env: CompiledEnv, state: Any, *counts: Array) -> Episodes:
+    observation = as_seen(spaces.observation, _call(env, "observe", state))
+    mask = _call(env, "legal_actions", state)
+    if mask is not None:
+        mask = _shaped("the action mask", jnp.ravel(mask), (sum(spaces.action.options),), bool)
+    return Episodes(state, observation, mask, *counts)
+
+
+def _call(env: CompiledEnv, method: str, /, *arguments: Any, **options: Any) -> Any:
+    try:
+        return getattr(env, method)(*arguments, **options)
+    except Exception as error:
+        problem = f"{type(env).__name__}.{method} failed to compile"
+        raise EnvError(problem, detail=f"{type(error).__name__}: {error}") from error
+
+
+def as_seen(layout: Layout, observation: Any) -> Any:
+    """One observation, in the shapes and types that policies take."""
+    return layout.join(
+        _shaped(leaf.label, array, leaf.shape, leaf.stored_dtype)
+        for leaf, array in layout.pairs(observation)
+    )
+
+
+def as_given(layout: Layout, action: Any) -> Any:
+    """One action, within its bounds and of its declared shapes and types."""
+    return layout.join(
+        _bounded(leaf, _shaped(leaf.label, array, leaf.shape, None))
+        for leaf, array in layout.pairs(action)
+    )
+
+
+def _bounded(leaf: Leaf, array: Array) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    if leaf.discrete:
+        return array.astype(dtype)
+    if leaf.dtype.kind != "f":
+        array = jnp.round(array)
+    with np.errstate(over="ignore"):
+        low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
+    return jnp.clip(array, low, high).astype(dtype)
+
+
+def _like(earlier: Array, value: Any) -> Array:
+    return _shaped("a leaf of the state", value, earlier.shape, _wider(earlier, jnp.asarray(value)))
+
+
+def _wider(array: Any, other: Any) -> Any:
+    return (
+        array.dtype
+        if array.dtype == getattr(other, "dtype", other)
+        else jnp.result_type(array, other)
+    )
+
+
+def _shaped(label: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    array = jnp.asarray(value)
+    if array.shape != shape and not array.size == np.prod(shape) == 1:
+        raise SpaceError(f"{label} has shape {array.shape}, but should have shape {shape}.")
+    return jnp.asarray(array, dtype).reshape(shape)

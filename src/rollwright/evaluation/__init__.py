@@ -1,0 +1,1 @@
+"""Playing outside training: scores, data and videos."""

@@ -1,1 +1,0 @@
-"""Transitions, the collector's two halves, and normalisation."""

@@ -1,0 +1,1 @@
+"""Other libraries' files and formats: SB3, RL Zoo, Minari and ONNX."""

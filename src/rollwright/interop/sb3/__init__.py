@@ -1,0 +1,1 @@
+"""Opening the agents that Stable-Baselines3 saved."""

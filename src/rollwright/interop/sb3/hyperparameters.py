@@ -1,0 +1,149 @@
+"""Our settings, from the readable text in SB3's file. What is not there is named, not guessed."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rollwright.errors import SettingError
+from rollwright.interop.sb3.spaces import numbers
+from rollwright.settings.declaration import Settings
+
+_UNREADABLE: Any = object()
+_CLASS = re.compile(r"<class '(?P<library>torch|stable_baselines3)\.[\w.]*\.(?P<name>\w+)'>")
+_SCHEDULES: dict[str, Callable[..., Any]] = {
+    r"ConstantSchedule\(val=(\S+)\)": float,
+    r"SimpleLinearSchedule\(initial_value=(\S+)\)": lambda start: {"start": float(start)},  # Zoo's
+    r"LinearSchedule\(start=(\S+), end=(\S+), end_fraction=(\S+)\)": lambda *values: dict(
+        zip(("start", "end", "end_fraction"), map(float, values), strict=True)
+    ),
+}
+_FROM_WEIGHTS = ("net_arch", "n_critics", "features_extractor_kwargs", "use_sde")
+_STANDARD_ENCODERS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
+_USUAL_BUFFERS = (None, "stable_baselines3.common.buffers")
+_GSDE = ("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean")
+
+
+def of_learner(
+    data: Mapping[str, Any], declared: type[Settings]
+) -> tuple[dict[str, Any], set[str]]:
+    """The values that can be read, all but `policy_kwargs`; and the names of those that cannot."""
+    values = {name: data[name] for name in declared.defaults() if name in data}
+    values.pop("policy_kwargs", None)
+    if values.get("optimize_memory_usage") is False:  # our default changes no result either
+        del values["optimize_memory_usage"]
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            text = data.get("lr_schedule", {}) if name == "learning_rate" else value
+            values[name] = _noise(value) if name == "action_noise" else _schedule(text)
+    if "replay" in declared.defaults():
+        values["replay"] = _replay(data)
+    if "use_rms_prop" in declared.defaults():  # if it was True, SB3 wrote out the optimiser
+        values["use_rms_prop"] = False
+    if not isinstance(data.get("ent_coef"), str):
+        values.pop("target_entropy", None)
+    if (module := (data.get("rollout_buffer_class") or {}).get("__module__")) not in _USUAL_BUFFERS:
+        warnings.warn(f"The rollout buffer from {module} is code, and stays behind.", stacklevel=2)
+    unknown = {name for name, value in values.items() if value is _UNREADABLE}
+    return _used({name: values[name] for name in values.keys() - unknown}, data), unknown
+
+
+def of_agent(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that every agent has."""
+    values = {name: data.get(name) for name in ("seed", "verbose")}
+    values["stats_window_size"] = data.get("_stats_window_size")
+    return {name: value for name, value in values.items() if isinstance(value, int | str)}
+
+
+def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `policy_kwargs` that the weights do not show, with the caller's over them."""
+    data = manifest["data"]
+    values = {
+        name: value
+        for name, value in data["policy_kwargs"].items()
+        if name not in (":type:", *_FROM_WEIGHTS) and value is not None
+    }
+    if values.pop("squash_output", False):
+        raise SettingError("SB3's agent has squash_output=True, which our PPO and A2C lack.")
+    encoder = values.pop("features_extractor_class", None)
+    if encoder is not None and _class_name(encoder) not in _STANDARD_ENCODERS:
+        raise SettingError(f"SB3's agent has an encoder of its own, {encoder}, which is code.")
+    if "optimizer_class" in given:
+        values.pop("optimizer_kwargs", None)
+    else:  # SB3's epsilon depends on which other options were given, so take the one in force
+        for group in (group for group in manifest["optimizers"].values() if "eps" in group):
+            if "optimizer_kwargs" in values:
+                values["optimizer_kwargs"] = {"eps": group["eps"], **values["optimizer_kwargs"]}
+    for name in values.keys() & {"activation_fn", "optimizer_class"} - given.keys():
+        if (known := _class_name(values[name])) is None:
+            raise SettingError(
+                f"SB3's agent has {name}={values[name]}, which is code. Pass ours for it to "
+                f"load(), as policy_kwargs={{{name!r}: ...}}."
+            )
+        values[name] = known
+    has_deviation = "Box" in data["action_space"][":type:"] and manifest["algorithm"] != "sac"
+    if not (has_deviation or data.get("use_sde")):
+        values.pop("log_std_init", None)
+    return _used(values, data) | dict(given)
+
+
+def _used(values: dict[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the settings that SB3 ignored, and that we would refuse."""
+    return {name: each for name, each in values.items() if data.get("use_sde") or name not in _GSDE}
+
+
+def _class_name(text: Any) -> str | None:
+    found = _CLASS.fullmatch(str(text))
+    return found["name"] if found else None
+
+
+def _schedule(saved: Mapping[str, Any]) -> Any:
+    for pattern, build in _SCHEDULES.items():
+        if found := re.fullmatch(pattern, str(saved.get("value_schedule"))):
+            return build(*found.groups())
+    return _UNREADABLE
+
+
+def _noise(saved: Mapping[str, Any]) -> Any:
+    kind = _class_name(saved[":type:"])
+    if kind == "VectorizedActionNoise":  # only a Gaussian's printed form has all its parameters
+        found = re.fullmatch(
+            r"NormalActionNoise\(mu=([^=]*), sigma=([^=]*)\)", saved["_base_noise"]
+        )
+        return _vectors("normal", mean=found[1], sigma=found[2]) if found else _UNREADABLE
+    if kind == "NormalActionNoise":
+        return _vectors("normal", mean=saved["_mu"], sigma=saved["_sigma"])
+    if kind != "OrnsteinUhlenbeckActionNoise":
+        return _UNREADABLE
+    names = {"mean": "_mu", "sigma": "_sigma", "initial_noise": "initial_noise"}
+    texts = {ours: saved[theirs] for ours, theirs in names.items() if saved[theirs] is not None}
+    noise = _vectors("ornstein-uhlenbeck", **texts)
+    return (
+        noise if noise is _UNREADABLE else {**noise, "theta": saved["_theta"], "dt": saved["_dt"]}
+    )
+
+
+def _vectors(name: str, **texts: Any) -> Any:
+    arrays = {key: numbers(text) for key, text in texts.items()}
+    return (
+        _UNREADABLE if any(each is None for each in arrays.values()) else {"name": name, **arrays}
+    )
+
+
+def _replay(data: Mapping[str, Any]) -> Any:
+    module = (data.get("replay_buffer_class") or {}).get("__module__")
+    options = dict(data.get("replay_buffer_kwargs") or {})
+    options.pop(":type:", None)
+    if not options.pop("handle_timeout_termination", True):
+        warnings.warn("Unlike in SB3's agent, timeouts will bootstrap.", stacklevel=2)
+    if module in _USUAL_BUFFERS:
+        return None
+    known = {"n_sampled_goal", "goal_selection_strategy"}
+    if module != "stable_baselines3.her.her_replay_buffer" or any(
+        value for name, value in options.items() if name not in known
+    ):
+        return _UNREADABLE
+    options = {name: options[name] for name in options.keys() & known}
+    if "goal_selection_strategy" in options:  # perhaps GoalSelectionStrategy.FUTURE
+        options["goal_selection_strategy"] = options["goal_selection_strategy"].split(".")[-1]
+    return {"name": "hindsight", **options}

@@ -1,0 +1,108 @@
+"""From SB3's file, an environment and whatever the caller supplies, to an engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rollwright.agents.loading import building, seed_for, split_settings
+from rollwright.agents.saving import restored_run
+from rollwright.envs.host.base import HostEnvs
+from rollwright.errors import SettingError, StorageError
+from rollwright.interop.sb3 import hyperparameters, spaces, statistics
+from rollwright.interop.sb3 import weights as optimizers
+from rollwright.interop.sb3.weights import Translation
+from rollwright.learners.base import Learner
+from rollwright.maths.layout import Spaces
+from rollwright.settings import checks
+from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import checked
+from rollwright.settings.plain import holds_code
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
+from rollwright.storage.trees import from_named, to_named
+from rollwright.training.engine import Engine
+from rollwright.training.progress import Progress
+
+_ROLES = ("observation", "action")
+
+
+def restore(
+    saved: Checkpoint,
+    path: Target,
+    learner_class: type[Learner],
+    envs: HostEnvs | None,
+    given: Mapping[str, Any],
+) -> tuple[Engine, set[str]]:
+    """The engine, and the names of the settings that training would need to be told."""
+    for_learner, for_agent = split_settings(learner_class, given)
+    asked = checked("policy_kwargs", for_learner.pop("policy_kwargs", None), checks.keywords)
+    data, algorithm = saved.manifest["data"], saved.manifest["algorithm"]
+    with interpreting(path):
+        layouts = _spaces(saved, envs)
+        values, unknown = hyperparameters.of_learner(data, learner_class)
+        options = hyperparameters.of_policy(saved.manifest, asked)
+        shared = options.get("share_features_extractor", algorithm in ("ppo", "a2c"))
+        seen, done = (spaces.described(data[f"{role}_space"]) for role in _ROLES)
+
+        def translate(tensors: Any) -> Translation:
+            return Translation(tensors, layouts.observation, seen, done, shared).of(algorithm)
+
+        weights, run = translate(saved.parts["weights"]), _counters(data)
+    statistics.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given, seen)
+    for_agent["normalize"], moments = statistics.read(for_agent.get("normalize"), layouts[0])
+    values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
+    settings = AgentSettings(**hyperparameters.of_agent(data) | for_agent)
+    with building(saved, path, blames_file=not holds_code(given)):
+        learner = learner_class(**values | for_learner)
+        engine = Engine(learner, settings, layouts, seed_for(settings))
+
+    arrays = {f"networks.{name}": array for name, array in weights.arrays.items()}
+    arrays |= {f"normalizer.{name}": array for name, array in moments.items()}
+    try:
+        policy = from_named(engine.state.policy, arrays)
+    except StorageError as error:
+        raise SettingError(f"SB3's weights do not fit these settings. {error}") from None
+    with interpreting(path):
+        state = _in_phase(engine.state.learner, learner, data)
+        if "optimizer_class" not in asked:
+            state = optimizers.restored(
+                state, policy.networks, saved, lambda tensors: translate(tensors).arrays
+            )
+    engine.put(engine.state._replace(policy=policy, learner=state))
+    engine.run, engine.inputs.masks = run, False
+    run.replay_is_lost = engine.feed is not None
+    return engine, unknown - for_learner.keys()
+
+
+def _spaces(saved: Checkpoint, envs: HostEnvs | None) -> Spaces:
+    texts = [saved.manifest["data"][f"{role}_space"] for role in _ROLES]
+    if envs is None:
+        widest = sum(array.size for array in saved.parts["weights"].values())
+        layouts = Spaces.of(*map(spaces.rebuilt, texts, _ROLES, [widest] * 2))
+    else:
+        layouts = envs.spaces
+    for text, layout in zip(texts, layouts, strict=True):
+        spaces.require_fit(text, layout)
+    return layouts
+
+
+def _counters(data: Mapping[str, Any]) -> Progress:
+    names = {
+        "num_timesteps": "num_timesteps",
+        "total_timesteps": "_total_timesteps",
+        "n_updates": "_n_updates",
+        "episodes": "_episode_num",
+    }
+    counts: dict[str, Any] = {ours: int(float(data[theirs])) for ours, theirs in names.items()}
+    return restored_run({**counts, "recent": []})
+
+
+def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:
+    """With DQN's next copy to its target, and TD3's next step of its actor, due as in SB3."""
+    arrays = to_named(state)
+    if "since_copy" in arrays:
+        steps = data.get("_n_calls", 0) * data["n_envs"]
+        arrays["since_copy"] = np.array(int(steps) % learner.target_update_interval)
+    if hasattr(learner, "policy_delay"):
+        arrays["optimizers.phase"] = np.array(int(data["_n_updates"]) % learner.policy_delay)
+    return from_named(state, arrays)

@@ -1,0 +1,270 @@
+"""SB3's weights and optimisers' states, under the names and in the layouts of ours.
+
+Only copying and reordering happens here, so the same way serves for an optimiser's moments.
+"""
+
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rollwright.errors import SpaceError, StorageError
+from rollwright.interop.sb3.spaces import Parts, key_of
+from rollwright.maths.layout import Layout, Leaf
+from rollwright.networks.convolution import LAYERS
+from rollwright.storage.checkpoint import Arrays, Checkpoint
+from rollwright.storage.trees import by_name, from_named, laid_out_as, portable, to_named
+
+Layer = tuple[Any, Any]
+"""A weight, from inputs to outputs, and a bias."""
+
+_ABSENT = -1  # in place of the index of a row that only we have
+
+
+class Translation:
+    """Fills `arrays`, and finds the `shape` of the networks: the `policy_kwargs` that fit them."""
+
+    def __init__(
+        self, tensors: Arrays, observations: Layout, theirs: Parts, actions: Parts, shared: bool
+    ) -> None:
+        self._tensors, self._unused = tensors, set(tensors)
+        self._layout, self._theirs, self._actions = observations, theirs, actions[None]
+        self._shared = shared
+        self.arrays: Arrays = {}
+        self.shape: dict[str, Any] = {}
+        self.policy = "MlpPolicy" if None in theirs else "MultiInputPolicy"
+
+    def of(self, algorithm: str) -> "Translation":
+        """Translate everything, and refuse what a standard policy would not have."""
+        if algorithm in ("ppo", "a2c"):
+            self._actor_critic()
+        elif algorithm == "dqn":
+            self._q_network("q_net", "q")
+            self._q_network("q_net_target", "target")
+        else:
+            self._actor_and_critics(is_sac=algorithm == "sac")
+        for name in sorted(self._unused):
+            raise StorageError(f"SB3's file holds {name}, which no standard policy has.")
+        return self
+
+    # The three kinds of policy
+
+    def _actor_critic(self) -> None:
+        features = self._encoder("features_extractor", "encoder")
+        if not self._shared:
+            self._encoder("vf_features_extractor", "critic_encoder")
+        self._ignore("pi_features_extractor.", "vf_features_extractor.")  # other names for those
+        shared, pi, vf = (
+            self._sequence(f"mlp_extractor.{name}_net") for name in ("shared", "policy", "value")
+        )
+        weight, bias = self._linear("action_net")
+        if self._actions.kind == "MultiBinary":  # a Bernoulli's logit, against a logit of 0
+            weight, bias = (_gathered(each.T, _as_pairs(len(bias))).T for each in (weight, bias))
+        head = "head.mean" if self._actions.kind == "Box" else "head.logits"
+        for part, hidden, output, name in (
+            ("actor", pi, (weight, bias), head),
+            ("critic", vf, self._linear("value_net"), "value_head"),
+        ):
+            names = _numbered("shared", shared) + _numbered(part, hidden)
+            self._chain([*names, name], [*shared, *hidden, output], features)
+        if "log_std" in self._tensors:
+            self._log_std("log_std", "head.noise", features, is_first=not (shared or pi))
+        self.shape["net_arch"] = {"shared": _widths(shared), "pi": _widths(pi), "vf": _widths(vf)}
+
+    def _q_network(self, theirs: str, ours: str) -> None:
+        features = self._encoder(f"{theirs}.features_extractor", f"{ours}.encoder")
+        layers = self._sequence(f"{theirs}.q_net")
+        names = _numbered(f"{ours}.body", layers[:-2]) + _numbered(f"{ours}.stream", layers[-2:])
+        self._chain(names, layers, features)
+        self.shape["net_arch"] = _widths(layers[:-1])
+
+    def _actor_and_critics(self, *, is_sac: bool) -> None:
+        self.shape["net_arch"] = {}
+        features = self._actor("actor", "actor", "actor", is_sac=is_sac)
+        if not is_sac:
+            self._actor("actor_target", "actor_target", "target_actor", is_sac=False)
+        elif self._shared:  # our target critics read a lagging actor's encoder
+            self._actor("critic_target", "actor", "target_actor", is_sac=True)
+        inputs = np.concatenate([features, features.max() + 1 + np.arange(self._actions.width)])
+        for theirs, ours in (("critic", "critics"), ("critic_target", "target_critics")):
+            if self._shared:
+                self._ignore(f"{theirs}.features_extractor.")
+            else:
+                self._encoder(f"{theirs}.features_extractor", f"{ours}.encoder")
+            for index in itertools.count():
+                if not (layers := self._sequence(f"{theirs}.qf{index}")):
+                    break
+                self._perceptron(f"{ours}.heads.{index}", layers, inputs)
+                self.shape["net_arch"]["qf"] = _widths(layers[:-1])
+                self.shape["n_critics"] = index + 1
+        self._ignore("ent_coef_tensor")  # a fixed temperature is among the settings too
+        if "log_ent_coef" in self._tensors:
+            self.arrays["log_ent_coef"] = self._take("log_ent_coef").reshape(())
+
+    def _actor(self, encoder: str, theirs: str, ours: str, *, is_sac: bool) -> Any:
+        features = self._encoder(f"{encoder}.features_extractor", f"{ours}.encoder")
+        layers = self._sequence(f"{theirs}.latent_pi") + (
+            self._sequence(f"{theirs}.mu") or [self._linear(f"{theirs}.mu")]
+        )
+        if f"{theirs}.log_std" in self._tensors:
+            self._log_std(f"{theirs}.log_std", f"{ours}.noise", features, is_first=len(layers) == 1)
+        elif is_sac:  # one layer gives both the mean and the deviation
+            pairs = zip(layers[-1], self._linear(f"{theirs}.log_std"), strict=True)
+            layers[-1] = tuple(np.concatenate(pair, -1) for pair in pairs)  # type: ignore[assignment]
+        self._perceptron(f"{ours}.layers", layers, features)
+        self.shape["net_arch"]["pi"] = _widths(layers[:-1])
+        return features
+
+    # Encoders
+
+    def _encoder(self, theirs: str, ours: str) -> Any:
+        """For each of our features, the index of SB3's."""
+        orders = {}
+        for index, leaf in enumerate(self._layout.leaves):
+            key = key_of(leaf)
+            name, part = theirs if key is None else f"{theirs}.extractors.{key}", self._theirs[key]
+            if f"{name}.cnn.0.weight" in self._tensors:
+                orders[key] = np.arange(self._cnn(name, f"{ours}.cnns.{index}", leaf))
+            elif part.kind == "MultiBinary":  # we encode each bit one-hot
+                orders[key] = _as_pairs(part.width)
+            elif leaf.is_image and leaf.shape != part.sizes:
+                orders[key] = np.arange(part.width).reshape(part.sizes).transpose(1, 2, 0).ravel()
+            else:
+                orders[key] = np.arange(part.width)
+        widths = [orders[key].max() + 1 for key in self._theirs]
+        starts = dict(zip(self._theirs, np.cumsum([0, *widths]), strict=False))
+        return np.concatenate(
+            [np.where(each == _ABSENT, each, starts[key] + each) for key, each in orders.items()]
+        )
+
+    def _cnn(self, theirs: str, ours: str, leaf: Leaf) -> int:
+        shape = self._theirs[key_of(leaf)].sizes
+        if (leaf.shape == shape) != (leaf.shape[0] < leaf.shape[2]):
+            raise SpaceError(f"SB3 took another axis of {leaf.label} for its channels than we do.")
+        for index, (channels, kernel, stride) in enumerate(LAYERS):
+            weight = self._take(f"{theirs}.cnn.{2 * index}.weight").transpose(2, 3, 1, 0)
+            bias = self._take(f"{theirs}.cnn.{2 * index}.bias")
+            self._put(f"{ours}.convolutions.{index}.patch", weight.reshape(-1, channels), bias)
+            shape = (channels, *((side - kernel) // stride + 1 for side in shape[1:]))
+        weight, bias = self._linear(f"{theirs}.linear.0")
+        channels_last = weight.reshape(*shape, len(bias)).transpose(1, 2, 0, 3)
+        self._put(f"{ours}.output", channels_last.reshape(weight.shape), bias)
+        width_name = "cnn_output_dim" if leaf.path else "features_dim"
+        self.shape["features_extractor_kwargs"] = {width_name: len(bias)}
+        self.policy = self.policy if leaf.path else "CnnPolicy"
+        return len(bias)
+
+    # Layers
+
+    def _take(self, name: str) -> Any:
+        self._unused.discard(name)
+        return self._tensors[name]
+
+    def _ignore(self, *prefixes: str) -> None:
+        self._unused = {name for name in self._unused if not name.startswith(prefixes)}
+
+    def _linear(self, name: str) -> Layer:
+        return self._take(f"{name}.weight").T, self._take(f"{name}.bias")
+
+    def _sequence(self, name: str) -> list[Layer]:
+        """The linear layers of an `nn.Sequential`, each of which an activation follows."""
+        names = (f"{name}.{index}" for index in itertools.count(0, 2))
+        present = itertools.takewhile(lambda each: f"{each}.weight" in self._tensors, names)
+        return list(map(self._linear, present))
+
+    def _perceptron(self, ours: str, layers: list[Layer], features: Any) -> None:
+        self._chain([*_numbered(f"{ours}.hidden", layers[:-1]), f"{ours}.output"], layers, features)
+
+    def _chain(self, names: list[str], layers: list[Layer], features: Any) -> None:
+        """Layers in a row. Their sizes must agree, so that no network outgrows the file."""
+        inputs = features.max() + 1
+        for index, (name, (weight, bias)) in enumerate(zip(names, layers, strict=True)):
+            if weight.shape != (inputs, len(bias)) or not weight.size:
+                raise ValueError(f"a layer of shape {weight.T.shape} follows {inputs} features")
+            self._put(name, weight if index else _gathered(weight, features), bias)
+            inputs = len(bias)
+
+    def _log_std(self, theirs: str, ours: str, features: Any, *, is_first: bool) -> None:
+        """gSDE's has a row for each input of the policy's last layer."""
+        array = self._take(theirs)
+        reads_features = is_first and array.ndim == 2
+        self.arrays[f"{ours}.log_std"] = _gathered(array, features) if reads_features else array
+
+    def _put(self, name: str, weight: Any, bias: Any) -> None:
+        self.arrays |= {f"{name}.weight": weight, f"{name}.bias": bias}
+
+
+def _as_pairs(bits: int) -> Any:
+    return np.stack([np.full(bits, _ABSENT), np.arange(bits)], -1).ravel()
+
+
+def _gathered(array: Any, rows: Any) -> Any:
+    """These rows of an array, with zeros for the absent ones."""
+    return np.concatenate([array, np.zeros_like(array[:1])])[rows]
+
+
+def _numbered(name: str, layers: list[Layer]) -> list[str]:
+    return [f"{name}.layers.{index}" for index in range(len(layers))]
+
+
+def _widths(layers: list[Layer]) -> list[int]:
+    return [len(bias) for _, bias in layers]
+
+
+_MOMENTS = {"exp_avg": "mu", "exp_avg_sq": "nu", "square_avg": "nu", "momentum_buffer": "trace"}
+_FIELD = re.compile(r"(?:optimizers\.)?(?:(?P<owner>\w+)\.)?(?P<field>count|mu|nu|trace)")
+
+
+def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[..., Arrays]) -> Any:
+    """A learner's state with the saved moments. `translate` is the way that the weights took."""
+    is_dqn, weights = saved.manifest["algorithm"] == "dqn", saved.parts["weights"]
+    whole = ("policy.optimizer", "q_net.", "q.") if is_dqn else ("policy.optimizer", "", "")
+    owners = {  # SB3's optimiser, and how the names of its parameters start there and here
+        None: whole,
+        "optimizer": whole,
+        "actor": ("actor.optimizer", "actor.", "actor."),
+        "critics": ("critic.optimizer", "critic.", "critics."),
+        "temperature": ("ent_coef_optimizer", "log_ent_coef", "log_ent_coef"),
+    }
+    template = portable(state)
+    arrays = to_named(template)
+    for name in arrays:
+        if (found := _FIELD.fullmatch(name)) is None:
+            continue
+        member, theirs, ours = owners[found["owner"]]
+        if not (kept := saved.parts.get(member)):
+            continue
+        if found["field"] == "count":
+            steps = max(count for key, count in kept.items() if key.endswith(".step"))
+            arrays[name] = np.array(np.clip(int(steps), 0, 2**31 - 1))
+            continue
+        names = _parameters(weights, theirs, len(saved.manifest["optimizers"][member]["params"]))
+        moments = translate(_by_weight(kept, found["field"], names, weights))
+        pieces = (moments[each].ravel() for each in by_name(networks) if each.startswith(ours))
+        arrays[name] = np.concatenate(list(pieces))
+    return laid_out_as(state, from_named(template, arrays))
+
+
+def _parameters(weights: Arrays, prefix: str, count: int) -> list[str]:
+    """The names of an optimiser's parameters, which it only numbers.
+
+    They are in the order of the weights, less those of an encoder that is another's.
+    """
+    names = [name for name in weights if name.startswith(prefix)]
+    for alias in ("pi_features_extractor.", "vf_features_extractor.", "critic.features_extractor."):
+        if len(names) > count:
+            names = [name for name in names if not name.startswith(alias)]
+    return names
+
+
+def _by_weight(kept: Arrays, field: str, names: list[str], weights: Arrays) -> Arrays:
+    """One moment of every weight. It is zero for those that have had no gradient."""
+    moments = {name: np.zeros_like(weight) for name, weight in weights.items()}
+    for key, array in kept.items():
+        index, _, kind = key.partition(".")
+        if _MOMENTS.get(kind) == field:
+            name = names[int(index)]
+            moments[name] = array.reshape(weights[name].shape)
+    return moments

@@ -1,0 +1,215 @@
+"""Gradient steps: the choice of optimiser, gradient clipping, and epochs of minibatches."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from rollwright.errors import SettingError, unknown
+from rollwright.maths.randomness import permutation
+from rollwright.maths.trees import typed_like, where
+
+Metrics = dict[str, Array]
+Loss = Callable[[Any, Any], tuple[Array, Metrics]]
+"""(networks, batch) → what to minimise, and scalars to report."""
+
+_MOST_FLATTENED = 2**15  # parameters; with more, copying them costs more than it saves
+
+
+# These take PyTorch's argument names and defaults, but SB3's epsilon for Adam.
+def _adam(eps: float = 1e-5, betas: Any = (0.9, 0.999), weight_decay: float = 0.0) -> list[Any]:
+    return [*_decay(weight_decay), optax.scale_by_adam(betas[0], betas[1], eps)]
+
+
+def _adamw(eps: float = 1e-8, betas: Any = (0.9, 0.999), weight_decay: float = 0.01) -> list[Any]:
+    return [optax.scale_by_adam(betas[0], betas[1], eps), *_decay(weight_decay)]
+
+
+def _rmsprop(
+    eps: float = 1e-8, alpha: float = 0.99, weight_decay: float = 0.0, momentum: float = 0.0
+) -> list[Any]:
+    scale = optax.scale_by_rms(alpha, eps, eps_in_sqrt=False)
+    return [*_decay(weight_decay), scale, *_momentum(momentum)]
+
+
+def _rmsprop_tf_like(
+    eps: float = 1e-8, alpha: float = 0.99, weight_decay: float = 0.0, momentum: float = 0.0
+) -> list[Any]:
+    scale = optax.scale_by_rms(alpha, eps, initial_scale=1.0, eps_in_sqrt=True)
+    return [*_decay(weight_decay), scale, *_momentum(momentum)]
+
+
+def _sgd(momentum: float = 0.0, weight_decay: float = 0.0, nesterov: bool = False) -> list[Any]:
+    return [*_decay(weight_decay), *_momentum(momentum, nesterov)]
+
+
+def _decay(rate: float) -> list[Any]:
+    return [optax.add_decayed_weights(rate)] if rate else []
+
+
+def _momentum(decay: float, nesterov: bool = False) -> list[Any]:
+    return [optax.trace(decay, nesterov)] if decay else []
+
+
+_NAMED: dict[str, Callable[..., list[Any]]] = {
+    "adam": _adam,
+    "adamw": _adamw,
+    "rmsprop": _rmsprop,
+    "rmsprop_tf_like": _rmsprop_tf_like,
+    "sgd": _sgd,
+}
+
+
+class Optimizer:
+    """Steps on one set of networks.
+
+    Small networks are bound by the count of operations, so the named optimisers see one flat
+    vector. A user's optimiser may care about shapes, and sees the arrays as they are.
+    """
+
+    def __init__(
+        self,
+        networks: Any,
+        optimizer: str | Callable[..., Any],
+        options: Mapping[str, Any],
+        learning_rate: ArrayLike,
+        max_norm: ArrayLike | None,
+    ) -> None:
+        self._arrays, self._rest = eqx.partition(networks, eqx.is_inexact_array)
+        self._size = sum(array.size for array in jax.tree.leaves(self._arrays))
+        self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
+        self._max_norm = max_norm
+        if not isinstance(optimizer, str):
+            self._transform = optimizer(learning_rate, **options)
+            return
+        known = inspect.signature(_NAMED[optimizer]).parameters
+        for name in options.keys() - known:
+            raise SettingError(unknown("optimizer_kwargs key", name, known))
+        self._transform = optax.chain(
+            *_NAMED[optimizer](**options), optax.scale(-1.0 * learning_rate)
+        )
+
+    @classmethod
+    def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None) -> Self:
+        """With the optimiser in a learner's `policy_kwargs`, or else its `usual_optimizer`."""
+        settings, (usual, epsilon) = learner.policy_kwargs, learner.usual_optimizer
+        chosen = settings.optimizer_class or usual
+        options = ({"eps": epsilon} if chosen == usual else {}) | settings.optimizer_kwargs
+        return cls(networks, chosen, options, learner.learning_rate, max_norm)
+
+    def initial_state(self) -> Any:
+        """The optimiser's state before any step."""
+        parameters = np.zeros(self._size, np.float32) if self._flat else self._arrays
+        return self._transform.init(parameters)
+
+    def once(self, loss: Loss, state: Any, batch: Any) -> tuple[Any, Any, Metrics]:
+        """One step on a whole batch: new networks, new optimiser state, and the loss's metrics.
+
+        Those include the `gradient_norm`. If that is not finite, the step is not taken.
+        """
+        parameters, restore = self._parameters()
+        gradient, norm, metrics = self._gradient(loss, restore(parameters), batch)
+        step = functools.partial(self._step, gradient, norm)
+        parameters, state = jax.lax.cond(
+            jnp.isfinite(norm), step, lambda *same: same, parameters, state
+        )
+        return restore(parameters), state, {**metrics, "gradient_norm": norm}
+
+    def epochs(
+        self,
+        loss: Loss,
+        state: Any,
+        data: Any,
+        key: PRNGKeyArray,
+        *,
+        n_epochs: int,
+        batch_size: int,
+        should_stop: Callable[[Metrics], Array] | None = None,
+    ) -> tuple[Any, Any, Metrics]:
+        """Passes over shuffled rows of `data`, the last minibatch of each perhaps smaller.
+
+        The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
+        returned metrics are means over minibatches, and `n_updates`, the epochs begun.
+        """
+        parameters, restore = self._parameters()
+        rows = len(jax.tree.leaves(data)[0])
+        whole = rows - rows % batch_size
+
+        def minibatch(before: _Progress, batch: Any) -> _Progress:
+            gradient, norm, metrics = self._gradient(loss, restore(before.parameters), batch)
+            stepped = self._step(gradient, norm, before.parameters, before.state)
+            totals = jax.tree.map(jnp.add, before.totals, {**metrics, "steps": 1.0})
+            totals = typed_like(before.totals, totals)
+            after = _Progress(*stepped, totals, before.epochs, before.stopped)
+            if should_stop is None:
+                return after
+            stopped = before._replace(totals=totals, stopped=jnp.array(True))
+            return where(before.stopped, before, where(should_stop(metrics), stopped, after))
+
+        def taken(indices: Array) -> Any:
+            return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
+
+        def in_order(progress: _Progress, indices: Array) -> _Progress:
+            if self._flat:  # small data: gather it once, and leave each step fewer operations
+                return _folded(minibatch, progress, taken(indices))
+            return _folded(lambda before, each: minibatch(before, taken(each)), progress, indices)
+
+        def epoch(progress: _Progress) -> _Progress:
+            progress = progress._replace(epochs=progress.epochs + 1)
+            if batch_size >= rows:
+                return minibatch(progress, data)
+            order = permutation(jax.random.fold_in(key, progress.epochs), rows)
+            progress = in_order(progress, order[:whole].reshape(-1, batch_size))
+            return minibatch(progress, taken(order[whole:])) if whole < rows else progress
+
+        names = [*jax.eval_shape(lambda: loss(restore(parameters), data)[1]), "steps"]
+        totals = dict.fromkeys(names, jnp.float32(0))
+        end = jax.lax.while_loop(
+            lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,
+            epoch,
+            _Progress(parameters, state, totals, jnp.int32(0), jnp.array(False)),
+        )
+        steps = end.totals.pop("steps")
+        means = {name: total / steps for name, total in end.totals.items()}
+        return restore(end.parameters), end.state, {**means, "n_updates": end.epochs}
+
+    def _parameters(self) -> tuple[Any, Callable[[Any], Any]]:
+        """What the optimiser moves, and the way back from that to networks."""
+        if not self._flat:
+            return self._arrays, lambda arrays: eqx.combine(arrays, self._rest)
+        vector, unravel = ravel_pytree(self._arrays)
+        return vector, lambda vector: eqx.combine(unravel(vector), self._rest)
+
+    def _gradient(self, loss: Loss, networks: Any, batch: Any) -> tuple[Any, Array, Metrics]:
+        gradient, metrics = eqx.filter_grad(loss, has_aux=True)(networks, batch)
+        if self._flat:
+            gradient = ravel_pytree(gradient)[0]
+        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
+        return gradient, norm, metrics
+
+    def _step(self, gradient: Any, norm: Array, parameters: Any, state: Any) -> tuple[Any, Any]:
+        if self._max_norm is not None:
+            scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
+            gradient = jax.tree.map(lambda part: part * scale, gradient)
+        change, after = self._transform.update(gradient, state, parameters)
+        return optax.apply_updates(parameters, change), typed_like(state, after)
+
+
+class _Progress(NamedTuple):
+    parameters: Any
+    state: Any
+    totals: Metrics
+    epochs: Array
+    stopped: Array
+
+
+def _folded(step: Callable[[_Progress, Any], _Progress], start: _Progress, rows: Any) -> _Progress:
+    return jax.lax.scan(lambda before, row: (step(before, row), None), start, rows)[0]

@@ -1,0 +1,1 @@
+"""The log, and the sinks that it goes to."""

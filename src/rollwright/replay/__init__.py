@@ -1,0 +1,25 @@
+"""The replay store, and the parts that `replay=` takes."""
+
+from rollwright.replay.buffer import Buffer
+from rollwright.replay.hindsight import Hindsight
+from rollwright.replay.parts import (
+    Keeper,
+    Offer,
+    OldestFirst,
+    Prioritized,
+    Reservoir,
+    Sampler,
+    Uniform,
+)
+
+__all__ = [
+    "Buffer",
+    "Hindsight",
+    "Keeper",
+    "Offer",
+    "OldestFirst",
+    "Prioritized",
+    "Reservoir",
+    "Sampler",
+    "Uniform",
+]

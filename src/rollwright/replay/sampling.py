@@ -1,0 +1,182 @@
+"""From the parts in `replay=` to a batch: draw, relabel, prepare, and sum n steps."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from rollwright.errors import SettingError, unknown
+from rollwright.maths.trees import where_rows
+from rollwright.replay.hindsight import ACHIEVED, Goals, Hindsight, new_goals, relabelled
+from rollwright.replay.parts import (
+    Keeper,
+    OldestFirst,
+    Part,
+    Prioritized,
+    Reservoir,
+    Sampler,
+    Uniform,
+)
+from rollwright.replay.store import Contents, Store
+from rollwright.settings.declaration import Expected, Missing, Settings
+from rollwright.transition import Batch, Transition
+
+_NAMED: dict[str, type[Part]] = {
+    part.name: part for part in (OldestFirst, Reservoir, Uniform, Prioritized, Hindsight)
+}
+_JOBS = {"keeper": Keeper, "sampler": Sampler, "hindsight": Hindsight}
+
+
+class Parts(Settings):
+    """What keeps, what samples, and what relabels."""
+
+    keeper: Keeper = OldestFirst()
+    sampler: Sampler = Uniform()
+    hindsight: Hindsight | None = None
+
+    @classmethod
+    def coerce(cls, value: Any) -> "Parts":
+        """A part, a name, `{name: ..., ...}`, or a list of those."""
+        return value if isinstance(value, Parts) else cls(**parts_by_job(value))
+
+    def validate(self) -> None:
+        if self.hindsight is not None and not self.in_order:
+            raise SettingError(
+                f"Hindsight needs whole episodes, which {type(self.keeper).__name__} does not keep."
+            )
+
+    @property
+    def in_order(self) -> bool:
+        """Whether a transition's successors are always kept longer than itself."""
+        return type(self.keeper) is OldestFirst
+
+
+def parts_by_job(value: Any) -> dict[str, Any]:
+    """The parts that a value of `replay` names."""
+    if isinstance(value, Parts):
+        return value.values()
+    if isinstance(value, Mapping) and value.keys() <= _JOBS.keys():  # from a checkpoint
+        return {job: part and _part(part) for job, part in value.items()}
+    by_job: dict[str, Any] = {}
+    for part in map(_part, value if isinstance(value, list | tuple) else filter(None, [value])):
+        job = next(job for job, kind in _JOBS.items() if isinstance(part, kind))
+        if job in by_job:
+            names = f"{type(by_job[job]).__name__} and {type(part).__name__}"
+            raise SettingError(f"replay takes one {job}, but was given {names}.")
+        by_job[job] = part
+    return by_job
+
+
+def _part(value: Any) -> Any:
+    if isinstance(value, str | Mapping):
+        options = {"name": value} if isinstance(value, str) else dict(value)
+        name = str(options.pop("name", None)).lower().replace("-", "_")
+        if name not in _NAMED:
+            raise SettingError(unknown("replay part", name, _NAMED))
+        return _NAMED[name](**options)
+    if isinstance(value, type) and issubclass(value, Part):
+        raise SettingError(f"replay takes instances: write {value.__name__}().")
+    if not isinstance(value, Keeper | Sampler | Hindsight | Missing):
+        raise Expected("a part from rw.replay, its name, or a list of them")
+    return value
+
+
+Rework = Callable[[Transition], Transition]
+
+
+class Sampling(NamedTuple):
+    """How batches are made."""
+
+    store: Store
+    parts: Parts
+    goals: Goals | None
+    n_steps: int
+    gamma: ArrayLike
+    prepare: Rework = lambda rows: rows
+    """Applied to raw rows of one step, after any relabelling."""
+
+    def sample(self, contents: Contents, batch_size: int, key: PRNGKeyArray) -> Batch:
+        """Draw a batch."""
+        relabel: Rework = lambda rows: rows  # noqa: E731
+        slots, weights = self.parts.sampler.draw(contents.sampler, contents.size, batch_size, key)
+        if self.parts.hindsight is not None:
+            relabel = self._relabeller(contents, slots, self.parts.hindsight, key)
+        return self._summed(contents, slots, weights, lambda rows: self.prepare(relabel(rows)))
+
+    def newest(self, contents: Contents, batch_size: int) -> Batch:
+        """Each environment's latest transition, repeated to fill a batch. It may have no slot."""
+        lanes = contents.lanes
+        index = np.arange(batch_size) % len(lanes.step)
+        rows = jax.tree.map(lambda column: column[index], lanes.newest).nested(self.store.spaces)
+        return self._single_steps(rows, jnp.ones(batch_size), lanes.slots[0, index])
+
+    def trajectories(self, contents: Contents, count: int, key: PRNGKeyArray) -> Batch:
+        """Stretches of episodes, padded to `n_steps` with rows of no weight. Time comes first.
+
+        The sampler draws a row, and its trajectory is the piece of the episode that it lies in;
+        or, if a keeper has broken the order, its successors. A row that more draws lead to gets
+        less weight, so that all count alike, as when whole trajectories are drawn uniformly.
+        """
+        store, time = self.store, jnp.arange(self.n_steps)[:, None]
+        slots, weights = self.parts.sampler.draw(contents.sampler, contents.size, count, key)
+        step = contents.places[slots, 1]
+        offsets = time - step % self.n_steps if self.parts.in_order else time + 0 * step
+        others, real = jax.vmap(lambda steps: store.away(contents, slots, steps))(offsets)
+        ways = real.sum(0) if self.parts.in_order else jnp.minimum(step + time + 1, self.n_steps)
+        rows = store.read(contents, jnp.where(real, others, slots).ravel())
+        rows = jax.tree.map(lambda column: column.reshape(*real.shape, *column.shape[1:]), rows)
+        return self._single_steps(rows, real * weights / ways, slots)
+
+    def _single_steps(self, raw: Transition, weights: Array, slots: Array) -> Batch:
+        rows = self.prepare(raw)
+        return Batch(*rows, jnp.where(rows.terminated, 0.0, self.gamma), weights, slots)
+
+    def _relabeller(
+        self, contents: Contents, slots: Array, hindsight: Hindsight, key: PRNGKeyArray
+    ) -> Rework:
+        store, goals = self.store, self.goals
+        assert goals is not None
+        episode, step, _ = contents.places[slots].T
+        length = contents.lengths[episode & (len(contents.lengths) - 1)]
+        after = jnp.maximum(length - step - 1, 0)
+        chosen, offsets = new_goals(hindsight, step, after, jax.random.fold_in(key, 1))
+        others, found = store.away(contents, slots, offsets)
+        goal = store.read(contents, jnp.where(found, others, slots)).next_observation[ACHIEVED]
+        return lambda rows: where_rows(chosen, relabelled(rows, goal, goals), rows)
+
+    def _summed(
+        self,
+        contents: Contents,
+        slots: Int[Array, " batch"],
+        weights: Float[Array, " batch"],
+        rework: Rework,
+    ) -> Batch:
+        first = last = rework(self.store.read(contents, slots))
+        reward, discount = first.reward, jnp.full(len(slots), self.gamma, jnp.float32)
+        going, reached = ~first.ended, slots
+        for steps in range(1, self.n_steps):  # XLA drops the reading of fields that go unused
+            later, found = self.store.away(contents, slots, steps)
+            row, going = rework(self.store.read(contents, later)), going & found
+            reward += jnp.where(going, discount * row.reward, 0.0)
+            discount = jnp.where(going, discount * self.gamma, discount)
+            going, reached = going & ~row.ended, jnp.where(going, later, reached)
+        if self.n_steps > 1:
+            last = rework(self.store.read(contents, reached))
+        extras = dict(first.extras)
+        if "next_action_mask" in extras:
+            extras["next_action_mask"] = last.extras["next_action_mask"]
+        return Batch(
+            first.observation,
+            first.action,
+            reward,
+            last.next_observation,
+            last.terminated,
+            last.truncated,
+            extras,
+            jnp.where(last.terminated, 0.0, discount),
+            weights,
+            slots,
+        )

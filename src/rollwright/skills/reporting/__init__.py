@@ -1,1 +1,0 @@
-"""A chain's report."""

@@ -1,0 +1,1 @@
+"""Training in compiled environments: steps and updates in one program."""

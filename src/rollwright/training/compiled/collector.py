@@ -1,0 +1,123 @@
+"""The collector for compiled environments: one pure step, for a driver to loop over."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, UInt32
+
+from rollwright.envs import values
+from rollwright.envs.vmap import Episodes, Inputs, Result, VmapEnv
+from rollwright.errors import EnvError
+from rollwright.maths.layout import Spaces
+from rollwright.maths.randomness import keys_at, tick
+from rollwright.maths.trees import where, where_rows, written
+from rollwright.training.rollout import RolloutSpec
+from rollwright.transition import Decision, Transition
+
+
+class Collector(NamedTuple):
+    """The environments, the policy's memory of them, and the rollout so far."""
+
+    origins: UInt32[Array, "2 envs 2"]
+    """Of the keys for steps and for resets."""
+    clock: UInt32[Array, "2"]
+    """Steps that each environment has ever taken."""
+    cursor: Int[Array, ""]
+    """Rows of the rollout that are filled."""
+    episodes: Episodes
+    memory: Any
+    rollout: Transition
+
+
+@dataclasses.dataclass(frozen=True)
+class CompiledCollector:
+    """Pure functions of a `Collector`."""
+
+    copies: VmapEnv
+    plan: RolloutSpec
+    axis: str | None = None
+    """Under `vmap`, the name of the axis of runs."""
+
+    def given(self, inputs: Inputs) -> "CompiledCollector":
+        """Inside compiled code: the same, with these inputs of the environment."""
+        return dataclasses.replace(self, copies=self.copies.given(inputs))
+
+    def agreed(self, sound: Bool[Array, ""]) -> Bool[Array, ""]:
+        """Whether this holds in every run. One answer for all keeps their counters unbatched."""
+        return sound if self.axis is None else jax.lax.pmin(sound.astype(jnp.int32), self.axis) > 0
+
+    def start(self, origins: Array, clock: Array) -> Episodes:
+        """New episodes in every environment."""
+        return self.copies.start(keys_at(origins[1], tick(clock, jnp.int32(-1))))
+
+    def act(self, collector: Collector, decision: Decision) -> tuple[Transition, Result]:
+        """Step the environments, without recording or resetting anything."""
+        episodes, horizon = collector.episodes, self.plan.horizon
+        cut = False if horizon is None else (collector.cursor + 1) % horizon == 0
+        keys = keys_at(collector.origins[0], collector.clock)
+        result = self.copies.step(episodes, decision.action, keys, cut)
+        recorded = {
+            name: jnp.float32(value) for name, value in self.plan.recorded(result.info).items()
+        }
+        extras = dict(decision.extras)
+        if self.plan.masks and episodes.action_mask is not None:
+            extras["action_mask"] = episodes.action_mask
+            extras["next_action_mask"] = result.episodes.action_mask
+        transition = Transition(
+            episodes.observation,
+            decision.action,
+            result.reward,
+            result.episodes.observation,
+            result.terminated,
+            result.truncated,
+            self.plan.joined(extras, recorded),
+        )
+        return transition, result
+
+    def step(
+        self, collector: Collector, decision: Decision, blank_memory: Any
+    ) -> tuple[Collector, Result, Bool[Array, ""]]:
+        """Act, record and reset, and say whether the transition was sound.
+
+        An unsound one changes nothing but the row after the filled ones, for `diagnose`.
+        """
+        transition, result = self.act(collector, decision)
+        sound = self.agreed(self._is_sound(transition))
+        rollout = written(collector.rollout, collector.cursor, transition)
+        episodes = self.copies.renew(result, keys_at(collector.origins[1], collector.clock))
+        memory = where_rows(transition.ended, blank_memory, decision.memory)
+        episodes, memory = where(sound, (episodes, memory), (collector.episodes, collector.memory))
+        taken = sound.astype(jnp.int32)
+        clock, cursor = tick(collector.clock, taken), collector.cursor + taken
+        return Collector(collector.origins, clock, cursor, episodes, memory, rollout), result, sound
+
+    def _is_sound(self, row: Transition) -> Bool[Array, ""]:
+        spaces = self.copies.spaces
+        tests = [jnp.isfinite(row.reward)]
+        tests += [jnp.isfinite(row.extras[name]) for name in self.plan.record_info]
+        for observation in (row.observation, row.next_observation):
+            for leaf, array in spaces.observation.pairs(observation):
+                if leaf.discrete:
+                    tests.append((array >= leaf.low) & (array <= leaf.high))
+                elif not leaf.is_image:
+                    tests.append(jnp.isfinite(array))
+        if "action_mask" in row.extras:
+            tests.append(values.has_options(spaces.action, row.extras["action_mask"]))
+        return jnp.concatenate([test.ravel() for test in tests]).all()
+
+
+def diagnose(row: Transition, spaces: Spaces, plan: RolloutSpec) -> EnvError:
+    """What was wrong with an unsound transition, given as NumPy arrays."""
+    arrays: Any = row
+    try:
+        values.check_observation(spaces.observation, row.observation)
+        values.check_mask(spaces.action, row.extras.get("action_mask"))
+        values.check_finite("reward", arrays.reward)
+        values.check_observation(spaces.observation, row.next_observation)
+        for name in plan.record_info:
+            values.check_finite(f"info[{name!r}]", row.extras[name])
+    except EnvError as error:
+        return error
+    raise AssertionError("The compiled check and the host's disagree.")

@@ -1,0 +1,1 @@
+"""Training in environments that Python steps."""

@@ -1,1 +1,0 @@
-"""The logger, and the sinks that it writes to."""

@@ -1,1 +1,0 @@
-"""Pictures of what an agent does. Matplotlib is slow to import, so it loads on first use."""

@@ -1,0 +1,370 @@
+"""One call of `learn` or `resume`: its loop of chunks, with its callbacks, sinks and signals."""
+
+import collections
+import contextlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from rollwright.agents.saving import LONGEST_RUN
+from rollwright.callbacks.base import CallbackList
+from rollwright.compilation import sharing
+from rollwright.errors import EnvError, SettingError
+from rollwright.learners.base import Learner, Phase
+from rollwright.logging.console import Console, ProgressBar
+from rollwright.logging.dashboards import EVENTS, TensorBoard, numbered_folder
+from rollwright.logging.logger import PRETRAINING_KEY, Sink
+from rollwright.maths.randomness import Stream, base_keys, step_count_at
+from rollwright.settings import checks
+from rollwright.settings.declaration import checked
+from rollwright.storage.checkpoint import interpreting
+from rollwright.training.concurrency import DeferredSignals, Turns
+from rollwright.training.dispatcher import Dispatcher
+from rollwright.training.driver import Report
+from rollwright.training.engine import Engine
+from rollwright.training.finite import divergence
+from rollwright.transition import Episode, Transition
+
+
+def take_in(engine: Engine, demonstrations: object) -> None:
+    """Put transitions in the replay and in the normaliser's statistics, leaving none out."""
+    assert engine.feed is not None
+    buffer, state = engine.feed.buffer, engine.state
+    arrived = buffer.fresh()
+    arrived.extend(demonstrations, extras=engine.settings.record_info)
+    if not len(arrived):
+        raise SettingError("demonstrations holds no transitions.")
+    if arrived.offered > buffer.capacity:
+        raise SettingError(
+            f"demonstrations holds {arrived.offered:,} transitions, but buffer_size is "
+            f"{buffer.capacity:,}. Raise buffer_size."
+        )
+    if engine.settings.normalize and not engine.run.n_updates:
+        carried = state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
+        for rows in arrived._shelf.read(arrived._shelf.oldest_first()):
+            rollout: Transition = jax.tree.map(lambda array: array[:, None], rows)
+            carried = engine.program.absorb(engine.numbers_now(), carried, rollout)
+        engine.put(state._replace(policy=carried.policy))
+    buffer._shelf = arrived._shelf
+
+
+def advance(engine: Engine, phase: Phase) -> dict[str, float]:
+    """Take the next block of a phase's gradient steps, and return its mean metrics.
+
+    Blocks have a fixed size, so that a run has the same bits wherever it was stopped.
+    """
+    run, feed = engine.run, engine.feed
+    assert feed is not None
+    has_images = any(leaf.is_image for leaf in engine.spaces.observation.leaves)
+    count = min(10 if has_images else 100, phase.steps - run.pretrained.get(phase.name, 0))
+    key_words = base_keys(engine.seed, Stream.PRETRAIN)[0] + step_count_at(run.pretraining_steps)
+    engine.state, feed.shelf.contents, learned = engine.training_program.pretrain(
+        phase.method, engine.numbers_now(), engine.state, feed.shelf.filled, count, key_words
+    )
+    scalars = {name: float(value) for name, value in jax.device_get(learned.scalars).items()}
+    if not learned.sound:
+        if feed.goals is not None:
+            feed.goals.check()
+        raise divergence(scalars, run.pretraining_steps + int(scalars["n_updates"]))
+    run.pretrained[phase.name] = run.pretrained.get(phase.name, 0) + count
+    run.n_updates += int(scalars.pop("n_updates"))
+    return scalars
+
+
+_FIRST_PACE = 16  # steps in a chunk, until one has been timed
+
+
+class Loop:
+    """Runs an engine to the end of its run, a callback's stop, or a signal."""
+
+    def __init__(self, engine: Engine, callbacks: Dispatcher) -> None:
+        self._engine, self._callbacks = engine, callbacks
+        self._pace = _FIRST_PACE
+        self._last_tick = engine.runner.now()
+        self._first_step, self._first_second = engine.run.num_timesteps, engine.run.seconds
+        self._unlogged: dict[str, float] | None = None
+        self._in_rollout = False
+
+    def run(self, signals: DeferredSignals) -> None:
+        """Train. However this ends, every step that was taken has been counted and kept."""
+        engine, callbacks = self._engine, self._callbacks
+        sharing.renew()
+        engine.logger.settle(engine.run.num_timesteps)
+        callbacks.on_settled()
+        going = True
+        while going and (phase := engine.phase) and signals.received is None:
+            going = self._pretrain(phase)
+        while going and not engine.finished and signals.received is None:
+            is_stepwise = callbacks.stepwise and callbacks.due_in()  # 0 is a call that is owed
+            going = self._one_step() if is_stepwise else self._one_chunk()
+            if engine.finished and self._unlogged is not None and engine.run.log_interval:
+                self._record(self._unlogged, engine.run.num_timesteps)
+            going &= callbacks.on_chunk()
+            engine.logger.settle(engine.run.num_timesteps)
+            engine.logger.tick(engine.run.num_timesteps, engine.run.total_timesteps)
+            callbacks.on_settled()
+
+    def _pretrain(self, phase: Phase) -> bool:
+        engine, run, logger = self._engine, self._engine.run, self._engine.logger
+        before = run.pretraining_steps
+        scalars = advance(engine, phase)
+        self._time()
+        if run.log_interval:
+            logger.record_row({f"{phase.name}/{name}": value for name, value in scalars.items()})
+        going = self._callbacks.on_pretraining(before, phase_ended=engine.phase != phase)
+        if logger.name_to_value:
+            logger.record_row({PRETRAINING_KEY: run.pretraining_steps})
+        logger.settle(run.num_timesteps)
+        logger.tick(run.pretrained[phase.name], phase.steps, phase.name)
+        self._callbacks.on_settled()
+        return going
+
+    def _time(self) -> None:
+        now = self._engine.runner.now()
+        self._engine.run.seconds += now - self._last_tick
+        self._last_tick = now
+
+    def _one_chunk(self) -> bool:
+        engine = self._engine
+        steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
+        began, warm_up = engine.runner.now(), engine.warm_up_left
+        self._advance(min(steps, self._pace, warm_up or steps))
+        if warm_up and not engine.warm_up_left:
+            self._pace = _FIRST_PACE  # steps are about to cost far more
+        elif steps >= self._pace:
+            scale = engine.runner.chunk_seconds / max(engine.runner.now() - began, 1e-6)
+            self._pace = max(round(self._pace * min(scale, 4)), 1)
+        return True
+
+    def _one_step(self) -> bool:
+        """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
+        engine, callbacks = self._engine, self._callbacks
+        going = True
+        try:
+            if engine.attached.cursor < engine.learner.rollout_length:
+                if not self._in_rollout:
+                    callbacks.on_rollout_start()
+                    self._in_rollout = True
+                episodes = self._advance(1, hold_last_update=True).episodes
+                callbacks.update_locals(engine.open_step(episodes))
+                going = callbacks.on_each_step()
+            if is_full := engine.attached.cursor == engine.learner.rollout_length:
+                callbacks.on_rollout_end()
+        finally:
+            engine.close_step()
+        if is_full:
+            self._in_rollout = False
+            self._advance(0)
+        return going
+
+    def _advance(self, steps: int, *, hold_last_update: bool = False) -> Report:
+        engine, run = self._engine, self._engine.run
+        first_step, first_second = run.num_timesteps, run.seconds
+        report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)
+        self._time()
+
+        engine.logger.write_episodes(report.episodes)
+        episodes = collections.deque(report.episodes)
+        for step, scalars in zip(update_steps, report.updates, strict=False):
+            self._count(episodes, until=step)
+            run.iterations += 1
+            run.n_updates += int(scalars.get("n_updates", 1))
+            self._unlogged = scalars
+            if run.log_is_due(step):
+                later = (run.num_timesteps - step) / max(run.num_timesteps - first_step, 1)
+                self._record(scalars, step, seconds_ago=later * (run.seconds - first_second))
+                if step < run.num_timesteps:  # at the chunk's end, callbacks may add to the row
+                    engine.logger.settle(step)
+        self._count(episodes, until=float("inf"))
+
+        if report.error is not None:
+            engine.logger.settle(run.num_timesteps)
+            if isinstance(report.error, EnvError):
+                stopped = "Training stopped before any update used that step."
+                report.error.detail = f"{stopped} {report.error.detail}"
+            raise report.error
+        return report
+
+    def _count(self, episodes: collections.deque[Episode], until: float) -> None:
+        while episodes and episodes[0].step <= until:
+            self._engine.run.add(episodes.popleft(), self._engine.settings.stats_window_size)
+
+    def _record(self, scalars: dict[str, float], step: int, seconds_ago: float = 0.0) -> None:
+        run, logger = self._engine.run, self._engine.logger
+        seconds, trained = run.seconds - seconds_ago, scalars.pop("n_updates", 1)
+        row = {
+            **run.means(),
+            "time/iterations": run.iterations,
+            "time/episodes": run.episodes,
+            "time/fps": int((step - self._first_step) / max(seconds - self._first_second, 1e-9)),
+            "time/time_elapsed": round(seconds, 3),
+            "train/n_updates": run.n_updates,
+            **{name: value for name, value in scalars.items() if "/" in name},
+            **{f"train/{name}": scalars[name] for name in scalars if trained and "/" not in name},
+        }
+        logger.record_row(row)
+        self._unlogged = None
+
+
+_OWED = "owed"
+_EPISODES_A_ROW = 4  # as in SB3
+
+
+class Logging(NamedTuple):
+    """How often a run writes a row."""
+
+    interval: int | None
+    unit: str
+
+    @classmethod
+    def of(cls, learner: Learner, log_interval: Any, log_every: Any, updates: int) -> "Logging":
+        """From the arguments of `learn`. By default, a learner with no replay logs by `updates`."""
+        interval = checks.count(1, LONGEST_RUN)
+        if log_every is not None:
+            if log_interval != -1:
+                raise SettingError("Give one of log_interval and log_every.")
+            return cls(checked("log_every", log_every, interval), "steps")
+        unit = learner.log_unit
+        if log_interval == -1:
+            return cls(_EPISODES_A_ROW if unit == "episodes" else updates, unit)
+        return cls(checked("log_interval", log_interval, checks.optional(interval)), unit)
+
+    def begin(self, engine: Engine, name: str, *, fresh: bool) -> None:
+        """Log the engine's run like this; for TensorBoard, in a folder with this name."""
+        run, parent = engine.run, engine.settings.tensorboard_log
+        run.log_interval, run.log_unit = self
+        run.log_is_due(run.num_timesteps)
+        run.tensorboard_folder = None
+        if parent is not None:
+            run.tensorboard_folder = str(numbered_folder(parent, name, fresh=fresh))
+
+
+def keep_log_within(engine: Engine, name: str) -> None:
+    """For a resume: TensorBoard's folder stays only if it is within `tensorboard_log`."""
+    run, parent = engine.run, engine.settings.tensorboard_log
+    if parent is None:
+        run.tensorboard_folder = None
+    elif not _is_within(run.tensorboard_folder, parent):
+        run.tensorboard_folder = str(numbered_folder(parent, name, fresh=True))
+
+
+def is_own_log(manifest: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint's `tensorboard_log` holds the very file of events that its run began.
+
+    That file's name is random, so a stranger's checkpoint cannot name one of this user's.
+    """
+    parent, folder = manifest["agent"]["tensorboard_log"], manifest["run"]["tensorboard_folder"]
+    if parent is None or not _is_within(folder, parent):
+        return False
+    names = (
+        Path(state["name"]).name
+        for kind, state in manifest["companions"].items()
+        if kind.startswith(f"{TensorBoard.__name__}.")
+    )
+    return any(name.startswith(EVENTS) and os.path.isfile(Path(folder, name)) for name in names)  # noqa: PTH113 - never raises
+
+
+def _is_within(folder: str | None, parent: str) -> bool:
+    if folder is None or not Path(folder).is_relative_to(parent):
+        return False
+    inner = Path(folder).relative_to(parent)
+    return not inner.is_absolute() and ".." not in inner.parts
+
+
+class Session:
+    """The companions of a run. They are matched to saved state by class and order."""
+
+    def __init__(
+        self, callback: Any = None, sinks: Sequence[Sink] = (), progress_bar: bool = False
+    ) -> None:
+        self.callbacks = CallbackList(callback)
+        self.sinks: list[Any] = list(sinks) if isinstance(sinks, list | tuple) else [sinks]
+        self.progress_bar: bool = checked("progress_bar", progress_bar, checks.flag)
+        self.states: dict[str, Any] = {}
+        self._live: dict[str, Any] = {}
+        for sink in self.sinks:
+            if not isinstance(sink, Sink):
+                raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
+
+    def continued(
+        self, callback: Any, sinks: Sequence[Sink] | None, progress_bar: bool | None
+    ) -> "Session":
+        """The next one of the same run. What is None stays as it is."""
+        later = Session(
+            self.callbacks if callback is None else callback,
+            self.sinks if sinks is None else sinks,
+            self.progress_bar if progress_bar is None else progress_bar,
+        )
+        later.states = self.states
+        return later
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether a signal cut short some callback's work, such as the last evaluation."""
+        return bool(self.states.get(_OWED))
+
+    def companion_states(self) -> dict[str, Any]:
+        """What each companion wants in a checkpoint. That of absent ones is carried along."""
+        self.states |= {name: each.state() for name, each in self._live.items()}
+        return self.states
+
+    def run(self, model: Any, engine: Engine, conductor: Any, turns: Turns) -> None:
+        """Train, after giving the companions back their `states`. A conductor is called first."""
+        callbacks = Dispatcher([conductor, self.callbacks])
+        for name in (name for name in vars(Dispatcher) if name.startswith("on_")):
+            # Wherever a callback could save, so can another thread.
+            setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
+        with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            engine.learning = True
+            stack.callback(setattr, engine, "learning", False)
+            stack.callback(engine.inputs.pause)
+            stack.callback(engine.flush)
+            callbacks.start(model)
+            self._open(engine, callbacks.children, stack)
+            engine.tabulate()
+            callbacks.on_training_start(
+                {"self": model, "total_timesteps": engine.run.total_timesteps}
+            )
+            Loop(engine, callbacks).run(signals)
+            self.states[_OWED] = signals.received is not None and not callbacks.due_in()
+            saved = callbacks.on_interrupt() if signals.received else []
+            callbacks.on_training_end()
+            engine.logger.settle(engine.run.num_timesteps)
+        if signals.received:
+            where = f", and saved to {saved[0]}" if saved else ""
+            print(f"Interrupted at step {engine.run.num_timesteps:,}{where}.", file=sys.stderr)
+        how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
+        signals.deliver(f"To go on: {how}")
+
+    def _open(self, engine: Engine, children: list[Any], stack: contextlib.ExitStack) -> None:
+        sinks = list(self.sinks)
+        if engine.run.tensorboard_folder is not None:
+            sinks.append(TensorBoard(engine.run.tensorboard_folder))
+        sinks += [Console()] if engine.settings.verbose else []
+        sinks += [ProgressBar()] if self.progress_bar else []
+
+        companions, seen = {}, collections.Counter[str]()
+        for each in (*self.callbacks.callbacks, *children, *sinks):
+            kind = type(each).__name__
+            name, seen[kind] = f"{kind}.{seen[kind]}", seen[kind] + 1
+            if not (isinstance(each, Sink) or hasattr(each, "restore")):
+                continue  # one of SB3's own
+            if name in self.states:
+                with interpreting(f"The saved state of {kind}"):
+                    (each.open if isinstance(each, Sink) else each.restore)(self.states[name])
+            elif isinstance(each, Sink):
+                each.open(None)
+            if isinstance(each, Sink):
+                stack.callback(each.close)
+            companions[name] = each
+        self._live, engine.logger.sinks = companions, sinks
+        stack.callback(self._let_go, engine)
+
+    def _let_go(self, engine: Engine) -> None:
+        self.companion_states()
+        self._live, engine.logger.sinks = {}, []
