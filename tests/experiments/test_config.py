@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 import rollwright as rw
+from rollwright import learners
 from rollwright.experiments import presets
 from rollwright.experiments.config import Config
-from rollwright.learners.ppo import PPOLearner
 from rollwright.settings.algorithms import ALGORITHMS
 
 TYPED = "steps: 1e6\nlearning-rate: 1e-3\nn_steps: 1_000\nseed: 010\nclip_range_vf: None\n"
@@ -103,7 +103,9 @@ def test_the_standard_tasks_have_presets(algorithm):
 def test_a_suite_takes_any_objective(suite, name):
     values = rw.preset("ppo", suite, objective=name)
     assert (
-        PPOLearner(**{k: v for k, v in values.items() if k in PPOLearner.defaults()}).surrogate.name
+        learners.PPO(
+            **{k: v for k, v in values.items() if k in learners.PPO.defaults()}
+        ).surrogate.name
         == name
     )
 

@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 import rollwright as rw
 from rollwright.maths.returns import retrace
-from rollwright.settings.research import OffPACSettings
+from rollwright.settings.offpac import OffPACSettings
 from tests.instruments import CompiledCounter, logged, same_bits, samples, small, stepped
 from tests.probes import FewLegal
 

@@ -11,7 +11,7 @@ from rollwright.envs.host.base import Observed
 from rollwright.networks import ActorCritic
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import Sampling
-from rollwright.networks.recurrent import Core
+from rollwright.networks.recurrent import RecurrentCore
 from tests.instruments import small_ppo
 from tests.probes import Strict
 
@@ -22,7 +22,7 @@ def normal(*shape):
 
 @pytest.mark.parametrize(("kind", "module"), [("lstm", torch.nn.LSTM), ("gru", torch.nn.GRU)])
 def test_a_core_matches_pytorch_in_outputs_and_gradients_across_a_reset(kind, module):
-    core = jax.device_put(Core(kind, 3, 4, 2, Initializer(np.random.default_rng(0), True)))
+    core = jax.device_put(RecurrentCore(kind, 3, 4, 2, Initializer(np.random.default_rng(0), True)))
     theirs = module(3, 4, 2)
     for level, layer in enumerate(core.layers):
         arrays = {

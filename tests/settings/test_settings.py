@@ -6,7 +6,8 @@ import stable_baselines3 as sb3
 
 import rollwright as rw
 from rollwright.schedules import Linear
-from rollwright.settings.on_policy import A2CSettings, PPOSettings
+from rollwright.settings.a2c import A2CSettings
+from rollwright.settings.ppo import PPOSettings
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(sb3.PPO, rw.PPO), (sb3.A2C, rw.A2C)])

@@ -4,18 +4,11 @@ import os
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from rollwright import learners
 from rollwright.agents.agent import Agent
 from rollwright.agents.loading import split_settings
 from rollwright.errors import SettingError
-from rollwright.learners.a2c import A2CLearner
-from rollwright.learners.awac import AWACLearner
 from rollwright.learners.base import Learner
-from rollwright.learners.dqn import DQNLearner, RainbowLearner
-from rollwright.learners.offpac import OffPACLearner
-from rollwright.learners.ppo import PPOLearner, RecurrentPPOLearner
-from rollwright.learners.risk_sac import RiskSACLearner
-from rollwright.learners.sac import SACLearner
-from rollwright.learners.td3 import DDPGLearner, TD3Learner
 from rollwright.replay.hindsight import Hindsight
 from rollwright.settings.declaration import Settings
 from rollwright.settings.off_policy import ReplayClassSettings
@@ -53,21 +46,21 @@ class PPO(NamedAgent):
     """
 
     algorithm = "ppo"
-    _learner_class = PPOLearner
+    _learner_class = learners.PPO
 
 
 class RecurrentPPO(NamedAgent):
     """`PPO` for recurrent policies, with sb3-contrib's defaults."""
 
     algorithm = "ppo_lstm"
-    _learner_class = RecurrentPPOLearner
+    _learner_class = learners.RecurrentPPO
 
 
 class A2C(NamedAgent):
     """Advantage actor-critic (Mnih et al. 2016), for the spaces and policies that `PPO` takes."""
 
     algorithm = "a2c"
-    _learner_class = A2CLearner
+    _learner_class = learners.A2C
     _updates_a_row = 100
 
 
@@ -96,13 +89,13 @@ class DQN(OffPolicyAgent):
     """Deep Q-learning (Mnih et al. 2015), with each of Rainbow's improvements as a switch."""
 
     algorithm = "dqn"
-    _learner_class: ClassVar[type[Learner]] = DQNLearner
+    _learner_class: ClassVar[type[Learner]] = learners.DQN
 
     @property
     def exploration_rate(self) -> float:
         """ε, at the current step. Assigning it ends its schedule."""
         engine = self._engine
-        assert isinstance(engine.learner, DQNLearner)
+        assert isinstance(engine.learner, learners.DQN)
         remaining = engine.run.remaining_at(engine.run.num_timesteps)
         return float(engine.learner.exploration_rate(1 - remaining))
 
@@ -115,42 +108,42 @@ class Rainbow(DQN):
     """`DQN` with every switch on, and three-step returns (Hessel et al. 2018)."""
 
     algorithm = "rainbow"
-    _learner_class = RainbowLearner
+    _learner_class = learners.Rainbow
 
 
 class SAC(OffPolicyAgent):
     """Soft actor-critic (Haarnoja et al. 2018), for bounded Box actions."""
 
     algorithm = "sac"
-    _learner_class = SACLearner
+    _learner_class = learners.SAC
 
 
 class TD3(OffPolicyAgent):
     """Twin delayed DDPG (Fujimoto et al. 2018), for bounded Box actions."""
 
     algorithm = "td3"
-    _learner_class = TD3Learner
+    _learner_class = learners.TD3
 
 
 class DDPG(OffPolicyAgent):
     """Deep deterministic policy gradient (Lillicrap et al. 2016), for bounded Box actions."""
 
     algorithm = "ddpg"
-    _learner_class = DDPGLearner
+    _learner_class = learners.DDPG
 
 
 class RiskSAC(OffPolicyAgent):
     """SAC that maximises the CVaR of returns, less `cmv_beta` times their chaotic variance."""
 
     algorithm = "risk_sac"
-    _learner_class = RiskSACLearner
+    _learner_class = learners.RiskSAC
 
 
 class OffPAC(OffPolicyAgent):
     """Off-policy actor-critic on trajectories, with Retrace and a choice of `policy_loss`."""
 
     algorithm = "offpac"
-    _learner_class = OffPACLearner
+    _learner_class = learners.OffPAC
 
 
 class AWAC(OffPolicyAgent):
@@ -161,7 +154,7 @@ class AWAC(OffPolicyAgent):
     """
 
     algorithm = "awac"
-    _learner_class = AWACLearner
+    _learner_class = learners.AWAC
 
     def __init__(self, policy: str, env: Any, demonstrations: Any = None, **settings: Any) -> None:
         if demonstrations is None:

@@ -19,8 +19,7 @@ from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.envs.rules import Variables
 from rollwright.envs.values import read_scalar
 from rollwright.errors import RollwrightError, SettingError, SpaceError
-from rollwright.maths.layout import Layout, Spaces
-from rollwright.maths.one_hot import flattened
+from rollwright.maths.layout import Layout, Spaces, flattened
 from rollwright.maths.randomness import branch
 
 _CHECKED = 8  # tasks of a function that are compared at the start; the rest are as they come

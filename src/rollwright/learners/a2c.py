@@ -10,11 +10,11 @@ from rollwright.learners.base import Update
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.returns import standardize
 from rollwright.networks import ActorCritic
-from rollwright.settings.on_policy import A2CSettings
+from rollwright.settings.a2c import A2CSettings
 from rollwright.transition import Transition
 
 
-class A2CLearner(A2CSettings, ActorCriticLearner):
+class A2C(A2CSettings, ActorCriticLearner):
     """The state is the optimiser's."""
 
     @property

@@ -11,15 +11,15 @@ from rollwright.learners.base import Phase, Update
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.randomness import branch
-from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
+from rollwright.networks.continuous import ActorCritics, SquashedActor, UnitAction
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
+from rollwright.settings.awac import AWACSettings
 from rollwright.settings.networks import SquashedNetworkSettings
-from rollwright.settings.research import AWACSettings
 from rollwright.transition import Batch, Situation
 
 
-class AWACLearner(AWACSettings, ContinuousLearner):
+class AWAC(AWACSettings, ContinuousLearner):
     """Imitate the actions in the replay, weighted by how much better they are than the policy's."""
 
     @property
@@ -37,7 +37,9 @@ class AWACLearner(AWACSettings, ContinuousLearner):
         settings = SquashedNetworkSettings(activation_fn=self.policy_kwargs.activation_fn)
         return SquashedActor(encoder, widths, actions, settings, initializer, use_sde=False)
 
-    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+    def propose(
+        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
+    ) -> UnitAction:
         policy = networks.actor(situation.observation)
         return policy.mode() if situation.deterministic else policy.sample(key)[0]
 

@@ -15,8 +15,8 @@ from rollwright.learners.off_policy import OffPolicyLearner
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.layout import Layout, Spaces, is_bounded
 from rollwright.maths.randomness import branch, numpy_generator
-from rollwright.maths.trees import moved_towards
-from rollwright.networks.continuous import MLP, ActionScale, ActorCritics, Critics, Unit
+from rollwright.maths.trees import polyak
+from rollwright.networks.continuous import MLP, ActionScale, ActorCritics, Critics, UnitAction
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.layers import Initializer
 from rollwright.settings.networks import POLICIES
@@ -46,7 +46,9 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         """A fresh actor."""
 
     @abc.abstractmethod
-    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+    def propose(
+        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
+    ) -> UnitAction:
         """The policy's action, before any `action_noise`."""
 
     def build(
@@ -145,8 +147,8 @@ class ContinuousLearner(OffPolicyLearner, ContinuousSettings):
         return dataclasses.replace(
             networks,
             target_actor=networks.target_actor
-            and moved_towards(networks.target_actor, networks.actor, share),
-            target_critics=moved_towards(networks.target_critics, networks.critics, share),
+            and polyak(networks.target_actor, networks.actor, share),
+            target_critics=polyak(networks.target_critics, networks.critics, share),
         )
 
 

@@ -19,14 +19,14 @@ from rollwright.maths.distributions import picked
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.projections import Support, cross_entropy
 from rollwright.maths.randomness import numpy_generator
-from rollwright.maths.trees import moved_towards, when
+from rollwright.maths.trees import polyak, when
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import EpsilonGreedy, NumpyPolicy
 from rollwright.networks.q_networks import QNetwork
 from rollwright.replay.parts import Prioritized
 from rollwright.replay.sampling import parts_by_job
 from rollwright.settings.declaration import Missing
-from rollwright.settings.off_policy import DQNSettings, RainbowSettings
+from rollwright.settings.dqn import DQNSettings, RainbowSettings
 from rollwright.transition import Batch, Decision, Situation
 
 
@@ -44,7 +44,7 @@ class DQNState(NamedTuple):
     """Steps of all environments since the target last moved."""
 
 
-class DQNLearner(DQNSettings, OffPolicyLearner):
+class DQN(DQNSettings, OffPolicyLearner):
     """Regress Q(s, a) on r + γ maxₐ Q̄(s′, a), and act ε-greedily."""
 
     def __init__(self, **values: Any) -> None:
@@ -83,7 +83,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         state = DQNState(self.descent(q).initial_state(), np.zeros((), np.int32))  # type: ignore[arg-type]
         return QNetworks(q, q, int(action_space.start)), state
 
-    def outside_training(self) -> "DQNLearner":
+    def outside_training(self) -> "DQN":
         if (chance := self.evaluation_eps) is None:
             return self
         return self.replace(exploration_initial_eps=chance, exploration_final_eps=chance)
@@ -111,9 +111,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
     ) -> Update:
         copies, since_copy = jnp.divmod(state.since_copy + steps, self.target_update_interval)
         share = 1 - (1 - self.tau) ** copies
-        target = when(
-            copies > 0, lambda old: moved_towards(old, networks.q, share), networks.target
-        )
+        target = when(copies > 0, lambda old: polyak(old, networks.q, share), networks.target)
         return Update(
             QNetworks(networks.q, target, networks.first_action),
             state._replace(since_copy=since_copy),
@@ -154,7 +152,7 @@ class DQNLearner(DQNSettings, OffPolicyLearner):
         return losses, losses if self.categorical_priority == "cross_entropy" else divergences
 
 
-class RainbowLearner(RainbowSettings, DQNLearner):
+class Rainbow(RainbowSettings, DQN):
     """The same learner, with every switch on."""
 
 

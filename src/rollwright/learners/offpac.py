@@ -18,10 +18,10 @@ from rollwright.learners.optimizer import Metrics
 from rollwright.maths.distributions import Categorical, picked
 from rollwright.maths.logit_targets import Flags, distance, logit_targets
 from rollwright.maths.returns import retrace
-from rollwright.maths.trees import moved_towards, when, where
+from rollwright.maths.trees import polyak, when, where
 from rollwright.networks.q_networks import Estimates, PolicyAndQ
 from rollwright.settings.checks import steps_in
-from rollwright.settings.research import OffPACSettings
+from rollwright.settings.offpac import OffPACSettings
 from rollwright.transition import Batch, Decision, Situation
 
 
@@ -57,7 +57,7 @@ class _Targets(NamedTuple):
     """π/μ of the action taken."""
 
 
-class OffPACLearner(OffPACSettings, OffPolicyLearner):
+class OffPAC(OffPACSettings, OffPolicyLearner):
     """Act from μ = (1 − ε)·π_b + ε/n, and learn π and Q from trajectories of that."""
 
     learns_from_trajectories: ClassVar[bool] = True
@@ -85,7 +85,7 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
     def warm_up_in(self, total_timesteps: int) -> int:
         return steps_in(total_timesteps, self.learning_starts, usual=50_000)
 
-    def outside_training(self) -> "OffPACLearner":
+    def outside_training(self) -> "OffPAC":
         return _OwnPolicy(**self.values())
 
     def probabilities(self, networks: OffPACNetworks, situation: Situation) -> Array:
@@ -213,8 +213,8 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
         behaviour_tau = jnp.where(is_due, self.behaviour_tau, 0.0)
         networks = dataclasses.replace(
             networks,
-            target=moved_towards(networks.target, networks.live, tau),
-            behaviour=moved_towards(networks.behaviour, networks.live, behaviour_tau),
+            target=polyak(networks.target, networks.live, tau),
+            behaviour=polyak(networks.behaviour, networks.live, behaviour_tau),
             epsilon=jnp.where(is_due, falling_rate(self, progress), networks.epsilon),
         )
         return networks, state
@@ -223,7 +223,7 @@ class OffPACLearner(OffPACSettings, OffPolicyLearner):
         return state.since_behaviour == 0 if self.clear_replay else None
 
 
-class _OwnPolicy(OffPACLearner):
+class _OwnPolicy(OffPAC):
     """Acts from π, the policy that is being learned."""
 
     def probabilities(self, networks: OffPACNetworks, situation: Situation) -> Array:

@@ -15,10 +15,10 @@ from rollwright.learners.objectives import Objective, Sample
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import standardize
-from rollwright.maths.sharding import everywhere, shared_out
+from rollwright.maths.sharding import replicated, sharded
 from rollwright.networks import ActorCritic
 from rollwright.settings.declaration import redeclared
-from rollwright.settings.on_policy import PPOSettings, RecurrentPPOSettings
+from rollwright.settings.ppo import PPOSettings, RecurrentPPOSettings
 from rollwright.transition import Transition
 
 
@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     high: Float[Array, "*batch"]
 
 
-class PPOLearner(PPOSettings, ActorCriticLearner):
+class PPO(PPOSettings, ActorCriticLearner):
     """Several epochs of minibatch steps on each rollout."""
 
     objective: Any = redeclared(PPOSettings, "objective", "ratio", check=objectives.check)
@@ -85,7 +85,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
             )
 
         def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics]:
-            batch = self._from_rows(shared_out(rows))
+            batch = self._from_rows(sharded(rows))
             policy, value = networks.evaluate(batch.transitions)
             sample = compare(networks, policy, batch)
             policy_loss = -objective(sample).mean()
@@ -104,7 +104,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
         networks, optimizer, metrics = self.descent(networks).epochs(
             loss,
             state.optimizer,
-            everywhere(self._to_rows(data)),  # a minibatch draws on every environment
+            replicated(self._to_rows(data)),  # a minibatch draws on every environment
             key,
             n_epochs=self.n_epochs,
             batch_size=self.batch_size // self.sequence_length,
@@ -164,7 +164,7 @@ class PPOLearner(PPOSettings, ActorCriticLearner):
         return jax.tree.map(lambda array: array.swapaxes(0, 1), rows) if self.recurrent else rows
 
 
-class RecurrentPPOLearner(RecurrentPPOSettings, PPOLearner):
+class RecurrentPPO(RecurrentPPOSettings, PPO):
     """The same learner, with sb3-contrib's defaults."""
 
 

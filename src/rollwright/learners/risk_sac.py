@@ -14,14 +14,14 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from rollwright.learners.continuous import Optimizers
 from rollwright.learners.optimizer import Metrics
-from rollwright.learners.sac import SACLearner
+from rollwright.learners.sac import SAC
 from rollwright.maths.projections import Support, cross_entropy
 from rollwright.maths.randomness import branch, numpy_generator
 from rollwright.maths.risk import cvar
-from rollwright.maths.trees import moved_towards
-from rollwright.networks.continuous import ActorCritics, Critics, Unit
+from rollwright.maths.trees import polyak
+from rollwright.networks.continuous import ActorCritics, Critics, UnitAction
 from rollwright.networks.layers import Initializer
-from rollwright.settings.research import RiskSACSettings
+from rollwright.settings.risk_sac import RiskSACSettings
 from rollwright.transition import Batch
 
 
@@ -35,18 +35,18 @@ class RiskNetworks(ActorCritics):
     support: Support
     target_support: Support
 
-    def q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+    def q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         return self.support.mean(jax.nn.softmax(self.critics(observation, action, self.actor)))
 
-    def target_q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+    def target_q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         logits = self.target_critics(observation, action, self.lagging_actor)
         return self.target_support.mean(jax.nn.softmax(logits))
 
-    def returns(self, observation: Any, action: Unit) -> Float[Array, "*batch atoms"]:
+    def returns(self, observation: Any, action: UnitAction) -> Float[Array, "*batch atoms"]:
         """The probability of each atom."""
         return self.lower(self.critics(observation, action, self.actor))
 
-    def chaos(self, observation: Any, action: Unit) -> Float[Array, "*batch"]:
+    def chaos(self, observation: Any, action: UnitAction) -> Float[Array, "*batch"]:
         """U, the chaotic variance."""
         return _highest_variance(self.variance(observation, action, self.actor))
 
@@ -61,7 +61,7 @@ def _highest_variance(outputs: Float[Array, "critics *batch 1"]) -> Float[Array,
     return jax.nn.softplus(outputs[..., 0].max(0))
 
 
-class RiskSACLearner(RiskSACSettings, SACLearner):
+class RiskSAC(RiskSACSettings, SAC):
     """The actor maximises CVaR(s, a) − β·U(s, a), and its entropy."""
 
     usual_critics: ClassVar[int] = 1
@@ -88,7 +88,7 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
         others = [self.descent(part).initial_state() for part in (model, variance)]
         return networks, optimizers._replace(critics=(optimizers.critics, *others))
 
-    def worth(self, networks: Any, observation: Any, action: Unit) -> tuple[Array, Metrics]:
+    def worth(self, networks: Any, observation: Any, action: UnitAction) -> tuple[Array, Metrics]:
         probs = networks.returns(observation, action)
         tail = cvar(networks.support.atoms, probs, self.cvar_alpha)
         variance = networks.chaos(observation, action)
@@ -156,7 +156,7 @@ class RiskSACLearner(RiskSACSettings, SACLearner):
 
     def follow(self, networks: Any, share: ArrayLike) -> Any:
         lagging = {
-            "target_variance": moved_towards(networks.target_variance, networks.variance, share),
-            "target_support": moved_towards(networks.target_support, networks.support, share),
+            "target_variance": polyak(networks.target_variance, networks.variance, share),
+            "target_support": polyak(networks.target_support, networks.support, share),
         }
         return dataclasses.replace(super().follow(networks, share), **lagging)

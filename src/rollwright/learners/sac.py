@@ -14,14 +14,14 @@ from rollwright.learners.base import Update, refuse_restart
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.maths.randomness import branch
-from rollwright.networks.continuous import ActorCritics, SquashedActor, Unit
+from rollwright.networks.continuous import ActorCritics, SquashedActor, UnitAction
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
-from rollwright.settings.off_policy import SACSettings
+from rollwright.settings.sac import SACSettings
 from rollwright.transition import Batch, Situation
 
 
-class SACLearner(SACSettings, ContinuousLearner):
+class SAC(SACSettings, ContinuousLearner):
     """Maximise the return plus η times the policy's entropy. η is the temperature, `ent_coef`."""
 
     def init(
@@ -65,7 +65,9 @@ class SACLearner(SACSettings, ContinuousLearner):
     def warms_up_uniformly(self) -> bool:
         return not self.use_sde_at_warmup
 
-    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+    def propose(
+        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
+    ) -> UnitAction:
         if situation.deterministic:
             return networks.actor(situation.observation).mode()
         if self.use_sde:
@@ -106,7 +108,7 @@ class SACLearner(SACSettings, ContinuousLearner):
         return self.regress_critics(networks, optimizer, batch, soft_value, weight=0.5)
 
     def worth(
-        self, networks: ActorCritics, observation: Any, action: Unit
+        self, networks: ActorCritics, observation: Any, action: UnitAction
     ) -> tuple[Float[Array, " batch"], Metrics]:
         """What the actor maximises besides its entropy."""
         return networks.q(observation, action).min(0), {}

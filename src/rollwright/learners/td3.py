@@ -13,10 +13,10 @@ from rollwright.learners.base import Update
 from rollwright.learners.continuous import ContinuousLearner, Optimizers
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.trees import when
-from rollwright.networks.continuous import MLP, Actor, ActorCritics, Unit
+from rollwright.networks.continuous import MLP, Actor, ActorCritics, UnitAction
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.layers import Initializer
-from rollwright.settings.off_policy import DDPGSettings, TD3Settings
+from rollwright.settings.td3 import DDPGSettings, TD3Settings
 from rollwright.transition import Batch, Situation
 
 _OF_ACTOR = ("actor_loss", "actor_gradient_norm")
@@ -28,7 +28,7 @@ class DDPGState(NamedTuple):
     """Of the actor's latest step."""
 
 
-class DDPGLearner(DDPGSettings, ContinuousLearner):
+class DDPG(DDPGSettings, ContinuousLearner):
     """The critic regresses on r + γ Q̄(s′, π̄(s′)), and the actor climbs Q(s, π(s))."""
 
     usual_critics: ClassVar[int] = 1
@@ -47,7 +47,9 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         activation = self.policy_kwargs.activation_fn
         return Actor(encoder, MLP(encoder.size, widths, actions, activation, initializer))
 
-    def propose(self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray) -> Unit:
+    def propose(
+        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
+    ) -> UnitAction:
         return networks.actor(situation.observation)
 
     def update(
@@ -64,7 +66,7 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         kept = state._replace(metrics=jax.tree.map(jnp.nan_to_num, state.metrics))
         return Update(networks, kept, metrics | state.metrics)
 
-    def smoothed(self, action: Unit, key: PRNGKeyArray) -> Unit:
+    def smoothed(self, action: UnitAction, key: PRNGKeyArray) -> UnitAction:
         """The action that the target is judged at."""
         return action
 
@@ -86,12 +88,12 @@ class DDPGLearner(DDPGSettings, ContinuousLearner):
         )
 
 
-class TD3Learner(TD3Settings, DDPGLearner):
+class TD3(TD3Settings, DDPG):
     """DDPG with the lesser of two critics, a noisy target action, and a delayed actor."""
 
     usual_critics: ClassVar[int] = 2
 
-    def smoothed(self, action: Unit, key: PRNGKeyArray) -> Unit:
+    def smoothed(self, action: UnitAction, key: PRNGKeyArray) -> UnitAction:
         noise = self.target_policy_noise * jax.random.normal(key, action.shape, jnp.float32)
         bound = self.target_noise_clip
         return jnp.clip(action + jnp.clip(noise, -bound, bound), -1, 1)

@@ -46,7 +46,7 @@ class Gaussian(NamedTuple):
         return ((self.mean - other.mean) ** 2 + spread**2).sum(-1)
 
 
-class Squashed(NamedTuple):
+class SquashedGaussian(NamedTuple):
     """The tanh of a Gaussian."""
 
     gaussian: Gaussian

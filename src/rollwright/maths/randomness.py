@@ -42,11 +42,11 @@ def step_count_at(count: int) -> NDArray[np.uint32]:
     return np.array(divmod(count, 2**32), np.uint32)
 
 
-def tick(clock: UInt32[Array, "2"], steps: Int[Array, ""]) -> UInt32[Array, "2"]:
-    """Add `steps`, which may be negative, to a clock."""
-    low = clock[1] + steps.astype(jnp.uint32)
-    carry = (low < clock[1]).astype(jnp.uint32) - (steps < 0).astype(jnp.uint32)
-    return jnp.stack([clock[0] + carry, low])
+def tick(step_count: UInt32[Array, "2"], steps: Int[Array, ""]) -> UInt32[Array, "2"]:
+    """Add `steps`, which may be negative, to a step count."""
+    low = step_count[1] + steps.astype(jnp.uint32)
+    carry = (low < step_count[1]).astype(jnp.uint32) - (steps < 0).astype(jnp.uint32)
+    return jnp.stack([step_count[0] + carry, low])
 
 
 def random_words(generator: np.random.Generator) -> NDArray[np.uint32]:
@@ -59,19 +59,21 @@ def as_key(words: Array) -> PRNGKeyArray:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
-def keys_at(origin: UInt32[ArrayLike, "*batch 2"], clock: UInt32[ArrayLike, "2"]) -> PRNGKeyArray:
+def keys_at(
+    base_keys: UInt32[ArrayLike, "*batch 2"], step_count: UInt32[ArrayLike, "2"]
+) -> PRNGKeyArray:
     """The keys of these sequences at this count.
 
     Threefry is a block cipher: distinct keys give independent draws, even neighbouring ones.
     So an addition does the work of a `fold_in`, which costs as much as a small network's step.
     """
-    return as_key(jnp.add(origin, clock))
+    return as_key(jnp.add(base_keys, step_count))
 
 
 def branch(key: PRNGKeyArray, index: ArrayLike) -> PRNGKeyArray:
     """`fold_in` by an addition, for a key from `keys_at` and an index below 2²⁴.
 
-    It moves the high word by more than any run's clock will.
+    It moves the high word by more than any run's step count will.
     """
     shift = (jnp.asarray(index, jnp.uint32) + 1) * np.array([256, 0], np.uint32)
     return keys_at(jax.random.key_data(key), shift)

@@ -14,12 +14,12 @@ DEVICES = "devices"
 Tree = TypeVar("Tree")
 
 
-def shared_out(rows: Tree) -> Tree:
+def sharded(rows: Tree) -> Tree:
     """Each device has its share of the first axis."""
     return _placed(rows, PartitionSpec(DEVICES))
 
 
-def everywhere(rows: Tree) -> Tree:
+def replicated(rows: Tree) -> Tree:
     """Each device has all of it."""
     return _placed(rows, PartitionSpec())
 

@@ -49,7 +49,7 @@ def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
 
 
-def moved_towards(start: Tree, end: Any, share: ArrayLike) -> Tree:
+def polyak(start: Tree, end: Any, share: ArrayLike) -> Tree:
     """Networks a `share` of the way from `start` to `end`: exactly `end` if that is 1."""
     return jax.tree.map(
         lambda old, new: (1 - share) * old + share * new if eqx.is_inexact_array(old) else old,

@@ -14,7 +14,7 @@ from rollwright.maths.randomness import numpy_generator
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.heads import ActionHead, StateDependentNoise
 from rollwright.networks.layers import Dense, Initializer, Stack
-from rollwright.networks.recurrent import Core
+from rollwright.networks.recurrent import RecurrentCore
 from rollwright.settings.networks import POLICIES, NetworkSettings
 
 Features = tuple[Array, Array]
@@ -31,8 +31,8 @@ class ActorCritic(eqx.Module):
     """From observations to a vector of features."""
     critic_encoder: Encoder | None
     shared: Stack
-    actor_core: Core | None
-    critic_core: Core | Dense | None
+    actor_core: RecurrentCore | None
+    critic_core: RecurrentCore | Dense | None
     actor: Stack
     critic: Stack
     head: ActionHead
@@ -67,9 +67,9 @@ class ActorCritic(eqx.Module):
         self.actor_core = self.critic_core = None
         if kind.core is not None:
             shape = (kind.core, size, settings.lstm_hidden_size, settings.n_lstm_layers)
-            self.actor_core = Core(*shape, initializer)
+            self.actor_core = RecurrentCore(*shape, initializer)
             if settings.enable_critic_lstm:
-                self.critic_core = Core(*shape, initializer)
+                self.critic_core = RecurrentCore(*shape, initializer)
             elif not settings.shared_lstm:
                 self.critic_core = initializer.dense(size, settings.lstm_hidden_size, gain=1.0)
             size = settings.lstm_hidden_size
@@ -83,7 +83,7 @@ class ActorCritic(eqx.Module):
     def memory_size(self) -> int:
         """The length of the memory vector; 0 for a feed-forward policy."""
         cores = (self.actor_core, self.critic_core)
-        return sum(core.memory_size for core in cores if isinstance(core, Core))
+        return sum(core.memory_size for core in cores if isinstance(core, RecurrentCore))
 
     def distribution(self, observation: Any, action_mask: Array | None = None) -> Joint:
         """The policy of a feed-forward network."""
@@ -119,7 +119,7 @@ class ActorCritic(eqx.Module):
             )
         actor_memory, critic_memory = jnp.split(memory, [self.actor_core.memory_size], -1)
         for_actor, actor_memory = self.actor_core.step(for_actor, actor_memory)
-        if isinstance(self.critic_core, Core):
+        if isinstance(self.critic_core, RecurrentCore):
             for_critic, critic_memory = self.critic_core.step(for_critic, critic_memory)
         else:
             for_critic = self._without_own_core(for_actor, for_critic)
@@ -150,7 +150,7 @@ class ActorCritic(eqx.Module):
         for_actor, for_critic = self._encode(observation)
         actor_memory, critic_memory = jnp.split(memory, [self.actor_core.memory_size], -1)
         for_actor = self.actor_core.unroll(for_actor, actor_memory, ended)
-        if isinstance(self.critic_core, Core):
+        if isinstance(self.critic_core, RecurrentCore):
             return for_actor, self.critic_core.unroll(for_critic, critic_memory, ended)
         return for_actor, self._without_own_core(for_actor, for_critic)
 

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.maths.distributions import Gaussian, Squashed
+from rollwright.maths.distributions import Gaussian, SquashedGaussian
 from rollwright.maths.layout import Layout
 from rollwright.networks.encoders import Encoder
 from rollwright.networks.heads import StateDependentNoise
 from rollwright.networks.layers import Activation, Dense, Initializer, Stack
 from rollwright.settings.networks import SquashedNetworkSettings
 
-Unit = Float[Array, "*batch actions"]
+UnitAction = Float[Array, "*batch actions"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ActionScale:
     def size(self) -> int:
         return self.layout.continuous_size
 
-    def to_unit(self, action: Any) -> Unit:
+    def to_unit(self, action: Any) -> UnitAction:
         parts = []
         for leaf, array in self.layout.pairs(action):
             middle, half = _middle_and_half(leaf)
@@ -40,7 +40,7 @@ class ActionScale:
             parts.append(unit.reshape(*leaf.batch_shape(array), leaf.size))
         return jnp.concatenate(parts, -1)
 
-    def from_unit(self, unit: Unit) -> Any:
+    def from_unit(self, unit: UnitAction) -> Any:
         arrays = []
         for leaf in self.layout.leaves:
             part, unit = jnp.split(unit, [leaf.size], -1)
@@ -84,7 +84,7 @@ class Actor(eqx.Module):
     encoder: Encoder
     layers: MLP
 
-    def __call__(self, observation: Any) -> Unit:
+    def __call__(self, observation: Any) -> UnitAction:
         return jnp.tanh(self.layers(self.encoder(observation)))
 
 
@@ -114,14 +114,14 @@ class SquashedActor(eqx.Module):
         )
         self.noise = StateDependentNoise(log_std, settings.use_expln) if use_sde else None
 
-    def __call__(self, observation: Any) -> Squashed:
+    def __call__(self, observation: Any) -> SquashedGaussian:
         latent = self.layers.hidden(self.encoder(observation))
         if self.noise is not None:
-            return Squashed(Gaussian(self._mean(latent), self.noise(latent)))
+            return SquashedGaussian(Gaussian(self._mean(latent), self.noise(latent)))
         mean, log_std = jnp.split(self.layers.output(latent), 2, -1)
-        return Squashed(Gaussian(mean, jnp.clip(log_std, -20, 2)))
+        return SquashedGaussian(Gaussian(mean, jnp.clip(log_std, -20, 2)))
 
-    def explore(self, observation: Any, key: PRNGKeyArray) -> Unit:
+    def explore(self, observation: Any, key: PRNGKeyArray) -> UnitAction:
         """One gSDE action, under the noise map that `key` picks."""
         assert self.noise is not None
         latent = self.layers.hidden(self.encoder(observation))
@@ -140,7 +140,7 @@ class Critics(eqx.Module):
     heads: tuple[MLP, ...]
 
     def __call__(
-        self, observation: Any, action: Unit, actor: Actor | SquashedActor
+        self, observation: Any, action: UnitAction, actor: Actor | SquashedActor
     ) -> Float[Array, "critics *batch outputs"]:
         if self.encoder is None:
             features = jax.lax.stop_gradient(actor.encoder(observation))
@@ -169,10 +169,10 @@ class ActorCritics(eqx.Module):
         """The one whose encoder the target critics read, if they have none."""
         return self.target_actor or self.actor
 
-    def q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+    def q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         """Each critic's value."""
         return self.critics(observation, action, self.actor)[..., 0]
 
-    def target_q(self, observation: Any, action: Unit) -> Float[Array, "critics *batch"]:
+    def target_q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         """Each target critic's value."""
         return self.target_critics(observation, action, self.lagging_actor)[..., 0]

@@ -11,8 +11,7 @@ from jaxtyping import Array, Float
 
 from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError, SpaceError, unknown
-from rollwright.maths.layout import Layout, Leaf
-from rollwright.maths.one_hot import flattened
+from rollwright.maths.layout import Layout, Leaf, flattened
 from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer
 from rollwright.settings import checks

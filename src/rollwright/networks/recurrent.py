@@ -40,7 +40,7 @@ class RecurrentLayer(eqx.Module):
     weight: Float[Array, "size gates"]
 
 
-class Core(eqx.Module):
+class RecurrentCore(eqx.Module):
     """Stacked recurrent layers."""
 
     layers: tuple[RecurrentLayer, ...]

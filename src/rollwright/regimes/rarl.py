@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollwright import learners
 from rollwright.agents.algorithms import PPO
 from rollwright.callbacks.base import NEVER
 from rollwright.callbacks.stopping import StopAtStep
@@ -19,7 +20,6 @@ from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.errors import SettingError
 from rollwright.evaluation.playing import lend_training_envs
-from rollwright.learners.ppo import PPOLearner
 from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.regime import Regime
@@ -77,7 +77,7 @@ class RARL(Regime):
             "device": engine.settings.device,
             "seed": derived_seed(engine.seed, Stream.REGIME),
         }
-        if isinstance(learner, PPOLearner):
+        if isinstance(learner, learners.PPO):
             settings |= {name: getattr(learner, name) for name in _INHERITED}
         return settings | self._regime.adversary_kwargs
 
@@ -131,7 +131,7 @@ class RARL(Regime):
         assert self.adversary is not None
         learner, total = self._engine.learner, self._engine.run.total_timesteps
         steps = learner.rollout_length
-        if not isinstance(learner, PPOLearner):
+        if not isinstance(learner, learners.PPO):
             usual = self.adversary._engine.learner.rollout_length
             steps = steps_in(total // self.n_envs, "auto", least=steps, usual=usual)
         return self._regime.protagonist_updates * steps * self.n_envs

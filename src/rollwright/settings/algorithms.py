@@ -1,20 +1,20 @@
 """The names that the command line and checkpoints use."""
 
-from rollwright.settings import off_policy, on_policy, research
+from rollwright.settings import a2c, awac, dqn, offpac, ppo, risk_sac, sac, td3
 from rollwright.settings.declaration import Settings
 
 ALGORITHMS: dict[str, type[Settings]] = {
-    "ppo": on_policy.PPOSettings,
-    "a2c": on_policy.A2CSettings,
-    "ppo_lstm": on_policy.RecurrentPPOSettings,
-    "dqn": off_policy.DQNSettings,
-    "rainbow": off_policy.RainbowSettings,
-    "sac": off_policy.SACSettings,
-    "td3": off_policy.TD3Settings,
-    "ddpg": off_policy.DDPGSettings,
-    "awac": research.AWACSettings,
-    "risk_sac": research.RiskSACSettings,
-    "offpac": research.OffPACSettings,
+    "ppo": ppo.PPOSettings,
+    "a2c": a2c.A2CSettings,
+    "ppo_lstm": ppo.RecurrentPPOSettings,
+    "dqn": dqn.DQNSettings,
+    "rainbow": dqn.RainbowSettings,
+    "sac": sac.SACSettings,
+    "td3": td3.TD3Settings,
+    "ddpg": td3.DDPGSettings,
+    "awac": awac.AWACSettings,
+    "risk_sac": risk_sac.RiskSACSettings,
+    "offpac": offpac.OffPACSettings,
 }
 
 

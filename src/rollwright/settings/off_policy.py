@@ -1,23 +1,18 @@
-"""The hyperparameters of the agents that learn from replay, with SB3's names and defaults."""
+"""The hyperparameters that agents with a replay share, with SB3's names and defaults."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.declaration import Expected, Settings, redeclared, setting
-from rollwright.settings.hyperparameters import Fixed
+from rollwright.settings.declaration import Expected, Settings, setting
 from rollwright.settings.networks import (
     FEED_FORWARD,
     POLICIES,
     CriticNetworkSettings,
-    QNetworkSettings,
-    SquashedNetworkSettings,
 )
 from rollwright.settings.noise import ActionNoise, action_noise
 from rollwright.settings.schedules import scheduled
-
-_positive, _share = checks.number(0, above=True), checks.number(0, 1)
 
 
 def _frequency(value: Any) -> int | tuple[int, str]:
@@ -79,7 +74,7 @@ class ReplaySettings(Settings):
     )
     learning_starts: int = setting(100, checks.count(0), "steps of random warm-up")
     batch_size: int = setting(256, checks.compiled_count(), "transitions in a gradient step")
-    gamma: float = setting(0.99, _share, "discount")
+    gamma: float = setting(0.99, checks.number(0, 1), "discount")
     train_freq: int | tuple[int, str] = setting(
         1, _frequency, "steps of each environment between updates, or [count, episode]"
     )
@@ -138,7 +133,7 @@ class OffPolicySettings(ReplaySettings):
 
     policy: str = setting("MlpPolicy", _feed_forward, "MlpPolicy, CnnPolicy or MultiInputPolicy")
     learning_rate: float = setting(3e-4, scheduled(0), "step size, or a schedule: lin_0.001")
-    tau: float = setting(0.005, _share, "how far target networks move in one update")
+    tau: float = setting(0.005, checks.number(0, 1), "how far target networks move in one update")
     extra_loss: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(networks, batch) giving a loss and metrics"
     )
@@ -154,74 +149,6 @@ class OffPolicySettings(ReplaySettings):
             )
 
 
-class DQNSettings(OffPolicySettings):
-    """Deep Q-learning."""
-
-    policy_kwargs: QNetworkSettings = setting(
-        None, QNetworkSettings.coerce, "network and optimiser, as in {net_arch: [256, 256]}"
-    )
-    learning_rate: float = redeclared(OffPolicySettings, "learning_rate", 1e-4)
-    batch_size: int = redeclared(OffPolicySettings, "batch_size", 32)
-    tau: float = redeclared(OffPolicySettings, "tau", 1.0)
-    train_freq: int | tuple[int, str] = redeclared(OffPolicySettings, "train_freq", 4)
-    target_update_interval: int = setting(
-        10_000, checks.compiled_count(), "steps between target updates"
-    )
-    exploration_fraction: float = setting(0.1, _share, "share of training over which ε falls")
-    exploration_initial_eps: float = setting(1.0, _share, "ε at first; 0 with noisy")
-    exploration_final_eps: float = setting(0.05, _share, "ε in the end; 0 with noisy")
-    evaluation_eps: float | None = setting(
-        None, checks.optional(_share), "ε of sampled actions outside training, if not training's"
-    )
-    max_grad_norm: float = setting(10.0, _positive, "bound on the gradient's norm")
-    double: bool = setting(False, checks.flag, "the online network picks the target's action")
-    dueling: bool = setting(False, checks.flag, "separate streams for value and advantages")
-    categorical: bool = setting(False, checks.flag, "learn the distribution of returns")
-    noisy: bool = setting(False, checks.flag, "explore through noisy layers")
-    prioritized: bool = setting(False, checks.flag, "sample transitions by their error")
-    support_dim: int = setting(
-        51, checks.compiled_count(2), "categorical: atoms of the distribution"
-    )
-    min_v: Fixed | None = setting(
-        None, checks.optional(checks.number()), "categorical: the lowest atom; follows the returns"
-    )
-    max_v: Fixed | None = setting(
-        None, checks.optional(checks.number()), "categorical: the highest atom; follows the returns"
-    )
-    categorical_priority: str = setting(
-        "kl",
-        checks.choice("categorical_priority", ("kl", "cross_entropy")),
-        "categorical: the error that priorities follow, kl or cross_entropy",
-    )
-    noisy_std: Fixed = setting(0.5, checks.number(0), "noisy: the initial scale of the noise")
-
-    def __init__(self, **values: Any) -> None:
-        if values.get("noisy", self.defaults()["noisy"]):
-            values = {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0, **values}
-        super().__init__(**values)
-
-    def validate(self) -> None:
-        super().validate()
-        # Format 1's checkpoints and configs hold this pair for every DQN, categorical or not.
-        ends = () if (self.min_v, self.max_v) == (-10, 10) else ("min_v", "max_v")
-        needs = dict.fromkeys(("support_dim", *ends, "categorical_priority"), "categorical")
-        for name, switch in {**needs, "noisy_std": "noisy"}.items():
-            if getattr(self, name) != self.defaults()[name] and not getattr(self, switch):
-                raise SettingError(f"{name} needs {switch}=True.")
-        refuse_empty_support(self.min_v, self.max_v)
-
-
-class RainbowSettings(DQNSettings):
-    """Deep Q-learning with all six improvements."""
-
-    n_steps: int = redeclared(DQNSettings, "n_steps", 3)
-    double: bool = redeclared(DQNSettings, "double", True)
-    dueling: bool = redeclared(DQNSettings, "dueling", True)
-    categorical: bool = redeclared(DQNSettings, "categorical", True)
-    noisy: bool = redeclared(DQNSettings, "noisy", True)
-    prioritized: bool = redeclared(DQNSettings, "prioritized", True)
-
-
 class ContinuousSettings(OffPolicySettings):
     """What the agents for continuous actions have in common."""
 
@@ -231,76 +158,3 @@ class ContinuousSettings(OffPolicySettings):
     action_noise: ActionNoise | None = setting(
         None, checks.optional(action_noise), "added in training, as in {name: normal, sigma: 0.1}"
     )
-
-
-class DDPGSettings(ContinuousSettings):
-    """Deep deterministic policy gradient."""
-
-    learning_rate: float = redeclared(ContinuousSettings, "learning_rate", 1e-3)
-
-
-class TD3Settings(DDPGSettings):
-    """Twin delayed deep deterministic policy gradient."""
-
-    policy_delay: int = setting(
-        2, checks.compiled_count(), "critic steps for each step of the actor"
-    )
-    target_policy_noise: float = setting(0.2, scheduled(0), "deviation of the target's noise")
-    target_noise_clip: float = setting(0.5, scheduled(0), "bound on the target's noise")
-
-
-def _temperature(value: Any) -> Any:
-    try:
-        if not (isinstance(value, str) and value.startswith("auto")):
-            return scheduled(0)(value)
-        if value != "auto":
-            _positive(float(value.removeprefix("auto_")))
-    except (Expected, ValueError):
-        raise Expected('"auto", "auto_0.1" to start from 0.1, a number or a schedule') from None
-    return value
-
-
-def _entropy(value: Any) -> Any:
-    try:
-        return value if isinstance(value, str) and value == "auto" else scheduled()(value)
-    except Expected:
-        raise Expected('"auto", a number or a schedule') from None
-
-
-class SACSettings(ContinuousSettings):
-    """Soft actor-critic."""
-
-    policy_kwargs: SquashedNetworkSettings = redeclared(
-        ContinuousSettings, "policy_kwargs", None, check=SquashedNetworkSettings.coerce
-    )
-    ent_coef: float = setting("auto", _temperature, "temperature: a number, auto, or auto_0.1")
-    target_entropy: float = setting("auto", _entropy, "auto is minus the number of actions")
-    target_update_interval: int = setting(
-        1, checks.compiled_count(), "gradient steps between target updates"
-    )
-    use_sde: bool = setting(False, checks.flag, "state-dependent exploration (gSDE)")
-    sde_sample_freq: int = setting(
-        -1,
-        checks.compiled_count(-1),
-        "steps between draws of gSDE's noise; -1 draws after each update",
-    )
-    use_sde_at_warmup: bool = setting(False, checks.flag, "warm up with gSDE, not uniformly")
-
-    def validate(self) -> None:
-        super().validate()
-        asked = [*self.policy_kwargs.changed().keys() & {"log_std_init", "use_expln", "clip_mean"}]
-        asked += ["sde_sample_freq"] * (self.sde_sample_freq > 0)
-        asked += ["use_sde_at_warmup"] * self.use_sde_at_warmup
-        if asked and not self.use_sde:
-            raise SettingError(f"{asked[0]} needs use_sde=True.")
-        if self.use_sde and not isinstance(self.train_freq, int):
-            raise SettingError(
-                "gSDE's noise lasts between updates, so train_freq must count steps."
-            )
-        if self.target_entropy != "auto" and not self.learns_temperature:  # type: ignore[comparison-overlap]
-            raise SettingError('target_entropy needs ent_coef="auto".')
-
-    @property
-    def learns_temperature(self) -> bool:
-        """Whether `ent_coef` is one of the `auto` forms."""
-        return isinstance(self.ent_coef, str)

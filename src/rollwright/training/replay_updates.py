@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 from rollwright.learners.base import ReplayLearner
 from rollwright.learners.optimizer import Metrics
 from rollwright.maths.randomness import branch
-from rollwright.maths.trees import moved_towards, typed_like, where, where_rows, zeros
+from rollwright.maths.trees import polyak, typed_like, where, where_rows, zeros
 from rollwright.replay.sampling import Sampling
 from rollwright.replay.store import Contents
 from rollwright.settings.hyperparameters import with_traced
@@ -109,7 +109,7 @@ class ReplayUpdates:
         networks, state = end.arrays
         if self._meta is not None:
             share = jnp.where(count > 0, self._meta.meta_rate, 1.0)
-            networks = moved_towards(arrays[0], networks, share)
+            networks = polyak(arrays[0], networks, share)
         contents = contents._replace(sampler=end.sampler)
         return (networks, state), contents, {**metrics, "n_updates": end.taken}
 
