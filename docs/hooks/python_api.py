@@ -14,7 +14,7 @@ import griffe
 from tables import settings, table
 
 import rollwright as rw
-from rollwright.regimes.regime import Regime
+from rollwright.agents.regime import Regime
 from rollwright.settings.agent import AgentSettings
 
 ROOT = Path(__file__).parents[2]

@@ -68,7 +68,7 @@ def test_without_masks_illegal_actions_are_taken_and_predict_still_obeys_given_o
 )
 def test_format_1_shows_masks_only_through_its_stored_steps(backend, steps, shown, monkeypatch):
     model = rw.Agent(Recorder(n_steps=5), OnlyTheLast(), backend=backend)
-    saved = model.learn(5, StopAtStep(steps))._pack(replay=False)
+    saved = model.learn(5, StopAtStep(steps)).to_checkpoint(replay=False)
     del saved.manifest["inputs"], saved.parts["statistics"]
     with monkeypatch.context() as patch:
         patch.setattr(migrations, "STEPS", [])

@@ -475,22 +475,24 @@ class Agent(Model):
             replay: Put any replay in too, so that training goes on exactly.
         """
         with self._turns.taken():
-            checkpoint.write(path, self._pack(replay=checked("replay", replay, checks.flag)))
+            checkpoint.write(
+                path, self.to_checkpoint(replay=checked("replay", replay, checks.flag))
+            )
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
         """`rw.load`, for a checkpoint of this class alone; or for SB3's zip of it."""
         with checkpoint.opened(path) as saved:
-            return cls._from_checkpoint(saved, path, env, settings)
+            return cls.from_checkpoint(saved, path, env, settings)
 
-    def _pack(self, *, replay: bool) -> Checkpoint:
+    def to_checkpoint(self, *, replay: bool) -> Checkpoint:
         companions, env = self._session.companion_states(), self._current_env
         saved = saving.pack(self.algorithm, self._engine, env, companions, replay=replay)
         saved.manifest["unknown"] = sorted(self._unknown)
         return saved
 
     @classmethod
-    def _from_checkpoint(
+    def from_checkpoint(
         cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
     ) -> Self:
         refuse_fork()

@@ -1,6 +1,5 @@
 """Callbacks for `learn(callback=...)`."""
 
-from rollwright.callbacks.base import BaseCallback, CallbackList
 from rollwright.callbacks.checkpoints import CheckpointCallback, SaveChampion
 from rollwright.callbacks.evaluating import EvalCallback
 from rollwright.callbacks.inspection import RolloutPlot, SampleDump, StepTrace
@@ -10,6 +9,7 @@ from rollwright.callbacks.stopping import (
     StopTrainingOnMaxEpisodes,
     StopTrainingOnRewardThreshold,
 )
+from rollwright.training.callbacks import BaseCallback, CallbackList
 
 __all__ = [
     "BaseCallback",

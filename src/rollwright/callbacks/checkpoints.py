@@ -5,13 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rollwright.callbacks.base import NEVER, ChunkCallback, PeriodicCallback
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.errors import SettingError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike, RefusedError, drafting, remove, remove_drafts
+from rollwright.training.callbacks import NEVER, IntervalCallback, PeriodicCallback
 
 
 def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
@@ -41,7 +41,7 @@ def _statistics_path(folder: Path, prefix: str, step: int) -> Path:
     return folder / f"{prefix}_vecnormalize_{step}_steps.pkl"
 
 
-class CheckpointCallback(PeriodicCallback):
+class CheckpointCallback(IntervalCallback):
     """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
 
     Args:
@@ -136,7 +136,7 @@ class CheckpointCallback(PeriodicCallback):
         return self._path
 
 
-class SaveChampion(ChunkCallback):
+class SaveChampion(PeriodicCallback):
     """Save a `SelfPlay` to `path` whenever its learner becomes champion."""
 
     def __init__(self, path: PathLike) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.callbacks.base import CallbackList, PeriodicCallback, stops
 from rollwright.envs import assignments
 from rollwright.envs.values import Array
 from rollwright.errors import StorageError, import_extra, spell_checked
@@ -20,6 +19,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import checkpoint, manifests
 from rollwright.storage.atomic import PathLike, refresh
+from rollwright.training.callbacks import CallbackList, IntervalCallback, stops
 from rollwright.training.rollout import CLIPPED, SUCCESS
 
 _SCORES = ("best_mean_reward", "last_mean_reward", "best_score")
@@ -31,7 +31,7 @@ _HISTORY = {
 }
 
 
-class EvalCallback(PeriodicCallback):
+class EvalCallback(IntervalCallback):
     """Evaluate at intervals, on new episodes each time.
 
     They follow from the seed of `eval_env`, if it has been given one, or else from the agent's.

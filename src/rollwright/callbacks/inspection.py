@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.callbacks.base import BaseCallback, ChunkCallback
 from rollwright.envs.values import action_for_environment, take
 from rollwright.errors import StorageError, spell_checked
 from rollwright.logging.ledger import Ledger
@@ -19,6 +18,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike, append, ends_in_mid_line, replacing, writing
+from rollwright.training.callbacks import BaseCallback, PeriodicCallback
 
 _BEGINNING = '{"step": '
 
@@ -87,7 +87,7 @@ class StepTrace(BaseCallback):
                 file.writelines(line.encode("latin-1") for line in kept)
 
 
-class UpdateCallback(ChunkCallback):
+class UpdateCallback(PeriodicCallback):
     """Writes a file, named by the step count, after every so many updates.
 
     As a child it counts calls, and writes when the rollout under way has had its update.

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.callbacks.base import NEVER, ChunkCallback
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.values import Array
@@ -21,9 +20,10 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike, write_file
+from rollwright.training.callbacks import NEVER, PeriodicCallback
 
 
-class TaskSequence(ChunkCallback):
+class TaskSequence(PeriodicCallback):
     """Train on each task for `every` steps, and evaluate on all of them after each.
 
     Call `learn(sequence.total_steps, sequence)`; schedules span the whole sequence.

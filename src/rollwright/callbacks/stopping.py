@@ -1,13 +1,13 @@
 """Callbacks that stop training."""
 
-from rollwright.callbacks.base import NEVER, BaseCallback, ChunkCallback
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
+from rollwright.training.callbacks import NEVER, BaseCallback, PeriodicCallback
 
 
-class StopAtStep(ChunkCallback):
+class StopAtStep(PeriodicCallback):
     """Stop at the first step count at or after `step`, even inside a rollout.
 
     A run that starts at or beyond it is not stopped, so `resume` goes on to the end.
@@ -25,7 +25,7 @@ class StopAtStep(ChunkCallback):
         return not self._called_at < self._step <= self.num_timesteps
 
 
-class StopTrainingOnMaxEpisodes(ChunkCallback):
+class StopTrainingOnMaxEpisodes(PeriodicCallback):
     """Stop after `max_episodes` for each environment: as in SB3, that many times `n_envs`."""
 
     def __init__(self, max_episodes: int, verbose: int = 0) -> None:

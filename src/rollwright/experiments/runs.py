@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
-from rollwright.callbacks.base import NEVER, ChunkCallback
 from rollwright.callbacks.checkpoints import (
     CheckpointCallback,
     SaveChampion,
@@ -30,6 +29,7 @@ from rollwright.logging.logger import PRETRAINING_KEY, STEP_KEY, Sink
 from rollwright.logging.tables import CSV, EpisodeCSV, read_rows
 from rollwright.regimes.catalog import MODELS
 from rollwright.storage.atomic import refresh, remove, replacing
+from rollwright.training.callbacks import NEVER, PeriodicCallback
 
 _LINES = {
     "rollout/ep_rew_mean": ("training: recent episodes", "C0-"),
@@ -206,7 +206,7 @@ class Training:
         model.save(folder.model)  # last, since it marks the run as finished
 
 
-class _Chore(ChunkCallback):
+class _Chore(PeriodicCallback):
     """Calls a function between chunks, once the log is written."""
 
     def __init__(self, function: Callable[[], None]) -> None:

@@ -43,4 +43,4 @@ def load(path: checkpoint.Target, env: Any = None, **settings: Any) -> Agent | A
         if kind in _SKILLS:
             model = getattr(skills, _SKILLS[kind])
             settings.pop("with_replay", None)  # these keep no replay
-        return model._from_checkpoint(saved, path, env, settings)
+        return model.from_checkpoint(saved, path, env, settings)

@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright import learners
 from rollwright.agents.algorithms import PPO
-from rollwright.callbacks.base import NEVER
+from rollwright.agents.regime import Regime
 from rollwright.callbacks.stopping import StopAtStep
 from rollwright.disturbances import Disturbance, DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
@@ -22,14 +22,13 @@ from rollwright.errors import SettingError
 from rollwright.evaluation.playing import lend_training_envs
 from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
-from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats import Seating, seat
 from rollwright.settings.checks import steps_in
 from rollwright.settings.declaration import Missing
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
+from rollwright.training.callbacks import NEVER, Dispatcher
 from rollwright.training.concurrency import DeferredSignals
-from rollwright.training.dispatcher import Dispatcher
 from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen
 from rollwright.training.trainer import Loop
@@ -169,7 +168,7 @@ class RARL(Regime):
 
     def _state(self, saved: Checkpoint) -> dict[str, Any]:
         if self.adversary is not None:
-            saved.include("adversary", self.adversary._pack(replay=False))
+            saved.include("adversary", self.adversary.to_checkpoint(replay=False))
         return {}
 
     def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
@@ -179,7 +178,7 @@ class RARL(Regime):
         if "adversary" not in saved.manifest.get("inner", ()):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
         settings = {"device": self._engine.settings.device, **given.get("adversary_kwargs", {})}
-        self._adversary = PPO._from_checkpoint(
+        self._adversary = PPO.from_checkpoint(
             saved.inner("adversary"), "The adversary", None, settings
         )
 

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
-from rollwright.callbacks.base import NEVER, ChunkCallback
+from rollwright.agents.regime import Regime
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.envs.trials import Family
@@ -21,7 +21,6 @@ from rollwright.evaluation.evaluate import evaluate
 from rollwright.evaluation.playing import LONGEST
 from rollwright.learners.base import Phase
 from rollwright.maths.randomness import Stream, derived_seed
-from rollwright.regimes.regime import Regime
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
@@ -32,6 +31,7 @@ from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training import trainer
+from rollwright.training.callbacks import NEVER, PeriodicCallback
 from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen
 from rollwright.training.functions import Policy
@@ -51,7 +51,7 @@ class Budget:
         return min(max(-((used - limit) // n_envs), 0) for limit, used in pairs if limit)
 
 
-class Within(ChunkCallback):
+class Within(PeriodicCallback):
     """Stops training once a budget is spent."""
 
     def __init__(self, budget: Budget) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from rollwright.agents.policy import batch_shape
+from rollwright.agents.regime import Regime
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.trials import Family, Trials, feedback
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.maths.layout import Layout
-from rollwright.regimes.regime import Regime
 from rollwright.settings.networks import POLICIES
 from rollwright.settings.regimes import RL2Settings
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
-from rollwright.callbacks.base import ChunkCallback
+from rollwright.agents.regime import Regime
 from rollwright.envs.games.compiled import JointGame
 from rollwright.envs.games.opening import JointParallelEnv, gives_game, is_pettingzoo, joint_of
 from rollwright.envs.host.base import EnvSpec, HostEnvs
@@ -19,7 +19,6 @@ from rollwright.evaluation.evaluate import Evaluation, evaluate
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes import matches
 from rollwright.regimes.matches import Champion, Match
-from rollwright.regimes.regime import Regime
 from rollwright.regimes.seats import SLOT, Seating, as_other, seat, slots_in_use
 from rollwright.settings import checks
 from rollwright.settings.checks import steps_in
@@ -29,6 +28,7 @@ from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training.callbacks import PeriodicCallback
 from rollwright.training.frozen import Frozen
 
 OWN_COPIES = ("champion", "latest", "archive")
@@ -179,7 +179,7 @@ class SelfPlay(Regime):
             chances[-1] += self._latest_share
             seat(self._engine.attached.envs, players, chances)
 
-    def _conductor(self) -> ChunkCallback:
+    def _conductor(self) -> PeriodicCallback:
         total, period = self._engine.run.total_timesteps, self._regime.match_every
         is_late = isinstance(period, int) and total < period
         if self.opponent in ("champion", "archive") and is_late and not self.promotions:

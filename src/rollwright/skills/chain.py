@@ -342,10 +342,10 @@ class Chain:
         """
         with checkpoint.opened(path) as saved:
             require_kind(saved, path, cls.algorithm)
-            return cls._from_checkpoint(saved, path, env, settings)
+            return cls.from_checkpoint(saved, path, env, settings)
 
     @classmethod
-    def _from_checkpoint(
+    def from_checkpoint(
         cls, saved: checkpoint.Checkpoint, path: Any, env: Any, given: dict[str, Any]
     ) -> Self:
         chain = cls.__new__(cls)

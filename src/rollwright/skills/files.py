@@ -52,7 +52,7 @@ def pack(
         if type(value) in _NAMES:
             fields = value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
             if "agent" in fields:
-                saved.include(stage, fields.pop("agent")._pack(replay=False))
+                saved.include(stage, fields.pop("agent").to_checkpoint(replay=False))
             return {"record": _NAMES[type(value)]} | {k: plain(v, stage) for k, v in fields.items()}
         if isinstance(value, Lesson):
             return {"settings": to_plain(value, parts["schedules"])}
@@ -95,7 +95,7 @@ def unpack(
             name = fields["hypothesis"].target if kind is Edge else TaskPolicy.name
             again = own_code(own.manifest) | code.get(name, {})
             learner = _LEARNERS[own.manifest["algorithm"]]
-            fields["agent"] = learner._from_checkpoint(own, path, None, again)
+            fields["agent"] = learner.from_checkpoint(own, path, None, again)
         return kind(**fields)
 
     with interpreting(path):

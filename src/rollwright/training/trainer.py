@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from rollwright.agents.saving import LONGEST_RUN
-from rollwright.callbacks.base import CallbackList
 from rollwright.compilation import sharing
 from rollwright.errors import EnvError, SettingError
 from rollwright.learners.base import Learner, Phase
@@ -23,8 +22,8 @@ from rollwright.maths.randomness import Stream, base_keys, step_count_at
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
+from rollwright.training.callbacks import CallbackList, Dispatcher
 from rollwright.training.concurrency import DeferredSignals, Turns
-from rollwright.training.dispatcher import Dispatcher
 from rollwright.training.driver import Report
 from rollwright.training.engine import Engine
 from rollwright.training.finite import divergence

@@ -223,9 +223,9 @@ class CMAES:
 
     def save(self, path: checkpoint.Target) -> None:
         """Write the mean of the search, for `rw.load`. Its covariance is not kept."""
-        checkpoint.write(path, self._pack(replay=False))
+        checkpoint.write(path, self.to_checkpoint(replay=False))
 
-    def _pack(self, *, replay: bool) -> checkpoint.Checkpoint:
+    def to_checkpoint(self, *, replay: bool) -> checkpoint.Checkpoint:
         bounds: checkpoint.Arrays = {}
         manifest = {
             "kind": "agent",
@@ -244,10 +244,10 @@ class CMAES:
         """Open what `save` wrote, as `rw.load` does. It needs an `env` only to learn on."""
         with checkpoint.opened(path) as saved:
             require_kind(saved, path, cls.algorithm)
-            return cls._from_checkpoint(saved, path, env, settings)
+            return cls.from_checkpoint(saved, path, env, settings)
 
     @classmethod
-    def _from_checkpoint(
+    def from_checkpoint(
         cls, saved: checkpoint.Checkpoint, path: Any, env: Any, settings: dict[str, Any]
     ) -> Self:
         agent = cls.__new__(cls)

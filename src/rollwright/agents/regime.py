@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 from rollwright.agents import saving
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import AGENTS, NamedAgent
-from rollwright.callbacks.base import NEVER, ChunkCallback
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.errors import SettingError
 from rollwright.settings.agent import AgentSettings
@@ -17,6 +16,7 @@ from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.regimes import RegimeSettings
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
+from rollwright.training.callbacks import NEVER, PeriodicCallback
 from rollwright.training.engine import Engine
 from rollwright.training.functions import Policy
 from rollwright.training.inputs import Inputs
@@ -118,7 +118,7 @@ class Regime(Agent, abc.ABC):
         self._require_env()
         return EnvSpec(self._source.env, {**self._source.env_kwargs, **env_kwargs})
 
-    def _conductor(self) -> ChunkCallback:
+    def _conductor(self) -> PeriodicCallback:
         return _Conductor()
 
     def _steps_to(self, period: int) -> int:
@@ -152,8 +152,8 @@ class Regime(Agent, abc.ABC):
         """A regime has no Atari protocol."""
         return None
 
-    def _pack(self, *, replay: bool) -> Checkpoint:
-        saved = super()._pack(replay=replay)
+    def to_checkpoint(self, *, replay: bool) -> Checkpoint:
+        saved = super().to_checkpoint(replay=replay)
         saved.manifest["regime"] = {
             "settings": to_plain(self._regime.values(), saved.parts["schedules"]),
             "state": self._state(saved),
@@ -177,7 +177,7 @@ class Regime(Agent, abc.ABC):
         self._reopen(env, rest)
 
 
-class _Conductor(ChunkCallback):
+class _Conductor(PeriodicCallback):
     """A checkpoint that a user's callback saved is from before this had its turn at that step."""
 
     @property

@@ -1,9 +1,10 @@
-"""SB3's callback interface, the kind that runs between chunks, and lists of callbacks."""
+"""The callback interface that the trainer calls: at every step, or between chunks."""
 
 import abc
+import contextlib
 import contextvars
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rollwright.errors import SettingError
@@ -11,6 +12,7 @@ from rollwright.logging.logger import Logger
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
+from rollwright.training.concurrency import Interrupted
 from rollwright.training.progress import steps_to_next
 
 NEVER = sys.maxsize
@@ -116,7 +118,7 @@ class BaseCallback:
         self._on_training_end()
 
 
-class ChunkCallback(BaseCallback, abc.ABC):
+class PeriodicCallback(BaseCallback, abc.ABC):
     """A built-in callback. It says when it next needs a call, and gets it after any update.
 
     As a child, it counts its parent's calls as in SB3, and does its work within each.
@@ -159,7 +161,7 @@ def stops(answer: Any) -> bool:
     return answer is not None and not answer
 
 
-class PeriodicCallback(ChunkCallback):
+class IntervalCallback(PeriodicCallback):
     """Fires every so many total steps, or every so many calls, which is SB3's measure."""
 
     def __init__(self, every: int | None, calls: tuple[str, int | None], verbose: int) -> None:
@@ -254,3 +256,94 @@ def flatten(callback: Any) -> Iterator[Any]:
         yield _FromFunction(callback)
     elif callback is not None:
         raise SettingError(f"callback must be a BaseCallback, or a list of them, got {callback!r}.")
+
+
+class Dispatcher:
+    """Calls the callbacks of one run.
+
+    A child's steps come from its parent. All else that ours need, SB3's parents do not pass on, so
+    it comes from here.
+    """
+
+    def __init__(self, callbacks: Any) -> None:
+        self._callbacks = list(flatten(callbacks))
+        self._built_in = [each for each in self._callbacks if isinstance(each, PeriodicCallback)]
+        # A user's subclass of a built-in callback may do anything, so it is called at every step.
+        self._between_chunks = [
+            each for each in self._built_in if type(each).__module__.startswith("rollwright.")
+        ]
+        self.stepwise = [each for each in self._callbacks if each not in self._between_chunks]
+        self.children: list[BaseCallback] = []
+        """Those of ours that other callbacks hold, once they have been started."""
+        self._built_in_children: list[PeriodicCallback] = []
+
+    def start(self, model: Any) -> None:
+        self._model = model
+        started: list[BaseCallback] = []
+        token = STARTED.set(started)
+        try:
+            for each in self._callbacks:
+                each._is_child = False
+                each.init_callback(model)
+        finally:
+            STARTED.reset(token)
+        self.children = [each for each in started if each not in self._callbacks]
+        for child in self.children:
+            child._is_child = True
+        self._built_in_children = [c for c in self.children if isinstance(c, PeriodicCallback)]
+
+    def on_training_start(self, locals_: dict[str, Any]) -> None:
+        for each in (*self._callbacks, *self.children):
+            if each in self._callbacks or not each._has_started:
+                with contextlib.suppress(Interrupted):
+                    each.on_training_start(dict(locals_), {})
+        if self._model._engine.finished and not self.due_in():  # a signal cut its last work short
+            _all_go_on(self._between_chunks, "on_step")
+
+    def due_in(self) -> int:
+        waiting = (child for child in self._built_in_children if child.is_waiting)
+        return min((each.due_in() for each in (*self._between_chunks, *waiting)), default=NEVER)
+
+    def on_rollout_start(self) -> None:
+        _all_go_on(self.stepwise, "on_rollout_start")
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        for each in self._callbacks:
+            each.update_locals(locals_)
+
+    def on_each_step(self) -> bool:
+        return _all_go_on(self.stepwise, "on_step")
+
+    def on_rollout_end(self) -> None:
+        _all_go_on(self.stepwise, "on_rollout_end")
+
+    def on_chunk(self) -> bool:
+        return _all_go_on(self._between_chunks, "on_step")
+
+    def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
+        return _all_go_on(self._built_in, "on_pretraining", before, phase_ended=phase_ended)
+
+    def on_settled(self) -> None:
+        for each in (*self._built_in, *self._built_in_children):
+            each.on_settled()
+
+    def on_interrupt(self) -> list[str]:
+        paths = [each.on_interrupt() for each in (*self._built_in, *self._built_in_children)]
+        return list(filter(None, paths))
+
+    def on_training_end(self) -> None:
+        for each in (*self._callbacks, *self.children):
+            if each in self._callbacks or each._has_started:
+                with contextlib.suppress(Interrupted):
+                    each.on_training_end()
+
+
+def _all_go_on(callbacks: Sequence[Any], method: str, *args: Any, **kwargs: Any) -> bool:
+    """All are called, even after one has asked to stop, or has given way to a signal."""
+    going = True
+    for each in callbacks:
+        try:
+            going &= not stops(getattr(each, method)(*args, **kwargs))
+        except Interrupted:
+            going = False
+    return going
