@@ -14,6 +14,10 @@ _MOST_OPERATIONS = 40_000
 """In all kept programs. PPO's has 1,200, and takes some 500 of the 65,530 maps of a process."""
 _LEAST_OPERATIONS = 200  # that a program counts as
 
+# From 32,769 rows, JAX 0.10.2 gets sums of products wrong on a CPU if it hands them to YNNPACK.
+_PRODUCTS_ONLY = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+_REPAIRS = {"0.10.2": {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS_ONLY}}
+
 _lock = threading.Lock()
 
 
@@ -39,7 +43,7 @@ class Program:
             return core.jaxpr_as_fun(closed)(*arrays)
 
         expected, run.__name__ = kinds_of(closed.in_avals), name
-        options = dict(key.options) or None
+        options = _REPAIRS.get(jax.__version__, {}) | dict(key.options) or None
         self.run: Any = jax.jit(run, donate_argnums=key.donated, compiler_options=options)
         """None once it has been dropped."""
         self.size = max(key.outline.size, _LEAST_OPERATIONS)
