@@ -1,51 +1,112 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
+import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 
+from rollwright import registry
 from rollwright.agents import loading, saving
-from rollwright.agents.policy import Predictor
-from rollwright.envs import registry
+from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.opening import open_envs
+from rollwright.envs.registry import protocol_of
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, StorageError, spell_checked
-from rollwright.interop.sb3 import archive, importing
-from rollwright.learners.base import Learner, ReplayLearner
+from rollwright.learners.base import Learner, Phase, ReplayLearner
 from rollwright.logging.logger import Logger, Sink
+from rollwright.maths.layout import Spaces
 from rollwright.replay.buffer import Buffer
+from rollwright.replay.room import size_of
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings, checked
 from rollwright.settings.documenting import ConstructorSignature, documented
 from rollwright.settings.hyperparameters import is_adjustable
+from rollwright.settings.off_policy import ReplayClassSettings
 from rollwright.settings.plain import missing_code
-from rollwright.settings.refusals import refuse_learners_own
+from rollwright.settings.refusals import refuse_learners_own, refuse_unknown
 from rollwright.storage import checkpoint, manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training import trainer
 from rollwright.training.concurrency import Turns, refuse_fork
 from rollwright.training.engine import Engine
+from rollwright.training.executors import Runner
 from rollwright.training.feed import Feed
+from rollwright.training.frozen import Frozen
+from rollwright.training.functions import Policy
+from rollwright.training.host.actor import LearnerActor
+from rollwright.training.inputs import Inputs
 from rollwright.training.room import require_room
 from rollwright.training.trainer import Logging, Session, keep_log_within
+from rollwright.transition import Transition
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
 
 
-class Model:
-    """Acts, and can be read. The rest of the library reaches its inside through `_engine`."""
+class Agent:
+    """Runs any `Learner` in any environment. Every agent and regime has its methods.
 
+    Settings read back as attributes, and a numeric hyperparameter may be assigned at any time.
+
+    Args:
+        learner: The algorithm: an instance of `rw.Learner` or `rw.ReplayLearner`.
+        env: An id, a factory, a compiled environment, a Gymnasium `Env` or `VectorEnv`, or SB3's
+            `VecEnv`.
+    """
+
+    algorithm: ClassVar[str | None] = None
+    """The name in checkpoints and on the command line; None for `rw.Agent` itself."""
     _unknown: frozenset[str] = frozenset()
     """Settings that SB3's file held only as pickles. They have stand-ins, which never train."""
+    _foreign_log: str | None = None
+    """A loaded file's `tensorboard_log` that is not used, until the user has been told so."""
+    __signature__ = ConstructorSignature()
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
+        if not isinstance(learner, Learner):
+            raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r:.60}.")
+        refuse_fork()
+        refuse_learners_own(learner, AgentSettings.taken_from(settings)[1])
+        chosen = AgentSettings(**settings)
+        if chosen.seed is None and isinstance(env, VecEnv):
+            chosen = chosen.replace(seed=env._next_seed)
+        self._seed = loading.seed_for(chosen)
+        with GlobalGenerators(chosen.seed):
+            envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
+        if chosen.seed is not None:
+            envs.spaces.action.space.seed(chosen.seed)  # as in SB3, for scripts that sample it
+        engine = Engine(learner, chosen, envs.spaces, self._seed)
+        engine.attach(envs)
+        if engine.feed is not None:
+            engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
+        self._adopt(engine, saving.EnvRecord.of(envs))
+
+    def __init_subclass__(cls) -> None:
+        if vars(cls).get("algorithm"):
+            cls.__doc__ = documented(cls, cls._groups())
+
+    @classmethod
+    def _groups(cls) -> Sequence[type[Settings]]:
+        """Whose fields the constructor takes as keywords."""
+        return [AgentSettings]
+
+    def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
         self._engine, self._predictor, self._turns = engine, Predictor(engine), Turns()
+        self._env, self._seed, self._session = env, engine.seed, Session()
+        self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
+
+    def __repr__(self) -> str:
+        where = f" on {self._env.id}" if self._env.id else ""
+        return f"<{type(self).__name__}{where} at step {self.num_timesteps:,}>"
+
+    # Acting
 
     @spell_checked
     def predict(
@@ -72,6 +133,48 @@ class Model:
         refuse_fork()
         self._engine.inputs.require_masks(action_masks, "pass action_masks= to predict")
         return self._predictor(observation, state, episode_start, deterministic, action_masks)
+
+    def freeze(self, policy_state: Policy | None = None, *, deterministic: bool = False) -> Frozen:
+        """A copy of the policy that later training leaves alone, to evaluate or to play against.
+
+        Args:
+            policy_state: An earlier value of `policy_state`, in place of the present one.
+            deterministic: Whether the copy always takes its likeliest action.
+        """
+        return Frozen(self._engine, policy_state, deterministic=deterministic)
+
+    def deterministic_policy(self) -> tuple[PurePolicy, Any]:
+        """`predict(deterministic=True)` as a pure JAX function, and one blank memory for it.
+
+        The function takes batches of `(observation, action_masks, memory)` and returns a
+        `Decision`, whose actions are not yet clipped. It applies the agent's own normaliser, but
+        not a wrapper's statistics, which are in `inputs`.
+        """
+        return deterministic_policy(self._engine)
+
+    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+        """The policy, with a memory and random draws of its own, for a batch of environments."""
+        return self._engine.actor(n_envs, seed, deterministic=deterministic)
+
+    @property
+    def inputs(self) -> Inputs:
+        """Whether it was trained under action masks, and under a wrapper that normalises."""
+        return self._engine.inputs
+
+    # Parameters
+
+    def get_learner(self) -> Learner:
+        """The learner, with its present hyperparameters."""
+        return self._engine.learner
+
+    def get_settings(self) -> AgentSettings:
+        """The settings that every agent has, as they were asked for: `backend` may be "auto"."""
+        return self._engine.settings
+
+    @property
+    def policy_state(self) -> Policy:
+        """The arrays of the `networks` and of the `normalizer`, as a pytree that never changes."""
+        return self._engine.policy
 
     def get_parameters(self) -> Arrays:
         """Copies of the networks' arrays and the normaliser's, by name."""
@@ -106,6 +209,13 @@ class Model:
         """The learner's networks. They take normalised observations."""
         return self._engine.program.networks(self._engine.policy)
 
+    # What it is, and how far it has come
+
+    @property
+    def spaces(self) -> Spaces:
+        """The `observation` and `action` spaces, as the library lays them out in arrays."""
+        return self._engine.spaces
+
     @property
     def observation_space(self) -> Any:
         """The Gymnasium space of one environment."""
@@ -127,6 +237,59 @@ class Model:
         return self._engine.run.num_timesteps
 
     @property
+    def total_timesteps(self) -> int:
+        """The step at which the latest `learn` ends. It may be assigned."""
+        return self._engine.run.total_timesteps
+
+    @total_timesteps.setter
+    def total_timesteps(self, total: int) -> None:
+        total = checked("total_timesteps", total, checks.count(0, saving.LONGEST_RUN))
+        with self._turns.taken():
+            self._engine.run.total_timesteps = total
+            if self._engine.learning:
+                self._engine.tabulate()
+
+    @property
+    def progress_remaining(self) -> float:
+        """What schedules are given: 1 at the first step, and 0 at `total_timesteps`."""
+        return float(self._engine.run.remaining_at(self.num_timesteps))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether the latest `learn` has taken every step and every update."""
+        return self._engine.finished
+
+    @property
+    def num_rollouts(self) -> int:
+        """Rollouts that the latest `learn` has finished and learned from."""
+        return self._engine.run.iterations
+
+    @property
+    def rollout_length(self) -> int:
+        """Steps of each environment between updates."""
+        return self._engine.learner.rollout_length
+
+    @property
+    def rollout_step(self) -> int:
+        """Steps of each environment since the last update."""
+        return self._engine.cursor
+
+    @property
+    def pretraining_steps(self) -> int:
+        """Gradient steps taken on the replay alone, before the first step of an environment."""
+        return self._engine.run.pretraining_steps
+
+    @property
+    def total_pretraining_steps(self) -> int:
+        """How many such steps the learner asks for."""
+        return sum(phase.steps for phase in getattr(self._engine.learner, "phases", ()))
+
+    @property
+    def base_seed(self) -> int:
+        """The seed of every random draw: `seed`, or if that is None, the one that was drawn."""
+        return self._seed
+
+    @property
     def num_episodes(self) -> int:
         """Training episodes finished."""
         return self._engine.run.episodes
@@ -140,6 +303,19 @@ class Model:
     def logger(self) -> Logger:
         """Records values of your own in the log."""
         return self._engine.logger
+
+    def last_step(self) -> Transition:
+        """For a callback: the latest step of every environment, with raw observations."""
+        return self._engine.attached.last_step()[0]
+
+    def last_rollout(self) -> Transition:
+        """For a callback: the raw rollout of an update that has only just been taken."""
+        return self._engine.attached.last_rollout()
+
+    def last_samples(self) -> Arrays:
+        """The per-sample arrays among the metrics of the latest update, such as `advantages`."""
+        driver = self._engine.driver
+        return {} if driver is None else jax.device_get(driver.samples)
 
     # Settings as attributes
 
@@ -182,72 +358,6 @@ class Model:
         settings = {name for group in self._settings() for name in group.values()}
         return sorted(settings.union(super().__dir__()) - self._unknown)
 
-
-def _parameters_in(source: Mapping[str, Any] | Target) -> Mapping[str, Any]:
-    if isinstance(source, Mapping):
-        return source
-    saved = checkpoint.read(source)
-    if saved.manifest.get("kind") == archive.KIND:
-        raise SettingError(f"{source} is SB3's. Open it with load().")
-    return saved.parts.get("policy", {})
-
-
-class Agent(Model):
-    """Runs any `Learner` in any environment. Every agent and regime has its methods.
-
-    Settings read back as attributes, and a numeric hyperparameter may be assigned at any time.
-
-    Args:
-        learner: The algorithm: an instance of `rw.Learner` or `rw.ReplayLearner`.
-        env: An id, a factory, a compiled environment, a Gymnasium `Env` or `VectorEnv`, or SB3's
-            `VecEnv`.
-    """
-
-    algorithm: ClassVar[str | None] = None
-    """The name in checkpoints and on the command line; None for a user's own learner."""
-    _learner_class: ClassVar[type[Learner] | None] = None
-    _updates_a_row: ClassVar[int] = 1
-    _foreign_log: str | None = None
-    """A loaded file's `tensorboard_log` that is not used, until the user has been told so."""
-    __signature__ = ConstructorSignature()
-
-    def __init__(self, learner: Learner, env: Any, **settings: Any) -> None:
-        if not isinstance(learner, Learner):
-            raise SettingError(f"learner must be an instance of rw.Learner, got {learner!r:.60}.")
-        refuse_fork()
-        refuse_learners_own(learner, AgentSettings.taken_from(settings)[1])
-        chosen = AgentSettings(**settings)
-        if chosen.seed is None and isinstance(env, VecEnv):
-            chosen = chosen.replace(seed=env._next_seed)
-        self._seed = loading.seed_for(chosen)
-        with GlobalGenerators(chosen.seed):
-            envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
-        if chosen.seed is not None:
-            envs.spaces.action.space.seed(chosen.seed)  # as in SB3, for scripts that sample it
-        engine = Engine(learner, chosen, envs.spaces, self._seed)
-        engine.attach(envs)
-        if engine.feed is not None:
-            engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
-        self._adopt(engine, saving.EnvRecord.of(envs))
-
-    def __init_subclass__(cls) -> None:
-        if vars(cls).get("algorithm"):
-            cls.__doc__ = documented(cls, cls._groups())
-
-    @classmethod
-    def _groups(cls) -> Sequence[type[Settings]]:
-        """Whose fields the constructor takes as keywords."""
-        return [AgentSettings]
-
-    def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
-        Model.__init__(self, engine)
-        self._env, self._seed, self._session = env, engine.seed, Session()
-        self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
-
-    def __repr__(self) -> str:
-        where = f" on {self._env.id}" if self._env.id else ""
-        return f"<{type(self).__name__}{where} at step {self.num_timesteps:,}>"
-
     # Training
 
     @spell_checked
@@ -279,7 +389,7 @@ class Agent(Model):
         """
         total = checked("total_timesteps", total_timesteps, checks.count(0, saving.LONGEST_RUN))
         resets = checked("reset_num_timesteps", reset_num_timesteps, checks.flag)
-        logging = Logging.of(self._engine.learner, log_interval, log_every, self._updates_a_row)
+        logging = Logging.of(self._engine.learner, log_interval, log_every)
         with self._turns.taken():
             session, engine = Session(callback, sinks, progress_bar), self._ready()
             if resets:
@@ -296,19 +406,58 @@ class Agent(Model):
         *,
         progress_bar: bool | None = None,
         sinks: Sequence[Sink] | None = None,
+        total_timesteps: int | None = None,
     ) -> Self:
         """Finish a stopped or loaded `learn`, on its horizon and schedules, and return the agent.
 
         The arguments are `learn`'s, and what is not given stays as it was in this process. After
         `load`, pass the callbacks and sinks again, and they get their saved state back. Host
-        environments then start new episodes. If `learn` has finished, this does nothing.
+        environments then start new episodes. If `learn` has finished, this does nothing, unless
+        `total_timesteps` moves its end to a later step, which schedules then span.
         """
         session, engine = self._session.continued(callback, sinks, progress_bar), self._engine
         with self._turns.taken():
+            if total_timesteps is not None:
+                self.total_timesteps = total_timesteps
             if not engine.finished or session.is_owed:
                 keep_log_within(self._ready(), type(self).__name__)
                 self._train(session)
         return self
+
+    @spell_checked
+    def train(self, gradient_steps: int) -> None:
+        """Take gradient steps on the replay as it is, with no steps of an environment."""
+        phase = Phase("train", checked("gradient_steps", gradient_steps, checks.count(0)))
+        with self._turns.taken():
+            self._feed()
+            run = self._engine.run
+            while run.pretrained.setdefault(phase.name, 0) < phase.steps:
+                trainer.advance(self._engine, phase)
+            del run.pretrained[phase.name]
+
+    def take_turn(self, start: int, stop: int, total: int, sinks: Sequence[Sink] = ()) -> None:
+        """Train within another agent's `learn`, as a regime's second player does.
+
+        It counts from step `start` to `stop`, with schedules that end at `total`. It calls no
+        callbacks, and leaves signals to the `learn` around it.
+        """
+        with self._turns.taken():
+            engine = self._engine
+            engine.run.num_timesteps, engine.run.total_timesteps = start, total
+            trainer.take_turn(engine, stop, sinks)
+
+    def use_executor(self, executor: Runner) -> None:
+        """Have this make its compiled calls, so that several agents can share each call."""
+        self._engine.runner = executor
+
+    def memory_needed(self) -> int:
+        """The bytes of its parameters, optimisers, rollout and any replay, when that is full."""
+        engine = self._engine
+        observation = 4 * sum(leaf.size for leaf in engine.spaces.observation.leaves)
+        size = size_of(engine.state) + 2 * observation * self.rollout_length * self.n_envs
+        if engine.feed is not None:
+            size += size_of(engine.feed.shelf.shapes((), self.n_envs))
+        return size
 
     def _train(self, session: Session) -> None:
         engine, run, learner = self._engine, self._engine.run, self._engine.learner
@@ -324,12 +473,12 @@ class Agent(Model):
             )
         self._session, self._foreign_log = session, None
         with self._generators:
-            session.run(self, engine, self._conductor(), self._turns)
+            session.run(self, engine, self._regime_callback(), self._turns)
 
     def _start_over(self) -> None:
         self._engine.start_over()
 
-    def _conductor(self) -> Any:
+    def _regime_callback(self) -> Any:
         """A regime's own callback."""
         return None
 
@@ -356,6 +505,16 @@ class Agent(Model):
         if self._engine.driver is None and not loading.can_rebuild(self._env):
             return None
         return self._require_env()
+
+    @property
+    def training_envs(self) -> HostEnvs | None:
+        """The batch that `get_env` wraps; None while a loaded agent has not opened its own."""
+        return None if self._engine.driver is None else self._engine.driver.envs
+
+    def require_envs(self) -> HostEnvs:
+        """The same, which a loaded agent opens now; or an error, if it cannot."""
+        self._require_env()
+        return self._engine.attached.envs
 
     @property
     def env(self) -> Any:
@@ -397,6 +556,13 @@ class Agent(Model):
             if self._engine.learning:
                 self._engine.inputs.require_wrapper()
 
+    def use_envs(self, envs: HostEnvs, *, same_task: bool = False) -> None:
+        """`set_env`, for a batch that is open. In the `same_task`, loaded episodes go on."""
+        with self._turns.taken():
+            record = saving.EnvRecord.of(envs)
+            self._engine.attach(envs, same_task=same_task)
+            self._env = record
+
     def close(self) -> None:
         """Close the training environments."""
         if self._engine.driver is not None:
@@ -418,25 +584,39 @@ class Agent(Model):
         record = self._env
         if record.id is None or record.backend == "envpool":
             return None
-        return registry.protocol_of(record.id, record.env_kwargs)
+        return protocol_of(record.id, record.env_kwargs)
 
     def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
         return open_envs(env, n_envs, backend, env_kwargs)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
         """What to play in outside training, when asked for `env`, or with None for its own."""
         return EnvSpec(self._require_env() if env is None else env, dict(env_kwargs))
 
-    def _unless_own(self, env: Any) -> Any:
-        """None for the id that it trains on, if that alone would lose arguments or attributes."""
+    def is_own_id(self, env: Any) -> bool:
+        """Whether this is the id that it trains on, which alone would lose arguments or attributes.
+
+        A loaded agent then opens its environments, since naming the id vouches for them.
+        """
         if not (isinstance(env, str) and env == self._env.id):
-            return env
+            return False
         if not ((record := self._current_env).env_kwargs or record.attributes):
-            return env
+            return False
         if self._engine.driver is None:
             loading.require_few(record)
-            self._reopen(env, {})  # naming the id vouches for its arguments, as in `load`
-        return None
+            self._reopen(env, {})
+        return True
+
+    # TEMPORARY
+    def _stage(self, *args: Any) -> EnvSpec:
+        return self.evaluation_env(*args)
+
+    def _unless_own(self, env: Any) -> Any:
+        return None if self.is_own_id(env) else env
+
+    # END TEMPORARY
 
     @property
     def _current_env(self) -> saving.EnvRecord:
@@ -460,9 +640,8 @@ class Agent(Model):
         self._env = saving.EnvRecord.of(envs)
 
     def _go_on_in(self, envs: HostEnvs) -> None:
-        record = saving.EnvRecord.of(envs)
-        self._engine.attach(envs, same_task=record.compiled_class == self._env.compiled_class)
-        self._env = record
+        is_same = saving.compiled_class(envs) == self._env.compiled_class
+        self.use_envs(envs, same_task=is_same)
 
     # Files
 
@@ -482,23 +661,25 @@ class Agent(Model):
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
         """`rw.load`, for a checkpoint of this class alone; or for SB3's zip of it."""
-        with checkpoint.opened(path) as saved:
+        with loading.opened(path) as saved:
             return cls.from_checkpoint(saved, path, env, settings)
 
-    def to_checkpoint(self, *, replay: bool) -> Checkpoint:
+    def to_checkpoint(self, *, replay: bool = False) -> Checkpoint:
+        """What `save` writes, to put within the checkpoint of something that holds this agent."""
         companions, env = self._session.companion_states(), self._current_env
-        saved = saving.pack(self.algorithm, self._engine, env, companions, replay=replay)
+        saved = saving.pack(type(self), self._engine, env, companions, replay=replay)
         saved.manifest["unknown"] = sorted(self._unknown)
         return saved
 
     @classmethod
     def from_checkpoint(
-        cls, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]
+        cls, saved: Checkpoint, path: Target, env: Any, settings: Mapping[str, Any]
     ) -> Self:
+        """Undo `to_checkpoint`. The rest is as for `load`; `path` only names it in errors."""
         refuse_fork()
-        loading.require_kind(saved, path, cls.algorithm)
+        loading.require_class(saved, path, cls)
         agent = cls.__new__(cls)
-        is_sb3, settings = saved.manifest["kind"] == archive.KIND, loading.flattened(settings)
+        is_sb3, settings = saved.manifest["kind"] == checkpoint.SB3, loading.flattened(settings)
         (agent._import if is_sb3 else agent._load)(saved, path, env, settings)
         if "tensorboard_log" not in settings and agent.tensorboard_log is None:
             named = saved.manifest["data" if is_sb3 else "agent"].get("tensorboard_log")
@@ -506,23 +687,46 @@ class Agent(Model):
         return agent
 
     def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
-        self._unpack(saved, path, self._learner_class, settings)
+        asked = self._learner_asked(settings)
+        self._unpack(saved, path, loading.learner_class_for(saved, path, asked), asked, settings)
         self._reopen(env, settings)
 
+    def _learner_asked(self, settings: dict[str, Any]) -> Any:
+        """Take any `learner=` out of the keywords of `load`."""
+        asked = settings.pop("learner", None)
+        if asked is not None and self.algorithm is not None:
+            kind = registry.learner_class(asked)
+            if registry.name_of(kind) != self.algorithm:
+                raise SettingError(
+                    f"{type(self).__name__} has a learner of its own. For {kind.__name__}, write "
+                    f"rw.load(path, learner={kind.__name__})."
+                )
+        return asked
+
     def _import(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
-        assert self._learner_class is not None
+        asked = self._learner_asked(settings) or self.algorithm or saved.manifest["algorithm"]
+        if isinstance(asked, Learner):
+            raise SettingError("SB3's file has its own hyperparameters: pass the learner's class.")
         settings.pop("with_replay", None)  # SB3's zip never holds one
         with checkpoint.interpreting(path):
             record = saving.EnvRecord(None, {}, "gymnasium", saved.manifest["data"]["n_envs"], None)
         envs = loading.open_instead(record, env, settings, self._open)
-        engine, unknown = importing.restore(saved, path, self._learner_class, envs, settings)
+        restore = pkgutil.resolve_name(registry.IMPORTER).restore
+        engine, unknown = restore(saved, path, registry.learner_class(asked), envs, settings)
         self._adopt(engine, record)
         self._unknown = frozenset(unknown)
         if envs is not None:
             self._go_on_in(envs)
 
-    def _unpack(self, saved: Checkpoint, path: Target, kind: Any, settings: dict[str, Any]) -> None:
-        self._adopt(*loading.restore(saved, path, kind, settings))
+    def _unpack(
+        self,
+        saved: Checkpoint,
+        path: Target,
+        kind: type[Learner],
+        asked: Any,
+        settings: dict[str, Any],
+    ) -> None:
+        self._adopt(*loading.restore(saved, path, kind, asked, settings))
         with checkpoint.interpreting(path):
             states, unknown = saved.manifest["companions"], saved.manifest["unknown"]
             self._session.states = manifests.typed(states, dict, "companions")
@@ -534,6 +738,11 @@ class Agent(Model):
                 self._go_on_in(envs)
 
     # Replay
+
+    @property
+    def has_replay(self) -> bool:
+        """Whether it learns from a replay, and not from its latest rollout."""
+        return isinstance(self._engine.learner, ReplayLearner)
 
     @property
     def replay_buffer(self) -> Buffer | None:
@@ -566,3 +775,51 @@ class Agent(Model):
 
 
 Agent.__doc__ = documented(Agent, Agent._groups())
+
+
+def setting_groups(kind: type[Learner]) -> list[type[Settings]]:
+    """Whose fields are the keywords of an agent with a learner of this class."""
+    return [
+        kind,
+        AgentSettings,
+        *([ReplayClassSettings] if issubclass(kind, ReplayLearner) else []),
+    ]
+
+
+def build_learner(
+    who: str,
+    algorithm: Any,
+    policy: str | None,
+    settings: Mapping[str, Any],
+    others: Sequence[type[Settings]] = (),
+) -> tuple[Learner, dict[str, Any]]:
+    """A learner from its name, class or an instance, and the keywords that are left for the agent.
+
+    An unknown keyword is refused as one of `who`, which also takes those of the `others`.
+    """
+    kind = registry.learner_class(algorithm)
+    if policy is not None and "policy" not in kind.defaults():
+        raise SettingError(
+            f"{kind.__name__} builds its own networks, so policy must be None, got {policy!r:.60}."
+        )
+    settings = {**settings} if policy is None else {"policy": policy, **settings}
+    refuse_unknown(who, settings, [*others, *setting_groups(kind)])
+    if issubclass(kind, ReplayLearner):
+        as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
+        if (part := ReplayClassSettings(**as_in_sb3).as_part()) is not None:
+            if settings.get("replay") is not None:
+                raise SettingError("Give one of replay and replay_buffer_class.")
+            settings["replay"] = part
+    own, rest = loading.split_settings(kind, settings)
+    if not isinstance(algorithm, Learner):
+        return kind(**own), rest
+    return algorithm.replace(**own) if own else algorithm, rest
+
+
+def _parameters_in(source: Mapping[str, Any] | Target) -> Mapping[str, Any]:
+    if isinstance(source, Mapping):
+        return source
+    saved = checkpoint.read(source)
+    if saved.manifest.get("kind") == checkpoint.SB3:
+        raise SettingError(f"{source} is SB3's. Open it with load().")
+    return saved.parts.get("policy", {})

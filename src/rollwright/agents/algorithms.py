@@ -1,42 +1,124 @@
-"""The named algorithms, which are constructed as in SB3: from a policy's name and keywords."""
+"""Agents by name: SB3's constructors, and making or opening any agent that is registered."""
 
+import inspect
 import os
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from rollwright import learners
-from rollwright.agents.agent import Agent
-from rollwright.agents.loading import split_settings
-from rollwright.errors import SettingError
-from rollwright.learners.base import Learner
+from rollwright import registry
+from rollwright.agents import loading
+from rollwright.agents.agent import Agent, build_learner, setting_groups
+from rollwright.errors import SettingError, StorageError, unknown
+from rollwright.learners import dqn
 from rollwright.replay.hindsight import Hindsight
 from rollwright.settings.declaration import Settings
-from rollwright.settings.off_policy import ReplayClassSettings
-from rollwright.settings.refusals import refuse_unknown
-from rollwright.storage.checkpoint import Checkpoint, Target
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training import trainer
 from rollwright.training.engine import Engine
 
+_CLASSES: dict[str, type["NamedAgent"]] = {}
+
 
 class NamedAgent(Agent):
-    """An agent whose learner is built from its keywords."""
+    """SB3's constructor, `(policy, env, **settings)`, for a registered learner.
 
-    _learner_class: ClassVar[type[Learner]]
+    Subclass it, and set `algorithm` to the learner's name.
+    """
 
-    def __init__(self, policy: str, env: Any, **settings: Any) -> None:
-        refuse_unknown(type(self).__name__, settings, self._groups())
-        learner, for_agent = self._learner_from({"policy": policy, **settings})
-        super().__init__(learner, env, **for_agent)
+    algorithm: ClassVar[str]
+
+    def __init__(self, policy: str | None, env: Any, **settings: Any) -> None:
+        learner, rest = build_learner(type(self).__name__, self.algorithm, policy, settings)
+        super().__init__(learner, env, **rest)
+
+    def __init_subclass__(cls) -> None:
+        if "algorithm" in vars(cls):
+            cls.algorithm = registry.canonical(cls.algorithm)
+            _CLASSES.setdefault(cls.algorithm, cls)
+            cls._learner_class = registry.learner_class(cls.algorithm)  # TEMPORARY
+        super().__init_subclass__()
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
-        return [cls._learner_class, *super()._groups()]
+        if cls.algorithm is None:
+            return super()._groups()
+        return setting_groups(registry.learner_class(cls.algorithm))
 
-    @classmethod
-    def _learner_from(cls, settings: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
-        """The learner, and the keywords that are left for the agent."""
-        for_learner, for_agent = split_settings(cls._learner_class, settings)
-        return cls._learner_class(**for_learner), for_agent
+
+def make_agent(algorithm: Any, env: Any, **settings: Any) -> Agent:
+    """Make the agent or the regime for an algorithm, however that is given.
+
+    Args:
+        algorithm: A registered name, such as "sac" or "selfplay"; a subclass of `rw.Learner` or
+            an instance of one; or a class such as `rw.SAC`.
+        env: What that agent's constructor takes.
+        **settings: Those of the learner, `policy` among them, of the agent and of any regime.
+    """
+    if isinstance(algorithm, type) and issubclass(algorithm, Agent) and algorithm.algorithm:
+        kind: Any = algorithm
+    elif isinstance(algorithm, str):
+        kind = agent_class(algorithm)
+    else:
+        name = registry.name_of(registry.learner_class(algorithm))
+        kind = agent_class(name) if name and inspect.isclass(algorithm) else Agent
+    policy = settings.pop("policy", None)
+    if kind is not Agent:
+        return kind(policy, env, **settings)
+    who = registry.learner_class(algorithm).__name__
+    learner, rest = build_learner(who, algorithm, policy, settings)
+    return Agent(learner, env, **rest)
+
+
+def agent_class(name: str) -> type[Agent]:
+    """The class of the agents with this registered name: `rw.Agent`, unless it has its own."""
+    if registry.is_regime(name):
+        return registry.regime_class(name)
+    if registry.canonical(name) not in registry.algorithms():
+        raise SettingError(unknown("algorithm", name, registry.names()))
+    return _CLASSES.get(registry.canonical(name), Agent)
+
+
+def load(path: Target, env: Any = None, **settings: Any) -> Agent | Any:
+    """Open the checkpoint of any agent, regime or chain, or SB3's zip. No code in it ever runs.
+
+    Checkpoints hold no code, so a custom encoder must be passed again, and so must a `learner=`
+    of your own, unless `rw.register` has named it. A custom objective, loss or reward is needed
+    only to train on. The error names what is missing.
+
+    Args:
+        path: A file's name, with or without `.zip`; or an open binary file.
+        env: Where to go on. An environment that was given by id is rebuilt when it is needed.
+        **settings: These replace the saved ones, as do those in SB3's `custom_objects=`.
+            `with_replay=False` leaves any replay in the file.
+
+    Returns:
+        An instance of the class that was saved: an `Agent`, unless it is from `rw.skills`.
+    """
+    with loading.opened(path) as saved:
+        return from_checkpoint(saved, path, env, settings)
+
+
+def from_checkpoint(saved: Checkpoint, path: Target, env: Any, settings: Mapping[str, Any]) -> Any:
+    """`load`, for a checkpoint that is open already, or that lies within another."""
+    settings = loading.flattened(settings)
+    with interpreting(path):
+        name = saved.manifest.get("algorithm")
+        if name not in (None, *registry.MODELS, *registry.names()):
+            raise StorageError(
+                f"{path} holds a {name} agent. Upgrade rollwright to open it; or if it is your "
+                "own, register it first."
+            )
+    if name in registry.MODELS:
+        settings.pop("with_replay", None)  # these keep no replay
+        return pkgutil.resolve_name(registry.MODELS[name]).from_checkpoint(
+            saved, path, env, settings
+        )
+    kind = Agent if name is None else agent_class(name)
+    if name in registry.algorithms() and "learner" in settings:
+        is_own = registry.name_of(registry.learner_class(settings["learner"])) == name
+        kind = kind if is_own else Agent
+    return kind.from_checkpoint(saved, path, env, settings)
 
 
 class PPO(NamedAgent):
@@ -46,58 +128,31 @@ class PPO(NamedAgent):
     """
 
     algorithm = "ppo"
-    _learner_class = learners.PPO
 
 
 class RecurrentPPO(NamedAgent):
     """`PPO` for recurrent policies, with sb3-contrib's defaults."""
 
     algorithm = "ppo_lstm"
-    _learner_class = learners.RecurrentPPO
 
 
 class A2C(NamedAgent):
     """Advantage actor-critic (Mnih et al. 2016), for the spaces and policies that `PPO` takes."""
 
     algorithm = "a2c"
-    _learner_class = learners.A2C
-    _updates_a_row = 100
 
 
-HerReplayBuffer = Hindsight
-"""For SB3's `replay_buffer_class=HerReplayBuffer`."""
-
-
-class OffPolicyAgent(NamedAgent):
-    """Also takes SB3's `replay_buffer_class` and `replay_buffer_kwargs`, in place of `replay`."""
-
-    @classmethod
-    def _groups(cls) -> Sequence[type[Settings]]:
-        return [*super()._groups(), ReplayClassSettings]
-
-    @classmethod
-    def _learner_from(cls, settings: dict[str, Any]) -> tuple[Learner, dict[str, Any]]:
-        given, rest = ReplayClassSettings.taken_from(settings)
-        if (part := ReplayClassSettings(**given).as_part()) is not None:
-            if rest.get("replay") is not None:
-                raise SettingError("Give one of replay and replay_buffer_class.")
-            rest["replay"] = part
-        return super()._learner_from(rest)
-
-
-class DQN(OffPolicyAgent):
+class DQN(NamedAgent):
     """Deep Q-learning (Mnih et al. 2015), with each of Rainbow's improvements as a switch."""
 
     algorithm = "dqn"
-    _learner_class: ClassVar[type[Learner]] = learners.DQN
 
     @property
     def exploration_rate(self) -> float:
         """ε, at the current step. Assigning it ends its schedule."""
-        engine = self._engine
-        assert isinstance(engine.learner, learners.DQN)
-        remaining = engine.run.remaining_at(engine.run.num_timesteps)
-        return float(engine.learner.exploration_rate(1 - remaining))
+        learner = self.get_learner()
+        assert isinstance(learner, dqn.DQN)
+        return float(learner.exploration_rate(1 - self.progress_remaining))
 
     @exploration_rate.setter
     def exploration_rate(self, rate: float) -> None:
@@ -108,45 +163,39 @@ class Rainbow(DQN):
     """`DQN` with every switch on, and three-step returns (Hessel et al. 2018)."""
 
     algorithm = "rainbow"
-    _learner_class = learners.Rainbow
 
 
-class SAC(OffPolicyAgent):
+class SAC(NamedAgent):
     """Soft actor-critic (Haarnoja et al. 2018), for bounded Box actions."""
 
     algorithm = "sac"
-    _learner_class = learners.SAC
 
 
-class TD3(OffPolicyAgent):
+class TD3(NamedAgent):
     """Twin delayed DDPG (Fujimoto et al. 2018), for bounded Box actions."""
 
     algorithm = "td3"
-    _learner_class = learners.TD3
 
 
-class DDPG(OffPolicyAgent):
+class DDPG(NamedAgent):
     """Deep deterministic policy gradient (Lillicrap et al. 2016), for bounded Box actions."""
 
     algorithm = "ddpg"
-    _learner_class = learners.DDPG
 
 
-class RiskSAC(OffPolicyAgent):
+class RiskSAC(NamedAgent):
     """SAC that maximises the CVaR of returns, less `cmv_beta` times their chaotic variance."""
 
     algorithm = "risk_sac"
-    _learner_class = learners.RiskSAC
 
 
-class OffPAC(OffPolicyAgent):
+class OffPAC(NamedAgent):
     """Off-policy actor-critic on trajectories, with Retrace and a choice of `policy_loss`."""
 
     algorithm = "offpac"
-    _learner_class = learners.OffPAC
 
 
-class AWAC(OffPolicyAgent):
+class AWAC(NamedAgent):
     """Advantage-weighted actor-critic (Nair et al. 2020): cloning, offline, then online learning.
 
     `demonstrations` is anything that `rw.replay.Buffer.extend` takes. The first two phases run
@@ -154,9 +203,10 @@ class AWAC(OffPolicyAgent):
     """
 
     algorithm = "awac"
-    _learner_class = learners.AWAC
 
-    def __init__(self, policy: str, env: Any, demonstrations: Any = None, **settings: Any) -> None:
+    def __init__(
+        self, policy: str | None, env: Any, demonstrations: Any = None, **settings: Any
+    ) -> None:
         if demonstrations is None:
             raise SettingError(
                 "AWAC needs demonstrations: a Minari dataset or its id, the result of rw.collect, "
@@ -199,7 +249,7 @@ def _name_of(source: Any) -> str | None:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else None
 
 
-AGENTS: dict[str | None, type[NamedAgent]] = {
-    agent.algorithm: agent
-    for agent in (PPO, A2C, RecurrentPPO, DQN, Rainbow, SAC, TD3, DDPG, AWAC, RiskSAC, OffPAC)
-}
+AGENTS: dict[Any, Any] = _CLASSES  # TEMPORARY
+
+HerReplayBuffer = Hindsight
+"""For SB3's `replay_buffer_class=HerReplayBuffer`."""

@@ -2,26 +2,29 @@
 
 import contextlib
 import dataclasses
+import pkgutil
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from rollwright import registry
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
 from rollwright.errors import RollwrightError, SettingError, unknown
-from rollwright.interop.sb3 import archive
 from rollwright.learners.base import Learner
 from rollwright.networks import layers
 from rollwright.replay.files import saved_layout, saved_spaces
 from rollwright.settings.agent import AgentSettings
+from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
-from rollwright.storage import manifests
-from rollwright.storage.checkpoint import Checkpoint, Target, interpreting, opened
+from rollwright.storage import checkpoint, manifests
+from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.engine import Engine
 from rollwright.training.feed import Feed
 from rollwright.training.trainer import is_own_log
@@ -31,7 +34,7 @@ Opener = Callable[[Any, int | None, str, Any], HostEnvs]
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
 _SHAPE_OF_ROLLOUT = ("n_steps", "train_freq", "horizon", "record_info", "action_masks")
-_DDPG_AS_TD3 = (archive.KIND, "ddpg", "td3")  # in SB3's files, the one is a case of the other
+_DDPG_AS_TD3 = (checkpoint.SB3, "ddpg", "td3")  # in SB3's files, the one is a case of the other
 _NAMES_A_MODULE_OR_PATH = re.compile(
     r".*[:/\\].*|~.*|\.+|[\w -]+\.[^\W\d]\w*|[^\W\d]\w*(\.\w+)+", re.DOTALL
 )
@@ -141,16 +144,72 @@ def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> Host
     return envs
 
 
+def opened(path: Target) -> contextlib.AbstractContextManager[Checkpoint]:
+    """A checkpoint, or SB3's zip as one."""
+    return checkpoint.opened(
+        path, lambda archive, source: pkgutil.resolve_name(registry.IMPORTER).read(archive, source)
+    )
+
+
 def require_kind(saved: Checkpoint, path: Target, algorithm: str | None) -> None:
-    """Refuse a checkpoint of anything else."""
+    """Refuse a checkpoint of anything else. `rw.Agent`, which has no name, runs any learner."""
     with interpreting(path):
-        if saved.manifest["kind"] == "replay":
+        kind, held = saved.manifest["kind"], saved.manifest.get("algorithm")
+        if kind == "replay":
             raise SettingError(f"{path} holds only a replay. Open it with load_replay_buffer.")
-        if (saved.manifest["kind"], saved.manifest["algorithm"], algorithm) == _DDPG_AS_TD3:
+        if held == algorithm or (kind, held, algorithm) == _DDPG_AS_TD3:
             return
-        if saved.manifest["algorithm"] != algorithm:
-            held = saved.manifest["algorithm"] or "custom"
-            raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
+        if algorithm is None and held in registry.algorithms():
+            return
+        if (own := saved.manifest.get("learner_class")) and not registry.is_regime(held):
+            raise SettingError(
+                f"{path} holds an agent whose learner is {own}. Open it with "
+                f"rw.load(path, learner={own})."
+            )
+        held = held or saved.manifest.get("learner_name") or "custom"
+        raise SettingError(f"{path} holds a {held} agent. Open it with rw.load.")
+
+
+def require_class(saved: Checkpoint, path: Target, agent_class: Any) -> None:
+    """Refuse too what was saved by a user's subclass, unless this is that or derives from it."""
+    require_kind(saved, path, agent_class.algorithm)
+    own = saved.manifest.get("agent_class")
+    users = [base.__name__ for base in agent_class.__mro__ if not saving.is_shipped(base)]
+    if own is not None and own not in users:
+        raise SettingError(
+            f"{path} was saved by a subclass called {own}, and a checkpoint holds no code. Open it "
+            f"with {own}.load(path); or take only its weights, with set_parameters(path)."
+        )
+
+
+def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learner]:
+    """The class of the learner that is `asked` for; or else the one that was saved, if it is known.
+
+    It is never a guess, and nothing is imported but what this process has registered.
+    """
+    with interpreting(path):
+        name = manifests.typed(saved.manifest["learner_name"], str | None, "learner's name")
+        own = manifests.typed(saved.manifest["learner_class"], str | None, "learner's class")
+    found = asked if asked is not None else name if name in registry.algorithms() else None
+    if found is None:
+        if own is None:
+            raise StorageError(f"{path} holds a {name} agent. Upgrade rollwright to open it.")
+        registering = f" Or first call rw.register({name!r}, {own})." if name else ""
+        raise SettingError(
+            f"{ask_for([f'learner ({own})'], 'To open this agent')} "
+            f"Write rw.load(path, learner={own}).{registering}"
+        )
+    kind = registry.learner_class(found)
+    if own is None or (kind.__name__ == own and not saving.is_shipped(kind)):
+        return kind
+    if asked is None:
+        raise SettingError(
+            f"{path} was saved by {own}, but here the name {name!r} stands for {kind.__name__}. "
+            f"Write rw.load(path, learner={own})."
+        )
+    other = f"{kind.__module__}.{kind.__name__}"
+    warnings.warn(f"{path} was saved by {own}, but goes on as {other}, as asked.", stacklevel=2)
+    return kind
 
 
 def within_its_weights(saved: Checkpoint) -> contextlib.AbstractContextManager[None]:
@@ -171,11 +230,12 @@ def building(saved: Checkpoint, path: Target, *, blames_file: bool) -> Iterator[
 def restore(
     saved: Checkpoint,
     path: Target,
-    learner_class: type[Learner] | None,
+    learner_class: type[Learner],
+    asked: Any,
     given: Mapping[str, Any],
 ) -> tuple[Engine, EnvRecord]:
-    """The engine as it was saved, but for what is `given`."""
-    given = flattened(given)
+    """The engine as it was saved, except for any learner that is `asked` for, and what is given."""
+    given = dict(given)
     if not given.pop("with_replay", True):
         saved = saved._replace(manifest={**saved.manifest, "replay": None})
     with interpreting(path):
@@ -184,15 +244,11 @@ def restore(
         if not is_own_log(saved.manifest):
             agent_values["tensorboard_log"] = None
         record, spaces = _env_record(saved), saved_spaces(saved)
-        class_name, seed = saved.manifest["learner_class"], saved.manifest["seed"]
-        AgentSettings.check_field("seed", seed := int(seed))
+        AgentSettings.check_field("seed", seed := int(saved.manifest["seed"]))
 
-    is_custom = learner_class is None
-    if learner_class is None:
-        custom = given.pop("learner", None)
-        learner_class = custom if isinstance(custom, type) else type(custom)
-        if not issubclass(learner_class, Learner):
-            raise SettingError(ask_for([f"learner ({class_name})"], "To open this agent"))
+    is_custom = asked is not None or not saving.is_shipped(learner_class)
+    if is_custom:
+        custom = asked if isinstance(asked, Learner) else learner_class
         learner_values = _own_values(custom, learner_values)
     for_learner, for_agent = split_settings(learner_class, given)
     with interpreting(path):
@@ -227,17 +283,38 @@ def _require_data(learner: Learner, *, is_custom: bool) -> None:
         raise
 
 
-def _own_values(custom: Any, saved: Mapping[str, Any]) -> dict[str, Any]:
-    """For a user's learner or its class: the saved values, but for code and what it sets itself."""
-    defaults = custom.defaults()
+def _own_values(custom: Learner | type[Learner], saved: Mapping[str, Any]) -> dict[str, Any]:
+    """For a user's learner or its class: the saved values, except code and what it sets itself."""
+    defaults = {
+        name: default if default is dataclasses.MISSING else custom.check_field(name, default)
+        for name, default in custom.defaults().items()
+    }
     is_instance = isinstance(custom, Learner)
-    values = custom.values() if is_instance else dict(defaults)
+    values = custom.values() if isinstance(custom, Learner) else dict(defaults)
     for name in values.keys() & saved.keys():
         own, usual, kept = (to_plain(each[name], {}) for each in (values, defaults, saved))
-        if own == usual != kept and not (is_instance and any(missing_code(saved[name]))):
+        if own == usual != kept and not (is_instance and _is_code(saved[name], defaults[name])):
             is_tuple = isinstance(defaults[name], tuple) and isinstance(saved[name], list)
-            values[name] = tuple(saved[name]) if is_tuple else saved[name]
+            values[name] = tuple(saved[name]) if is_tuple else _filled(saved[name], defaults[name])
+    if isinstance(options := values.get("policy_kwargs"), Settings):
+        values["policy_kwargs"] = options.values()  # so that `load` can change some of its keys
     return values
+
+
+def _is_code(saved: Any, default: Any) -> bool:
+    """Whether a value is code that an instance, which has another, replaces as a whole."""
+    return not isinstance(default, Settings) and any(missing_code(saved))
+
+
+def _filled(saved: Any, default: Any) -> Any:
+    """A saved group, such as `policy_kwargs`, with the code that the class's default has for it."""
+    if not (isinstance(default, Settings) and isinstance(saved, Mapping)):
+        return saved
+    own = default.values()
+    return {
+        name: own[name] if name in own and to_plain(own[name], {}) == to_plain(value, {}) else value
+        for name, value in saved.items()
+    }
 
 
 def _env_record(saved: Checkpoint) -> EnvRecord:
@@ -271,7 +348,7 @@ def open_instead(
 
 def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
     """Replace an engine's replay with the one in a file."""
-    with opened(path) as saved, interpreting(path):
+    with checkpoint.opened(path) as saved, interpreting(path):
         layout = saved_layout(saved, path)
         engine.spaces.require(saved_spaces(saved), "saved replay")
         feed.unpack(layout, saved.shards, resumed=False)

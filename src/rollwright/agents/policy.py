@@ -1,8 +1,10 @@
-"""`predict`: a policy on observations as users have them, one at a time or in batches."""
+"""An agent's policy outside training: for `predict`, and as a pure function."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from rollwright.envs import values
@@ -11,7 +13,25 @@ from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
+from rollwright.training.functions import View
 from rollwright.training.host.actor import LearnerActor
+from rollwright.transition import Decision
+
+PurePolicy = Callable[[Any, Any, Any], Decision]
+"""(observation, action_masks, memory) → a decision; each with a leading axis of environments."""
+
+
+def deterministic_policy(engine: Engine) -> tuple[PurePolicy, Any]:
+    """The present policy's likeliest actions, and one environment's blank memory."""
+    functions, (row,) = engine.outside_training(engine.run.remaining_at(engine.run.num_timesteps))
+    policy, zero = engine.policy, np.zeros(2, np.uint32)
+
+    def act(observation: Any, action_masks: Any, memory: Any) -> Decision:
+        seen = View(observation, action_masks, memory, jnp.asarray(zero), jnp.int32(0))
+        keys = jnp.broadcast_to(zero, (2, jax.tree.leaves(observation)[0].shape[0], 2))
+        return functions.decide(row, policy, seen, keys, deterministic=True)
+
+    return act, jax.tree.map(lambda rows: rows[0], functions.blank_memory(row, policy, 1))
 
 
 class Predictor:

@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright import registry
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
@@ -56,14 +57,35 @@ class EnvRecord:
     def of(cls, envs: HostEnvs) -> "EnvRecord":
         """The record of these environments."""
         env, env_kwargs = envs.recipe or (None, {})
-        compiled = envs.env._nested_classes() if isinstance(envs, CompiledVecEnv) else None
+        compiled = compiled_class(envs)
         if not isinstance(env, str):
             return cls(None, {}, envs.backend, envs.n_envs, compiled)
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled, assignments.of(envs))
 
 
+def compiled_class(envs: HostEnvs) -> str | None:
+    """The classes of a compiled environment and its wrappers, as text."""
+    return envs.env._nested_classes() if isinstance(envs, CompiledVecEnv) else None
+
+
+def is_shipped(kind: type) -> bool:
+    """Whether this class is the library's. Its name is then no part of a checkpoint."""
+    return kind.__module__.startswith("rollwright.")
+
+
+def _changes_behaviour(agent_class: type) -> bool:
+    """Whether a user's subclass overrides anything but the constructor, which `load` skips."""
+    shipped = next(filter(is_shipped, agent_class.__mro__))
+    return any(
+        hasattr(shipped, name) and (callable(value) or not name.startswith("__"))
+        for base in agent_class.__mro__[: agent_class.__mro__.index(shipped)]
+        for name, value in vars(base).items()
+        if name not in ("__init__", "__annotate_func__", "_abc_impl", "algorithm")
+    )
+
+
 def pack(
-    algorithm: str | None,
+    agent_class: Any,
     engine: Engine,
     env: EnvRecord,
     companions: dict[str, Any],
@@ -77,10 +99,13 @@ def pack(
     engine.flush()
     snapshot, state = engine.snapshot(), engine.state
     layout, shards = engine.feed.pack() if replay and engine.feed else (None, ())
+    learner_class = type(engine.learner)
     manifest = {
         "kind": "agent",
-        "algorithm": algorithm,
-        "learner_class": type(engine.learner).__name__,
+        "algorithm": agent_class.algorithm,
+        "agent_class": agent_class.__name__ if _changes_behaviour(agent_class) else None,
+        "learner_name": registry.name_of(learner_class),
+        "learner_class": None if is_shipped(learner_class) else learner_class.__name__,
         "learner": to_plain(engine.learner.values(), tables),
         "agent": to_plain(engine.settings.values(), tables),
         "seed": engine.seed,

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright import learners
-from rollwright.agents.algorithms import PPO
-from rollwright.agents.regime import Regime
-from rollwright.callbacks.stopping import StopAtStep
+from rollwright import learners, registry
+from rollwright.agents.agent import Agent
+from rollwright.agents.algorithms import from_checkpoint, make_agent
+from rollwright.agents.loading import ask_for
+from rollwright.agents.regime import Regime, name_or_class
 from rollwright.disturbances import Disturbance, DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
@@ -19,21 +20,20 @@ from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.opening import is_recipe, open_envs, single_maker
 from rollwright.errors import SettingError
-from rollwright.evaluation.playing import lend_training_envs
+from rollwright.learners.base import Learner
 from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.seats import Seating, seat
 from rollwright.settings.checks import steps_in
 from rollwright.settings.declaration import Missing
+from rollwright.settings.networks import POLICIES
 from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.checkpoint import Checkpoint
-from rollwright.training.callbacks import NEVER, Dispatcher
-from rollwright.training.concurrency import DeferredSignals
-from rollwright.training.engine import Engine
+from rollwright.training.callbacks import NEVER
 from rollwright.training.frozen import Frozen
-from rollwright.training.trainer import Loop
 
 _INHERITED = ("n_steps", "batch_size", "n_epochs", "learning_rate", "gae_lambda", "clip_range")
+_USUAL_ROLLOUT = 2048  # PPO's
 
 
 class RARL(Regime):
@@ -48,117 +48,128 @@ class RARL(Regime):
     """
 
     algorithm = "rarl"
-    _settings_class = RARLSettings
-    _regime: RARLSettings
-    _adversary: PPO | None = None
+    settings_class = RARLSettings
+    regime_settings: RARLSettings
+    _adversary: Agent | None = None
+    _seated_in: EnvSpec | None = None
+    """What the adversary's environments were made from; None until a loaded one has any."""
 
-    def __init__(self, policy: str, env: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | None, env: Any, **settings: Any) -> None:
         super().__init__(policy, env, **settings)
         if self.disturbance is not None:
-            self._adversary = PPO(env=self._adversarys_envs(), **self._adversarys_settings())
-            self._seated_in = self._source
-            self._prepare()
-        elif changed := self._regime.changed().keys() - {"learner", "disturbance"}:
+            chosen, envs = self.regime_settings.adversary_learner, self._adversarys_envs()
+            self._adopt_adversary(make_agent(chosen, envs, **self._adversarys_settings()))
+            self._seated_in = self.env_source
+            self.update_envs()
+        elif changed := self.regime_settings.changed().keys() - {"learner", "disturbance"}:
             raise SettingError(f"{changed.pop()} needs a disturbance.")
 
     @property
-    def adversary(self) -> PPO | None:
+    def adversary(self) -> Agent | None:
         """The other agent; None with `disturbance=None`. Change it with its `set_parameters`."""
         return self._adversary
 
+    def _adopt_adversary(self, adversary: Agent) -> None:
+        self._adversary, learner = adversary, name_or_class(adversary.get_learner())
+        self.regime_settings = self.regime_settings.replace(adversary_learner=learner)
+
     def _adversarys_settings(self) -> dict[str, Any]:
-        engine = self._engine
-        learner: Any = engine.learner
+        """An instance keeps its hyperparameters. A class shares the protagonist's, if it can."""
+        chosen, ours = self.regime_settings.adversary_learner, self.get_learner()
+        kind = registry.learner_class(chosen)
         settings = {
-            "policy": "MultiInputPolicy",
-            "gamma": learner.gamma,
-            "normalize": engine.settings.normalize,
-            "device": engine.settings.device,
-            "seed": derived_seed(engine.seed, Stream.REGIME),
+            "normalize": self.normalize,
+            "device": self.get_settings().device,
+            "seed": derived_seed(self.base_seed, Stream.REGIME),
         }
-        if isinstance(learner, learners.PPO):
-            settings |= {name: getattr(learner, name) for name in _INHERITED}
-        return settings | self._regime.adversary_kwargs
+        if not isinstance(chosen, kind):
+            are_ppo = isinstance(ours, learners.PPO) and issubclass(kind, learners.PPO)
+            shared = ("gamma", *(_INHERITED if are_ppo else ()))
+            if not isinstance(chosen, str):  # what a user's class sets for itself, it keeps
+                shared = tuple(name for name in shared if name not in vars(kind))
+            settings |= {name: getattr(ours, name) for name in shared} | adversarys_policy(kind)
+        return settings | self.regime_settings.adversary_kwargs
 
     def _adversarys_envs(self) -> HostEnvs:
         """Its own copies, if there can be any."""
         return Seating(self._joint, 1).open(self.n_envs, self.backend)
 
-    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         if self.disturbance is None or isinstance(self.disturbance, Missing):
             return open_envs(source.env, n_envs, backend, source.env_kwargs)
         self._joint = disturbed(source, self.disturbance, backend)
         return Seating(self._joint, 0).open(n_envs, backend)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
-        source, is_open = self._asked(env, env_kwargs), self._engine.driver is not None
-        if is_open and source.env is self._source.env and not is_recipe(source.env):
-            lend_training_envs(self._engine)
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
+        source = self.source_for(env, env_kwargs)
+        is_open = self.training_envs is not None
+        if is_open and source.env is self.env_source.env and not is_recipe(source.env):
+            self.envs.driven_by = None  # that very object is played in, so its episode is over
         return source
 
-    def _prepare(self) -> None:
+    def update_envs(self) -> None:
         if self.adversary is None or isinstance(self.disturbance, Missing):
             return
-        if self._seated_in is not self._source:
-            engine, is_loaded = self.adversary._engine, self._seated_in is None
-            engine.attach(self._adversarys_envs(), same_task=is_loaded and self._is_same_task)
-            self._seated_in = self._source
-        ours, theirs = self._engine.attached.envs, self.adversary._engine.attached.envs
-        assignments.follow(theirs, ours)
-        seat(ours, *self._adversaries(self.adversary))
-        seat(theirs, [Frozen(self._engine)])
+        if self._seated_in is not self.env_source:
+            goes_on = self._seated_in is None and (self.has_open_episodes or not self.num_timesteps)
+            self.adversary.use_envs(self._adversarys_envs(), same_task=goes_on)
+            self._seated_in = self.env_source
+        theirs = self.adversary.training_envs
+        assert theirs is not None
+        assignments.follow(theirs, self.envs)
+        seat(self.envs, *self._adversaries(self.adversary))
+        seat(theirs, [self.freeze()])
 
-    def _adversaries(self, adversary: PPO) -> tuple[list[Any], list[float]]:
+    def _adversaries(self, adversary: Agent) -> tuple[list[Any], list[float]]:
         """Those that the protagonist's episodes draw from, and their chances."""
-        engine, share = adversary._engine, self._regime.undisturbed_share
+        player, share = adversary.freeze(), self.regime_settings.undisturbed_share
         if not share:
-            return [Frozen(engine)], [1.0]
-        if isinstance(self._engine.attached.envs, CompiledVecEnv):
-            return [_Scaled(engine, 1), _Scaled(engine, 0)], [1 - share, share]
+            return [player], [1.0]
+        if isinstance(self.envs, CompiledVecEnv):
+            return [_Scaled(player, 1), _Scaled(player, 0)], [1 - share, share]
         calm = np.zeros(adversary.action_space.shape)
-        return [Frozen(engine), lambda _: calm], [1 - share, share]
+        return [player, lambda _: calm], [1 - share, share]
 
-    @property
-    def _is_same_task(self) -> bool:
-        return self._engine.attached.running or not self.num_timesteps
+    def _rollouts(self, adversary: Agent) -> tuple[int, int]:
+        """The steps of each environment that count as one update: the protagonist's, and theirs.
+
+        A learner with short rollouts counts in the other's if those are long, as PPO's are; or in
+        tenths of a run that is too short for that.
+        """
+        usual = adversary.rollout_length if _has_long_rollouts(adversary) else _USUAL_ROLLOUT
+        ours = self.rollout_length
+        if not _has_long_rollouts(self):
+            ours = steps_in(self.total_timesteps // self.n_envs, "auto", least=ours, usual=usual)
+        if _has_long_rollouts(adversary):
+            return ours, usual
+        return ours, math.ceil(ours / adversary.rollout_length) * adversary.rollout_length
 
     def _turn(self) -> int:
-        """The protagonist's steps in a turn. Only PPO's own rollouts are long enough.
-
-        Other learners count in the adversary's, or in tenths of a run that is too short for those.
-        """
+        """The protagonist's steps in a turn."""
         assert self.adversary is not None
-        learner, total = self._engine.learner, self._engine.run.total_timesteps
-        steps = learner.rollout_length
-        if not isinstance(learner, learners.PPO):
-            usual = self.adversary._engine.learner.rollout_length
-            steps = steps_in(total // self.n_envs, "auto", least=steps, usual=usual)
-        return self._regime.protagonist_updates * steps * self.n_envs
+        steps, _ = self._rollouts(self.adversary)
+        return self.regime_settings.protagonist_updates * steps * self.n_envs
 
-    def _due_in(self) -> int:
-        return NEVER if self.adversary is None else self._steps_to(self._turn())
+    def due_in(self) -> int:
+        return NEVER if self.adversary is None else self.steps_to(self._turn())
 
-    def _conduct(self) -> None:
-        if self.adversary is None or not self._has_passed(self._turn()):
+    def between_chunks(self) -> None:
+        if self.adversary is None or not self.has_passed(self._turn()):
             return
-        engine = self.adversary._engine
-        turn = self._regime.adversary_updates * engine.learner.rollout_length * self.n_envs
-        turns = math.ceil(self._engine.run.total_timesteps / self._turn())
-        run = engine.run  # its counters follow the protagonist's, which learn may have reset
-        run.num_timesteps = (self.num_timesteps // self._turn() - 1) * turn
-        run.total_timesteps = max(turns * turn, run.num_timesteps + turn)
-        self._hand_over(engine.attached.envs)
-        callbacks = Dispatcher(StopAtStep(run.num_timesteps + turn))
-        callbacks.start(self.adversary)
-        callbacks.on_training_start({})
-        engine.logger.sinks = [_Relay(self.logger.record)]
-        Loop(engine, callbacks).run(DeferredSignals())
-        self._hand_over(self._engine.attached.envs)
+        _, steps = self._rollouts(self.adversary)
+        turn = self.regime_settings.adversary_updates * steps * self.n_envs
+        start = (self.num_timesteps // self._turn() - 1) * turn  # learn may have reset the count
+        total = max(math.ceil(self.total_timesteps / self._turn()) * turn, start + turn)
+        self._hand_over(self.adversary)
+        self.adversary.take_turn(start, start + turn, total, [_Relay(self.logger.record)])
+        self._hand_over(self)
 
-    def _hand_over(self, envs: HostEnvs) -> None:
-        self._prepare()
-        if not is_recipe(self._source.env):  # both step one object, so the other's episode is over
-            envs.driven_by = None
+    def _hand_over(self, player: Agent) -> None:
+        self.update_envs()
+        if not is_recipe(self.env_source.env) and (envs := player.training_envs) is not None:
+            envs.driven_by = None  # both step one object, so this player's episode is over
 
     def close(self) -> None:
         """Close the environments of both players."""
@@ -166,21 +177,41 @@ class RARL(Regime):
         if self.adversary is not None:
             self.adversary.close()
 
-    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+    @staticmethod
+    def without_paths(values: dict[str, Any]) -> dict[str, Any]:
+        """Nor the adversary's learner, which is for its own checkpoint to name."""
+        return {name: value for name, value in values.items() if name != "adversary_learner"}
+
+    def state(self, saved: Checkpoint) -> dict[str, Any]:
         if self.adversary is not None:
-            saved.include("adversary", self.adversary.to_checkpoint(replay=False))
+            saved.include("adversary", self.adversary.to_checkpoint())
         return {}
 
-    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
-        self._seated_in = None  # type: ignore[assignment]
+    def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         if self.disturbance is None:
             return
         if "adversary" not in saved.manifest.get("inner", ()):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
-        settings = {"device": self._engine.settings.device, **given.get("adversary_kwargs", {})}
-        self._adversary = PPO.from_checkpoint(
-            saved.inner("adversary"), "The adversary", None, settings
-        )
+        inner = saved.inner("adversary")
+        settings = {"device": self.get_settings().device, **given.get("adversary_kwargs", {})}
+        own, name = inner.manifest["learner_class"], inner.manifest["learner_name"]
+        if "adversary_learner" in given:
+            settings["learner"] = self.regime_settings.adversary_learner
+        elif own is not None and name not in registry.algorithms():
+            raise SettingError(ask_for([f"adversary_learner ({own})"], "To open this agent"))
+        if inner.manifest["algorithm"] not in (None, *registry.algorithms()):
+            raise ValueError("its adversary is not an ordinary agent")
+        self._adopt_adversary(from_checkpoint(inner, "The adversary", None, settings))
+
+
+def _has_long_rollouts(player: Agent) -> bool:
+    return isinstance(player.get_learner(), learners.PPO)
+
+
+def adversarys_policy(kind: type[Learner]) -> dict[str, str]:
+    """As a setting, the learner's usual policy, but for the adversary's Dict observations."""
+    usual = kind.defaults().get("policy")
+    return {"policy": usual.replace("Mlp", "MultiInput")} if usual in POLICIES else {}
 
 
 def disturbed(source: EnvSpec, disturbance: Any, backend: str = "auto") -> Any:
@@ -204,9 +235,9 @@ def _disturbed_copy(make: Callable[[], Any], disturbance: Disturbance) -> Distur
 class _Scaled(Frozen):
     """An adversary whose pushes are scaled, for a compiled seat's players must be of one class."""
 
-    def __init__(self, engine: Engine, strength: float) -> None:
-        super().__init__(engine)
-        self.strength = jax.device_put(np.float32(strength), engine.device)
+    def __init__(self, player: Frozen, strength: float) -> None:
+        vars(self).update(vars(player))
+        self.strength = jax.device_put(np.float32(strength), player.device)
 
     def act(self, observation: Any, mask: Any, memory: Any, key: Any) -> tuple[Any, Any]:
         push, memory = super().act(observation, mask, memory, key)

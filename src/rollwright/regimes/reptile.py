@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
@@ -19,21 +18,16 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.evaluation.collect import collect
 from rollwright.evaluation.evaluate import evaluate
 from rollwright.evaluation.playing import LONGEST
-from rollwright.learners.base import Phase
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
-from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.regimes import ReptileSettings
 from rollwright.settings.schedules import Schedule
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training import trainer
 from rollwright.training.callbacks import NEVER, PeriodicCallback
-from rollwright.training.engine import Engine
-from rollwright.training.frozen import Frozen
 from rollwright.training.functions import Policy
 
 
@@ -98,15 +92,15 @@ class Reptile(Regime):
     """
 
     algorithm = "reptile"
-    _settings_class = ReptileSettings
-    _regime: ReptileSettings
+    settings_class = ReptileSettings
+    regime_settings: ReptileSettings
     tasks_done = 0
     """How many tasks it has trained on."""
 
-    def __init__(self, policy: str, tasks: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | None, tasks: Any, **settings: Any) -> None:
         super().__init__(policy, tasks, **settings)
-        self._engine.published = self._engine.state.policy
-        self._change = jax.tree.map(np.zeros_like, self._engine.policy.networks)
+        self.show(self.training_policy)
+        self._change = jax.tree.map(np.zeros_like, self.policy_state.networks)
         self._episodes_before = 0
         self._check_budget()
 
@@ -139,17 +133,16 @@ class Reptile(Regime):
         steps = checked("steps", steps, checks.optional(checks.count(0)))
         episodes = checked("episodes", episodes, checks.optional(checks.count()))
         budget = self._budget if steps is None and episodes is None else Budget(steps, episodes)
-        seed = checked("seed", self._seed if seed is None else seed, checks.count(0))
+        seed = checked("seed", self.base_seed if seed is None else seed, checks.count(0))
         envs = open_envs(env, self.n_envs if is_recipe(env) else None)
-        agent = self._ordinary(self._engine.policy, envs, seed)
+        agent = self.ordinary_agent(self.policy_state, envs, seed)
         if parameters is not None:
             agent.set_parameters(parameters)
-        engine = agent._engine
-        engine.put(engine.state._replace(policy=_synchronised(engine, engine.policy)))
+        agent.set_parameters(to_named(self.synchronized(agent.policy_state)))
         if steps != 0:
             agent.learn(budget.steps or _ENDLESS, [Within(budget), callback])
-            engine.run.total_timesteps = engine.run.num_timesteps
-            _learn_from_warm_up(engine, agent.num_episodes)
+            agent.total_timesteps = agent.num_timesteps
+            _learn_from_warm_up(agent, agent.num_timesteps, agent.num_episodes)
         return agent
 
     @spell_checked
@@ -166,23 +159,25 @@ class Reptile(Regime):
         agent = self.adapt(env, steps, episodes=episodes, parameters=parameters, seed=seed)
         train = agent.replay_buffer
         assert train is not None
-        played = collect(agent, episodes=1, deterministic=True, seed=agent._engine.seed, n_envs=1)
+        played = collect(agent, episodes=1, deterministic=True, seed=agent.base_seed, n_envs=1)
         test = train.fresh(len(played))
         test.extend(played)
         return Adaptation(agent.get_parameters(), train, test, played.episodes.mean)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
         """Its own is a task that it never trains on."""
         if env is not None:
             return EnvSpec(env, dict(env_kwargs))
-        seed = derived_seed(self._seed, Stream.EVALUATE)
-        return EnvSpec(_task_maker(Family(*self._asked(None, env_kwargs)), seed), {})
+        seed = derived_seed(self.base_seed, Stream.EVALUATE)
+        return EnvSpec(_task_maker(Family(*self.source_for(None, env_kwargs)), seed), {})
 
     # Meta-training
 
     @property
     def _budget(self) -> Budget:
-        return Budget(self._regime.inner_steps, self._regime.inner_episodes)
+        return Budget(self.regime_settings.inner_steps, self.regime_settings.inner_episodes)
 
     def _check_budget(self) -> None:
         budget = self._budget
@@ -192,42 +187,41 @@ class Reptile(Regime):
                 f"({self.learning_starts}), since each task has its own warm-up."
             )
 
-    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         self._family = Family(*source)
         return self._open_task(n_envs, backend)
 
     def _open_task(self, n_envs: int | None, backend: str) -> HostEnvs:
-        seed = derived_seed(self._seed, Stream.REGIME, self.tasks_done)
+        seed = derived_seed(self.base_seed, Stream.REGIME, self.tasks_done)
         self._task = _task_maker(self._family, seed)
         return open_envs(self._task, n_envs, backend)
 
-    def _start_over(self) -> None:
-        super()._start_over()
+    def on_start_over(self) -> None:
         self._begin_task()
 
-    def _move_to(self, env: Any, asked: AgentSettings) -> None:
-        """The task under way is dropped."""
-        super()._move_to(env, asked)
-        self._engine.settings = self._engine.settings.replace(backend=asked.backend)
-        self._begin_task()
+    def on_set_env(self) -> None:
+        self._begin_task()  # the task under way is dropped
 
     def _begin_task(self) -> None:
-        self._engine.begin_anew(self._engine.policy)
+        self.restart(self.policy_state)
         self._episodes_before = self.num_episodes
 
-    def _due_in(self) -> int:
-        steps = self.num_timesteps - self._engine.run.warm_up_from
-        return self._budget.due_in(steps, self.num_episodes - self._episodes_before, self.n_envs)
+    @property
+    def _spent(self) -> tuple[int, int]:
+        """The steps and the episodes on the task under way."""
+        return self.num_timesteps - self.restarted_at, self.num_episodes - self._episodes_before
 
-    def _conduct(self) -> None:
-        engine = self._engine
-        is_only_task = engine.finished and not engine.run.warm_up_from  # or θ would never move
-        if self._due_in() and not is_only_task:
+    def due_in(self) -> int:
+        return self._budget.due_in(*self._spent, self.n_envs)
+
+    def between_chunks(self) -> None:
+        is_only_task = self.is_finished and not self.restarted_at  # or θ would never move
+        if self.due_in() and not is_only_task:
             return
-        _learn_from_warm_up(engine, self.num_episodes - self._episodes_before)
-        start, adapted = engine.policy, engine.state.policy
-        seed = derived_seed(self._seed, Stream.EVALUATE, self.tasks_done)
-        test = evaluate(Frozen(engine, adapted), self._task, 1, seed=seed)
+        _learn_from_warm_up(self, *self._spent)
+        start, adapted = self.policy_state, self.training_policy
+        seed = derived_seed(self.base_seed, Stream.EVALUATE, self.tasks_done)
+        test = evaluate(self.freeze(adapted), self._task, 1, seed=seed)
         self._change = jax.tree.map(
             lambda total, new, old: total + (np.asarray(new) - np.asarray(old)),
             self._change,
@@ -236,73 +230,57 @@ class Reptile(Regime):
         )
         self.tasks_done += 1
         networks, rate = start.networks, self._rate()
-        if self.tasks_done % self._regime.meta_batch_size == 0:
-            share = np.float32(rate / self._regime.meta_batch_size)
+        if self.tasks_done % self.regime_settings.meta_batch_size == 0:
+            share = np.float32(rate / self.regime_settings.meta_batch_size)
             networks = jax.tree.map(
                 lambda old, change: (np.asarray(old) + share * change).astype(old.dtype),
                 networks,
                 self._change,
             )
             self._change = jax.tree.map(np.zeros_like, self._change)
-        engine.published = _synchronised(engine, Policy(networks, adapted.normalizer))
+        self.show(self.synchronized(Policy(networks, adapted.normalizer)))
         self.logger.record_row(
             {"meta/test_return": test.mean, "meta/tasks": self.tasks_done, "meta/rate": rate}
         )
-        earlier, envs = engine.attached.envs, self._open_task(self.n_envs, engine.settings.backend)
-        envs.recipe = self._source
-        engine.attach(envs)
+        earlier, envs = self.envs, self._open_task(self.n_envs, self.get_settings().backend)
+        envs.recipe = self.env_source
+        self.use_envs(envs)
         earlier.close()
         self._begin_task()
 
     def _rate(self) -> float:
-        rate, run = self._regime.meta_learning_rate, self._engine.run
-        remaining = float(run.remaining_at(run.warm_up_from))
+        rate = self.regime_settings.meta_learning_rate
+        remaining = max(1 - self.restarted_at / max(self.total_timesteps, 1), 0.0)
         return rate(remaining) if isinstance(rate, Schedule) else rate
 
     # Files
 
-    def _state(self, saved: Checkpoint) -> dict[str, Any]:
-        saved.parts["task"] = to_named((self._engine.state.policy, self._change))
+    def state(self, saved: Checkpoint) -> dict[str, Any]:
+        saved.parts["task"] = to_named((self.training_policy, self._change))
         return {"tasks_done": self.tasks_done, "episodes_before": self._episodes_before}
 
-    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
-        engine = self._engine
-        engine.published = engine.state.policy
-        template = (engine.policy, engine.policy.networks)
-        adapted, self._change = from_named(template, saved.parts["task"])
-        engine.put(engine.state._replace(policy=adapted))
+    def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
+        self.show(start := self.training_policy)
+        self.training_policy, self._change = from_named(
+            (start, start.networks), saved.parts["task"]
+        )
         self.tasks_done = manifests.count(state["tasks_done"], "count of tasks")
         self._episodes_before = manifests.count(state["episodes_before"], "count of episodes")
         self._check_budget()
         if given.keys() & {"inner_steps", "inner_episodes"}:
-            engine.run.warm_up_from, self._episodes_before = self.num_timesteps, self.num_episodes
+            self.restarted_at, self._episodes_before = self.num_timesteps, self.num_episodes
 
 
-def _learn_from_warm_up(engine: Engine, episodes: int) -> None:
+def _learn_from_warm_up(agent: Agent, steps: int, episodes: int) -> None:
     """If a task ended within `learning_starts`, take the gradient steps that its steps earn."""
-    learner: Any = engine.learner
-    steps = engine.run.num_timesteps - engine.run.warm_up_from
-    if not 0 < steps <= learner.learning_starts:
+    if not (agent.has_replay and 0 < steps <= agent.learning_starts):
         return
-    if isinstance(learner.train_freq, int):
-        rounds = math.ceil(steps / (learner.train_freq * engine.attached.envs.n_envs))
+    if isinstance(agent.train_freq, int):
+        rounds = math.ceil(steps / (agent.train_freq * agent.n_envs))
     else:
-        rounds = episodes // learner.train_freq[0]
-    phase = Phase("task", steps if learner.gradient_steps < 0 else rounds * learner.gradient_steps)
-    engine.flush()
-    while engine.run.pretrained.setdefault(phase.name, 0) < phase.steps:
-        trainer.advance(engine, phase)
-    del engine.run.pretrained[phase.name]
+        rounds = episodes // agent.train_freq[0]
+    agent.train(steps if agent.gradient_steps < 0 else rounds * agent.gradient_steps)
 
 
 def _task_maker(family: Family, seed: int) -> Any:
     return functools.partial(family.task, seed)
-
-
-def _synchronised(engine: Engine, policy: Policy) -> Policy:
-    """With the targets equal to the networks that they follow."""
-    learner: Any = engine.learner
-    networks = learner.follow(engine.program.networks(jax.device_get(policy)), 1.0)
-    return jax.device_put(
-        policy._replace(networks=eqx.filter(networks, eqx.is_array)), engine.device
-    )

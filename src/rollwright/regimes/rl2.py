@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from rollwright.agents.policy import batch_shape
@@ -30,10 +31,10 @@ class RL2(Regime):
     """
 
     algorithm = "rl2"
-    _settings_class = RL2Settings
-    _regime: RL2Settings
+    settings_class = RL2Settings
+    regime_settings: RL2Settings
 
-    def __init__(self, policy: str, tasks: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | None, tasks: Any, **settings: Any) -> None:
         if isinstance(policy, str) and policy in POLICIES and POLICIES[policy].core is None:
             stem = policy.removesuffix("Policy")
             raise SettingError(
@@ -41,20 +42,29 @@ class RL2(Regime):
                 f"Use {stem}GruPolicy or {stem}LstmPolicy."
             )
         super().__init__(policy, tasks, **settings)
+        if not jax.tree.leaves(self.deterministic_policy()[1]):
+            raise SettingError(
+                f"RL2 learns in its memory, which {type(self.get_learner()).__name__} lacks here. "
+                "Use a policy such as MlpGruPolicy, or write initial_memory in your own learner."
+            )
 
-    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
-        return Trials(Family(*source), self._regime.episodes_per_trial).open(n_envs, backend)
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+        return Trials(Family(*source), self.regime_settings.episodes_per_trial).open(
+            n_envs, backend
+        )
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
         """A family, or one task: an environment object, or a list of one."""
-        source = self._asked(env, env_kwargs)
+        source = self.source_for(env, env_kwargs)
         if isinstance(env, VecEnv) and env._batch.recipe is not None:
             source = env._batch.recipe
         elif hasattr(env, "num_envs"):
             raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
         elif env is not None and hasattr(env, "step") and not isinstance(env, type):
             source = source._replace(env=_always(env))
-        return EnvSpec(Trials(Family(*source), self._regime.episodes_per_trial), {})
+        return EnvSpec(Trials(Family(*source), self.regime_settings.episodes_per_trial), {})
 
     @spell_checked
     def predict(
@@ -77,7 +87,7 @@ class RL2(Regime):
             if reward is not None or np.any(done):
                 raise SettingError("This observation holds the reward and the done flag already.")
             return super().predict(observation, state, episode_start, deterministic, action_masks)
-        actions = self._engine.spaces.action
+        actions = self.spaces.action
         batch = batch_shape(
             Layout(self.observation_space["observation"], "observation"), observation
         )

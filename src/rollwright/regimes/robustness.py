@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from rollwright import disturbances
-from rollwright.agents.algorithms import PPO
+from rollwright import disturbances, learners, registry
+from rollwright.agents.agent import Agent
+from rollwright.agents.algorithms import make_agent
 from rollwright.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
@@ -20,17 +21,17 @@ from rollwright.envs.opening import is_recipe, single_maker
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation.evaluate import evaluate
-from rollwright.evaluation.playing import engine_of, lend_training_envs
 from rollwright.plots import plot_robustness
-from rollwright.regimes.rarl import RARL, disturbed
+from rollwright.regimes.rarl import RARL, adversarys_policy, disturbed
 from rollwright.regimes.seats import HostSeats, Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.settings.regimes import RARLSettings
 from rollwright.storage.atomic import PathLike
 
 _FACTORS = (0.5, 0.65, 0.8, 1.0, 1.2, 1.4)
 _MOST_COPIES = 10  # of an environment that Python steps
-_ATTACKER = {"n_steps": 256, "batch_size": 256, "learning_rate": "lin_1e-3", "normalize": True}
+_ATTACKER = {"n_steps": 256, "batch_size": 256, "learning_rate": "lin_1e-3"}  # for PPO
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Robustness:
     """What each quantity was multiplied by."""
     scores: Array
     """With an axis for each of those quantities."""
-    adversary: PPO | None = None
+    adversary: Agent | None = None
     """The agent that was trained to attack."""
     learned_attack: float | None = None
     """Against that adversary."""
@@ -84,6 +85,7 @@ def robustness(
     factors: Mapping[str, Sequence[float]] | None = None,
     disturbance: Any = "auto",
     attack_steps: int = 100_000,
+    adversary_learner: Any = "ppo",
     adversary_kwargs: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -100,15 +102,20 @@ def robustness(
             the environment has run from 0.5 to 1.4.
         disturbance: As for `RARL`. By default, the policy's own if it is one.
         attack_steps: Steps to train the adversary for; 0 for no attack.
-        adversary_kwargs: Settings of the adversary's `PPO`.
+        adversary_learner: What it learns with: a name, or a learner's class or an instance.
+        adversary_kwargs: Its settings.
         env_kwargs: For an id or a factory.
         seed: Of the environments and the adversary.
     """
     episodes = checked("episodes", episodes, checks.count())
     seed = checked("seed", seed, checks.count(0))
     attack_steps = checked("attack_steps", attack_steps, checks.count(0))
-    if not attack_steps and (disturbance != "auto" or adversary_kwargs):
-        raise SettingError("disturbance and adversary_kwargs need an attack: raise attack_steps.")
+    learner = RARLSettings.check_field("adversary_learner", adversary_learner)
+    if not attack_steps and (disturbance != "auto" or adversary_kwargs or learner != "ppo"):
+        raise SettingError(
+            "adversary_learner, disturbance and adversary_kwargs need an attack: raise "
+            "attack_steps."
+        )
     if isinstance(policy, RARL) and disturbance == "auto":
         disturbance = policy.disturbance or "auto"
     source = _source(policy, env, dict(env_kwargs or {}))
@@ -122,15 +129,32 @@ def robustness(
         if joint is None:
             return result
         victim = Seating(joint, 1, [as_other(policy, deterministic=True)])
-        settings = {"seed": seed, **_ATTACKER, **(adversary_kwargs or {})}
+        settings = {
+            "seed": seed,
+            "normalize": True,
+            **_usual_for(learner),
+            **(adversary_kwargs or {}),
+        }
         settings.setdefault("n_envs", 8 if is_recipe(source.env) else None)
-        adversary = PPO("MultiInputPolicy", victim, **settings).learn(attack_steps)
+        adversary = make_agent(learner, victim, **settings).learn(attack_steps)
         learned = played.attacked(disturbance, as_other(adversary, deterministic=True))
         constant, push = min(
             (played.attacked(disturbance, _constantly(push)), push)
             for push in _pushes(adversary.action_space.shape[0])
         )
     return Robustness(result.nominal, grid, scores, adversary, learned, constant, push)
+
+
+def _usual_for(learner: Any) -> dict[str, Any]:
+    """The attacker's hyperparameters. An instance has its own, and so may a user's class."""
+    kind = registry.learner_class(learner)
+    if isinstance(learner, kind):
+        return {}
+    usual = _ATTACKER if issubclass(kind, learners.PPO) else {}
+    kept = {
+        name: usual[name] for name in usual if isinstance(learner, str) or name not in vars(kind)
+    }
+    return kept | adversarys_policy(kind)
 
 
 class _Episodes:
@@ -192,18 +216,16 @@ def _constantly(push: tuple[float, ...]) -> Callable[[Any], Array]:
 
 
 def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> EnvSpec:
-    if engine_of(policy) is not None and not env_kwargs:
-        env = policy._unless_own(env)
-    if env is not None:
+    is_agent = isinstance(policy, Agent)
+    if env is not None and (env_kwargs or not (is_agent and policy.is_own_id(env))):
         return EnvSpec(env, env_kwargs)
-    if (engine := engine_of(policy)) is None:
+    if not is_agent:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
-    policy._require_env()
-    envs = engine.attached.envs
+    envs = policy.require_envs()
     if isinstance(policy, RARL):
-        source = policy._stage(None, env_kwargs, None)
+        source = policy.evaluation_env(None, env_kwargs, None)
     elif envs.recipe is None:
-        lend_training_envs(engine)
+        envs.driven_by = None  # that very object is played in, so its episode is over
         source = EnvSpec(envs.given, env_kwargs)
     else:
         source = EnvSpec(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from rollwright.agents.agent import Agent
+from rollwright.agents.algorithms import load
 from rollwright.agents.regime import Regime
 from rollwright.envs.games.compiled import JointGame
 from rollwright.envs.games.opening import JointParallelEnv, gives_game, is_pettingzoo, joint_of
@@ -16,10 +17,9 @@ from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation import video
 from rollwright.evaluation.evaluate import Evaluation, evaluate
-from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes import matches
 from rollwright.regimes.matches import Champion, Match
-from rollwright.regimes.seats import SLOT, Seating, as_other, seat, slots_in_use
+from rollwright.regimes.seats import SLOT, HostSeats, Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.checks import steps_in
 from rollwright.settings.declaration import Missing, checked
@@ -28,8 +28,6 @@ from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training.callbacks import PeriodicCallback
-from rollwright.training.frozen import Frozen
 
 OWN_COPIES = ("champion", "latest", "archive")
 """The opponents that are copies of the learner. All others are fixed."""
@@ -54,8 +52,6 @@ def fixed(opponent: Any, joint: Any) -> Any:
         return script
     if not any(Path(f"{opponent}{suffix}").is_file() for suffix in ("", ".zip")):
         raise SettingError(f"{unknown('opponent', opponent, NAMES)} No checkpoint has that name.")
-    from rollwright.regimes.catalog import load  # noqa: PLC0415 - the catalog imports this file
-
     return as_other(load(opponent, with_replay=False))
 
 
@@ -72,40 +68,40 @@ class SelfPlay(Regime):
     """
 
     algorithm = "selfplay"
-    _settings_class = SelfPlaySettings
-    _regime: SelfPlaySettings
+    settings_class = SelfPlaySettings
+    regime_settings: SelfPlaySettings
     elo = 0.0
     """The learner's rating in the latest match. That of the untrained policy is 0."""
     promotions = 0
     """How often the learner has become champion."""
 
-    def __init__(self, policy: str, game: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | None, game: Any, **settings: Any) -> None:
         super().__init__(policy, game, **settings)
-        self._archive = [Champion(self._engine.policy, 0.0, 0)]
+        self._archive = [Champion(self.policy_state, 0.0, 0)]
         self._fill_bench()
-        self._prepare()
+        self.update_envs()
 
     def _fill_bench(self) -> None:
         """The opponents in training. Games keep theirs, so a newcomer waits for a free slot."""
         self._bench = [self._archive[-1].policy] * 2 * (self.opponent in ("champion", "archive"))
-        self._bench += [self._engine.policy] * bool(self._latest_share)
+        self._bench += [self.policy_state] * bool(self._latest_share)
         self._current, self._is_waiting = 0, False
 
     @property
     def _latest_share(self) -> float:
-        return 1.0 if self.opponent == "latest" else self._regime.latest_share
+        return 1.0 if self.opponent == "latest" else self.regime_settings.latest_share
 
     # Playing
 
     @property
     def champion(self) -> Agent:
         """The best policy so far, as an ordinary agent."""
-        return self._ordinary(self._archive[-1].policy, None, self._engine.seed)
+        return self.ordinary_agent(self._archive[-1].policy, None, self.base_seed)
 
     @property
     def archive(self) -> list[Agent]:
         """The champions that are kept, oldest first, as ordinary agents."""
-        return [self._ordinary(each.policy, None, self._engine.seed) for each in self._archive]
+        return [self.ordinary_agent(each.policy, None, self.base_seed) for each in self._archive]
 
     @spell_checked
     def play(
@@ -125,7 +121,7 @@ class SelfPlay(Regime):
             seed: Of the games, and of sampled actions.
         """
         games = checked("games", games, checks.count())
-        stage, horizon = self._against(opponent), self._regime.match_horizon
+        stage, horizon = self._against(opponent), self.regime_settings.match_horizon
         return Match._of(
             evaluate(self, stage, games, deterministic=deterministic, seed=seed, horizon=horizon)
         )
@@ -146,96 +142,95 @@ class SelfPlay(Regime):
         options: dict[str, Any] = {"episodes": games, "max_steps": max_steps, "env": stage}
         return video.record(self, Path(path), seed=seed, deterministic=deterministic, **options)
 
-    def _stage(self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None) -> EnvSpec:
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
         if not (env is None or gives_game(env, env_kwargs)):
             return EnvSpec(env, dict(env_kwargs))
-        joint = joint_of(*self._asked(env, env_kwargs), render_mode)
+        joint = joint_of(*self.source_for(env, env_kwargs), render_mode)
         return EnvSpec(Seating(joint, None, [script_of(joint) or "random"]), {})
 
     def _against(self, opponent: Any, render_mode: str | None = None) -> Seating:
-        joint = joint_of(*self._asked(None, {}), render_mode)
+        joint = joint_of(*self.source_for(None, {}), render_mode)
         if opponent == "latest":
-            return Seating(joint, None, [Frozen(self._engine)])
+            return Seating(joint, None, [self.freeze()])
         if opponent in OWN_COPIES:
             members = self._archive[-1:] if opponent == "champion" else self._archive
-            return Seating(joint, None, [Frozen(self._engine, each.policy) for each in members])
+            return Seating(joint, None, [self.freeze(each.policy) for each in members])
         return Seating(joint, None, [fixed(opponent, joint)])
 
     # Training
 
-    def _open_wrapped(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         joint = joint_of(*source)
         others = [] if self.opponent in OWN_COPIES else [fixed(self.opponent, joint)]
         if is_pettingzoo(source.env) and (n_envs or 1) == 1 and backend != "subprocess":
             joint = JointParallelEnv(source.env)
         return Seating(joint, None, others).open(n_envs, backend)
 
-    def _prepare(self) -> None:
+    def update_envs(self) -> None:
         if self.opponent in OWN_COPIES:
-            players = [Frozen(self._engine, policy) for policy in self._bench]
+            players = [self.freeze(policy) for policy in self._bench]
             chances = [
                 (1 - self._latest_share) * (slot == self._current) for slot in range(len(players))
             ]
             chances[-1] += self._latest_share
-            seat(self._engine.attached.envs, players, chances)
+            seat(self.envs, players, chances)
 
-    def _conductor(self) -> PeriodicCallback:
-        total, period = self._engine.run.total_timesteps, self._regime.match_every
+    def on_training_start(self) -> None:
+        total, period = self.total_timesteps, self.regime_settings.match_every
         is_late = isinstance(period, int) and total < period
         if self.opponent in ("champion", "archive") and is_late and not self.promotions:
             warnings.warn(
                 f"Training ends at step {total:,}, before the first match, so the opponent stays "
                 f"untrained. Lower match_every, which is {period:,}, or leave it out.",
-                stacklevel=4,
+                stacklevel=5,
             )
-        return super()._conductor()
 
     def _period(self, setting: float | str, usual: int) -> int:
         """Unless it is given in steps, it has room for an update."""
-        rollout = self._engine.learner.rollout_length * self.n_envs
-        return steps_in(self._engine.run.total_timesteps, setting, least=rollout, usual=usual)
+        rollout = self.rollout_length * self.n_envs
+        return steps_in(self.total_timesteps, setting, least=rollout, usual=usual)
 
     @property
     def _match_period(self) -> int:
-        return self._period(self._regime.match_every, 100_000)
+        return self._period(self.regime_settings.match_every, 100_000)
 
     @property
     def _swap_period(self) -> int:
         swaps = self._latest_share or self.opponent == "archive" or self._is_waiting
-        return self._period(self._regime.swap_every, 4096) if swaps else 0
+        return self._period(self.regime_settings.swap_every, 4096) if swaps else 0
 
-    def _due_in(self) -> int:
-        return min(map(self._steps_to, (self._match_period, self._swap_period)))
+    def due_in(self) -> int:
+        return min(map(self.steps_to, (self._match_period, self._swap_period)))
 
-    def _conduct(self) -> None:
-        has_played = self._has_passed(self._match_period)
+    def between_chunks(self) -> None:
+        has_played = self.has_passed(self._match_period)
         if has_played:
             self._hold_match()
-        if has_played or self._has_passed(self._swap_period):
+        if has_played or self.has_passed(self._swap_period):
             self._swap()
 
     def _swap(self) -> None:
         free = 1 - self._current
         if self._latest_share:
-            self._bench[-1] = self._engine.policy
-        if (self._is_waiting or self.opponent == "archive") and (
-            free not in slots_in_use(self._engine)
-        ):
-            index = self._random(0).integers(len(self._archive))
+            self._bench[-1] = self.policy_state
+        if (self._is_waiting or self.opponent == "archive") and (free not in self._slots_in_use()):
+            index = self.generator(0).integers(len(self._archive))
             self._bench[free] = self._archive[index if self.opponent == "archive" else -1].policy
             self._current, self._is_waiting = free, False
-        self._prepare()
+        self.update_envs()
 
     def _hold_match(self) -> None:
         *earlier, champion = self._archive
         final, ratings = self._challenge([champion])
         points = final.points
         if earlier:
-            chosen = self._random(1).integers(len(earlier), size=2)
+            chosen = self.generator(1).integers(len(earlier), size=2)
             rest, more = self._challenge([earlier[index] for index in chosen])
             points, ratings = np.append(points, rest.points), np.append(ratings, more)
         self.elo = matches.rating(ratings, points)
-        needed = self._regime.promotion_score
+        needed = self.regime_settings.promotion_score
         if isinstance(needed, str):  # beyond luck, whatever the game's units
             needed = min(2 * final.scores.std() / len(final.scores) ** 0.5, 0.5)
         if final.mean > needed:
@@ -246,34 +241,36 @@ class SelfPlay(Regime):
 
     def _challenge(self, members: Sequence[Champion]) -> tuple[Match, Any]:
         """Games in which both sides sample their actions, and the rating of each one's opponent."""
-        players = [Frozen(self._engine, member.policy) for member in members]
+        players = [self.freeze(member.policy) for member in members]
         games = evaluate(
-            Frozen(self._engine),
-            Seating(joint_of(*self._source), None, players),
-            self._regime.match_games,
+            self.freeze(),
+            Seating(joint_of(*self.env_source), None, players),
+            self.regime_settings.match_games,
             deterministic=False,
-            seed=int(self._random(2).integers(2**30)),
+            seed=int(self.generator(2).integers(2**30)),
             log_info=[SLOT],
-            horizon=self._regime.match_horizon,
+            horizon=self.regime_settings.match_horizon,
         )
         ratings = np.array([member.elo for member in members])
         return Match._of(games), ratings[games.info[SLOT].astype(int)]
 
     def _promote(self) -> None:
-        self._archive.append(Champion(self._engine.policy, self.elo, self.num_timesteps))
+        self._archive.append(Champion(self.policy_state, self.elo, self.num_timesteps))
         self.promotions, self._is_waiting = self.promotions + 1, self.opponent == "champion"
-        while len(self._archive) > self._regime.archive_size:
+        while len(self._archive) > self.regime_settings.archive_size:
             ratings = np.array([member.elo for member in self._archive])
             del self._archive[1 + np.abs(ratings[2:] - ratings[:-2]).argmin()]  # the least missed
 
-    def _random(self, purpose: int) -> np.random.Generator:
-        seed = derived_seed(self._engine.seed, Stream.REGIME, self._engine.snapshot().clock)
-        return np.random.default_rng([seed, purpose])
+    def _slots_in_use(self) -> set[int]:
+        """Those of the bench that the games under way are against."""
+        if isinstance(self.envs, HostSeats):
+            return set(self.envs.slots.tolist()) if self.has_open_episodes else set()
+        return set(np.ravel(self.episode_states().get("episodes.state.slot", [])).tolist())
 
     # Files
 
     @staticmethod
-    def _without_paths(values: dict[str, Any]) -> dict[str, Any]:
+    def without_paths(values: dict[str, Any]) -> dict[str, Any]:
         opponent = values["opponent"]
         is_path = isinstance(opponent, str) and opponent not in NAMES
         return values | {"opponent": Missing(opponent)} if is_path else values
@@ -283,7 +280,7 @@ class SelfPlay(Regime):
         """Saved games go on only against the same kind of opponent."""
         return [self.opponent if isinstance(self.opponent, str) else None, bool(self._latest_share)]
 
-    def _state(self, saved: Checkpoint) -> dict[str, Any]:
+    def state(self, saved: Checkpoint) -> dict[str, Any]:
         policies = [member.policy for member in self._archive] + self._bench
         saved.parts["opponents"] = to_named(policies)
         return {
@@ -296,12 +293,10 @@ class SelfPlay(Regime):
             "elo": self.elo,
         }
 
-    def _restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
+    def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
         members = manifests.typed(state["archive"], list[list[float]], "archive")
         count = manifests.count(len(members), "archive's size", 1, len(saved.parts["opponents"]))
-        template = [self._engine.policy] * (
-            count + manifests.count(state["bench"], "bench", most=3)
-        )
+        template = [self.policy_state] * (count + manifests.count(state["bench"], "bench", most=3))
         policies = jax.device_put(from_named(template, saved.parts["opponents"]), self.device)
         self._archive = [
             Champion(policy, float(rating), manifests.count(step, "champion's step"))
@@ -311,7 +306,7 @@ class SelfPlay(Regime):
         self.elo = float(manifests.typed(state["elo"], float, "rating"))
         self._fill_bench()
         if self._kind != state["kind"]:
-            self._engine.detached = self._engine.detached._replace(episodes={})
+            self.forget_episodes()
             return
         manifests.count(state["bench"], "bench", len(self._bench), len(self._bench))
         self._bench, self._is_waiting = policies[count:], bool(state["is_waiting"])

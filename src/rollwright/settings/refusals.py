@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from rollwright import registry
 from rollwright.errors import SettingError, unknown
-from rollwright.settings.algorithms import ALGORITHMS
 from rollwright.settings.declaration import Settings
 from rollwright.settings.off_policy import ReplayClassSettings, ReplaySettings
 
@@ -20,8 +20,9 @@ _REASONS = {
 def refuse_unknown(who: str, names: Iterable[str], groups: Sequence[type[Settings]]) -> None:
     """Refuse a keyword that is in none of the groups that the agent called `who` takes."""
     known = [name for group in groups for name in group.defaults()]
-    for name in (name for name in names if name not in known):
-        raise SettingError(_elsewhere(who, name, known) or unknown("argument", name, known))
+    for name in names:
+        if name not in known:
+            raise SettingError(_elsewhere(who, name, known) or unknown("argument", name, known))
 
 
 def refuse_learners_own(learner: Settings, names: Iterable[str]) -> None:
@@ -50,5 +51,7 @@ def _elsewhere(who: str, name: str, known: Collection[str]) -> str | None:
 
 
 def _takers(name: str) -> str:
-    groups = (group for group in ALGORITHMS.values() if name in group.defaults())
+    groups = (
+        g for g in map(registry.settings_class, registry.algorithms()) if name in g.defaults()
+    )
     return ", ".join(group.__name__.removesuffix("Settings") for group in groups)

@@ -3,30 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rollwright import registry
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.algorithms import ALGORITHMS, canonical
 from rollwright.settings.checks import or_auto
 from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
 from rollwright.settings.schedules import Linear, scheduled
 
-_ANY = tuple(name for name in ALGORITHMS if name != "awac")
 
-
-def _learner(known: tuple[str, ...]) -> Any:
-    def check(value: Any) -> str:
-        name = canonical(str(getattr(value, "algorithm", value)))
-        if name in ALGORITHMS and name not in known:
-            raise Expected(f"one of {', '.join(known)}")
-        return checks.choice("learner", known)(name)
-
-    return check
+def _learner(value: Any) -> Any:
+    """A registered name, in its usual spelling; or else a learner's class or an instance."""
+    if isinstance(value, type) and isinstance(vars(value).get("algorithm"), str):
+        value = vars(value)["algorithm"]  # such as rw.SAC; a subclass of that would lose its code
+    if isinstance(value, str):
+        return checks.choice("learner", registry.algorithms())(registry.canonical(value))
+    registry.learner_class(value)
+    return value
 
 
 class RegimeSettings(Settings):
     """What every regime has."""
 
-    learner: str = setting("ppo", _learner(_ANY), "the algorithm that learns")
+    learner: Any = setting("ppo", _learner, "what learns: a name, or a learner of your own")
 
 
 def _opponent(value: Any) -> Any:
@@ -102,17 +100,16 @@ class RARLSettings(RegimeSettings):
     undisturbed_share: float = setting(
         0.0, checks.number(0, 1), "the share of the protagonist's episodes with no disturbance"
     )
+    adversary_learner: Any = setting("ppo", _learner, "what the adversary learns with")
     adversary_kwargs: dict[str, Any] = setting(
-        None, checks.keywords, "settings of the adversary's PPO, where they differ"
+        None, checks.keywords, "settings of the adversary, where they differ"
     )
 
 
 class RL2Settings(RegimeSettings):
     """Meta-learning in a recurrent policy's memory."""
 
-    learner: str = redeclared(
-        RegimeSettings, "learner", "ppo_lstm", check=_learner(("ppo_lstm", "ppo", "a2c"))
-    )
+    learner: Any = redeclared(RegimeSettings, "learner", "ppo_lstm")
     episodes_per_trial: int = setting(
         2, checks.compiled_count(), "episodes of one task that memory spans"
     )
@@ -121,9 +118,7 @@ class RL2Settings(RegimeSettings):
 class ReptileSettings(RegimeSettings):
     """Meta-learning of a starting point that adapts quickly."""
 
-    learner: str = redeclared(
-        RegimeSettings, "learner", "td3", check=_learner(("td3", "ddpg", "sac", "risk_sac"))
-    )
+    learner: Any = redeclared(RegimeSettings, "learner", "td3")
     inner_steps: int | None = setting(
         1000, checks.optional(checks.count()), "steps on a task, unless its episodes end first"
     )

@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -16,10 +16,11 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from rollwright.errors import RollwrightError, StorageError
-from rollwright.interop.sb3 import archive as sb3
 from rollwright.storage import manifests, migrations, zips
 from rollwright.storage.atomic import PathLike, replacing
 
+SB3 = "sb3"
+"""The `kind` of Stable-Baselines3's zip."""
 _MANIFEST, _ARRAYS = "manifest.json", ".safetensors"
 _DTYPES = {  # by their names in safetensors, whose own reader knows only NumPy's
     **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
@@ -52,6 +53,9 @@ class Checkpoint(NamedTuple):
         prefix = f"{name}/"
         parts = {k.removeprefix(prefix): v for k, v in self.parts.items() if k.startswith(prefix)}
         return Checkpoint(self.manifest["inner"][name], parts)
+
+
+Importer = Callable[[zipfile.ZipFile, Target], Checkpoint]
 
 
 def write(target: Target, checkpoint: Checkpoint) -> None:
@@ -107,17 +111,17 @@ def read(source: Target) -> Checkpoint:
 
 
 @contextlib.contextmanager
-def opened(source: Target) -> Iterator[Checkpoint]:
+def opened(source: Target, importer: Importer | None = None) -> Iterator[Checkpoint]:
     """Read it, in the current format whatever its own. Shards are read as they are asked for.
 
-    SB3's zip opens too, as a checkpoint of the kind `sb3.KIND`.
+    SB3's zip is read by the `importer`. Without one, it gives nothing but its kind, `SB3`.
     """
     with contextlib.ExitStack() as stack:
         with interpreting(source):
             source = _found(source) if isinstance(source, str | os.PathLike) else source
         with interpreting(source):
             archive = stack.enter_context(zipfile.ZipFile(source))
-            checkpoint = _contents(archive, source)
+            checkpoint = _contents(archive, source, importer)
         yield checkpoint
 
 
@@ -129,10 +133,11 @@ def _found(name: PathLike) -> Path:
     raise StorageError(f"There is no checkpoint at {name}.")
 
 
-def _contents(archive: zipfile.ZipFile, source: Target) -> Checkpoint:
+def _contents(archive: zipfile.ZipFile, source: Target, importer: Importer | None) -> Checkpoint:
     zips.require_sound(archive)
-    if sb3.is_sb3(archive):
-        return Checkpoint(*sb3.read(archive, source))
+    if {"data", "policy.pth"} <= set(archive.namelist()):
+        unread = Checkpoint({"kind": SB3, "algorithm": "Stable-Baselines3", "replay": None}, {})
+        return unread if importer is None else importer(archive, source)
     manifest = _read_manifest(archive, source)
     count = manifests.count(manifest["shards"], "count of shards", most=len(archive.filelist))
     parts, shards = list(dict.fromkeys(manifest["parts"])), [f"shards/{i}" for i in range(count)]
@@ -157,7 +162,7 @@ def _read_manifest(archive: zipfile.ZipFile, source: Target) -> dict[str, Any]:
             f"{source} has format version {manifest['version']}, newer than this "
             f"rollwright's {migrations.current_version()}. Upgrade rollwright to open it."
         )
-    if manifests.typed(manifest["kind"], str, "kind") == sb3.KIND:
+    if manifests.typed(manifest["kind"], str, "kind") == SB3:
         raise ValueError("it has a manifest, but claims to be SB3's")
     return manifest
 

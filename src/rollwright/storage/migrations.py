@@ -25,6 +25,10 @@ def _to_format_2(saved: "Checkpoint") -> "Checkpoint":
     manifest["inputs"] = {"masks": masks if names else None, "statistics": None}
     manifest["agent"]["action_masks"], manifest["env"]["attributes"] = True, {}
     parts["statistics"] = {}
+    name = manifest["regime"]["settings"]["learner"] if "regime" in manifest else None
+    manifest["learner_name"], manifest["agent_class"] = name or manifest["algorithm"], None
+    if manifest["learner_name"] is not None:  # format 1 had names for shipped learners alone
+        manifest["learner_class"] = None
     if episodes := parts["episodes"]:  # format 1 summed each return in float32 alone
         episodes["episodes.low_bits"] = np.zeros_like(episodes["episodes.reward"])
     return saved

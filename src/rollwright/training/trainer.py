@@ -89,16 +89,22 @@ class Loop:
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
 
-    def run(self, signals: DeferredSignals) -> None:
+    def run(self, signals: DeferredSignals, stop: int = int(LONGEST_RUN)) -> None:
         """Train. However this ends, every step that was taken has been counted and kept."""
         engine, callbacks = self._engine, self._callbacks
         sharing.renew()
+        self._stop = stop
         engine.logger.settle(engine.run.num_timesteps)
         callbacks.on_settled()
         going = True
         while going and (phase := engine.phase) and signals.received is None:
             going = self._pretrain(phase)
-        while going and not engine.finished and signals.received is None:
+        while (
+            going
+            and not engine.finished
+            and engine.run.num_timesteps < stop
+            and signals.received is None
+        ):
             is_stepwise = callbacks.stepwise and callbacks.due_in()  # 0 is a call that is owed
             going = self._one_step() if is_stepwise else self._one_chunk()
             if engine.finished and self._unlogged is not None and engine.run.log_interval:
@@ -131,6 +137,9 @@ class Loop:
     def _one_chunk(self) -> bool:
         engine = self._engine
         steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
+        steps = min(
+            steps, -((engine.run.num_timesteps - self._stop) // engine.attached.envs.n_envs)
+        )
         began, warm_up = engine.runner.now(), engine.warm_up_left
         self._advance(min(steps, self._pace, warm_up or steps))
         if warm_up and not engine.warm_up_left:
@@ -210,6 +219,13 @@ class Loop:
         self._unlogged = None
 
 
+def take_turn(engine: Engine, stop: int, sinks: Sequence[Sink]) -> None:
+    """Train up to this step."""
+    engine.logger.sinks = list(sinks)
+    loop = Loop(engine, Dispatcher([]))
+    loop.run(DeferredSignals(), stop)
+
+
 _OWED = "owed"
 _EPISODES_A_ROW = 4  # as in SB3
 
@@ -221,8 +237,8 @@ class Logging(NamedTuple):
     unit: str
 
     @classmethod
-    def of(cls, learner: Learner, log_interval: Any, log_every: Any, updates: int) -> "Logging":
-        """From the arguments of `learn`. By default, a learner with no replay logs by `updates`."""
+    def of(cls, learner: Learner, log_interval: Any, log_every: Any) -> "Logging":
+        """From the arguments of `learn`."""
         interval = checks.count(1, LONGEST_RUN)
         if log_every is not None:
             if log_interval != -1:
@@ -230,7 +246,8 @@ class Logging(NamedTuple):
             return cls(checked("log_every", log_every, interval), "steps")
         unit = learner.log_unit
         if log_interval == -1:
-            return cls(_EPISODES_A_ROW if unit == "episodes" else updates, unit)
+            rollouts = getattr(learner, "rollouts_per_log_row", 1)
+            return cls(_EPISODES_A_ROW if unit == "episodes" else rollouts, unit)
         return cls(checked("log_interval", log_interval, checks.optional(interval)), unit)
 
     def begin(self, engine: Engine, name: str, *, fresh: bool) -> None:

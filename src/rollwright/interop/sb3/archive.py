@@ -10,17 +10,15 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from rollwright.errors import StorageError, import_extra
 from rollwright.storage import manifests, zips
+from rollwright.storage.checkpoint import SB3, Arrays, Checkpoint
 
-if TYPE_CHECKING:
-    from rollwright.storage.checkpoint import Arrays
-
-KIND = "sb3"
+KIND = SB3  # TEMPORARY
 _OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
 _MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
 _MOST_ENVS = 2**16
@@ -29,12 +27,7 @@ _OLDER_FORMAT = (
 )
 
 
-def is_sb3(archive: zipfile.ZipFile) -> bool:
-    """Whether a zip is SB3's."""
-    return {"data", "policy.pth"} <= set(archive.namelist())
-
-
-def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict[str, "Arrays"]]:
+def read(archive: zipfile.ZipFile, source: object) -> Checkpoint:
     """The manifest has the readable `data`, and each of the `optimizers`' settings.
 
     The arrays are the `weights`, and each optimiser's state under names such as `3.exp_avg`.
@@ -42,7 +35,7 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
     members, data = archive.namelist(), manifests.parse(zips.read(archive, "data"))
     manifests.count(data["n_envs"], "n_envs", 1, _MOST_ENVS)
     data = _up_to_date({name: _without_pickle(value) for name, value in data.items()})
-    manifest = {"kind": KIND, "algorithm": _algorithm(data, source), "data": data, "replay": None}
+    manifest = {"kind": SB3, "algorithm": _algorithm(data, source), "data": data, "replay": None}
     parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
     for name in ("policy.pth", "pytorch_variables.pth", "tensors.pth"):  # the last, before SB3 0.10
         try:
@@ -71,7 +64,7 @@ def read(archive: zipfile.ZipFile, source: object) -> tuple[dict[str, Any], dict
             for key, value in saved["state"].get(parameter, {}).items()
         }
         parts[name], optimizers[name] = _arrays(state, len(content), name), group
-    return {**manifest, "optimizers": optimizers}, parts
+    return Checkpoint({**manifest, "optimizers": optimizers}, parts)
 
 
 def _without_pickle(value: Any) -> Any:
@@ -149,7 +142,7 @@ def _float(dtype: _Dtype, content: bytes) -> float:
     return struct.unpack({"f4": "<f", "f8": "<d"}[dtype.code], content)[0]
 
 
-def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> "Arrays":
+def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> Arrays:
     """A tensor may be a vast view of a few bytes, so their sizes are checked before any copy."""
     tensors = {key: value for key, value in tensors.items() if value is not None}
     size = sum(each.nbytes for each in tensors.values() if hasattr(each, "nbytes"))

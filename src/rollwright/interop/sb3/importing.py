@@ -11,6 +11,7 @@ from rollwright.envs.host.base import HostEnvs
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import hyperparameters, spaces, statistics
 from rollwright.interop.sb3 import weights as optimizers
+from rollwright.interop.sb3.archive import read
 from rollwright.interop.sb3.weights import Translation
 from rollwright.learners.base import Learner
 from rollwright.maths.layout import Spaces
@@ -22,6 +23,8 @@ from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.engine import Engine
 from rollwright.training.progress import Progress
+
+__all__ = ["read", "restore"]
 
 _ROLES = ("observation", "action")
 
