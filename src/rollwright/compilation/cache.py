@@ -1,89 +1,109 @@
-"""Compiled programs, kept between processes. It only saves time, so no fault in it is an error."""
+"""A folder for JAX's cache of compiled programs. It only saves time, so no fault in it is an error.
 
+JAX compiles again when it cannot read an entry, but it warns each time, and never replaces one
+that a kill or a full disk has cut short. Its own limit on the size needs a folder that can be
+written. So the folder is tidied from here, when a process begins to use it and when that ends.
+"""
+
+import atexit
 import contextlib
 import functools
+import importlib
 import os
+import re
+import warnings
 import zlib
 from pathlib import Path
-from typing import Any
 
 import jax
 import platformdirs
-from jax._src import compilation_cache
+from jax.experimental.compilation_cache import compilation_cache
 
-_SUFFIX = ".program"
+_FOLDER, _LEAST_SECONDS = "jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"
+_JAXS_LEAST_SECONDS, _OUR_LEAST_SECONDS = 1.0, 0.02
+_COMPLAINT = "Error (reading|writing) persistent compilation cache"
+
 _MOST_BYTES = 2**30
-
-
-class Cache:
-    """A file for each entry, which starts with a checksum.
-
-    JAX's own store never repairs an entry that a kill or a full disk has cut short, and with some
-    compressors it would run a damaged one. Here such an entry is a miss, and is written again.
-    """
-
-    def __init__(self, folder: Path, most_bytes: int = _MOST_BYTES) -> None:
-        self._path, self._most_bytes = folder, most_bytes  # JAX looks for `_path`
-        self._is_trimmed = False
-
-    def get(self, key: str) -> bytes | None:
-        """The entry, if it is there and whole."""
-        try:
-            stored = self._file(key).read_bytes()
-        except OSError:
-            return None
-        if stored[:4] != _checksum(key, stored[4:]):
-            return None
-        with contextlib.suppress(OSError):
-            os.utime(self._file(key))  # what is in use is trimmed last
-        return stored[4:]
-
-    def put(self, key: str, value: bytes) -> None:
-        """Keep an entry, if the folder takes it."""
-        try:
-            self._path.mkdir(parents=True, exist_ok=True)
-            self._trim()
-            self._file(key).write_bytes(_checksum(key, value) + value)
-        except OSError:
-            with contextlib.suppress(OSError):
-                self._file(key).unlink()
-
-    def _file(self, key: str) -> Path:
-        return self._path / f"{key}{_SUFFIX}"
-
-    def _trim(self) -> None:
-        """Once in a process, drop the entries that were used longest ago, down to the limit."""
-        if self._is_trimmed:
-            return
-        self._is_trimmed, room = True, self._most_bytes
-        with contextlib.suppress(FileNotFoundError):  # another process is trimming too
-            entries = [(file.stat(), file) for file in self._path.glob(f"*{_SUFFIX}")]
-            for status, file in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-                room -= status.st_size
-                if room < 0:
-                    file.unlink()
-
-
-def _checksum(key: str, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(key.encode())).to_bytes(4)
+_ENTRY = re.compile(r".+-[0-9a-f]{64}(-cache|\.program)")  # JAX's, and those of earlier releases
+_ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 @functools.cache
-def enabled_cache() -> Cache | None:
-    """The user's cache, which JAX then uses too, unless it has been given one already."""
-    chosen = os.environ.get("ROLLWRIGHT_CACHE")
-    if chosen == "off" or jax.config.values["jax_compilation_cache_dir"]:
-        return None
+def enable() -> None:
+    """Have JAX keep its programs in `ROLLWRIGHT_CACHE`, unless the user has set up its cache."""
+    chosen, settings = os.environ.get("ROLLWRIGHT_CACHE"), jax.config.values
+    if chosen == "off" or settings[_FOLDER] is not None:
+        return
+    if not settings["jax_enable_compilation_cache"]:
+        return
     folder = Path(chosen).absolute() if chosen else platformdirs.user_cache_path("rollwright")
-    cache = Cache(folder)
-    # JAX has no public way to take a store. Should this function go, it will use its own there.
-    if (usual := getattr(compilation_cache, "get_file_cache", None)) is not None:
-
-        def get_file_cache(path: str) -> Any:
-            return (cache, path) if path == str(folder) else usual(path)
-
-        compilation_cache.get_file_cache = get_file_cache
-    jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+    tidy(folder)
+    atexit.register(tidy, folder)
+    if settings[_LEAST_SECONDS] == _JAXS_LEAST_SECONDS and _LEAST_SECONDS.upper() not in os.environ:
+        jax.config.update(_LEAST_SECONDS, _OUR_LEAST_SECONDS)
+    jax.config.update(_FOLDER, str(folder))
     compilation_cache.reset_cache()  # JAX decides at its first compilation, which may be past
-    return cache
+    warnings.filterwarnings("ignore", _COMPLAINT)
+    _give_way_to_the_user(str(folder), warnings.filters[0])
+
+
+def _give_way_to_the_user(folder: str, silence: object) -> None:
+    """JAX reads its folder's name once, so it would ignore one that the user sets after ours."""
+    is_ours = True
+
+    def before_lookup(event: str, **details: object) -> None:
+        nonlocal is_ours
+        if is_ours and jax.config.values[_FOLDER] != folder:
+            is_ours = False
+            compilation_cache.reset_cache()
+            warnings.filters = [each for each in warnings.filters if each is not silence]
+            if jax.config.values[_LEAST_SECONDS] is _OUR_LEAST_SECONDS:
+                jax.config.update(_LEAST_SECONDS, _JAXS_LEAST_SECONDS)
+
+    jax.monitoring.register_event_listener(before_lookup)
+
+
+def tidy(folder: Path, most_bytes: int = _MOST_BYTES) -> None:
+    """Drop new entries that are damaged, and those beyond the limit that were used longest ago."""
+    checked, checking = folder / ".checked", folder / ".checking"
+    with contextlib.suppress(OSError):  # it is full or read-only, or another process is here too
+        since = checked.stat().st_mtime if checked.exists() else 0
+        with contextlib.suppress(OSError):  # trimming makes room
+            checking.touch()
+        entries = [(file.stat(), file) for file in folder.iterdir() if _ENTRY.fullmatch(file.name)]
+        entries.sort(key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime))
+        for status, file in entries:
+            most_bytes -= status.st_size
+            is_new = max(status.st_mtime, status.st_ctime) >= since and file.name.endswith("-cache")
+            if most_bytes < 0 or (is_new and not _is_whole(file)):
+                file.unlink()
+        checking.replace(checked)
+
+
+def _is_whole(file: Path) -> bool:
+    """Also adds the checksum that JAX leaves out with Zstandard, so that damage is never run."""
+    stored = file.read_bytes()
+    try:
+        if not stored.startswith(_ZSTD):
+            zlib.decompress(stored)
+            return True
+        sealed = _with_checksum(stored)
+    except ImportError:  # it is another installation's
+        return True
+    except Exception:  # noqa: BLE001 - each compressor has errors of its own
+        return False
+    if sealed != stored:
+        file.write_bytes(sealed)
+    return True
+
+
+def _with_checksum(stored: bytes) -> bytes:
+    with contextlib.suppress(ImportError):
+        zstd = importlib.import_module("compression.zstd")  # from Python 3.14 on
+        options = {zstd.CompressionParameter.checksum_flag: True}
+        return zstd.compress(zstd.decompress(stored), options=options)
+    zstandard = importlib.import_module("zstandard")
+    return zstandard.ZstdCompressor(write_checksum=True).compress(zstandard.decompress(stored))
+
+
+enabled_cache = enable

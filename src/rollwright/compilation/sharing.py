@@ -5,9 +5,6 @@ used for as long as a survey of that code vouches for it.
 
 Each `learn`, evaluation and `collect` begins a new round. Code that a survey cannot see through is
 traced once a round, and again whenever that has come to cost little.
-
-A function's static arguments, its owner, hold any code of the user's. A trace is
-used for as long as a survey of that code vouches for it.
 """
 
 import contextlib
@@ -24,11 +21,10 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from rollwright.compilation import graphs
+from rollwright.compilation import cache, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
-from rollwright.compilation.inspection import origin
 from rollwright.compilation.programs import Key, MisfitError, Program, kinds_of, program_for
-from rollwright.compilation.survey import Survey, held_by
+from rollwright.compilation.survey import Survey, held_by, origin
 from rollwright.errors import SettingError
 from rollwright.settings.hyperparameters import Static
 
@@ -44,6 +40,7 @@ _version = jax.make_user_context()
 def renew() -> None:
     """Begin a round."""
     global _round  # noqa: PLW0603
+    cache.enable()
     _round = object()
 
 

@@ -339,3 +339,28 @@ TWINS = {
     twin.original: twin
     for twin in (Acrobot, CartPole, MountainCar, MountainCarContinuous, Pendulum)
 }
+
+
+class _Masked(Twin):
+    """RL Zoo's `NoVel` tasks, which need memory: every velocity is shown as 0."""
+
+    shown: ClassVar[tuple[int, ...]]
+
+    def observe(self, state: Array) -> Array:
+        return super().observe(state) * np.array(self.shown, np.float32)
+
+
+class CartPoleNoVel(_Masked, CartPole):
+    shown = (1, 0, 1, 0)
+
+
+class PendulumNoVel(_Masked, Pendulum):
+    shown = (1, 1, 0)
+
+
+class MountainCarNoVel(_Masked, MountainCar):
+    shown = (1, 0)
+
+
+class MountainCarContinuousNoVel(_Masked, MountainCarContinuous):
+    shown = (1, 0)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,13 +16,12 @@ from rollwright.envs.classic import TWINS, Twin
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv, is_alike
-from rollwright.envs.host.envpool import EnvPool, is_envpool
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.host.twin_vec_env import TwinVecEnv
-from rollwright.envs.host.vector import GymnasiumVector
+from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
 from rollwright.envs.host.wrappers import layers_of
 from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
 from rollwright.envs.vec_env import VecEnv
@@ -48,6 +48,16 @@ def is_recipe(env: Any) -> bool:
 def is_factory(env: Any) -> bool:
     """Whether this is a class or a function, rather than an environment that can be called."""
     return isinstance(env, type) or (callable(env) and not hasattr(env, "step"))
+
+
+def takes_render_mode(env: Any) -> bool:
+    """Whether this id or factory must be told to draw. A compiled environment always can."""
+    if not is_factory(env) or (isinstance(env, type) and issubclass(env, CompiledEnv)):
+        return isinstance(env, str)
+    try:
+        return "render_mode" in inspect.signature(env).parameters
+    except ValueError:  # a built-in has no signature
+        return False
 
 
 def open_envs(

@@ -38,7 +38,7 @@ def find_spec(env_id: str) -> EnvSpec:
     elif atari.looks_like_atari(name):
         import_extra("ale_py", name, "atari")
     elif name in _WITHOUT_VELOCITY and name not in gymnasium.registry:  # unless RL Zoo has done so
-        gymnasium.register(name, f"rollwright.envs.suites.no_velocity:{name.partition('-')[0]}")
+        gymnasium.register(name, f"rollwright.envs.classic:{name.partition('-')[0]}")
     elif name not in gymnasium.registry:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # Pong-v4 and the like look like any other id

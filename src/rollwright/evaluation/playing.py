@@ -21,7 +21,7 @@ from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.wrappers import local_envs
 from rollwright.envs.normalizers import Normalizers
-from rollwright.envs.opening import open_envs, twin_of
+from rollwright.envs.opening import open_envs, takes_render_mode, twin_of
 from rollwright.envs.rules import Rules
 from rollwright.envs.suites.gymnax import is_gymnax
 from rollwright.envs.values import Array, read_numbers, take
@@ -93,11 +93,10 @@ def borrowed_envs(
             return
         env, env_kwargs = recipe.env, {**recipe.env_kwargs, **env_kwargs}
         backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
-    if isinstance(env, str):
-        if backend == "auto" and twin_of(env) is not None:
-            backend = "gymnasium"  # scores come from the original, not from our twin of it
-        if render_mode is not None and backend != "compiled":
-            env_kwargs = {"render_mode": render_mode, **env_kwargs}
+    if isinstance(env, str) and backend == "auto" and twin_of(env) is not None:
+        backend = "gymnasium"  # scores come from the original, not from our twin of it
+    if render_mode is not None and backend != "compiled" and takes_render_mode(env):
+        env_kwargs = {"render_mode": render_mode, **env_kwargs}
     with GlobalGenerators(_or_random(seed), Stream.INITIALISE):
         envs = open_envs(env, n_envs or _copies_for(env, episodes), backend, env_kwargs)
     try:
@@ -130,7 +129,7 @@ def _staged(
 
 def _needs_copies_to_draw(recipe: EnvSpec, render_mode: str | None) -> bool:
     made_with = recipe.env_kwargs.get("render_mode")
-    return isinstance(recipe.env, str) and render_mode not in (None, made_with)
+    return render_mode not in (None, made_with) and takes_render_mode(recipe.env)
 
 
 def _copies_for(env: Any, episodes: int) -> int | None:

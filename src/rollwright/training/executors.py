@@ -12,7 +12,6 @@ chunks are mapped.
 
 import collections
 import dataclasses
-import os
 import queue
 import threading
 import time
@@ -41,11 +40,6 @@ from rollwright.training.compiled.loop import (
 )
 from rollwright.training.compiling import sized
 from rollwright.transition import Transition
-
-# Every result is waited for, so handing CPU calls to another thread only costs time: a third of
-# a small update on the host driver. JAX reads this once, when it first computes anything.
-if "JAX_CPU_ENABLE_ASYNC_DISPATCH" not in os.environ:
-    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 def find_device(name: str) -> Any:

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from rollwright.envs import registry
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.envs.games.compiled import CompiledGame, JointGame
-from rollwright.envs.opening import is_factory
+from rollwright.envs.opening import is_factory, takes_render_mode
 from rollwright.envs.values import read_mask, read_scalar
 from rollwright.errors import RollwrightError, SettingError, SpaceError, import_extra
 from rollwright.maths.layout import Layout
@@ -74,8 +74,9 @@ class JointParallelEnv(gymnasium.Env[Any, Any]):
         return observation, ours, any(terminations.values()), any(truncations.values()), info
 
     def _seen(self, observations: Any, infos: Any) -> tuple[Any, dict[str, Any]]:
-        for player in (player for player in self.players if player not in observations):
-            raise SpaceError(f"{player} got no observation")
+        for player in self.players:
+            if player not in observations:
+                raise SpaceError(f"{player} got no observation")
         views = tuple(observations[player] for player in self.players)
         own = tuple(infos.get(player, {}) for player in self.players)
         info: dict[str, Any] = {PLAYER_INFOS: own}
@@ -128,7 +129,7 @@ def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None =
             return JointGame(game)
         JointParallelEnv(game)  # refuses what does not fit
         return functools.partial(_joint, functools.partial(_copy_of, game))
-    make = functools.partial(_maker(game), **env_kwargs)
+    make = functools.partial(game_maker(game), **env_kwargs)
     try:
         first = make()
     except RollwrightError:
@@ -144,11 +145,12 @@ def joint_of(game: Any, env_kwargs: Mapping[str, Any], render_mode: str | None =
         joint.max_episode_steps = min(filter(None, (limit, held.max_episode_steps)), default=None)
         return joint
     JointParallelEnv(first).close()
-    options = {"render_mode": render_mode} if render_mode and isinstance(game, str) else {}
+    options = {"render_mode": render_mode} if render_mode and takes_render_mode(game) else {}
     return functools.partial(_joint, functools.partial(make, **options))
 
 
-def _maker(game: Any) -> Callable[..., Any]:
+def game_maker(game: Any) -> Callable[..., Any]:
+    """A function that makes this game, from its id, its `module:function` or itself."""
     if not isinstance(game, str):
         return game if callable(game) else lambda: game
     if game.partition("/")[0] in _PETTINGZOO:

@@ -48,6 +48,36 @@ class StepResult(NamedTuple):
     """Where learning sees a termination, but the game, and so the logged episode, goes on."""
 
 
+class BatchedInfos(Sequence[Info]):
+    """A dictionary of batches, read as one dictionary for each environment, on demand.
+
+    As in Gymnasium, `"_name"` says which environments have `"name"`.
+    """
+
+    def __init__(self, infos: Info, n_envs: int) -> None:
+        self._infos, self._n_envs = infos, n_envs
+
+    def __len__(self) -> int:
+        return self._n_envs
+
+    def __getitem__(self, index: Any) -> Any:
+        if index >= self._n_envs:
+            raise IndexError(index)
+        return self._row(self._infos, index)
+
+    def _row(self, infos: Info, index: int) -> dict[str, Any]:
+        row = {}
+        for name, batch in infos.items():
+            is_flags = name.startswith("_") and name[1:] in infos
+            if is_flags or (f"_{name}" in infos and not infos[f"_{name}"][index]):
+                continue
+            if isinstance(batch, Mapping):
+                row[name] = self._row(batch, index)
+            elif hasattr(batch, "__len__") and np.shape(batch)[:1] == (self._n_envs,):
+                row[name] = batch[index]
+        return row
+
+
 class EnvSpec(NamedTuple):
     """How to make more copies: an id, a factory or a compiled environment, and its arguments."""
 

@@ -18,8 +18,7 @@ from rollwright.compilation.sharing import shared
 from rollwright.envs import values
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.host import wrappers
-from rollwright.envs.host.base import HostEnvs, Observed, Options, StepResult, blaming
-from rollwright.envs.host.batched import BatchedInfos
+from rollwright.envs.host.base import BatchedInfos, HostEnvs, Observed, Options, StepResult, blaming
 from rollwright.envs.vmap import Episodes, Result, VmapEnv
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces

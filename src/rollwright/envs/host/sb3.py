@@ -15,8 +15,8 @@ from rollwright.envs.host.base import (
     blaming,
     refuse_options,
 )
-from rollwright.envs.host.batched import WrappedBatch
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.vector import WrappedBatch
 from rollwright.envs.host.wrappers import layers_of
 from rollwright.envs.values import Array, take
 from rollwright.maths.layout import Spaces

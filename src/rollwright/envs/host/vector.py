@@ -1,20 +1,184 @@
-"""Gymnasium vector environments, in all three autoreset modes."""
+"""Other libraries' vectors, which give whole batches: EnvPool's, and Gymnasium's in any mode."""
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
-from rollwright.envs.host.base import Info, Observed, Options, StepResult, blaming, refuse_options
-from rollwright.envs.host.batched import BatchedInfos, WrappedBatch
-from rollwright.envs.host.envpool import tells_scores, with_scores
-from rollwright.envs.host.scoring import has_autoreset
-from rollwright.envs.host.wrappers import is_a, layers_of, visit_workers
-from rollwright.envs.values import Array, take
+from rollwright.envs.host.base import (
+    RAW_REWARD,
+    BatchedInfos,
+    HostEnvs,
+    Info,
+    Observed,
+    Options,
+    StepResult,
+    blaming,
+    refuse_options,
+    stacked_masks,
+)
+from rollwright.envs.host.scoring import RewardTap, add_reporters, has_autoreset
+from rollwright.envs.host.wrappers import innermost, is_a, layers_of, local_envs, visit_workers
+from rollwright.envs.stacking import Stacking, stacking_of
+from rollwright.envs.values import Array, read_mask, read_numbers, read_observation, take
+from rollwright.errors import EnvError, SettingError, import_extra, unknown
 from rollwright.maths.layout import Spaces
+
+
+class BatchedEnvs(HostEnvs):
+    """Environments that arrive as one object, which returns whole batches."""
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return getattr(self.given, "metadata", {})
+
+    def sources(self) -> Sequence[Any]:
+        return [layer for env in (self.given, *local_envs(self.given)) for layer in innermost(env)]
+
+    def _observation(self, batch: Any) -> Any:
+        return read_observation(self.spaces.observation, batch, (self.n_envs,))
+
+    def _column(self, label: str, batch: Any, dtype: Any) -> Array:
+        return read_numbers(label, batch, (self.n_envs,), (self.n_envs,)).astype(dtype)
+
+    def _replacing(self, batch: Any, rows: Mapping[int, Any]) -> Any:
+        """A copy of a batched observation, with other observations in some rows."""
+        layout = self.spaces.observation
+        arrays = [array.copy() for array in layout.split(batch)]
+        for index, observation in rows.items():
+            leaves = layout.split(read_observation(layout, observation))
+            for array, leaf in zip(arrays, leaves, strict=True):
+                array[index] = leaf
+        return layout.join(arrays)
+
+    def _masks(self, masks: Sequence[Any]) -> Array | None:
+        action = self.spaces.action
+        return stacked_masks([None if mask is None else read_mask(action, mask) for mask in masks])
+
+
+class WrappedBatch(BatchedEnvs):
+    """A vector that may lie in wrappers, and may hold environments that lie in theirs."""
+
+    def __init__(self, vector: Any, spaces: Spaces) -> None:
+        self.given, self.n_envs, self.spaces = vector, vector.num_envs, spaces
+        self.stacking = stacking_of(vector)
+        self._tap = RewardTap.beneath(vector)
+        self._are_rewards_reported = add_reporters(vector)
+
+    def _step(self, actions: Any) -> Any:
+        step = self.given.step
+        return step(actions) if self._tap is None else self._tap.call(step, actions)
+
+    def _raw_reward(self, reward: Array, infos: Sequence[Info]) -> Array:
+        """Of the latest step, from beneath all wrappers."""
+        raw = reward if self._tap is None else self._tap.take(reward)
+        if not self._are_rewards_reported:
+            return raw
+        return np.array([info.get(RAW_REWARD, own) for info, own in zip(infos, raw, strict=True)])
+
+    def _successors(
+        self, observation: Any, ended: Array, truncated: Array, infos: Sequence[Info], key: str
+    ) -> tuple[Any, Array]:
+        """For a vector that has already reset: the true successors, and which were truncated.
+
+        An ending whose observation is not in the info has nothing to bootstrap from.
+        """
+        finals = {i: infos[i].get(key) for i in np.flatnonzero(ended).tolist()}
+        known = {i: final for i, final in finals.items() if final is not None}
+        are_known = [i in known for i in range(self.n_envs)]
+        return self._replacing(observation, known), truncated & are_known
+
+
+def is_envpool(env: Any) -> bool:
+    """Whether this is one of EnvPool's pools."""
+    return hasattr(type(env), "all_env_ids")
+
+
+def tells_scores(env: Any) -> bool:
+    """Whether this is a pool of Atari games, whose infos hold the game's own reward and ending."""
+    return is_envpool(env) and "reward_clip" in env.config
+
+
+def with_scores(stepped: StepResult, infos: Info) -> StepResult:
+    """Such a pool's step, with the unclipped rewards, and with where only a life has ended."""
+    life_lost = stepped.terminated & ~stepped.truncated & (infos["terminated"] == 0)
+    return stepped._replace(raw_reward=infos["reward"].astype(float), life_lost=life_lost)
+
+
+class EnvPool(BatchedEnvs):
+    """A pool resets on the step after an ending, so those environments take that step at once."""
+
+    backend = "envpool"
+
+    def __init__(self, pool: Any, remake: Callable[[int], Any] | None = None) -> None:
+        if not hasattr(pool, "observation_space"):
+            raise SettingError("Make the pool with envpool.make_gymnasium.")
+        if pool.is_async:
+            raise SettingError("The pool is asynchronous. Leave batch_size out of envpool.make.")
+        self._pool, self._remake, self.n_envs = pool, remake, len(pool)
+        self.spaces = Spaces.of(pool.observation_space, pool.action_space)
+        self._tells_scores = tells_scores(pool)
+        self.stacking = Stacking(pool.config.get("stack_num", 1), last=False)
+
+    @classmethod
+    def make(cls, env_id: str, n_envs: int, env_kwargs: dict[str, Any]) -> "EnvPool":
+        """A pool of our own. Pools take their seed when made, so a seeded reset remakes it."""
+        envpool = import_extra("envpool", 'backend="envpool"', "envpool")
+        if env_id not in envpool.list_all_envs():
+            raise EnvError(unknown("EnvPool environment", env_id, envpool.list_all_envs())[:-1])
+
+        def remake(seed: int) -> Any:
+            with blaming():
+                return envpool.make_gymnasium(
+                    env_id, num_envs=n_envs, **{"seed": seed} | env_kwargs
+                )
+
+        return cls(remake(int(np.random.default_rng().integers(2**30))), remake)
+
+    def reset(self, seed: int | None, options: Options = None) -> Observed:
+        refuse_options(options, "EnvPool")
+        if seed is not None and self._remake is not None:
+            self._pool.close()
+            self._pool = self._remake(seed % 2**30)
+        with blaming():
+            return Observed(self._observation(self._pool.reset()[0]), None)
+
+    def step(self, actions: Any) -> StepResult:
+        with blaming():
+            batch, reward, terminated, truncated, infos = self._pool.step(actions)
+            observation = next_observation = self._observation(batch)
+            ended = np.flatnonzero(terminated | truncated).astype(np.int32)
+            if len(ended):
+                # `reset` would start a new game, where only a life was lost.
+                ignored = take(self.spaces.action, actions, ended)
+                fresh, *_, fresh_infos = self._pool.step(ignored, ended)
+                rows = {
+                    index: take(self.spaces.observation, fresh, row)
+                    for row, index in enumerate(fresh_infos["env_id"].tolist())
+                }
+                observation = self._replacing(observation, rows)
+            stepped = StepResult(
+                next_observation,
+                self._column("reward", reward, float),
+                self._column("terminated", terminated, bool),
+                self._column("truncated", truncated, bool),
+                BatchedInfos(infos, self.n_envs),
+                Observed(observation, None),
+            )
+            return with_scores(stepped, infos) if self._tells_scores else stepped
+
+    def sources(self) -> Sequence[Any]:
+        return [] if self.given is None else [self.given]
+
+    def render(self) -> Sequence[Any]:
+        with blaming():
+            return list(self._pool.render(env_ids=list(range(self.n_envs))))
+
+    def close(self) -> None:
+        self._pool.close()
 
 
 class Arcade:

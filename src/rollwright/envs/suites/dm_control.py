@@ -24,10 +24,12 @@ _HEADLESS = "Without a screen, install Debian's libosmesa6 (MUJOCO_GL=osmesa), o
 def choose_renderer() -> None:
     """Without a screen, pick a way to render off-screen, unless the user has. MuJoCo reads this
     when it is imported."""
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        for library, name in (("OSMesa", "osmesa"), ("EGL", "egl")):
-            if "MUJOCO_GL" not in os.environ and ctypes.util.find_library(library):
-                os.environ["MUJOCO_GL"] = name
+    if sys.platform != "linux" or os.environ.get("DISPLAY") or "MUJOCO_GL" in os.environ:
+        return
+    for library, name in (("OSMesa", "osmesa"), ("EGL", "egl")):
+        if os.environ.get("PYOPENGL_PLATFORM", name) == name and ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = name
+            return
 
 
 def register(env_id: str) -> None:
