@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import rollwright as rw
 from rollwright.maths.randomness import step_count_at
-from rollwright.replay.room import reserved
+from rollwright.replay.allocation import reserved
 
 CAPACITY, GAMMA = 10, 0.5
 ACTIONS = spaces.Discrete(3, start=-1)
@@ -136,23 +136,23 @@ def test_a_layout_stays_right_as_its_counts_pass_32_bits(layout, edge):
     space, axis, options = LAYOUTS[layout]
     buffer = rw.replay.Buffer(space, ACTIONS, CAPACITY, n_steps=3, gamma=GAMMA, seed=0, **options)
     play(buffer, space, axis, [(3, [("terminated",) * 3] * 6)])
-    contents = buffer._shelf.contents
+    contents = buffer._contents
 
     def moved(count, by):
-        return jax.device_put((np.int64(count) + by).astype(np.int32), buffer._shelf.device)
+        return jax.device_put((np.int64(count) + by).astype(np.int32), buffer._device)
 
     frames = [*contents.frames]
     if each := frames[0]:
         by = edge - int(each.spent) - 20
-        homes = jax.device_put(np.roll(each.homes, by), buffer._shelf.device)
+        homes = jax.device_put(np.roll(each.homes, by), buffer._device)
         frames[0] = each._replace(spent=moved(each.spent, by), marks=moved(each.marks, by))
         frames[0] = frames[0]._replace(homes=homes)
-    buffer._shelf.contents = contents._replace(
+    buffer._contents = contents._replace(
         frames=tuple(frames),
         size=moved(0, 0),
         position=moved(0, 0),
         episodes=moved(0, edge - 4),
-        offered=jax.device_put(step_count_at(edge - 5), buffer._shelf.device),
+        offered=jax.device_put(step_count_at(edge - 5), buffer._device),
     )
     steps = [("on", "glitch", "truncated"), ("on", "on", "on"), ("terminated", "jump", "on")]
     rows = play(buffer, space, axis, [(3, steps * 3)])
@@ -171,9 +171,9 @@ def test_an_endless_episode_goes_on_under_a_new_number():
     for count in range(7):
         buffer.add(seen, 0, 1, seen, False, extras={"twice": count})
         if not count:
-            shelf = buffer._shelf
-            step = jax.device_put(np.int32([2**30 - 3]), shelf.device)
-            shelf.contents = shelf.contents._replace(lanes=shelf.contents.lanes._replace(step=step))
+            held = buffer._contents
+            step = jax.device_put(np.int32([2**30 - 3]), buffer._device)
+            buffer._contents = held._replace(lanes=held.lanes._replace(step=step))
     batch = buffer.sample(128)
     discounts = dict(zip(batch.extras["twice"], batch.discount, strict=True))
     assert [discounts[count] for count in range(1, 7)] == [0.125, 0.25, 0.5] * 2
@@ -184,7 +184,7 @@ def test_a_pool_grows_only_for_observations_that_are_not_stacks(event, grows):
     buffer = rw.replay.Buffer(FIRST, ACTIONS, 500, frame_stack=3)
     rows = play(buffer, FIRST, 0, [(1, [(event,)] * 600)])
     assert_holds(buffer, rows[-500:])
-    planned, held = buffer._shelf.shapes((), 1).frames[0], buffer._shelf.contents.frames[0]
+    planned, held = buffer._allocator.shapes((), 1).frames[0], buffer._contents.frames[0]
     assert (len(held.pool) > len(planned.pool)) == grows
 
 

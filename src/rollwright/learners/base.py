@@ -1,11 +1,13 @@
-"""The interfaces of algorithms that learn from rollouts, and from replay."""
+"""The interfaces of algorithms that learn from rollouts and from replay, and of trained rewards."""
 
 import abc
-from collections.abc import Mapping
+import copy
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
+import jax
 from gymnasium import Space
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Layout
@@ -15,7 +17,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
 from rollwright.settings.off_policy import ReplaySettings
 from rollwright.settings.schedules import Tunable
-from rollwright.transition import Batch, Decision, Situation
+from rollwright.transition import Batch, Decision, Situation, Transition
 
 _OF_FIRST_WEIGHTS = ("log_std_init", "ortho_init")
 
@@ -67,12 +69,44 @@ class Learner(Tunable, abc.ABC):
         """A copy with one hyperparameter assigned, for networks that exist already."""
         return self.replace(**{name: value})
 
+    def with_traced(self, **values: ArrayLike) -> Self:
+        """A copy with some hyperparameters replaced, unchecked. It is for use inside `update`."""
+        if unknown := values.keys() - self.values().keys():
+            raise SettingError(f"{type(self).__name__} has no hyperparameter {min(unknown)!r}.")
+        learner = copy.copy(self)
+        vars(learner).update(values)
+        return learner
+
+    def require_envs(self, n_envs: int) -> None:
+        """Raise a `SettingError` if this count of environments does not suit the learner."""
+
+    def batch_sizes(self, n_envs: int) -> dict[str, int] | None:
+        """For `n_devices`: the size of each batch that `update` splits among devices, by name.
+
+        None refuses several devices.
+        """
+        return None
+
+    def sync_targets(self, networks: Any) -> Any:
+        """The networks, with any lagging copies made equal to what they follow."""
+        return networks
+
     def outside_training(self) -> Self:
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
 
     def _in_numpy(self, networks: Any, actions: Layout, progress: Any) -> NumpyPolicy | None:
         """`act` without JAX, for host environments. Here each number is a column of rows."""
+        return None
+
+    def numpy_policy(
+        self, networks: Any, action_space: Layout, progress: Any
+    ) -> NumpyPolicy | None:
+        """`act` in NumPy, a shortcut for host environments.
+
+        `networks` hold indices in place of arrays, and each float is a column of rows. It is not
+        used once a subclass overrides `act`, or a method that `act` calls.
+        """
         return None
 
     @abc.abstractmethod
@@ -116,9 +150,24 @@ class Phase(NamedTuple):
     """Gradient steps on the replay alone, taken once, before the first step of an environment."""
 
     name: str
+    """Its metrics are logged under this."""
     steps: int
+    """How many gradient steps it takes."""
     method: str = "update"
-    """The learner's, with the arguments of `update`."""
+    """The name of the learner's method that takes them, with the arguments of `update`."""
+
+
+class Round(NamedTuple):
+    """Where a gradient step stands among those that follow one rollout."""
+
+    step: Int[Array, ""]
+    """Counted from 0."""
+    steps: Int[Array, ""]
+    """How many the round has."""
+    key: PRNGKeyArray
+    """The same for the whole round."""
+    newest: Callable[[], Batch]
+    """Gives each environment's latest transition, repeated to fill a batch."""
 
 
 class ReplayLearner(ReplaySettings, Learner):
@@ -134,6 +183,7 @@ class ReplayLearner(ReplaySettings, Learner):
     """Whether a batch's axes are `n_steps` single steps, then `batch_size` trajectories."""
 
     replay: Parts = redeclared(ReplaySettings, "replay", None, check=Parts.coerce)
+    demonstrations: Any = setting(None, lambda data: data, "transitions to start the replay with")
 
     @property
     def rollout_length(self) -> int:
@@ -141,8 +191,25 @@ class ReplayLearner(ReplaySettings, Learner):
 
     @property
     def phases(self) -> tuple[Phase, ...]:
-        """What comes before learning online."""
+        """The gradient steps on the demonstrations that come before learning online."""
         return ()
+
+    @property
+    def needs_demonstrations(self) -> bool:
+        """Whether an agent without `demonstrations` is refused. By default, if there are phases."""
+        return bool(self.phases)
+
+    def require_envs(self, n_envs: int) -> None:
+        if self.include_newest or getattr(self, "mer", None):
+            self.require_room_for_newest(n_envs)
+
+    def require_room_for_newest(self, n_envs: int) -> None:
+        """Refuse a `batch_size` too small for `Round.newest` in this many environments."""
+        if n_envs + self.include_newest > self.batch_size:
+            raise SettingError(
+                f"A batch of {self.batch_size} has no room for the newest transitions of "
+                f"{n_envs} environments. Raise batch_size."
+            )
 
     def warm_up_in(self, total_timesteps: int) -> int:
         """The steps of random warm-up in a run of this length."""
@@ -164,10 +231,63 @@ class ReplayLearner(ReplaySettings, Learner):
         """Called with the count of steps in each rollout, warm-up too, before any `update`."""
         return Update(networks, state, {})
 
-    def after_round(self, networks: Any, state: Any, progress: Array) -> tuple[Any, Any]:
-        """Called after each round, which is the gradient steps that follow one collection."""
+    def before_update(self, batch: Batch, round: Round) -> tuple[Self, Batch]:
+        """The learner and the batch for one gradient step of a round. Phases have no rounds.
+
+        Return `with_traced(...)` to change a hyperparameter for this step alone.
+        """
+        return self, batch
+
+    def after_round(
+        self, networks: Any, state: Any, progress: Array, start: Any
+    ) -> tuple[Any, Any]:
+        """The networks and state after a round, which began with the networks `start`."""
         return networks, state
 
     def forgets(self, state: Any) -> Bool[Array, ""] | None:
         """Whether to empty the replay after the round that left this state; None for never."""
         return None
+
+
+RewardFunction = Callable[[Transition], ArrayLike]
+
+
+class Reward(Tunable, abc.ABC):
+    """A reward with a state, which is trained, saved and resumed with the agent.
+
+    Give an instance as `reward_fn=`. Write `reward`, and whichever of the others you need, in JAX.
+    They all see raw transitions. Declare hyperparameters as annotated class attributes; each
+    `float` takes a schedule.
+    """
+
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> Any:
+        """The first state: any pytree."""
+        return None
+
+    @abc.abstractmethod
+    def reward(self, state: Any, transition: Transition) -> ArrayLike:
+        """The reward to learn from, for one transition. Replay asks anew each time it draws it."""
+
+    def rewards(self, state: Any, batch: Transition) -> Float[Array, " batch"]:
+        """`reward` for each row of a batch. Override it for networks that take whole batches."""
+        return jax.vmap(lambda transition: self.reward(state, transition))(batch)  # type: ignore[return-value]
+
+    def observe(self, state: Any, rollout: Transition) -> tuple[Any, Mapping[str, ArrayLike]]:
+        """The state once it has seen a new rollout, and scalars to log as `rollout/reward_NAME`.
+
+        Each step comes here once, in order, before it is rewarded: keep counts and statistics here.
+        The rollout's axes are time and environments.
+        """
+        return state, {}
+
+    def update(
+        self, state: Any, batch: Transition, key: PRNGKeyArray
+    ) -> tuple[Any, Mapping[str, ArrayLike]]:
+        """The state once it has learned from a batch, and scalars to log as `train/reward_NAME`.
+
+        It follows each of the learner's updates: train networks here. The batch has one axis, and
+        holds the whole rollout, or the single steps that were drawn from replay.
+        """
+        return state, {}

@@ -11,6 +11,7 @@ from rollwright.replay.parts import (
     Sampler,
     Uniform,
 )
+from rollwright.replay.sampling import parts_by_job
 
 __all__ = [
     "Buffer",
@@ -22,4 +23,5 @@ __all__ = [
     "Reservoir",
     "Sampler",
     "Uniform",
+    "parts_by_job",
 ]

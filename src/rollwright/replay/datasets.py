@@ -1,22 +1,24 @@
-"""Transitions from users' hands, files and datasets, checked and tidied."""
+"""Transitions in bulk: from users' hands, files, datasets and other replays, checked and tidied."""
 
 import contextlib
 import os
 import zipfile
 from collections.abc import Callable, Collection, Iterator, Mapping
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from rollwright.compilation.sharing import Shared
 from rollwright.envs import values
-from rollwright.envs.precision import narrowed, needs_low_bits
+from rollwright.envs.precision import is_low_bits, narrowed, needs_low_bits
+from rollwright.envs.values import Array
 from rollwright.errors import EnvError, SpaceError
-from rollwright.interop import minari
 from rollwright.maths.layout import Layout, Spaces
-from rollwright.replay import files
-from rollwright.replay.shelf import Run, Shelf
+from rollwright.replay import files, minari
+from rollwright.replay.store import Contents, Store
 from rollwright.storage import zips
 from rollwright.transition import Transition
 
@@ -29,6 +31,71 @@ _FIELDS = {
     "truncations": ("timeouts",),
 }
 _TOLERANCE = 1e-5  # of an action's range; rounding may leave one just outside
+_BLOCK_BYTES = 2**24  # moved at once
+
+
+class Stretch(NamedTuple):
+    """Rows to offer as one environment's, by leaf."""
+
+    rows: Transition
+    follows: Array
+    """Whether each is the successor of the row before it."""
+
+    def keeping(self, required: Collection[str], optional: Collection[str] = ()) -> "Stretch":
+        """With only these extras."""
+        extras = self.rows.extras
+        for name in required:
+            if name not in extras and not is_low_bits(name):
+                raise SpaceError(
+                    f"The replay's rows have the extra {name!r}, which the data lacks."
+                )
+        wanted = {*required, *optional, *filter(is_low_bits, extras)}
+        kept = {name: array for name, array in extras.items() if name in wanted}
+        return self._replace(rows=self.rows._replace(extras=kept))
+
+
+def block_size(store: Store) -> int:
+    """How many rows go into or out of a store at once."""
+    row = sum(2 * leaf.size * 4 for leaf in store.spaces.observation.leaves)
+    return min(max(_BLOCK_BYTES // row, 1), 4096, store.capacity)
+
+
+class StoredRows(NamedTuple):
+    """The rows of a store, to be read as NumPy arrays, a block at a time."""
+
+    store: Store
+    contents: Contents | None
+
+    def oldest_first(self) -> Iterator[Transition]:
+        """From the slot whose turn is next."""
+        return self._read(self._slots())
+
+    def by_episode(self) -> Iterator[Stretch]:
+        """By episode, and then by step."""
+        slots = self._slots()
+        if self.contents is None or not len(slots):
+            return
+        episode, step, _ = np.array(self.contents.places)[slots].T
+        age = episode - np.int32(self.contents.episodes)  # right even once the numbers wrap round
+        order = np.lexsort((step, age))
+        follows = np.r_[False, (np.diff(age[order]) == 0) & (np.diff(step[order]) == 1)]
+        for rows in self._read(slots[order]):
+            count = len(rows.reward)
+            yield Stretch(rows.by_leaf(self.store.spaces), follows[:count])
+            follows = follows[count:]
+
+    def _slots(self) -> Array:
+        if self.contents is None:
+            return np.arange(0)
+        return np.roll(np.arange(int(self.contents.size)), -int(self.contents.position))
+
+    def _read(self, slots: Array) -> Iterator[Transition]:
+        size = block_size(self.store)
+        for start in range(0, len(slots), size):
+            chosen = slots[start : start + size]
+            padded = np.resize(chosen, size).astype(np.int32)  # so that it compiles once
+            rows = Shared(Store.read)(self.store, self.contents, padded)
+            yield jax.tree.map(itemgetter(slice(len(chosen))), jax.tree.map(np.array, rows))
 
 
 def read_step(spaces: Spaces, step: Transition) -> Transition:
@@ -44,7 +111,7 @@ def read_step(spaces: Spaces, step: Transition) -> Transition:
     return jax.tree.map(lambda array: array[None], step)
 
 
-def read_dataset(spaces: Spaces, data: Any) -> Run:
+def read_dataset(spaces: Spaces, data: Any) -> Stretch:
     """The result of `rw.collect`, or a dictionary of its fields, in the order that it happened."""
     if hasattr(data, "episode_starts"):
         data = vars(data)
@@ -68,7 +135,7 @@ def read_dataset(spaces: Spaces, data: Any) -> Run:
     if "episode_starts" in data:
         with _naming("episode_starts"):
             follows &= ~_flags(data["episode_starts"], (count,))
-    return Run(rows, follows)
+    return Stretch(rows, follows)
 
 
 def _name_in(data: Mapping[str, Any], field: str) -> str:
@@ -176,17 +243,18 @@ def _extra(name: str, value: Any, batch: tuple[int, ...]) -> Any:
     return stored
 
 
-def runs_of(source: Any, spaces: Spaces, infos: Collection[str] | None = None) -> Iterator[Run]:
+def stretches_of(
+    source: Any, spaces: Spaces, infos: Collection[str] | None = None
+) -> Iterator[Stretch]:
     """The checked rows of anything that `Buffer.extend` takes.
 
     Minari records every info of an environment. Any `infos` name those that become extras.
     """
     if isinstance(source, str | os.PathLike):
         source = _open(os.fspath(source))
-    source = getattr(source, "_shelf", source)
-    if isinstance(source, Shelf):
+    if isinstance(source, StoredRows):
         spaces.require(source.store.spaces, "other replay", "replay")
-        return source.runs()
+        return source.by_episode()
     if hasattr(source, "iterate_episodes"):
         source = minari.fields_of(source, spaces.action, infos)
     return iter([read_dataset(spaces, source)])
@@ -194,7 +262,9 @@ def runs_of(source: Any, spaces: Spaces, infos: Collection[str] | None = None) -
 
 def _open(name: str) -> Any:
     for path in map(Path, filter(os.path.isfile, (name, f"{name}.zip"))):
-        return files.load_rows(path) if _is_checkpoint(path) else _nested(zips.read_npz(path))
+        if _is_checkpoint(path):
+            return StoredRows(*files.load_rows(path))
+        return _nested(zips.read_npz(path))
     return minari.open_dataset(name)
 
 

@@ -1,8 +1,4 @@
-"""What a replay keeps and how it samples, as parts that can be replaced.
-
-Each node has 32 children, so a million leaves take four levels. A parent is always summed
-afresh from its children, so rounding errors never accumulate.
-"""
+"""What a replay keeps and how it samples, as parts that can be replaced."""
 
 import abc
 from typing import Any, ClassVar, NamedTuple
@@ -15,92 +11,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.schedules import Linear, Tunable, scheduled
-
-_FAN = 32
-_BEFORE = np.triu(np.ones((_FAN, _FAN), np.float32), 1)  # x @ this sums the entries before each
-
-Tree = tuple[Float[Array, "nodes 32"], ...]
-"""The levels, from the leaves up to a single row."""
-
-
-def empty(leaves: int) -> Tree:
-    """A tree whose priorities are all zero."""
-    rows = -(-leaves // _FAN)
-    return (jnp.zeros((rows, _FAN), jnp.float32), *(empty(rows) if rows > 1 else ()))
-
-
-def total(tree: Tree) -> Float[Array, ""]:
-    """The sum of all priorities."""
-    return tree[-1].sum()
-
-
-def assigned(tree: Tree, index: Int[Array, " n"], priority: Float[Array, " n"]) -> Tree:
-    """The tree with these leaves set. Negative indices are skipped."""
-    levels, skipped = [], index < 0
-    for level in tree:
-        index, column = index // _FAN, index % _FAN
-        rows = jnp.where(skipped, len(level), index)
-        levels.append(level.at[rows, column].set(priority, mode="drop"))
-        priority = levels[-1][index].sum(-1)
-    return tuple(levels)
-
-
-def find(tree: Tree, mass: Float[Array, " n"]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
-    """The leaves at these points of the cumulative priority, and their priorities.
-
-    Whatever the rounding, a leaf of zero priority is never found.
-    """
-    index, columns = jnp.zeros(len(mass), jnp.int32), np.arange(_FAN, dtype=np.int32)
-    for level in reversed(tree):
-        children = level[index]
-        starts = jnp.matmul(children, _BEFORE, precision="highest")
-        column = jnp.where((starts <= mass[:, None]) & (children > 0), columns, 0).max(-1)
-        chosen = columns == column[:, None]
-        mass = mass - jnp.where(chosen, starts, 0.0).sum(-1)
-        index = index * _FAN + column
-    return index, jnp.where(chosen, children, 0.0).sum(-1)
-
-
-_FINE_LEVELS = 4  # of a sum tree: float32 leaves each of their 2²⁰ leaves at least 8 points
-
-
-def words(key: PRNGKeyArray, *shape: int) -> UInt32[Array, "*shape"]:
-    """Random bits. Each call costs a loop on a CPU, whatever its size, so draw all at once."""
-    return jax.random.bits(key, shape, jnp.uint32)
-
-
-def below(bound: ArrayLike, random: UInt32[Array, "2 n"]) -> Int[Array, " n"]:
-    """Whole numbers from 0 up to a bound.
-
-    A word from the last, partial run of `bound` numbers gives way to the second. Without that,
-    as in `jax.random.randint`, some of 10⁸ slots would be 2% likelier than others.
-    """
-    span = jnp.maximum(jnp.asarray(bound, jnp.uint32), 1)
-    first, second = random % span
-    return jnp.where(random[0] - first <= -span, first, second).astype(jnp.int32)
-
-
-def fraction(random: UInt32[Array, "2 n"]) -> Float[Array, " n"]:
-    """Numbers from 0 to 1, as fine near 0 as floats are, to compare with tiny chances."""
-    return (random[0] + random[1] / 2.0**32) / 2.0**32
-
-
-def stratified(
-    tree: Tree, count: int, key: PRNGKeyArray
-) -> tuple[Int[Array, " count"], Float[Array, " count"]]:
-    """One leaf from each equal share of the total priority, and its priority."""
-    is_fine = len(tree) <= _FINE_LEVELS
-    shares = jax.random.uniform(key, (count,) if is_fine else (2 * count,), jnp.float32)
-    mass = (jnp.arange(count) + shares[:count]) / count * total(tree)
-    if is_fine:
-        return find(tree, mass)
-
-    def within(children: Array, share: Array) -> tuple[Array, Array]:
-        return find((children[None],), share[None] * children.sum())
-
-    rows, _ = find(tree[1:], mass)
-    columns, priority = jax.vmap(within)(tree[0][rows], shares[count:])
-    return rows * tree[0].shape[1] + columns[:, 0], priority[:, 0]
 
 
 class Part(Tunable):
@@ -194,6 +104,76 @@ class Uniform(Sampler):
         return slots, jnp.ones(batch_size, jnp.float32)
 
 
+# Prioritised sampling
+
+_FAN = 32
+_BEFORE = np.triu(np.ones((_FAN, _FAN), np.float32), 1)  # x @ this sums the entries before each
+_FINE_LEVELS = 4  # of a sum tree: float32 leaves each of their 2²⁰ leaves at least 8 points
+
+Tree = tuple[Float[Array, "nodes 32"], ...]
+"""A sum tree's levels, from the leaves up to a single row.
+
+Each node has 32 children, so a million leaves take four levels. A parent is always summed
+afresh from its children, so rounding errors never accumulate.
+"""
+
+
+def empty(leaves: int) -> Tree:
+    """A tree whose priorities are all zero."""
+    rows = -(-leaves // _FAN)
+    return (jnp.zeros((rows, _FAN), jnp.float32), *(empty(rows) if rows > 1 else ()))
+
+
+def total(tree: Tree) -> Float[Array, ""]:
+    """The sum of all priorities."""
+    return tree[-1].sum()
+
+
+def assigned(tree: Tree, index: Int[Array, " n"], priority: Float[Array, " n"]) -> Tree:
+    """The tree with these leaves set. Negative indices are skipped."""
+    levels, skipped = [], index < 0
+    for level in tree:
+        index, column = index // _FAN, index % _FAN
+        rows = jnp.where(skipped, len(level), index)
+        levels.append(level.at[rows, column].set(priority, mode="drop"))
+        priority = levels[-1][index].sum(-1)
+    return tuple(levels)
+
+
+def find(tree: Tree, mass: Float[Array, " n"]) -> tuple[Int[Array, " n"], Float[Array, " n"]]:
+    """The leaves at these points of the cumulative priority, and their priorities.
+
+    Whatever the rounding, a leaf of zero priority is never found.
+    """
+    index, columns = jnp.zeros(len(mass), jnp.int32), np.arange(_FAN, dtype=np.int32)
+    for level in reversed(tree):
+        children = level[index]
+        starts = jnp.matmul(children, _BEFORE, precision="highest")
+        column = jnp.where((starts <= mass[:, None]) & (children > 0), columns, 0).max(-1)
+        chosen = columns == column[:, None]
+        mass = mass - jnp.where(chosen, starts, 0.0).sum(-1)
+        index = index * _FAN + column
+    return index, jnp.where(chosen, children, 0.0).sum(-1)
+
+
+def stratified(
+    tree: Tree, count: int, key: PRNGKeyArray
+) -> tuple[Int[Array, " count"], Float[Array, " count"]]:
+    """One leaf from each equal share of the total priority, and its priority."""
+    is_fine = len(tree) <= _FINE_LEVELS
+    shares = jax.random.uniform(key, (count,) if is_fine else (2 * count,), jnp.float32)
+    mass = (jnp.arange(count) + shares[:count]) / count * total(tree)
+    if is_fine:
+        return find(tree, mass)
+
+    def within(children: Array, share: Array) -> tuple[Array, Array]:
+        return find((children[None],), share[None] * children.sum())
+
+    rows, _ = find(tree[1:], mass)
+    columns, priority = jax.vmap(within)(tree[0][rows], shares[count:])
+    return rows * tree[0].shape[1] + columns[:, 0], priority[:, 0]
+
+
 class Priorities(NamedTuple):
     tree: Tree
     highest: Float[Array, ""]
@@ -226,3 +206,27 @@ class Prioritized(Sampler):
         priority = (jnp.abs(errors).astype(jnp.float32) + self.epsilon) ** self.alpha
         tree = assigned(state.tree, slots, priority)
         return Priorities(tree, jnp.maximum(state.highest, priority.max()))
+
+
+# Random slots and chances, without the bias of 32 bits
+
+
+def words(key: PRNGKeyArray, *shape: int) -> UInt32[Array, "*shape"]:
+    """Random bits. Each call costs a loop on a CPU, whatever its size, so draw all at once."""
+    return jax.random.bits(key, shape, jnp.uint32)
+
+
+def below(bound: ArrayLike, random: UInt32[Array, "2 n"]) -> Int[Array, " n"]:
+    """Whole numbers from 0 up to a bound.
+
+    A word from the last, partial run of `bound` numbers gives way to the second. Without that,
+    as in `jax.random.randint`, some of 10⁸ slots would be 2% likelier than others.
+    """
+    span = jnp.maximum(jnp.asarray(bound, jnp.uint32), 1)
+    first, second = random % span
+    return jnp.where(random[0] - first <= -span, first, second).astype(jnp.int32)
+
+
+def fraction(random: UInt32[Array, "2 n"]) -> Float[Array, " n"]:
+    """Numbers from 0 to 1, as fine near 0 as floats are, to compare with tiny chances."""
+    return (random[0] + random[1] / 2.0**32) / 2.0**32

@@ -87,6 +87,14 @@ def _part(value: Any) -> Any:
 Rework = Callable[[Transition], Transition]
 
 
+class Drawn(NamedTuple):
+    """A batch, and what it was made from."""
+
+    batch: Batch
+    raw: Transition
+    """The single steps that were drawn, along one axis: relabelled, but not prepared."""
+
+
 class Sampling(NamedTuple):
     """How batches are made."""
 
@@ -98,13 +106,15 @@ class Sampling(NamedTuple):
     prepare: Rework = lambda rows: rows
     """Applied to raw rows of one step, after any relabelling."""
 
-    def sample(self, contents: Contents, batch_size: int, key: PRNGKeyArray) -> Batch:
+    def sample(self, contents: Contents, batch_size: int, key: PRNGKeyArray) -> Drawn:
         """Draw a batch."""
         relabel: Rework = lambda rows: rows  # noqa: E731
         slots, weights = self.parts.sampler.draw(contents.sampler, contents.size, batch_size, key)
         if self.parts.hindsight is not None:
             relabel = self._relabeller(contents, slots, self.parts.hindsight, key)
-        return self._summed(contents, slots, weights, lambda rows: self.prepare(relabel(rows)))
+        first = relabel(self.store.read(contents, slots))
+        batch = self._summed(contents, first, slots, weights, relabel)
+        return Drawn(batch, first)
 
     def newest(self, contents: Contents, batch_size: int) -> Batch:
         """Each environment's latest transition, repeated to fill a batch. It may have no slot."""
@@ -113,7 +123,7 @@ class Sampling(NamedTuple):
         rows = jax.tree.map(lambda column: column[index], lanes.newest).nested(self.store.spaces)
         return self._single_steps(rows, jnp.ones(batch_size), lanes.slots[0, index])
 
-    def trajectories(self, contents: Contents, count: int, key: PRNGKeyArray) -> Batch:
+    def trajectories(self, contents: Contents, count: int, key: PRNGKeyArray) -> Drawn:
         """Stretches of episodes, padded to `n_steps` with rows of no weight. Time comes first.
 
         The sampler draws a row, and its trajectory is the piece of the episode that it lies in;
@@ -126,9 +136,9 @@ class Sampling(NamedTuple):
         offsets = time - step % self.n_steps if self.parts.in_order else time + 0 * step
         others, real = jax.vmap(lambda steps: store.away(contents, slots, steps))(offsets)
         ways = real.sum(0) if self.parts.in_order else jnp.minimum(step + time + 1, self.n_steps)
-        rows = store.read(contents, jnp.where(real, others, slots).ravel())
-        rows = jax.tree.map(lambda column: column.reshape(*real.shape, *column.shape[1:]), rows)
-        return self._single_steps(rows, real * weights / ways, slots)
+        flat = store.read(contents, jnp.where(real, others, slots).ravel())
+        rows = jax.tree.map(lambda column: column.reshape(*real.shape, *column.shape[1:]), flat)
+        return Drawn(self._single_steps(rows, real * weights / ways, slots), flat)
 
     def _single_steps(self, raw: Transition, weights: Array, slots: Array) -> Batch:
         rows = self.prepare(raw)
@@ -150,21 +160,27 @@ class Sampling(NamedTuple):
     def _summed(
         self,
         contents: Contents,
+        raw: Transition,
         slots: Int[Array, " batch"],
         weights: Float[Array, " batch"],
-        rework: Rework,
+        relabel: Rework,
     ) -> Batch:
-        first = last = rework(self.store.read(contents, slots))
+        """The batch that starts with the `raw` rows, which lie in these slots."""
+
+        def read(slots: Array) -> Transition:
+            return self.prepare(relabel(self.store.read(contents, slots)))
+
+        first = last = self.prepare(raw)
         reward, discount = first.reward, jnp.full(len(slots), self.gamma, jnp.float32)
         going, reached = ~first.ended, slots
         for steps in range(1, self.n_steps):  # XLA drops the reading of fields that go unused
             later, found = self.store.away(contents, slots, steps)
-            row, going = rework(self.store.read(contents, later)), going & found
+            row, going = read(later), going & found
             reward += jnp.where(going, discount * row.reward, 0.0)
             discount = jnp.where(going, discount * self.gamma, discount)
             going, reached = going & ~row.ended, jnp.where(going, later, reached)
         if self.n_steps > 1:
-            last = rework(self.store.read(contents, reached))
+            last = read(reached)
         extras = dict(first.extras)
         if "next_action_mask" in extras:
             extras["next_action_mask"] = last.extras["next_action_mask"]

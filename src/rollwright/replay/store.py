@@ -14,6 +14,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
 from rollwright.envs.precision import is_low_bits, without_low_bits
+from rollwright.envs.stacking import Stacking
+from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
 from rollwright.maths.trees import typed_like
@@ -28,6 +30,14 @@ Extras = tuple[tuple[str, tuple[int, ...], str], ...]
 """The name, shape and type of each."""
 
 _LONGEST_EPISODE = 2**30  # steps, after which an endless one goes on under a new number
+
+
+def extras_of(rows: Transition, axes: int = 2) -> Extras:
+    """The names, shapes and types of the extras of rows with this many leading axes."""
+    return tuple(
+        (name, tuple(array.shape[axes:]), jax.dtypes.canonicalize_dtype(array.dtype).name)
+        for name, array in sorted(rows.extras.items())
+    )
 
 
 class Lanes(NamedTuple):
@@ -60,7 +70,7 @@ class Contents(NamedTuple):
     episodes: Int[Array, ""]
     offered: UInt32[Array, "2"]
     origin: UInt32[Array, "2"]
-    """Of the keeper's random keys."""
+    """The keeper's base key."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +85,32 @@ class Store:
     """A keeper that breaks the order needs each row's n − 1 successors beside it, for n-step
     returns. They lie in further planes of rows, so that their stride is the capacity."""
 
-    def empty(self, parts: "Parts", extras: Extras, n_envs: int, origin: ArrayLike) -> Contents:
+    @classmethod
+    def plan(
+        cls,
+        spaces: Spaces,
+        capacity: int,
+        parts: "Parts",
+        n_steps: int,
+        stacking: Stacking,
+        once: bool | None,
+    ) -> "Store":
+        """The layout for these needs. `once` is SB3's `optimize_memory_usage`."""
+        if once and not parts.in_order:
+            raise SettingError(
+                "optimize_memory_usage shares observations between neighbours, which "
+                f"{type(parts.keeper).__name__} would overwrite. Leave one of them out."
+            )
+        framings = tuple(
+            Framing.of(leaf, stacking)
+            if parts.in_order
+            and (leaf.dtype == np.uint8 and leaf.size > 64 if once is None else once)
+            else None
+            for leaf in spaces.observation.leaves
+        )
+        return cls(spaces, capacity, framings, 1 if parts.in_order else n_steps)
+
+    def empty(self, parts: "Parts", extras: Extras, n_envs: int, base_key: ArrayLike) -> Contents:
         """A store for rows whose extras have these shapes and types. It has no frames yet."""
         count, zero = self.planes * self.capacity, jnp.int32(0)
         rows = self._blank(extras, count)
@@ -97,7 +132,7 @@ class Store:
             zero,
             zero,
             jnp.zeros(2, jnp.uint32),
-            jnp.asarray(origin),
+            jnp.asarray(base_key),
         )
 
     def can_frame(self, contents: Contents, n_envs: int) -> bool:
@@ -108,13 +143,14 @@ class Store:
             if framing is not None and frames is not None
         )
 
-    def with_lanes(self, contents: Contents, extras: Extras, n_envs: int) -> Contents:
+    def with_lanes(self, n_envs: int, contents: Contents) -> Contents:
         """The contents, for another number of environments."""
         frames = tuple(
             framing.for_envs(each, n_envs) if framing and each else None
             for framing, each in zip(self.framings, contents.frames, strict=True)
         )
-        return contents._replace(frames=frames, lanes=self._idle_lanes(extras, n_envs))
+        lanes = self._idle_lanes(extras_of(contents.rows, axes=1), n_envs)
+        return contents._replace(frames=frames, lanes=lanes)
 
     def _idle_lanes(self, extras: Extras, n_envs: int) -> Lanes:
         zeros = jnp.zeros(n_envs, jnp.int32)
@@ -238,7 +274,47 @@ class Store:
             position=jnp.where(really, 0, contents.position),
         )
 
-    def frames_needed(self, contents: Contents, rows: int) -> Int[Array, " leaves"]:
+    def with_new_sampler(self, contents: Contents, parts: "Parts") -> Contents:
+        """Show the sampler every row, as if it had just been added."""
+
+        def show(block: Array, state: Any) -> Any:
+            slots = block * 256 + jnp.arange(256)
+            rows = self.read(contents, slots)
+            return parts.sampler.added(state, jnp.where(slots < contents.size, slots, -1), rows)
+
+        blocks, blank = -(-contents.size // 256), parts.sampler.init(self.capacity)
+        return contents._replace(sampler=jax.lax.fori_loop(0, blocks, show, blank))
+
+    def merged(
+        self,
+        contents: Contents,
+        parts: "Parts",
+        other: Contents,
+        given_up: Bool[Array, " capacity"],
+        sources: Int[Array, " capacity"],
+        offered: UInt32[Array, "2"],
+    ) -> Contents:
+        """A full store, whose slots that are `given_up` take the other's rows at `sources`."""
+        planes, own = np.arange(self.planes)[:, None] * self.capacity, jnp.arange(self.capacity)
+        targets = jnp.where(given_up, planes + own, len(contents.places)).ravel()
+        sources_in_planes = (planes + sources).ravel()
+        rows, places = jax.tree.map(
+            lambda ours, theirs: ours.at[targets].set(theirs[sources_in_planes], mode="drop"),
+            (contents.rows, contents.places),
+            (other.rows, other.places.at[:, 0].add(contents.episodes)),
+        )
+        slots = jnp.where(given_up, own, -1)
+        return contents._replace(
+            rows=rows,
+            places=places,
+            sampler=parts.sampler.added(contents.sampler, slots, self.read(other, sources)),
+            lanes=contents.lanes._replace(slots=jnp.full_like(contents.lanes.slots, -1)),
+            size=jnp.int32(self.capacity),
+            episodes=contents.episodes + other.episodes,
+            offered=offered,
+        )
+
+    def frames_needed(self, rows: int, contents: Contents) -> Int[Array, " leaves"]:
         """How long each leaf's pool must be, to be sure of taking this many more rows."""
         pairs = zip(self.framings, contents.frames, strict=True)
         return jnp.array([f.needed(each, rows) if f and each else 0 for f, each in pairs])
@@ -246,7 +322,7 @@ class Store:
     def has_room(self, contents: Contents, rows: int) -> Bool[Array, ""]:
         """Whether they are that long."""
         lengths = np.array([len(each.pool) if each else 0 for each in contents.frames])
-        return (self.frames_needed(contents, rows) <= lengths).all()
+        return (self.frames_needed(rows, contents) <= lengths).all()
 
     def read(self, contents: Contents, slots: Int[Array, " batch"]) -> Transition:
         """The raw transitions in these slots."""

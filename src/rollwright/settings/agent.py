@@ -36,6 +36,13 @@ def _logged_names(value: Any) -> tuple[str, ...]:
     return names
 
 
+def _reward(value: Any) -> Any:
+    """A name or a dictionary becomes a part once JAX is there."""
+    if not (callable(value) or isinstance(value, Settings | str | Mapping)):
+        raise Expected('a function, an instance of rw.rewards.Reward, or "rnd"')
+    return value
+
+
 class AgentSettings(Settings):
     """How experience is gathered, prepared and reported."""
 
@@ -62,8 +69,8 @@ class AgentSettings(Settings):
     log_info: tuple[str, ...] = setting(
         (), _logged_names, "info keys to log from the last step of every episode"
     )
-    reward_fn: Callable[..., Any] | None = setting(
-        None, checks.optional(checks.function), "f(transition) giving the reward to learn from"
+    reward_fn: Callable[..., Any] | Any = setting(
+        None, checks.optional(_reward), "the reward to learn from: f(transition), a Reward, or rnd"
     )
     stats_window_size: int = setting(100, checks.count(), "episodes in the logged means")
     tensorboard_log: str | None = setting(

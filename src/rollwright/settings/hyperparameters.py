@@ -77,8 +77,12 @@ class Hyperparameters(Generic[S]):
 
     def __init__(self, settings: S) -> None:
         self._columns: list[float | Schedule] = []
-        template = _mapped(settings, self._take)
-        self.structure: Static[S] = Static(template, _contents(template))
+        self.structure = self.include(settings)
+
+    def include(self, value: T) -> Static[T]:
+        """Give the numbers of more settings the next columns, and return their structure."""
+        template = _mapped(value, self._take)
+        return Static(template, _contents(template))
 
     def _take(self, value: Any) -> Any:
         if not isinstance(value, float | Schedule):
@@ -99,6 +103,10 @@ class Hyperparameters(Generic[S]):
             rows[:, index] = column.at(remaining) if isinstance(column, Schedule) else column
         return rows
 
+    def row(self, progress: float) -> NDArray[np.float32]:
+        """The one row at which this share of training is done."""
+        return self.at(np.array([1.0 - progress]))[0]
+
 
 def is_adjustable(settings: Settings, name: str) -> bool:
     """Whether this is a hyperparameter that holds a float or a schedule, if anything."""
@@ -106,18 +114,14 @@ def is_adjustable(settings: Settings, name: str) -> bool:
     return field is not None and field.type in (float, "float", float | None)
 
 
-def with_numbers(structure: Static[S], row: Any) -> S:
+def with_row(structure: Static[T], row: Any) -> T:
     """The settings with one row's numbers in place of their floats and schedules."""
     return _mapped(
         structure.value, lambda value: row[value.column] if isinstance(value, _Slot) else value
     )
 
 
-def with_traced(settings: S, **numbers: Any) -> S:
-    """A copy in which some numbers are replaced, unchecked, by traced ones."""
-    result = copy.copy(settings)
-    vars(result).update(numbers)
-    return result
+with_numbers = with_row
 
 
 def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:

@@ -1,45 +1,57 @@
 """A learner with its state, its environments and its counters."""
 
 import dataclasses
-from typing import Any
+import math
+from collections.abc import Iterable
+from typing import Any, Self
 
 import jax
 import numpy as np
 
+from rollwright import rewards
 from rollwright.compilation import sharing
 from rollwright.compilation.cache import enabled_cache
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
-from rollwright.errors import DivergenceError, RollwrightError, SettingError
-from rollwright.learners.base import Learner, Phase, ReplayLearner
+from rollwright.envs.values import Array
+from rollwright.errors import SettingError, StorageError
+from rollwright.learners.base import Learner, Phase, Reward
 from rollwright.logging.logger import Logger
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
+from rollwright.memory import at_most_weights, require_memory
+from rollwright.replay.allocation import size_of
+from rollwright.replay.buffer import Buffer
+from rollwright.replay.files import saved_layout, saved_spaces
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.hyperparameters import (
-    IDLE,
-    STORED,
-    WARM_UP,
-    Hyperparameters,
-    Static,
-    with_numbers,
-)
+from rollwright.settings.hyperparameters import Hyperparameters, with_row
+from rollwright.settings.plain import missing_code
+from rollwright.storage import manifests, trees
+from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
 from rollwright.training import executors
 from rollwright.training.compiled.driver import CompiledDriver
 from rollwright.training.compiling import Size, size_for
 from rollwright.training.driver import Chunk, Driver, Report, Snapshot
 from rollwright.training.executors import Devices, Runner
 from rollwright.training.feed import Feed
-from rollwright.training.functions import AgentFunctions, Policy, State, split_arrays
+from rollwright.training.functions import (
+    AgentFunctions,
+    LearnerArrays,
+    Policy,
+    Shaping,
+    Skeleton,
+    State,
+    divergence,
+)
 from rollwright.training.host.actor import LearnerActor
 from rollwright.training.host.driver import HostDriver
 from rollwright.training.inputs import Inputs
 from rollwright.training.normalizer import Normalizer
 from rollwright.training.progress import Progress
-from rollwright.training.replay_updates import Backlog
 from rollwright.training.rollout import RolloutSpec
 from rollwright.training.step_locals import StepLocals
-from rollwright.transition import Episode
+from rollwright.training.strategies import Layout, strategy_for
+from rollwright.transition import Episode, Transition
 
 _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interpolated
 
@@ -52,98 +64,154 @@ class Engine:
     def __init__(
         self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
     ) -> None:
-        if settings.horizon is not None and learner.rollout_length % settings.horizon:
-            name = "train_freq" if isinstance(learner, ReplayLearner) else "n_steps"
-            raise SettingError(
-                f"{name} ({learner.rollout_length}) must be a whole number of segments of "
-                f"horizon={settings.horizon} steps."
-            )
         enabled_cache()
         sharing.renew()
-        self.settings, self.spaces, self.seed = settings, spaces, seed
+        self.settings = settings.replace(reward_fn=rewards.coerce(settings.reward_fn))
+        self.spaces, self.seed = spaces, seed
         self.device = executors.find_device(settings.device)
+        self.strategy = strategy_for(learner, settings, spaces, seed, self.device)
+        if settings.horizon is not None and learner.rollout_length % settings.horizon:
+            raise SettingError(
+                f"{self.strategy.rollout_setting} ({learner.rollout_length}) must be a whole "
+                f"number of segments of horizon={settings.horizon} steps."
+            )
         self.run, self.logger, self.inputs = Progress(), Logger(), Inputs()
         self.learning = False
         self.runner = Runner()
-        self.published: Policy | None = None
-        """The policy that the world sees, if not the one in training."""
+        self.eval_policy: Policy | None = None
+        """The policy that acts outside training, if not the one in training."""
         self.driver: Driver | None = None
         self.detached = Snapshot(0, None, {})
         """The driver's state while there are no environments."""
         self._locals: StepLocals | None = None
         self._sizes: dict[int, Size] = {}
+        self._unopened_reward: Arrays = {}
+        """The saved state of a `Reward` whose code was not passed to `load`."""
 
-        (networks, learner_state), self._skeleton = self._initial(learner)
+        (networks, learner_state), self._skeleton = self._initial_learner()
+        reward, self._reward_skeleton = self._initial_reward()
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
-        self.feed, backlog = None, None
-        if isinstance(learner, ReplayLearner):
-            self.feed = Feed(learner, spaces, seed, self.device)
-            masks = ("action_mask",) * settings.action_masks
-            self.feed.buffer._infos = (*settings.record_info, *masks)
-            backlog = Backlog._make(np.zeros(2, np.int32))
-        returns, rounding = np.zeros(1, np.float32), policy.normalizer.no_rounding()
-        self.put(State._make((policy, learner_state, returns, backlog, rounding)))
-        self.use(learner)
+        returns: Any = np.zeros(1, np.float32)
+        rounding = policy.normalizer.no_rounding()
+        self.put(State(policy, learner_state, returns, self.strategy.backlog, rounding, reward))
+        self.use(self.learner)
 
-    def _initial(self, learner: Learner) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
-        key = keys_at(base_keys(self.seed, Stream.INITIALISE)[0], step_count_at(0))
-        at_start, (observation, action) = Hyperparameters(learner), self.spaces
-        starter = with_numbers(at_start.structure, at_start.at(np.ones(1))[0].tolist())
-        return split_arrays(starter.init(observation.space, action.space, key))
+    @classmethod
+    def new(cls, learner: Learner, settings: AgentSettings, envs: HostEnvs, seed: int) -> Self:
+        """For a new agent. Only here are the `demonstrations` that a learner names opened."""
+        engine = cls(learner, settings, envs.spaces, seed)
+        engine.attach(envs)
+        engine.strategy.replay_bytes(envs.n_envs)  # refuses a capacity that cannot fit
+        if engine.strategy.off_policy and (data := learner.values()["demonstrations"]) is not None:
+            engine.take_demonstrations(data)
+        elif engine.strategy.needs_demonstrations:
+            raise SettingError(
+                f"{type(learner).__name__} needs demonstrations: a Minari dataset or its id, the "
+                "result of rw.collect, a replay or its file, an .npz, or a dictionary of arrays."
+            )
+        return engine
 
-    def reset_optimizer(self) -> None:
-        """Keep the networks, and start the rest of the learner's state anew."""
-        (_, fresh), _ = self._initial(self.learner)
-        self.put(self.state._replace(learner=fresh))
+    @property
+    def feed(self) -> Any:
+        return Feed(self.strategy) if self.strategy.off_policy else None
+
+    published = property(lambda s: s.eval_policy, lambda s, v: setattr(s, "eval_policy", v))
+    program = property(lambda s: s.functions)
+    training_program = property(lambda s: s.training_functions)
+
+    def numbers_now(self) -> Any:
+        return self.row_now()
 
     def begin_anew(self, policy: Policy) -> None:
-        """Go on as a new replay agent with this policy would, but for the counters."""
-        assert self.feed is not None
-        self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
-        self.feed.buffer.reset()
-        self.feed.stored = 0
-        self.run.warm_up_again()
-        self.state = State(policy, None, *jax.tree.map(np.zeros_like, self.state[2:]))
-        self.reset_optimizer()
+        self.restart(policy)
+
+    # The state
+
+    @property
+    def learner(self) -> Learner:
+        return self.strategy.learner
 
     @property
     def policy(self) -> Policy:
         """What acts outside training."""
-        return self.state.policy if self.published is None else self.published
+        return self.state.policy if self.eval_policy is None else self.eval_policy
 
     def put(self, state: State) -> None:
         """Take on a state, wherever its arrays are."""
         self.state = jax.device_put(state, self.device)
 
+    def _initialised(self, part: Learner | Reward, index: int) -> Any:
+        """What its `init` gives, under the hyperparameters of the start."""
+        key = keys_at(base_keys(self.seed, Stream.INITIALISE, 2)[index], step_count_at(0))
+        table, (observation, action) = Hyperparameters(part), self.spaces
+        starter = with_row(table.structure, table.row(0.0).tolist())
+        return starter.init(observation.space, action.space, key)
+
+    def _initial_learner(self) -> tuple[LearnerArrays, Skeleton]:
+        match self._initialised(self.learner, 0):
+            case (networks, state):
+                return Skeleton.split((networks, state))
+        raise SettingError(f"{type(self.learner).__name__}.init must return networks and a state.")
+
+    def _initial_reward(self) -> tuple[Any, Skeleton]:
+        if not isinstance(part := self.settings.reward_fn, Reward):
+            return Skeleton.split(None)
+        # A checkpoint's size is no limit, since `load` may add a part. Ours bound their widths.
+        with at_most_weights(math.inf):
+            return Skeleton.split(self._initialised(part, 1))
+
+    def reset_optimizer(self) -> None:
+        """Keep the networks, and start the rest of the learner's state anew."""
+        (_, fresh), _ = self._initial_learner()
+        self.put(self.state._replace(learner=fresh))
+
+    def restart(self, policy: Policy) -> None:
+        """Go on as a new agent with this policy would, except for the counters."""
+        if self.strategy.needs_demonstrations:
+            name = type(self.learner).__name__
+            raise SettingError(f"{name} cannot start again: it would lose its demonstrations.")
+        self._drop_rollout()
+        self.strategy.reset()
+        self.run.warm_up_again()
+        blank = jax.tree.map(
+            np.zeros_like, self.state._replace(policy=None, learner=None, reward=None)
+        )
+        self.state = blank._replace(policy=policy, reward=self._initial_reward()[0])
+        self.reset_optimizer()
+
+    def synchronized(self, policy: Policy) -> Policy:
+        """The policy, with its target networks equal to those that they follow."""
+        networks = self.learner.sync_targets(self.functions.networks(jax.device_get(policy)))
+        arrays, _ = Skeleton.split(networks)
+        return jax.device_put(policy._replace(networks=arrays), self.device)
+
     def use(self, learner: Learner) -> None:
         """Go on with other hyperparameters."""
-        if self.feed is not None:
-            assert isinstance(learner, ReplayLearner)
-            self.flush()
-            self.feed.use(learner)
-        self.learner, self.hyperparameters = learner, Hyperparameters(learner)
-        self._playing = Hyperparameters(learner.outside_training())
-        self.program = AgentFunctions(
-            self.hyperparameters.structure,
-            self._skeleton,
-            self.spaces,
-            Static(self.settings.reward_fn),
-            self.settings.continuing,
+        self.flush()
+        self.strategy.use(learner)
+        self.hyperparameters = Hyperparameters(learner)
+        self._outside_training = Hyperparameters(learner.outside_training())
+        reward_fn: Any = self.hyperparameters.include(self.settings.reward_fn)
+        shaping = Shaping(reward_fn, self._reward_skeleton, self.settings.continuing)
+        self.functions = AgentFunctions(
+            self.hyperparameters.structure, self._skeleton, self.spaces, shaping
         )
+
+    # Environments
 
     def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
         """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
         self.spaces.require(envs.spaces)
+        self.learner.require_envs(envs.n_envs)
         self.close_step()
         if not self.run.total_timesteps:  # a trained agent opens on any machine, if only to act
             self.devices(envs.n_envs)
-        if self.feed is not None:
-            self.flush()
-            self.feed.attach(envs)
+        self.flush()
+        self.strategy.attach(envs)
         self.inputs.attach(envs)
         snapshot, settings = self.snapshot(), self.settings
         if len(self.state.returns) != envs.n_envs:
-            snapshot = Snapshot(snapshot.clock, None, {})
+            snapshot = snapshot._replace(rollout=None, episodes={})
             self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
         length = self.learner.rollout_length
         kept = settings.record_info, settings.log_info
@@ -170,14 +238,10 @@ class Engine:
         self.devices(self.attached.envs.n_envs)  # refuses before the counters are lost
         self.flush()
         self.run = self.run.anew()
-        self.attached.restore(Snapshot(self.snapshot().clock, None, {}))
+        self._drop_rollout()
 
-    def flush(self) -> None:
-        """Bring any replay up to the latest closed step, once its layout is known."""
-        if self.feed is not None and (self.driver or self.feed.shelf.contents):
-            closed = self.cursor - (self._locals is not None)
-            rollout = self.snapshot().rollout if closed else None
-            self.feed.flush(jax.tree.map(lambda rows: rows[:closed], rollout))
+    def _drop_rollout(self) -> None:
+        self.attached.restore(self.snapshot()._replace(rollout=None, episodes={}))
 
     def open_step(self, episodes: list[Episode]) -> dict[str, Any]:
         """The latest step, as callbacks' `locals`. They may write to it until it is closed."""
@@ -207,6 +271,8 @@ class Engine:
         assert self.driver is not None
         return self.driver
 
+    # Where the run stands
+
     @property
     def steps_left(self) -> int:
         """Steps of each environment until the run is over."""
@@ -214,15 +280,10 @@ class Engine:
         return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
 
     @property
-    def warm_up(self) -> int:
-        """The steps of random warm-up in the current run."""
-        learner, total = self.learner, self.run.total_timesteps
-        return learner.warm_up_in(total) if isinstance(learner, ReplayLearner) else 0
-
-    @property
     def warm_up_left(self) -> int:
         """Steps of each environment that are still sure to have no gradient steps."""
-        _, idle = self.run.waits_at(self.run.num_timesteps, self.warm_up)
+        warm_up = self.strategy.warm_up_in(self.run.total_timesteps)
+        _, idle = self.run.waits_at(self.run.num_timesteps, warm_up)
         return int(idle) // self.attached.envs.n_envs
 
     @property
@@ -233,8 +294,7 @@ class Engine:
     @property
     def phase(self) -> Phase | None:
         """The first phase of pretraining that is not over."""
-        phases = self.learner.phases if isinstance(self.learner, ReplayLearner) else ()
-        done = self.run.pretrained
+        phases, done = self.strategy.phases, self.run.pretrained
         return next((phase for phase in phases if done.get(phase.name, 0) < phase.steps), None)
 
     @property
@@ -243,7 +303,7 @@ class Engine:
         has_stepped = self.run.num_timesteps >= self.run.total_timesteps and self.cursor == 0
         return has_stepped and self.phase is None
 
-    def numbers_now(self) -> Any:
+    def row_now(self) -> Array:
         """The row of hyperparameters at the current step."""
         return self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
 
@@ -264,70 +324,223 @@ class Engine:
         for table in self.hyperparameters.tables:
             table.cover(self.run.remaining_at(points))
 
+    # Training
+
+    def require_ready(self) -> None:
+        """Refuse to train without the memory or the demonstrations that it takes."""
+        self._require_memory()
+        if not (self.strategy.needs_demonstrations and (self.run.replay_is_lost or self.phase)):
+            return
+        if not (replay := self.strategy.with_replay()).holds_earlier_steps(len(self.state.returns)):
+            name = replay.learner.demonstrations
+            raise SettingError(
+                f"{type(self.learner).__name__} learns from its demonstrations, but its replay is "
+                f"empty. Pass demonstrations={'...' if name is None else repr(name)} to load(), or "
+                "save with replay=True."
+            )
+
+    def _require_memory(self) -> None:
+        """Only the transitions are counted, so whatever is refused could never have run."""
+        for name, rows in self.strategy.transitions_held(self.attached.envs.n_envs).items():
+            what = f"{name} is {rows:,} transitions, which"
+            require_memory(rows * self._transition_bytes, what, "Lower it.", device=self.device)
+
     @property
-    def training_program(self) -> AgentFunctions:
-        """The program, with what it needs to know of the replay and of the size of its batches."""
-        n_envs, learner = self.attached.envs.n_envs, self.learner
-        rows = max(n_envs, getattr(learner, "batch_size", n_envs * learner.rollout_length))
+    def _transition_bytes(self) -> int:
+        observation, action = self.spaces
+        leaves = (*observation.leaves, *observation.leaves, *action.leaves)
+        return sum(leaf.size * leaf.stored_dtype.itemsize for leaf in leaves) + 6
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the state, a rollout and a full replay take."""
+        n_envs = len(self.state.returns)
+        rollout = self.learner.rollout_length * n_envs * self._transition_bytes
+        return size_of(self.state) + rollout + self.strategy.replay_bytes(n_envs)
+
+    @property
+    def _has_images(self) -> bool:
+        return any(leaf.is_image for leaf in self.spaces.observation.leaves)
+
+    @property
+    def _sized_functions(self) -> AgentFunctions:
+        n_envs = len(self.state.returns)
+        rows = max(n_envs, self.strategy.batch_rows(n_envs))
         if rows not in self._sizes:  # walking the networks would slow a run that stops at each step
-            has_images = any(leaf.is_image for leaf in self.spaces.observation.leaves)
-            networks = self.state.policy.networks
-            self._sizes[rows] = "large" if has_images else size_for(networks, rows)
-        store, goals = (self.feed.shelf.store, self.feed.goals) if self.feed else (None, None)
-        goals = goals and goals.current()
-        return dataclasses.replace(self.program, store=store, goals=goals, size=self._sizes[rows])
+            networks = self.state.policy.networks, self.state.reward
+            self._sizes[rows] = "large" if self._has_images else size_for(networks, rows)
+        return dataclasses.replace(self.functions, size=self._sizes[rows])
+
+    @property
+    def training_functions(self) -> AgentFunctions:
+        """`functions`, with the strategy's update and the size of its batches."""
+        return self.strategy.functions(self._sized_functions)
 
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""
-        points = self.update_steps(steps)
-        numbers = self.hyperparameters.at(self.run.remaining_at(points))
+        update_steps, strategy = self.update_steps(steps), self.strategy
+        rows = self.hyperparameters.at(self.run.remaining_at(update_steps))
         if isinstance(driver := self.attached, CompiledDriver) and not driver.settle():
             host = self._host_driver(driver.envs, driver.plan)
-            driver.hand_over(host, self.training_program, self.state, numbers[0])
-            self.driver = host
-        means = self.feed, self.runner, self.devices(self.attached.envs.n_envs), self.steps_left
-        chunk = Chunk(self.run.num_timesteps, steps, numbers, hold_last_update, *means)
-        if self.feed is None:
-            report = self.attached.advance(self.training_program, self.state, chunk)
-        else:
-            report = self._advance_with_replay(self.feed, chunk, points)
-        self.state = report.state
-        self.run.num_timesteps += report.steps * self.attached.envs.n_envs
-        if report.steps:
-            self.inputs.note_steps(self.attached)
-        return report, points
-
-    def _advance_with_replay(self, feed: Feed, chunk: Chunk, points: range) -> Report:
-        assert isinstance(self.learner, ReplayLearner)
-        if not self.attached.running:
+            driver.hand_over(host, self.training_functions, self.state, rows[0])
+            self.driver = driver = host
+        if not driver.running:
             self.flush()
-            feed.writer = object()
-        feed.before_steps()
-        starts = np.asarray(points, np.float64) - points.step
-        waits = self.run.waits_at(starts, self.warm_up)
-        chunk.numbers[:, WARM_UP], chunk.numbers[:, IDLE] = waits
-        chunk.numbers[0, STORED] = feed.stored
-        report = self.attached.advance(self.training_program, self.state, chunk)
-        if report.updates:
-            feed.stored = 0
-        if isinstance(report.error, DivergenceError):
-            feed.stored = self.learner.rollout_length  # the update is discarded, but not its rows
-            try:
-                if feed.goals is not None:
-                    feed.goals.check()
-            except RollwrightError as cause:
-                report.error = cause
-        return report
+            strategy.new_episodes()
+        strategy.before_chunk(rows, update_steps, self.run)
+        given = strategy if "strategy" in Chunk._fields else self.feed
+        means = given, self.runner, self.devices(driver.envs.n_envs), self.steps_left
+        chunk = Chunk(self.run.num_timesteps, steps, rows, hold_last_update, *means)
+        report = driver.advance(self.training_functions, self.state, chunk)
+        report.error = strategy.after_chunk(len(report.updates), report.error)
+        self.state = report.state
+        self.run.num_timesteps += report.steps * driver.envs.n_envs
+        if report.steps:
+            self.inputs.note_steps(driver)
+        return report, update_steps
 
-    def outside_training(self, remaining: Any) -> tuple[AgentFunctions, Any]:
-        """The program that acts outside training, and a table of its one row of numbers."""
-        program = dataclasses.replace(self.program, learner=self._playing.structure)
-        return program, self._playing.at(np.array([remaining], float))
+    def pretrain(self, phase: Phase) -> dict[str, float]:
+        """Take the next block of a phase's gradient steps, and return its mean metrics.
+
+        Blocks have a fixed size, so that results are identical wherever a run was stopped.
+        """
+        done = self.run.pretrained.get(phase.name, 0)
+        count = min(self._block_steps, phase.steps - done)
+        scalars = self._train_offline(phase.method, count)
+        self.run.pretrained[phase.name] = done + count
+        return scalars
+
+    def train_on_replay(self, gradient_steps: int) -> None:
+        """Call the learner's `update` this many times, with no step of an environment."""
+        self.require_buffer()
+        for done in range(0, gradient_steps, self._block_steps):
+            self._train_offline("update", min(self._block_steps, gradient_steps - done))
+
+    @property
+    def _block_steps(self) -> int:
+        return 10 if self._has_images else 100
+
+    def _train_offline(self, method: str, count: int) -> dict[str, float]:
+        run, replay = self.run, self.strategy.with_replay()
+        replay.buffer._require_rows()
+        key_words = base_keys(self.seed, Stream.PRETRAIN)[0] + step_count_at(run.n_updates)
+        self.state, contents, metrics = replay.functions(self._sized_functions).train_offline(
+            method, self.row_now(), self.state, replay.buffer._filled, count, key_words
+        )
+        replay.take_back(contents)
+        scalars = {name: float(value) for name, value in jax.device_get(metrics.scalars).items()}
+        taken = int(scalars.pop("n_updates"))
+        if not metrics.finite:
+            raise replay.cause_of(divergence(scalars, run.n_updates + taken))
+        run.n_updates += taken
+        return scalars
+
+    # Replay
+
+    @property
+    def buffer(self) -> Buffer | None:
+        """Any replay, up to the latest closed step."""
+        self.flush()
+        return self.strategy.buffer
+
+    @buffer.setter
+    def buffer(self, buffer: Buffer) -> None:
+        self.flush()
+        self.strategy.with_replay().swap(buffer)
+
+    def require_buffer(self) -> Buffer:
+        """`buffer`, or an error if there is none."""
+        self.flush()
+        return self.strategy.with_replay().buffer
+
+    def flush(self) -> None:
+        """Bring any replay up to the latest closed step."""
+        self.strategy.flush(self._closed_steps, attached=self.driver is not None)
+
+    def _closed_steps(self) -> Transition | None:
+        closed = self.cursor - (self._locals is not None)
+        rollout = self.snapshot().rollout if closed else None
+        return jax.tree.map(lambda rows: rows[:closed], rollout)
+
+    def take_demonstrations(self, demonstrations: object) -> None:
+        """Start the replay with these transitions, and any normaliser's statistics too."""
+        replay = self.strategy.with_replay()
+        if replay.holds_earlier_steps(len(self.state.returns)):
+            raise SettingError(
+                "This checkpoint holds its replay, so it needs no demonstrations. To replace the "
+                "replay, pass with_replay=False too; to add to it, use replay_buffer.extend."
+            )
+        blocks = replay.start_with(demonstrations)
+        if self.settings.normalize and not self.run.n_updates:
+            state = self.state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
+            for rows in blocks:
+                rollout = jax.tree.map(lambda column: column[:, None], rows)
+                state = self.functions.absorb(self.row_now(), state, rollout)
+            self.put(self.state._replace(policy=state.policy))
+
+    def refill(self) -> None:
+        """If the replay was lost, have the policy refill it before any more gradient steps."""
+        if self.run.replay_is_lost:
+            learner = self.strategy.with_replay().learner
+            # Gradient steps follow the first row after these.
+            rows = max(learner.warm_up_in(self.run.total_timesteps), learner.batch_size - 1)
+            self.run.refill(rows - self.require_buffer().offered)
+
+    # Files
+
+    def pack_replay(self) -> tuple[Layout | None, Iterable[Arrays]]:
+        """Any replay, for a checkpoint."""
+        self.flush()
+        return self.strategy.pack()
+
+    def unpack_replay(
+        self, layout: Layout | None, shards: Iterable[Arrays], *, keep_rollout: bool
+    ) -> None:
+        """Undo `pack_replay`, once the counters are restored. A replay with no layout is lost."""
+        is_lost = layout is None or self.run.replay_is_lost
+        self.run.replay_is_lost = self.strategy.off_policy and is_lost
+        if layout is not None:
+            self.strategy.with_replay().unpack(layout, shards, resumed=True)
+            if keep_rollout:
+                manifests.count(layout["stored"], "stored steps", most=self.learner.rollout_length)
+
+    def load_replay(self, path: Target) -> None:
+        """Replace the replay with the one in a file."""
+        self.require_buffer()
+        with opened(path) as saved, interpreting(path):
+            layout = saved_layout(saved, path)
+            self.spaces.require(saved_spaces(saved), "saved replay")
+            self.strategy.with_replay().unpack(layout, saved.shards, resumed=False)
+
+    def pack_reward(self) -> Arrays:
+        """The state of any `Reward`, under the name of its class."""
+        name = type(self.settings.reward_fn).__name__
+        return self._unopened_reward or trees.to_named({name: trees.portable(self.state.reward)})
+
+    def unpack_reward(self, arrays: Arrays) -> None:
+        """Undo `pack_reward`. A part of another class than the saved one starts anew."""
+        name, fresh = type(self.settings.reward_fn).__name__, self.state.reward
+        if any(missing_code(self.settings.reward_fn)):
+            self._unopened_reward = dict(arrays)
+        elif any(saved.partition(".")[0] == name for saved in arrays):
+            try:
+                held = trees.from_named({name: trees.portable(fresh)}, arrays)[name]
+            except StorageError as error:
+                raise SettingError(f"The saved state of {name} does not fit it. {error}") from error
+            self.put(self.state._replace(reward=trees.laid_out_as(fresh, held)))
+
+    # Acting outside training
+
+    def outside_training(self, remaining: Any) -> tuple[AgentFunctions, Array]:
+        """The functions that act outside training, and a table of their one row."""
+        table = self._outside_training
+        functions = dataclasses.replace(self.functions, learner=table.structure)
+        return functions, table.at(np.array([remaining], float))
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
-        program, numbers = self.outside_training(self.run.remaining_at(self.run.num_timesteps))
-        actor.use(program, self.policy, numbers)
+        functions, rows = self.outside_training(self.run.remaining_at(self.run.num_timesteps))
+        actor.use(functions, self.policy, rows)
         return actor

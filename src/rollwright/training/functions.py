@@ -2,76 +2,83 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, UInt32
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
 from rollwright.compilation.sharing import shared
-from rollwright.errors import SettingError, SpaceError
-from rollwright.learners.base import Learner, ReplayLearner
+from rollwright.errors import DivergenceError, SettingError, SpaceError
+from rollwright.learners.base import Learner, Reward, RewardFunction
+from rollwright.learners.hooks import _call as call_named
 from rollwright.learners.hooks import call_hook
-from rollwright.learners.optimizer import Metrics
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import as_key, keys_at, tick
-from rollwright.maths.trees import all_finite, typed_like, when, where
-from rollwright.replay.hindsight import Goals
-from rollwright.replay.sampling import Sampling
-from rollwright.replay.store import Contents, Store
-from rollwright.settings.hyperparameters import (
-    IDLE,
-    PROGRESS,
-    STORED,
-    WARM_UP,
-    Static,
-    with_numbers,
-)
+from rollwright.maths.trees import all_finite, typed_like, where
+from rollwright.replay.store import Contents
+from rollwright.settings.hyperparameters import PROGRESS, WARM_UP, Static, with_row
 from rollwright.training.compiling import Size
-from rollwright.training.finite import are_finite
 from rollwright.training.normalizer import Normalizer, Rounding
-from rollwright.training.replay_updates import Backlog, ReplayUpdates, due
-from rollwright.transition import Batch, Decision, Situation, Transition
+from rollwright.transition import Decision, Situation, Transition
 
-Numbers = Float[Array, " hyperparameters"]
+Row = Float[Array, " hyperparameters"]
+"""The value of every hyperparameter at one update."""
+Metrics = dict[str, Array]
+LearnerArrays = tuple[PyTree, PyTree]
+"""Those of a learner's networks, and those of the rest of its state."""
+
+_WATCHED = ("loss", "gradient_norm", "errors")  # other metrics may be NaN for good reason
+_REWARD_KEY = 2**31 - 1  # folded into an update's key. Learners fold in small numbers
 
 
 class Policy(NamedTuple):
     """All that acting needs."""
 
-    networks: Any
+    networks: PyTree
     normalizer: Normalizer
 
 
+class Backlog(NamedTuple):
+    """What a replay learner has collected since gradient steps were last due."""
+
+    steps: Int[Array, ""]
+    episodes: Int[Array, ""]
+
+
 class State(NamedTuple):
-    """All that an update changes. Arrays only: the rest is in `AgentFunctions.skeleton`."""
+    """All that an update changes. Arrays only: the rest is in a `Skeleton`."""
 
     policy: Policy
-    learner: Any
+    learner: PyTree
     returns: Float[Array, " envs"]
     """Each environment's discounted return so far, for the reward normaliser."""
     backlog: Backlog | None
     rounding: Rounding
+    reward: PyTree = None
+    """The state of a `Reward`."""
 
     @property
-    def arrays(self) -> tuple[Any, Any]:
-        """Those that the learner made: its networks', and its state's."""
+    def arrays(self) -> LearnerArrays:
+        """Those that the learner made."""
         return self.policy.networks, self.learner
 
-    def holding(self, arrays: tuple[Any, Any]) -> "State":
+    def holding(self, arrays: LearnerArrays) -> "State":
         """With other such arrays."""
-        return self._replace(policy=Policy(arrays[0], self.policy.normalizer), learner=arrays[1])
+        networks, learner = arrays
+        return self._replace(policy=Policy(networks, self.policy.normalizer), learner=learner)
 
 
-class View(NamedTuple):
+class ActingInput(NamedTuple):
     """Every environment at the moment of acting."""
 
-    observation: Any
+    observation: PyTree
     action_mask: Bool[Array, "envs options"] | None
-    memory: Any
-    clock: UInt32[Array, "2"]
+    memory: PyTree
+    step_count: UInt32[Array, "2"]
     rollout_step: Int[Array, ""]
 
 
@@ -80,54 +87,188 @@ class UpdateMetrics(NamedTuple):
 
     scalars: dict[str, Float[Array, ""]]
     samples: dict[str, Array]
-    sound: Bool[Array, ""]
-    """False if something was not finite, in which case the state was kept as it was."""
+    finite: Bool[Array, ""]
+    """If not, the state was kept as it was."""
+
+    @property
+    def sound(self) -> Array:
+        return self.finite
 
 
-def split_arrays(whole: tuple[Any, Any]) -> tuple[tuple[Any, Any], Static[tuple[Any, Any]]]:
-    """The arrays of networks and a learner's state, and the skeleton that is left."""
-    arrays, rest = eqx.partition(whole, eqx.is_array)
-    return arrays, Static(rest, jax.tree.flatten(rest))
+View, Numbers = ActingInput, Row
+
+
+def are_finite(metrics: Mapping[str, Array]) -> Bool[Array, ""]:
+    """Whether an update's losses, gradients and errors are finite."""
+    return all_finite([value for name, value in metrics.items() if name.endswith(_WATCHED)])
+
+
+def divergence(scalars: dict[str, float], step: int) -> DivergenceError:
+    """The error for an update that was not finite."""
+    losses = [
+        f"{name} is {'NaN' if np.isnan(value) else 'infinite'}"
+        for name, value in scalars.items()
+        if name.endswith(_WATCHED) and not np.isfinite(value)
+    ]
+    return DivergenceError(
+        f"{', '.join(losses) or 'a parameter or statistic is not finite'} in the update at step "
+        f"{step:,}. It was discarded, and the agent keeps its last good parameters. Check any "
+        "custom loss or reward, or try a lower learning_rate or normalize=True."
+    )
+
+
+class Skeleton(Static[PyTree]):
+    """What is left of a pytree without its arrays."""
+
+    @classmethod
+    def split(cls, whole: PyTree) -> tuple[PyTree, "Skeleton"]:
+        """Its arrays, and its skeleton."""
+        arrays, rest = eqx.partition(whole, eqx.is_array)
+        return arrays, cls(rest, jax.tree.flatten(rest))
+
+    def combine(self, arrays: PyTree) -> PyTree:
+        """Undo `split`."""
+        return eqx.combine(arrays, self.value)
+
+    def arrays_of(self, method: str, whole: PyTree, before: PyTree) -> PyTree:
+        """The arrays of what a user's method returned, which must be like those from `before`."""
+        arrays, skeleton = self.split(whole)
+        problem = f"{method} must return values like those from init"
+        if skeleton != self or jax.tree.structure(arrays) != jax.tree.structure(before):
+            raise SettingError(
+                f"{problem}. Whatever changes must be an array from the start: "
+                "jnp.zeros(()), not 0."
+            )
+        arrays = typed_like(before, arrays)
+        for old, new in zip(jax.tree.leaves(before), jax.tree.leaves(arrays), strict=True):
+            if (old.shape, old.dtype) != (new.shape, new.dtype):
+                raise SettingError(
+                    f"{problem}, but an array of {old.dtype}{list(old.shape)} became "
+                    f"{new.dtype}{list(new.shape)}."
+                )
+        return arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class Shaping:
+    """What `reward_fn` and `continuing` do to raw transitions."""
+
+    reward_fn: Static[Reward | RewardFunction | None]
+    skeleton: Skeleton
+    """Of a `Reward`'s state."""
+    continuing: bool
+
+    def apply(self, row: Row, state: PyTree, rows: Transition) -> Transition:
+        """The rows, with any leading axes, as they are to be learned from."""
+        reward_fn, axes = with_row(self.reward_fn, row), rows.reward.shape
+        if isinstance(reward_fn, Reward):
+            name, whole = type(reward_fn).__name__, self.skeleton.combine(state)
+            reward = call_named(name, reward_fn.rewards, whole, _flattened(rows))
+            if getattr(reward, "shape", None) != (rows.reward.size,):
+                raise SettingError(
+                    f"{name} must give one reward for each transition, but for "
+                    f"{rows.reward.size} it gave {jax.tree.map(jax.typeof, reward)}."
+                )
+            rows = rows._replace(reward=jnp.asarray(reward, jnp.float32).reshape(axes))
+        elif reward_fn is not None:
+            mapped: RewardFunction = functools.partial(call_hook, "reward_fn", reward_fn)
+            for _ in axes:
+                mapped = jax.vmap(mapped)
+            reward = jnp.asarray(mapped(rows), jnp.float32)
+            if shape := reward.shape[len(axes) :]:
+                raise SettingError(f"reward_fn must give one number, not shape {shape}.")
+            rows = rows._replace(reward=reward)
+        if self.continuing:
+            rows = rows._replace(terminated=jnp.zeros_like(rows.terminated), truncated=rows.ended)
+        return rows
+
+    def observe(self, row: Row, state: PyTree, rollout: Transition) -> tuple[PyTree, Metrics]:
+        """Show a `Reward` a rollout that has just been collected."""
+        if not isinstance(part := with_row(self.reward_fn, row), Reward):
+            return state, {}
+        return self._call(part, "observe", "rollout/reward_", state, rollout)
+
+    def update(
+        self, row: Row, state: PyTree, rows: Transition, key: PRNGKeyArray
+    ) -> tuple[PyTree, Metrics]:
+        """Let a `Reward` learn from the raw rows that the learner has just learned from."""
+        if not isinstance(part := with_row(self.reward_fn, row), Reward):
+            return state, {}
+        key = jax.random.fold_in(key, _REWARD_KEY)
+        return self._call(part, "update", "reward_", state, _flattened(rows), key)
+
+    def _call(
+        self, part: Reward, method: str, prefix: str, state: PyTree, *arguments: Any
+    ) -> tuple[PyTree, Metrics]:
+        name = f"{type(part).__name__}.{method}"
+
+        def checked() -> tuple[PyTree, Metrics]:
+            match getattr(part, method)(self.skeleton.combine(state), *arguments):
+                case (whole, Mapping() as metrics):
+                    numbers = {str(key): jnp.asarray(metrics[key], jnp.float32) for key in metrics}
+                    return self.skeleton.arrays_of(name, whole, state), numbers
+            raise SettingError(f"{name} must return its state and a dictionary of metrics.")
+
+        state, metrics = call_named(name, checked)
+        for key, value in metrics.items():
+            if value.ndim:
+                raise SettingError(
+                    f"{name} must report scalars, but {key} has shape {value.shape}."
+                )
+        return state, {key if "/" in key else prefix + key: value for key, value in metrics.items()}
+
+
+def _flattened(rows: Transition) -> Transition:
+    """With one leading axis."""
+    count, axes = rows.reward.size, rows.reward.ndim
+    return jax.tree.map(lambda column: column.reshape(count, *column.shape[axes:]), rows)
 
 
 @dataclasses.dataclass(frozen=True)
 class AgentFunctions:
-    """Everything static about an agent. Equal programs share their compiled code."""
+    """Everything static about an agent. Equal ones share their compiled code.
+
+    These learn from rollouts. `ReplayFunctions` learn from replay, behind the same `update`.
+    """
 
     learner: Static[Learner]
-    skeleton: Static[tuple[Any, Any]]
-    """The parts of the networks and of the learner's state that are not arrays."""
+    skeleton: Skeleton
+    """Of the networks and the learner's state, as a pair."""
     spaces: Spaces
-    reward_fn: Static[Callable[[Transition], Array] | None]
-    continuing: bool
-    store: Store | None = None
-    goals: Goals | None = None
+    shaping: Shaping
     size: Size = "large"
 
-    def networks(self, policy: Policy) -> Any:
-        """The networks, whole."""
-        return eqx.combine(policy.networks, self.skeleton.value[0])
+    store = None
 
-    def blank_memory(self, numbers: Numbers, policy: Policy, n_envs: int) -> Any:
+    def networks(self, policy: Policy) -> PyTree:
+        """The networks, whole."""
+        skeleton, _ = self.skeleton.value
+        return eqx.combine(policy.networks, skeleton)
+
+    # Acting
+
+    def blank_memory(self, row: Row, policy: Policy, n_envs: int) -> PyTree:
         """Every environment's memory at the start of an episode."""
-        memory = with_numbers(self.learner, numbers).initial_memory(self.networks(policy))
+        memory = with_row(self.learner, row).initial_memory(self.networks(policy))
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n_envs, *jnp.shape(leaf))), memory)
 
     def decide(
         self,
-        numbers: Numbers,
+        row: Row,
         policy: Policy,
-        view: View,
-        origins: UInt32[Array, "2 envs 2"],
+        given: ActingInput,
+        base_keys: UInt32[Array, "2 envs 2"],
         *,
         deterministic: bool = False,
     ) -> Decision:
-        """Act in every environment. `origins` are of the keys for steps and for rollouts."""
-        learner, networks = with_numbers(self.learner, numbers), self.networks(policy)
-        warming_up = view.rollout_step * origins.shape[1] < numbers[WARM_UP]
-        timing = (view.rollout_step, numbers[PROGRESS], warming_up)
+        """Act in every environment. `base_keys` are those for steps, and those for rollouts."""
+        learner, networks = with_row(self.learner, row), self.networks(policy)
+        warming_up = given.rollout_step * base_keys.shape[1] < row[WARM_UP]
+        timing = (given.rollout_step, row[PROGRESS], warming_up)
 
-        def act(observation: Any, mask: Any, memory: Any, key: Array, lasting: Array) -> Decision:
+        def act(
+            observation: PyTree, mask: Array | None, memory: PyTree, key: Array, lasting: Array
+        ) -> Decision:
             situation = Situation(observation, mask, memory, deterministic, lasting, *timing)
             decision = learner.act(networks, situation, key)
             if not isinstance(decision, Decision):
@@ -137,14 +278,14 @@ class AgentFunctions:
             return Decision(self._conformed(decision.action), memory, extras)
 
         return jax.vmap(act)(
-            policy.normalizer.observation(view.observation),
-            view.action_mask,
-            view.memory,
-            keys_at(origins[0], view.clock),
-            keys_at(origins[1], tick(view.clock, -view.rollout_step)),
+            policy.normalizer.observation(given.observation),
+            given.action_mask,
+            given.memory,
+            keys_at(base_keys[0], given.step_count),
+            keys_at(base_keys[1], tick(given.step_count, -given.rollout_step)),
         )
 
-    def _conformed(self, action: Any) -> Any:
+    def _conformed(self, action: PyTree) -> PyTree:
         arrays = []
         for leaf, value in self.spaces.action.pairs(action):
             arrays.append(jnp.asarray(value, jnp.int32 if leaf.discrete else jnp.float32))
@@ -154,163 +295,85 @@ class AgentFunctions:
                 )
         return self.spaces.action.join(arrays)
 
+    # Learning
+
     def update(
         self,
-        numbers: Numbers,
+        row: Row,
         state: State,
         replay: Contents | None,
         rollout: Transition,
         key_words: UInt32[Array, "2"],
     ) -> tuple[State, Contents | None, UpdateMetrics]:
-        """Learn from a raw rollout; or store it, and learn from replay."""
-        learner = with_numbers(self.learner, numbers)
-        key = as_key(key_words)
-        if replay is None:
-            updated, metrics = self._from_rollout(learner, numbers, state, rollout, key)
-        else:
-            assert isinstance(learner, ReplayLearner)
-            updated, replay, metrics = self._from_replay(
-                learner, numbers, state, replay, rollout, key
-            )
-        kept, learned = self._judged(learner, state, updated, metrics)
-        return kept, replay, learned
+        """Learn from a raw rollout. `replay` is whatever the strategy lent."""
+        learner, key = with_row(self.learner, row), as_key(key_words)
+        updated, replay, metrics = self._learn(learner, row, state, replay, rollout, key)
+        kept, reported = self._if_finite(learner, state, updated, metrics)
+        return kept, replay, reported
 
-    @shared(2, donated=(2,))
-    def pretrain(
-        self,
-        method: str,
-        numbers: Numbers,
-        state: State,
-        replay: Contents,
-        count: Int[Array, ""],
-        key_words: UInt32[Array, "2"],
-    ) -> tuple[State, Contents, UpdateMetrics]:
-        """Take gradient steps on the replay as it is, with this method of the learner."""
-        learner: Any = with_numbers(self.learner, numbers)
-        key = as_key(key_words)
-        rehearsal = self._rehearsal(learner, method, numbers, state.policy.normalizer, online=False)
-        arrays, replay, metrics = rehearsal.run(state.arrays, replay, count, key)
-        kept, learned = self._judged(learner, state, state.holding(arrays), metrics)
-        return kept, replay, learned
+    def has_room(self, replay: Contents | None, rows: int) -> Bool[Array, ""] | bool:
+        """Whether `update` can take this many more transitions before the host has to step in."""
+        return True
 
     @shared()
-    def absorb(self, numbers: Numbers, state: State, rollout: Transition) -> State:
+    def absorb(self, row: Row, state: State, rollout: Transition) -> State:
         """The state with a raw rollout in its normaliser's statistics."""
-        return self._absorbed(with_numbers(self.learner, numbers), state, self._reshaped(rollout))
+        shaped = self.shaping.apply(row, state.reward, rollout)
+        return self._absorb(with_row(self.learner, row), state, shaped)
 
-    def _absorbed(self, learner: Learner, state: State, rollout: Transition) -> State:
+    def _learn(
+        self,
+        learner: Learner,
+        row: Row,
+        state: State,
+        replay: Contents | None,
+        rollout: Transition,
+        key: PRNGKeyArray,
+    ) -> tuple[State, Contents | None, Metrics]:
+        acted_with = state.policy.normalizer
+        state, observed = self._observe(row, state, rollout)
+        shaped = self.shaping.apply(row, state.reward, rollout)
+        state = self._absorb(learner, state, shaped)
+        # Observations keep the statistics that they were acted on with.
+        prepared = state.policy.normalizer.rewards(acted_with.observations_of(shaped))
+        arrays, metrics = self._call(learner, "update", state.arrays, prepared, key, row[PROGRESS])
+        reward, of_reward = self.shaping.update(row, state.reward, rollout, key)
+        return state.holding(arrays)._replace(reward=reward), replay, metrics | observed | of_reward
+
+    def _observe(self, row: Row, state: State, rollout: Transition) -> tuple[State, Metrics]:
+        reward, metrics = self.shaping.observe(row, state.reward, rollout)
+        return state._replace(reward=reward), metrics
+
+    def _absorb(self, learner: Learner, state: State, shaped: Transition) -> State:
         normalizer, returns, rounding = state.policy.normalizer.absorb(
-            rollout, state.returns, state.rounding, learner.gamma
+            shaped, state.returns, state.rounding, learner.gamma
         )
         policy = Policy(state.policy.networks, normalizer)
         return state._replace(policy=policy, returns=returns, rounding=rounding)
 
-    def _judged(
+    def _call(
+        self, learner: Learner, method: str, arrays: LearnerArrays, *arguments: Any
+    ) -> tuple[LearnerArrays, Metrics]:
+        """Call a learner's method on the whole networks and state, and give back their arrays."""
+        name = f"{type(learner).__name__}.{method}"
+        match getattr(learner, method)(*self.skeleton.combine(arrays), *arguments):
+            case (networks, state, Mapping() as metrics):
+                updated = self.skeleton.arrays_of(name, (networks, state), arrays)
+                return updated, {key: jnp.asarray(value) for key, value in metrics.items()}
+        raise SettingError(f"{name} must return Update(networks, state, metrics).")
+
+    def _if_finite(
         self, learner: Learner, state: State, updated: State, metrics: Metrics
     ) -> tuple[State, UpdateMetrics]:
         """The updated state, or the earlier one if something is not finite."""
         scalars = {name: jnp.float32(value) for name, value in metrics.items() if not value.ndim}
         samples = {name: value for name, value in metrics.items() if value.ndim}
 
-        def guarded(state: State) -> Any:
-            return (state.policy.normalizer, *state[2:]) if learner.stays_finite else state
+        def guarded(state: State) -> State:
+            return state.holding((None, None)) if learner.stays_finite else state
 
-        sound = are_finite(metrics) & all_finite(guarded(updated))
-        kept = where(sound, guarded(updated), guarded(state))
+        finite = are_finite(metrics) & all_finite(guarded(updated))
+        kept: State = where(finite, guarded(updated), guarded(state))
         if learner.stays_finite:
-            kept = State(Policy(updated.policy.networks, kept[0]), updated.learner, *kept[1:])
-        return kept, UpdateMetrics(scalars, samples, sound)
-
-    def _from_rollout(
-        self, learner: Learner, numbers: Numbers, state: State, rollout: Transition, key: Array
-    ) -> tuple[State, Metrics]:
-        rollout, before = self._reshaped(rollout), state.policy.normalizer
-        state = self._absorbed(learner, state, rollout)
-        # Observations keep the statistics that they were acted on with.
-        rollout = state.policy.normalizer.rewards(before.observations_of(rollout))
-        arrays, metrics = self._call(learner.update, state.arrays, rollout, key, numbers[PROGRESS])
-        return state.holding(arrays), metrics
-
-    def _from_replay(
-        self,
-        learner: ReplayLearner,
-        numbers: Numbers,
-        state: State,
-        replay: Contents,
-        rollout: Transition,
-        key: Array,
-    ) -> tuple[State, Contents, Metrics]:
-        assert self.store is not None
-        backlog = state.backlog
-        assert backlog is not None
-        unstored = numbers[STORED].astype(jnp.int32), learner.rollout_length
-        replay = self.store.extend(replay, learner.replay, rollout, *unstored)
-        state = self._absorbed(learner, state, self._reshaped(rollout))
-        progress = numbers[PROGRESS]
-        arrays, paced = self._call(learner.after_steps, state.arrays, rollout.reward.size, progress)
-        count, backlog = due(
-            learner, backlog, rollout, jnp.maximum(numbers[WARM_UP], numbers[IDLE])
-        )
-        rehearsal = self._rehearsal(
-            learner, "update", numbers, state.policy.normalizer, online=True
-        )
-        arrays, replay, metrics = rehearsal.run(arrays, replay, count, key)
-
-        def after_round(networks: Any, state: Any) -> tuple[Any, Any, Metrics]:
-            return *learner.after_round(networks, state, progress), {}
-
-        had_round = (count > 0) & are_finite(metrics)
-        if type(learner).after_round is not ReplayLearner.after_round:
-            arrays = when(had_round, lambda arrays: self._call(after_round, arrays)[0], arrays)
-        if (forgets := learner.forgets(arrays[1])) is not None:
-            replay = self.store.emptied(replay, learner.replay, had_round & forgets)
-        return state.holding(arrays)._replace(backlog=backlog), replay, metrics | paced
-
-    def _rehearsal(
-        self,
-        learner: ReplayLearner,
-        method: str,
-        numbers: Numbers,
-        normalizer: Normalizer,
-        *,
-        online: bool,
-    ) -> ReplayUpdates:
-        def prepare(rows: Transition) -> Transition:
-            return normalizer.rewards(normalizer.observations_of(self._reshaped(rows)))
-
-        def step(learner: Learner, arrays: Any, batch: Batch, key: Array) -> tuple[Any, Metrics]:
-            return self._call(getattr(learner, method), arrays, batch, key, numbers[PROGRESS])
-
-        assert self.store is not None
-        sampling = Sampling(
-            self.store, learner.replay, self.goals, learner.n_steps, learner.gamma, prepare
-        )
-        return ReplayUpdates(learner, sampling, step, online)
-
-    def _call(
-        self, method: Callable[..., Any], arrays: Any, *arguments: Any
-    ) -> tuple[Any, Metrics]:
-        """Call a learner's method on the whole networks and state, and give back their arrays."""
-        networks, state, metrics = method(*eqx.combine(arrays, self.skeleton.value), *arguments)
-        updated, skeleton = split_arrays((networks, state))
-        if skeleton != self.skeleton:
-            raise SettingError(
-                f"{method.__name__} must return networks and a state like those from init. "
-                "Whatever changes must be an array from the start: jnp.zeros(()), not 0."
-            )
-        metrics = {name: jnp.asarray(value) for name, value in metrics.items()}
-        return typed_like(arrays, updated), metrics
-
-    def _reshaped(self, rows: Transition) -> Transition:
-        reward_fn = self.reward_fn.value
-        if reward_fn is not None:
-            mapped: Callable[..., Any] = functools.partial(call_hook, "reward_fn", reward_fn)
-            for _ in rows.reward.shape:
-                mapped = jax.vmap(mapped)
-            reward = jnp.asarray(mapped(rows), jnp.float32)
-            if shape := reward.shape[rows.reward.ndim :]:
-                raise SettingError(f"reward_fn must give one number, not shape {shape}.")
-            rows = rows._replace(reward=reward)
-        if self.continuing:
-            rows = rows._replace(terminated=jnp.zeros_like(rows.terminated), truncated=rows.ended)
-        return rows
+            kept = kept.holding(updated.arrays)
+        return kept, UpdateMetrics(scalars, samples, finite)

@@ -1,41 +1,194 @@
-"""A replay learner's round: the gradient steps that are due, on batches from the store."""
+"""Learning from replay, as pure functions: store a rollout, and take the gradient steps due."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
-from rollwright.learners.base import ReplayLearner
-from rollwright.learners.optimizer import Metrics
-from rollwright.maths.randomness import branch
-from rollwright.maths.trees import polyak, typed_like, where, where_rows, zeros
+from rollwright.compilation.sharing import shared
+from rollwright.errors import SettingError
+from rollwright.learners.base import ReplayLearner, Round
+from rollwright.maths.randomness import as_key, branch
+from rollwright.maths.trees import polyak, typed_like, when, where, where_rows, zeros
+from rollwright.replay.hindsight import Goals
 from rollwright.replay.sampling import Sampling
-from rollwright.replay.store import Contents
-from rollwright.settings.hyperparameters import with_traced
-from rollwright.settings.off_policy import MetaReplay
-from rollwright.training.finite import are_finite
+from rollwright.replay.store import Contents, Store
+from rollwright.settings.hyperparameters import IDLE, PROGRESS, STORED, WARM_UP, with_row
+from rollwright.training.functions import (
+    AgentFunctions,
+    Backlog,
+    LearnerArrays,
+    Metrics,
+    Row,
+    State,
+    UpdateMetrics,
+    are_finite,
+)
 from rollwright.transition import Batch, Transition
-
-Step = Callable[[ReplayLearner, Any, Batch, PRNGKeyArray], tuple[Any, Metrics]]
-"""A learner's `update`, on the arrays of its networks and state."""
 
 _KEYS_IN_A_STEP = 8  # one for sampling, and the rest for the learner to branch into
 
 
-class Backlog(NamedTuple):
-    """What has been collected since the last gradient steps were due."""
+class _Trained(NamedTuple):
+    """All that a gradient step changes."""
 
-    steps: Int[Array, ""]
-    episodes: Int[Array, ""]
+    learner: LearnerArrays
+    reward: Any
+    sampler: Any
 
 
-def due(
-    learner: ReplayLearner, backlog: Backlog, rollout: Transition, warm_up: Array
+class _Carry(NamedTuple):
+    trained: _Trained
+    taken: Int[Array, ""]
+    metrics: Metrics
+    """Sums of the scalars, and the latest of the rest."""
+    finite: Bool[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReplayFunctions(AgentFunctions):
+    """For a `ReplayLearner`. A round is the gradient steps that follow one rollout."""
+
+    store: Store
+    goals: Goals | None
+
+    def has_room(self, replay: Contents | None, rows: int) -> Bool[Array, ""] | bool:
+        assert replay is not None
+        return self.store.has_room(replay, rows) if any(self.store.framings) else True
+
+    def _learn(
+        self, learner: Any, row: Row, state: State, replay: Any, rollout: Transition, key: Array
+    ) -> tuple[State, Contents, Metrics]:
+        unstored = row[STORED].astype(jnp.int32), learner.rollout_length
+        replay = self.store.extend(replay, learner.replay, rollout, *unstored)
+        state, observed = self._observe(row, state, rollout)
+        state = self._absorb(learner, state, self.shaping.apply(row, state.reward, rollout))
+        progress = row[PROGRESS]
+        start, paced = self._call(
+            learner, "after_steps", state.arrays, rollout.reward.size, progress
+        )
+        count, backlog = _due(learner, state.backlog, rollout, jnp.maximum(row[WARM_UP], row[IDLE]))
+        state = state.holding(start)._replace(backlog=backlog)
+        state, replay, metrics = self._steps(learner, None, row, state, replay, count, key)
+
+        def after_round(arrays: LearnerArrays) -> LearnerArrays:
+            networks, _ = self.skeleton.combine(start)
+            given = (progress, networks)[: learner.after_round.__code__.co_argcount - 3]
+            result = learner.after_round(*self.skeleton.combine(arrays), *given)
+            if (
+                getattr(learner, "mer", None)
+                and type(learner).before_update is ReplayLearner.before_update
+            ):
+                result = polyak(networks, result[0], learner.mer.meta_rate), result[1]
+            return self.skeleton.arrays_of(f"{type(learner).__name__}.after_round", result, arrays)
+
+        had_round = (count > 0) & are_finite(metrics)
+        if not _are_same(after_round(state.arrays), state.arrays):  # a branch has a cost
+            state = state.holding(when(had_round, after_round, state.arrays))
+        if (forgets := learner.forgets(state.learner)) is not None:
+            replay = self.store.emptied(replay, learner.replay, had_round & forgets)
+        return state, replay, metrics | paced | observed
+
+    @shared(2, donated=(2,))
+    def train_offline(
+        self,
+        method: str,
+        row: Row,
+        state: State,
+        replay: Contents,
+        count: Int[Array, ""],
+        key_words: UInt32[Array, "2"],
+    ) -> tuple[State, Contents, UpdateMetrics]:
+        """Take gradient steps on the replay as it is, with this method of the learner."""
+        learner: Any = with_row(self.learner, row)
+        key = as_key(key_words)
+        updated, replay, metrics = self._steps(learner, method, row, state, replay, count, key)
+        kept, reported = self._if_finite(learner, state, updated, metrics)
+        return kept, replay, reported
+
+    def _steps(
+        self,
+        learner: ReplayLearner,
+        offline_method: str | None,
+        row: Row,
+        state: State,
+        replay: Contents,
+        count: Int[Array, ""],
+        key: PRNGKeyArray,
+    ) -> tuple[State, Contents, Metrics]:
+        """Take `count` gradient steps, or stop at one that is not finite. Scalars are means."""
+        size, sampler, normalizer = (
+            learner.batch_size,
+            learner.replay.sampler,
+            state.policy.normalizer,
+        )
+
+        @jax.jit  # so that finding the shapes of its metrics does not trace it a second time
+        def step(before: _Trained, index: Array) -> tuple[_Trained, Metrics, Array]:
+            def prepare(rows: Transition) -> Transition:
+                rows = self.shaping.apply(row, before.reward, rows)
+                return normalizer.rewards(normalizer.observations_of(rows))
+
+            sampling = Sampling(
+                self.store, learner.replay, self.goals, learner.n_steps, learner.gamma, prepare
+            )
+            draw = sampling.trajectories if learner.learns_from_trajectories else sampling.sample
+            sample_key, update_key = (branch(key, index * _KEYS_IN_A_STEP + i) for i in (0, 1))
+            batch, raw = draw(replay._replace(sampler=before.sampler), size, sample_key)
+            stepping = learner
+            if offline_method is None:
+                round = Round(index, count, key, lambda: sampling.newest(replay, size))
+                stepping, batch = _online(learner, batch, round, len(replay.lanes.step))
+            arrays, metrics = self._call(
+                stepping,
+                offline_method or "update",
+                before.learner,
+                batch,
+                update_key,
+                row[PROGRESS],
+            )
+            reward, of_reward = self.shaping.update(row, before.reward, raw, update_key)
+            metrics |= of_reward
+            finite, priorities = are_finite(metrics), before.sampler
+            if "errors" in metrics:
+                errors = jnp.where(finite, metrics["errors"], 1.0)
+                priorities = typed_like(priorities, sampler.learned(priorities, batch.slot, errors))
+            return _Trained(arrays, reward, priorities), {**metrics, "slots": batch.slot}, finite
+
+        def advance(before: _Carry) -> _Carry:
+            trained, metrics, finite = step(before.trained, before.taken)
+            totals = {
+                name: value if value.ndim else before.metrics[name] + value
+                for name, value in metrics.items()
+            }
+            return _Carry(trained, before.taken + 1, totals, finite)
+
+        start, zero = _Trained(state.arrays, state.reward, replay.sampler), jnp.zeros((), jnp.int32)
+        _, shapes, _ = jax.eval_shape(step, start, zero)
+        end = jax.lax.while_loop(
+            lambda now: (now.taken < count) & now.finite,
+            advance,
+            _Carry(start, zero, zeros(shapes), jnp.array(True)),
+        )
+        metrics = {
+            name: value if value.ndim else value / jnp.maximum(end.taken, 1)
+            for name, value in end.metrics.items()
+        }
+        state = state.holding(end.trained.learner)._replace(reward=end.trained.reward)
+        return (
+            state,
+            replay._replace(sampler=end.trained.sampler),
+            {**metrics, "n_updates": end.taken},
+        )
+
+
+def _due(
+    learner: ReplayLearner, backlog: Backlog | None, rollout: Transition, warm_up: Array
 ) -> tuple[Int[Array, ""], Backlog]:
     """How many gradient steps follow this rollout, and the backlog after them."""
+    assert backlog is not None
     steps = backlog.steps + rollout.reward.size
     episodes = backlog.episodes + rollout.ended.sum(dtype=jnp.int32)
     is_due = isinstance(learner.train_freq, int) or episodes >= learner.train_freq[0]
@@ -44,90 +197,22 @@ def due(
     return count, Backlog(jnp.where(is_due, 0, steps), jnp.where(is_due, 0, episodes))
 
 
-class _Progress(NamedTuple):
-    arrays: Any
-    sampler: Any
-    taken: Int[Array, ""]
-    metrics: Metrics
-    """Sums of the scalars, and the latest of the rest."""
-    sound: Bool[Array, ""]
+def _online(
+    learner: ReplayLearner, batch: Batch, round: Round, n_envs: int
+) -> tuple[ReplayLearner, Batch]:
+    """The learner and the batch of a gradient step that follows new transitions."""
+    if learner.include_newest and not learner.learns_from_trajectories:
+        batch = where_rows(jnp.arange(learner.batch_size) < n_envs, round.newest(), batch)
+    if getattr(learner, "mer", None) and type(learner).before_update is ReplayLearner.before_update:
+        is_newest = round.step == jax.random.randint(round.key, (), 0, round.steps, jnp.int32)
+        rate = learner.learning_rate * jnp.where(is_newest, learner.mer.newest_boost, 1.0)
+        return learner.with_traced(learning_rate=rate), where(is_newest, round.newest(), batch)
+    match learner.before_update(batch, round):
+        case (ReplayLearner() as stepping, Batch() as chosen):
+            return stepping, chosen
+    raise SettingError(f"{type(learner).__name__}.before_update must return a learner and a Batch.")
 
 
-@dataclasses.dataclass(frozen=True)
-class ReplayUpdates:
-    """Gradient steps on batches from a store."""
-
-    learner: ReplayLearner
-    sampling: Sampling
-    step: Step
-    online: bool
-    """Whether an environment has just given the store its newest transitions."""
-
-    @property
-    def _meta(self) -> MetaReplay | None:
-        return getattr(self.learner, "mer", None) if self.online else None
-
-    def run(
-        self, arrays: Any, contents: Contents, count: Int[Array, ""], key: PRNGKeyArray
-    ) -> tuple[Any, Contents, Metrics]:
-        """Take `count` steps, or stop at one that is not sound. Scalar metrics are means."""
-        sampler = self.sampling.parts.sampler
-
-        @jax.jit  # so that finding the shapes of its metrics does not trace it a second time
-        def once(arrays: Any, state: Any, index: Array) -> tuple[Any, Any, Metrics, Array]:
-            keys = branch(key, index * _KEYS_IN_A_STEP), branch(key, index * _KEYS_IN_A_STEP + 1)
-            learner, batch = self.learner, self._batch(contents._replace(sampler=state), keys[0])
-            if self._meta is not None:
-                is_newest = index == jax.random.randint(key, (), 0, count, jnp.int32)
-                learner, batch = self._perhaps_newest(is_newest, self._meta, contents, batch)
-            arrays, metrics = self.step(learner, arrays, batch, keys[1])
-            sound = are_finite(metrics)
-            if "errors" in metrics:
-                errors = jnp.where(sound, metrics["errors"], 1.0)
-                state = typed_like(state, sampler.learned(state, batch.slot, errors))
-            return arrays, state, {**metrics, "slots": batch.slot}, sound
-
-        def advance(before: _Progress) -> _Progress:
-            arrays, state, metrics, sound = once(before.arrays, before.sampler, before.taken)
-            totals = {
-                name: value if value.ndim else before.metrics[name] + value
-                for name, value in metrics.items()
-            }
-            return _Progress(arrays, state, before.taken + 1, totals, sound)
-
-        zero = jnp.zeros((), jnp.int32)
-        shapes = jax.eval_shape(once, arrays, contents.sampler, zero)[2]
-        end = jax.lax.while_loop(
-            lambda now: (now.taken < count) & now.sound,
-            advance,
-            _Progress(arrays, contents.sampler, zero, zeros(shapes), jnp.array(True)),
-        )
-        metrics = {
-            name: value if value.ndim else value / jnp.maximum(end.taken, 1)
-            for name, value in end.metrics.items()
-        }
-        networks, state = end.arrays
-        if self._meta is not None:
-            share = jnp.where(count > 0, self._meta.meta_rate, 1.0)
-            networks = polyak(arrays[0], networks, share)
-        contents = contents._replace(sampler=end.sampler)
-        return (networks, state), contents, {**metrics, "n_updates": end.taken}
-
-    def _batch(self, contents: Contents, key: PRNGKeyArray) -> Batch:
-        size = self.learner.batch_size
-        if self.learner.learns_from_trajectories:
-            return self.sampling.trajectories(contents, size, key)
-        batch = self.sampling.sample(contents, size, key)
-        if not (self.online and self.learner.include_newest):
-            return batch
-        leading = jnp.arange(size) < len(contents.lanes.step)
-        return where_rows(leading, self.sampling.newest(contents, size), batch)
-
-    def _perhaps_newest(
-        self, is_newest: Array, meta: MetaReplay, contents: Contents, batch: Batch
-    ) -> tuple[ReplayLearner, Batch]:
-        """Meta-experience replay's one step on the newest transitions alone, at a higher rate."""
-        learner: Any = self.learner
-        rate = learner.learning_rate * jnp.where(is_newest, meta.newest_boost, 1.0)
-        newest = self.sampling.newest(contents, learner.batch_size)
-        return with_traced(learner, learning_rate=rate), where(is_newest, newest, batch)
+def _are_same(these: Any, those: Any) -> bool:
+    """Whether two pytrees hold the very same arrays."""
+    return jax.tree.all(jax.tree.map(lambda this, that: this is that, these, those))

@@ -14,7 +14,8 @@ import numpy as np
 from rollwright.envs import values
 from rollwright.errors import RollwrightError, SpaceError, StorageError, import_extra
 from rollwright.maths.layout import Layout
-from rollwright.storage import manifests, text, zips
+from rollwright.memory import require_memory
+from rollwright.storage import manifests, text
 
 _ID = re.compile(r"[-\w/]+-v\d+")
 _METADATA = "metadata.json"
@@ -58,7 +59,7 @@ def _require_sound(folder: Path) -> None:
         sizes = []
         with import_extra("h5py", "This dataset", "minari").File(folder / "main_data.hdf5") as file:
             file.visititems(lambda _, item: sizes.append(_claimed(item)))
-        zips.require_memory(sum(sizes), "main_data.hdf5")
+        require_memory(sum(sizes), "main_data.hdf5", error=ValueError)
 
 
 def _claimed(item: Any) -> int:
