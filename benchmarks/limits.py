@@ -108,6 +108,6 @@ def limit(name, case, *, on_host):
     if on_host or agent.backend != "compiled":
         stepping = host_step(case.env)
     else:
-        env = agent._engine.attached.envs.env
+        env = agent.training_envs.env
         stepping = compiled_step(env.joint if case.agent == "SelfPlay" else env, case.n_envs)
     return {"rate": matrix_rate(), "work": 2 * MULTIPLICATIONS[name], "step": stepping}

@@ -123,9 +123,9 @@ def flat_score(learner, seed):
     from rollwright.settings.skills import Lesson
     from rollwright.skills.hypotheses.proposing import hypotheses
     from rollwright.skills.learning import lessons
+    from rollwright.skills.options.aims import Subject, Task
     from rollwright.skills.options.course import Course
     from rollwright.skills.options.levels import Pilot, Wanderer
-    from rollwright.skills.options.subjects import Subject, Task
 
     chain = rw.skills.Chain(BREAKOUT)
     game, graph, subject = chain._game, chain._graph, None

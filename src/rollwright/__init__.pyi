@@ -24,11 +24,15 @@ from .agents.algorithms import (
     SAC,
     TD3,
     HerReplayBuffer,
+    NamedAgent,
     OffPAC,
     Rainbow,
     RecurrentPPO,
     RiskSAC,
+    load,
+    make_agent,
 )
+from .agents.regime import Regime
 from .envs.opening import make_vec_env
 from .errors import RollwrightError
 from .evaluation.collect import collect
@@ -36,12 +40,12 @@ from .evaluation.evaluate import evaluate, evaluate_policy
 from .experiments.presets import preset
 from .interop.onnx.export import export
 from .learners.base import Learner, ReplayLearner, Update
-from .regimes.catalog import load
 from .regimes.rarl import RARL
 from .regimes.reptile import Reptile
 from .regimes.rl2 import RL2
 from .regimes.robustness import robustness
 from .regimes.self_play import SelfPlay
+from .registry import register
 from .transition import Batch, Decision, Situation, Transition
 
 __version__: str
@@ -61,9 +65,11 @@ __all__ = [
     "Decision",
     "HerReplayBuffer",
     "Learner",
+    "NamedAgent",
     "OffPAC",
     "Rainbow",
     "RecurrentPPO",
+    "Regime",
     "ReplayLearner",
     "Reptile",
     "RiskSAC",
@@ -82,12 +88,14 @@ __all__ = [
     "export",
     "learners",
     "load",
+    "make_agent",
     "make_vec_env",
     "maths",
     "networks",
     "noise",
     "objectives",
     "preset",
+    "register",
     "replay",
     "results",
     "robustness",

@@ -19,10 +19,9 @@ import equinox as eqx
 import gymnasium
 
 import rollwright as rw
-from rollwright.agents.agent import Model
+from rollwright import registry
 from rollwright.cli import main, training
 from rollwright.experiments.config import groups
-from rollwright.regimes.catalog import MODELS
 from rollwright.settings import agent, networks
 from rollwright.settings.declaration import Settings
 from rollwright.settings.documenting import declared
@@ -110,7 +109,7 @@ def _members(cls, classes):
     ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("rollwright")]
     names, seen = [], set()
     for base in ours:
-        if base in classes or base is Model:
+        if base in classes:
             names += [name for name in _described(base) if name not in seen]
         names += [name for name in _OPERATORS if name in vars(base)]
         seen |= {*vars(base), *inspect.get_annotations(base)}
@@ -224,7 +223,7 @@ def _flag(name, default):
 
 def _choices():
     for setting, names in {
-        "algorithm": MODELS,
+        "algorithm": registry.names(),
         "policy": networks.POLICIES,
         "backend": agent.BACKENDS,
         "objective": rw.objectives.NAMED,

@@ -10,11 +10,11 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 import rollwright as rw
+from rollwright import registry
 from rollwright.cli.main import main
 from rollwright.interop.onnx import primitives
 from rollwright.interop.onnx.export import export, open_session
 from rollwright.interop.onnx.translation import translate
-from rollwright.regimes.catalog import MODELS
 from rollwright.settings.networks import ACTIVATIONS
 from tests.probes import FewLegal, Strict
 
@@ -122,7 +122,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in MODELS if name is not None])
+@pytest.mark.parametrize("name", registry.names())
 def test_every_agent_and_regime_acts_like_predict(name):
     model = scrambled(AGENTS[name]())
     masks = name in ("dqn", "rainbow", "offpac")

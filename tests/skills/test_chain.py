@@ -239,3 +239,46 @@ def test_a_mistake_in_the_last_stage_is_found_before_the_first(task, message):
     with pytest.raises(rw.RollwrightError, match=message):
         rw.skills.discover(env, task=task)
     assert env.frames == 0
+
+
+class Rightwards(rw.learners.PPO):
+    """It always runs the option that is last."""
+
+    def act(self, networks, situation, key):
+        return super().act(networks, situation, key)._replace(action=2)
+
+
+class Tally(rw.Learner):
+    """It has no networks, and counts its updates by `stride`."""
+
+    stride: float = 1.0
+
+    def init(self, observation_space, action_space, key):
+        return jax.numpy.zeros(()), None
+
+    def act(self, networks, situation, key):
+        return rw.Decision(2)
+
+    def update(self, networks, state, rollout, key, progress):
+        return rw.Update(networks + self.stride, state, {})
+
+
+def test_a_level_takes_any_learner_and_asks_for_it_again():
+    task = {"learner": Tally, "learner_kwargs": {"stride": 0.5, "n_steps": 8, "n_envs": 1}}
+    chain = rw.skills.Chain(Slider, max_frames=10_000, task=task)
+    chain.learn_edge(
+        "Action", "Cart", 6000, lesson={"learner": "cmaes", "rollout_frames": (10, 20)}
+    )
+    assert chain.learn_task(64).networks == 64 / 8 * 0.5
+    chain.save("chain.zip")
+    with pytest.raises(rw.RollwrightError, match="Tally"):
+        rw.load("chain.zip")
+    assert rw.load("chain.zip", task=task).task_agent.networks == 4
+    loaded = rw.load("chain.zip", Slider, code={"task": {"learner": Tally}})
+    assert last_place(loaded, Slider()) == 10
+    with pytest.raises(rw.RollwrightError, match=r"options= or task=.*learner \(Tally\)"):
+        loaded.learn_task(64)
+
+    variant = chain.learn_task(512, lesson={"learner": Rightwards, "learner_kwargs": {}})
+    assert (variant.batch_size, variant.ent_coef) == (128, 0.1)  # as PPO has on this level
+    assert last_place(chain, Slider()) == 10

@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from rollwright import registry
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.algorithms import ALGORITHMS, canonical
 from rollwright.settings.declaration import Expected, Settings, setting
 
 LEAST_FRAMES = 10_000
@@ -23,10 +23,13 @@ def _some_counts(value: Any) -> tuple[int, ...]:
     return counts
 
 
-def _learner(value: Any) -> str:
-    name = canonical(str(getattr(value, "algorithm", value)))
-    known = [each for each in ALGORITHMS if each != "awac"]
-    return checks.choice("learner", ["auto", "cmaes", *known])(name)
+def _learner(value: Any) -> Any:
+    """A registered name, in its usual spelling; or else a learner's class or an instance."""
+    if not isinstance(name := getattr(value, "algorithm", value), str):
+        registry.learner_class(value)
+        return value
+    known = ["auto", "cmaes", *registry.algorithms()]
+    return checks.choice("learner", known)(registry.canonical(name))
 
 
 class EvolutionSettings(Settings):
@@ -44,7 +47,7 @@ class EvolutionSettings(Settings):
 class Lesson(Settings):
     """How one level is learned."""
 
-    learner: str = setting("auto", _learner, "an agent's name, or cmaes")
+    learner: Any = setting("auto", _learner, "an algorithm's name, your own learner, or cmaes")
     learner_kwargs: dict[str, Any] = setting(None, checks.keywords, "its settings")
     encoder: str = setting("mlp", checks.choice("encoder", ("mlp", "attention")), "of features")
     hold: bool | None = setting(

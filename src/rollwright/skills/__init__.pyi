@@ -1,11 +1,11 @@
 from .chain import Chain, discover
 from .changepoints.segmentation import Segment, Segmentation, segment
+from .graph import Skill
 from .hypotheses.proposing import Proposal, propose
 from .learning.attention import ObjectAttention
 from .learning.evolution import CMAES
 from .recordings import Recording
 from .reporting import report
-from .stages import Skill
 from .tracks import read_track
 
 __all__ = [

@@ -12,14 +12,25 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.skills import ChainSettings, Lesson
 from rollwright.skills import files
-from rollwright.skills import graph as planning
 from rollwright.skills.exploring import explore
-from rollwright.skills.graph import Graph
+from rollwright.skills.graph import (
+    Edge,
+    Exploration,
+    Explore,
+    Graph,
+    Skill,
+    Stage,
+    TaskPolicy,
+    exploring_frames,
+    learning_frames,
+    next_step,
+    require_frames,
+    trial_frames,
+)
 from rollwright.skills.hypotheses.proposing import Hypothesis, determiner_for
 from rollwright.skills.learning import lessons
 from rollwright.skills.learning.trials import Game, trial
 from rollwright.skills.options.levels import Pilot, Steady, Wanderer
-from rollwright.skills.stages import Edge, Exploration, Skill, Stage, TaskPolicy
 from rollwright.storage import checkpoint
 
 _parameter = checks.optional(checks.choice("parameter", ("position",)))
@@ -102,10 +113,10 @@ class Chain:
         if not any(edge.parameter for edge in self._graph.edges.values()):
             lessons.require_sense(self.settings.options, "dqn")
             lessons.require_sense(self.settings.task, "ppo")
-        while step := planning.next_step(self._graph, self._left, self.settings.significance):
+        while step := next_step(self._graph, self._left, self.settings.significance):
             if isinstance(step, Hypothesis):
                 self._learn(step, None, self.settings.options, None, None)
-            elif isinstance(step, planning.Explore):
+            elif isinstance(step, Explore):
                 self._explore(step.parent, None, None)
             else:
                 self.learn_task()
@@ -169,7 +180,7 @@ class Chain:
             lessons.require_fit(agent, course)
         else:
             if frames is None:
-                planning.require_frames(self._left)
+                require_frames(self._left)
             agent = lessons.trained(self._game, course, chosen, frames or self._left, self._seed)
         self._record(TaskPolicy(top, chosen, agent, agent.num_timesteps))
         return agent
@@ -229,7 +240,7 @@ class Chain:
             target,
             determiner=determiner,
             significance=self.settings.significance,
-            most_frames=planning.exploring_frames(self._left),
+            most_frames=exploring_frames(self._left),
             seed=self._seed,
         )
         self._record(exploration)
@@ -245,11 +256,11 @@ class Chain:
     ) -> Edge:
         course = self._graph.edge_course(hypothesis, parameter, lesson)
         if agent is None:
-            frames = frames or planning.learning_frames(course.aim, lesson, self._left)
+            frames = frames or learning_frames(course.aim, lesson, self._left)
             agent = lessons.trained(self._game, course, lesson, frames, self._seed)
         else:
             lessons.require_fit(agent, course)
-        frames = planning.trial_frames(course.aim, agent.num_timesteps)
+        frames = trial_frames(course.aim, agent.num_timesteps)
         result = trial(self._game, course, agent, frames, self._seed + 10**6)
         edge = Edge(hypothesis, parameter, lesson, agent, agent.num_timesteps, result)
         self._record(edge)
@@ -337,8 +348,8 @@ class Chain:
         Args:
             path: What `save` wrote.
             env: The game, to learn on in. One that was given by id is rebuilt as needed.
-            **settings: These replace saved ones. `code={"Ball": {"policy_kwargs": ...}}` gives the
-                agent of an object, or of the `"task"`, its custom network again.
+            **settings: These replace saved ones. `code={"Ball": {"learner": ...}}` gives the
+                agent of an object, or of the `"task"`, what `rw.load` would need for it alone.
         """
         with checkpoint.opened(path) as saved:
             require_kind(saved, path, cls.algorithm)
@@ -364,8 +375,10 @@ def _asked(usual: Lesson, changes: Any, frames: Any, agent: Any) -> tuple[Lesson
     changes = checked("lesson", changes, checks.keywords)
     if agent is not None:
         unused = [name for name in _OF_TRAINING if name in changes]
-        for name in unused if frames is None else ["frames"]:
-            raise SettingError(f"An agent that is passed in is not trained, so it takes no {name}.")
+        if unused := unused if frames is None else ["frames"]:
+            raise SettingError(
+                f"An agent that is passed in is not trained, so it takes no {unused[0]}."
+            )
     return usual.replace(**changes), checked("frames", frames, checks.optional(checks.count()))
 
 

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
-from rollwright.skills.graph import Graph
+from rollwright.skills.graph import Exploration, Graph
 from rollwright.skills.hypotheses.proposing import Hypothesis, hypotheses
 from rollwright.skills.learning.trials import Game
 from rollwright.skills.options.levels import Pilot, Wanderer
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
-from rollwright.skills.stages import Exploration
 
 _FIRST_FRAMES, _GROWTH = 2000, 1.6
 _ENOUGH_CONTACTS, _ENOUGH_OF_A_MODE = 80, 12

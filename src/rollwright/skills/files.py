@@ -5,19 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.algorithms import AGENTS
+from rollwright.agents.algorithms import from_checkpoint
 from rollwright.maths.layout import Spaces
 from rollwright.replay.files import saved_spaces
+from rollwright.settings.declaration import Missing
 from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
 from rollwright.settings.skills import ChainSettings, Lesson
-from rollwright.skills.graph import Graph
+from rollwright.skills.graph import Edge, Exploration, Graph, Stage, TaskPolicy
 from rollwright.skills.hypotheses.changes import Scale
 from rollwright.skills.hypotheses.modes import Modes
 from rollwright.skills.hypotheses.proposing import Evidence, Hypothesis
-from rollwright.skills.learning.evolution import CMAES
 from rollwright.skills.learning.lessons import own_code, require_fit
 from rollwright.skills.learning.trials import Trial
-from rollwright.skills.stages import Edge, Exploration, Stage, TaskPolicy
 from rollwright.storage import manifests
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
@@ -35,7 +34,6 @@ _RECORDS: dict[str, Any] = {  # by their names in files, which stay if a class i
 _NAMES = {kind: name for name, kind in _RECORDS.items()}
 _MODE_SHAPES = ((3,), (3,), (3, 3), (3,), ())
 _SCALE_SHAPES = [(3,), (3,), (3,), (3,), ()]
-_LEARNERS: dict[str | None, Any] = {**AGENTS, CMAES.algorithm: CMAES}
 
 
 def pack(
@@ -94,8 +92,11 @@ def unpack(
             own = saved.inner(stage)
             name = fields["hypothesis"].target if kind is Edge else TaskPolicy.name
             again = own_code(own.manifest) | code.get(name, {})
-            learner = _LEARNERS[own.manifest["algorithm"]]
-            fields["agent"] = learner.from_checkpoint(own, path, None, again)
+            lesson = settings.options if kind is Edge else settings.task
+            is_given = not isinstance(lesson.learner, str | Missing)
+            if is_given and isinstance(fields["lesson"].learner, Missing):
+                again = {"learner": lesson.learner} | again
+            fields["agent"] = from_checkpoint(own, path, None, again)
         return kind(**fields)
 
     with interpreting(path):
@@ -105,13 +106,11 @@ def unpack(
         settings = ChainSettings(**values | given)
         refuse_misplaced(settings)
         stages = [rebuilt(each, str(number)) for number, each in enumerate(manifest["stages"])]
-        _require_sound(
-            spaces := saved_spaces(saved), manifests.typed(stages, list[Stage], "stages")
-        )
+        _require_tree(spaces := saved_spaces(saved), manifests.typed(stages, list[Stage], "stages"))
         return settings, spaces, manifests.typed(manifest["env"], str | None, "env"), stages
 
 
-def _require_sound(spaces: Spaces, stages: Sequence[Stage]) -> None:
+def _require_tree(spaces: Spaces, stages: Sequence[Stage]) -> None:
     """Refuse stages that do not make a tree of options, each of which fits its level."""
     graph = Graph(spaces, stages)
     edges = [stage for stage in stages if isinstance(stage, Edge)]

@@ -15,9 +15,8 @@ from rollwright.plots import canvas, plot_returns
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.skills.chain import Chain
-from rollwright.skills.graph import Graph
+from rollwright.skills.graph import Edge, Graph, Stage
 from rollwright.skills.scene import ROOT
-from rollwright.skills.stages import Edge, Stage
 from rollwright.storage.atomic import PathLike, replacing, require_own_page
 
 _TEXT = {"parse_math": False}  # a name with dollars in it is no formula

@@ -15,7 +15,6 @@ from rollwright.errors import SpaceError
 from rollwright.maths.layout import Layout, Leaf
 from rollwright.maths.trees import where_rows
 from rollwright.regimes.rl2 import RL2
-from rollwright.training.functions import View
 
 Named = dict[str, Any]
 
@@ -23,8 +22,8 @@ Named = dict[str, Any]
 def names(layout: Layout) -> list[str]:
     """What each leaf is called in the file: `observation`, `observation.goal`, `action.0`."""
     found = [".".join(map(str, (layout.role, *leaf.path))) for leaf in layout.leaves]
-    for name in (name for name in found if found.count(name) > 1):
-        raise SpaceError(f"Cannot export {layout.space}: two of its parts would be called {name}.")
+    if twice := [name for name in found if found.count(name) > 1]:
+        raise SpaceError(f"Cannot export {layout.space}: two parts would be called {twice[0]}.")
     return found
 
 
@@ -35,15 +34,11 @@ class Acting:
     """
 
     def __init__(self, model: Agent) -> None:
-        engine = model._engine
-        self.observations, self.actions = engine.spaces
+        self.observations, self.actions = model.spaces
         self.takes_feedback = isinstance(model, RL2)
-        remaining = engine.run.remaining_at(engine.run.num_timesteps)
-        self._program, (self._numbers, *_) = engine.outside_training(remaining)
-        self._policy = engine.policy
-        self.scaling = engine.inputs.scaling(self.observations)
-        blank = self._program.blank_memory(self._numbers, self._policy, 1)
-        self._blank, self._unravel = ravel_pytree(jax.tree.map(lambda rows: rows[0], blank))
+        self.scaling = model.inputs.scaling(self.observations)
+        self._act, blank = model.deterministic_policy()
+        self._blank, self._unravel = ravel_pytree(blank)
         self.state_size = self._blank.size
         if self.takes_feedback:
             self.observations = Layout(model.observation_space["observation"], "observation")
@@ -66,14 +61,8 @@ class Acting:
             seen = jnp.where(inputs["episode_start"][:, None], 0.0, jnp.concatenate(latest, -1))
             observation = {"observation": observation, "feedback": seen}
 
-        memory, clock = jax.vmap(self._unravel)(memory), np.zeros(2, np.uint32)
-        view = View(
-            observation, inputs.get("action_masks"), memory, jnp.asarray(clock), jnp.int32(0)
-        )
-        origins = jnp.broadcast_to(clock, (2, count, 2))
-        decision = self._program.decide(
-            self._numbers, self._policy, view, origins, deterministic=True
-        )
+        memory = jax.vmap(self._unravel)(memory)
+        decision = self._act(observation, inputs.get("action_masks"), memory)
         action = self.actions.map(_bounded, decision.action)
         outputs = dict(zip(names(self.actions), self.actions.split(action), strict=True))
         if self.state_size:

@@ -29,8 +29,8 @@ _MOST_TIES = _ROWS // 16
 def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Named]:
     """The inputs of a few steps of a batch of episodes, with `state` left at zero."""
     random = np.random.default_rng(0)
-    leaves = model._engine.spaces.observation.leaves
-    normalizer = model._engine.policy.normalizer
+    leaves = model.spaces.observation.leaves
+    normalizer = model.policy_state.normalizer
     own = [
         (index, None if acting.scaling is None else acting.scaling[index])
         for index, leaf in enumerate(leaves)
@@ -173,7 +173,7 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     if not isinstance(model, Agent):
         raise SettingError(f"model must be a rollwright agent, got {model!r:.60}.")
     refuse_fork()
-    acting, inputs = Acting(model), model._engine.inputs
+    acting, inputs = Acting(model), model.inputs
     masks = checked("masks", masks, checks.optional(checks.flag))
     if masks and not acting.actions.options:
         raise SettingError(f"Masks need discrete actions, but they are {model.action_space}.")

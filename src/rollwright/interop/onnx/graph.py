@@ -82,8 +82,8 @@ class Graph:
             if node.output[0] in needed:
                 needed.update(node.input)
                 nodes.append(node)
-        for what in (what for name, what in self._gaps.items() if name in needed):
-            raise SettingError(f"Cannot export this policy: its action needs {what}.")
+        if gaps := [what for name, what in self._gaps.items() if name in needed]:
+            raise SettingError(f"Cannot export this policy: its action needs {gaps[0]}.")
         graph = helper.make_graph(
             nodes[::-1],
             "policy",

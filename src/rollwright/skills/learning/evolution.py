@@ -127,7 +127,7 @@ class CMAES:
         """From zero weights, or from `saved` ones."""
         if not isinstance(spaces_.action.space, spaces.Discrete | spaces.Box):
             raise SpaceError(f"CMA-ES needs Discrete or Box actions, not {spaces_.action.space}.")
-        self._spaces, self.num_timesteps, self.fitnesses = spaces_, 0, []
+        self.spaces, self.num_timesteps, self.fitnesses = spaces_, 0, []
         size = _Evolved(spaces_, self._settings.net_arch, samples=False).size
         if saved is not None and not (
             saved.shape == (size,) and saved.dtype == np.float32 and np.isfinite(saved).all()
@@ -139,11 +139,11 @@ class CMAES:
         self._weights = np.asarray(weights, np.float32)
         seed = derived_seed(self._settings.seed, Stream.PREDICT)
         self._predictors = [
-            _Population(self._player(samples=s), weights, seed) for s in (True, False)
+            _Population(self.player(samples=s), weights, seed) for s in (True, False)
         ]
 
-    def _player(self, *, samples: bool) -> _Evolved:
-        player = _Evolved(self._spaces, self._settings.net_arch, samples=samples)
+    def player(self, *, samples: bool) -> _Evolved:
+        player = _Evolved(self.spaces, self._settings.net_arch, samples=samples)
         return player._given({"weights": jnp.asarray(self._weights)})
 
     def _open(self, env: Any) -> VecEnv:
@@ -155,7 +155,7 @@ class CMAES:
     def set_env(self, env: Any) -> None:
         """Go on in another environment with the same spaces."""
         envs = self._open(env)
-        self._spaces.require(envs._batch.spaces)
+        self.spaces.require(envs._batch.spaces)
         self._envs = envs
 
     def learn(self, total_timesteps: int) -> Self:
@@ -197,7 +197,7 @@ class CMAES:
         return self
 
     def _play(self, candidates: Any, frames: int, seed: Any) -> Any:
-        policy = _Population(self._player(samples=False), candidates, 0)
+        policy = _Population(self.player(samples=False), candidates, 0)
         played = collect(policy, self._envs, steps=len(candidates) * frames, seed=int(seed))
         return played.rewards.reshape(len(candidates), frames).mean(1)
 
@@ -231,7 +231,7 @@ class CMAES:
             "kind": "agent",
             "algorithm": self.algorithm,
             "settings": self._settings.values(),
-            "spaces": [stored_spaces.describe(layout.space, bounds) for layout in self._spaces],
+            "spaces": [stored_spaces.describe(layout.space, bounds) for layout in self.spaces],
             "num_timesteps": self.num_timesteps,
             "fitnesses": self.fitnesses,
         }

@@ -11,8 +11,7 @@ from jaxtyping import Array, Int, PRNGKeyArray
 from rollwright.envs.compiled import Outcome
 from rollwright.envs.rules import Rules
 from rollwright.maths.randomness import branch
-from rollwright.skills.options.aims import Aim, Features, Task, at_random
-from rollwright.skills.options.subjects import Past
+from rollwright.skills.options.aims import Aim, Features, Past, Task, at_random
 from rollwright.skills.scene import Scene
 from rollwright.training.frozen import Player
 
