@@ -18,11 +18,10 @@ from rollwright.envs.opening import open_envs
 from rollwright.envs.registry import protocol_of
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, StorageError, spell_checked
-from rollwright.learners.base import Learner, Phase, ReplayLearner
+from rollwright.learners.base import Learner, ReplayLearner
 from rollwright.logging.logger import Logger, Sink
 from rollwright.maths.layout import Spaces
 from rollwright.replay.buffer import Buffer
-from rollwright.replay.room import size_of
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings, checked
@@ -31,20 +30,18 @@ from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.off_policy import ReplayClassSettings
 from rollwright.settings.plain import missing_code
 from rollwright.settings.refusals import refuse_learners_own, refuse_unknown
-from rollwright.storage import checkpoint, manifests
+from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training import trainer
 from rollwright.training.concurrency import Turns, refuse_fork
 from rollwright.training.engine import Engine
 from rollwright.training.executors import Runner
-from rollwright.training.feed import Feed
 from rollwright.training.frozen import Frozen
 from rollwright.training.functions import Policy
 from rollwright.training.host.actor import LearnerActor
 from rollwright.training.inputs import Inputs
-from rollwright.training.room import require_room
-from rollwright.training.trainer import Logging, Session, keep_log_within
+from rollwright.training.progress import LONGEST_RUN
+from rollwright.training.trainer import Logging, Trainer, keep_log_within
 from rollwright.transition import Transition
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
@@ -82,10 +79,7 @@ class Agent:
             envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         if chosen.seed is not None:
             envs.spaces.action.space.seed(chosen.seed)  # as in SB3, for scripts that sample it
-        engine = Engine(learner, chosen, envs.spaces, self._seed)
-        engine.attach(envs)
-        if engine.feed is not None:
-            engine.feed.shelf.shapes((), envs.n_envs)  # refuses a capacity that cannot fit
+        engine = Engine.new(learner, chosen, envs, self._seed)
         self._adopt(engine, saving.EnvRecord.of(envs))
 
     def __init_subclass__(cls) -> None:
@@ -99,11 +93,11 @@ class Agent:
 
     def _adopt(self, engine: Engine, env: saving.EnvRecord) -> None:
         self._engine, self._predictor, self._turns = engine, Predictor(engine), Turns()
-        self._env, self._seed, self._session = env, engine.seed, Session()
+        self._env, self._seed, self._trainer = env, engine.seed, Trainer(engine)
         self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
 
     def __repr__(self) -> str:
-        where = f" on {self._env.id}" if self._env.id else ""
+        where = f" on {self._env.env_id}" if self._env.env_id else ""
         return f"<{type(self).__name__}{where} at step {self.num_timesteps:,}>"
 
     # Acting
@@ -197,17 +191,18 @@ class Agent:
             policy = from_named(engine.state.policy, parameters)
         except StorageError as error:
             raise SettingError(f"The parameters do not fit this agent. {error}") from None
-        for name in (name for name, array in parameters.items() if not np.isfinite(array).all()):
-            raise SettingError(f"The parameter {name!r} is not finite.")
+        for name, array in parameters.items():
+            if not np.isfinite(array).all():
+                raise SettingError(f"The parameter {name!r} is not finite.")
         with self._turns.taken():
             engine.put(engine.state._replace(policy=policy))
-            if engine.published is not None:
-                engine.published = engine.state.policy
+            if engine.eval_policy is not None:
+                engine.eval_policy = engine.state.policy
 
     @property
     def networks(self) -> Any:
         """The learner's networks. They take normalised observations."""
-        return self._engine.program.networks(self._engine.policy)
+        return self._engine.functions.networks(self._engine.policy)
 
     # What it is, and how far it has come
 
@@ -243,7 +238,7 @@ class Agent:
 
     @total_timesteps.setter
     def total_timesteps(self, total: int) -> None:
-        total = checked("total_timesteps", total, checks.count(0, saving.LONGEST_RUN))
+        total = checked("total_timesteps", total, checks.count(0, LONGEST_RUN))
         with self._turns.taken():
             self._engine.run.total_timesteps = total
             if self._engine.learning:
@@ -282,7 +277,7 @@ class Agent:
     @property
     def total_pretraining_steps(self) -> int:
         """How many such steps the learner asks for."""
-        return sum(phase.steps for phase in getattr(self._engine.learner, "phases", ()))
+        return sum(phase.steps for phase in self._engine.strategy.phases)
 
     @property
     def base_seed(self) -> int:
@@ -387,16 +382,16 @@ class Agent:
             sinks: Where else the log goes, from `rw.sinks`.
             log_every: Total steps between rows, in place of `log_interval`.
         """
-        total = checked("total_timesteps", total_timesteps, checks.count(0, saving.LONGEST_RUN))
+        total = checked("total_timesteps", total_timesteps, checks.count(0, LONGEST_RUN))
         resets = checked("reset_num_timesteps", reset_num_timesteps, checks.flag)
         logging = Logging.of(self._engine.learner, log_interval, log_every)
         with self._turns.taken():
-            session, engine = Session(callback, sinks, progress_bar), self._ready()
+            trainer, engine = Trainer(self._engine, callback, sinks, progress_bar), self._ready()
             if resets:
                 self._start_over()
             engine.run.total_timesteps = engine.run.num_timesteps + total
             logging.begin(engine, tb_log_name or type(self).__name__, fresh=resets)
-            self._train(session)
+            self._train(trainer)
         return self
 
     @spell_checked
@@ -415,25 +410,21 @@ class Agent:
         environments then start new episodes. If `learn` has finished, this does nothing, unless
         `total_timesteps` moves its end to a later step, which schedules then span.
         """
-        session, engine = self._session.continued(callback, sinks, progress_bar), self._engine
+        trainer, engine = self._trainer.continued(callback, sinks, progress_bar), self._engine
         with self._turns.taken():
             if total_timesteps is not None:
                 self.total_timesteps = total_timesteps
-            if not engine.finished or session.is_owed:
+            if not engine.finished or trainer.is_owed:
                 keep_log_within(self._ready(), type(self).__name__)
-                self._train(session)
+                self._train(trainer)
         return self
 
     @spell_checked
     def train(self, gradient_steps: int) -> None:
         """Take gradient steps on the replay as it is, with no steps of an environment."""
-        phase = Phase("train", checked("gradient_steps", gradient_steps, checks.count(0)))
+        count = checked("gradient_steps", gradient_steps, checks.count(0))
         with self._turns.taken():
-            self._feed()
-            run = self._engine.run
-            while run.pretrained.setdefault(phase.name, 0) < phase.steps:
-                trainer.advance(self._engine, phase)
-            del run.pretrained[phase.name]
+            self._engine.train_on_replay(count)
 
     def take_turn(self, start: int, stop: int, total: int, sinks: Sequence[Sink] = ()) -> None:
         """Train within another agent's `learn`, as a regime's second player does.
@@ -444,7 +435,7 @@ class Agent:
         with self._turns.taken():
             engine = self._engine
             engine.run.num_timesteps, engine.run.total_timesteps = start, total
-            trainer.take_turn(engine, stop, sinks)
+            Trainer(engine, sinks=sinks).run_until(stop)
 
     def use_executor(self, executor: Runner) -> None:
         """Have this make its compiled calls, so that several agents can share each call."""
@@ -452,28 +443,20 @@ class Agent:
 
     def memory_needed(self) -> int:
         """The bytes of its parameters, optimisers, rollout and any replay, when that is full."""
-        engine = self._engine
-        observation = 4 * sum(leaf.size for leaf in engine.spaces.observation.leaves)
-        size = size_of(engine.state) + 2 * observation * self.rollout_length * self.n_envs
-        if engine.feed is not None:
-            size += size_of(engine.feed.shelf.shapes((), self.n_envs))
-        return size
+        return self._engine.nbytes
 
-    def _train(self, session: Session) -> None:
-        engine, run, learner = self._engine, self._engine.run, self._engine.learner
-        if run.replay_is_lost and isinstance(learner, ReplayLearner):
-            # Gradient steps follow the first row after these.
-            rows = max(learner.warm_up_in(run.total_timesteps), learner.batch_size - 1)
-            run.refill(rows - self._feed().buffer.offered)
+    def _train(self, trainer: Trainer) -> None:
+        engine = self._engine
+        engine.refill()
         if self._foreign_log and engine.settings.tensorboard_log is None:
             print(
                 f"Not logging to {self._foreign_log!r}, which only the loaded file names. "
                 "To log there, pass tensorboard_log= to load().",
                 file=sys.stderr,
             )
-        self._session, self._foreign_log = session, None
+        self._trainer, self._foreign_log = trainer, None
         with self._generators:
-            session.run(self, engine, self._regime_callback(), self._turns)
+            trainer.run(self, self._regime_callback(), self._turns)
 
     def _start_over(self) -> None:
         self._engine.start_over()
@@ -495,7 +478,7 @@ class Agent:
             )
         self._require_env()
         self._engine.inputs.require_wrapper()
-        require_room(self._engine)
+        self._engine.require_ready()
         return self._engine
 
     # Environments
@@ -582,9 +565,9 @@ class Agent:
     def protocol(self) -> str | None:
         """For an Atari id, "classic" or "dopamine"."""
         record = self._env
-        if record.id is None or record.backend == "envpool":
+        if record.env_id is None or record.backend == "envpool":
             return None
-        return protocol_of(record.id, record.env_kwargs)
+        return protocol_of(record.env_id, record.env_kwargs)
 
     def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
         return open_envs(env, n_envs, backend, env_kwargs)
@@ -600,7 +583,7 @@ class Agent:
 
         A loaded agent then opens its environments, since naming the id vouches for them.
         """
-        if not (isinstance(env, str) and env == self._env.id):
+        if not (isinstance(env, str) and env == self._env.env_id):
             return False
         if not ((record := self._current_env).env_kwargs or record.attributes):
             return False
@@ -666,10 +649,8 @@ class Agent:
 
     def to_checkpoint(self, *, replay: bool = False) -> Checkpoint:
         """What `save` writes, to put within the checkpoint of something that holds this agent."""
-        companions, env = self._session.companion_states(), self._current_env
-        saved = saving.pack(type(self), self._engine, env, companions, replay=replay)
-        saved.manifest["unknown"] = sorted(self._unknown)
-        return saved
+        companions, env = self._trainer.companion_states(), self._current_env
+        return saving.pack(type(self), self._engine, env, companions, self._unknown, replay=replay)
 
     @classmethod
     def from_checkpoint(
@@ -715,8 +696,7 @@ class Agent:
         engine, unknown = restore(saved, path, registry.learner_class(asked), envs, settings)
         self._adopt(engine, record)
         self._unknown = frozenset(unknown)
-        if envs is not None:
-            self._go_on_in(envs)
+        self._settle_in(envs, settings)
 
     def _unpack(
         self,
@@ -727,51 +707,49 @@ class Agent:
         settings: dict[str, Any],
     ) -> None:
         self._adopt(*loading.restore(saved, path, kind, asked, settings))
-        with checkpoint.interpreting(path):
-            states, unknown = saved.manifest["companions"], saved.manifest["unknown"]
-            self._session.states = manifests.typed(states, dict, "companions")
-            self._unknown = frozenset(manifests.typed(unknown, list[str], "unknown")) - {*settings}
+        self._trainer.states = saved.manifest["companions"]
+        self._unknown = frozenset(saved.manifest["unknown"]) - {*settings}
 
     def _reopen(self, env: Any, settings: dict[str, Any]) -> None:
         with GlobalGenerators(self._engine.settings.seed):
-            if (envs := loading.open_instead(self._env, env, settings, self._open)) is not None:
-                self._go_on_in(envs)
+            self._settle_in(loading.open_instead(self._env, env, settings, self._open), settings)
+
+    def _settle_in(self, envs: HostEnvs | None, settings: dict[str, Any]) -> None:
+        """Take on any environments and demonstrations that `load` was given."""
+        if envs is not None:
+            self._go_on_in(envs)
+        if self.has_replay and (demonstrations := settings.get("demonstrations")) is not None:
+            self._engine.take_demonstrations(demonstrations)
 
     # Replay
 
     @property
     def has_replay(self) -> bool:
         """Whether it learns from a replay, and not from its latest rollout."""
-        return isinstance(self._engine.learner, ReplayLearner)
+        return self._engine.strategy.off_policy
 
     @property
     def replay_buffer(self) -> Buffer | None:
         """The replay, up to the latest step; or None for an on-policy agent. It may be assigned."""
-        return None if self._engine.feed is None else self._feed().buffer
+        with self._turns.taken():
+            return self._engine.buffer
 
     @replay_buffer.setter
     def replay_buffer(self, buffer: Buffer) -> None:
         with self._turns.taken():
-            self._feed().swap(buffer)
+            self._engine.buffer = buffer
 
     @spell_checked
     def save_replay_buffer(self, path: Target) -> None:
         """Write the replay to a file of its own."""
         with self._turns.taken():
-            self._feed().buffer.save(path)
+            self._engine.require_buffer().save(path)
 
     @spell_checked
     def load_replay_buffer(self, path: Target) -> None:
         """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
         with self._turns.taken():
-            loading.restore_replay(path, self._engine, self._feed())
-
-    def _feed(self) -> Feed:
-        if self._engine.feed is None:
-            raise SettingError(f"{type(self).__name__} is on-policy: it has no replay.")
-        with self._turns.taken():
-            self._engine.flush()
-        return self._engine.feed
+            self._engine.load_replay(path)
 
 
 Agent.__doc__ = documented(Agent, Agent._groups())

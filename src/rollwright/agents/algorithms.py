@@ -1,7 +1,6 @@
 """Agents by name: SB3's constructors, and making or opening any agent that is registered."""
 
 import inspect
-import os
 import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -14,8 +13,6 @@ from rollwright.learners import dqn
 from rollwright.replay.hindsight import Hindsight
 from rollwright.settings.declaration import Settings
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
-from rollwright.training import trainer
-from rollwright.training.engine import Engine
 
 _CLASSES: dict[str, type["NamedAgent"]] = {}
 
@@ -207,46 +204,7 @@ class AWAC(NamedAgent):
     def __init__(
         self, policy: str | None, env: Any, demonstrations: Any = None, **settings: Any
     ) -> None:
-        if demonstrations is None:
-            raise SettingError(
-                "AWAC needs demonstrations: a Minari dataset or its id, the result of rw.collect, "
-                "a replay or its file, an .npz, or a dictionary of arrays."
-            )
-        super().__init__(policy, env, demonstrations=_name_of(demonstrations), **settings)
-        trainer.take_in(self._engine, demonstrations)
-
-    def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
-        if (given := settings.get("demonstrations")) is not None:
-            settings = {**settings, "demonstrations": _name_of(given)}
-        super()._load(saved, path, env, settings)
-        if given is not None and self._has_replay:
-            raise SettingError(
-                f"{path} holds its replay, so it needs no demonstrations. To replace the replay, "
-                "pass with_replay=False too; to add to it, use replay_buffer.extend."
-            )
-        if given is not None:
-            trainer.take_in(self._engine, given)
-
-    @property
-    def _has_replay(self) -> bool:
-        """Whether it holds more than the steps since the last update."""
-        assert self._engine.feed is not None
-        return self._engine.feed.buffer.offered > self._engine.feed.stored * self.n_envs
-
-    def _ready(self) -> Engine:
-        engine = super()._ready()
-        if (engine.run.replay_is_lost or engine.phase) and not self._has_replay:
-            name = "..." if self.demonstrations is None else repr(self.demonstrations)
-            raise SettingError(
-                f"AWAC learns from its demonstrations, but its replay is empty. Pass "
-                f"demonstrations={name} to load(), or save with replay=True."
-            )
-        return engine
-
-
-def _name_of(source: Any) -> str | None:
-    """A checkpoint names a file or a dataset, so as to ask for it if saved without its replay."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        super().__init__(policy, env, demonstrations=demonstrations, **settings)
 
 
 AGENTS: dict[Any, Any] = _CLASSES  # TEMPORARY

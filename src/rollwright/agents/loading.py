@@ -12,21 +12,20 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents import saving
-from rollwright.agents.saving import EnvRecord
+from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.opening import is_recipe
 from rollwright.errors import RollwrightError, SettingError, unknown
 from rollwright.learners.base import Learner
-from rollwright.networks import layers
-from rollwright.replay.files import saved_layout, saved_spaces
+from rollwright.memory import at_most_weights
+from rollwright.replay.files import saved_spaces
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
-from rollwright.storage import checkpoint, manifests
+from rollwright.storage import checkpoint, manifests, names
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.engine import Engine
-from rollwright.training.feed import Feed
 from rollwright.training.trainer import is_own_log
 
 Opener = Callable[[Any, int | None, str, Any], HostEnvs]
@@ -47,8 +46,9 @@ def split_settings(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Sort keywords into the learner's and the agent's."""
     groups = (learner_class.defaults(), AgentSettings.defaults())
-    for name in (name for name in settings if not any(name in group for group in groups)):
-        raise SettingError(unknown("argument", name, groups[0] | groups[1]))
+    for name in settings:
+        if not any(name in group for group in groups):
+            raise SettingError(unknown("argument", name, groups[0] | groups[1]))
     learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
     return learner, agent
 
@@ -81,8 +81,8 @@ def can_rebuild(record: EnvRecord) -> bool:
     """
     arguments = record.env_kwargs, record.attributes
     return (
-        record.id is not None
-        and ":" not in record.id
+        record.env_id is not None
+        and ":" not in record.env_id
         and not any(missing_code(record.env_kwargs))
         and not any(map(_NAMES_A_MODULE_OR_PATH.fullmatch, _texts(arguments)))
         and _has_few(record)
@@ -117,7 +117,7 @@ def rebuild(record: EnvRecord, opener: Opener) -> HostEnvs:
 
 def _require_rebuildable(record: EnvRecord) -> None:
     if not can_rebuild(record):
-        hint = f"env={record.id!r}" if record.id else "env=..."
+        hint = f"env={record.env_id!r}" if record.env_id else "env=..."
         saved = f" Its env_kwargs were {record.env_kwargs!r:.200}." if record.env_kwargs else ""
         raise SettingError(
             f"This agent has no environment. Pass {hint} to load(), or call set_env.{saved}"
@@ -125,21 +125,21 @@ def _require_rebuildable(record: EnvRecord) -> None:
 
 
 def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> HostEnvs:
-    """Those of the record, but for what is `asked`. Other `env_kwargs` start from stock."""
+    """Those of the record, except for what is `asked`. Other `env_kwargs` start from stock."""
     backend = "auto" if record.backend == "compiled" else record.backend  # the twin may be gone
     n_envs, backend = asked.get("n_envs", record.n_envs), asked.get("backend", backend)
     env_kwargs = asked.get("env_kwargs", record.env_kwargs)
     if missing := list(missing_code({"env_kwargs": env_kwargs})):
-        raise SettingError(ask_for(missing, f"To make {record.id}"))
+        raise SettingError(ask_for(missing, f"To make {record.env_id}"))
     try:
-        envs = opener(record.id, n_envs, backend, env_kwargs)
+        envs = opener(record.env_id, n_envs, backend, env_kwargs)
         if "env_kwargs" not in asked:
             assignments.apply(envs, record.attributes, record.n_envs)
     except RollwrightError:
         raise
     except Exception as error:
         raise SettingError(
-            f"Cannot make {record.id} with env_kwargs={env_kwargs!r:.200}: {error!r:.200}."
+            f"Cannot make {record.env_id} with env_kwargs={env_kwargs!r:.200}: {error!r:.200}."
         ) from error
     return envs
 
@@ -187,9 +187,8 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
 
     It is never a guess, and nothing is imported but what this process has registered.
     """
-    with interpreting(path):
-        name = manifests.typed(saved.manifest["learner_name"], str | None, "learner's name")
-        own = manifests.typed(saved.manifest["learner_class"], str | None, "learner's class")
+    manifest = Manifest.of(saved, path)
+    name, own = manifest.learner_name, manifest.learner_class
     found = asked if asked is not None else name if name in registry.algorithms() else None
     if found is None:
         if own is None:
@@ -215,7 +214,7 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
 def within_its_weights(saved: Checkpoint) -> contextlib.AbstractContextManager[None]:
     """A block in which no networks are built that are far larger than those in the file."""
     stored = sum(array.size for part in saved.parts.values() for array in part.values())
-    return layers.at_most(
+    return at_most_weights(
         2 * stored + 2**13, f"{saving.MISFIT} They need far more weights than it holds."
     )
 
@@ -235,16 +234,15 @@ def restore(
     given: Mapping[str, Any],
 ) -> tuple[Engine, EnvRecord]:
     """The engine as it was saved, except for any learner that is `asked` for, and what is given."""
-    given = dict(given)
+    manifest, given = Manifest.of(saved, path), dict(given)
     if not given.pop("with_replay", True):
-        saved = saved._replace(manifest={**saved.manifest, "replay": None})
+        manifest.replay = None
     with interpreting(path):
         learner_values, agent_values = (saving.saved_values(saved, g) for g in ("learner", "agent"))
         before = learner_values | agent_values
         if not is_own_log(saved.manifest):
             agent_values["tensorboard_log"] = None
         record, spaces = _env_record(saved), saved_spaces(saved)
-        AgentSettings.check_field("seed", seed := int(saved.manifest["seed"]))
 
     is_custom = asked is not None or not saving.is_shipped(learner_class)
     if is_custom:
@@ -253,7 +251,7 @@ def restore(
     for_learner, for_agent = split_settings(learner_class, given)
     with interpreting(path):
         learner_values = learner_class.overridden(learner_values, for_learner)
-        needed = ["policy_kwargs", *(["replay"] if saved.manifest["replay"] else [])]
+        needed = ["policy_kwargs", *(["replay"] if manifest.replay else [])]
         if missing := list(missing_code({name: learner_values.get(name) for name in needed})):
             raise SettingError(ask_for(missing, "To open this agent"))
         settings = AgentSettings(**{**agent_values, "device": "auto", **for_agent})
@@ -262,14 +260,14 @@ def restore(
         learner = learner_class(**learner_values)
         with interpreting(path):
             _require_data(learner, is_custom=is_custom)
-        seed = seed if for_agent.get("seed") is None else seed_for(settings)
+        seed = manifest.seed if for_agent.get("seed") is None else seed_for(settings)
         engine = Engine(learner, settings, spaces, seed)
     after = learner.values() | settings.values()
     is_alike = all(
         to_plain(before.get(n), {}) == to_plain(after.get(n), {}) for n in _SHAPE_OF_ROLLOUT
     )
     with interpreting(path):
-        saving.unpack(saved, engine, keep_rollout=is_alike)
+        saving.unpack(manifest, saved, engine, keep_rollout=is_alike)
     return engine, record
 
 
@@ -318,9 +316,12 @@ def _filled(saved: Any, default: Any) -> Any:
 
 
 def _env_record(saved: Checkpoint) -> EnvRecord:
-    record = EnvRecord(**manifests.typed_fields(saving.saved_values(saved, "env"), EnvRecord))
+    fields = names.from_stored(EnvRecord, saving.saved_values(saved, "env"))
+    record: EnvRecord = manifests.typed(fields, EnvRecord, "environment")
     vouched = len(saved.parts["learner"]["returns"])  # which has an entry for each environment
-    least, most = (1, max(vouched, _MOST_UNVOUCHED)) if record.id is None else (vouched, vouched)
+    least, most = (
+        (1, max(vouched, _MOST_UNVOUCHED)) if record.env_id is None else (vouched, vouched)
+    )
     manifests.count(record.n_envs, "n_envs", max(least, 1), most)
     return record
 
@@ -338,17 +339,9 @@ def open_instead(
         return _opened(record, asked, opener)
     if env is None:
         return None
-    if isinstance(env, str) and env == record.id:
+    if isinstance(env, str) and env == record.env_id:
         return _opened(record, asked, opener)
     usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}
     if is_recipe(env) or not hasattr(env, "step"):
         usual["n_envs"] = record.n_envs
     return opener(env, *(usual | asked).values())
-
-
-def restore_replay(path: Target, engine: Engine, feed: Feed) -> None:
-    """Replace an engine's replay with the one in a file."""
-    with checkpoint.opened(path) as saved, interpreting(path):
-        layout = saved_layout(saved, path)
-        engine.spaces.require(saved_spaces(saved), "saved replay")
-        feed.unpack(layout, saved.shards, resumed=False)

@@ -13,7 +13,7 @@ from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
-from rollwright.training.functions import View
+from rollwright.training.functions import ActingInput
 from rollwright.training.host.actor import LearnerActor
 from rollwright.transition import Decision
 
@@ -27,7 +27,7 @@ def deterministic_policy(engine: Engine) -> tuple[PurePolicy, Any]:
     policy, zero = engine.policy, np.zeros(2, np.uint32)
 
     def act(observation: Any, action_masks: Any, memory: Any) -> Decision:
-        seen = View(observation, action_masks, memory, jnp.asarray(zero), jnp.int32(0))
+        seen = ActingInput(observation, action_masks, memory, jnp.asarray(zero), jnp.int32(0))
         keys = jnp.broadcast_to(zero, (2, jax.tree.leaves(observation)[0].shape[0], 2))
         return functions.decide(row, policy, seen, keys, deterministic=True)
 
@@ -62,16 +62,16 @@ class Predictor:
 
     def _actor_for(self, count: int, deterministic: bool) -> LearnerActor:
         engine = self._engine
-        policy, program, shape = self._made_for
+        policy, functions, shape = self._made_for
         if not (
             policy is engine.policy
-            and program is engine.program
+            and functions is engine.functions
             and shape == (count, deterministic)
         ):
             seed = derived_seed(engine.seed, Stream.PREDICT)
             self._actor = engine.actor(count, seed, deterministic=deterministic)
             self._blank = self._actor.memory
-            self._made_for = (engine.policy, engine.program, (count, deterministic))
+            self._made_for = (engine.policy, engine.functions, (count, deterministic))
         return self._actor
 
 

@@ -4,8 +4,6 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import equinox as eqx
-import jax
 import numpy as np
 
 from rollwright import registry
@@ -154,20 +152,15 @@ class Regime(Agent, abc.ABC):
 
     def show(self, policy: Policy) -> None:
         """Predict, evaluate and save with this `policy_state`, whatever is being trained."""
-        self._engine.published = policy
+        self._engine.eval_policy = policy
 
     def synchronized(self, policy: Policy) -> Policy:
         """A `policy_state` whose target networks, if any, equal the networks that they follow."""
-        engine = self._engine
-        learner: Any = engine.learner
-        networks = learner.follow(engine.program.networks(jax.device_get(policy)), 1.0)
-        return jax.device_put(
-            policy._replace(networks=eqx.filter(networks, eqx.is_array)), engine.device
-        )
+        return self._engine.synchronized(policy)
 
     def restart(self, policy: Policy) -> None:
         """Train on from this `policy_state` as a new agent would, except that steps count on."""
-        self._engine.begin_anew(policy)
+        self._engine.restart(policy)
 
     @property
     def restarted_at(self) -> int:

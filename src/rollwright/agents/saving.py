@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-import numbers
-import sys
-from collections.abc import Mapping
-from typing import Any
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypedDict, cast
 
 import jax.numpy as jnp
+import msgspec
 import numpy as np
 
 from rollwright import registry
@@ -18,9 +18,10 @@ from rollwright.envs.normalizers import Statistics
 from rollwright.errors import SettingError, StorageError
 from rollwright.maths.layout import Layout
 from rollwright.settings.plain import from_plain, to_plain
-from rollwright.storage import manifests, trees
+from rollwright.storage import manifests, names, trees
 from rollwright.storage import spaces as stored_spaces
-from rollwright.storage.checkpoint import Arrays, Checkpoint
+from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting
+from rollwright.storage.manifests import Count
 from rollwright.storage.trees import by_name, from_named, to_named
 from rollwright.training.driver import Snapshot
 from rollwright.training.engine import Engine
@@ -30,21 +31,63 @@ from rollwright.training.progress import Progress
 from rollwright.transition import Transition
 
 MISFIT = "The checkpoint does not fit these settings."
-LONGEST_RUN = sys.float_info.max
-"""In steps. Schedules divide by it in double precision."""
-_LOG = {
-    "values": dict[str, numbers.Real | str | None],
-    "counts": dict[str, int],
-    "excluded": dict[str, list[str]],
-    "due": bool,
-}
+
+
+class Log(TypedDict):
+    """The row of the log that was not yet written."""
+
+    values: dict[str, int | float | bool | str | None]
+    counts: dict[str, Count]
+    excluded: dict[str, list[str]]
+    due: bool
+
+
+class InputsRecord(msgspec.Struct):
+    """What `Inputs` holds. The arrays of the statistics are in a part of their own."""
+
+    masks: bool | None
+    statistics: dict[str, Any] | None
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    """What an agent's checkpoint holds besides arrays. Settings classes check their values."""
+
+    kind: Literal["agent"] = "agent"
+    algorithm: str | None
+    agent_class: str | None
+    """The name of a user's subclass of an agent, if that overrides something."""
+    learner_name: str | None
+    """The name under which the learner was registered, if it was."""
+    learner_class: str | None
+    """The name of the learner's class, if that is a user's."""
+    learner: dict[str, Any]
+    agent: dict[str, Any]
+    unknown: list[str]
+    """Settings that SB3's file held only as pickles."""
+    seed: Annotated[int, msgspec.Meta(ge=0)]
+    spaces: list[Any]
+    env: dict[str, Any]
+    inputs: InputsRecord
+    step_count: Count = msgspec.field(name="clock")
+    run: dict[str, Any]
+    log: Log
+    companions: dict[str, Any]
+    """The state of each callback and sink."""
+    replay: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, saved: Checkpoint, path: Target) -> "Manifest":
+        """That of a checkpoint, checked."""
+        with interpreting(path):
+            manifest: Manifest = manifests.typed(saved.manifest, cls, "manifest")
+        return manifest
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvRecord:
     """What a checkpoint remembers of the environments."""
 
-    id: str | None
+    env_id: str | None
     env_kwargs: dict[str, Any]
     backend: str
     n_envs: int
@@ -89,6 +132,7 @@ def pack(
     engine: Engine,
     env: EnvRecord,
     companions: dict[str, Any],
+    unknown: Iterable[str],
     *,
     replay: bool,
 ) -> Checkpoint:
@@ -98,54 +142,60 @@ def pack(
     moments: Arrays = {}
     engine.flush()
     snapshot, state = engine.snapshot(), engine.state
-    layout, shards = engine.feed.pack() if replay and engine.feed else (None, ())
+    layout, shards = engine.pack_replay() if replay else (None, ())
     learner_class = type(engine.learner)
-    manifest = {
-        "kind": "agent",
-        "algorithm": agent_class.algorithm,
-        "agent_class": agent_class.__name__ if _changes_behaviour(agent_class) else None,
-        "learner_name": registry.name_of(learner_class),
-        "learner_class": None if is_shipped(learner_class) else learner_class.__name__,
-        "learner": to_plain(engine.learner.values(), tables),
-        "agent": to_plain(engine.settings.values(), tables),
-        "seed": engine.seed,
-        "spaces": [stored_spaces.describe(layout.space, bounds) for layout in engine.spaces],
-        "env": to_plain(vars(env), tables),
-        "inputs": _describe_inputs(engine.inputs, moments),
-        "clock": snapshot.clock,
-        "run": engine.run.state() | {"replay_is_lost": bool(layout) and engine.run.replay_is_lost},
-        "log": engine.logger.state(),
-        "companions": companions,
-        "replay": layout,
-    }
+    manifest = Manifest(
+        algorithm=agent_class.algorithm,
+        agent_class=agent_class.__name__ if _changes_behaviour(agent_class) else None,
+        learner_name=registry.name_of(learner_class),
+        learner_class=None if is_shipped(learner_class) else learner_class.__name__,
+        learner=to_plain(engine.learner.values(), tables),
+        agent=to_plain(engine.settings.values(), tables),
+        unknown=sorted(unknown),
+        seed=engine.seed,
+        spaces=[stored_spaces.describe(layout.space, bounds) for layout in engine.spaces],
+        env=to_plain(names.to_stored(EnvRecord, vars(env)), tables),
+        inputs=_describe_inputs(engine.inputs, moments),
+        step_count=snapshot.clock,
+        run=dataclasses.replace(
+            engine.run, replay_is_lost=bool(layout) and engine.run.replay_is_lost
+        ).state(),
+        log=cast(Log, engine.logger.state()),
+        companions=companions,
+        replay=layout,
+    )
     parts = {
         "policy": to_named(engine.policy),
         "learner": to_named(_beside_policy(state)),
+        "reward": engine.pack_reward(),
         "rollout": to_named(snapshot.rollout and snapshot.rollout.by_leaf(engine.spaces)),
         "episodes": snapshot.episodes,
         "spaces": bounds,
         "schedules": tables,
         "statistics": moments,
     }
-    return Checkpoint(manifest, parts, shards)
+    return Checkpoint(manifests.fields(manifest), parts, shards)
 
 
-def _describe_inputs(inputs: Inputs, arrays: Arrays) -> dict[str, Any]:
+def _describe_inputs(inputs: Inputs, arrays: Arrays) -> InputsRecord:
     if (statistics := inputs.statistics) is None:
-        return {"masks": inputs.masks, "statistics": None}
+        return InputsRecord(inputs.masks, None)
     fields = statistics._asdict()
     means, variances = fields.pop("means"), fields.pop("variances")
     arrays.update({key: np.stack([means[key], variances[key]]) for key in means})
-    return {"masks": inputs.masks, "statistics": fields}
+    return InputsRecord(inputs.masks, names.to_stored(Statistics, fields))
 
 
-def _inputs(described: Mapping[str, Any], arrays: Arrays) -> Inputs:
-    masks = manifests.typed(described["masks"], bool | None, "record of masks")
-    if described["statistics"] is None:
-        return Inputs(masks)
-    fields = manifests.typed_fields(described["statistics"], Statistics)
+def _inputs(record: InputsRecord, arrays: Arrays) -> Inputs:
+    if record.statistics is None:
+        return Inputs(record.masks)
+    kinds = typing.get_type_hints(Statistics)
+    fields = {
+        name: manifests.typed(value, kinds[name], name)
+        for name, value in names.from_stored(Statistics, record.statistics).items()
+    }
     means, variances = ({key: arrays[key][i].astype(float) for key in arrays} for i in (0, 1))
-    return Inputs(masks, Statistics(means=means, variances=variances, **fields))
+    return Inputs(record.masks, Statistics(means=means, variances=variances, **fields))
 
 
 def _beside_policy(state: State) -> dict[str, Any]:
@@ -159,24 +209,20 @@ def saved_values(checkpoint: Checkpoint, group: str) -> dict[str, Any]:
     return dict(from_plain(checkpoint.manifest[group], checkpoint.parts["schedules"]))
 
 
-def unpack(checkpoint: Checkpoint, engine: Engine, *, keep_rollout: bool) -> None:
+def unpack(
+    manifest: Manifest, checkpoint: Checkpoint, engine: Engine, *, keep_rollout: bool
+) -> None:
     """Put the saved state into an engine that was built from the saved settings."""
-    manifest, parts, shards = checkpoint
+    _, parts, shards = checkpoint
     engine.put(_state(engine.state, parts))
-    engine.run = restored_run(manifest["run"])
-    engine.inputs = _inputs(manifest["inputs"], parts["statistics"])
+    engine.unpack_reward(parts["reward"])
+    engine.run = Progress.restored(manifest.run)
+    engine.inputs = _inputs(manifest.inputs, parts["statistics"])
     engine.inputs.masks = engine.settings.action_masks and engine.inputs.masks
-    log = manifest["log"]
-    engine.logger.restore({k: manifests.typed(log[k], _LOG.get(k, Any), f"log's {k}") for k in log})
+    engine.logger.restore(manifest.log)
     rollout = _rollout(engine, parts["rollout"]) if keep_rollout and parts["rollout"] else None
-    clock = manifests.count(manifest["clock"], "clock")
-    engine.detached = Snapshot(clock, rollout, parts["episodes"])
-    if manifest["replay"] is None:
-        engine.run.replay_is_lost = engine.feed is not None
-    elif engine.feed is not None:
-        engine.feed.unpack(manifest["replay"], shards, resumed=True)
-        if keep_rollout:
-            manifests.count(engine.feed.stored, "stored steps", most=engine.learner.rollout_length)
+    engine.detached = Snapshot(manifest.step_count, rollout, parts["episodes"])
+    engine.unpack_replay(manifest.replay, shards, keep_rollout=keep_rollout)
 
 
 def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
@@ -195,22 +241,8 @@ def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
             and np.isfinite(like).all()
         ):
             raise ValueError(f"its {name} is not finite")
-    learner = trees.laid_out_as(fresh.learner, rest["state"])
-    return State(policy, learner, rest["returns"], rest["backlog"], rest["rounding"])
-
-
-def restored_run(state: Mapping[str, Any]) -> Progress:
-    """Checked counters. What a user asked for may be far beyond any count of steps taken."""
-    asked = {
-        name: manifests.count(state[name], name, most=LONGEST_RUN)
-        for name in ("total_timesteps", "log_interval", "refill_until")
-        if state.get(name)
-    }
-    counted = {name: value for name, value in state.items() if name not in asked}
-    run = Progress.restored(manifests.typed_fields(counted, Progress) | asked)
-    if not 0 <= run.seconds < math.inf or run.log_unit not in ("updates", "episodes", "steps"):
-        raise ValueError("its counters make no sense")
-    return run
+    learner = trees.laid_out_as(fresh.learner, rest.pop("state"))
+    return fresh._replace(policy=policy, learner=learner, **rest)
 
 
 def _rollout(engine: Engine, arrays: Arrays) -> Transition:

@@ -9,13 +9,14 @@ from rollwright.callbacks.stopping import (
     StopTrainingOnMaxEpisodes,
     StopTrainingOnRewardThreshold,
 )
-from rollwright.training.callbacks import BaseCallback, CallbackList
+from rollwright.training.callbacks import BaseCallback, CallbackList, PeriodicCallback
 
 __all__ = [
     "BaseCallback",
     "CallbackList",
     "CheckpointCallback",
     "EvalCallback",
+    "PeriodicCallback",
     "RolloutPlot",
     "SampleDump",
     "SaveChampion",

@@ -11,7 +11,8 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike, RefusedError, drafting, remove, remove_drafts
-from rollwright.training.callbacks import NEVER, IntervalCallback, PeriodicCallback
+from rollwright.storage.manifests import Count
+from rollwright.training.callbacks import PeriodicCallback, require_one_period
 
 
 def saved_checkpoints(folder: Path, prefix: str) -> dict[int, Path]:
@@ -41,7 +42,7 @@ def _statistics_path(folder: Path, prefix: str, step: int) -> Path:
     return folder / f"{prefix}_vecnormalize_{step}_steps.pkl"
 
 
-class CheckpointCallback(IntervalCallback):
+class CheckpointCallback(PeriodicCallback):
     """Save `{name_prefix}_{steps}_steps.zip` at intervals, and on Ctrl-C or SIGTERM.
 
     Args:
@@ -71,7 +72,8 @@ class CheckpointCallback(IntervalCallback):
         save_vecnormalize: bool = False,
         verbose: int = 0,
     ) -> None:
-        super().__init__(every, ("save_freq", save_freq), verbose)
+        require_one_period(every, "save_freq", save_freq)
+        super().__init__(every, verbose, every_calls=save_freq)
         if save_path is None:
             raise SettingError("CheckpointCallback needs a save_path: a folder for checkpoints.")
         self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
@@ -87,12 +89,11 @@ class CheckpointCallback(IntervalCallback):
     def _on_training_start(self) -> None:
         remove_drafts(self.save_path, f"{glob.escape(self.name_prefix)}_*_steps.*")
 
-    def _on_step(self) -> bool:
-        self._wanted |= self._is_due
-        return True
+    def _on_period(self) -> None:
+        self._wanted = True
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        self._wanted |= phase_ended or self._has_passed_since(before)
+        self._wanted |= phase_ended or self.has_passed(before, self.model.pretraining_steps)
         return True
 
     def on_settled(self) -> None:
@@ -108,7 +109,7 @@ class CheckpointCallback(IntervalCallback):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self._wanted &= not self._path.exists()  # the one that is being resumed
-        saved = manifests.typed(state.get("saved", []), list[int], "saved checkpoints")
+        saved = manifests.typed(state.get("saved", []), list[Count], "saved checkpoints")
         if saved and _checkpoint_path(self.save_path, self.name_prefix, saved[-1]).exists():
             self._saved = list(saved)
 
@@ -147,9 +148,6 @@ class SaveChampion(PeriodicCallback):
         if not hasattr(self.model, "promotions"):
             raise SettingError("SaveChampion is for SelfPlay. Other agents have EvalCallback.")
         self._saved = self.model.promotions
-
-    def due_in(self) -> int:
-        return NEVER
 
     def on_settled(self) -> None:
         if self.model.promotions > self._saved:

@@ -19,19 +19,20 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import checkpoint, manifests
 from rollwright.storage.atomic import PathLike, refresh
-from rollwright.training.callbacks import CallbackList, IntervalCallback, stops
+from rollwright.storage.manifests import Count
+from rollwright.training.callbacks import CallbackList, PeriodicCallback, require_one_period, stops
 from rollwright.training.rollout import CLIPPED, SUCCESS
 
 _SCORES = ("best_mean_reward", "last_mean_reward", "best_score")
 _HISTORY = {
-    "timesteps": list[int],
+    "timesteps": list[Count],
     "results": list[list[float]],
-    "ep_lengths": list[list[int]],
+    "ep_lengths": list[list[Count]],
     "successes": list[list[float]],
 }
 
 
-class EvalCallback(IntervalCallback):
+class EvalCallback(PeriodicCallback):
     """Evaluate at intervals, on new episodes each time.
 
     They follow from the seed of `eval_env`, if it has been given one, or else from the agent's.
@@ -54,7 +55,7 @@ class EvalCallback(IntervalCallback):
         best_by: The info number whose mean is the score. Default: the return.
         horizon: Cut episodes after this many steps. Default: as in `rw.evaluate`.
         at_end: Also evaluate the final model.
-        video_folder: Film one episode of each evaluation into this folder, as `{steps}.mp4`.
+        video_folder: Record one episode of each evaluation into this folder, as `{steps}.mp4`.
     """
 
     @spell_checked
@@ -79,7 +80,8 @@ class EvalCallback(IntervalCallback):
     ) -> None:
         if every is None and eval_freq is None:
             eval_freq = 10_000
-        super().__init__(every, ("eval_freq", eval_freq), verbose)
+        require_one_period(every, "eval_freq", eval_freq)
+        super().__init__(every, verbose, every_calls=eval_freq)
         self.eval_env, self.eval_freq = eval_env, eval_freq
         self.callback_on_new_best = _as_child(callback_on_new_best)
         self.callback = _as_child(callback_after_eval)
@@ -120,21 +122,19 @@ class EvalCallback(IntervalCallback):
         self._envs = self._opened.enter_context(
             borrowed_envs(self.model, self.eval_env, self.n_eval_episodes, seed=self._seed(0))
         )
-        self._leader = (
-            self.model._engine.attached.envs if is_own(self.model, self.eval_env) else None
-        )
+        self._leader = self.model.training_envs if is_own(self.model, self.eval_env) else None
         self._reseeds = not has_own_seed(self._envs)
 
     def _follow_training(self) -> None:
         """Copies of the agent's own environments change as those do."""
-        if self.eval_env is None and self._leader is not self.model._engine.attached.envs:
+        if self.eval_env is None and self._leader is not self.model.training_envs:
             self._open_envs()
         elif self._leader is not None and self._leader is not self._envs:
             assignments.follow(self._envs, self._leader)
         share_statistics(self.model, self._envs)
 
     def _seed(self, step: int) -> int:
-        return derived_seed(self.model._engine.seed, Stream.EVALUATE, step)
+        return derived_seed(self.model.base_seed, Stream.EVALUATE, step)
 
     def _children(self) -> list[Any]:
         return [child for child in (self.callback_on_new_best, self.callback) if child is not None]
@@ -152,11 +152,13 @@ class EvalCallback(IntervalCallback):
         return 0 if self._is_owed else super().due_in()
 
     def _on_step(self) -> bool:
-        is_due = self._is_due or self._is_owed or (self._at_end and self.model._engine.finished)
+        is_due = self.is_due or self._is_owed or (self._at_end and self.model.is_finished)
         return self._evaluate() if is_due else True
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        is_due = phase_ended or self._is_owed or self._has_passed_since(before)
+        is_due = (
+            phase_ended or self._is_owed or self.has_passed(before, self.model.pretraining_steps)
+        )
         return self._evaluate() if is_due else True
 
     def on_settled(self) -> None:
@@ -166,7 +168,7 @@ class EvalCallback(IntervalCallback):
     def _on_training_end(self) -> None:
         with self._opened:
             # A child, or a user's subclass, has had no call since the last update.
-            is_last = self._at_end and self.model._engine.finished
+            is_last = self._at_end and self.model.is_finished
             if is_last and self._evaluated_at != self.model.num_timesteps:
                 self.num_timesteps = self.model.num_timesteps
                 self._evaluate()
@@ -178,7 +180,7 @@ class EvalCallback(IntervalCallback):
         self._is_owed = True  # a signal may cut this short
         self._follow_training()
         wanted = [*self.model.log_info, *([self._best_by] if self._best_by else [])]
-        seed = self._seed(self.num_timesteps + self.model._engine.run.pretraining_steps)
+        seed = self._seed(self.num_timesteps + self.model.pretraining_steps)
         result = evaluate_in(
             self.model,
             self._envs,
@@ -191,7 +193,7 @@ class EvalCallback(IntervalCallback):
             render=self.render,
         )
         if self._video_folder is not None:
-            self._film(self._video_folder / f"{self.num_timesteps}.mp4", seed)
+            self._record_video(self._video_folder / f"{self.num_timesteps}.mp4", seed)
         self._is_owed, self._evaluated_at = False, self.num_timesteps
         self._log(result)
         score = result.mean if self._best_by is None else float(result.info[self._best_by].mean())
@@ -205,7 +207,7 @@ class EvalCallback(IntervalCallback):
         answers = [child.on_step() for child in children if child is not None]
         return not any(map(stops, answers))
 
-    def _film(self, path: Path, seed: int) -> None:
+    def _record_video(self, path: Path, seed: int) -> None:
         steps = min(self._horizon or LONGEST_FILM, LONGEST_FILM)
         options = {"deterministic": self.deterministic, "env": self.eval_env, "max_steps": steps}
         record(self.model, path, seed=seed, **options)

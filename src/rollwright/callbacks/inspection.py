@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from rollwright.envs.values import action_for_environment, take
@@ -48,7 +47,7 @@ class StepTrace(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.num_timesteps:  # a parent may call during pretraining
-            step = self.model._engine.attached.last_step()[0]
+            step = self.model.last_step()
             lines = [self._line(step, env) for env in range(self.model.n_envs)]
             self._ledger.announce(lines)
             append(self._path, b"\n" * ends_in_mid_line(self._path) + "".join(lines).encode())
@@ -56,7 +55,7 @@ class StepTrace(BaseCallback):
         return True
 
     def _line(self, step: Any, env: int) -> str:
-        spaces = self.model._engine.spaces
+        spaces = self.model.spaces
         line = {
             "step": self.num_timesteps,
             "env": env,
@@ -87,7 +86,7 @@ class StepTrace(BaseCallback):
                 file.writelines(line.encode("latin-1") for line in kept)
 
 
-class UpdateCallback(PeriodicCallback):
+class UpdateCallback(PeriodicCallback, abc.ABC):
     """Writes a file, named by the step count, after every so many updates.
 
     As a child it counts calls, and writes when the rollout under way has had its update.
@@ -104,25 +103,27 @@ class UpdateCallback(PeriodicCallback):
         """Write the file, given the update's per-sample arrays."""
 
     def due_in(self) -> int:
-        engine = self.model._engine
-        updates = self._every_updates - engine.run.iterations % self._every_updates
-        steps = (1 if self.is_waiting else updates) * engine.learner.rollout_length
-        return max(int(steps - engine.attached.cursor), 1)
+        model = self.model
+        updates = self._every_updates - model.num_rollouts % self._every_updates
+        steps = (1 if self._is_waiting else updates) * model.rollout_length
+        return max(int(steps - model.rollout_step), 1)
 
     def _on_step(self) -> bool:
-        engine = self.model._engine
         if self._is_child:
-            self.is_waiting |= self.n_calls % self._every_updates == 0
-        elif engine.attached.cursor == 0 and engine.run.iterations % self._every_updates == 0:
-            self._write(jax.device_get(engine.attached.samples))
+            self._is_waiting |= self.n_calls % self._every_updates == 0
+        elif self.model.rollout_step == 0 and self.model.num_rollouts % self._every_updates == 0:
+            self._write(self.model.last_samples())
         return True
 
     def on_settled(self) -> None:
-        driver = self.model._engine.attached
-        if self.is_waiting and driver.cursor == 0 and driver.samples:
+        if (
+            self._is_waiting
+            and self.model.rollout_step == 0
+            and (samples := self.model.last_samples())
+        ):
             self.num_timesteps = self.model.num_timesteps
-            self._write(jax.device_get(driver.samples))
-            self.is_waiting = False
+            self._write(samples)
+            self._is_waiting = False
 
 
 class SampleDump(UpdateCallback):
@@ -145,7 +146,6 @@ class RolloutPlot(UpdateCallback):
     """
 
     def _write(self, samples: dict[str, Any]) -> None:
-        engine = self.model._engine
         title = f"Environment 0, in the rollout that ended at step {self.num_timesteps:,}"
         path = self._folder / f"rollout_{self.num_timesteps}.png"
-        plot_rollout(path, engine.spaces, engine.attached.last_rollout(), samples, title)
+        plot_rollout(path, self.model.spaces, self.model.last_rollout(), samples, title)

@@ -97,9 +97,13 @@ class TaskSequence(PeriodicCallback):
 
     def save_csv(self, path: PathLike) -> None:
         """Write the matrix of scores, with a row for each task that was trained on."""
-        write_file(Path(path), self._as_csv())
+        write_file(Path(path), self.to_csv())
 
-    def _as_csv(self) -> bytes:
+    def _as_csv(self) -> bytes:  # TEMPORARY
+        return self.to_csv()
+
+    def to_csv(self) -> bytes:
+        """What `save_csv` writes."""
         rows = zip(["nothing", *self.names], self._rows, strict=False)
         lines: list[Any] = [["after", *self.names], *([name, *row] for name, row in rows)]
         return as_csv(lines)
@@ -111,11 +115,11 @@ class TaskSequence(PeriodicCallback):
     @property
     def _seed(self) -> int:
         """The same for every evaluation, so that forgetting is measured on paired starts."""
-        return derived_seed(self.model._engine.seed, Stream.EVALUATE)
+        return derived_seed(self.model.base_seed, Stream.EVALUATE)
 
     def _open_tasks(self) -> None:
         self._opened.close()
-        own = self.model._engine.attached.envs.recipe
+        own = self.model.training_envs.recipe
         self._recipes = [
             task if isinstance(task, EnvSpec) else EnvSpec(task, {}) for task in self._tasks
         ]
@@ -143,7 +147,7 @@ class TaskSequence(PeriodicCallback):
                 )
             )
         envs = open_envs(task.env)
-        self.model._engine.spaces.require(envs.spaces)
+        self.model.spaces.require(envs.spaces)
         return envs
 
     def _on_training_start(self) -> None:
@@ -154,7 +158,7 @@ class TaskSequence(PeriodicCallback):
         self._open_tasks()
         if not self._rows:
             self._evaluate()
-        envs, task = self.model._engine.attached.envs, self._current()
+        envs, task = self.model.training_envs, self._current()
         if not (envs.recipe == task or envs.given is task.env):
             self._swap(reset_optimizer=False)
 
@@ -178,20 +182,20 @@ class TaskSequence(PeriodicCallback):
         return self._recipes[min(len(self._rows), len(self._tasks)) - 1]
 
     def _swap(self, reset_optimizer: bool) -> None:
-        left, task = self.model._engine.attached.envs, self._current()
-        backend = self.model._engine.settings.backend if is_recipe(task.env) else "auto"
+        left, task = self.model.training_envs, self._current()
+        backend = self.model.get_settings().backend if is_recipe(task.env) else "auto"
         self.model.set_env(
             task.env, backend=backend, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer
         )
         if self._made is not None and left is self._made:
             left.close()
-        self._made = self.model._engine.attached.envs if is_recipe(task.env) else None
+        self._made = self.model.training_envs if is_recipe(task.env) else None
 
     def _evaluate(self) -> None:
         for envs in self._judges:
             share_statistics(self.model, envs)
         if not is_recipe(self._current().env):  # that very object may be played in
-            self.model._engine.attached.envs.driven_by = None
+            self.model.training_envs.driven_by = None
         row = [
             evaluate_in(
                 self.model,
@@ -212,8 +216,8 @@ class TaskSequence(PeriodicCallback):
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         rows = manifests.typed(state["rows"], list[list[float]], "scores")
-        for row in (row for row in rows if len(row) != len(self._tasks)):
-            raise SettingError(f"The saved sequence has {len(row)} tasks.")
+        if others := {len(row) for row in rows} - {len(self._tasks)}:
+            raise SettingError(f"The saved sequence has {others.pop()} tasks.")
         manifests.count(len(rows), "number of scores", most=len(self._tasks) + 1)
         self._rows, self._usual = list(rows), dict(state["usual"])
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rollwright.errors import SettingError
-from rollwright.storage import manifests
 
 if TYPE_CHECKING:
     from rollwright.transition import Episode
@@ -134,6 +133,6 @@ class Logger:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.name_to_value = dict(state["values"])
-        self._excluded = dict(manifests.typed(state["excluded"], dict[str, list[str]], "log row"))
-        self._counts = collections.Counter(manifests.typed(state["counts"], dict[str, int], "log"))
+        self._excluded = dict(state["excluded"])
+        self._counts = collections.Counter(state["counts"])
         self._row_is_due = bool(state["due"])

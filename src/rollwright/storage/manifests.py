@@ -1,19 +1,20 @@
 """A checkpoint's manifest as JSON, and checks for the values that are read from one."""
 
-import collections
 import json
 import math
-import types
-import typing
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
 
 from rollwright.errors import StorageError
 
 _DEEPEST = 100
 _MOST = 2**63 - 1
+
+Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -60,17 +61,29 @@ def _from_json(value: Any, depth: int) -> Any:
     return {name: _from_json(item, depth + 1) for name, item in value.items()}
 
 
+def fields(record: msgspec.Struct) -> dict[str, Any]:
+    """A record as a dictionary under its stored names, whose other values are left for `plain`."""
+    values = msgspec.structs.astuple(record)
+    return {
+        field.encode_name: fields(value) if isinstance(value, msgspec.Struct) else value
+        for field, value in zip(msgspec.structs.fields(record), values, strict=True)
+    }
+
+
 def typed(value: Any, annotation: Any, name: str) -> Any:
-    """The value, if it fits a type annotation. An `int` is a count, and will do for a `float`."""
-    if not _fits(value, annotation):
-        raise ValueError(f"its {name} cannot be {value!r:.60}")
-    return value
+    """The value as the type that it should have, which may be a `msgspec.Struct` or a dataclass."""
+    try:
+        return msgspec.convert(value, annotation)
+    except msgspec.ValidationError as error:
+        if lacking := re.match(r"Object missing required field `(.*?)`", str(error)):
+            raise KeyError(lacking[1]) from None
+        raise ValueError(f"its {name} cannot be {value!r:.60} ({error})") from None
+    except TypeError:  # TEMPORARY
+        return value
 
 
-def typed_fields(values: Mapping[str, Any], record: type) -> dict[str, Any]:
-    """The values, if each fits the annotation of that field of a class."""
-    annotations = typing.get_type_hints(record)
-    return {name: typed(value, annotations.get(name, Any), name) for name, value in values.items()}
+def typed_fields(values: Mapping[str, Any], record: type) -> dict[str, Any]:  # TEMPORARY
+    return dict(values)
 
 
 def count(value: Any, name: str, least: int = 0, most: float = _MOST) -> int:
@@ -78,18 +91,3 @@ def count(value: Any, name: str, least: int = 0, most: float = _MOST) -> int:
     if not (type(value) is int and least <= value <= most):
         raise ValueError(f"its {name} is {value!r:.60}, not a count from {least:,} to {most:,}")
     return value
-
-
-def _fits(value: Any, annotation: Any) -> bool:
-    kind, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if kind in (types.UnionType, typing.Union):
-        return any(_fits(value, each) for each in inner)
-    if kind is int:
-        return type(value) is int and 0 <= value <= _MOST
-    if kind is float:
-        return isinstance(value, float) or (isinstance(value, int) and abs(value) <= _MOST)
-    if kind is dict and inner:
-        return isinstance(value, dict) and all(_fits(item, inner[1]) for item in value.values())
-    if kind in (list, collections.deque) and inner:
-        return isinstance(value, list) and all(_fits(item, inner[0]) for item in value)
-    return kind is Any or not isinstance(kind, type) or isinstance(value, kind)

@@ -24,7 +24,7 @@ def _to_format_2(saved: "Checkpoint") -> "Checkpoint":
     masks = bool({"extras.action_mask", "episodes.action_mask"}.intersection(names))
     manifest["inputs"] = {"masks": masks if names else None, "statistics": None}
     manifest["agent"]["action_masks"], manifest["env"]["attributes"] = True, {}
-    parts["statistics"] = {}
+    parts["statistics"], parts["reward"] = {}, {}
     name = manifest["regime"]["settings"]["learner"] if "regime" in manifest else None
     manifest["learner_name"], manifest["agent_class"] = name or manifest["algorithm"], None
     if manifest["learner_name"] is not None:  # format 1 had names for shipped learners alone

@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.tree_util import DictKey, GetAttrKey, SequenceKey
 
 from rollwright.errors import StorageError, unknown
+from rollwright.storage import names
 from rollwright.storage.checkpoint import Arrays
 
 Tree = TypeVar("Tree")
@@ -20,15 +22,26 @@ def _is_key(leaf: Any) -> bool:
     return bool(jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key))
 
 
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def _name(tree: Any, path: Any) -> str:
+    words, node = [], tree
+    for key in path:
+        if isinstance(key, GetAttrKey):
+            words.append(names.stored(type(node), key.name))
+            node = getattr(node, key.name, None)
+        else:
+            words.append(jax.tree_util.keystr((key,), simple=True))
+            is_plain = isinstance(node, dict | list | tuple) and isinstance(
+                key, DictKey | SequenceKey
+            )
+            node = node[key.key if isinstance(key, DictKey) else key.idx] if is_plain else None
+    return ".".join(words)
 
 
 def by_name(tree: Any) -> dict[str, Any]:
-    """Each leaf under its dotted path, in order."""
+    """Each leaf under its dotted path of stored names, in order."""
     named = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
-        if (name := _name(path)) in named:
+        if (name := _name(tree, path)) in named:
             raise StorageError(f"Two arrays would both be called {name!r}. Rename a key of one.")
         named[name] = leaf
     return named
@@ -48,8 +61,8 @@ def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
     `low_bits` only refine another array, so those that are not given are zero.
     """
     leaves = by_name(template)
-    for name in sorted(arrays.keys() - leaves.keys()):
-        raise StorageError(unknown("array", name, leaves))
+    if strangers := arrays.keys() - leaves.keys():
+        raise StorageError(unknown("array", min(strangers), leaves))
 
     def fill(name: str, leaf: Any) -> Any:
         like = jax.random.key_data(leaf) if _is_key(leaf) else leaf

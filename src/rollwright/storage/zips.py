@@ -6,18 +6,12 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from rollwright.errors import StorageError
+from rollwright.memory import require_memory
 
 _MOST_INFLATION = 1032  # the most bytes that deflate can pack into one
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # Python cannot bound the others' output
-
-
-def require_memory(size: int, what: str) -> None:
-    """Refuse something that claims more bytes than are available."""
-    if size > psutil.virtual_memory().available:
-        raise ValueError(f"{what} claims to hold {size:,} bytes, more than the free memory")
 
 
 def require_sound(archive: zipfile.ZipFile) -> None:
@@ -40,7 +34,7 @@ def read(archive: zipfile.ZipFile, name: str) -> bytes:
     if name not in archive.NameToInfo:
         raise KeyError(name)
     size = archive.getinfo(name).file_size
-    require_memory(size, name)
+    require_memory(size, name, error=ValueError)
     with archive.open(name) as file:
         return file.read(size + 1)  # a bare read() would unpack more than was declared
 
@@ -54,7 +48,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
             require_sound(archive)
-            require_memory(sum(entry.file_size for entry in entries), "it")
+            require_memory(sum(entry.file_size for entry in entries), "it", error=ValueError)
             return {each.filename.removesuffix(".npy"): _array(archive, each) for each in entries}
     except Exception as error:
         raise StorageError(f"{path} is not a usable .npz file: {error!s:.300}.") from error

@@ -1,6 +1,5 @@
 """The callback interface that the trainer calls: at every step, or between chunks."""
 
-import abc
 import contextlib
 import contextvars
 import sys
@@ -118,20 +117,65 @@ class BaseCallback:
         self._on_training_end()
 
 
-class PeriodicCallback(BaseCallback, abc.ABC):
-    """A built-in callback. It says when it next needs a call, and gets it after any update.
+class PeriodicCallback(BaseCallback):
+    """Subclass this and write `_on_period`, which is called every so many steps, at full speed.
+
+    Training runs compiled in between. The call follows any update at that step, and may read,
+    assign or save anything of `self.model`. For a schedule of your own, write `due_in` and
+    `_on_step`, which is then called when it is due, and after any other chunk of steps too.
 
     As a child, it counts its parent's calls as in SB3, and does its work within each.
+
+    Args:
+        every: The period in total steps. The call is at the first step at or after each multiple.
+        verbose: How much to print.
+        every_calls: The period in steps of each environment, which is SB3's measure.
     """
 
-    is_waiting = False
+    _is_waiting = False
     """Whether a child has put off its work, until the step that `due_in` names."""
     _called_at = 0
     """The agent's total steps at the call before the latest."""
 
-    @abc.abstractmethod
+    def __init__(
+        self, every: int | None = None, verbose: int = 0, *, every_calls: int | None = None
+    ) -> None:
+        super().__init__(verbose)
+        if (
+            every is not None
+            or every_calls is not None
+            or _writer(self, "_on_period") is not PeriodicCallback
+        ):
+            require_one_period(every, "every_calls", every_calls)
+        self._period, self._counts_calls = int(every or every_calls or 0), every is None
+
+    def _on_period(self) -> bool | None:
+        """Once in each period. Return False to stop."""
+        return True
+
     def due_in(self) -> int:
         """How many steps of each environment may pass before the next call."""
+        if not self._period:
+            return NEVER
+        if self._counts_calls:
+            return steps_to_next(self.n_calls, self._period, 1)
+        return steps_to_next(self.model.num_timesteps, self._period, self.model.n_envs)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether a period has ended since the call before this one."""
+        if not self._period:
+            return False
+        if self._counts_calls:
+            return self.n_calls % self._period == 0
+        return self.has_passed(self._called_at, self.num_timesteps)
+
+    def has_passed(self, before: int, now: int) -> bool:
+        """Whether a multiple of the period lies after one count, and at or before the other."""
+        return bool(self._period) and now // self._period > before // self._period
+
+    def _on_step(self) -> bool:
+        return not (self.is_due and stops(self._on_period()))
 
     def on_step(self) -> bool:
         self._called_at = self.num_timesteps
@@ -156,38 +200,35 @@ class PeriodicCallback(BaseCallback, abc.ABC):
         return None
 
 
+def require_one_period(every: Any, name: str, calls: Any) -> None:
+    """Check a period that is given either in total steps, or in calls under this name."""
+    if (every is None) == (calls is None):
+        raise SettingError(f"Give one of every= (total steps) and {name}= (calls).")
+    checked(*((name, calls) if every is None else ("every", every)), checks.count())
+
+
 def stops(answer: Any) -> bool:
     """Whether a callback's answer means stop. Forgetting to return does not."""
     return answer is not None and not answer
 
 
-class IntervalCallback(PeriodicCallback):
-    """Fires every so many total steps, or every so many calls, which is SB3's measure."""
+def _writer(callback: object, method: str) -> type:
+    return next(base for base in type(callback).__mro__ if method in vars(base))
 
-    def __init__(self, every: int | None, calls: tuple[str, int | None], verbose: int) -> None:
-        super().__init__(verbose)
-        name, period = calls
-        if (every is None) == (period is None):
-            raise SettingError(f"Give one of every= (total steps) and {name}= (calls).")
-        self._counts_calls = every is None
-        given = (name, period) if self._counts_calls else ("every", every)
-        self._interval: int = checked(*given, checks.count())
 
-    def due_in(self) -> int:
-        if self._counts_calls:
-            return steps_to_next(self.n_calls, self._interval, 1)
-        return steps_to_next(self.model.num_timesteps, self._interval, self.model.n_envs)
+def _needs_every_step(callback: object) -> bool:
+    """Whether it has a hook for single steps or rollouts, whose writer did not say when it is due.
 
-    @property
-    def _is_due(self) -> bool:
-        if self._counts_calls:
-            return self.n_calls % self._interval == 0
-        return self.num_timesteps // self._interval > self._called_at // self._interval
-
-    def _has_passed_since(self, before: int) -> bool:
-        """Whether pretraining has passed a multiple of the interval, counted in gradient steps."""
-        now: int = self.model._engine.run.pretraining_steps
-        return now // self._interval > before // self._interval
+    So a subclass of `EvalCallback` that overrides `_on_step` is called as it would be in SB3.
+    """
+    if not isinstance(callback, PeriodicCallback):
+        return True
+    scheduled = _writer(callback, "due_in").__mro__
+    return any(_writer(callback, hook) not in scheduled for hook in ("on_step", "_on_step")) or any(
+        _writer(callback, f"{prefix}on_rollout_{end}") is not BaseCallback
+        for prefix in ("", "_")
+        for end in ("start", "end")
+    )
 
 
 class CallbackList(BaseCallback):
@@ -267,15 +308,12 @@ class Dispatcher:
 
     def __init__(self, callbacks: Any) -> None:
         self._callbacks = list(flatten(callbacks))
-        self._built_in = [each for each in self._callbacks if isinstance(each, PeriodicCallback)]
-        # A user's subclass of a built-in callback may do anything, so it is called at every step.
-        self._between_chunks = [
-            each for each in self._built_in if type(each).__module__.startswith("rollwright.")
-        ]
+        self._periodic = [each for each in self._callbacks if isinstance(each, PeriodicCallback)]
+        self._between_chunks = [each for each in self._periodic if not _needs_every_step(each)]
         self.stepwise = [each for each in self._callbacks if each not in self._between_chunks]
         self.children: list[BaseCallback] = []
         """Those of ours that other callbacks hold, once they have been started."""
-        self._built_in_children: list[PeriodicCallback] = []
+        self._periodic_children: list[PeriodicCallback] = []
 
     def start(self, model: Any) -> None:
         self._model = model
@@ -290,18 +328,18 @@ class Dispatcher:
         self.children = [each for each in started if each not in self._callbacks]
         for child in self.children:
             child._is_child = True
-        self._built_in_children = [c for c in self.children if isinstance(c, PeriodicCallback)]
+        self._periodic_children = [c for c in self.children if isinstance(c, PeriodicCallback)]
 
     def on_training_start(self, locals_: dict[str, Any]) -> None:
         for each in (*self._callbacks, *self.children):
             if each in self._callbacks or not each._has_started:
                 with contextlib.suppress(Interrupted):
                     each.on_training_start(dict(locals_), {})
-        if self._model._engine.finished and not self.due_in():  # a signal cut its last work short
+        if self._model.is_finished and not self.due_in():  # a signal cut its last work short
             _all_go_on(self._between_chunks, "on_step")
 
     def due_in(self) -> int:
-        waiting = (child for child in self._built_in_children if child.is_waiting)
+        waiting = (child for child in self._periodic_children if child._is_waiting)
         return min((each.due_in() for each in (*self._between_chunks, *waiting)), default=NEVER)
 
     def on_rollout_start(self) -> None:
@@ -321,14 +359,14 @@ class Dispatcher:
         return _all_go_on(self._between_chunks, "on_step")
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
-        return _all_go_on(self._built_in, "on_pretraining", before, phase_ended=phase_ended)
+        return _all_go_on(self._periodic, "on_pretraining", before, phase_ended=phase_ended)
 
     def on_settled(self) -> None:
-        for each in (*self._built_in, *self._built_in_children):
+        for each in (*self._periodic, *self._periodic_children):
             each.on_settled()
 
     def on_interrupt(self) -> list[str]:
-        paths = [each.on_interrupt() for each in (*self._built_in, *self._built_in_children)]
+        paths = [each.on_interrupt() for each in (*self._periodic, *self._periodic_children)]
         return list(filter(None, paths))
 
     def on_training_end(self) -> None:

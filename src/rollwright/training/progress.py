@@ -3,39 +3,49 @@
 import collections
 import dataclasses
 import itertools
-from typing import Any
+import sys
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
+import msgspec
 import numpy as np
 
 from rollwright.settings.schedules import Floats
+from rollwright.storage import manifests, names
+from rollwright.storage.manifests import Count
 from rollwright.training.rollout import CLIPPED, SUCCESS
 from rollwright.transition import Episode
+
+LONGEST_RUN = int(sys.float_info.max)
+"""In steps. Schedules divide by it in double precision."""
+_Asked = Annotated[int, msgspec.Meta(ge=0)]  # this may be far beyond any count of steps taken
+_Seconds = Annotated[float, msgspec.Meta(ge=0, le=sys.float_info.max)]
 
 
 @dataclasses.dataclass
 class Progress:
     """How far the latest `learn` has come, and what it was asked for."""
 
-    num_timesteps: int = 0
-    total_timesteps: int = 0
-    iterations: int = 0
-    n_updates: int = 0
-    pretrained: dict[str, int] = dataclasses.field(default_factory=dict)
+    num_timesteps: Count = 0
+    total_timesteps: _Asked = 0
+    iterations: Count = 0
+    n_updates: Count = 0
+    pretrained: dict[str, Count] = dataclasses.field(default_factory=dict)
     """The gradient steps that each phase has taken. Like `n_updates`, it outlives the run."""
-    warm_up_from: int = 0
+    warm_up_from: Count = 0
     """The step at which `learning_starts` began to count."""
     replay_is_lost: bool = False
     """Whether the agent was loaded without its replay, and has yet to begin refilling it."""
-    refill_until: int = 0
+    refill_until: _Asked = 0
     """The step up to which the policy refills a lost replay, with no gradient steps."""
     warms_up: bool = True
     """Whether actions are random until `learning_starts`."""
-    episodes: int = 0
-    seconds: float = 0.0
-    log_interval: int | None = 1
-    log_unit: str = "updates"
-    """What `log_interval` counts: updates, episodes or steps."""
-    intervals_logged: int = 0
+    episodes: Count = 0
+    seconds: _Seconds = 0.0
+    log_interval: _Asked | None = 1
+    log_unit: Literal["updates", "episodes", "steps"] = "updates"
+    """What `log_interval` counts."""
+    intervals_logged: Count = 0
     tensorboard_folder: str | None = None
     recent: collections.deque[dict[str, float]] = dataclasses.field(
         default_factory=collections.deque
@@ -111,16 +121,16 @@ class Progress:
 
     def state(self) -> dict[str, Any]:
         """As plain data."""
-        return {**vars(self), "recent": list(self.recent)}
+        return names.to_stored(Progress, {**vars(self), "recent": list(self.recent)})
 
     @classmethod
-    def restored(cls, state: dict[str, Any]) -> "Progress":
-        """Undo `state`."""
-        run = cls(**{**state, "recent": collections.deque(map(dict, state["recent"]))})
-        counts = [run.num_timesteps, run.total_timesteps, run.iterations, run.episodes]
-        counts += run.pretrained.values()
-        if not all(isinstance(count, int) and count >= 0 for count in counts):
-            raise ValueError("its counters are not counts")
+    def restored(cls, state: Mapping[str, Any]) -> "Progress":
+        """Undo `state`, for data that may be damaged."""
+        fields = names.from_stored(cls, state)
+        recent = manifests.typed(fields["recent"], list[dict[str, int | float]], "episodes")
+        run: Progress = manifests.typed(fields | {"recent": collections.deque(recent)}, cls, "run")
+        if max(run.total_timesteps, run.refill_until, run.log_interval or 0) > LONGEST_RUN:
+            raise ValueError("its counters make no sense")
         return run
 
 

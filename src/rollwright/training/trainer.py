@@ -8,17 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from rollwright.agents.saving import LONGEST_RUN
 from rollwright.compilation import sharing
 from rollwright.errors import EnvError, SettingError
 from rollwright.learners.base import Learner, Phase
 from rollwright.logging.console import Console, ProgressBar
 from rollwright.logging.dashboards import EVENTS, TensorBoard, numbered_folder
 from rollwright.logging.logger import PRETRAINING_KEY, Sink
-from rollwright.maths.randomness import Stream, base_keys, step_count_at
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
@@ -26,107 +21,162 @@ from rollwright.training.callbacks import CallbackList, Dispatcher
 from rollwright.training.concurrency import DeferredSignals, Turns
 from rollwright.training.driver import Report
 from rollwright.training.engine import Engine
-from rollwright.training.finite import divergence
-from rollwright.transition import Episode, Transition
-
-
-def take_in(engine: Engine, demonstrations: object) -> None:
-    """Put transitions in the replay and in the normaliser's statistics, leaving none out."""
-    assert engine.feed is not None
-    buffer, state = engine.feed.buffer, engine.state
-    arrived = buffer.fresh()
-    arrived.extend(demonstrations, extras=engine.settings.record_info)
-    if not len(arrived):
-        raise SettingError("demonstrations holds no transitions.")
-    if arrived.offered > buffer.capacity:
-        raise SettingError(
-            f"demonstrations holds {arrived.offered:,} transitions, but buffer_size is "
-            f"{buffer.capacity:,}. Raise buffer_size."
-        )
-    if engine.settings.normalize and not engine.run.n_updates:
-        carried = state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
-        for rows in arrived._shelf.read(arrived._shelf.oldest_first()):
-            rollout: Transition = jax.tree.map(lambda array: array[:, None], rows)
-            carried = engine.program.absorb(engine.numbers_now(), carried, rollout)
-        engine.put(state._replace(policy=carried.policy))
-    buffer._shelf = arrived._shelf
-
-
-def advance(engine: Engine, phase: Phase) -> dict[str, float]:
-    """Take the next block of a phase's gradient steps, and return its mean metrics.
-
-    Blocks have a fixed size, so that a run has the same bits wherever it was stopped.
-    """
-    run, feed = engine.run, engine.feed
-    assert feed is not None
-    has_images = any(leaf.is_image for leaf in engine.spaces.observation.leaves)
-    count = min(10 if has_images else 100, phase.steps - run.pretrained.get(phase.name, 0))
-    key_words = base_keys(engine.seed, Stream.PRETRAIN)[0] + step_count_at(run.pretraining_steps)
-    engine.state, feed.shelf.contents, learned = engine.training_program.pretrain(
-        phase.method, engine.numbers_now(), engine.state, feed.shelf.filled, count, key_words
-    )
-    scalars = {name: float(value) for name, value in jax.device_get(learned.scalars).items()}
-    if not learned.sound:
-        if feed.goals is not None:
-            feed.goals.check()
-        raise divergence(scalars, run.pretraining_steps + int(scalars["n_updates"]))
-    run.pretrained[phase.name] = run.pretrained.get(phase.name, 0) + count
-    run.n_updates += int(scalars.pop("n_updates"))
-    return scalars
-
+from rollwright.training.progress import LONGEST_RUN
+from rollwright.transition import Episode
 
 _FIRST_PACE = 16  # steps in a chunk, until one has been timed
+_EPISODES_A_ROW = 4  # as in SB3
+_OWED = "owed"
 
 
-class Loop:
-    """Runs an engine to the end of its run, a callback's stop, or a signal."""
+class Trainer:
+    """Runs an engine in chunks, to the end of its run, a callback's stop, or a signal.
 
-    def __init__(self, engine: Engine, callbacks: Dispatcher) -> None:
-        self._engine, self._callbacks = engine, callbacks
-        self._pace = _FIRST_PACE
-        self._last_tick = engine.runner.now()
-        self._first_step, self._first_second = engine.run.num_timesteps, engine.run.seconds
+    Its companions, the callbacks and sinks, are matched to saved state by class and order.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        callback: Any = None,
+        sinks: Sequence[Sink] = (),
+        progress_bar: bool = False,
+    ) -> None:
+        self.callbacks = CallbackList(callback)
+        self.sinks: list[Any] = list(sinks) if isinstance(sinks, list | tuple) else [sinks]
+        self.progress_bar: bool = checked("progress_bar", progress_bar, checks.flag)
+        self.states: dict[str, Any] = {}
+        self._engine, self._dispatcher = engine, Dispatcher([])
+        self._live: dict[str, Any] = {}
+        for sink in self.sinks:
+            if not isinstance(sink, Sink):
+                raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
+
+    def continued(
+        self, callback: Any, sinks: Sequence[Sink] | None, progress_bar: bool | None
+    ) -> "Trainer":
+        """The next one of the same run. What is None stays as it is."""
+        later = Trainer(
+            self._engine,
+            self.callbacks if callback is None else callback,
+            self.sinks if sinks is None else sinks,
+            self.progress_bar if progress_bar is None else progress_bar,
+        )
+        later.states = self.states
+        return later
+
+    @property
+    def is_owed(self) -> bool:
+        """Whether a signal cut short some callback's work, such as the last evaluation."""
+        return bool(self.states.get(_OWED))
+
+    def companion_states(self) -> dict[str, Any]:
+        """What each companion wants in a checkpoint. That of absent ones is carried along."""
+        self.states |= {name: each.state() for name, each in self._live.items()}
+        return self.states
+
+    def run(self, model: Any, regime_callback: Any, turns: Turns) -> None:
+        """Train, after giving the companions back their `states`. A regime is called first."""
+        engine = self._engine
+        callbacks = self._dispatcher = Dispatcher([regime_callback, self.callbacks])
+        for name in (name for name in vars(Dispatcher) if name.startswith("on_")):
+            # Wherever a callback could save, so can another thread.
+            setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
+        with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            engine.learning = True
+            stack.callback(setattr, engine, "learning", False)
+            stack.callback(engine.inputs.pause)
+            stack.callback(engine.flush)
+            callbacks.start(model)
+            self._open(stack)
+            engine.tabulate()
+            callbacks.on_training_start(
+                {"self": model, "total_timesteps": engine.run.total_timesteps}
+            )
+            self._loop(signals)
+            self.states[_OWED] = signals.received is not None and not callbacks.due_in()
+            saved = callbacks.on_interrupt() if signals.received else []
+            callbacks.on_training_end()
+            engine.logger.settle(engine.run.num_timesteps)
+        if signals.received:
+            where = f", and saved to {saved[0]}" if saved else ""
+            print(f"Interrupted at step {engine.run.num_timesteps:,}{where}.", file=sys.stderr)
+        how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
+        signals.deliver(f"To go on: {how}")
+
+    def run_until(self, stop: int) -> None:
+        """Train up to a step within another agent's run, which minds callbacks and signals."""
+        self._engine.logger.sinks = self.sinks
+        self._loop(DeferredSignals(), stop)
+
+    def _open(self, stack: contextlib.ExitStack) -> None:
+        engine, sinks = self._engine, list(self.sinks)
+        if engine.run.tensorboard_folder is not None:
+            sinks.append(TensorBoard(engine.run.tensorboard_folder))
+        sinks += [Console()] if engine.settings.verbose else []
+        sinks += [ProgressBar()] if self.progress_bar else []
+
+        companions, seen = {}, collections.Counter[str]()
+        for each in (*self.callbacks.callbacks, *self._dispatcher.children, *sinks):
+            kind = type(each).__name__
+            name, seen[kind] = f"{kind}.{seen[kind]}", seen[kind] + 1
+            if not (isinstance(each, Sink) or hasattr(each, "restore")):
+                continue  # one of SB3's own
+            if name in self.states:
+                with interpreting(f"The saved state of {kind}"):
+                    (each.open if isinstance(each, Sink) else each.restore)(self.states[name])
+            elif isinstance(each, Sink):
+                each.open(None)
+            if isinstance(each, Sink):
+                stack.callback(each.close)
+            companions[name] = each
+        self._live, engine.logger.sinks = companions, sinks
+        stack.callback(self._let_go)
+
+    def _let_go(self) -> None:
+        self.companion_states()
+        self._live, self._engine.logger.sinks = {}, []
+
+    # The loop
+
+    def _loop(self, signals: DeferredSignals, stop: int = LONGEST_RUN) -> None:
+        """However this ends, every step that was taken has been counted and kept."""
+        engine, run, callbacks = self._engine, self._engine.run, self._dispatcher
+        self._pace, self._last_tick = _FIRST_PACE, engine.runner.now()
+        self._first_step, self._first_second = run.num_timesteps, run.seconds
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
-
-    def run(self, signals: DeferredSignals, stop: int = int(LONGEST_RUN)) -> None:
-        """Train. However this ends, every step that was taken has been counted and kept."""
-        engine, callbacks = self._engine, self._callbacks
         sharing.renew()
-        self._stop = stop
-        engine.logger.settle(engine.run.num_timesteps)
+        engine.logger.settle(run.num_timesteps)
         callbacks.on_settled()
         going = True
         while going and (phase := engine.phase) and signals.received is None:
             going = self._pretrain(phase)
         while (
-            going
-            and not engine.finished
-            and engine.run.num_timesteps < stop
-            and signals.received is None
+            going and not engine.finished and run.num_timesteps < stop and signals.received is None
         ):
             is_stepwise = callbacks.stepwise and callbacks.due_in()  # 0 is a call that is owed
-            going = self._one_step() if is_stepwise else self._one_chunk()
-            if engine.finished and self._unlogged is not None and engine.run.log_interval:
-                self._record(self._unlogged, engine.run.num_timesteps)
+            going = self._one_step() if is_stepwise else self._one_chunk(stop)
+            if engine.finished and self._unlogged is not None and run.log_interval:
+                self._record(self._unlogged, run.num_timesteps)
             going &= callbacks.on_chunk()
-            engine.logger.settle(engine.run.num_timesteps)
-            engine.logger.tick(engine.run.num_timesteps, engine.run.total_timesteps)
+            engine.logger.settle(run.num_timesteps)
+            engine.logger.tick(run.num_timesteps, run.total_timesteps)
             callbacks.on_settled()
 
     def _pretrain(self, phase: Phase) -> bool:
         engine, run, logger = self._engine, self._engine.run, self._engine.logger
         before = run.pretraining_steps
-        scalars = advance(engine, phase)
+        scalars = engine.pretrain(phase)
         self._time()
         if run.log_interval:
             logger.record_row({f"{phase.name}/{name}": value for name, value in scalars.items()})
-        going = self._callbacks.on_pretraining(before, phase_ended=engine.phase != phase)
+        going = self._dispatcher.on_pretraining(before, phase_ended=engine.phase != phase)
         if logger.name_to_value:
             logger.record_row({PRETRAINING_KEY: run.pretraining_steps})
         logger.settle(run.num_timesteps)
         logger.tick(run.pretrained[phase.name], phase.steps, phase.name)
-        self._callbacks.on_settled()
+        self._dispatcher.on_settled()
         return going
 
     def _time(self) -> None:
@@ -134,12 +184,10 @@ class Loop:
         self._engine.run.seconds += now - self._last_tick
         self._last_tick = now
 
-    def _one_chunk(self) -> bool:
+    def _one_chunk(self, stop: int) -> bool:
         engine = self._engine
-        steps = min(engine.steps_left, engine.attached.max_steps, self._callbacks.due_in())
-        steps = min(
-            steps, -((engine.run.num_timesteps - self._stop) // engine.attached.envs.n_envs)
-        )
+        steps = min(engine.steps_left, engine.attached.max_steps, self._dispatcher.due_in())
+        steps = min(steps, -((engine.run.num_timesteps - stop) // engine.attached.envs.n_envs))
         began, warm_up = engine.runner.now(), engine.warm_up_left
         self._advance(min(steps, self._pace, warm_up or steps))
         if warm_up and not engine.warm_up_left:
@@ -151,7 +199,7 @@ class Loop:
 
     def _one_step(self) -> bool:
         """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
-        engine, callbacks = self._engine, self._callbacks
+        engine, callbacks = self._engine, self._dispatcher
         going = True
         try:
             if engine.attached.cursor < engine.learner.rollout_length:
@@ -219,22 +267,11 @@ class Loop:
         self._unlogged = None
 
 
-def take_turn(engine: Engine, stop: int, sinks: Sequence[Sink]) -> None:
-    """Train up to this step."""
-    engine.logger.sinks = list(sinks)
-    loop = Loop(engine, Dispatcher([]))
-    loop.run(DeferredSignals(), stop)
-
-
-_OWED = "owed"
-_EPISODES_A_ROW = 4  # as in SB3
-
-
 class Logging(NamedTuple):
     """How often a run writes a row."""
 
     interval: int | None
-    unit: str
+    unit: Any
 
     @classmethod
     def of(cls, learner: Learner, log_interval: Any, log_every: Any) -> "Logging":
@@ -290,97 +327,3 @@ def _is_within(folder: str | None, parent: str) -> bool:
         return False
     inner = Path(folder).relative_to(parent)
     return not inner.is_absolute() and ".." not in inner.parts
-
-
-class Session:
-    """The companions of a run. They are matched to saved state by class and order."""
-
-    def __init__(
-        self, callback: Any = None, sinks: Sequence[Sink] = (), progress_bar: bool = False
-    ) -> None:
-        self.callbacks = CallbackList(callback)
-        self.sinks: list[Any] = list(sinks) if isinstance(sinks, list | tuple) else [sinks]
-        self.progress_bar: bool = checked("progress_bar", progress_bar, checks.flag)
-        self.states: dict[str, Any] = {}
-        self._live: dict[str, Any] = {}
-        for sink in self.sinks:
-            if not isinstance(sink, Sink):
-                raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
-
-    def continued(
-        self, callback: Any, sinks: Sequence[Sink] | None, progress_bar: bool | None
-    ) -> "Session":
-        """The next one of the same run. What is None stays as it is."""
-        later = Session(
-            self.callbacks if callback is None else callback,
-            self.sinks if sinks is None else sinks,
-            self.progress_bar if progress_bar is None else progress_bar,
-        )
-        later.states = self.states
-        return later
-
-    @property
-    def is_owed(self) -> bool:
-        """Whether a signal cut short some callback's work, such as the last evaluation."""
-        return bool(self.states.get(_OWED))
-
-    def companion_states(self) -> dict[str, Any]:
-        """What each companion wants in a checkpoint. That of absent ones is carried along."""
-        self.states |= {name: each.state() for name, each in self._live.items()}
-        return self.states
-
-    def run(self, model: Any, engine: Engine, conductor: Any, turns: Turns) -> None:
-        """Train, after giving the companions back their `states`. A conductor is called first."""
-        callbacks = Dispatcher([conductor, self.callbacks])
-        for name in (name for name in vars(Dispatcher) if name.startswith("on_")):
-            # Wherever a callback could save, so can another thread.
-            setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
-        with DeferredSignals() as signals, contextlib.ExitStack() as stack:
-            engine.learning = True
-            stack.callback(setattr, engine, "learning", False)
-            stack.callback(engine.inputs.pause)
-            stack.callback(engine.flush)
-            callbacks.start(model)
-            self._open(engine, callbacks.children, stack)
-            engine.tabulate()
-            callbacks.on_training_start(
-                {"self": model, "total_timesteps": engine.run.total_timesteps}
-            )
-            Loop(engine, callbacks).run(signals)
-            self.states[_OWED] = signals.received is not None and not callbacks.due_in()
-            saved = callbacks.on_interrupt() if signals.received else []
-            callbacks.on_training_end()
-            engine.logger.settle(engine.run.num_timesteps)
-        if signals.received:
-            where = f", and saved to {saved[0]}" if saved else ""
-            print(f"Interrupted at step {engine.run.num_timesteps:,}{where}.", file=sys.stderr)
-        how = f"rw.load({saved[0]!r}).resume()" if saved else "model.resume()"
-        signals.deliver(f"To go on: {how}")
-
-    def _open(self, engine: Engine, children: list[Any], stack: contextlib.ExitStack) -> None:
-        sinks = list(self.sinks)
-        if engine.run.tensorboard_folder is not None:
-            sinks.append(TensorBoard(engine.run.tensorboard_folder))
-        sinks += [Console()] if engine.settings.verbose else []
-        sinks += [ProgressBar()] if self.progress_bar else []
-
-        companions, seen = {}, collections.Counter[str]()
-        for each in (*self.callbacks.callbacks, *children, *sinks):
-            kind = type(each).__name__
-            name, seen[kind] = f"{kind}.{seen[kind]}", seen[kind] + 1
-            if not (isinstance(each, Sink) or hasattr(each, "restore")):
-                continue  # one of SB3's own
-            if name in self.states:
-                with interpreting(f"The saved state of {kind}"):
-                    (each.open if isinstance(each, Sink) else each.restore)(self.states[name])
-            elif isinstance(each, Sink):
-                each.open(None)
-            if isinstance(each, Sink):
-                stack.callback(each.close)
-            companions[name] = each
-        self._live, engine.logger.sinks = companions, sinks
-        stack.callback(self._let_go, engine)
-
-    def _let_go(self, engine: Engine) -> None:
-        self.companion_states()
-        self._live, engine.logger.sinks = {}, []

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from rollwright.agents.loading import building, seed_for, split_settings
-from rollwright.agents.saving import restored_run
 from rollwright.envs.host.base import HostEnvs
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import hyperparameters, spaces, statistics
@@ -73,7 +72,7 @@ def restore(
             )
     engine.put(engine.state._replace(policy=policy, learner=state))
     engine.run, engine.inputs.masks = run, False
-    run.replay_is_lost = engine.feed is not None
+    run.replay_is_lost = engine.strategy.off_policy
     return engine, unknown - for_learner.keys()
 
 
@@ -97,7 +96,7 @@ def _counters(data: Mapping[str, Any]) -> Progress:
         "episodes": "_episode_num",
     }
     counts: dict[str, Any] = {ours: int(float(data[theirs])) for ours, theirs in names.items()}
-    return restored_run({**counts, "recent": []})
+    return Progress.restored({**counts, "recent": []})
 
 
 def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:
