@@ -1,5 +1,6 @@
 """A chain as one checkpoint. Each agent's own is inside it, under its stage's number."""
 
+import typing
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ _RECORDS: dict[str, Any] = {  # by their names in files, which stay if a class i
     "Trial": Trial,
 }
 _NAMES = {kind: name for name, kind in _RECORDS.items()}
+_COUNTS = {int: manifests.Count, int | None: manifests.Count | None}
 _MODE_SHAPES = ((3,), (3,), (3, 3), (3,), ())
 _SCALE_SHAPES = [(3,), (3,), (3,), (3,), ()]
 
@@ -87,7 +89,9 @@ def unpack(
             return lesson
         kind = _RECORDS[value["record"]]
         fields = {name: rebuilt(item, stage) for name, item in value.items() if name != "record"}
-        manifests.typed_fields(fields, kind)
+        for name, annotation in typing.get_type_hints(kind).items():
+            if name in fields:
+                _require_type(name, fields[name], annotation)
         if kind in (Edge, TaskPolicy):
             own = saved.inner(stage)
             name = fields["hypothesis"].target if kind is Edge else TaskPolicy.name
@@ -108,6 +112,18 @@ def unpack(
         stages = [rebuilt(each, str(number)) for number, each in enumerate(manifest["stages"])]
         _require_tree(spaces := saved_spaces(saved), manifests.typed(stages, list[Stage], "stages"))
         return settings, spaces, manifests.typed(manifest["env"], str | None, "env"), stages
+
+
+def _require_type(name: str, value: Any, annotation: Any) -> None:
+    kind = typing.get_origin(annotation) or annotation
+    if kind is list:
+        for item in manifests.typed(value, list, name):
+            _require_type(name, item, *typing.get_args(annotation))
+    elif annotation is Stage or kind in (np.ndarray, Lesson, *_NAMES):
+        if not isinstance(value, Stage if annotation is Stage else kind):
+            raise ValueError(f"its {name} cannot be {value!r:.60}")
+    else:
+        manifests.typed(value, _COUNTS.get(annotation, annotation), name)
 
 
 def _require_tree(spaces: Spaces, stages: Sequence[Stage]) -> None:
