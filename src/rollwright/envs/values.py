@@ -141,15 +141,16 @@ def take(layout: Layout, batch: Any, index: Any) -> Any:
 
 def action_for_environment(layout: Layout, action: Any) -> Any:
     """A fresh copy of a policy's action, within its bounds and of its declared type."""
-    return layout.map(_bounded, action)
+    return layout.map(clip_action, action)
 
 
-def _bounded(leaf: Leaf, array: Any) -> Array:
+def clip_action(leaf: Leaf, array: Any, numpy: Any = np) -> Any:
+    """One leaf of that. Compiled code passes `jax.numpy`."""
     if leaf.discrete:
-        return np.array(array, leaf.dtype)
+        return numpy.array(array, leaf.dtype)
     if leaf.dtype.kind != "f":
-        array = np.rint(array)
-    return np.asarray(np.minimum(np.maximum(array, leaf.low), leaf.high), leaf.dtype)
+        array = numpy.rint(array)
+    return numpy.asarray(numpy.minimum(numpy.maximum(array, leaf.low), leaf.high), leaf.dtype)
 
 
 def check_finite(label: str, batch: Array) -> None:

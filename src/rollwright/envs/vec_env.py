@@ -8,6 +8,7 @@ import numpy as np
 
 from rollwright.envs import assignments
 from rollwright.envs.host.base import HostEnvs, StepResult
+from rollwright.envs.host.scoring import Scores
 from rollwright.envs.values import Array, action_for_environment, take
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Layout
@@ -15,14 +16,14 @@ from rollwright.maths.layout import Layout
 Indices = int | Iterable[int] | None
 
 
-def sb3_infos(layout: Layout, stepped: StepResult) -> list[dict[str, Any]]:
+def sb3_infos(layout: Layout, result: StepResult) -> list[dict[str, Any]]:
     """Each environment's info, with the keys that SB3 adds."""
-    infos = [dict(info) for info in stepped.infos]
+    infos = [dict(info) for info in result.infos]
     for index, info in enumerate(infos):
-        terminated, truncated = stepped.terminated[index], stepped.truncated[index]
+        terminated, truncated = result.terminated[index], result.truncated[index]
         info["TimeLimit.truncated"] = bool(truncated and not terminated)
         if terminated or truncated:
-            info["terminal_observation"] = take(layout, stepped.next_observation, index)
+            info["terminal_observation"] = take(layout, result.next_observation, index)
     return infos
 
 
@@ -43,7 +44,7 @@ class VecEnv:
         if seed is not None:
             batch.next_seed = seed
         self._mask: Array | None = None
-        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        self._scores = Scores(self.num_envs)
         if (sb3 := sys.modules.get("stable_baselines3.common.vec_env")) is not None:
             sb3.VecEnv.register(VecEnv)  # or its evaluate_policy takes this for one environment
 
@@ -59,7 +60,7 @@ class VecEnv:
         """Start new episodes, and return their observations."""
         self._batch.driven_by = self
         observation, self._mask = self._batch.reset(self._next_seed)
-        self._batch.next_seed, self._returns[:], self._lengths[:] = None, 0, 0
+        self._batch.next_seed, self._scores = None, Scores(self.num_envs)
         return observation
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, list[dict[str, Any]]]:
@@ -69,18 +70,14 @@ class VecEnv:
         """
         if self._batch.driven_by is not self:
             raise SettingError("Call reset() before step().")
-        stepped = self._batch.step(action_for_environment(self._batch.spaces.action, actions))
-        observation, self._mask = stepped.seen
-        infos = sb3_infos(self._batch.spaces.observation, stepped)
-        dones = stepped.terminated | stepped.truncated
-        self._returns += stepped.reward if stepped.raw_reward is None else stepped.raw_reward
-        self._lengths += 1 if stepped.idle is None else ~stepped.idle
-        games = dones if stepped.life_lost is None else dones & ~stepped.life_lost
-        for index in np.flatnonzero(games):
-            episode = {"r": float(self._returns[index]), "l": int(self._lengths[index])}
-            infos[index].setdefault("episode", episode)
-        self._returns[games] = self._lengths[games] = 0
-        return observation, stepped.reward.astype(np.float32), dones, infos
+        result = self._batch.step(action_for_environment(self._batch.spaces.action, actions))
+        observation, self._mask = result.observed
+        infos = sb3_infos(self._batch.spaces.observation, result)
+        dones = result.terminated | result.truncated
+        for index in self._scores.add(result, dones):
+            reward, length = self._scores.finish(index, infos[index])
+            infos[index].setdefault("episode", {"r": reward, "l": length})
+        return observation, result.reward.astype(np.float32), dones, infos
 
     def env_is_wrapped(self, wrapper_class: type) -> list[bool]:
         """For SB3's `evaluate_policy`: `step` reports each episode, as its `Monitor` would."""

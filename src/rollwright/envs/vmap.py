@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 from rollwright.compilation.graphs import Graph, Traced, Words
 from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
 from rollwright.envs.rules import Variables
+from rollwright.envs.values import clip_action
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces
 from rollwright.maths.randomness import as_key
@@ -31,17 +32,7 @@ class Episodes(NamedTuple):
     """What float32 has dropped from the sum of rewards, to add with the next (Kahan 1965)."""
 
 
-class Result(NamedTuple):
-    """One step of every copy, before any reset."""
-
-    episodes: Episodes
-    reward: Float[Array, " envs"]
-    terminated: Bool[Array, " envs"]
-    truncated: Bool[Array, " envs"]
-    info: dict[str, Any]
-
-
-class Inputs(NamedTuple):
+class EnvInputs(NamedTuple):
     """What may change in an environment without compiling."""
 
     starting: Words
@@ -56,7 +47,7 @@ class VmapEnv:
     starting: Graph
     stepping: Graph
     spaces: Spaces
-    inputs: Inputs = dataclasses.field(compare=False)
+    inputs: EnvInputs = dataclasses.field(compare=False)
     """To pass to compiled code, which calls `given`."""
 
     @classmethod
@@ -70,12 +61,12 @@ class VmapEnv:
 
         They can go on with any `episodes`, once those are `fitted`.
         """
-        types = () if episodes is None else tuple(a.dtype for a in jax.tree.leaves(episodes.state))
+        types = () if episodes is None else _dtypes(episodes.state)
         starting, stepping, spaces = env._current(_traced, dict(options or {}), types)
-        inputs = Inputs(starting.words, stepping.words, env._variables())
+        inputs = EnvInputs(starting.words, stepping.words, env._variables())
         return cls(starting.graph, stepping.graph, spaces, inputs)
 
-    def given(self, inputs: Inputs) -> "VmapEnv":
+    def given(self, inputs: EnvInputs) -> "VmapEnv":
         """Inside compiled code: the same, with these inputs."""
         return dataclasses.replace(self, inputs=inputs)
 
@@ -88,7 +79,7 @@ class VmapEnv:
             return array if array.dtype == like.dtype else array.astype(like.dtype)
 
         try:
-            return jax.tree.map(fit, episodes, self.stepping.results.episodes)
+            return jax.tree.map(fit, episodes, self.stepping.results.state)
         except ValueError:
             raise EnvError(
                 "The environment was changed so that its open episodes no longer fit it",
@@ -100,25 +91,28 @@ class VmapEnv:
         words, _, variables = self.inputs
         return self.fitted(jax.vmap(lambda key: self.starting(words, variables, key))(keys))
 
-    def step(self, episodes: Episodes, action: Any, keys: PRNGKeyArray, cut: ArrayLike) -> Result:
-        """Step every copy with a policy's raw action. `cut` truncates all that go on."""
+    def step(self, episodes: Episodes, action: Any, keys: PRNGKeyArray, cut: ArrayLike) -> Outcome:
+        """Step every copy with a policy's raw action. `cut` truncates all that go on.
+
+        The outcome is a batch, and its state is the `Episodes` from before any reset.
+        """
         _, words, variables = self.inputs
 
-        def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Result:
+        def step_one(episode: Episodes, action: Any, key: PRNGKeyArray) -> Outcome:
             bounded = as_given(self.spaces.action, action)
-            result = self.stepping(words, variables, episode, bounded, key)
-            return result._replace(truncated=result.truncated | (cut & ~result.terminated))
+            outcome = self.stepping(words, variables, episode, bounded, key)
+            return outcome._replace(truncated=outcome.truncated | (cut & ~outcome.terminated))
 
         return jax.vmap(step_one)(episodes, action, keys)
 
-    def renew(self, result: Result, keys: PRNGKeyArray) -> Episodes:
+    def renew(self, outcome: Outcome, keys: PRNGKeyArray) -> Episodes:
         """The episodes to go on with: new ones where the step ended them."""
-        ended = result.terminated | result.truncated
+        ended = jnp.logical_or(outcome.terminated, outcome.truncated)
 
         def replace_ended() -> Episodes:
-            return where_rows(ended, self.start(keys), result.episodes)
+            return where_rows(ended, self.start(keys), outcome.state)
 
-        return jax.lax.cond(ended.any(), replace_ended, lambda: result.episodes)
+        return jax.lax.cond(ended.any(), replace_ended, lambda: outcome.state)
 
 
 def _traced(
@@ -140,23 +134,25 @@ def _traced(
         episode = episode._replace(state=jax.tree.unflatten(structure, widened))
     while True:  # a state of integers becomes one of floats if a step adds a fraction to it
         stepping = env._trace(functools.partial(_step, spaces), episode, action, key)
-        earlier, episode = episode, stepping.graph.results.episodes
-        if [a.dtype for a in jax.tree.leaves(earlier)] == [
-            a.dtype for a in jax.tree.leaves(episode)
-        ]:
+        earlier, episode = episode, stepping.graph.results.state
+        if _dtypes(earlier) == _dtypes(episode):
             return starting, stepping, spaces
+
+
+def _dtypes(tree: Any) -> tuple[Any, ...]:
+    return tuple(array.dtype for array in jax.tree.leaves(tree))
 
 
 def _start(
     spaces: Spaces, options: Mapping[str, Any], env: CompiledEnv, key: PRNGKeyArray
 ) -> Episodes:
     state = as_state(_call(env, "initial", key, **options))
-    return _seen(spaces, env, state, jnp.float32(0), jnp.int32(0), jnp.float32(0))
+    return _episode(spaces, env, state, jnp.float32(0), jnp.int32(0), jnp.float32(0))
 
 
 def _step(
     spaces: Spaces, env: CompiledEnv, episode: Episodes, action: Any, key: PRNGKeyArray
-) -> Result:
+) -> Outcome:
     outcome = _call(env, "advance", episode.state, action, key)
     if not isinstance(outcome, Outcome):
         raise EnvError(f"advance must return an Outcome, not a {type(outcome).__name__}")
@@ -166,12 +162,12 @@ def _step(
     state = jax.tree.map(_like, episode.state, outcome.state)
     owed = reward + episode.low_bits
     total = episode.reward + owed
-    after = _seen(spaces, env, state, total, episode.length + 1, owed - (total - episode.reward))
-    return Result(after, reward, terminated, truncated, dict(outcome.info))
+    after = _episode(spaces, env, state, total, episode.length + 1, owed - (total - episode.reward))
+    return Outcome(after, reward, terminated, truncated, dict(outcome.info))
 
 
-def _seen(spaces: Spaces, env: CompiledEnv, state: Any, *counts: Array) -> Episodes:
-    observation = as_seen(spaces.observation, _call(env, "observe", state))
+def _episode(spaces: Spaces, env: CompiledEnv, state: Any, *counts: Array) -> Episodes:
+    observation = as_episode(spaces.observation, _call(env, "observe", state))
     mask = _call(env, "legal_actions", state)
     if mask is not None:
         mask = _shaped("the action mask", jnp.ravel(mask), (sum(spaces.action.options),), bool)
@@ -197,20 +193,16 @@ def as_seen(layout: Layout, observation: Any) -> Any:
 def as_given(layout: Layout, action: Any) -> Any:
     """One action, within its bounds and of its declared shapes and types."""
     return layout.join(
-        _bounded(leaf, _shaped(leaf.label, array, leaf.shape, None))
+        clip_action(_narrowed(leaf), _shaped(leaf.label, array, leaf.shape, None), jnp)
         for leaf, array in layout.pairs(action)
     )
 
 
-def _bounded(leaf: Leaf, array: Array) -> Array:
-    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
-    if leaf.discrete:
-        return array.astype(dtype)
-    if leaf.dtype.kind != "f":
-        array = jnp.round(array)
+def _narrowed(leaf: Leaf) -> Leaf:
     with np.errstate(over="ignore"):
         low, high = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
-    return jnp.clip(array, low, high).astype(dtype)
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+    return dataclasses.replace(leaf, dtype=dtype, low=low, high=high)
 
 
 def _like(earlier: Array, value: Any) -> Array:

@@ -101,7 +101,7 @@ def collect(
     total = checked(unit, wanted_total, checks.count())
     if into is not None and not isinstance(into, Buffer):
         raise SettingError(f"into must be a rw.replay.Buffer, got {into!r:.60}.")
-    plan = RolloutSpec(record_info=checked("record_info", record_info, checks.names))
+    spec = RolloutSpec(record_info=checked("record_info", record_info, checks.names))
     seed = checked("seed", seed, checks.optional(checks.count(0)))
     mode = "rgb_array" if frames else "human" if render else None
     rows, finished = [], []
@@ -117,7 +117,7 @@ def collect(
             render_mode=mode,
         ) as envs,
         playing(
-            policy, envs, plan, deterministic=deterministic, seed=seed, options=reset_options
+            policy, envs, spec, deterministic=deterministic, seed=seed, options=reset_options
         ) as (collector, actor),
     ):
         tally = None if episodes is None else Tally(collector, total, horizon, reset_options)
@@ -128,13 +128,13 @@ def collect(
             if render and not frames:
                 envs.render()
             starts, count = collector.episode_starts, count + envs.n_envs
-            transition, stepped, ended = step = collector.step(actor, count)
-            if stepped.idle is not None:
-                wanted &= ~stepped.idle
+            transition, result = collector.step(actor, count)
+            if result.idle is not None:
+                wanted &= ~result.idle
             if tally is None:
                 steps_left -= wanted
-                finished += [(episode, False) for episode in ended if wanted[episode.env]]
-            elif cut := tally.add(step, count):
+                finished += [(each, False) for each in result.episodes if wanted[each.env]]
+            elif cut := tally.add(result, count):
                 truncated: Any = np.isin(np.arange(envs.n_envs), cut) | transition.truncated
                 transition = transition._replace(truncated=truncated)
             if wanted.any():

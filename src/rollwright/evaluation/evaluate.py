@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
-from rollwright.evaluation.playing import Tally, borrowed_envs, engine_of, has_own_seed, playing
+from rollwright.evaluation.playing import Tally, borrowed_envs, has_own_seed, is_agent, playing
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.maths.risk import cvar
 from rollwright.plots import plot_returns
@@ -164,7 +164,7 @@ def evaluate_in(
         while tally.wanted.any():
             give_way()
             count += envs.n_envs
-            step = collector.step(actor, count)
+            _, step = collector.step(actor, count)
             if render:
                 envs.render()
             tally.add(step, count)
@@ -215,8 +215,8 @@ def evaluate_policy(
 
 def _next_seed(model: Any) -> int | None:
     """Another at each call, if the model has a seed: ours do, and SB3's may."""
-    owner = engine_of(model) or model
-    if not isinstance(seed := getattr(owner, "seed", None), int):
+    seed = model.base_seed if is_agent(model) else getattr(model, "seed", None)
+    if not isinstance(seed, int):
         return None
-    _EVALUATIONS[owner] = count = _EVALUATIONS.get(owner, 0) + 1
+    _EVALUATIONS[model] = count = _EVALUATIONS.get(model, 0) + 1
     return derived_seed(seed, Stream.EVALUATE, -count % 2**64)  # apart from the callbacks' seeds

@@ -8,7 +8,7 @@ import inspect
 import secrets
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 from gymnasium import Space
@@ -16,13 +16,12 @@ from gymnasium import Space
 from rollwright.compilation import sharing
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs, Observed, Options
+from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs, Observed, Options, StepResult
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.wrappers import local_envs
 from rollwright.envs.normalizers import Normalizers
 from rollwright.envs.opening import open_envs, takes_render_mode, twin_of
-from rollwright.envs.rules import Rules
 from rollwright.envs.suites.gymnax import is_gymnax
 from rollwright.envs.values import Array, read_numbers, take
 from rollwright.envs.vec_env import VecEnv
@@ -30,10 +29,12 @@ from rollwright.errors import EnvError, SettingError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
+from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.training.concurrency import refuse_fork
-from rollwright.training.engine import Engine
-from rollwright.training.host.collector import Actor, HostCollector, Step
+from rollwright.training.frozen import Frozen
+from rollwright.training.host.collector import Actor, HostCollector
+from rollwright.training.inputs import Inputs
 from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Episode
 
@@ -41,20 +42,33 @@ _MOST_COPIES = {"host": 10, "compiled": 256}
 _SEEDED_BY_USERS = weakref.WeakSet[HostEnvs]()
 
 
-def engine_of(policy: Any) -> Engine | None:
-    """The engine of an agent; None for any other policy."""
-    engine = getattr(policy, "_engine", None)
-    return engine if isinstance(engine, Engine) else None
+class Playable(Protocol):
+    """What playing needs of an agent, beyond what any policy gives."""
+
+    @property
+    def spaces(self) -> Spaces: ...
+    @property
+    def inputs(self) -> Inputs: ...
+    @property
+    def training_envs(self) -> HostEnvs | None: ...
+    @property
+    def base_seed(self) -> int: ...
+    def get_settings(self) -> AgentSettings: ...
+    def is_own_id(self, env: Any) -> bool: ...
+    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> Actor: ...
+    def freeze(self, *, deterministic: bool = False) -> Frozen: ...
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec: ...
+
+
+def is_agent(policy: object) -> TypeGuard[Playable]:
+    """Whether this is one of our agents or regimes, and not just any policy."""
+    return hasattr(type(policy), "evaluation_env")
 
 
 def _training_envs(policy: Any) -> HostEnvs | None:
-    engine = engine_of(policy)
-    return None if engine is None or engine.driver is None else engine.driver.envs
-
-
-def lend_training_envs(engine: Engine) -> None:
-    """Let someone else step an agent's own environment. It starts new episodes when it goes on."""
-    engine.attached.envs.driven_by = None
+    return policy.training_envs if is_agent(policy) else None
 
 
 def is_own(policy: Any, env: Any) -> bool:
@@ -80,7 +94,7 @@ def borrowed_envs(
     does None, for the agent's own: those get the attributes that the user has changed since. Its
     own id stands for its environment as that was made, unless there are `env_kwargs`.
     """
-    engine, follows = engine_of(policy), is_own(policy, env) and not env_kwargs
+    follows = is_own(policy, env) and not env_kwargs
     is_named = env is None or isinstance(env, str)
     asks_for_copies = is_named or n_envs or env_kwargs or backend != "auto"
     env, env_kwargs = _staged(policy, env, env_kwargs, render_mode)
@@ -100,8 +114,8 @@ def borrowed_envs(
     with GlobalGenerators(_or_random(seed), Stream.INITIALISE):
         envs = open_envs(env, n_envs or _copies_for(env, episodes), backend, env_kwargs)
     try:
-        if engine is not None:
-            engine.spaces.require(engine.inputs.seen_as(envs.spaces, engine.spaces))
+        if is_agent(policy):
+            policy.spaces.require(policy.inputs.seen_as(envs.spaces, policy.spaces))
         if follows and training is not None:
             assignments.follow(envs, training)
         yield envs
@@ -114,14 +128,14 @@ def _staged(
     policy: Any, env: Any, env_kwargs: Mapping[str, Any] | None, render_mode: str | None
 ) -> EnvSpec:
     """What an agent makes of `env`: None is its own, and a regime may wrap it."""
-    if engine_of(policy) is not None:
+    if is_agent(policy):
         refuse_fork()
         training = _training_envs(policy)
         if env_kwargs is None and (training is None or training.recipe is not None):
-            env = policy._unless_own(env)
+            env = None if policy.is_own_id(env) else env
         if not isinstance(env, Blueprint):
             asked = None if is_own(policy, env) else env
-            env, env_kwargs = policy._stage(asked, env_kwargs or {}, render_mode)
+            env, env_kwargs = policy.evaluation_env(asked, env_kwargs or {}, render_mode)
     if env is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     return EnvSpec(env, dict(env_kwargs or {}))
@@ -152,7 +166,7 @@ def has_own_seed(envs: HostEnvs) -> bool:
 def playing(
     policy: Any,
     envs: HostEnvs,
-    plan: RolloutSpec,
+    spec: RolloutSpec,
     *,
     deterministic: bool,
     seed: int | None,
@@ -171,11 +185,11 @@ def playing(
     actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
     with contextlib.ExitStack() as stack:
         stack.enter_context(GlobalGenerators(seed, Stream.EVALUATE))
-        if (engine := engine_of(policy)) is not None:
-            plan = dataclasses.replace(plan, masks=engine.settings.action_masks)
-            actor = stack.enter_context(engine.inputs.acting(actor, envs))
+        if is_agent(policy):
+            spec = dataclasses.replace(spec, masks=policy.get_settings().action_masks)
+            actor = stack.enter_context(policy.inputs.acting(actor, envs))
         stack.enter_context(_frozen_statistics(envs, is_training=envs is _training_envs(policy)))
-        collector = HostCollector(envs, plan)
+        collector = HostCollector(envs, spec)
         collector.restart(reset_seed, options)
         try:
             yield collector, actor
@@ -208,10 +222,8 @@ def share_statistics(model: Any, envs: HostEnvs) -> None:
 
 def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, deterministic: bool) -> Actor:
     """An agent, a frozen copy of one, anything with `predict`, a function, or "random"."""
-    if (engine := engine_of(policy)) is not None:
-        return engine.actor(n_envs, seed, deterministic=deterministic)
-    if isinstance(policy, Rules):
-        return policy.actor(n_envs, seed, deterministic=deterministic)  # type: ignore[attr-defined]
+    if is_agent(policy) or isinstance(policy, Frozen):
+        return policy.actor(n_envs, seed, deterministic=deterministic)
     if hasattr(policy, "predict"):
         return _Predicting(policy, spaces.action, deterministic)
     if policy is None or (isinstance(policy, str) and policy == "random"):
@@ -221,8 +233,10 @@ def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, determinis
             f'policy must be an agent, "random", or a function of an observation, got {policy!r}.'
         )
 
-    def act(seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-        observations = (take(spaces.observation, seen.observation, i) for i in range(len(starts)))
+    def act(observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+        observations = (
+            take(spaces.observation, observed.observation, i) for i in range(len(starts))
+        )
         return _stacked(spaces.action, [policy(each) for each in observations]), {}
 
     return act
@@ -247,10 +261,10 @@ class _Predicting:
         self._state = None
         self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
 
-    def __call__(self, seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-        masks = {"action_masks": seen.action_mask} if self._takes_masks else {}
+    def __call__(self, observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+        masks = {"action_masks": observed.action_mask} if self._takes_masks else {}
         action, self._state = self._model.predict(
-            seen.observation, self._state, starts, deterministic=self._deterministic, **masks
+            observed.observation, self._state, starts, deterministic=self._deterministic, **masks
         )
         return action, {}
 
@@ -263,12 +277,12 @@ class _Random:
         self._space: Space[Any] = copy.deepcopy(layout.space)
         self._space.seed(seed)
 
-    def __call__(self, seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+    def __call__(self, observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
         action = _stacked(self._layout, [self._space.sample() for _ in starts])
-        if seen.action_mask is None:
+        if observed.action_mask is None:
             return action, {}
         scores = np.where(
-            seen.action_mask, self._space.np_random.random(seen.action_mask.shape), -1
+            observed.action_mask, self._space.np_random.random(observed.action_mask.shape), -1
         )
         each = iter(np.split(scores, np.cumsum(self._layout.options)[:-1], -1))
         for leaf, array in self._layout.pairs(action):
@@ -317,16 +331,16 @@ class Tally:
         self.episodes: list[tuple[Episode, bool]] = []
         """Each with whether it was cut."""
 
-    def add(self, step: Step, at: int) -> list[int]:
+    def add(self, step: StepResult, at: int) -> list[int]:
         """Count a step. Returns the environments whose episodes are cut after it."""
-        idle = step.stepped.idle
+        idle = step.idle
         self._lengths += self.wanted if idle is None else self.wanted & ~idle
         for episode in step.episodes:
             if self.wanted[episode.env]:
                 self._count(episode, is_cut=False)
         cut = self._overlong(step)
         for env in cut:
-            self._count(self._collector.finish(env, step.stepped.infos[env], at), is_cut=True)
+            self._count(self._collector.finish(env, step.infos[env], at), is_cut=True)
         if self._left.any() and not self.wanted.any():
             self._collector.restart(None, self._options, at=at)
             self.wanted = self._left > 0
@@ -339,7 +353,7 @@ class Tally:
         self._seen.pop(episode.env, None)
         self.wanted[episode.env] = self._left[episode.env] > 0 and not is_cut
 
-    def _overlong(self, step: Step) -> list[int]:
+    def _overlong(self, step: StepResult) -> list[int]:
         if self._horizon is not None:
             return list(np.flatnonzero(self._lengths >= self._horizon).tolist())
         long = np.flatnonzero(self._lengths > _REVIEWED - _WATCHED).tolist()
@@ -347,10 +361,10 @@ class Tally:
             self._is_limited = _has_time_limit(self._collector.envs)
         return [] if self._is_limited else [env for env in long if self._seems_endless(env, step)]
 
-    def _seems_endless(self, env: int, step: Step) -> bool:
+    def _seems_endless(self, env: int, step: StepResult) -> bool:
         length = self._lengths[env]
         if (until_review := -length % _REVIEWED) < _WATCHED:
-            leaves = self._collector.envs.spaces.observation.split(step.stepped.next_observation)
+            leaves = self._collector.envs.spaces.observation.split(step.next_observation)
             self._seen[env].add(hash(b"".join(leaf[env].tobytes() for leaf in leaves)))
         return not until_review and (len(self._seen.pop(env)) < _WATCHED / 2 or length >= LONGEST)
 

@@ -43,7 +43,7 @@ def record(
     if encode is None:
         raise SettingError(f"A video's name must end in .mp4 or .gif, got {path}.")
     import_extra("imageio", "Recording", "video")
-    filmed: list[tuple[Episode, bool]] = []
+    recorded: list[tuple[Episode, bool]] = []
     with (
         _drawn_env(model, env, env_kwargs, seed) as envs,
         playing(model, envs, RolloutSpec(), deterministic=deterministic, seed=seed) as (
@@ -57,15 +57,15 @@ def record(
             for count in range(1, max_steps + 1):
                 give_way()
                 yield pictures(envs)[0]
-                step = collector.step(actor, count)
-                filmed.extend((episode, False) for episode in step.episodes if episode.env == 0)
-                if len(filmed) >= episodes:
+                _, step = collector.step(actor, count)
+                recorded.extend((episode, False) for episode in step.episodes if episode.env == 0)
+                if len(recorded) >= episodes:
                     return
-            if (last := collector.finish(0, step.stepped.infos[0], max_steps)).length:
-                filmed.append((last, True))
+            if (last := collector.finish(0, step.infos[0], max_steps)).length:
+                recorded.append((last, True))
 
         encode(draft, frames(), fps or envs.metadata.get("render_fps") or 30)
-    return Evaluation.of(filmed)
+    return Evaluation.of(recorded)
 
 
 @contextlib.contextmanager

@@ -27,11 +27,10 @@ from rollwright.envs.opening import open_envs
 from rollwright.envs.values import action_for_environment, check_finite, check_observation
 from rollwright.envs.vmap import as_given, as_seen
 from rollwright.errors import SettingError
-from rollwright.evaluation.playing import actor_for, engine_of
+from rollwright.evaluation.playing import actor_for, is_agent
 from rollwright.maths.layout import Layout, Spaces, is_bounded
 from rollwright.maths.randomness import branch
 from rollwright.maths.trees import where
-from rollwright.training.engine import Engine
 from rollwright.training.frozen import Frozen, Player
 from rollwright.training.host.collector import Actor
 
@@ -253,17 +252,17 @@ class HostSeats(HostEnvs):
 
     def step(self, actions: Any) -> StepResult:
         reply = action_for_environment(self.others_spaces.action, self._reply())
-        stepped = self.joint.step(self._ordered((actions, reply)))
-        others = np.array([info[OTHER_REWARD] for info in stepped.infos], float)
-        rewards = self._ordered((stepped.reward, others))
+        result = self.joint.step(self._ordered((actions, reply)))
+        others = np.array([info[OTHER_REWARD] for info in result.infos], float)
+        rewards = self._ordered((result.reward, others))
         check_finite("the other player's reward", rewards[1])
         self._returns += np.stack(rewards, -1)
-        return stepped._replace(
-            next_observation=self._ordered(stepped.next_observation)[0],
+        return result._replace(
+            next_observation=self._ordered(result.next_observation)[0],
             reward=rewards[0],
-            infos=[self._info(env, info) for env, info in enumerate(stepped.infos)],
-            raw_reward=stepped.raw_reward if self.side == 0 else None,
-            seen=self._start(stepped.seen, stepped.terminated | stepped.truncated),
+            infos=[self._info(env, info) for env, info in enumerate(result.infos)],
+            raw_reward=result.raw_reward if self.side == 0 else None,
+            observed=self._start(result.observed, result.terminated | result.truncated),
         )
 
     def _reply(self) -> Any:
@@ -276,7 +275,7 @@ class HostSeats(HostEnvs):
             reply = action if reply is None else _where(self.slots == slot, action, reply)
         return reply
 
-    def _start(self, seen: Observed, starts: np.ndarray) -> Observed:
+    def _start(self, observed: Observed, starts: np.ndarray) -> Observed:
         """Draw sides and opponents for the games that start, and share out what is seen."""
         self._starts = starts
         if count := np.count_nonzero(starts):
@@ -285,10 +284,10 @@ class HostSeats(HostEnvs):
             if self.side is None:
                 self._is_second[starts] = self._random.random(count) < 0.5
         masks: Any = (None, None)
-        if seen.action_mask is not None:
-            parts = np.split(seen.action_mask, [self._first_options], -1)
+        if observed.action_mask is not None:
+            parts = np.split(observed.action_mask, [self._first_options], -1)
             masks = self._ordered(tuple(part if part.size else None for part in parts))
-        own, self._others_view = map(Observed, self._ordered(seen.observation), masks)
+        own, self._others_view = map(Observed, self._ordered(observed.observation), masks)
         return own
 
     def _info(self, env: int, joint: Info) -> Info:
@@ -369,25 +368,16 @@ class Seating(Blueprint):
 
 def as_other(policy: Any, *, deterministic: bool = False) -> Any:
     """A policy as `seat` takes it: an agent is copied, so that it stays as it is now."""
-    if (engine := engine_of(policy)) is not None:
-        return Frozen(engine, deterministic=deterministic)
-    return policy
+    return policy.freeze(deterministic=deterministic) if is_agent(policy) else policy
 
 
 def seat(envs: Any, others: Sequence[Any], chances: Sequence[float] | None = None) -> None:
     """Put these policies in the slots of open seats. New games draw one by its chance."""
     seats: Any = envs.env if isinstance(envs, CompiledVecEnv) else envs
     spaces = seats.others_spaces
-    for other in (other for other in others if isinstance(other, Frozen)):
-        spaces.require(other.program.spaces, "other player", "game")
+    for other in others:
+        if isinstance(other, Frozen):
+            spaces.require(other.program.spaces, "other player", "game")
     if isinstance(seats, CompiledSeat):
         others = [compiled_player(other, spaces) for other in others]
     seats.seat(others, chances or [1 / len(others)] * len(others))
-
-
-def slots_in_use(engine: Engine) -> set[int]:
-    """Those that the games under way are against."""
-    driver = engine.attached
-    if isinstance(driver.envs, HostSeats):
-        return set(driver.envs.slots.tolist()) if driver.running else set()
-    return set(np.ravel(driver.snapshot().episodes.get("episodes.state.slot", [])).tolist())

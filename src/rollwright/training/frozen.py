@@ -57,10 +57,10 @@ class Frozen(Player):
         return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
 
     def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        seen = jax.tree.map(
+        observed = jax.tree.map(
             lambda array: array[None], (*self.as_in_training(observation, mask), memory)
         )
-        view = View._make((*seen, np.zeros(2, np.uint32), jnp.int32(0)))
+        view = View._make((*observed, np.zeros(2, np.uint32), jnp.int32(0)))
         origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
         decision = self.program.decide(
             self.numbers[0], self.policy, view, origins, deterministic=self.deterministic
@@ -79,8 +79,8 @@ class Frozen(Player):
 class _FrozenActor(LearnerActor):
     player: Frozen
 
-    def __call__(self, seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-        return super().__call__(self.player.as_in_training(*seen), starts)
+    def __call__(self, observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+        return super().__call__(self.player.as_in_training(*observed), starts)
 
 
 def _first(batch: Any) -> Any:

@@ -91,11 +91,15 @@ class Inputs:
         """The policy's actor for these environments, whose observations are normalised once."""
         layout, scaling = envs.spaces.observation, None
 
-        def act(seen: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-            self.require_masks(seen.action_mask, "play in an environment that gives action_masks")
+        def act(observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+            self.require_masks(
+                observed.action_mask, "play in an environment that gives action_masks"
+            )
             if scaling is not None:
-                seen = seen._replace(observation=normalized(layout, scaling, seen.observation))
-            return actor(seen, starts)
+                observed = observed._replace(
+                    observation=normalized(layout, scaling, observed.observation)
+                )
+            return actor(observed, starts)
 
         with contextlib.ExitStack() as stack:
             if (statistics := self.statistics) is not None:

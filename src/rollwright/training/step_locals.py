@@ -21,12 +21,12 @@ class StepLocals:
     def __init__(
         self,
         transition: Transition,
-        stepped: StepResult,
+        result: StepResult,
         spaces: Spaces,
         episodes: Sequence[Episode],
         seconds: float,
     ) -> None:
-        infos, dones = sb3_infos(spaces.observation, stepped), transition.ended
+        infos, dones = sb3_infos(spaces.observation, result), transition.ended
         for episode in episodes:
             summary = {**episode.info, "r": episode.reward, "l": episode.length}
             infos[episode.env].setdefault("episode", {**summary, "t": seconds})
@@ -36,13 +36,13 @@ class StepLocals:
             "rewards": transition.reward,
             "dones": dones,
             "infos": infos,
-            "new_obs": stepped.seen.observation,
+            "new_obs": result.observed.observation,
             "transition": transition,
         }
         self._layout, self._ended = spaces.observation, dones.tolist()
         self._endings, self._finals = self._read_endings(), [info.get(_FINAL) for info in infos]
-        is_shared = stepped.seen.observation is transition.next_observation
-        self._new_obs = None if is_shared else fingerprint(stepped.seen.observation)
+        is_shared = result.observed.observation is transition.next_observation
+        self._new_obs = None if is_shared else fingerprint(result.observed.observation)
 
     def _read_endings(self) -> list[tuple[bool, bool]]:
         timeouts = (info.get(_TIMEOUT, False) for info in self.values["infos"])

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, RollwrightError, SpaceError
 from rollwright.maths.layout import Spaces
+
+if TYPE_CHECKING:  # worker processes import no JAX
+    from rollwright.transition import Episode
 
 Info = Mapping[str, Any]
 Options = Mapping[str, Any] | None
@@ -38,7 +41,7 @@ class StepResult(NamedTuple):
     terminated: Array
     truncated: Array
     infos: Sequence[Info]
-    seen: Observed
+    observed: Observed
     """The successor again, or the start of a new episode."""
     raw_reward: Array | None = None
     """The reward from beneath any wrappers, if that may differ. Episodes are scored with it."""
@@ -46,6 +49,8 @@ class StepResult(NamedTuple):
     """Which environments spent this step on a reset, and so made no transition."""
     life_lost: Array | None = None
     """Where learning sees a termination, but the game, and so the logged episode, goes on."""
+    episodes: Sequence["Episode"] = ()
+    """Those that it finished, once a collector has scored them."""
 
 
 class BatchedInfos(Sequence[Info]):

@@ -1,4 +1,4 @@
-"""Copies of a compiled environment, stepped from Python: for evaluation and `collect`."""
+"""Copies of a compiled environment, with their episodes and whatever users change in them."""
 
 import contextlib
 import copy
@@ -16,10 +16,10 @@ from jaxtyping import Array
 
 from rollwright.compilation.sharing import shared
 from rollwright.envs import values
-from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.host import wrappers
 from rollwright.envs.host.base import BatchedInfos, HostEnvs, Observed, Options, StepResult, blaming
-from rollwright.envs.vmap import Episodes, Result, VmapEnv
+from rollwright.envs.vmap import EnvInputs, Episodes, VmapEnv
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
@@ -30,7 +30,7 @@ PLAYING = ("reset", "step", "render")
 
 
 class CompiledVecEnv(HostEnvs):
-    """One compiled call steps every copy. For training, agents compile `env` themselves.
+    """One compiled call steps every copy. Training compiles `vmapped` into its own loop instead.
 
     The copies share `env`. One that is changed apart from the others gets an environment of its
     own, unless they are `inseparable`, and then each copy is stepped by itself.
@@ -62,6 +62,10 @@ class CompiledVecEnv(HostEnvs):
                 self._own, self._shallow = {}, set()
         return not (self._own or self.is_handed_over)
 
+    def vmapped(self, episodes: Episodes | None = None) -> VmapEnv:
+        """The copies as pure functions, as they stand now, for a program to step by itself."""
+        return VmapEnv.of(self.env, episodes=episodes)
+
     def show(self, episodes: Episodes, actions: Callable[[], Any] | None = None) -> None:
         """Take these as the episodes under way. `actions` gives those of their latest step."""
         self.episodes = episodes
@@ -77,7 +81,7 @@ class CompiledVecEnv(HostEnvs):
     def seed(self, seed: int) -> None:
         """Start the copies' random draws anew."""
         streams = (Stream.STEP, Stream.RESET)
-        self._origins = np.stack([base_keys(seed, stream, self.n_envs) for stream in streams])
+        self._base_keys = np.stack([base_keys(seed, stream, self.n_envs) for stream in streams])
         self._count, self._random = 0, np.random.default_rng(seed)
 
     def reset(self, seed: int | None, options: Options = None) -> Observed:
@@ -89,31 +93,31 @@ class CompiledVecEnv(HostEnvs):
         return Observed(*_to_numpy((episodes.observation, episodes.action_mask)))
 
     def step(self, actions: Any) -> StepResult:
-        result, episodes = self._run(_step, self.episodes, actions)
+        outcome, episodes = self._run(_step, self.episodes, actions)
         self.show(episodes, lambda: actions)
-        seen = Observed(episodes.observation, episodes.action_mask)
-        if (mask := result.episodes.action_mask) is not None:  # a timeout's target needs it
-            result = result._replace(info={**result.info, "action_mask": mask})
-        observation, reward, terminated, truncated, info, seen = _to_numpy(
-            (result.episodes.observation, *result[1:], seen)
+        observed = Observed(episodes.observation, episodes.action_mask)
+        if (mask := outcome.state.action_mask) is not None:  # a timeout's target needs it
+            outcome = outcome._replace(info={**outcome.info, "action_mask": mask})
+        (observation, reward, terminated, truncated, info), observed = _to_numpy(
+            (outcome._replace(state=outcome.state.observation), observed)
         )
         infos = BatchedInfos(info, self.n_envs)
-        return StepResult(observation, reward.astype(float), terminated, truncated, infos, seen)
+        return StepResult(observation, reward.astype(float), terminated, truncated, infos, observed)
 
     def _run(self, function: Any, *batches: Any) -> Any:
         """A compiled function of episodes and actions: on all copies at once, or on one by one."""
         self._count += 1
-        clock = step_count_at(self._count)
+        step_count = step_count_at(self._count)
 
-        def run(env: CompiledEnv, origin: Any, episodes: Any, *rest: Any) -> Any:
+        def run(env: CompiledEnv, keys: Any, episodes: Any, *rest: Any) -> Any:
             copies = VmapEnv.of(env, self._options, episodes)
             fitted = () if episodes is None else (copies.fitted(episodes),)
-            return function(copies, copies.inputs, *fitted, *rest, origin, clock)
+            return function(copies, copies.inputs, *fitted, *rest, keys, step_count)
 
         if not self._own:
-            return run(self.env, self._origins, *batches)
+            return run(self.env, self._base_keys, *batches)
         parts = [
-            run(self._env_of(i), self._origins[:, i : i + 1], *_rows(batches, slice(i, i + 1)))
+            run(self._env_of(i), self._base_keys[:, i : i + 1], *_rows(batches, slice(i, i + 1)))
             for i in range(self.n_envs)
         ]
         return jax.tree.map(_joined, *parts)
@@ -285,14 +289,14 @@ def _to_numpy(tree: Any) -> Any:
 
 
 @shared()
-def _start(copies: VmapEnv, inputs: Any, origin: Array, clock: Array) -> Episodes:
-    return copies.given(inputs).start(keys_at(origin[1], clock))
+def _start(copies: VmapEnv, inputs: EnvInputs, keys: Array, count: Array) -> Episodes:
+    return copies.given(inputs).start(keys_at(keys[1], count))
 
 
 @shared()
 def _step(
-    copies: VmapEnv, inputs: Any, episodes: Episodes, actions: Any, origin: Array, clock: Array
-) -> tuple[Result, Episodes]:
+    copies: VmapEnv, inputs: EnvInputs, episodes: Episodes, actions: Any, keys: Array, count: Array
+) -> tuple[Outcome, Episodes]:
     copies = copies.given(inputs)
-    result = copies.step(episodes, actions, keys_at(origin[0], clock), False)
-    return result, copies.renew(result, keys_at(origin[1], clock))
+    outcome = copies.step(episodes, actions, keys_at(keys[0], count), False)
+    return outcome, copies.renew(outcome, keys_at(keys[1], count))

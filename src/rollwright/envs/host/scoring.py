@@ -1,4 +1,4 @@
-"""What wrappers and other libraries' vectors hide: raw rewards, last observations and masks."""
+"""Scoring episodes, and what wrappers and other libraries' vectors hide of their steps."""
 
 import copy
 import math
@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing
 
-from rollwright.envs.host.base import RAW_REWARD
+from rollwright.envs.host.base import RAW_REWARD, Info, StepResult
 from rollwright.envs.host.seeding import seed_sources
 from rollwright.envs.host.wrappers import (
     Hook,
@@ -19,13 +19,42 @@ from rollwright.envs.host.wrappers import (
     local_envs,
     visit_workers,
 )
-from rollwright.envs.values import read_scalar
+from rollwright.envs.values import Array, read_scalar
 
 _PLAIN_STEPS = {
     kind.step for kind in (gymnasium.Wrapper, gymnasium.ObservationWrapper, gymnasium.ActionWrapper)
 }
 _NUMBERS = (float, int, np.floating)
 _KEEP_REWARDS = {"TimeLimit", "Monitor", "RecordEpisodeStatistics", "FrameStackObservation"}
+
+
+class Scores:
+    """The return and the length so far of each environment's episode, in raw rewards."""
+
+    def __init__(self, n_envs: int) -> None:
+        # Plain lists: for the few environments that Python can step, they beat NumPy's overhead.
+        self.returns, self.lengths = [0.0] * n_envs, [0] * n_envs
+
+    def add(self, result: StepResult, ended: Array) -> list[int]:
+        """Count a step, and list the environments whose episodes, not just lives, it `ended`."""
+        rewards = result.reward if result.raw_reward is None else result.raw_reward
+        idle, lost = result.idle, result.life_lost
+        for env, reward in enumerate(rewards.tolist()):
+            if idle is None or not idle[env]:
+                self.returns[env] += reward
+                self.lengths[env] += 1
+        if True not in ended.tolist():
+            return []
+        return list(np.flatnonzero(ended if lost is None else ended & ~lost).tolist())
+
+    def finish(self, env: int, info: Info) -> tuple[float, int]:
+        """An episode's return and length. A monitor's, in its last info, come first."""
+        reward, length = self.returns[env], self.lengths[env]
+        self.returns[env] = self.lengths[env] = 0
+        monitored = info.get("episode")
+        if isinstance(monitored, dict) and {"r", "l"} <= monitored.keys():
+            reward, length = monitored["r"], monitored["l"]
+        return float(reward), int(length)
 
 
 class RewardTap:

@@ -25,15 +25,13 @@ from rollwright.envs.values import Array, read_mask, read_observation, read_scal
 from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Spaces
 
-# Plain tuples: named ones cost several times as much to make, and to send between processes.
-Glimpse = tuple[Any, Array | None]
-"""One environment's observation and action mask."""
-Move = tuple[Any, float, bool, bool, Info, Glimpse, float]
-"""One environment's step, as Gymnasium gives it; what to act on next; and the raw reward."""
-
 
 class SingleEnv:
-    """Steps one environment, and resets it as soon as an episode ends."""
+    """Steps one environment, and resets it as soon as an episode ends.
+
+    It answers in plain tuples: named ones cost several times as much to make, and to send between
+    processes. `SeparateEnvs` stacks them into an `Observed` or a `StepResult`.
+    """
 
     def __init__(self, env: Any, *, in_worker: bool = False) -> None:
         if not all(hasattr(env, name) for name in ("step", "observation_space", "action_space")):
@@ -55,8 +53,8 @@ class SingleEnv:
     def parameters(self) -> dict[str, Any]:
         return parameters(self.env)
 
-    def reset(self, seed: int | None, options: Options, once: Options = None) -> Glimpse:
-        """Later resets reuse `options`, but not those that are given `once`."""
+    def reset(self, seed: int | None, options: Options, once: Options = None) -> tuple[Any, Any]:
+        """The observation and any mask. Later resets reuse `options`, but not those of `once`."""
         self._options, tap = options, self._tap
         arguments: dict[str, Any] = {}
         if seed is not None:
@@ -70,7 +68,8 @@ class SingleEnv:
             raise SpaceError("reset must return (observation, info), as Gymnasium requires")
         return read_observation(self.spaces.observation, result[0]), self._mask(result[1])
 
-    def step(self, action: Any) -> Move:
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info, tuple[Any, Any], float]:
+        """Its part of a `StepResult`, up to `raw_reward`."""
         tap = self._tap
         result = self.env.step(action) if tap is None else tap.call(self.env.step, action)
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict)):
@@ -86,15 +85,15 @@ class SingleEnv:
         truncated = truncated is not False and bool(read_scalar("truncated", truncated))
         if not (terminated or truncated):
             has_mask = self._mask_method is not None or "action_mask" in info
-            glimpse = observation, self._mask(info) if has_mask else None
-            return observation, reward, False, False, dict(info), glimpse, raw
+            observed = observation, self._mask(info) if has_mask else None
+            return observation, reward, False, False, dict(info), observed, raw
         info = detached(info)
         if not terminated and callable(self._mask_method):  # a timeout's target needs it
             info["action_mask"] = self._mask(info)
         if not attribute(self.env, "was_real_done", True):  # as SB3's EpisodicLifeEnv tells
             info[LIFE_LOST] = True
-        glimpse = self.reset(None, self._options)
-        return observation, reward, terminated, truncated, info, glimpse, raw
+        observed = self.reset(None, self._options)
+        return observation, reward, terminated, truncated, info, observed, raw
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = attribute(self.env, name)
@@ -140,17 +139,17 @@ class SeparateEnvs(HostEnvs):
         return [None] * self.n_envs
 
     def step(self, actions: Any) -> StepResult:
-        seen, taken = self.spaces
+        layout, taken = self.spaces
         if taken.is_nested:
             actions = [take(taken, actions, i) for i in range(self.n_envs)]
         requests = {i: (actions[i],) for i in range(self.n_envs)}
-        successors, rewards, terminated, truncated, infos, glimpses, raw_rewards = zip(
+        successors, rewards, terminated, truncated, infos, observed, raw_rewards = zip(
             *self._ask("step", requests), strict=True
         )
-        observations, masks = zip(*glimpses, strict=True)
-        observation = next_observation = stack(seen, successors)
+        observations, masks = zip(*observed, strict=True)
+        observation = next_observation = stack(layout, successors)
         if True in terminated or True in truncated:
-            observation = stack(seen, observations)
+            observation = stack(layout, observations)
         lost = [LIFE_LOST in info for info in infos]
         return StepResult(
             next_observation,

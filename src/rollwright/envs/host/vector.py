@@ -102,10 +102,10 @@ def tells_scores(env: Any) -> bool:
     return is_envpool(env) and "reward_clip" in env.config
 
 
-def with_scores(stepped: StepResult, infos: Info) -> StepResult:
+def with_scores(result: StepResult, infos: Info) -> StepResult:
     """Such a pool's step, with the unclipped rewards, and with where only a life has ended."""
-    life_lost = stepped.terminated & ~stepped.truncated & (infos["terminated"] == 0)
-    return stepped._replace(raw_reward=infos["reward"].astype(float), life_lost=life_lost)
+    life_lost = result.terminated & ~result.truncated & (infos["terminated"] == 0)
+    return result._replace(raw_reward=infos["reward"].astype(float), life_lost=life_lost)
 
 
 class EnvPool(BatchedEnvs):
@@ -160,7 +160,7 @@ class EnvPool(BatchedEnvs):
                     for row, index in enumerate(fresh_infos["env_id"].tolist())
                 }
                 observation = self._replacing(observation, rows)
-            stepped = StepResult(
+            result = StepResult(
                 next_observation,
                 self._column("reward", reward, float),
                 self._column("terminated", terminated, bool),
@@ -168,7 +168,7 @@ class EnvPool(BatchedEnvs):
                 BatchedInfos(infos, self.n_envs),
                 Observed(observation, None),
             )
-            return with_scores(stepped, infos) if self._tells_scores else stepped
+            return with_scores(result, infos) if self._tells_scores else result
 
     def sources(self) -> Sequence[Any]:
         return [] if self.given is None else [self.given]
@@ -194,17 +194,17 @@ class Arcade:
         self._lives = np.array(infos["lives"])
         self._has_lost = np.zeros(len(self._lives), bool)
 
-    def follow(self, stepped: StepResult, infos: Info) -> StepResult:
+    def follow(self, result: StepResult, infos: Info) -> StepResult:
         """The step, given that `life_loss_info` reports a termination and then plays on."""
-        assert stepped.raw_reward is not None
-        self.clips_rewards &= bool(np.abs(stepped.raw_reward).max() <= 1)
+        assert result.raw_reward is not None
+        self.clips_rewards &= bool(np.abs(result.raw_reward).max() <= 1)
         lives = np.array(infos["lives"])
         played_on = self._has_lost & (lives <= self._lives)
         self._plays_on |= bool(played_on.any())
-        self._has_lost = stepped.terminated & (lives > 0) & (lives < self._lives)
+        self._has_lost = result.terminated & (lives > 0) & (lives < self._lives)
         self._lives = lives
-        idle = None if stepped.idle is None else stepped.idle & ~played_on
-        return stepped._replace(idle=idle, life_lost=self._has_lost & self._plays_on)
+        idle = None if result.idle is None else result.idle & ~played_on
+        return result._replace(idle=idle, life_lost=self._has_lost & self._plays_on)
 
 
 class GymnasiumVector(WrappedBatch):
@@ -270,15 +270,15 @@ class GymnasiumVector(WrappedBatch):
                 if self._is_unsettled:
                     idle = np.array(visit_workers(self.given, has_autoreset))
                     self._is_unsettled = False
-            seen = Observed(observation, self._mask(current_infos))
+            observed = Observed(observation, self._mask(current_infos))
             raw = self._raw_reward(reward, infos)
-        stepped = StepResult(
-            next_observation, reward, terminated, truncated, infos, seen, raw, idle
+        result = StepResult(
+            next_observation, reward, terminated, truncated, infos, observed, raw, idle
         )
         if self._arcade is not None:
-            stepped = self._arcade.follow(stepped, _columns(batched_infos))
+            result = self._arcade.follow(result, _columns(batched_infos))
             self.clips_rewards = self._arcade.clips_rewards
-        return with_scores(stepped, _columns(batched_infos)) if self._tells_scores else stepped
+        return with_scores(result, _columns(batched_infos)) if self._tells_scores else result
 
     def _reset_some(
         self, ended: Array, observation: Any, infos: Sequence[Info]

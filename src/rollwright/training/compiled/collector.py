@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, UInt32
 
 from rollwright.envs import values
-from rollwright.envs.vmap import Episodes, Inputs, Result, VmapEnv
+from rollwright.envs.compiled import Outcome
+from rollwright.envs.vmap import EnvInputs, Episodes, VmapEnv
 from rollwright.errors import EnvError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
@@ -40,7 +41,7 @@ class CompiledCollector:
     axis: str | None = None
     """Under `vmap`, the name of the axis of runs."""
 
-    def given(self, inputs: Inputs) -> "CompiledCollector":
+    def given(self, inputs: EnvInputs) -> "CompiledCollector":
         """Inside compiled code: the same, with these inputs of the environment."""
         return dataclasses.replace(self, copies=self.copies.given(inputs))
 
@@ -52,46 +53,50 @@ class CompiledCollector:
         """New episodes in every environment."""
         return self.copies.start(keys_at(origins[1], tick(clock, jnp.int32(-1))))
 
-    def act(self, collector: Collector, decision: Decision) -> tuple[Transition, Result]:
+    def act(self, collector: Collector, decision: Decision) -> tuple[Transition, Outcome]:
         """Step the environments, without recording or resetting anything."""
         episodes, horizon = collector.episodes, self.plan.horizon
         cut = False if horizon is None else (collector.cursor + 1) % horizon == 0
         keys = keys_at(collector.origins[0], collector.clock)
-        result = self.copies.step(episodes, decision.action, keys, cut)
+        outcome: Any = self.copies.step(episodes, decision.action, keys, cut)
         recorded = {
-            name: jnp.float32(value) for name, value in self.plan.recorded(result.info).items()
+            name: jnp.float32(value) for name, value in self.plan.recorded(outcome.info).items()
         }
         extras = dict(decision.extras)
         if self.plan.masks and episodes.action_mask is not None:
             extras["action_mask"] = episodes.action_mask
-            extras["next_action_mask"] = result.episodes.action_mask
+            extras["next_action_mask"] = outcome.state.action_mask
         transition = Transition(
             episodes.observation,
             decision.action,
-            result.reward,
-            result.episodes.observation,
-            result.terminated,
-            result.truncated,
+            outcome.reward,
+            outcome.state.observation,
+            outcome.terminated,
+            outcome.truncated,
             self.plan.joined(extras, recorded),
         )
-        return transition, result
+        return transition, outcome
 
     def step(
         self, collector: Collector, decision: Decision, blank_memory: Any
-    ) -> tuple[Collector, Result, Bool[Array, ""]]:
+    ) -> tuple[Collector, Outcome, Bool[Array, ""]]:
         """Act, record and reset, and say whether the transition was sound.
 
         An unsound one changes nothing but the row after the filled ones, for `diagnose`.
         """
-        transition, result = self.act(collector, decision)
+        transition, outcome = self.act(collector, decision)
         sound = self.agreed(self._is_sound(transition))
         rollout = written(collector.rollout, collector.cursor, transition)
-        episodes = self.copies.renew(result, keys_at(collector.origins[1], collector.clock))
+        episodes = self.copies.renew(outcome, keys_at(collector.origins[1], collector.clock))
         memory = where_rows(transition.ended, blank_memory, decision.memory)
         episodes, memory = where(sound, (episodes, memory), (collector.episodes, collector.memory))
         taken = sound.astype(jnp.int32)
         clock, cursor = tick(collector.clock, taken), collector.cursor + taken
-        return Collector(collector.origins, clock, cursor, episodes, memory, rollout), result, sound
+        return (
+            Collector(collector.origins, clock, cursor, episodes, memory, rollout),
+            outcome,
+            sound,
+        )
 
     def _is_sound(self, row: Transition) -> Bool[Array, ""]:
         spaces = self.copies.spaces

@@ -9,7 +9,6 @@ from rollwright.compilation.sharing import Shared
 from rollwright.envs.host.base import BatchedInfos, Observed, StepResult
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import action_for_environment
-from rollwright.envs.vmap import VmapEnv
 from rollwright.errors import StorageError
 from rollwright.maths.randomness import Stream, base_keys, derived_seed, step_count_at
 from rollwright.maths.trees import written
@@ -98,7 +97,7 @@ class CompiledDriver(Driver):
         if not self.running:
             self._waiting = self.snapshot()
         live = self._collector.episodes if self._waiting is None else None
-        copies = VmapEnv.of(self.envs.env, episodes=live)
+        copies = self.envs.vmapped(live)
         fused = CompiledLoop(program, CompiledCollector(copies, self.plan), self.max_steps)
         if self._waiting is not None:
             self._collector = self._resumed(fused, state, numbers, self._waiting)
@@ -211,16 +210,19 @@ class CompiledDriver(Driver):
     def last_step(self) -> tuple[Transition, StepResult]:
         row: Any = self._rows(self.cursor - 1)
         episodes = self._collector.episodes
-        seen, info = jax.tree.map(
+        observed, info = jax.tree.map(
             np.array,
             (Observed(episodes.observation, episodes.action_mask), self._last_info),  # type: ignore[arg-type]
         )
         if not row.ended.any():  # one array, as on the host
-            seen = seen._replace(observation=row.next_observation)
-        self._given, self._unwritten = (row, seen.observation), fingerprint((row, seen.observation))
+            observed = observed._replace(observation=row.next_observation)
+        self._given, self._unwritten = (
+            (row, observed.observation),
+            fingerprint((row, observed.observation)),
+        )
         infos = BatchedInfos(info, self.envs.n_envs)
         return row, StepResult(
-            row.next_observation, row.reward, row.terminated, row.truncated, infos, seen
+            row.next_observation, row.reward, row.terminated, row.truncated, infos, observed
         )
 
     def take_writes(self) -> None:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from rollwright.envs.vmap import Inputs
+from rollwright.envs.vmap import EnvInputs
 from rollwright.maths.trees import written, zeros
 from rollwright.replay.store import Contents
 from rollwright.training.compiled.collector import Collector, CompiledCollector
@@ -28,7 +28,7 @@ class Givens(NamedTuple):
 
     acting: UInt32[Array, "2 envs 2"]
     update: UInt32[Array, "2"]
-    variables: Inputs
+    variables: EnvInputs
 
 
 class Endings(NamedTuple):
@@ -170,8 +170,8 @@ class CompiledLoop:
         )
         logged = self.collecting.plan.logged(result.info)
         ending = Endings(
-            jnp.where(result.terminated | result.truncated, result.episodes.length, 0),
-            result.episodes.reward,
+            jnp.where(result.terminated | result.truncated, result.state.length, 0),
+            result.state.reward,
             {
                 name: jnp.float32(value).reshape(result.reward.shape)
                 for name, value in logged.items()

@@ -27,7 +27,7 @@ from rollwright.training.feed import Feed
 from rollwright.training.finite import divergence
 from rollwright.training.functions import AgentFunctions, State
 from rollwright.training.host.actor import LearnerActor
-from rollwright.training.host.collector import Aligner, HostCollector, Step
+from rollwright.training.host.collector import Aligner, HostCollector
 from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Transition
 
@@ -163,29 +163,30 @@ class HostDriver(Driver):
     def _next_row(self, chunk: Chunk, report: Report) -> Transition:
         at = chunk.start + (report.steps + 1) * self.envs.n_envs
         if not self._is_aligning:
-            self._last = step = self._step(at)
-            if step.stepped.idle is None:
-                report.episodes += step.episodes
-                return step.transition
+            self._last = transition, result = self._step(at)
+            if result.idle is None:
+                report.episodes += result.episodes
+                return transition
             self._is_aligning = True
-            self._aligner.add(step)
+            self._aligner.add(transition, result)
         wanted = self.plan.n_steps - self.cursor
         if chunk.feed is not None:  # a replay takes steps from any policy, so they can wait
             wanted = max(wanted, min(chunk.steps_left - report.steps, _LONGEST_LEAD))
         if (popped := self._aligner.pop(wanted)) is not None:
             self._actor.clock += 1  # or two updates could share a key
         while popped is None:
-            self._aligner.add(self._step(at))
+            self._aligner.add(*self._step(at))
             popped = self._aligner.pop(wanted)
-        self._last, stored = popped
-        report.episodes += [episode._replace(step=at) for episode in self._last.episodes]
+        transition, result, stored = popped
+        self._last = transition, result
+        report.episodes += [episode._replace(step=at) for episode in result.episodes]
         return stored
 
-    def _step(self, at: int) -> Step:
+    def _step(self, at: int) -> tuple[Transition, StepResult]:
         step = self._collector.step(self._actor, at)
         self._since_cut += 1
         if self.plan.horizon is not None and self._since_cut % self.plan.horizon == 0:
-            return self._collector.cut(step, at)
+            return self._collector.cut(*step, at)
         return step
 
     def _update(self, updater: HostUpdater, numbers: Any, chunk: Chunk, report: Report) -> None:
@@ -204,7 +205,7 @@ class HostDriver(Driver):
         return narrowed(self.envs.spaces.observation, rollout, keep_low_bits=self._keeps_low_bits)
 
     def last_step(self) -> tuple[Transition, StepResult]:
-        return self._last.transition, self._last.stepped
+        return self._last
 
     def last_rollout(self) -> Transition:
         return self._rollout
@@ -226,8 +227,8 @@ class HostDriver(Driver):
         self.restore(snapshot)
         self._rows = [jax.tree.map(itemgetter(row), snapshot.rollout) for row in range(self.cursor)]
         self._actor.memory = jax.device_put(memory, self.device)
-        seen: Any = episodes
-        self._collector.join(Observed(seen.observation, seen.action_mask), seen.reward, seen.length)
+        live: Any = episodes
+        self._collector.join(Observed(live.observation, live.action_mask), live.reward, live.length)
 
 
 def stacked(items: Sequence[Any]) -> Any:
