@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import rollwright as rw
 from rollwright.compilation.sharing import Bound
-from rollwright.settings.hyperparameters import Hyperparameters, with_numbers
+from rollwright.settings.hyperparameters import Hyperparameters, with_row
 
 
 class CompiledCounter(rw.envs.CompiledEnv):
@@ -59,7 +59,7 @@ class Recorder(rw.Learner):
 
 def samples(model):
     """The per-sample arrays of the latest update."""
-    return jax.device_get(model._engine.attached.samples)
+    return model.last_samples()
 
 
 def recorded(env, n_steps, **settings):
@@ -150,7 +150,7 @@ def stepped(model, batch, method="update", **numbers):
     """What one gradient step on this batch gives, under other hyperparameters if any."""
     engine = model._engine
     return _step(
-        engine.program.learner,
+        engine.functions.learner,
         method,
         Hyperparameters(engine.learner.replace(**numbers)).at(np.ones(1))[0],
         model.networks,
@@ -161,4 +161,4 @@ def stepped(model, batch, method="update", **numbers):
 
 @eqx.filter_jit
 def _step(learner, method, numbers, *arguments):
-    return getattr(with_numbers(learner, numbers), method)(*arguments, jax.random.key(0), 0.0)
+    return getattr(with_row(learner, numbers), method)(*arguments, jax.random.key(0), 0.0)

@@ -20,8 +20,8 @@ def learn_together(models, *, vectorised):
     errors = {}
 
     def job(index):
-        def learn(runner):
-            models[index]._engine.runner = runner
+        def learn(executor):
+            models[index].use_executor(executor)
             try:
                 models[index].learn(STEPS)
             except DivergenceError as error:

@@ -167,7 +167,7 @@ def _step(
 
 
 def _episode(spaces: Spaces, env: CompiledEnv, state: Any, *counts: Array) -> Episodes:
-    observation = as_episode(spaces.observation, _call(env, "observe", state))
+    observation = as_seen(spaces.observation, _call(env, "observe", state))
     mask = _call(env, "legal_actions", state)
     if mask is not None:
         mask = _shaped("the action mask", jnp.ravel(mask), (sum(spaces.action.options),), bool)

@@ -377,7 +377,7 @@ def seat(envs: Any, others: Sequence[Any], chances: Sequence[float] | None = Non
     spaces = seats.others_spaces
     for other in others:
         if isinstance(other, Frozen):
-            spaces.require(other.program.spaces, "other player", "game")
+            spaces.require(other.functions.spaces, "other player", "game")
     if isinstance(seats, CompiledSeat):
         others = [compiled_player(other, spaces) for other in others]
     seats.seat(others, chances or [1 / len(others)] * len(others))

@@ -1,4 +1,4 @@
-"""What the loop asks of a driver."""
+"""What the engine asks of a driver: to run a chunk, which is a stretch of steps and updates."""
 
 import abc
 import dataclasses
@@ -9,34 +9,32 @@ import numpy as np
 from rollwright.envs.host.base import HostEnvs, StepResult
 from rollwright.envs.values import Array
 from rollwright.maths.randomness import Stream, base_keys
-from rollwright.training.executors import Devices, Runner
-from rollwright.training.feed import Feed
+from rollwright.training.executors import Executor
 from rollwright.training.functions import AgentFunctions, State
 from rollwright.training.rollout import RolloutSpec
+from rollwright.training.strategies import Strategy
 from rollwright.transition import Episode, Transition
 
 
-class Chunk(NamedTuple):
+class ChunkInput(NamedTuple):
     """A stretch of training to run."""
 
     start: int
     """The total count of steps before it."""
     steps: int
     """For each environment."""
-    numbers: Array
-    """One row of hyperparameters for each rollout that it touches."""
-    hold_last_update: bool = False
+    hyperparameters: Array
+    """One row for each rollout that it touches."""
+    hold_last_update: bool
     """Leave a rollout that the last step fills for the next chunk to learn from."""
-    feed: Feed | None = None
-    runner: Runner = Runner()
-    devices: Devices | None = None
-    """Those that share the work, if there are several."""
-    steps_left: int = 0
+    strategy: Strategy
+    executor: Executor
+    steps_left: int
     """Of each environment, from the chunk's start until the run is over."""
 
 
 @dataclasses.dataclass
-class Report:
+class ChunkOutput:
     """What happened in a chunk. After an error, all of it is from before the error."""
 
     state: State
@@ -49,7 +47,8 @@ class Report:
 class Snapshot(NamedTuple):
     """A driver's state, for a checkpoint or for another driver."""
 
-    clock: int
+    step_count: int
+    """Steps that each environment has ever taken, which decide the random keys."""
     rollout: Transition | None
     """The filled rows."""
     episodes: dict[str, Array]
@@ -58,6 +57,10 @@ class Snapshot(NamedTuple):
     @property
     def cursor(self) -> int:
         return 0 if self.rollout is None else len(self.rollout.reward)
+
+    @property
+    def clock(self) -> int:  # TEMPORARY
+        return self.step_count
 
     def interrupted(self) -> Transition | None:
         """The rollout, for going on with new episodes: those that it leaves open are truncated."""
@@ -76,10 +79,11 @@ class Driver(abc.ABC):
     samples: dict[str, Any]
     """The per-sample metrics of the latest update."""
 
-    def __init__(self, envs: HostEnvs, plan: RolloutSpec, seed: int, device: Any) -> None:
-        self.envs, self.plan, self.seed, self.device = envs, plan, seed, device
+    def __init__(self, envs: HostEnvs, spec: RolloutSpec, seed: int, device: Any) -> None:
+        self.envs, self.spec, self.seed, self.device = envs, spec, seed, device
         self.samples = {}
-        self.update_origin = base_keys(seed, Stream.UPDATE)[0]
+        self.plan = spec  # TEMPORARY
+        self.update_key = base_keys(seed, Stream.UPDATE)[0]
 
     @property
     @abc.abstractmethod
@@ -92,7 +96,7 @@ class Driver(abc.ABC):
         """Whether the next step will go on with the episodes of the last."""
 
     @abc.abstractmethod
-    def advance(self, program: AgentFunctions, state: State, chunk: Chunk) -> Report:
+    def advance(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> ChunkOutput:
         """Run a chunk."""
 
     @abc.abstractmethod
@@ -113,3 +117,14 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from a snapshot; with new episodes, if it has none for these environments."""
+
+
+# TEMPORARY
+Report = ChunkOutput
+
+
+def Chunk(*given: Any) -> ChunkInput:  # noqa: N802
+    return ChunkInput(*given[:5], given[6] or given[5], given[7])
+
+
+Chunk._fields = ChunkInput._fields

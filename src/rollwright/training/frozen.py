@@ -14,7 +14,7 @@ from rollwright.envs.rules import Rules
 from rollwright.envs.values import Array
 from rollwright.maths.randomness import branch
 from rollwright.training.engine import Engine
-from rollwright.training.functions import Policy, View
+from rollwright.training.functions import ActingInput, Policy
 from rollwright.training.host.actor import LearnerActor
 
 
@@ -36,9 +36,9 @@ class Frozen(Player):
     def __init__(
         self, engine: Engine, policy: Policy | None = None, *, deterministic: bool = False
     ) -> None:
-        self.program, numbers = engine.outside_training(remaining=0.0)
+        self.functions, rows = engine.outside_training(remaining=0.0)
         self.policy = engine.policy if policy is None else policy
-        self.numbers = jax.device_put(numbers, engine.device)
+        self.rows = jax.device_put(rows, engine.device)
         self.deterministic, self.device = deterministic, engine.device
         self.obeys_masks, self.scaling = engine.settings.action_masks, None
         statistics = engine.inputs.statistics
@@ -50,20 +50,20 @@ class Frozen(Player):
     def as_in_training(self, observation: Any, mask: Any) -> Observed:
         """What the policy is shown of an observation and a mask."""
         if self.scaling is not None:
-            observation = normalized(self.program.spaces.observation, self.scaling, observation)
+            observation = normalized(self.functions.spaces.observation, self.scaling, observation)
         return Observed(observation, mask if self.obeys_masks else None)
 
     def blank_memory(self) -> Any:
-        return _first(self.program.blank_memory(self.numbers[0], self.policy, 1))
+        return _first(self.functions.blank_memory(self.rows[0], self.policy, 1))
 
     def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
         observed = jax.tree.map(
             lambda array: array[None], (*self.as_in_training(observation, mask), memory)
         )
-        view = View._make((*observed, np.zeros(2, np.uint32), jnp.int32(0)))
-        origins = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
-        decision = self.program.decide(
-            self.numbers[0], self.policy, view, origins, deterministic=self.deterministic
+        given = ActingInput._make((*observed, np.zeros(2, np.uint32), jnp.int32(0)))
+        base_keys = jax.random.key_data(jnp.stack([key, branch(key, 8)]))[:, None]
+        decision = self.functions.decide(
+            self.rows[0], self.policy, given, base_keys, deterministic=self.deterministic
         )
         return _first((decision.action, decision.memory))
 
@@ -72,7 +72,7 @@ class Frozen(Player):
         is_greedy = deterministic or self.deterministic
         actor = _FrozenActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)
         actor.player = self
-        actor.use(self.program, self.policy, np.asarray(self.numbers))
+        actor.use(self.functions, self.policy, np.asarray(self.rows))
         return actor
 
 

@@ -18,12 +18,12 @@ from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Decision, Transition
 
 
-class Collector(NamedTuple):
+class CollectorState(NamedTuple):
     """The environments, the policy's memory of them, and the rollout so far."""
 
-    origins: UInt32[Array, "2 envs 2"]
-    """Of the keys for steps and for resets."""
-    clock: UInt32[Array, "2"]
+    base_keys: UInt32[Array, "2 envs 2"]
+    """For steps and for resets."""
+    step_count: UInt32[Array, "2"]
     """Steps that each environment has ever taken."""
     cursor: Int[Array, ""]
     """Rows of the rollout that are filled."""
@@ -34,10 +34,10 @@ class Collector(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class CompiledCollector:
-    """Pure functions of a `Collector`."""
+    """Pure functions of a `CollectorState`."""
 
     copies: VmapEnv
-    plan: RolloutSpec
+    spec: RolloutSpec
     axis: str | None = None
     """Under `vmap`, the name of the axis of runs."""
 
@@ -45,25 +45,27 @@ class CompiledCollector:
         """Inside compiled code: the same, with these inputs of the environment."""
         return dataclasses.replace(self, copies=self.copies.given(inputs))
 
-    def agreed(self, sound: Bool[Array, ""]) -> Bool[Array, ""]:
+    def agreed(self, finite: Bool[Array, ""]) -> Bool[Array, ""]:
         """Whether this holds in every run. One answer for all keeps their counters unbatched."""
-        return sound if self.axis is None else jax.lax.pmin(sound.astype(jnp.int32), self.axis) > 0
+        return (
+            finite if self.axis is None else jax.lax.pmin(finite.astype(jnp.int32), self.axis) > 0
+        )
 
-    def start(self, origins: Array, clock: Array) -> Episodes:
+    def start(self, now: CollectorState) -> Episodes:
         """New episodes in every environment."""
-        return self.copies.start(keys_at(origins[1], tick(clock, jnp.int32(-1))))
+        return self.copies.start(keys_at(now.base_keys[1], tick(now.step_count, jnp.int32(-1))))
 
-    def act(self, collector: Collector, decision: Decision) -> tuple[Transition, Outcome]:
+    def act(self, now: CollectorState, decision: Decision) -> tuple[Transition, Outcome]:
         """Step the environments, without recording or resetting anything."""
-        episodes, horizon = collector.episodes, self.plan.horizon
-        cut = False if horizon is None else (collector.cursor + 1) % horizon == 0
-        keys = keys_at(collector.origins[0], collector.clock)
+        episodes, horizon = now.episodes, self.spec.horizon
+        cut = False if horizon is None else (now.cursor + 1) % horizon == 0
+        keys = keys_at(now.base_keys[0], now.step_count)
         outcome: Any = self.copies.step(episodes, decision.action, keys, cut)
         recorded = {
-            name: jnp.float32(value) for name, value in self.plan.recorded(outcome.info).items()
+            name: jnp.float32(value) for name, value in self.spec.recorded(outcome.info).items()
         }
         extras = dict(decision.extras)
-        if self.plan.masks and episodes.action_mask is not None:
+        if self.spec.masks and episodes.action_mask is not None:
             extras["action_mask"] = episodes.action_mask
             extras["next_action_mask"] = outcome.state.action_mask
         transition = Transition(
@@ -73,35 +75,35 @@ class CompiledCollector:
             outcome.state.observation,
             outcome.terminated,
             outcome.truncated,
-            self.plan.joined(extras, recorded),
+            self.spec.joined(extras, recorded),
         )
         return transition, outcome
 
     def step(
-        self, collector: Collector, decision: Decision, blank_memory: Any
-    ) -> tuple[Collector, Outcome, Bool[Array, ""]]:
-        """Act, record and reset, and say whether the transition was sound.
+        self, now: CollectorState, decision: Decision, blank_memory: Any
+    ) -> tuple[CollectorState, Outcome, Bool[Array, ""]]:
+        """Act, record and reset, and say whether the transition was finite and within its spaces.
 
-        An unsound one changes nothing but the row after the filled ones, for `diagnose`.
+        One that was not changes nothing but the row after the filled ones, for `diagnose`.
         """
-        transition, outcome = self.act(collector, decision)
-        sound = self.agreed(self._is_sound(transition))
-        rollout = written(collector.rollout, collector.cursor, transition)
-        episodes = self.copies.renew(outcome, keys_at(collector.origins[1], collector.clock))
+        transition, outcome = self.act(now, decision)
+        finite = self.agreed(self._is_finite(transition))
+        rollout = written(now.rollout, now.cursor, transition)
+        episodes = self.copies.renew(outcome, keys_at(now.base_keys[1], now.step_count))
         memory = where_rows(transition.ended, blank_memory, decision.memory)
-        episodes, memory = where(sound, (episodes, memory), (collector.episodes, collector.memory))
-        taken = sound.astype(jnp.int32)
-        clock, cursor = tick(collector.clock, taken), collector.cursor + taken
+        episodes, memory = where(finite, (episodes, memory), (now.episodes, now.memory))
+        taken = finite.astype(jnp.int32)
+        step_count, cursor = tick(now.step_count, taken), now.cursor + taken
         return (
-            Collector(collector.origins, clock, cursor, episodes, memory, rollout),
+            CollectorState(now.base_keys, step_count, cursor, episodes, memory, rollout),
             outcome,
-            sound,
+            finite,
         )
 
-    def _is_sound(self, row: Transition) -> Bool[Array, ""]:
+    def _is_finite(self, row: Transition) -> Bool[Array, ""]:
         spaces = self.copies.spaces
         tests = [jnp.isfinite(row.reward)]
-        tests += [jnp.isfinite(row.extras[name]) for name in self.plan.record_info]
+        tests += [jnp.isfinite(row.extras[name]) for name in self.spec.record_info]
         for observation in (row.observation, row.next_observation):
             for leaf, array in spaces.observation.pairs(observation):
                 if leaf.discrete:
@@ -113,15 +115,15 @@ class CompiledCollector:
         return jnp.concatenate([test.ravel() for test in tests]).all()
 
 
-def diagnose(row: Transition, spaces: Spaces, plan: RolloutSpec) -> EnvError:
-    """What was wrong with an unsound transition, given as NumPy arrays."""
+def diagnose(row: Transition, spaces: Spaces, spec: RolloutSpec) -> EnvError:
+    """What was wrong with such a transition, given as NumPy arrays."""
     arrays: Any = row
     try:
         values.check_observation(spaces.observation, row.observation)
         values.check_mask(spaces.action, row.extras.get("action_mask"))
         values.check_finite("reward", arrays.reward)
         values.check_observation(spaces.observation, row.next_observation)
-        for name in plan.record_info:
+        for name in spec.record_info:
             values.check_finite(f"info[{name!r}]", row.extras[name])
     except EnvError as error:
         return error

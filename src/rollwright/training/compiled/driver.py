@@ -1,4 +1,4 @@
-"""The driver for compiled environments: the host's side of the fused program."""
+"""The driver for compiled environments: the host's side of the compiled loop."""
 
 from typing import Any
 
@@ -9,15 +9,15 @@ from rollwright.compilation.sharing import Shared
 from rollwright.envs.host.base import BatchedInfos, Observed, StepResult
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import action_for_environment
+from rollwright.envs.vmap import EnvInputs, VmapEnv
 from rollwright.errors import StorageError
 from rollwright.maths.randomness import Stream, base_keys, derived_seed, step_count_at
 from rollwright.maths.trees import written
 from rollwright.storage.trees import from_named, to_named
-from rollwright.training.compiled.collector import Collector, CompiledCollector, diagnose
-from rollwright.training.compiled.loop import Call, CompiledLoop, Endings, Givens
-from rollwright.training.driver import Chunk, Driver, Report, Snapshot
-from rollwright.training.finite import divergence
-from rollwright.training.functions import AgentFunctions, State
+from rollwright.training.compiled.collector import CollectorState, CompiledCollector, diagnose
+from rollwright.training.compiled.loop import CompiledLoop, Endings, LoopInput, LoopOutput
+from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
+from rollwright.training.functions import AgentFunctions, State, divergence
 from rollwright.training.host.actor import acting_origins
 from rollwright.training.host.driver import HostDriver
 from rollwright.training.rollout import RolloutSpec
@@ -26,18 +26,18 @@ from rollwright.transition import Episode, Transition
 
 
 class CompiledDriver(Driver):
-    """The environments' states are arrays too, so a restored run has the same bits."""
+    """The environments' states are arrays too, so a restored run gives identical results."""
 
     envs: CompiledVecEnv
 
-    def __init__(self, envs: CompiledVecEnv, plan: RolloutSpec, seed: int, device: Any) -> None:
-        super().__init__(envs, plan, seed, device)
+    def __init__(self, envs: CompiledVecEnv, spec: RolloutSpec, seed: int, device: Any) -> None:
+        super().__init__(envs, spec, seed, device)
         # This bounds the records of finished episodes and of updates, which each chunk allocates.
-        self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * plan.n_steps)
-        starts = acting_origins(seed, envs.n_envs), self.update_origin
-        self._origins = jax.device_put(starts, device)
+        self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * spec.n_steps)
+        keys = acting_origins(seed, envs.n_envs), self.update_key
+        self._acting_keys, self._update_key = jax.device_put(keys, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
-        self._collector: Collector
+        self._collector: CollectorState
         self._cursor = 0  # the collector's, which is slow to read
 
     @property
@@ -50,65 +50,66 @@ class CompiledDriver(Driver):
             return bool(self._waiting.episodes)
         return self.envs.driven_by in (self, None)  # evaluation leaves None, and our episodes alone
 
-    def advance(self, program: AgentFunctions, state: State, chunk: Chunk) -> Report:
-        fused = self._ready(program, state, chunk.numbers[0])
-        copies = fused.collecting.copies
-        table = np.zeros(
-            (self.max_steps // self.plan.n_steps + 2, chunk.numbers.shape[1]), np.float32
-        )
-        table[: len(chunk.numbers)] = chunk.numbers
-        if chunk.feed is not None:
-            chunk.feed.shelf.prepare(chunk.feed.writer, self._collector.rollout)
-        call = Call(
-            table,
-            state,
-            None if chunk.feed is None else chunk.feed.shelf.contents,
-            self._collector._replace(episodes=copies.fitted(self._collector.episodes)),
-            self._givens(fused),
-            np.int32(chunk.steps),
-            np.bool_(chunk.hold_last_update),
-        )
-        collected, updated = (chunk.devices or chunk.runner).advance(fused, call)
-        self._collector, self._cursor = collected.collector, int(collected.collector.cursor)
+    def advance(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> ChunkOutput:
+        rows = chunk.hyperparameters
+        loop = self._ready(functions, state, rows[0])
+        table = np.zeros((self.max_steps // self.spec.n_steps + 2, rows.shape[1]), np.float32)
+        table[: len(rows)] = rows
+        now, copies = self._collector, loop.collector.copies
+        fields: dict[str, Any] = {
+            "hyperparameters": table,
+            "state": state,
+            "collector": now._replace(episodes=copies.fitted(now.episodes)),
+            "replay": chunk.strategy.lend(now.rollout),
+            "acting_keys": self._acting_keys,
+            "update_key": self._update_key,
+            "env_inputs": self._inputs_of(copies),
+            "steps": np.int32(chunk.steps),
+            "hold_last_update": np.bool_(chunk.hold_last_update),
+        }
+        done = chunk.executor.for_loop(loop)(*LoopInput(**fields))
+        chunk.strategy.take_back(done.replay)
+        self._collector, self._cursor = done.collector, int(done.collector.cursor)
         self._show()
-        if chunk.feed is not None:
-            chunk.feed.shelf.contents = updated.replay
-        steps, count = int(collected.steps), int(updated.done)
-        names, tried = list(updated.scalars), count + (not updated.sound)
-        columns = [np.asarray(column)[:tried].tolist() for column in updated.scalars.values()]
+        return self._read(done, chunk.start)
+
+    def _read(self, done: LoopOutput, start: int) -> ChunkOutput:
+        steps, count, metrics = int(done.steps), int(done.updates), done.metrics
+        names, tried = list(metrics.scalars), count + (not metrics.finite)
+        columns = [np.asarray(column)[:tried].tolist() for column in metrics.scalars.values()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         rows = rows or [{} for _ in range(tried)]
-        episodes = self._episodes(collected.endings, steps, chunk.start)
-        report = Report(updated.state, steps, episodes, rows[:count])
+        episodes = self._episodes(done.endings, steps, start)
+        output = ChunkOutput(done.state, steps, episodes, rows[:count])
         if steps:
-            self._last_info = collected.last_info
+            self._last_info = done.last_info
         if count:
-            self.samples = updated.samples
-        reached = chunk.start + steps * self.envs.n_envs
-        if not collected.sound:
-            report.error = error = diagnose(self._rows(self.cursor), self.envs.spaces, self.plan)
+            self.samples = metrics.samples
+        reached = start + steps * self.envs.n_envs
+        if not done.step_is_finite:
+            output.error = error = diagnose(self._rows(self.cursor), self.envs.spaces, self.spec)
             error.step = reached + self.envs.n_envs
-        elif not updated.sound:
-            report.error = divergence(rows[-1], reached)
-        return report
+        elif not metrics.finite:
+            output.error = divergence(rows[-1], reached)
+        return output
 
-    def _ready(self, program: AgentFunctions, state: State, numbers: Any) -> CompiledLoop:
-        """The program for the environment as it is now, and a collector for it."""
+    def _ready(self, functions: AgentFunctions, state: State, row: Any) -> CompiledLoop:
+        """The loop for the environment as it is now, with a collector's state to match."""
         if not self.running:
             self._waiting = self.snapshot()
         live = self._collector.episodes if self._waiting is None else None
         copies = self.envs.vmapped(live)
-        fused = CompiledLoop(program, CompiledCollector(copies, self.plan), self.max_steps)
+        loop = CompiledLoop(functions, CompiledCollector(copies, self.spec), self.max_steps)
         if self._waiting is not None:
-            self._collector = self._resumed(fused, state, numbers, self._waiting)
+            self._collector = self._resumed(loop, state, row, self._waiting)
             self._cursor = self._waiting.cursor
-            self.envs.seed(derived_seed(self.seed, Stream.RESET, self._waiting.clock))
+            self.envs.seed(derived_seed(self.seed, Stream.RESET, self._waiting.step_count))
             if self.envs.next_seed is not None and not self._waiting.episodes:
                 self.envs.reset(self.envs.next_seed)
                 self._amend(**self.envs.open_episodes()._asdict())
                 self.envs.next_seed = None
             self._waiting = self.envs.driven_by = None
-        return fused
+        return loop
 
     def _show(self) -> None:
         """Let users of the environments see our episodes."""
@@ -135,11 +136,11 @@ class CompiledDriver(Driver):
         self._collector = self._collector._replace(episodes=episodes)
 
     def hand_over(
-        self, host: HostDriver, program: AgentFunctions, state: State, numbers: Any
+        self, host: HostDriver, functions: AgentFunctions, state: State, row: Any
     ) -> None:
         """Have the host driver go on from here, in the middle of any episodes."""
         if self.running:
-            self._ready(program, state, numbers)
+            self._ready(functions, state, row)
             if self.envs.driven_by is not self:
                 self._show()
             live = self._collector.episodes._replace(state=None), self._collector.memory
@@ -148,11 +149,11 @@ class CompiledDriver(Driver):
             host.restore(self.snapshot())
         self.envs.is_handed_over, host.samples = True, self.samples
 
-    def _givens(self, fused: CompiledLoop) -> Givens:
-        inputs = fused.collecting.copies.inputs
+    def _inputs_of(self, copies: VmapEnv) -> EnvInputs:
+        inputs = copies.inputs
         if inputs.variables:
             inputs = inputs._replace(variables=jax.device_put(inputs.variables, self.device))
-        return Givens._make((*self._origins, inputs))
+        return inputs
 
     def _episodes(self, endings: Endings, steps: int, start: int) -> list[Episode]:
         where = np.asarray(endings.length)[:steps].nonzero()
@@ -169,20 +170,15 @@ class CompiledDriver(Driver):
         ]
 
     def _resumed(
-        self, fused: CompiledLoop, state: State, numbers: Any, snapshot: Snapshot
-    ) -> Collector:
+        self, loop: CompiledLoop, state: State, row: Any, snapshot: Snapshot
+    ) -> CollectorState:
         streams = [
             base_keys(self.seed, stream, self.envs.n_envs) for stream in (Stream.STEP, Stream.RESET)
         ]
-        counters: Any = (
-            np.stack(streams),
-            step_count_at(snapshot.clock),
-            np.int32(snapshot.cursor),
-        )
-        bare: Any = Collector._make((*counters, None, None, None))
-        collector = Shared(CompiledLoop.start)(
-            fused, numbers, state.policy, bare, self._givens(fused)
-        )
+        counters = step_count_at(snapshot.step_count), np.int32(snapshot.cursor)
+        bare = CollectorState._make((np.stack(streams), *counters, None, None, None))
+        inputs = self._acting_keys, self._inputs_of(loop.collector.copies)
+        collector = Shared(CompiledLoop.start)(loop, row, state.policy, bare, *inputs)
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
             saved, blank = dict(snapshot.episodes), to_named(live)
@@ -239,7 +235,7 @@ class CompiledDriver(Driver):
         if self._waiting is not None:
             return self._waiting
         self.settle()
-        high, low = np.asarray(self._collector.clock).tolist()
+        high, low = np.asarray(self._collector.step_count).tolist()
         live = {"episodes": self._collector.episodes, "memory": self._collector.memory}
         rollout = self._rows(slice(self.cursor)) if self.cursor else None
         return Snapshot(high << 32 | low, rollout, to_named(live) if self.running else {})

@@ -11,24 +11,16 @@ from jaxtyping import Array, Bool, Float, Int, UInt32
 from rollwright.envs.vmap import EnvInputs
 from rollwright.maths.trees import written, zeros
 from rollwright.replay.store import Contents
-from rollwright.training.compiled.collector import Collector, CompiledCollector
+from rollwright.training.compiled.collector import CollectorState, CompiledCollector
 from rollwright.training.functions import (
+    ActingInput,
     AgentFunctions,
-    Numbers,
     Policy,
+    Row,
     State,
     UpdateMetrics,
-    View,
 )
-from rollwright.transition import Decision, Transition
-
-
-class Givens(NamedTuple):
-    """Where the keys for acting and for updates start, and the environment's inputs."""
-
-    acting: UInt32[Array, "2 envs 2"]
-    update: UInt32[Array, "2"]
-    variables: EnvInputs
+from rollwright.transition import Decision
 
 
 class Endings(NamedTuple):
@@ -39,157 +31,142 @@ class Endings(NamedTuple):
     info: dict[str, Float[Array, "steps envs"]]
 
 
-class Collected(NamedTuple):
-    """The steps of a chunk so far."""
+class LoopInput(NamedTuple):
+    """A `ChunkInput` and the driver's state, as arrays."""
 
-    collector: Collector
+    hyperparameters: Float[Array, "updates hyperparameters"]
+    state: State
+    replay: Contents | None
+    collector: CollectorState
+    acting_keys: UInt32[Array, "2 envs 2"]
+    update_key: UInt32[Array, "2"]
+    env_inputs: EnvInputs
+    steps: Int[Array, ""]
+    hold_last_update: Bool[Array, ""]
+
+
+class LoopOutput(NamedTuple):
+    """What the loop carries from step to step, of which the driver makes a `ChunkOutput`."""
+
+    state: State
+    replay: Contents | None
+    collector: CollectorState
     steps: Int[Array, ""]
     endings: Endings
     last_info: dict[str, Any]
-    sound: Bool[Array, ""]
+    step_is_finite: Bool[Array, ""]
+    updates: Int[Array, ""]
+    metrics: UpdateMetrics
+    """A column for each scalar. The rest is of the latest update."""
+
+    @property
+    def finite(self) -> Bool[Array, ""]:
+        return self.step_is_finite & self.metrics.finite
 
 
-class Updated(NamedTuple):
-    """The updates of a chunk so far."""
-
-    state: State
-    replay: Contents | None
-    done: Int[Array, ""]
-    scalars: dict[str, Float[Array, " updates"]]
-    samples: dict[str, Array]
-    sound: Bool[Array, ""]
-
-
-class Call(NamedTuple):
-    """The arguments of `CompiledLoop.advance`."""
-
-    table: Any
-    state: State
-    replay: Contents | None
-    collector: Collector
-    givens: Givens
-    steps: Any
-    hold_last_update: Any
-
-
-DONATED = (Call._fields.index("replay"), Call._fields.index("collector"))
+DONATED = (LoopInput._fields.index("replay"), LoopInput._fields.index("collector"))
 """The arguments of `CompiledLoop.advance` that it updates in place."""
 
 
 @dataclasses.dataclass(frozen=True)
 class CompiledLoop:
-    """A program with its compiled environments. A fault ends the loops with the state intact."""
+    """An agent with its compiled environments. A fault ends the loops with the state intact."""
 
-    program: AgentFunctions
-    collecting: CompiledCollector
+    functions: AgentFunctions
+    collector: CompiledCollector
     max_steps: int
 
     def start(
-        self, numbers: Numbers, policy: Policy, collector: Collector, givens: Givens
-    ) -> Collector:
+        self, row: Row, policy: Policy, now: CollectorState, keys: Array, env_inputs: EnvInputs
+    ) -> CollectorState:
         """Fill in new episodes, a blank memory and an empty rollout."""
-        collecting = self.collecting.given(givens.variables)
-        episodes = collecting.start(collector.origins, collector.clock)
-        memory = self.program.blank_memory(numbers, policy, len(episodes.reward))
-        collector = collector._replace(episodes=episodes, memory=memory)
-        row, _ = jax.eval_shape(
-            lambda: collecting.act(collector, self._decide(numbers, policy, givens, collector))
-        )
-        return collector._replace(rollout=zeros(row, self.collecting.plan.n_steps))
+        collector = self.collector.given(env_inputs)
+        episodes = collector.start(now)
+        memory = self.functions.blank_memory(row, policy, len(episodes.reward))
+        now = now._replace(episodes=episodes, memory=memory)
+        step, _ = jax.eval_shape(lambda: collector.act(now, self._decide(row, policy, keys, now)))
+        return now._replace(rollout=zeros(step, collector.spec.n_steps))
 
-    def advance(
-        self,
-        table: Float[Array, "updates hyperparameters"],
-        state: State,
-        replay: Contents | None,
-        collector: Collector,
-        givens: Givens,
-        steps: Int[Array, ""],
-        hold_last_update: Bool[Array, ""],
-    ) -> tuple[Collected, Updated]:
+    def advance(self, *fields: Any) -> LoopOutput:
         """Take `steps` steps in each environment, updating whenever the rollout is full.
 
-        It takes fewer if the replay needs to grow.
+        It takes fewer if the replay needs to grow. The `fields` are those of a `LoopInput`, apart
+        so that some can be donated.
         """
-        n_steps, store = self.collecting.plan.n_steps, self.program.store
+        given, n_steps = LoopInput(*fields), self.collector.spec.n_steps
+        table, inputs = given.hyperparameters, (given.acting_keys, given.env_inputs)
         # Compiled functions, so that finding their shapes does not trace them a second time.
-        step, update = (jax.jit(functools.partial(f)) for f in (self._step, self.program.update))
+        step, update = (jax.jit(functools.partial(f)) for f in (self._step, self.functions.update))
 
-        def update_is_due(collected: Collected) -> Array:
-            held = hold_last_update & (collected.steps == steps)
-            return (collected.collector.cursor == n_steps) & ~held
+        def update_is_due(now: LoopOutput) -> Array:
+            held = given.hold_last_update & (now.steps == given.steps)
+            return (now.collector.cursor == n_steps) & ~held
 
-        def unfinished(carry: tuple[Collected, Updated]) -> Array:
-            collected, updated = carry
-            has_work = (collected.steps < steps) | update_is_due(collected)
-            if store is not None and updated.replay is not None and any(store.framings):
-                has_work &= store.has_room(updated.replay, collector.rollout.reward.size)
-            return has_work & collected.sound & updated.sound
+        def unfinished(now: LoopOutput) -> Array:
+            has_work = (now.steps < given.steps) | update_is_due(now)
+            has_room = self.functions.has_room(now.replay, now.collector.rollout.reward.size)
+            return has_work & has_room & now.finite
 
-        def rollout(carry: tuple[Collected, Updated]) -> tuple[Collected, Updated]:
-            collected, updated = carry
-            numbers = table[updated.done]
-            collected = jax.lax.while_loop(
-                lambda now: (now.steps < steps) & (now.collector.cursor < n_steps) & now.sound,
-                functools.partial(self._collect, step, numbers, updated.state.policy, givens),
-                collected,
+        def can_step(now: LoopOutput) -> Array:
+            return (now.steps < given.steps) & (now.collector.cursor < n_steps) & now.step_is_finite
+
+        def collect(row: Row, now: LoopOutput) -> LoopOutput:
+            collector, ending, info, finite = step(row, now.state.policy, now.collector, *inputs)
+            return now._replace(
+                collector=collector,
+                steps=now.steps + finite,
+                endings=written(now.endings, now.steps, ending),
+                last_info=info,
+                step_is_finite=finite,
             )
-            collector, due = collected.collector, update_is_due(collected)
-            learn = functools.partial(
-                self._learn, update, numbers, collector.rollout, givens.update + collector.clock
-            )
-            updated = jax.lax.cond(due, learn, lambda unchanged: unchanged, updated)
-            cursor = jnp.where(due & updated.sound, 0, collector.cursor)
-            return collected._replace(collector=collector._replace(cursor=cursor)), updated
 
-        _, ending, info, _ = jax.eval_shape(step, table[0], state.policy, givens, collector)
-        learned: UpdateMetrics = jax.eval_shape(
-            update, table[0], state, replay, collector.rollout, givens.update
-        )[2]
+        def learn(row: Row, now: LoopOutput) -> LoopOutput:
+            key = given.update_key + now.collector.step_count
+            state, replay, metrics = update(row, now.state, now.replay, now.collector.rollout, key)
+            scalars = written(now.metrics.scalars, now.updates, metrics.scalars)
+            finite = self.collector.agreed(metrics.finite)
+            metrics = UpdateMetrics(scalars, metrics.samples, finite)
+            return now._replace(
+                state=state, replay=replay, updates=now.updates + finite, metrics=metrics
+            )
+
+        def rollout(now: LoopOutput) -> LoopOutput:
+            # JAX leaves out of a loop or a branch whatever that passes on unchanged.
+            row = table[now.updates]
+            now = jax.lax.while_loop(can_step, functools.partial(collect, row), now)
+            due = update_is_due(now)
+            now = jax.lax.cond(due, functools.partial(learn, row), lambda same: same, now)
+            cursor = jnp.where(due & now.metrics.finite, 0, now.collector.cursor)
+            return now._replace(collector=now.collector._replace(cursor=cursor))
+
+        state, replay, collector = given.state, given.replay, given.collector
+        _, ending, info, _ = jax.eval_shape(step, table[0], state.policy, collector, *inputs)
+        *_, shapes = jax.eval_shape(
+            update, table[0], state, replay, collector.rollout, given.update_key
+        )
         zero, true = jnp.int32(0), jnp.array(True)
-        collected = Collected(collector, zero, zeros(ending, self.max_steps), zeros(info), true)
-        reports = zeros(learned.scalars, len(table)), zeros(learned.samples)
-        updated = Updated(state, replay, zero, *reports, true)
-        return jax.lax.while_loop(unfinished, rollout, (collected, updated))
+        endings = zeros(ending, self.max_steps)
+        metrics = UpdateMetrics(zeros(shapes.scalars, len(table)), zeros(shapes.samples), true)
+        blank = LoopOutput(
+            state, replay, collector, zero, endings, zeros(info), true, zero, metrics
+        )
+        return jax.lax.while_loop(unfinished, rollout, blank)
 
-    def _decide(
-        self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
-    ) -> Decision:
-        mask = collector.episodes.action_mask if self.collecting.plan.masks else None
-        seen = collector.episodes.observation, mask
-        view = View(*seen, collector.memory, collector.clock, collector.cursor)
-        return self.program.decide(numbers, policy, view, givens.acting)
+    def _decide(self, row: Row, policy: Policy, keys: Array, now: CollectorState) -> Decision:
+        mask = now.episodes.action_mask if self.collector.spec.masks else None
+        given = ActingInput(now.episodes.observation, mask, now.memory, now.step_count, now.cursor)
+        return self.functions.decide(row, policy, given, keys)
 
     def _step(
-        self, numbers: Numbers, policy: Policy, givens: Givens, collector: Collector
-    ) -> tuple[Collector, Endings, dict[str, Any], Array]:
-        blank = self.program.blank_memory(numbers, policy, len(collector.episodes.reward))
-        decision = self._decide(numbers, policy, givens, collector)
-        collector, result, sound = self.collecting.given(givens.variables).step(
-            collector, decision, blank
-        )
-        logged = self.collecting.plan.logged(result.info)
-        ending = Endings(
-            jnp.where(result.terminated | result.truncated, result.state.length, 0),
-            result.state.reward,
-            {
-                name: jnp.float32(value).reshape(result.reward.shape)
-                for name, value in logged.items()
-            },
-        )
-        return collector, ending, result.info, sound
-
-    def _collect(
-        self, step: Any, numbers: Numbers, policy: Policy, givens: Givens, before: Collected
-    ) -> Collected:
-        collector, ending, info, sound = step(numbers, policy, givens, before.collector)
-        endings = written(before.endings, before.steps, ending)
-        return Collected(collector, before.steps + sound, endings, info, sound)
-
-    def _learn(
-        self, update: Any, numbers: Numbers, rollout: Transition, key_words: Array, before: Updated
-    ) -> Updated:
-        state, replay, learned = update(numbers, before.state, before.replay, rollout, key_words)
-        scalars = written(before.scalars, before.done, learned.scalars)
-        sound = self.collecting.agreed(learned.sound)
-        return Updated(state, replay, before.done + sound, scalars, learned.samples, sound)
+        self, row: Row, policy: Policy, now: CollectorState, keys: Array, env_inputs: EnvInputs
+    ) -> tuple[CollectorState, Endings, dict[str, Any], Array]:
+        blank = self.functions.blank_memory(row, policy, len(now.episodes.reward))
+        decision = self._decide(row, policy, keys, now)
+        now, outcome, finite = self.collector.given(env_inputs).step(now, decision, blank)
+        episodes, ended = outcome.state, jnp.logical_or(outcome.terminated, outcome.truncated)
+        logged = {
+            name: jnp.float32(value).reshape(ended.shape)
+            for name, value in self.collector.spec.logged(outcome.info).items()
+        }
+        ending = Endings(jnp.where(ended, episodes.length, 0), episodes.reward, logged)
+        return now, ending, dict(outcome.info), finite
