@@ -221,13 +221,13 @@ class Bound:
         trace = self._trace
         if trace is not None and trace.arguments == structure and (run := trace.program.run):
             try:
-                return trace.results.unflatten(run(*leaves, *trace.words))
+                return trace.results.unflatten(_call(run, *leaves, *trace.words))
             except MisfitError:
                 pass
         with _lock:
             trace = self._trace = self._find(structure, leaves)
             run = trace.program.run
-        return trace.results.unflatten(run(*leaves, *trace.words))
+        return trace.results.unflatten(_call(run, *leaves, *trace.words))
 
     def _survey(self) -> Survey:
         return Survey(self._foreign) if self._foreign else _NO_CODE
@@ -329,6 +329,15 @@ class Bound:
     def _name(self) -> str:
         names = (getattr(each, "__qualname__", type(each).__name__) for each in self._foreign)
         return " or ".join(dict.fromkeys(names))
+
+
+def _call(run: Any, *arrays: Any) -> Any:
+    try:
+        return run(*arrays)
+    except ValueError as error:
+        if "compiler_options" not in str(error):
+            raise
+    return run.__wrapped__(*arrays)  # within another trace, where JAX refuses a program's options
 
 
 def _foreign_in(owner: Any) -> list[Any]:
