@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rollwright.learners.base import Learner
     from rollwright.settings.declaration import Settings
 
+__all__ = ["names", "register", "register_regime"]
+
 _LEARNER, _REGIME = "rollwright.learners.base:Learner", "rollwright.agents.regime:Regime"
 _ALIASES = {"recurrentppo": "ppo_lstm"}
 

@@ -272,3 +272,38 @@ def test_dumped_samples_describe_the_policy_after_the_update():
     assert log.column("train/max_kl") == [dump["kls"].max()]
     assert log.column("train/clip_fraction") == [np.mean(np.abs(ratios - 1) > 0.2)]
     assert image.imread("rollout_64.png").shape[:2] == (1050, 1000)  # seven panels
+
+
+class Halving(callbacks.PeriodicCallback):
+    def __init__(self, **period):
+        super().__init__(**period)
+        self.steps = []
+
+    def _on_period(self):
+        self.steps.append(self.num_timesteps)
+        self.model.learning_rate /= 2
+        return len(self.steps) < 3
+
+
+@pytest.mark.parametrize(
+    ("period", "steps"), [({"every": 90}, [92, 180, 272]), ({"every_calls": 20}, [80, 160, 240])]
+)
+def test_a_users_periodic_callback_acts_on_time_with_no_call_at_each_step(period, steps):
+    model = small_ppo(learning_rate=0.008).learn(640, halving := Halving(**period))
+    assert (halving.steps, model.num_timesteps, model.learning_rate) == (steps, steps[-1], 0.001)
+    assert "new_obs" not in halving.locals  # which only single steps fill
+
+
+def test_a_periodic_callback_with_a_hook_for_rollouts_gets_that_too():
+    class Both(Halving):
+        def _on_rollout_end(self):
+            ends.append(self.model.num_timesteps)
+
+    ends = []
+    small_ppo().learn(128, both := Both(every=90))
+    assert (ends, both.steps) == ([64, 128], [92])
+
+
+def test_a_periodic_callback_needs_its_period():
+    with pytest.raises(rw.RollwrightError, match="Give one of every="):
+        Halving()

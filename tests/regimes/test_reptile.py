@@ -21,13 +21,13 @@ def reptile(**changes):
 
 def test_theta_moves_towards_the_mean_of_the_adapted_parameters():
     model, adapted = reptile(meta_batch_size=2, meta_learning_rate=0.25), []
-    start, begin_anew = model.get_parameters(), model._engine.begin_anew
+    start, restart = model.get_parameters(), model.restart
 
     def noting(policy):
-        adapted.append(to_named(model._engine.state.policy))
-        begin_anew(policy)
+        adapted.append(to_named(model.training_policy))
+        restart(policy)
 
-    model._engine.begin_anew = noting
+    model.restart = noting
     model.learn(100, rw.callbacks.StopAtStep(90))
     np.testing.assert_equal(model.get_parameters(), start)  # what users see is θ, not a task's φ
     assert len(model.replay_buffer) == 40  # the first task's rows are gone
@@ -119,7 +119,10 @@ def test_the_command_line_takes_another_learner():
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"learner": "ppo"}, "one of td3"), ({"inner_steps": 10}, "above learning_starts")],
+    [
+        ({"learner": "awac"}, "AWAC cannot learn from demonstrations"),
+        ({"inner_steps": 10}, "above learning_starts"),
+    ],
 )
 def test_what_makes_no_sense_is_refused(settings, message):
     with pytest.raises(rw.RollwrightError, match=message):

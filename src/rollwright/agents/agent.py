@@ -435,6 +435,7 @@ class Agent:
         with self._turns.taken():
             engine = self._engine
             engine.run.num_timesteps, engine.run.total_timesteps = start, total
+            engine.refill()
             Trainer(engine, sinks=sinks).run_until(stop)
 
     def use_executor(self, executor: Runner) -> None:

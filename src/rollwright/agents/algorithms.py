@@ -52,7 +52,7 @@ def make_agent(algorithm: Any, env: Any, **settings: Any) -> Agent:
         env: What that agent's constructor takes.
         **settings: Those of the learner, `policy` among them, of the agent and of any regime.
     """
-    if isinstance(algorithm, type) and issubclass(algorithm, Agent) and algorithm.algorithm:
+    if isinstance(algorithm, type) and issubclass(algorithm, Agent) and algorithm is not Agent:
         kind: Any = algorithm
     elif isinstance(algorithm, str):
         kind = agent_class(algorithm)

@@ -1,6 +1,5 @@
 """The base of regimes: an agent that wraps its environments, and steps in between chunks."""
 
-import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -11,7 +10,9 @@ from rollwright.agents import loading, saving
 from rollwright.agents.agent import Agent, build_learner, setting_groups
 from rollwright.agents.algorithms import agent_class
 from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.opening import is_recipe, open_envs
 from rollwright.errors import SettingError
+from rollwright.learners.base import Learner
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
@@ -27,7 +28,7 @@ from rollwright.training.inputs import Inputs
 from rollwright.training.progress import has_just_passed, steps_to_next
 
 
-class Regime(Agent, abc.ABC):
+class Regime(Agent):
     """Trains any `learner=` against another player, or over many tasks.
 
     It takes the keywords of its own settings, of its learner, and of every agent. `policy` may be
@@ -50,6 +51,7 @@ class Regime(Agent, abc.ABC):
         chosen = self.settings_class(**own)
         self.regime_settings = chosen.replace(learner=name_or_class(chosen.learner))
         learner, rest = build_learner(self._who, chosen.learner, policy, rest, [type(chosen)])
+        self.require_learner(learner)
         super().__init__(learner, env, **rest)
 
     @classmethod
@@ -64,11 +66,23 @@ class Regime(Agent, abc.ABC):
     def _settings(self) -> list[Settings]:
         return [*filter(None, [vars(self).get("regime_settings")]), *super()._settings()]
 
-    # What a regime writes, besides `evaluation_env`
+    # What a regime writes
 
-    @abc.abstractmethod
     def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         """The environments that the learner trains in, made from those that the user gave."""
+        return open_envs(source.env, n_envs, backend, source.env_kwargs)
+
+    def evaluation_env(
+        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
+    ) -> EnvSpec:
+        source = self.source_for(env, env_kwargs)
+        is_open = self.training_envs is not None
+        if is_open and source.env is self.env_source.env and not is_recipe(source.env):
+            self.envs.driven_by = None  # that very object is played in, so its episode is over
+        return source
+
+    def require_learner(self, learner: Learner) -> None:
+        """Refuse a learner that the regime cannot train, saying why."""
 
     def update_envs(self) -> None:
         """Bring the environments up to date with the regime's state. It may be called often."""
@@ -89,12 +103,12 @@ class Regime(Agent, abc.ABC):
     def on_set_env(self) -> None:
         """Called when `set_env` has put other environments in place."""
 
-    def state(self, saved: Checkpoint) -> dict[str, Any]:
+    def state(self, saved: Checkpoint, *, replay: bool) -> dict[str, Any]:
         """Add any arrays to a checkpoint's `parts`, and return the rest as plain data."""
         return {}
 
     def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
-        """Take those back, in place of `__init__`. `given` has its settings from `load`."""
+        """Take those back, in place of `__init__`. `given` has the keywords of `load`."""
 
     @staticmethod
     def without_paths(values: dict[str, Any]) -> dict[str, Any]:
@@ -226,7 +240,7 @@ class Regime(Agent, abc.ABC):
         saved = super().to_checkpoint(replay=replay)
         saved.manifest["regime"] = {
             "settings": to_plain(self.regime_settings.values(), saved.parts["schedules"]),
-            "state": self.state(saved),
+            "state": self.state(saved, replay=replay),
             "step": self._served_at,
         }
         return saved
@@ -245,9 +259,10 @@ class Regime(Agent, abc.ABC):
         groups = [self.settings_class, *setting_groups(kind)]
         refuse_unknown(self._who, rest.keys() - {"with_replay"}, groups)
         self._unpack(saved, path, kind, asked, rest)
+        self.require_learner(self.get_learner())
         with interpreting(path):
             self._served_at = manifests.count(record["step"], "regime's step")
-            self.restore(record["state"], saved, given)
+            self.restore(record["state"], saved, settings)
         self._reopen(env, rest)
 
 

@@ -99,7 +99,10 @@ class CSV(Sink):
         self._waiting: list[Row] = []
         self._flushes, self._next_try = 0, 0.0
 
-    def _alone(self) -> Self:
+    def _alone(self) -> Self:  # TEMPORARY
+        return self.unshared()
+
+    def unshared(self) -> Self:
         """For a file in a folder that this run has claimed, which needs no lock or ledger."""
         self._ledger.is_kept = False
         return self
@@ -139,7 +142,7 @@ class CSV(Sink):
         try:
             self._flush()
         except RefusedError as error:
-            spare = CSV(spare_for(self._path))._alone()
+            spare = CSV(spare_for(self._path)).unshared()
             spare._first_columns, spare._waiting = self._first_columns, self._waiting
             spare._flush()
             self._waiting = []

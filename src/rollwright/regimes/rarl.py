@@ -1,6 +1,7 @@
 """Robust adversarial reinforcement learning (Pinto et al. 2017)."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,14 +14,14 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import from_checkpoint, make_agent
 from rollwright.agents.loading import ask_for
 from rollwright.agents.regime import Regime, name_or_class
+from rollwright.agents.saving import is_shipped
 from rollwright.disturbances import Disturbance, DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
-from rollwright.envs.opening import is_recipe, open_envs, single_maker
+from rollwright.envs.opening import is_recipe, single_maker
 from rollwright.errors import SettingError
-from rollwright.learners.base import Learner
 from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.regimes.seats import Seating, seat
@@ -74,21 +75,17 @@ class RARL(Regime):
         self.regime_settings = self.regime_settings.replace(adversary_learner=learner)
 
     def _adversarys_settings(self) -> dict[str, Any]:
-        """An instance keeps its hyperparameters. A class shares the protagonist's, if it can."""
         chosen, ours = self.regime_settings.adversary_learner, self.get_learner()
-        kind = registry.learner_class(chosen)
-        settings = {
+        shared = _INHERITED if isinstance(ours, learners.PPO) else ()
+        return {
+            **usual_for(
+                chosen, {"gamma": ours.gamma}, {name: getattr(ours, name) for name in shared}
+            ),
             "normalize": self.normalize,
             "device": self.get_settings().device,
             "seed": derived_seed(self.base_seed, Stream.REGIME),
+            **self.regime_settings.adversary_kwargs,
         }
-        if not isinstance(chosen, kind):
-            are_ppo = isinstance(ours, learners.PPO) and issubclass(kind, learners.PPO)
-            shared = ("gamma", *(_INHERITED if are_ppo else ()))
-            if not isinstance(chosen, str):  # what a user's class sets for itself, it keeps
-                shared = tuple(name for name in shared if name not in vars(kind))
-            settings |= {name: getattr(ours, name) for name in shared} | adversarys_policy(kind)
-        return settings | self.regime_settings.adversary_kwargs
 
     def _adversarys_envs(self) -> HostEnvs:
         """Its own copies, if there can be any."""
@@ -96,18 +93,9 @@ class RARL(Regime):
 
     def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
         if self.disturbance is None or isinstance(self.disturbance, Missing):
-            return open_envs(source.env, n_envs, backend, source.env_kwargs)
+            return super().open_envs(source, n_envs, backend)
         self._joint = disturbed(source, self.disturbance, backend)
         return Seating(self._joint, 0).open(n_envs, backend)
-
-    def evaluation_env(
-        self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
-    ) -> EnvSpec:
-        source = self.source_for(env, env_kwargs)
-        is_open = self.training_envs is not None
-        if is_open and source.env is self.env_source.env and not is_recipe(source.env):
-            self.envs.driven_by = None  # that very object is played in, so its episode is over
-        return source
 
     def update_envs(self) -> None:
         if self.adversary is None or isinstance(self.disturbance, Missing):
@@ -182,9 +170,9 @@ class RARL(Regime):
         """Nor the adversary's learner, which is for its own checkpoint to name."""
         return {name: value for name, value in values.items() if name != "adversary_learner"}
 
-    def state(self, saved: Checkpoint) -> dict[str, Any]:
+    def state(self, saved: Checkpoint, *, replay: bool) -> dict[str, Any]:
         if self.adversary is not None:
-            saved.include("adversary", self.adversary.to_checkpoint())
+            saved.include("adversary", self.adversary.to_checkpoint(replay=replay))
         return {}
 
     def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
@@ -194,6 +182,7 @@ class RARL(Regime):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
         inner = saved.inner("adversary")
         settings = {"device": self.get_settings().device, **given.get("adversary_kwargs", {})}
+        settings["with_replay"] = given.get("with_replay", True)
         own, name = inner.manifest["learner_class"], inner.manifest["learner_name"]
         if "adversary_learner" in given:
             settings["learner"] = self.regime_settings.adversary_learner
@@ -208,10 +197,15 @@ def _has_long_rollouts(player: Agent) -> bool:
     return isinstance(player.get_learner(), learners.PPO)
 
 
-def adversarys_policy(kind: type[Learner]) -> dict[str, str]:
-    """As a setting, the learner's usual policy, but for the adversary's Dict observations."""
-    usual = kind.defaults().get("policy")
-    return {"policy": usual.replace("Mlp", "MultiInput")} if usual in POLICIES else {}
+def usual_for(learner: Any, general: dict[str, Any], of_ppo: dict[str, Any]) -> dict[str, Any]:
+    """Hyperparameters for an adversary, except those that a user's class or instance has set."""
+    if isinstance(learner, kind := registry.learner_class(learner)):
+        return {}
+    usual = general | (of_ppo if issubclass(kind, learners.PPO) else {})
+    if (policy := kind.defaults().get("policy")) in POLICIES:
+        usual["policy"] = policy.replace("Mlp", "MultiInput")  # which takes any observations
+    own = [inspect.get_annotations(base) for base in kind.__mro__ if not is_shipped(base)]
+    return {name: value for name, value in usual.items() if not any(name in each for each in own)}
 
 
 def disturbed(source: EnvSpec, disturbance: Any, backend: str = "auto") -> Any:

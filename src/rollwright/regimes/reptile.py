@@ -18,6 +18,7 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.evaluation.collect import collect
 from rollwright.evaluation.evaluate import evaluate
 from rollwright.evaluation.playing import LONGEST
+from rollwright.learners.base import Learner, ReplayLearner
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
@@ -44,6 +45,11 @@ class Budget:
         pairs = ((most, steps), (self.episodes, episodes))
         return min(max(-((used - limit) // n_envs), 0) for limit, used in pairs if limit)
 
+    def left_for(self, agent: Agent, steps: int, episodes: int) -> int:
+        """The same, but an agent with no replay finishes its rollout, or those steps were lost."""
+        unfinished = 0 if agent.has_replay else -agent.rollout_step % agent.rollout_length
+        return self.due_in(steps, episodes, agent.n_envs) or unfinished
+
 
 class Within(PeriodicCallback):
     """Stops training once a budget is spent."""
@@ -54,7 +60,7 @@ class Within(PeriodicCallback):
 
     def _left(self) -> int:
         model = self.model
-        return self._budget.due_in(model.num_timesteps, model.num_episodes, model.n_envs)
+        return self._budget.left_for(model, model.num_timesteps, model.num_episodes)
 
     def due_in(self) -> int:
         return self._left() or NEVER
@@ -72,8 +78,8 @@ class Adaptation:
 
     parameters: Arrays
     """The adapted ones, as from `get_parameters`."""
-    train: Buffer
-    """The transitions that they were learned from."""
+    train: Buffer | None
+    """The transitions that they were learned from; None for a learner with no replay."""
     test: Buffer
     """One episode of the adapted policy's deterministic actions."""
     test_return: float
@@ -158,9 +164,11 @@ class Reptile(Regime):
         """`adapt`, and then one test episode: the pieces that other outer loops need."""
         agent = self.adapt(env, steps, episodes=episodes, parameters=parameters, seed=seed)
         train = agent.replay_buffer
-        assert train is not None
         played = collect(agent, episodes=1, deterministic=True, seed=agent.base_seed, n_envs=1)
-        test = train.fresh(len(played))
+        if train is None:
+            test = Buffer(self.observation_space, self.action_space, len(played))
+        else:
+            test = train.fresh(len(played))
         test.extend(played)
         return Adaptation(agent.get_parameters(), train, test, played.episodes.mean)
 
@@ -179,9 +187,18 @@ class Reptile(Regime):
     def _budget(self) -> Budget:
         return Budget(self.regime_settings.inner_steps, self.regime_settings.inner_episodes)
 
+    def require_learner(self, learner: Learner) -> None:
+        if isinstance(learner, ReplayLearner) and (
+            learner.needs_demonstrations or learner.demonstrations is not None
+        ):
+            raise SettingError(
+                f"Reptile starts each task with an empty replay, so {type(learner).__name__} "
+                "cannot learn from demonstrations. Choose a learner that needs none."
+            )
+
     def _check_budget(self) -> None:
         budget = self._budget
-        if budget.steps is not None and budget.steps <= self.learning_starts:
+        if self.has_replay and budget.steps is not None and budget.steps <= self.learning_starts:
             raise SettingError(
                 f"inner_steps ({budget.steps}) must be above learning_starts "
                 f"({self.learning_starts}), since each task has its own warm-up."
@@ -212,7 +229,7 @@ class Reptile(Regime):
         return self.num_timesteps - self.restarted_at, self.num_episodes - self._episodes_before
 
     def due_in(self) -> int:
-        return self._budget.due_in(*self._spent, self.n_envs)
+        return self._budget.left_for(self, *self._spent)
 
     def between_chunks(self) -> None:
         is_only_task = self.is_finished and not self.restarted_at  # or θ would never move
@@ -222,21 +239,12 @@ class Reptile(Regime):
         start, adapted = self.policy_state, self.training_policy
         seed = derived_seed(self.base_seed, Stream.EVALUATE, self.tasks_done)
         test = evaluate(self.freeze(adapted), self._task, 1, seed=seed)
-        self._change = jax.tree.map(
-            lambda total, new, old: total + (np.asarray(new) - np.asarray(old)),
-            self._change,
-            adapted.networks,
-            start.networks,
-        )
+        self._change = jax.tree.map(_summed, self._change, adapted.networks, start.networks)
         self.tasks_done += 1
         networks, rate = start.networks, self._rate()
         if self.tasks_done % self.regime_settings.meta_batch_size == 0:
             share = np.float32(rate / self.regime_settings.meta_batch_size)
-            networks = jax.tree.map(
-                lambda old, change: (np.asarray(old) + share * change).astype(old.dtype),
-                networks,
-                self._change,
-            )
+            networks = jax.tree.map(functools.partial(_moved, share), networks, self._change)
             self._change = jax.tree.map(np.zeros_like, self._change)
         self.show(self.synchronized(Policy(networks, adapted.normalizer)))
         self.logger.record_row(
@@ -255,7 +263,7 @@ class Reptile(Regime):
 
     # Files
 
-    def state(self, saved: Checkpoint) -> dict[str, Any]:
+    def state(self, saved: Checkpoint, *, replay: bool) -> dict[str, Any]:
         saved.parts["task"] = to_named((self.training_policy, self._change))
         return {"tasks_done": self.tasks_done, "episodes_before": self._episodes_before}
 
@@ -269,6 +277,19 @@ class Reptile(Regime):
         self._check_budget()
         if given.keys() & {"inner_steps", "inner_episodes"}:
             self.restarted_at, self._episodes_before = self.num_timesteps, self.num_episodes
+
+
+def _is_real(array: Any) -> bool:
+    """A user's networks may also hold counts and flags, which have no mean."""
+    return bool(jax.dtypes.issubdtype(array.dtype, np.inexact))
+
+
+def _summed(total: Any, new: Any, old: Any) -> Any:
+    return total + (np.asarray(new) - np.asarray(old)) if _is_real(old) else total
+
+
+def _moved(share: Any, old: Any, change: Any) -> Any:
+    return (np.asarray(old) + share * change).astype(old.dtype) if _is_real(old) else old
 
 
 def _learn_from_warm_up(agent: Agent, steps: int, episodes: int) -> None:

@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from rollwright import registry
 from rollwright.agents.policy import batch_shape
 from rollwright.agents.regime import Regime
 from rollwright.envs.host.base import EnvSpec, HostEnvs
 from rollwright.envs.trials import Family, Trials, feedback
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, spell_checked
+from rollwright.learners.base import ReplayLearner
 from rollwright.maths.layout import Layout
 from rollwright.settings.networks import POLICIES
 from rollwright.settings.regimes import RL2Settings
@@ -35,6 +37,14 @@ class RL2(Regime):
     regime_settings: RL2Settings
 
     def __init__(self, policy: str | None, tasks: Any, **settings: Any) -> None:
+        kind = registry.learner_class(
+            self.settings_class.check_field("learner", settings.get("learner", "ppo_lstm"))
+        )
+        if issubclass(kind, ReplayLearner):  # first, since its settings would refuse the policy
+            raise SettingError(
+                f"RL2 learns in a memory that spans each trial, but {kind.__name__} learns from "
+                "steps that are drawn from a replay. Choose a learner that learns from rollouts."
+            )
         if isinstance(policy, str) and policy in POLICIES and POLICIES[policy].core is None:
             stem = policy.removesuffix("Policy")
             raise SettingError(

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright import disturbances, learners, registry
+from rollwright import disturbances
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import make_agent
 from rollwright.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
@@ -22,7 +22,7 @@ from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation.evaluate import evaluate
 from rollwright.plots import plot_robustness
-from rollwright.regimes.rarl import RARL, adversarys_policy, disturbed
+from rollwright.regimes.rarl import RARL, disturbed, usual_for
 from rollwright.regimes.seats import HostSeats, Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -132,7 +132,7 @@ def robustness(
         settings = {
             "seed": seed,
             "normalize": True,
-            **_usual_for(learner),
+            **usual_for(learner, {}, _ATTACKER),
             **(adversary_kwargs or {}),
         }
         settings.setdefault("n_envs", 8 if is_recipe(source.env) else None)
@@ -143,18 +143,6 @@ def robustness(
             for push in _pushes(adversary.action_space.shape[0])
         )
     return Robustness(result.nominal, grid, scores, adversary, learned, constant, push)
-
-
-def _usual_for(learner: Any) -> dict[str, Any]:
-    """The attacker's hyperparameters. An instance has its own, and so may a user's class."""
-    kind = registry.learner_class(learner)
-    if isinstance(learner, kind):
-        return {}
-    usual = _ATTACKER if issubclass(kind, learners.PPO) else {}
-    kept = {
-        name: usual[name] for name in usual if isinstance(learner, str) or name not in vars(kind)
-    }
-    return kept | adversarys_policy(kind)
 
 
 class _Episodes:

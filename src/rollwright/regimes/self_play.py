@@ -280,7 +280,7 @@ class SelfPlay(Regime):
         """Saved games go on only against the same kind of opponent."""
         return [self.opponent if isinstance(self.opponent, str) else None, bool(self._latest_share)]
 
-    def state(self, saved: Checkpoint) -> dict[str, Any]:
+    def state(self, saved: Checkpoint, *, replay: bool) -> dict[str, Any]:
         policies = [member.policy for member in self._archive] + self._bench
         saved.parts["opponents"] = to_named(policies)
         return {

@@ -22,6 +22,7 @@ from rollwright.storage.atomic import PathLike, replacing
 SB3 = "sb3"
 """The `kind` of Stable-Baselines3's zip."""
 _MANIFEST, _ARRAYS = "manifest.json", ".safetensors"
+_INNER_SHARD = "shard-"  # a file has one stream, so those of an inner checkpoint become parts
 _DTYPES = {  # by their names in safetensors, whose own reader knows only NumPy's
     **{f"{kind}{8 * size}": f"{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
     **{"F16": "f2", "F32": "f4", "F64": "f8", "C64": "c8", "BOOL": "?"},
@@ -46,13 +47,15 @@ class Checkpoint(NamedTuple):
         self.manifest.setdefault("inner", {})[name] = inner.manifest
         for part in [part for part in self.parts if part.startswith(f"{name}/")]:
             del self.parts[part]
-        self.parts.update({f"{name}/{part}": arrays for part, arrays in inner.parts.items()})
+        shards = {f"{_INNER_SHARD}{index}": shard for index, shard in enumerate(inner.shards)}
+        self.parts.update({f"{name}/{k}": arrays for k, arrays in (inner.parts | shards).items()})
 
     def inner(self, name: str) -> "Checkpoint":
         """Undo `include`."""
         prefix = f"{name}/"
         parts = {k.removeprefix(prefix): v for k, v in self.parts.items() if k.startswith(prefix)}
-        return Checkpoint(self.manifest["inner"][name], parts)
+        shards = [parts.pop(part) for part in list(parts) if part.startswith(_INNER_SHARD)]
+        return Checkpoint(self.manifest["inner"][name], parts, map(dict, shards))
 
 
 Importer = Callable[[zipfile.ZipFile, Target], Checkpoint]

@@ -78,12 +78,6 @@ def typed(value: Any, annotation: Any, name: str) -> Any:
         if lacking := re.match(r"Object missing required field `(.*?)`", str(error)):
             raise KeyError(lacking[1]) from None
         raise ValueError(f"its {name} cannot be {value!r:.60} ({error})") from None
-    except TypeError:  # TEMPORARY
-        return value
-
-
-def typed_fields(values: Mapping[str, Any], record: type) -> dict[str, Any]:  # TEMPORARY
-    return dict(values)
 
 
 def count(value: Any, name: str, least: int = 0, most: float = _MOST) -> int:
