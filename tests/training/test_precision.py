@@ -101,7 +101,7 @@ def test_a_million_tenths_add_up_in_compiled_code():
     copies, keys = VmapEnv.of(Tenths()), jax.random.split(jax.random.key(0), 1)
 
     def step(_, episodes):
-        return copies.step(episodes, np.zeros(1, int), keys, False).episodes
+        return copies.step(episodes, np.zeros(1, int), keys, False).state
 
     assert jax.lax.fori_loop(0, 10**6, step, copies.start(keys)).reward.tolist() == [100_000]
 

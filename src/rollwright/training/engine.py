@@ -10,12 +10,12 @@ import numpy as np
 
 from rollwright import rewards
 from rollwright.compilation import sharing
-from rollwright.compilation.cache import enabled_cache
 from rollwright.envs.host.base import HostEnvs
 from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError
 from rollwright.learners.base import Learner, Phase, Reward
+from rollwright.learners.hooks import _call as call_named
 from rollwright.logging.logger import Logger
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
@@ -31,9 +31,8 @@ from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
 from rollwright.training import executors
 from rollwright.training.compiled.driver import CompiledDriver
 from rollwright.training.compiling import Size, size_for
-from rollwright.training.driver import Chunk, Driver, Report, Snapshot
-from rollwright.training.executors import Devices, Runner
-from rollwright.training.feed import Feed
+from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
+from rollwright.training.executors import Executor, ShardedExecutor
 from rollwright.training.functions import (
     AgentFunctions,
     LearnerArrays,
@@ -64,7 +63,6 @@ class Engine:
     def __init__(
         self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
     ) -> None:
-        enabled_cache()
         sharing.renew()
         self.settings = settings.replace(reward_fn=rewards.coerce(settings.reward_fn))
         self.spaces, self.seed = spaces, seed
@@ -77,7 +75,7 @@ class Engine:
             )
         self.run, self.logger, self.inputs = Progress(), Logger(), Inputs()
         self.learning = False
-        self.runner = Runner()
+        self.runner = Executor()
         self.eval_policy: Policy | None = None
         """The policy that acts outside training, if not the one in training."""
         self.driver: Driver | None = None
@@ -110,20 +108,6 @@ class Engine:
                 "result of rw.collect, a replay or its file, an .npz, or a dictionary of arrays."
             )
         return engine
-
-    @property
-    def feed(self) -> Any:
-        return Feed(self.strategy) if self.strategy.off_policy else None
-
-    published = property(lambda s: s.eval_policy, lambda s, v: setattr(s, "eval_policy", v))
-    program = property(lambda s: s.functions)
-    training_program = property(lambda s: s.training_functions)
-
-    def numbers_now(self) -> Any:
-        return self.row_now()
-
-    def begin_anew(self, policy: Policy) -> None:
-        self.restart(policy)
 
     # The state
 
@@ -158,7 +142,9 @@ class Engine:
             return Skeleton.split(None)
         # A checkpoint's size is no limit, since `load` may add a part. Ours bound their widths.
         with at_most_weights(math.inf):
-            return Skeleton.split(self._initialised(part, 1))
+            return Skeleton.split(
+                call_named(f"{type(part).__name__}.init", self._initialised, part, 1)
+            )
 
     def reset_optimizer(self) -> None:
         """Keep the networks, and start the rest of the learner's state anew."""
@@ -205,7 +191,7 @@ class Engine:
         self.learner.require_envs(envs.n_envs)
         self.close_step()
         if not self.run.total_timesteps:  # a trained agent opens on any machine, if only to act
-            self.devices(envs.n_envs)
+            self._executor_for(envs.n_envs)
         self.flush()
         self.strategy.attach(envs)
         self.inputs.attach(envs)
@@ -228,14 +214,15 @@ class Engine:
         seeded = self.settings.seed is not None or envs.given is None
         return HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
 
-    def devices(self, n_envs: int) -> Devices | None:
-        """Those that would share this many environments, if the settings ask for several."""
-        count = self.settings.n_devices
-        return None if count == 1 else Devices(self.device, count, self.learner, n_envs)
+    def _executor_for(self, n_envs: int) -> Executor:
+        """Refuses `n_devices` that cannot share this many environments."""
+        if (count := self.settings.n_devices) == 1:
+            return self.runner
+        return ShardedExecutor(self.device, count, self.learner, n_envs)
 
     def start_over(self) -> None:
         """Count from zero, with new episodes and a new rollout."""
-        self.devices(self.attached.envs.n_envs)  # refuses before the counters are lost
+        self._executor_for(self.attached.envs.n_envs)  # refuses before the counters are lost
         self.flush()
         self.run = self.run.anew()
         self._drop_rollout()
@@ -376,7 +363,7 @@ class Engine:
         """`functions`, with the strategy's update and the size of its batches."""
         return self.strategy.functions(self._sized_functions)
 
-    def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[Report, range]:
+    def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[ChunkOutput, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         update_steps, strategy = self.update_steps(steps), self.strategy
         rows = self.hyperparameters.at(self.run.remaining_at(update_steps))
@@ -388,16 +375,23 @@ class Engine:
             self.flush()
             strategy.new_episodes()
         strategy.before_chunk(rows, update_steps, self.run)
-        given = strategy if "strategy" in Chunk._fields else self.feed
-        means = given, self.runner, self.devices(driver.envs.n_envs), self.steps_left
-        chunk = Chunk(self.run.num_timesteps, steps, rows, hold_last_update, *means)
-        report = driver.advance(self.training_functions, self.state, chunk)
-        report.error = strategy.after_chunk(len(report.updates), report.error)
-        self.state = report.state
-        self.run.num_timesteps += report.steps * driver.envs.n_envs
-        if report.steps:
+        n_envs = driver.envs.n_envs
+        chunk = ChunkInput(
+            self.run.num_timesteps,
+            steps,
+            rows,
+            hold_last_update,
+            strategy,
+            self._executor_for(n_envs),
+            self.steps_left,
+        )
+        output = driver.advance(self.training_functions, self.state, chunk)
+        output.error = strategy.after_chunk(len(output.updates), output.error)
+        self.state = output.state
+        self.run.num_timesteps += output.steps * n_envs
+        if output.steps:
             self.inputs.note_steps(driver)
-        return report, update_steps
+        return output, update_steps
 
     def pretrain(self, phase: Phase) -> dict[str, float]:
         """Take the next block of a phase's gradient steps, and return its mean metrics.

@@ -90,10 +90,6 @@ class UpdateMetrics(NamedTuple):
     finite: Bool[Array, ""]
     """If not, the state was kept as it was."""
 
-    @property
-    def sound(self) -> Array:
-        return self.finite
-
 
 View, Numbers = ActingInput, Row
 
@@ -163,11 +159,11 @@ class Shaping:
         reward_fn, axes = with_row(self.reward_fn, row), rows.reward.shape
         if isinstance(reward_fn, Reward):
             name, whole = type(reward_fn).__name__, self.skeleton.combine(state)
-            reward = call_named(name, reward_fn.rewards, whole, _flattened(rows))
+            reward = call_named(f"{name}.reward", reward_fn.rewards, whole, _flattened(rows))
             if getattr(reward, "shape", None) != (rows.reward.size,):
                 raise SettingError(
-                    f"{name} must give one reward for each transition, but for "
-                    f"{rows.reward.size} it gave {jax.tree.map(jax.typeof, reward)}."
+                    f"{name} must give one reward for each transition, but for {rows.reward.size} "
+                    f"of them it gave {getattr(reward, 'shape', type(reward).__name__)}."
                 )
             rows = rows._replace(reward=jnp.asarray(reward, jnp.float32).reshape(axes))
         elif reward_fn is not None:
@@ -237,8 +233,6 @@ class AgentFunctions:
     spaces: Spaces
     shaping: Shaping
     size: Size = "large"
-
-    store = None
 
     def networks(self, policy: Policy) -> PyTree:
         """The networks, whole."""

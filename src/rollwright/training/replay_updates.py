@@ -88,6 +88,10 @@ class ReplayFunctions(AgentFunctions):
         if not _are_same(after_round(state.arrays), state.arrays):  # a branch has a cost
             state = state.holding(when(had_round, after_round, state.arrays))
         if (forgets := learner.forgets(state.learner)) is not None:
+            if jnp.shape(forgets) or jnp.result_type(forgets).kind != "b":
+                raise SettingError(
+                    f"{type(learner).__name__}.forgets must return one flag, or None."
+                )
             replay = self.store.emptied(replay, learner.replay, had_round & forgets)
         return state, replay, metrics | paced | observed
 
