@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from rollwright.learners.objectives.guided import (
+from rollwright.objectives import (
     categorical_bounds,
     gaussian_bounds,
     gaussian_kl_range,

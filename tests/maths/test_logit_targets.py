@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from rollwright.maths.logit_targets import distance, logit_targets
+from rollwright.learners.offpac import distance, logit_targets
 
 LOGITS = np.log(np.float32([[0.5, 0.45, 0.05]] * 3))
 ALL = np.ones((3, 3), bool)

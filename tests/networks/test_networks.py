@@ -10,7 +10,7 @@ import rollwright as rw
 from rollwright.envs.host.base import Observed
 from rollwright.networks import ActorCritic
 from rollwright.networks.layers import Initializer
-from rollwright.networks.numpy_policy import Sampling
+from rollwright.networks.numpy_policy import NumpySampler
 from rollwright.networks.recurrent import RecurrentCore
 from tests.instruments import small_ppo
 from tests.probes import Strict
@@ -87,9 +87,9 @@ def test_acting_in_numpy_gives_the_compiled_actions(
         seen = [Observed(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
         return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
 
-    assert Sampling.of(model.networks, model._engine.spaces.action) is not None
+    assert NumpySampler.of(model.networks, model._engine.spaces.action) is not None
     in_numpy = decisions()
-    monkeypatch.setattr(Sampling, "of", lambda *_: None)
+    monkeypatch.setattr(NumpySampler, "of", lambda *_: None)
     np.testing.assert_allclose(in_numpy, decisions(), atol=1e-5)
     assert in_numpy.dtype == decisions().dtype
 

@@ -1,9 +1,13 @@
+from . import step
 from .a2c import A2C
+from .actor_critic import ActorCriticLearner, Estimates
 from .awac import AWAC
-from .base import Learner, Phase, ReplayLearner, Update
+from .base import Learner, Phase, ReplayLearner, Reward, Round, Update, refuse_restart
 from .dqn import DQN, Rainbow
+from .hooks import call_hook
+from .off_policy import OffPolicyLearner, OptimizerStates, require_discrete
 from .offpac import OffPAC
-from .optimizer import Optimizer
+from .optimizer import Metrics, Optimizer
 from .ppo import PPO, RecurrentPPO
 from .risk_sac import RiskSAC
 from .sac import SAC
@@ -17,13 +21,24 @@ __all__ = [
     "PPO",
     "SAC",
     "TD3",
+    "ActorCriticLearner",
+    "Estimates",
     "Learner",
+    "Metrics",
     "OffPAC",
+    "OffPolicyLearner",
     "Optimizer",
+    "OptimizerStates",
     "Phase",
     "Rainbow",
     "RecurrentPPO",
     "ReplayLearner",
+    "Reward",
     "RiskSAC",
+    "Round",
     "Update",
+    "call_hook",
+    "refuse_restart",
+    "require_discrete",
+    "step",
 ]

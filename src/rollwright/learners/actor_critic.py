@@ -1,4 +1,4 @@
-"""What PPO and A2C share: acting, advantage estimates, and the terms beside the policy's loss."""
+"""The one base of PPO and A2C: acting, advantages, and the sum of their losses."""
 
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollwright.learners import step
 from rollwright.learners.base import Learner
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.optimizer import Metrics, Optimizer
@@ -15,26 +16,36 @@ from rollwright.maths.distributions import Joint
 from rollwright.maths.layout import Layout
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
-from rollwright.networks.numpy_policy import Sampling
+from rollwright.networks.normalization import refuse_training_mode
+from rollwright.networks.numpy_policy import NumpyPolicy, NumpySampler
 from rollwright.settings.on_policy import ActorCriticSettings
 from rollwright.transition import Decision, Situation, Transition
 
 
-class Assessment(NamedTuple):
-    """A rollout as the networks that collected it see it."""
+class Estimates(NamedTuple):
+    """A rollout, or a minibatch of it, as the networks that collected it see it."""
 
     policy: Joint
+    """The distribution of actions at each step."""
     log_prob: Float[Array, "*batch"]
+    """Of the action taken."""
     value: Float[Array, "*batch"]
+    """Of the observation."""
     advantage: Float[Array, "*batch"]
+    """From `compute_advantages`."""
     target: Float[Array, "*batch"]
-    """The λ-return."""
+    """The return that the value regresses on, also from `compute_advantages`."""
 
 
 class ActorCriticLearner(ActorCriticSettings, Learner):
-    """Subclasses write `update`."""
+    """A `Learner` that acts with an `ActorCritic`. A subclass writes `init` and `update`."""
 
-    def build(
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        step.check_overrides(cls)
+
+    @step.instance(ActorCritic)
+    def build_networks(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> ActorCritic:
         """Fresh networks."""
@@ -48,16 +59,17 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         )
 
     @property
-    def usual_optimizer(self) -> tuple[str, float]:
-        """With its epsilon."""
+    def default_optimizer(self) -> tuple[str, float]:
+        """Its name and epsilon, unless `policy_kwargs` give others."""
         return "adam", 1e-5
 
-    def descent(self, networks: ActorCritic) -> Optimizer:
-        """Gradient steps on the networks."""
+    @step.instance(Optimizer)
+    def optimizer(self, networks: ActorCritic) -> Optimizer:
+        """The one optimiser of all the networks."""
+        refuse_training_mode(networks, type(self).__name__)
         return Optimizer.chosen_by(self, networks, self.max_grad_norm)
 
     def batch_sizes(self, n_envs: int) -> dict[str, int]:
-        """Beside the environments, what devices must share evenly, by its name in an error."""
         return {}
 
     def initial_memory(self, networks: ActorCritic) -> Any:
@@ -75,28 +87,44 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         extras = {"memory": situation.memory} if self.recurrent else {}
         return Decision(networks.head.unflatten(action), memory, extras)
 
-    def _in_numpy(self, networks: ActorCritic, actions: Layout, progress: Any) -> Sampling | None:
-        return Sampling.of(networks, actions)
+    def numpy_policy(
+        self, networks: Any, action_space: Layout, progress: Any
+    ) -> NumpyPolicy | None:
+        return NumpySampler.of(networks, action_space)
 
-    def assess(self, networks: ActorCritic, rollout: Transition) -> Assessment:
-        """Evaluate a whole rollout at once, and estimate its advantages."""
-        features, memory = networks.step(rollout.observation, rollout.extras.get("memory"))
-        policy, value = networks.heads(features, rollout.extras.get("action_mask"))
-        next_value = _next_values(networks, rollout, value, memory)
+    @step.array(lambda values: (values.shape, values.shape))
+    def compute_advantages(
+        self,
+        rollout: Transition,
+        values: Float[Array, "time envs"],
+        next_values: Float[Array, "time envs"],
+    ) -> tuple[Float[Array, "time envs"], Float[Array, "time envs"]]:
+        """Each step's advantage, and the return that its value regresses on: GAE's.
+
+        `next_values` are of the true successors, from before any reset.
+        """
         residuals = td_residuals(
-            rollout.reward, value, next_value, rollout.terminated, discount=self.gamma
+            rollout.reward, values, next_values, rollout.terminated, discount=self.gamma
         )
-        advantage = generalized_advantage(
+        advantages = generalized_advantage(
             residuals, rollout.ended, decay=self.gamma * self.gae_lambda
         )
+        return advantages, advantages + values
+
+    def estimate(self, networks: ActorCritic, rollout: Transition) -> Estimates:
+        """Evaluate a whole rollout at once, and compute its advantages."""
+        features, memory = networks.step(rollout.observation, rollout.extras.get("memory"))
+        policy, values = networks.heads(features, rollout.extras.get("action_mask"))
+        next_values = _next_values(networks, rollout, values, memory)
+        advantages, returns = self.compute_advantages(rollout, values, next_values)
         log_prob = networks.log_prob(policy, rollout.action)
-        return Assessment(policy, log_prob, value, advantage, advantage + value)
+        return Estimates(policy, log_prob, values, advantages, returns)
 
     def total_loss(
         self,
         networks: ActorCritic,
         batch: Transition,
-        old: Assessment,
+        old: Estimates,
         *,
         policy: Joint,
         policy_loss: Array,
@@ -113,7 +141,7 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
             loss, metrics = loss + extra, {**reported, **metrics}
         return loss, {**metrics, "loss": loss}
 
-    def diagnostics(self, old: Assessment) -> Metrics:
+    def diagnostics(self, old: Estimates) -> Metrics:
         """What both algorithms report of a rollout."""
         metrics = {
             "learning_rate": jnp.asarray(self.learning_rate),
@@ -129,16 +157,16 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
 
 
 def _next_values(networks: ActorCritic, rollout: Transition, value: Array, memory: Any) -> Array:
-    """The values of the true successors, judged with the memory from before any reset."""
+    """The values of the true successors, taken with the memory from before any reset."""
 
-    def judged(observation: Any, memory: Any) -> Array:
+    def value_of(observation: Any, memory: Any) -> Array:
         return networks.heads(networks.step(observation, memory)[0], None)[1]
 
     if not any(leaf.is_image for leaf in networks.encoder.layout.leaves):
-        return judged(rollout.next_observation, memory)
-    # Images are costly, and a successor is the next observation but at a timeout or the end.
+        return value_of(rollout.next_observation, memory)
+    # Images are costly, and a successor is the next observation except at a timeout or the end.
     is_new = rollout.truncated.any(-1).at[-1].set(True)
     return jax.lax.map(
-        lambda row: jax.lax.cond(row[0], lambda: judged(*row[2:]), lambda: row[1]),
+        lambda row: jax.lax.cond(row[0], lambda: value_of(*row[2:]), lambda: row[1]),
         (is_new, jnp.roll(value, -1, 0), rollout.next_observation, memory),
     )

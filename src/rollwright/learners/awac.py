@@ -1,25 +1,21 @@
 """Advantage-weighted actor-critic (Nair et al. 2020)."""
 
-from typing import Any
+from typing import Any, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from gymnasium import Space
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from rollwright.learners.base import Phase, Update
-from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.optimizer import Metrics
-from rollwright.maths.randomness import branch
-from rollwright.networks.continuous import ActorCritics, SquashedActor, UnitAction
-from rollwright.networks.encoders import Encoder
-from rollwright.networks.layers import Initializer
+from rollwright import Batch, Decision, Situation, Update
+from rollwright.learners import Metrics, OffPolicyLearner, OptimizerStates, Phase, step
+from rollwright.maths import branch
+from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.awac import AWACSettings
-from rollwright.settings.networks import SquashedNetworkSettings
-from rollwright.transition import Batch, Situation
 
 
-class AWAC(AWACSettings, ContinuousLearner):
+class AWAC(AWACSettings, OffPolicyLearner):
     """Imitate the actions in the replay, weighted by how much better they are than the policy's."""
 
     @property
@@ -28,60 +24,150 @@ class AWAC(AWACSettings, ContinuousLearner):
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
-    ) -> tuple[ActorCritics, Optimizers]:
-        return self.build(observation_space, action_space, key)
+    ) -> tuple[ActorAndCritics, OptimizerStates]:
+        builder = NetworkBuilder(self, observation_space, action_space, key)
+        actor = self.build_actor(builder)
+        networks = builder.assemble(actor, self.build_critics(builder, actor))
+        states = (self.optimizer(networks, part).initial_state() for part in ("actor", "critics"))
+        return networks, OptimizerStates(*states)
 
-    def build_actor(
-        self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
-    ) -> SquashedActor:
-        settings = SquashedNetworkSettings(activation_fn=self.policy_kwargs.activation_fn)
-        return SquashedActor(encoder, widths, actions, settings, initializer, use_sde=False)
+    @step.instance(eqx.Module)
+    def build_actor(self, builder: NetworkBuilder) -> Any:
+        """A fresh actor: a module from observations to a `SquashedGaussian`."""
+        return builder.gaussian_actor()
 
-    def propose(
-        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
-    ) -> UnitAction:
+    @step.instance(Critics)
+    def build_critics(self, builder: NetworkBuilder, actor: Any) -> Critics:
+        """Fresh critics."""
+        return builder.critics(actor, self.policy_kwargs.n_critics or 2)
+
+    # Acting
+
+    @step.array(lambda networks: (networks.scale.size,))
+    def choose_action(
+        self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray
+    ) -> Float[Array, " actions"]:
+        """The policy's action, from −1 to 1, before the warm-up and any `action_noise`."""
         policy = networks.actor(situation.observation)
         return policy.mode() if situation.deterministic else policy.sample(key)[0]
 
-    def clone(
-        self, networks: ActorCritics, state: Optimizers, batch: Batch, key: Array, progress: Array
-    ) -> Update:
-        """One step of behaviour cloning."""
-        return self.imitate(networks, state, batch, jnp.ones_like(batch.reward))
+    def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
+        action = self.choose_action(networks, situation, key)
+        return networks.decide(action, situation, key, self.action_noise)
 
-    def update(
-        self, networks: ActorCritics, state: Optimizers, batch: Batch, key: Array, progress: Array
-    ) -> Update:
-        next_action, _ = networks.actor(batch.next_observation).sample(key)
-        next_value = networks.target_q(batch.next_observation, next_action).min(0)
-        networks, critics, of_critics = self.regress_critics(
-            networks, state.critics, batch, next_value
-        )
+    def initial_memory(self, networks: ActorAndCritics) -> Any:
+        return networks.initial_noise(self.action_noise)
 
+    def outside_training(self) -> Self:
+        return self.replace(action_noise=None)
+
+    # The target and the losses
+
+    @step.array(lambda values: values.shape[1:])
+    def combine_critics(self, values: Float[Array, "critics batch"]) -> Float[Array, " batch"]:
+        """One value from those of all critics, for the target and the advantages: the least."""
+        return values.min(0)
+
+    @step.per_row
+    def critic_target(self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray) -> Array:
+        """y = r + γ Q̄(s′, a′), with a′ drawn from π."""
+        action, _ = networks.actor(batch.next_observation).sample(key)
+        value = self.combine_critics(networks.target_q(batch.next_observation, action))
+        return batch.reward + batch.discount * value
+
+    @step.critic_loss
+    def critic_loss(
+        self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Metrics]:
+        """(Q(s, a) − y)², summed over the critics."""
+        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
+        return (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+
+    @step.per_row
+    def compute_advantages(
+        self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray
+    ) -> Float[Array, " batch"]:
+        """A = Q(s, a) − Q(s, π(s))."""
         policy = networks.actor(batch.observation)
-        own = policy.sample(branch(key, 0))[0] if self.sampled_baseline else policy.mode()
+        own = policy.sample(key)[0] if self.sampled_baseline else policy.mode()
         taken, baseline = (
-            networks.q(batch.observation, action).min(0)
+            self.combine_critics(networks.q(batch.observation, action))
             for action in (networks.scale.to_unit(batch.action), own)
         )
-        weights = len(taken) * jax.nn.softmax((taken - baseline) / self.awac_lambda)
-        networks, state, of_actor = self.imitate(
-            networks, state._replace(critics=critics), batch, weights
-        )
-        metrics = {"advantage": (taken - baseline).mean(), "max_weight": weights.max()}
-        return Update(self.follow(networks, self.tau), state, {**of_critics, **of_actor, **metrics})
+        return taken - baseline
 
-    def imitate(
-        self, networks: ActorCritics, state: Optimizers, batch: Batch, weights: Float[Array, " b"]
+    @step.array(lambda advantages: advantages.shape)
+    def advantage_weights(self, advantages: Float[Array, " batch"]) -> Float[Array, " batch"]:
+        """w ∝ exp(A/λ), with a mean of 1."""
+        return len(advantages) * jax.nn.softmax(advantages / self.awac_lambda)
+
+    @step.loss()
+    def actor_loss(
+        self, networks: ActorAndCritics, batch: Batch, weights: Float[Array, " batch"]
+    ) -> tuple[Array, Metrics]:
+        """−w log π(a|s). In the cloning phase, w is 1."""
+        log_prob = networks.actor(batch.observation).log_prob(networks.scale.to_unit(batch.action))
+        return -(weights * log_prob).mean(), {}
+
+    @step.same_networks
+    def update_targets(self, networks: ActorAndCritics, tau: ArrayLike) -> ActorAndCritics:
+        """Q̄ ← (1 − τ)Q̄ + τQ."""
+        return networks.with_targets_moved(tau)
+
+    # The updates
+
+    def clone(
+        self,
+        networks: ActorAndCritics,
+        state: OptimizerStates,
+        batch: Batch,
+        key: Array,
+        progress: Array,
     ) -> Update:
-        """One step up the weighted likelihood of the batch's actions."""
-        action = networks.scale.to_unit(batch.action)
+        """One step of behaviour cloning."""
+        return self._imitate(networks, state, batch, jnp.ones_like(batch.reward), key)
 
-        def loss(networks: ActorCritics) -> tuple[Array, Metrics]:
-            log_prob = networks.actor(batch.observation).log_prob(action)
-            assert log_prob.shape == weights.shape
-            value = -(weights * log_prob).mean()
-            return value, {"actor_loss": value}
+    def update(
+        self,
+        networks: ActorAndCritics,
+        state: OptimizerStates,
+        batch: Batch,
+        key: Array,
+        progress: Array,
+    ) -> Update:
+        target = self.critic_target(with_dropout(networks, key), batch, key)
+        actor_key, critic_key = branch(key, 0), branch(key, 1)
 
-        networks, actor, metrics = self.descend(networks, "actor", loss, state.actor, batch)
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.critic_loss(networks, batch, target, critic_key)
+
+        networks, critics, of_critics = self.descend(
+            networks, "critics", loss, state.critics, batch, critic_key, name="critic_loss"
+        )
+        advantages = self.compute_advantages(networks, batch, actor_key)
+        weights = self.advantage_weights(advantages)
+        state = state._replace(critics=critics)
+        networks, state, of_actor = self._imitate(networks, state, batch, weights, actor_key)
+        metrics = {
+            **of_critics,
+            **of_actor,
+            "advantage": advantages.mean(),
+            "max_weight": weights.max(),
+        }
+        return Update(self.update_targets(networks, self.tau), state, metrics)
+
+    def _imitate(
+        self,
+        networks: ActorAndCritics,
+        state: OptimizerStates,
+        batch: Batch,
+        weights: Array,
+        key: Array,
+    ) -> Update:
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.actor_loss(networks, batch, weights)
+
+        networks, actor, metrics = self.descend(
+            networks, "actor", loss, state.actor, batch, key, name="actor_loss"
+        )
         return Update(networks, state._replace(actor=actor), metrics)

@@ -1,58 +1,197 @@
 """Deep Q-learning (Mnih et al. 2015), with the improvements of Rainbow (Hessel et al. 2018)."""
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnasium import Space
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from gymnasium import Space, spaces
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from rollwright import Batch, Decision, Situation, Update
 from rollwright.errors import SettingError
-from rollwright.learners.base import Update, refuse_restart
-from rollwright.learners.off_policy import OffPolicyLearner, falling_rate, require_discrete
-from rollwright.learners.optimizer import Metrics
-from rollwright.maths.distributions import picked
-from rollwright.maths.layout import Layout, Spaces
-from rollwright.maths.projections import Support, cross_entropy
-from rollwright.maths.randomness import numpy_generator
-from rollwright.maths.trees import polyak, when
-from rollwright.networks.layers import Initializer
-from rollwright.networks.numpy_policy import EpsilonGreedy, NumpyPolicy
-from rollwright.networks.q_networks import QNetwork
-from rollwright.replay.parts import Prioritized
-from rollwright.replay.sampling import parts_by_job
-from rollwright.settings.declaration import Missing
+from rollwright.learners import Metrics, OffPolicyLearner, refuse_restart, require_discrete, step
+from rollwright.maths import (
+    Layout,
+    Support,
+    batched_index,
+    branch,
+    cross_entropy,
+    linear_decay,
+    polyak,
+    when,
+)
+from rollwright.networks import NumpyEpsilonGreedy, NumpyPolicy, QNetwork, QNetworks
+from rollwright.replay import Prioritized, Sampler, parts_by_job
 from rollwright.settings.dqn import DQNSettings, RainbowSettings
-from rollwright.transition import Batch, Decision, Situation
-
-
-class QNetworks(eqx.Module):
-    """The network that learns, and its lagging copy."""
-
-    q: QNetwork
-    target: QNetwork
-    first_action: int = eqx.field(static=True)
 
 
 class DQNState(NamedTuple):
     optimizer: Any
-    since_copy: Int[Array, ""]
+    since_copy: Int[ArrayLike, ""]
     """Steps of all environments since the target last moved."""
+
+
+def _target_shape(self: DQNSettings, batch: Batch) -> tuple[Any, ...]:
+    rows = len(batch.reward)
+    return ((rows, self.support_dim),) * 2 if self.categorical else (rows,)
 
 
 class DQN(DQNSettings, OffPolicyLearner):
     """Regress Q(s, a) on r + γ maxₐ Q̄(s′, a), and act ε-greedily."""
 
+    def init(
+        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
+    ) -> tuple[QNetworks, DQNState]:
+        action_space = require_discrete(type(self).__name__, action_space)
+        q = self.build_network(observation_space, action_space, key)
+        networks = QNetworks(q, q, int(action_space.start))
+        optimizer = self.optimizer(networks, "q").initial_state()
+        return networks, DQNState(optimizer, np.zeros((), np.int32))
+
+    @step.instance(QNetwork)
+    def build_network(
+        self, observation_space: Space[Any], action_space: spaces.Discrete[Any], key: PRNGKeyArray
+    ) -> QNetwork:
+        """A fresh network, of which the target starts as a copy."""
+        support = Support.between(self.min_v, self.max_v, self.support_dim)
+        return QNetwork(
+            observation_space,
+            action_space,
+            key=key,
+            policy=self.policy,
+            policy_kwargs=self.policy_kwargs,
+            dueling=self.dueling,
+            support=support if self.categorical else None,
+            noisy_std=self.noisy_std if self.noisy else None,
+        )
+
+    # Acting
+
+    @step.array(lambda progress: np.shape(progress))  # noqa: PLW0108 - it names the argument
+    def exploration_rate(self, progress: Any) -> Any:
+        """ε, given the share of training that is done."""
+        start, end = self.exploration_initial_eps, self.exploration_final_eps
+        return linear_decay(start, end, progress, self.exploration_fraction)
+
+    def _epsilon(self, progress: Any) -> Any:
+        return self.exploration_rate(progress) if self.is_training else self.evaluation_eps
+
+    def outside_training(self) -> Self:
+        return self if self.evaluation_eps is None else self.acting_only()
+
+    def act(self, networks: QNetworks, situation: Situation, key: PRNGKeyArray) -> Decision:
+        if situation.deterministic:
+            scores = networks.q(situation.observation)
+        else:
+            noise_key, key = jax.random.split(key) if self.noisy else (None, key)
+            values = networks.q(situation.observation, noise_key)
+            draws = jax.random.uniform(key, (1 + len(values),), jnp.float32)
+            explores = situation.warming_up | (draws[0] < self._epsilon(situation.progress))
+            scores = jnp.where(explores, draws[1:], values)
+        return Decision(networks.first_action + _best(scores, situation.action_mask))
+
+    def numpy_policy(
+        self, networks: Any, action_space: Layout, progress: Any
+    ) -> NumpyPolicy | None:
+        return NumpyEpsilonGreedy.of(networks.q, action_space, self._epsilon(progress))
+
+    # The target and the loss
+
+    @step.array(_target_shape)
+    def critic_target(self, networks: QNetworks, batch: Batch, key: PRNGKeyArray) -> Any:
+        """y = r + γ Q̄(s′, a′), where a′ is the best legal action of Q̄, or with `double`, of Q.
+
+        With `categorical`: the returns r + γz for each atom z, and their probabilities.
+        """
+        keys, target = self._noise_keys(key), networks.target
+        outputs = target.outputs(batch.next_observation, keys[0])
+        scores = (
+            networks.q(batch.next_observation, keys[1]) if self.double else target.values(outputs)
+        )
+        ahead = _of_action(outputs, _best(scores, batch.extras.get("next_action_mask")))
+        if target.support is None:
+            return batch.reward + batch.discount * ahead[:, 0]
+        returns = batch.reward[:, None] + batch.discount[:, None] * target.support.atoms
+        return returns, jax.nn.softmax(ahead)
+
+    @step.critic_loss
+    def critic_loss(
+        self, networks: QNetworks, batch: Batch, target: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Metrics]:
+        """Huber's loss of Q(s, a) − y.
+
+        With `categorical`: the cross-entropy from the target, as projected onto the atoms.
+        """
+        outputs = networks.q.outputs(batch.observation, self._noise_keys(key)[2])
+        taken = _of_action(outputs, batch.action - networks.first_action)
+        if self.categorical:
+            losses, divergences = cross_entropy(target, taken)
+            errors = losses if self.categorical_priority == "cross_entropy" else divergences
+        else:
+            errors = taken[:, 0] - target
+            losses = optax.huber_loss(errors)
+        return (batch.weight * losses).mean(), {"errors": errors}
+
+    def _noise_keys(self, key: PRNGKeyArray) -> Any:
+        """For the noisy layers in Q̄(s′), Q(s′) and Q(s)."""
+        return jax.random.split(key, 3) if self.noisy else [None] * 3
+
+    @step.same_networks
+    def update_targets(self, networks: QNetworks, tau: ArrayLike) -> QNetworks:
+        """Q̄ ← (1 − τ)Q̄ + τQ, every `target_update_interval` steps."""
+        return dataclasses.replace(networks, target=polyak(networks.target, networks.q, tau))
+
+    # The update
+
+    def update(
+        self, networks: QNetworks, state: DQNState, batch: Batch, key: PRNGKeyArray, progress: Array
+    ) -> Update:
+        target, support = self.critic_target(networks, batch, key), networks.q.support
+        if support is not None:
+            support = support.covering(*target)
+            target = support.project(*target)
+
+        def loss(networks: QNetworks) -> tuple[Array, Metrics]:
+            return self.critic_loss(networks, batch, target, key)
+
+        networks, optimizer, metrics = self.descend(
+            networks, "q", loss, state.optimizer, batch, branch(key, 0), name="loss"
+        )
+        if support is not None:  # the targets place its ends, and the optimiser does not
+            networks = eqx.tree_at(lambda whole: whole.q.support, networks, support)
+            metrics |= {"min_v": support.low, "max_v": support.high}
+        return Update(networks, state._replace(optimizer=optimizer), metrics)
+
+    def after_steps(
+        self, networks: QNetworks, state: DQNState, steps: int, progress: Array
+    ) -> Update:
+        copies, since_copy = jnp.divmod(state.since_copy + steps, self.target_update_interval)
+        tau = 1 - (1 - self.tau) ** copies
+
+        def moved(target: QNetwork) -> QNetwork:
+            return self.update_targets(dataclasses.replace(networks, target=target), tau).target
+
+        target = when(copies > 0, moved, networks.target)
+        return Update(
+            dataclasses.replace(networks, target=target),
+            state._replace(since_copy=since_copy),
+            {"rollout/exploration_rate": self.exploration_rate(progress)},
+        )
+
+    # `prioritized=True` stands for a sampler in `replay`
+
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
-        is_prioritized = isinstance(self.replay.sampler, Prioritized)
-        if is_prioritized and not self.prioritized and self.defaults()["prioritized"]:
-            raise SettingError("prioritized=False, but replay names a prioritised sampler.")
-        if self.prioritized and not (is_prioritized or isinstance(self.replay.sampler, Missing)):
+        sampler = self.replay.sampler
+        if isinstance(sampler, Prioritized):
+            if self.defaults()["prioritized"] and not self.prioritized:
+                raise SettingError("prioritized=False, but replay names a prioritised sampler.")
+        elif self.prioritized and isinstance(sampler, Sampler):  # or a checkpoint lacks its code
             if "sampler" in parts_by_job(values.get("replay")):
                 raise SettingError("replay names another sampler, so pass prioritized=False.")
             sampler = Prioritized(alpha=0.5) if self.categorical else Prioritized()
@@ -66,112 +205,9 @@ class DQN(DQNSettings, OffPolicyLearner):
             values["replay"] = {job: saved["replay"][job] for job in ("keeper", "hindsight")}
         return values
 
-    def init(
-        self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
-    ) -> tuple[QNetworks, DQNState]:
-        action_space = require_discrete("DQN", action_space)
-        support = Support.between(self.min_v, self.max_v, self.support_dim)
-        q = QNetwork(
-            Spaces.of(observation_space, action_space),
-            self.policy,
-            self.policy_kwargs,
-            Initializer(numpy_generator(key), orthogonal=False),
-            dueling=self.dueling,
-            support=support if self.categorical else None,
-            noise=self.noisy_std if self.noisy else None,
-        )
-        state = DQNState(self.descent(q).initial_state(), np.zeros((), np.int32))  # type: ignore[arg-type]
-        return QNetworks(q, q, int(action_space.start)), state
-
-    def outside_training(self) -> "DQN":
-        if (chance := self.evaluation_eps) is None:
-            return self
-        return self.replace(exploration_initial_eps=chance, exploration_final_eps=chance)
-
-    def exploration_rate(self, progress: Any) -> Any:
-        """ε."""
-        return falling_rate(self, progress)
-
-    def act(self, networks: QNetworks, situation: Situation, key: PRNGKeyArray) -> Decision:
-        if situation.deterministic:
-            scores = networks.q(situation.observation)
-        else:
-            noise_key, key = jax.random.split(key) if self.noisy else (None, key)
-            values = networks.q(situation.observation, noise_key)
-            draws = jax.random.uniform(key, (1 + len(values),), jnp.float32)
-            explores = situation.warming_up | (draws[0] < self.exploration_rate(situation.progress))
-            scores = jnp.where(explores, draws[1:], values)
-        return Decision(networks.first_action + _best(scores, situation.action_mask))
-
-    def _in_numpy(self, networks: QNetworks, actions: Layout, progress: Any) -> NumpyPolicy | None:
-        return EpsilonGreedy.of(networks.q, actions, self.exploration_rate(progress))
-
-    def after_steps(
-        self, networks: QNetworks, state: DQNState, steps: int, progress: Array
-    ) -> Update:
-        copies, since_copy = jnp.divmod(state.since_copy + steps, self.target_update_interval)
-        share = 1 - (1 - self.tau) ** copies
-        target = when(copies > 0, lambda old: polyak(old, networks.q, share), networks.target)
-        return Update(
-            QNetworks(networks.q, target, networks.first_action),
-            state._replace(since_copy=since_copy),
-            {"rollout/exploration_rate": self.exploration_rate(progress)},
-        )
-
-    def update(
-        self, networks: QNetworks, state: DQNState, batch: Batch, key: PRNGKeyArray, progress: Array
-    ) -> Update:
-        keys: Any = jax.random.split(key, 3) if self.noisy else [None] * 3
-        ahead = networks.target.outputs(batch.next_observation, keys[0])
-        chooser = networks.q(batch.next_observation, keys[1]) if self.double else None
-        best = _best(
-            networks.target.values(ahead) if chooser is None else chooser,
-            batch.extras.get("next_action_mask"),
-        )
-        target, support = _target(networks, _of_action(ahead, best), batch)
-        judge = self._cross_entropy if self.categorical else _huber
-
-        def loss(networks: QNetworks) -> tuple[Array, Metrics]:
-            outputs = networks.q.outputs(batch.observation, keys[2])
-            taken = _of_action(outputs, batch.action - networks.first_action)
-            losses, errors = judge(target, taken)
-            assert losses.shape == batch.weight.shape
-            mean = (batch.weight * losses).mean()
-            return mean, {"loss": mean, "errors": errors}
-
-        networks, optimizer, metrics = self.descend(
-            networks, "q", loss, state.optimizer, batch, self.max_grad_norm
-        )
-        if support is not None:  # the targets place its ends, and the optimiser does not
-            networks = eqx.tree_at(lambda whole: whole.q.support, networks, support)
-            metrics |= {"min_v": support.low, "max_v": support.high}
-        return Update(networks, state._replace(optimizer=optimizer), metrics)
-
-    def _cross_entropy(self, target: Array, logits: Array) -> tuple[Array, Array]:
-        losses, divergences = cross_entropy(target, logits)
-        return losses, losses if self.categorical_priority == "cross_entropy" else divergences
-
 
 class Rainbow(RainbowSettings, DQN):
     """The same learner, with every switch on."""
-
-
-def _target(
-    networks: QNetworks, ahead: Float[Array, "batch atoms"], batch: Batch
-) -> tuple[Array, Support | None]:
-    """r + γQ̄(s′, a′); or the distribution of that, and the support that it lies on."""
-    online, lagging = networks.q.support, networks.target.support
-    if online is None or lagging is None:
-        return batch.reward + batch.discount * ahead[:, 0], None
-    returns = batch.reward[:, None] + batch.discount[:, None] * lagging.atoms
-    probs = jax.nn.softmax(ahead)
-    support = online.covering(returns, probs)
-    return support.project(returns, probs), support
-
-
-def _huber(target: Float[Array, " batch"], taken: Float[Array, "batch 1"]) -> tuple[Array, Array]:
-    errors = taken[:, 0] - target
-    return optax.huber_loss(errors), errors
 
 
 def _best(scores: Float[Array, "*batch actions"], legal: Array | None) -> Int[Array, "*batch"]:
@@ -179,4 +215,4 @@ def _best(scores: Float[Array, "*batch actions"], legal: Array | None) -> Int[Ar
 
 
 def _of_action(outputs: Float[Array, "batch actions atoms"], action: Array) -> Array:
-    return picked(outputs.swapaxes(1, 2), action[:, None])
+    return batched_index(outputs.swapaxes(1, 2), action[:, None])

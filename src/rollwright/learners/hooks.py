@@ -1,7 +1,8 @@
 """Calling a user's function while it is being compiled."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -14,16 +15,11 @@ from rollwright.errors import RollwrightError, SettingError
 _TRACING = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 
 
-def call_hook(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call it, and name the argument that it came in by if it fails."""
-    return hook(function, functools.partial(_call, name), *arguments)
-
-
-def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+@contextlib.contextmanager
+def naming(name: str) -> Iterator[None]:
+    """A block that runs a user's code, whose errors say that they came from `name`."""
     try:
-        result = function(*arguments)
-        jax.tree.map(jax.typeof, result)  # here, where an error can name it
-        return result
+        yield
     except RollwrightError:
         raise
     except Exception as error:
@@ -31,6 +27,27 @@ def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         if isinstance(error, _TRACING):
             problem += " It is compiled: use jax.numpy, and jnp.where in place of if."
         raise SettingError(problem) from error
+
+
+def call_named(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function, and name it if it fails."""
+    with naming(name):
+        return function(*arguments)
+
+
+def _call(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    with naming(name):
+        result = function(*arguments)
+        jax.tree.map(jax.typeof, result)  # here, where an error can name it
+        return result
+
+
+def call_hook(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the function that a user gave as the setting `name`, from within an update.
+
+    An error names the setting, and a change to a float that the function reads compiles nothing.
+    """
+    return hook(function, functools.partial(_call, name), *arguments)
 
 
 def call_extra_loss(

@@ -1,69 +1,138 @@
-"""What the shipped replay learners share: optimisers, the user's loss, and lagging copies."""
+"""The one base of the shipped replay learners: how a gradient step is taken, whatever its loss."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnasium import Space, spaces
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Int, PRNGKeyArray
 
 from rollwright.errors import SpaceError
-from rollwright.learners.base import ReplayLearner
+from rollwright.learners import step
+from rollwright.learners.base import ReplayLearner, Round
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.optimizer import Metrics, Optimizer
-from rollwright.maths.trees import Tree
+from rollwright.maths.trees import Tree, polyak, where
+from rollwright.networks.normalization import with_batch_statistics, with_dropout
 from rollwright.settings.off_policy import OffPolicySettings
 from rollwright.transition import Batch
 
 
-def falling_rate(settings: Any, progress: Any) -> Any:
-    """ε, which falls in a straight line. `progress` is an array of NumPy's or JAX's."""
-    done = (progress / (settings.exploration_fraction + 1e-30)).clip(max=1.0)
-    return (1 - done) * settings.exploration_initial_eps + done * settings.exploration_final_eps
+class OptimizerStates(NamedTuple):
+    """The state of a learner with an actor and critics."""
+
+    actor: Any
+    """Of the actor's optimiser."""
+    critics: Any
+    """Of the critics' optimiser."""
+    temperature: Any = None
+    """Of the temperature's optimiser, if there is one."""
+    phase: Int[ArrayLike, ""] = np.zeros((), np.int32)
+    """Gradient steps so far, modulo the period of whatever is delayed."""
 
 
-class OffPolicyLearner(ReplayLearner, OffPolicySettings):
-    """Subclasses declare `policy_kwargs`."""
+class OffPolicyLearner(OffPolicySettings, ReplayLearner):
+    """A `ReplayLearner` whose networks learn by `descend`, and which declares `policy_kwargs`.
+
+    That gives it the choice of optimiser, `extra_loss`, meta-experience replay, dropout and batch
+    statistics.
+    """
 
     stays_finite: ClassVar[bool] = True
-    usual_optimizer: ClassVar[tuple[str, float]] = ("adam", 1e-8)
-    """With its epsilon."""
+    default_optimizer: ClassVar[tuple[str, float]] = ("adam", 1e-8)
+    """Its name and epsilon, unless `policy_kwargs` give others."""
+    is_training: ClassVar[bool] = True
+    """False in the copy that `acting_only` gives."""
 
-    def descent(self, part: Any, max_norm: ArrayLike | None = None) -> Optimizer:
-        """Gradient steps on one part of the networks."""
-        return Optimizer.chosen_by(self, part, max_norm)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        step.check_overrides(cls)
+
+    @step.instance(Optimizer)
+    def optimizer(self, networks: Any, part: str) -> Optimizer:
+        """The optimiser of the attribute of the networks that is called `part`."""
+        max_norm = getattr(self, "max_grad_norm", None)
+        return Optimizer.chosen_by(self, getattr(networks, part), max_norm)
 
     def descend(
         self,
         networks: Tree,
-        name: str,
+        part: str,
         loss: Callable[[Tree], tuple[Array, Metrics]],
-        optimizer: Any,
+        state: Any,
         batch: Batch,
-        max_norm: ArrayLike | None = None,
+        key: PRNGKeyArray,
+        *,
+        name: str,
     ) -> tuple[Tree, Any, Metrics]:
-        """One step on the part called `name`, down `loss(networks)` plus the user's."""
+        """One step of a `part` down `loss(networks)`, which is logged as `name`, plus `extra_loss`.
 
-        def with_part(part: Any) -> Tree:
-            return eqx.tree_at(lambda whole: getattr(whole, name), networks, part)
+        In the loss, dropout is on, with masks from `key`, and the part uses and updates its batch
+        statistics. Returns the networks, the optimiser's `state` and the metrics.
+        """
 
-        def total(part: Any, batch: Batch) -> tuple[Array, Metrics]:
-            value, metrics = loss(with_part(part))
-            assert jnp.shape(value) == ()
+        def with_part(trained: Any) -> Tree:
+            return eqx.tree_at(lambda whole: getattr(whole, part), networks, trained)
+
+        def total(trained: Any, batch: Batch) -> tuple[Array, Metrics, Any]:
+            (value, metrics), tracked = with_batch_statistics(
+                lambda training: loss(with_dropout(with_part(training), key)), trained
+            )
+            metrics = {**metrics, name: value}
             if self.extra_loss is None:
-                return value, metrics
-            extra, reported = call_extra_loss(self.extra_loss, with_part(part), batch)
-            return value + extra, {**reported, **metrics}
+                return value, metrics, tracked
+            extra, reported = call_extra_loss(self.extra_loss, with_part(trained), batch)
+            return value + extra, {**reported, **metrics}, tracked
 
-        descent = self.descent(getattr(networks, name), max_norm)
-        part, optimizer, metrics = descent.once(total, optimizer, batch)
-        metrics[f"{name}_gradient_norm"] = metrics.pop("gradient_norm")
-        return (
-            with_part(part),
-            optimizer,
-            {**metrics, "learning_rate": jnp.asarray(self.learning_rate)},
-        )
+        trained, state, metrics = self.optimizer(networks, part).once(total, state, batch)
+        metrics[f"{part}_gradient_norm"] = metrics.pop("gradient_norm")
+        metrics["learning_rate"] = jnp.asarray(self.learning_rate)
+        return with_part(trained), state, metrics
+
+    def update_targets(self, networks: Any, tau: ArrayLike) -> Any:
+        """Move any target networks a share `tau` of the way to those that they follow."""
+        return networks
+
+    def sync_targets(self, networks: Any) -> Any:
+        return self.update_targets(networks, 1.0)
+
+    def acting_only(self) -> Self:
+        """A copy whose `is_training` is False, for `outside_training` to return."""
+        kind: Any = type(self)
+        return _acting_only(kind)(**self.values()) if self.is_training else self
+
+    # Meta-experience replay (Riemer et al. 2019)
+
+    def require_envs(self, n_envs: int) -> None:
+        super().require_envs(n_envs)
+        if self.mer is not None:
+            self.require_room_for_newest(n_envs)
+
+    def before_update(self, batch: Batch, round: Round) -> tuple[Self, Batch]:
+        """With `mer`, one step of each round learns from the newest transitions, and faster."""
+        if self.mer is None:
+            return self, batch
+        is_newest = round.step == jax.random.randint(round.key, (), 0, round.steps, jnp.int32)
+        rate = self.learning_rate * jnp.where(is_newest, self.mer.newest_boost, 1.0)
+        return self.with_traced(learning_rate=rate), where(is_newest, round.newest(), batch)
+
+    def after_round(
+        self, networks: Any, state: Any, progress: Array, start: Any
+    ) -> tuple[Any, Any]:
+        """With `mer`, keep only a share of the round's change."""
+        if self.mer is None:
+            return networks, state
+        return polyak(start, networks, self.mer.meta_rate), state
+
+
+@functools.lru_cache(maxsize=256)
+def _acting_only(kind: type) -> Any:
+    """A class and not an attribute, since equal settings of one class share compiled code."""
+    return type(kind.__name__, (kind,), {"is_training": False, "__module__": kind.__module__})
 
 
 def require_discrete(algorithm: str, action_space: Space[Any]) -> spaces.Discrete[Any]:

@@ -15,11 +15,11 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
 from rollwright.maths.randomness import permutation
-from rollwright.maths.trees import typed_like, where
+from rollwright.maths.trees import Untrained, all_finite, typed_like, where
 
 Metrics = dict[str, Array]
-Loss = Callable[[Any, Any], tuple[Array, Metrics]]
-"""(networks, batch) → what to minimise, and scalars to report."""
+"""What a loss reports, by name."""
+Loss = Callable[[Any, Any], tuple[Array, Metrics] | tuple[Array, Metrics, Any]]
 
 _MOST_FLATTENED = 2**15  # parameters; with more, copying them costs more than it saves
 
@@ -69,40 +69,51 @@ _NAMED: dict[str, Callable[..., list[Any]]] = {
 
 
 class Optimizer:
-    """Steps on one set of networks.
+    """Gradient steps on one set of networks. Make it anew in each `init` and `update`.
 
-    Small networks are bound by the count of operations, so the named optimisers see one flat
-    vector. A user's optimiser may care about shapes, and sees the arrays as they are.
+    `optimizer` is "adam", "adamw", "rmsprop", "rmsprop_tf_like" or "sgd", whose `options` are
+    PyTorch's; or `f(learning_rate, **options)`, giving an Optax optimiser. `max_norm` bounds the
+    gradient's norm.
+
+    A loss is `f(networks, batch)`, and gives a scalar and a dictionary of metrics. Gradients train
+    every float array but those of `Untrained` modules. To change those, a loss returns networks
+    as a third result, and their untrained arrays are kept.
     """
 
     def __init__(
         self,
         networks: Any,
-        optimizer: str | Callable[..., Any],
-        options: Mapping[str, Any],
-        learning_rate: ArrayLike,
-        max_norm: ArrayLike | None,
+        optimizer: str | Callable[..., Any] = "adam",
+        options: Mapping[str, Any] | None = None,
+        learning_rate: ArrayLike = 3e-4,
+        max_norm: ArrayLike | None = None,
     ) -> None:
-        self._arrays, self._rest = eqx.partition(networks, eqx.is_inexact_array)
+        self._untrained, rest = _split_untrained(networks)
+        self._arrays, self._rest = eqx.partition(rest, eqx.is_inexact_array)
         self._size = sum(array.size for array in jax.tree.leaves(self._arrays))
+        # Small networks are bound by the count of operations, so the named optimisers see one flat
+        # vector. A user's optimiser may care about shapes, and sees the arrays as they are.
         self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
-        self._max_norm = max_norm
+        self._max_norm, options = max_norm, options or {}
         if not isinstance(optimizer, str):
             self._transform = optimizer(learning_rate, **options)
             return
+        if optimizer not in _NAMED:
+            raise SettingError(unknown("optimizer", optimizer, _NAMED))
         known = inspect.signature(_NAMED[optimizer]).parameters
-        for name in options.keys() - known:
-            raise SettingError(unknown("optimizer_kwargs key", name, known))
+        if extra := options.keys() - known:
+            raise SettingError(unknown("optimizer_kwargs key", min(extra), known))
         self._transform = optax.chain(
             *_NAMED[optimizer](**options), optax.scale(-1.0 * learning_rate)
         )
 
     @classmethod
-    def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None) -> Self:
-        """With the optimiser in a learner's `policy_kwargs`, or else its `usual_optimizer`."""
-        settings, (usual, epsilon) = learner.policy_kwargs, learner.usual_optimizer
-        chosen = settings.optimizer_class or usual
-        options = ({"eps": epsilon} if chosen == usual else {}) | settings.optimizer_kwargs
+    def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None = None) -> Self:
+        """With a learner's `learning_rate`, and the optimiser in its `policy_kwargs`, or else its
+        `default_optimizer`."""
+        settings, (default, epsilon) = learner.policy_kwargs, learner.default_optimizer
+        chosen = settings.optimizer_class or default
+        options = ({"eps": epsilon} if chosen == default else {}) | settings.optimizer_kwargs
         return cls(networks, chosen, options, learner.learning_rate, max_norm)
 
     def initial_state(self) -> Any:
@@ -116,12 +127,18 @@ class Optimizer:
         Those include the `gradient_norm`. If that is not finite, the step is not taken.
         """
         parameters, restore = self._parameters()
-        gradient, norm, metrics = self._gradient(loss, restore(parameters), batch)
-        step = functools.partial(self._step, gradient, norm)
-        parameters, state = jax.lax.cond(
-            jnp.isfinite(norm), step, lambda *same: same, parameters, state
+        gradient, norm, metrics, untrained = self._gradient(
+            loss, restore(parameters), self._untrained, batch
         )
-        return restore(parameters), state, {**metrics, "gradient_norm": norm}
+        step = functools.partial(self._step, gradient, norm)
+        is_finite = jnp.isfinite(norm)
+        parameters, state = jax.lax.cond(is_finite, step, lambda *same: same, parameters, state)
+        untrained = where(is_finite, untrained, self._untrained)
+        return (
+            self._whole(restore(parameters), untrained),
+            state,
+            {**metrics, "gradient_norm": norm},
+        )
 
     def epochs(
         self,
@@ -143,12 +160,15 @@ class Optimizer:
         rows = len(jax.tree.leaves(data)[0])
         whole = rows - rows % batch_size
 
-        def minibatch(before: _Progress, batch: Any) -> _Progress:
-            gradient, norm, metrics = self._gradient(loss, restore(before.parameters), batch)
+        def minibatch(before: _Epochs, batch: Any) -> _Epochs:
+            arrays = restore(before.parameters)
+            gradient, norm, metrics, untrained = self._gradient(
+                loss, arrays, before.untrained, batch
+            )
             stepped = self._step(gradient, norm, before.parameters, before.state)
             totals = jax.tree.map(jnp.add, before.totals, {**metrics, "steps": 1.0})
             totals = typed_like(before.totals, totals)
-            after = _Progress(*stepped, totals, before.epochs, before.stopped)
+            after = _Epochs(*stepped, untrained, totals, before.epochs, before.stopped)
             if should_stop is None:
                 return after
             stopped = before._replace(totals=totals, stopped=jnp.array(True))
@@ -157,12 +177,12 @@ class Optimizer:
         def taken(indices: Array) -> Any:
             return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
 
-        def in_order(progress: _Progress, indices: Array) -> _Progress:
+        def in_order(progress: _Epochs, indices: Array) -> _Epochs:
             if self._flat:  # small data: gather it once, and leave each step fewer operations
                 return _folded(minibatch, progress, taken(indices))
             return _folded(lambda before, each: minibatch(before, taken(each)), progress, indices)
 
-        def epoch(progress: _Progress) -> _Progress:
+        def epoch(progress: _Epochs) -> _Epochs:
             progress = progress._replace(epochs=progress.epochs + 1)
             if batch_size >= rows:
                 return minibatch(progress, data)
@@ -170,30 +190,47 @@ class Optimizer:
             progress = in_order(progress, order[:whole].reshape(-1, batch_size))
             return minibatch(progress, taken(order[whole:])) if whole < rows else progress
 
-        names = [*jax.eval_shape(lambda: loss(restore(parameters), data)[1]), "steps"]
+        networks = self._whole(self._arrays, self._untrained)
+        names = [*jax.eval_shape(lambda: loss(networks, data)[1]), "steps"]
         totals = dict.fromkeys(names, jnp.float32(0))
         end = jax.lax.while_loop(
             lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,
             epoch,
-            _Progress(parameters, state, totals, jnp.int32(0), jnp.array(False)),
+            _Epochs(parameters, state, self._untrained, totals, jnp.int32(0), jnp.array(False)),
         )
         steps = end.totals.pop("steps")
         means = {name: total / steps for name, total in end.totals.items()}
-        return restore(end.parameters), end.state, {**means, "n_updates": end.epochs}
+        networks = self._whole(restore(end.parameters), end.untrained)
+        return networks, end.state, {**means, "n_updates": end.epochs}
 
     def _parameters(self) -> tuple[Any, Callable[[Any], Any]]:
-        """What the optimiser moves, and the way back from that to networks."""
-        if not self._flat:
-            return self._arrays, lambda arrays: eqx.combine(arrays, self._rest)
-        vector, unravel = ravel_pytree(self._arrays)
-        return vector, lambda vector: eqx.combine(unravel(vector), self._rest)
+        """What the optimiser moves, and the way back from that to the trained arrays."""
+        return ravel_pytree(self._arrays) if self._flat else (self._arrays, lambda same: same)
 
-    def _gradient(self, loss: Loss, networks: Any, batch: Any) -> tuple[Any, Array, Metrics]:
-        gradient, metrics = eqx.filter_grad(loss, has_aux=True)(networks, batch)
+    def _whole(self, arrays: Any, untrained: Any) -> Any:
+        return eqx.combine(arrays, untrained, self._rest)
+
+    def _gradient(
+        self, loss: Loss, arrays: Any, untrained: Any, batch: Any
+    ) -> tuple[Any, Array, Metrics, Any]:
+        """With its norm, the loss's metrics, and the untrained arrays as the loss left them."""
+
+        def of_arrays(arrays: Any) -> tuple[Array, tuple[Metrics, Any]]:
+            value, metrics, *networks = loss(self._whole(arrays, untrained), batch)
+            after = _split_untrained(networks[0])[0] if networks else untrained
+            if jax.tree.structure(after) != jax.tree.structure(untrained):
+                raise SettingError(
+                    "A loss's third result must be networks like those it was given."
+                )
+            return value, (metrics, typed_like(untrained, after))
+
+        gradient, (metrics, after) = jax.grad(of_arrays, has_aux=True)(arrays)
         if self._flat:
             gradient = ravel_pytree(gradient)[0]
         norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
-        return gradient, norm, metrics
+        if jax.tree.leaves(after):
+            norm = jnp.where(all_finite(after), norm, jnp.nan)
+        return gradient, norm, metrics, after
 
     def _step(self, gradient: Any, norm: Array, parameters: Any, state: Any) -> tuple[Any, Any]:
         if self._max_norm is not None:
@@ -203,13 +240,28 @@ class Optimizer:
         return optax.apply_updates(parameters, change), typed_like(state, after)
 
 
-class _Progress(NamedTuple):
+def _split_untrained(networks: Any) -> tuple[Any, Any]:
+    """The arrays of `Untrained` modules, and all else."""
+
+    def is_untrained(node: Any) -> bool:
+        return isinstance(node, Untrained)
+
+    def chosen(node: Any) -> Any:
+        return eqx.is_array if is_untrained(node) else False
+
+    return eqx.partition(networks, jax.tree.map(chosen, networks, is_leaf=is_untrained))
+
+
+class _Epochs(NamedTuple):
+    """What passes from one minibatch to the next."""
+
     parameters: Any
     state: Any
+    untrained: Any
     totals: Metrics
     epochs: Array
     stopped: Array
 
 
-def _folded(step: Callable[[_Progress, Any], _Progress], start: _Progress, rows: Any) -> _Progress:
+def _folded(step: Callable[[_Epochs, Any], _Epochs], start: _Epochs, rows: Any) -> _Epochs:
     return jax.lax.scan(lambda before, row: (step(before, row), None), start, rows)[0]

@@ -1,5 +1,6 @@
 """Proximal policy optimisation (Schulman et al. 2017), with any surrogate objective."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,18 +9,13 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.learners import objectives
-from rollwright.learners.actor_critic import ActorCriticLearner, Assessment
-from rollwright.learners.base import Update
-from rollwright.learners.objectives import Objective, Sample
-from rollwright.learners.optimizer import Metrics
-from rollwright.maths.distributions import Joint
-from rollwright.maths.returns import standardize
-from rollwright.maths.sharding import replicated, sharded
+from rollwright import Transition, Update, objectives
+from rollwright.errors import SettingError
+from rollwright.learners import ActorCriticLearner, Estimates, Metrics, call_hook, step
+from rollwright.maths import Joint, replicated, sharded, standardize
 from rollwright.networks import ActorCritic
-from rollwright.settings.declaration import redeclared
+from rollwright.objectives import Objective, Sample
 from rollwright.settings.ppo import PPOSettings, RecurrentPPOSettings
-from rollwright.transition import Transition
 
 
 class PPOState(NamedTuple):
@@ -32,7 +28,7 @@ class Rows(NamedTuple):
     """Transitions, with all that is fixed about them during an update."""
 
     transitions: Transition
-    old: Assessment
+    old: Estimates
     low: Float[Array, "*batch"]
     high: Float[Array, "*batch"]
 
@@ -40,29 +36,48 @@ class Rows(NamedTuple):
 class PPO(PPOSettings, ActorCriticLearner):
     """Several epochs of minibatch steps on each rollout."""
 
-    objective: Any = redeclared(PPOSettings, "objective", "ratio", check=objectives.check)
-
-    @property
-    def surrogate(self) -> Objective:
-        return objectives.resolve(self.objective)
-
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[ActorCritic, PPOState]:
-        networks = self.build(observation_space, action_space, key)
+        networks = self.build_networks(observation_space, action_space, key)
         self.surrogate.refuse_unfit(networks.head.layout)
         penalty: Any = np.ones((), np.float32)
-        return networks, PPOState(self.descent(networks).initial_state(), penalty)
+        return networks, PPOState(self.optimizer(networks).initial_state(), penalty)
+
+    # The losses
+
+    @step.loss()
+    def policy_loss(self, sample: Sample) -> tuple[Array, Metrics]:
+        """Minus the mean of the `objective`, which by default is min(rA, clip(r)A)."""
+        gains = jnp.asarray(self.surrogate(sample))
+        if gains.shape != sample.ratio.shape:
+            raise SettingError(
+                f"objective must give one value for each sample, of shape {sample.ratio.shape}, "
+                f"but gave shape {gains.shape}."
+            )
+        return -gains.mean(), {}
+
+    @step.loss()
+    def value_loss(self, values: Float[Array, "*batch"], old: Estimates) -> tuple[Array, Metrics]:
+        """(V(s) − R)², where V may be clipped to within `clip_range_vf` of its old value."""
+        errors = (values - old.target) ** 2
+        if self.clip_range_vf is not None:
+            moved = jnp.clip(values - old.value, -self.clip_range_vf, self.clip_range_vf)
+            clipped = (old.value + moved - old.target) ** 2
+            errors = jnp.maximum(errors, clipped) if self.pessimistic_value_clip else clipped
+        return errors.mean(), {}
+
+    # The update
 
     def update(
         self,
         networks: ActorCritic,
         state: PPOState,
         rollout: Transition,
-        key: PRNGKeyArray,
+        key: Array,
         progress: Array,
     ) -> Update:
-        objective, old = self.surrogate, self.assess(networks, rollout)
+        objective, old = self.surrogate, self.estimate(networks, rollout)
         diagnostics = self.diagnostics(old)
         if self.standardizes("rollout"):
             old = old._replace(advantage=standardize(old.advantage))
@@ -86,35 +101,36 @@ class PPO(PPOSettings, ActorCriticLearner):
 
         def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics]:
             batch = self._from_rows(sharded(rows))
-            policy, value = networks.evaluate(batch.transitions)
+            policy, values = networks.evaluate(batch.transitions)
             sample = compare(networks, policy, batch)
-            policy_loss = -objective(sample).mean()
+            policy_loss, of_policy = self.policy_loss(sample)
+            value_loss, of_value = self.value_loss(values, batch.old)
             total, metrics = self.total_loss(
                 networks,
                 batch.transitions,
                 batch.old,
                 policy=policy,
                 policy_loss=policy_loss,
-                value_loss=self._value_loss(value, batch.old),
+                value_loss=value_loss,
             )
             if self.target_kl is not None:
                 metrics["approx_kl"] = _approximate_kl(sample.ratio)
-            return total, {**metrics, "policy_gradient_loss": policy_loss}
+            return total, {**of_policy, **of_value, **metrics, "policy_gradient_loss": policy_loss}
 
-        networks, optimizer, metrics = self.descent(networks).epochs(
+        networks, optimizer, metrics = self.optimizer(networks).epochs(
             loss,
             state.optimizer,
             replicated(self._to_rows(data)),  # a minibatch draws on every environment
             key,
             n_epochs=self.n_epochs,
             batch_size=self.batch_size // self.sequence_length,
-            should_stop=None if self.target_kl is None else self._went_too_far,
+            should_stop=None if self.target_kl is None else self._exceeds_target_kl,
         )
 
         # Measured afresh: figures from within the last epoch would mix parameter versions.
         policy, _ = networks.evaluate(rollout)
         final = compare(networks, policy, data)
-        metrics |= diagnostics | self._movement(final, old.policy.kl(policy))
+        metrics |= diagnostics | self._policy_change(final, old.policy.kl(policy))
         penalty = objective.next_penalty(final)
         if penalty is None:
             return Update(networks, PPOState(optimizer, state.penalty), metrics)
@@ -125,19 +141,11 @@ class PPO(PPOSettings, ActorCriticLearner):
         sequences = f"The count of {self.sequence_length}-step sequences in batch_size"
         return {sequences if self.recurrent else "batch_size": rows}
 
-    def _value_loss(self, value: Array, old: Assessment) -> Float[Array, ""]:
-        error = (value - old.target) ** 2
-        if self.clip_range_vf is None:
-            return error.mean()
-        moved = jnp.clip(value - old.value, -self.clip_range_vf, self.clip_range_vf)
-        clipped = (old.value + moved - old.target) ** 2
-        return (jnp.maximum(error, clipped) if self.pessimistic_value_clip else clipped).mean()
-
-    def _went_too_far(self, metrics: Metrics) -> Array:
+    def _exceeds_target_kl(self, metrics: Metrics) -> Array:
         assert self.target_kl is not None
         return metrics["approx_kl"] > 1.5 * self.target_kl
 
-    def _movement(self, final: Sample, kl: Array) -> dict[str, Any]:
+    def _policy_change(self, final: Sample, kl: Array) -> dict[str, Any]:
         metrics = {
             "approx_kl": _approximate_kl(final.ratio),
             "kl": kl.mean(),
@@ -163,9 +171,31 @@ class PPO(PPOSettings, ActorCriticLearner):
     def _from_rows(self, rows: Rows) -> Rows:
         return jax.tree.map(lambda array: array.swapaxes(0, 1), rows) if self.recurrent else rows
 
+    # The setting `objective`
+
+    @classmethod
+    def check_field(cls, name: str, value: Any) -> Any:
+        value = super().check_field(name, value)
+        return objectives.check(value) if name == "objective" else value
+
+    @property
+    def surrogate(self) -> Objective:
+        """The `objective`, as an object."""
+        given = (
+            objectives.get(self.objective) if isinstance(self.objective, str) else self.objective
+        )
+        return given if isinstance(given, Objective) else _FunctionObjective(function=given)
+
 
 class RecurrentPPO(RecurrentPPOSettings, PPO):
     """The same learner, with sb3-contrib's defaults."""
+
+
+class _FunctionObjective(Objective):
+    function: Callable[[Sample], Array]
+
+    def __call__(self, sample: Sample) -> Array:
+        return call_hook("objective", self.function, sample)
 
 
 def _approximate_kl(ratio: Array) -> Float[Array, ""]:

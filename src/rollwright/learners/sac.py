@@ -4,43 +4,202 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from rollwright import Batch, Decision, Situation, Update
 from rollwright.errors import SettingError
-from rollwright.learners.base import Update, refuse_restart
-from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.optimizer import Metrics, Optimizer
-from rollwright.maths.randomness import branch
-from rollwright.networks.continuous import ActorCritics, SquashedActor, UnitAction
-from rollwright.networks.encoders import Encoder
-from rollwright.networks.layers import Initializer
+from rollwright.learners import (
+    Metrics,
+    OffPolicyLearner,
+    Optimizer,
+    OptimizerStates,
+    refuse_restart,
+    step,
+)
+from rollwright.maths import branch
+from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.sac import SACSettings
-from rollwright.transition import Batch, Situation
 
 
-class SAC(SACSettings, ContinuousLearner):
+class SAC(SACSettings, OffPolicyLearner):
     """Maximise the return plus η times the policy's entropy. η is the temperature, `ent_coef`."""
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
-    ) -> tuple[ActorCritics, Optimizers]:
-        return self.with_temperature(*self.build(observation_space, action_space, key))
-
-    def with_temperature(
-        self, networks: ActorCritics, optimizers: Optimizers
-    ) -> tuple[ActorCritics, Optimizers]:
-        """Add log η and its optimiser, if it is learned."""
-        if not self.learns_temperature:
-            return networks, optimizers
-        start = float(str(self.ent_coef).partition("_")[2] or 1)
-        log_ent_coef: Any = np.array(np.log(start), np.float32)
-        return (
-            dataclasses.replace(networks, log_ent_coef=log_ent_coef),
-            optimizers._replace(temperature=self._tuner(log_ent_coef).initial_state()),
+    ) -> tuple[ActorAndCritics, OptimizerStates]:
+        builder = NetworkBuilder(self, observation_space, action_space, key)
+        actor = self.build_actor(builder)
+        networks, parts = (
+            builder.assemble(actor, self.build_critics(builder, actor)),
+            ["actor", "critics"],
         )
+        if self.learns_temperature:
+            start: Any = np.array(np.log(self.initial_temperature), np.float32)
+            networks = dataclasses.replace(networks, log_ent_coef=start)
+            parts.append("log_ent_coef")
+        return networks, OptimizerStates(
+            *(self.optimizer(networks, part).initial_state() for part in parts)
+        )
+
+    @step.instance(eqx.Module)
+    def build_actor(self, builder: NetworkBuilder) -> Any:
+        """A fresh actor: a module from observations to a `SquashedGaussian`."""
+        return builder.gaussian_actor(use_sde=self.use_sde)
+
+    @step.instance(Critics)
+    def build_critics(self, builder: NetworkBuilder, actor: Any) -> Critics:
+        """Fresh critics."""
+        return builder.critics(actor, self.policy_kwargs.n_critics or 2)
+
+    def optimizer(self, networks: ActorAndCritics, part: str) -> Optimizer:
+        if part == "log_ent_coef":  # plain Adam, as in SB3: weight decay would pull η towards 1
+            return Optimizer(networks.log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate)
+        return super().optimizer(networks, part)
+
+    # Acting
+
+    @step.array(lambda networks: (networks.scale.size,))
+    def choose_action(
+        self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray
+    ) -> Float[Array, " actions"]:
+        """The policy's action, from −1 to 1, before the warm-up and any `action_noise`."""
+        if situation.deterministic:
+            return networks.actor(situation.observation).mode()
+        if self.use_sde:
+            lasting = situation.lasting_key(self.sde_sample_freq)
+            return networks.actor.explore(situation.observation, lasting)
+        return networks.actor(situation.observation).sample(key)[0]
+
+    def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
+        action, uniform = self.choose_action(networks, situation, key), not self.use_sde_at_warmup
+        return networks.decide(action, situation, key, self.action_noise, uniform_warm_up=uniform)
+
+    def initial_memory(self, networks: ActorAndCritics) -> Any:
+        return networks.initial_noise(self.action_noise)
+
+    def outside_training(self) -> Self:
+        return self.replace(action_noise=None)
+
+    # The target and the losses
+
+    def temperature(self, networks: ActorAndCritics) -> ArrayLike:
+        """η."""
+        return self.ent_coef if networks.log_ent_coef is None else jnp.exp(networks.log_ent_coef)
+
+    @step.array(lambda values: values.shape[1:])
+    def combine_critics(self, values: Float[Array, "critics batch"]) -> Float[Array, " batch"]:
+        """One value from those of all critics, for the target and for the actor: the least."""
+        return values.min(0)
+
+    @step.per_row
+    def critic_target(self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray) -> Any:
+        """y = r + γ(Q̄(s′, a′) − η log π(a′|s′)), with a′ drawn from π."""
+        action, log_prob = networks.actor(batch.next_observation).sample(key)
+        value = self.combine_critics(networks.target_q(batch.next_observation, action))
+        return batch.reward + batch.discount * (value - self.temperature(networks) * log_prob)
+
+    @step.critic_loss
+    def critic_loss(
+        self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Metrics]:
+        """½(Q(s, a) − y)², summed over the critics."""
+        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
+        return 0.5 * (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+
+    @step.per_row
+    def actor_objective(
+        self, networks: ActorAndCritics, batch: Batch, action: Float[Array, "batch actions"]
+    ) -> Float[Array, " batch"]:
+        """What the actor maximises besides its entropy, given its own actions: Q(s, a)."""
+        return self.combine_critics(networks.q(batch.observation, action))
+
+    @step.loss(entropy=lambda: ())
+    def actor_loss(
+        self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[Array, Metrics]:
+        """η log π(a|s) less the objective, with a drawn from π. The metric `entropy` tunes η."""
+        action, log_prob = networks.actor(batch.observation).sample(key)
+        objective = self.actor_objective(networks, batch, action)
+        loss = (self.temperature(networks) * log_prob - objective).mean()
+        return loss, {"entropy": -log_prob.mean()}
+
+    @step.loss()
+    def temperature_loss(
+        self, networks: ActorAndCritics, entropy: Float[Array, ""]
+    ) -> tuple[Array, Metrics]:
+        """log η · (H − H*), which raises η while the entropy H is below its target."""
+        is_auto = isinstance(self.target_entropy, str)
+        target = -networks.scale.size if is_auto else self.target_entropy
+        return (entropy - target) * networks.log_ent_coef, {}
+
+    @step.same_networks
+    def update_targets(self, networks: ActorAndCritics, tau: ArrayLike) -> ActorAndCritics:
+        """Q̄ ← (1 − τ)Q̄ + τQ. τ is 0 between the steps of `target_update_interval`."""
+        return networks.with_targets_moved(tau)
+
+    # The update
+
+    def update(
+        self,
+        networks: ActorAndCritics,
+        state: OptimizerStates,
+        batch: Batch,
+        key: Array,
+        progress: Array,
+    ) -> Update:
+        temperature = self.temperature(networks)
+        networks, state, of_critics = self.update_critics(networks, state, batch, key)
+        networks, state, of_actor = self.update_actor(networks, state, batch, branch(key, 0))
+        networks = self.update_targets(networks, jnp.where(state.phase == 0, self.tau, 0.0))
+        state = state._replace(phase=(state.phase + 1) % self.target_update_interval)
+        return Update(networks, state, {**of_critics, **of_actor, "ent_coef": temperature})
+
+    def update_critics(
+        self, networks: ActorAndCritics, state: OptimizerStates, batch: Batch, key: PRNGKeyArray
+    ) -> Update:
+        """One gradient step of the critics."""
+        target, key = self.critic_target(with_dropout(networks, key), batch, key), branch(key, 1)
+
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.critic_loss(networks, batch, target, key)
+
+        networks, critics, metrics = self.descend(
+            networks, "critics", loss, state.critics, batch, key, name="critic_loss"
+        )
+        return Update(networks, state._replace(critics=critics), metrics)
+
+    def update_actor(
+        self, networks: ActorAndCritics, state: OptimizerStates, batch: Batch, key: PRNGKeyArray
+    ) -> Update:
+        """One gradient step of the actor, and one of the temperature if that is learned."""
+
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.actor_loss(networks, batch, key)
+
+        networks, actor, metrics = self.descend(
+            networks, "actor", loss, state.actor, batch, key, name="actor_loss"
+        )
+        if networks.log_ent_coef is None:
+            return Update(networks, state._replace(actor=actor), metrics)
+
+        def tuning(log_ent_coef: Array, entropy: Array) -> tuple[Array, Metrics]:
+            tuned = dataclasses.replace(networks, log_ent_coef=log_ent_coef)
+            value, reported = self.temperature_loss(tuned, entropy)
+            return value, {**reported, "ent_coef_loss": value}
+
+        log_ent_coef, temperature, reported = self.optimizer(networks, "log_ent_coef").once(
+            tuning, state.temperature, metrics["entropy"]
+        )
+        del reported["gradient_norm"]  # it is the entropy's distance from its target
+        networks = dataclasses.replace(networks, log_ent_coef=log_ent_coef)
+        state = state._replace(actor=actor, temperature=temperature)
+        return Update(networks, state, metrics | reported)
+
+    # What cannot change once the networks exist
 
     @classmethod
     def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,82 +212,3 @@ class SAC(SACSettings, ContinuousLearner):
         if name == "ent_coef" and (self.learns_temperature or isinstance(value, str)):
             raise SettingError("Whether ent_coef is learned is fixed when the agent is made.")
         return super().adjusted(name, value)
-
-    def build_actor(
-        self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
-    ) -> SquashedActor:
-        return SquashedActor(
-            encoder, widths, actions, self.policy_kwargs, initializer, use_sde=self.use_sde
-        )
-
-    @property
-    def warms_up_uniformly(self) -> bool:
-        return not self.use_sde_at_warmup
-
-    def propose(
-        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
-    ) -> UnitAction:
-        if situation.deterministic:
-            return networks.actor(situation.observation).mode()
-        if self.use_sde:
-            lasting = situation.lasting_key(self.sde_sample_freq)
-            return networks.actor.explore(situation.observation, lasting)
-        return networks.actor(situation.observation).sample(key)[0]
-
-    def temperature(self, networks: ActorCritics) -> ArrayLike:
-        """η."""
-        return self.ent_coef if networks.log_ent_coef is None else jnp.exp(networks.log_ent_coef)
-
-    def update(
-        self, networks: ActorCritics, state: Optimizers, batch: Batch, key: Array, progress: Array
-    ) -> Update:
-        temperature = self.temperature(networks)
-        networks, critics, of_critics = self.improve_critics(networks, state.critics, batch, key)
-
-        def actor_loss(networks: ActorCritics) -> tuple[Array, Metrics]:
-            action, log_prob = networks.actor(batch.observation).sample(branch(key, 0))
-            worth, metrics = self.worth(networks, batch.observation, action)
-            loss = (temperature * log_prob - worth).mean()
-            return loss, {**metrics, "actor_loss": loss, "entropy": -log_prob.mean()}
-
-        networks, actor, of_actor = self.descend(networks, "actor", actor_loss, state.actor, batch)
-        networks, tuner, of_tuning = self._tune(networks, state.temperature, of_actor["entropy"])
-        networks = self.follow(networks, jnp.where(state.phase == 0, self.tau, 0.0))
-        state = Optimizers(actor, critics, tuner, (state.phase + 1) % self.target_update_interval)
-        metrics = {**of_critics, **of_actor, **of_tuning, "ent_coef": temperature}
-        return Update(networks, state, metrics)
-
-    def improve_critics(
-        self, networks: ActorCritics, optimizer: Any, batch: Batch, key: PRNGKeyArray
-    ) -> tuple[ActorCritics, Any, Metrics]:
-        """One step towards r + γ(min Q̄(s′, a′) − η log π(a′|s′)), with a′ drawn from π."""
-        action, log_prob = networks.actor(batch.next_observation).sample(key)
-        value = networks.target_q(batch.next_observation, action).min(0)
-        soft_value = value - self.temperature(networks) * log_prob
-        return self.regress_critics(networks, optimizer, batch, soft_value, weight=0.5)
-
-    def worth(
-        self, networks: ActorCritics, observation: Any, action: UnitAction
-    ) -> tuple[Float[Array, " batch"], Metrics]:
-        """What the actor maximises besides its entropy."""
-        return networks.q(observation, action).min(0), {}
-
-    def _tuner(self, log_ent_coef: Array) -> Optimizer:
-        """Plain Adam, as in SB3: the networks' weight decay would pull η towards 1."""
-        return Optimizer(log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate, None)
-
-    def _tune(
-        self, networks: ActorCritics, optimizer: Any, entropy: Array
-    ) -> tuple[ActorCritics, Any, Metrics]:
-        """Raise the temperature while the entropy is below its target."""
-        if networks.log_ent_coef is None:
-            return networks, optimizer, {}
-        is_auto = isinstance(self.target_entropy, str)
-        excess = entropy - (-networks.scale.size if is_auto else self.target_entropy)
-
-        def loss(log_ent_coef: Array, excess: Array) -> tuple[Array, Metrics]:
-            return log_ent_coef * excess, {"ent_coef_loss": log_ent_coef * excess}
-
-        tuned, optimizer, metrics = self._tuner(networks.log_ent_coef).once(loss, optimizer, excess)
-        del metrics["gradient_norm"]  # it is the entropy's excess
-        return dataclasses.replace(networks, log_ent_coef=tuned), optimizer, metrics

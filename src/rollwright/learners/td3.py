@@ -1,106 +1,164 @@
 """TD3 (Fujimoto, van Hoof and Meger 2018), and DDPG (Lillicrap et al. 2016) within it."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from rollwright.learners.base import Update
-from rollwright.learners.continuous import ContinuousLearner, Optimizers
-from rollwright.learners.optimizer import Metrics
-from rollwright.maths.trees import when
-from rollwright.networks.continuous import MLP, Actor, ActorCritics, UnitAction
-from rollwright.networks.encoders import Encoder
-from rollwright.networks.layers import Initializer
+from rollwright import Batch, Decision, Situation, Update
+from rollwright.learners import Metrics, OffPolicyLearner, OptimizerStates, step
+from rollwright.maths import branch, when
+from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.td3 import DDPGSettings, TD3Settings
-from rollwright.transition import Batch, Situation
 
 _OF_ACTOR = ("actor_loss", "actor_gradient_norm")
 
 
 class DDPGState(NamedTuple):
-    optimizers: Optimizers
+    optimizers: OptimizerStates
     metrics: Metrics
     """Of the actor's latest step."""
 
 
-class DDPG(DDPGSettings, ContinuousLearner):
+class DDPG(DDPGSettings, OffPolicyLearner):
     """The critic regresses on r + γ Q̄(s′, π̄(s′)), and the actor climbs Q(s, π(s))."""
-
-    usual_critics: ClassVar[int] = 1
-    usual_widths: ClassVar[tuple[int, ...]] = (400, 300)
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
-    ) -> tuple[ActorCritics, DDPGState]:
-        networks, optimizers = self.build(observation_space, action_space, key, target_actor=True)
+    ) -> tuple[ActorAndCritics, DDPGState]:
+        builder = NetworkBuilder(self, observation_space, action_space, key, widths=(400, 300))
+        actor = self.build_actor(builder)
+        networks = builder.assemble(actor, self.build_critics(builder, actor), target_actor=True)
+        states = (self.optimizer(networks, part).initial_state() for part in ("actor", "critics"))
         zero: Any = np.zeros((), np.float32)
-        return networks, DDPGState(optimizers, dict.fromkeys(_OF_ACTOR, zero))
+        return networks, DDPGState(OptimizerStates(*states), dict.fromkeys(_OF_ACTOR, zero))
 
-    def build_actor(
-        self, encoder: Encoder, widths: tuple[int, ...], actions: int, initializer: Initializer
-    ) -> Actor:
-        activation = self.policy_kwargs.activation_fn
-        return Actor(encoder, MLP(encoder.size, widths, actions, activation, initializer))
+    @step.instance(eqx.Module)
+    def build_actor(self, builder: NetworkBuilder) -> Any:
+        """A fresh actor: a module from observations to actions from −1 to 1."""
+        return builder.deterministic_actor()
 
-    def propose(
-        self, networks: ActorCritics, situation: Situation, key: PRNGKeyArray
-    ) -> UnitAction:
+    @step.instance(Critics)
+    def build_critics(self, builder: NetworkBuilder, actor: Any) -> Critics:
+        """Fresh critics."""
+        return builder.critics(actor, self.policy_kwargs.n_critics or 1)
+
+    # Acting
+
+    @step.array(lambda networks: (networks.scale.size,))
+    def choose_action(
+        self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray
+    ) -> Float[Array, " actions"]:
+        """The policy's action, from −1 to 1, before the warm-up and any `action_noise`."""
         return networks.actor(situation.observation)
 
+    def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
+        action = self.choose_action(networks, situation, key)
+        return networks.decide(action, situation, key, self.action_noise)
+
+    def initial_memory(self, networks: ActorAndCritics) -> Any:
+        return networks.initial_noise(self.action_noise)
+
+    def outside_training(self) -> Self:
+        return self.replace(action_noise=None)
+
+    # The target and the losses
+
+    @step.array(lambda networks, batch: (len(batch.reward), networks.scale.size))
+    def target_action(
+        self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray
+    ) -> Float[Array, "batch actions"]:
+        """a′ = π̄(s′)."""
+        return networks.target_actor(batch.next_observation)
+
+    @step.array(lambda values: values.shape[1:])
+    def combine_critics(self, values: Float[Array, "critics batch"]) -> Float[Array, " batch"]:
+        """One value from those of all critics, for the target: the least."""
+        return values.min(0)
+
+    @step.per_row
+    def critic_target(self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray) -> Array:
+        """y = r + γ Q̄(s′, a′)."""
+        values = networks.target_q(batch.next_observation, self.target_action(networks, batch, key))
+        return batch.reward + batch.discount * self.combine_critics(values)
+
+    @step.critic_loss
+    def critic_loss(
+        self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Metrics]:
+        """(Q(s, a) − y)², summed over the critics."""
+        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
+        return (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+
+    @step.per_row
+    def actor_objective(
+        self, networks: ActorAndCritics, batch: Batch, action: Float[Array, "batch actions"]
+    ) -> Float[Array, " batch"]:
+        """What the actor maximises, given its own actions: as in the paper, the first critic."""
+        first = eqx.tree_at(lambda whole: whole.critics.heads, networks, networks.critics.heads[:1])
+        return first.q(batch.observation, action)[0]
+
+    @step.same_networks
+    def update_targets(self, networks: ActorAndCritics, tau: ArrayLike) -> ActorAndCritics:
+        """Q̄ ← (1 − τ)Q̄ + τQ, and likewise π̄."""
+        return networks.with_targets_moved(tau)
+
+    # The update
+
     def update(
-        self, networks: ActorCritics, state: DDPGState, batch: Batch, key: Array, progress: Array
+        self, networks: ActorAndCritics, state: DDPGState, batch: Batch, key: Array, progress: Array
     ) -> Update:
-        action = self.smoothed(networks.target_actor(batch.next_observation), key)
-        next_value = networks.target_q(batch.next_observation, action).min(0)
-        networks, optimizer, metrics = self.regress_critics(
-            networks, state.optimizers.critics, batch, next_value
+        target, key = self.critic_target(with_dropout(networks, key), batch, key), branch(key, 0)
+
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.critic_loss(networks, batch, target, key)
+
+        networks, critics, metrics = self.descend(
+            networks, "critics", loss, state.optimizers.critics, batch, key, name="critic_loss"
         )
-        state = state._replace(optimizers=state.optimizers._replace(critics=optimizer))
-        networks, state = self.improve_actor(networks, state, batch)
+        state = state._replace(optimizers=state.optimizers._replace(critics=critics))
+        networks, state = self.update_actor(networks, state, batch, branch(key, 0))
         # A fault is reported once. Kept, it would stop the run again after its cause was gone.
         kept = state._replace(metrics=jax.tree.map(jnp.nan_to_num, state.metrics))
         return Update(networks, kept, metrics | state.metrics)
 
-    def smoothed(self, action: UnitAction, key: PRNGKeyArray) -> UnitAction:
-        """The action that the target is judged at."""
-        return action
+    def update_actor(
+        self, networks: ActorAndCritics, state: DDPGState, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[ActorAndCritics, DDPGState]:
+        """One gradient step of the actor, after which the targets move."""
 
-    def improve_actor(
-        self, networks: ActorCritics, state: DDPGState, batch: Batch
-    ) -> tuple[ActorCritics, DDPGState]:
-        """One step up the first critic; then both targets follow."""
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            action = networks.actor(batch.observation)
+            return -self.actor_objective(networks, batch, action).mean(), {}
 
-        def loss(networks: ActorCritics) -> tuple[Array, Metrics]:
-            first = eqx.tree_at(lambda n: n.critics.heads, networks, networks.critics.heads[:1])
-            value = -first.q(batch.observation, networks.actor(batch.observation)).mean()
-            return value, {"actor_loss": value}
-
-        networks, optimizer, metrics = self.descend(
-            networks, "actor", loss, state.optimizers.actor, batch
+        networks, actor, metrics = self.descend(
+            networks, "actor", loss, state.optimizers.actor, batch, key, name="actor_loss"
         )
-        return self.follow(networks, self.tau), DDPGState(
-            state.optimizers._replace(actor=optimizer), {name: metrics[name] for name in _OF_ACTOR}
+        return self.update_targets(networks, self.tau), DDPGState(
+            state.optimizers._replace(actor=actor), {name: metrics[name] for name in _OF_ACTOR}
         )
 
 
 class TD3(TD3Settings, DDPG):
     """DDPG with the lesser of two critics, a noisy target action, and a delayed actor."""
 
-    usual_critics: ClassVar[int] = 2
+    def build_critics(self, builder: NetworkBuilder, actor: Any) -> Critics:
+        return builder.critics(actor, self.policy_kwargs.n_critics or 2)
 
-    def smoothed(self, action: UnitAction, key: PRNGKeyArray) -> UnitAction:
+    def target_action(self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray) -> Array:
+        """a′ = π̄(s′), plus clipped Gaussian noise."""
+        action, bound = super().target_action(networks, batch, key), self.target_noise_clip
         noise = self.target_policy_noise * jax.random.normal(key, action.shape, jnp.float32)
-        bound = self.target_noise_clip
         return jnp.clip(action + jnp.clip(noise, -bound, bound), -1, 1)
 
-    def improve_actor(
-        self, networks: ActorCritics, state: DDPGState, batch: Batch
-    ) -> tuple[ActorCritics, DDPGState]:
-        phase, improve = (state.optimizers.phase + 1) % self.policy_delay, super().improve_actor
+    def update_actor(
+        self, networks: ActorAndCritics, state: DDPGState, batch: Batch, key: PRNGKeyArray
+    ) -> tuple[ActorAndCritics, DDPGState]:
+        """DDPG's, once in `policy_delay` calls."""
+        phase, update = (state.optimizers.phase + 1) % self.policy_delay, super().update_actor
         state = state._replace(optimizers=state.optimizers._replace(phase=phase))
-        return when(phase == 0, lambda both: improve(*both, batch), (networks, state))
+        return when(phase == 0, lambda both: update(*both, batch, key), (networks, state))

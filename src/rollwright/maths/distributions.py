@@ -17,6 +17,7 @@ class Gaussian(NamedTuple):
     log_std: Float[Array, "*#batch size"]
 
     def sample(self, key: PRNGKeyArray) -> Float[Array, "*batch size"]:
+        """A reparameterised draw."""
         normal = jax.random.normal(key, self.mean.shape, jnp.float32)
         return self.mean + jnp.exp(self.log_std) * normal
 
@@ -73,7 +74,7 @@ def _log_slope(value: Array) -> Array:
     return (2 * (math.log(2) - value - jax.nn.softplus(-2 * value))).sum(-1)
 
 
-def picked(values: Float[Array, "*batch options"], index: Int[Array, "*#batch"]) -> Array:
+def batched_index(values: Float[Array, "*batch options"], index: Int[Array, "*#batch"]) -> Array:
     """Each row's value at its index."""
     # A comparison fuses with its neighbours; a gather's gradient would be a scatter.
     return jnp.where(index[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(-1)
@@ -102,7 +103,7 @@ class Categorical(NamedTuple):
         return self.log_probs.argmax(-1)
 
     def log_prob_each(self, value: Array) -> Float[Array, "*batch choices"]:
-        return picked(self.log_probs, value)
+        return batched_index(self.log_probs, value)
 
     def log_prob(self, value: Array) -> Float[Array, "*batch"]:
         return self.log_prob_each(value).sum(-1)

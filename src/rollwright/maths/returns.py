@@ -1,4 +1,6 @@
-"""Returns and advantages along the time axis."""
+"""Returns, advantages and other quantities along the time axis."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -87,3 +89,12 @@ def explained_variance(predictions: Array, targets: Array) -> Float[Array, ""]:
     """1 for perfect predictions, 0 for a constant, and NaN where the targets do not vary."""
     spread = targets.var()
     return jnp.where(spread > 0, 1 - (targets - predictions).var() / spread, jnp.nan)
+
+
+def linear_decay(start: Any, end: Any, progress: Any, fraction: Any) -> Any:
+    """From `start` to `end` over the first `fraction` of training, as ε falls.
+
+    `progress` rises from 0 to 1, and is an array of NumPy's or JAX's.
+    """
+    done = (progress / (fraction + 1e-30)).clip(max=1.0)
+    return (1 - done) * start + done * end

@@ -11,6 +11,14 @@ from jaxtyping import Array, ArrayLike, Bool, Int
 Tree = TypeVar("Tree")
 
 
+class Untrained(eqx.Module):
+    """A base for modules whose arrays gradients do not train, such as running statistics.
+
+    An `Optimizer` gives them no step, weight decay or moments. Like any part of the networks they
+    are saved, and `polyak` averages them.
+    """
+
+
 def where(condition: ArrayLike, this: Any, otherwise: Any) -> Any:
     """One pytree or the other."""
     return jax.tree.map(lambda left, right: jnp.where(condition, left, right), this, otherwise)
@@ -49,12 +57,12 @@ def when(condition: Array, change: Callable[[Tree], Tree], tree: Tree) -> Tree:
     return eqx.combine(jax.lax.cond(condition, changed, lambda same: same, arrays), rest)
 
 
-def polyak(start: Tree, end: Any, share: ArrayLike) -> Tree:
-    """Networks a `share` of the way from `start` to `end`: exactly `end` if that is 1."""
+def polyak(target: Tree, online: Any, tau: ArrayLike) -> Tree:
+    """Move `target` a share `tau` of the way to `online`; exactly to it, if that is 1."""
     return jax.tree.map(
-        lambda old, new: (1 - share) * old + share * new if eqx.is_inexact_array(old) else old,
-        start,
-        end,
+        lambda old, new: (1 - tau) * old + tau * new if eqx.is_inexact_array(old) else old,
+        target,
+        online,
     )
 
 

@@ -1,5 +1,60 @@
-"""Encoders, recurrent cores and action heads."""
+"""Layers, encoders, recurrent cores and heads, and the networks of the shipped learners."""
 
+from rollwright.maths.trees import Untrained
 from rollwright.networks.actor_critic import ActorCritic
+from rollwright.networks.continuous import (
+    ActionScale,
+    ActorAndCritics,
+    Critics,
+    DeterministicActor,
+    NetworkBuilder,
+    SquashedGaussianActor,
+)
+from rollwright.networks.encoders import build_encoder
+from rollwright.networks.heads import ActionHead, StateDependentNoise
+from rollwright.networks.layers import MLP, Dense, HiddenLayers, Initializer
+from rollwright.networks.normalization import (
+    BatchNorm,
+    BatchRenorm,
+    Dropout,
+    LayerNorm,
+    refuse_training_mode,
+    with_batch_statistics,
+    with_dropout,
+)
+from rollwright.networks.numpy_policy import NumpyEpsilonGreedy, NumpyPolicy, NumpySampler
+from rollwright.networks.q_networks import PolicyAndQ, PolicyAndQOutputs, QNetwork, QNetworks
+from rollwright.networks.recurrent import RecurrentCore
 
-__all__ = ["ActorCritic"]
+__all__ = [
+    "MLP",
+    "ActionHead",
+    "ActionScale",
+    "ActorAndCritics",
+    "ActorCritic",
+    "BatchNorm",
+    "BatchRenorm",
+    "Critics",
+    "Dense",
+    "DeterministicActor",
+    "Dropout",
+    "HiddenLayers",
+    "Initializer",
+    "LayerNorm",
+    "NetworkBuilder",
+    "NumpyEpsilonGreedy",
+    "NumpyPolicy",
+    "NumpySampler",
+    "PolicyAndQ",
+    "PolicyAndQOutputs",
+    "QNetwork",
+    "QNetworks",
+    "RecurrentCore",
+    "SquashedGaussianActor",
+    "StateDependentNoise",
+    "Untrained",
+    "build_encoder",
+    "refuse_training_mode",
+    "with_batch_statistics",
+    "with_dropout",
+]

@@ -10,10 +10,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from rollwright.errors import SettingError
 from rollwright.maths.distributions import FlatAction, Joint
 from rollwright.maths.layout import Spaces
-from rollwright.maths.randomness import numpy_generator
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.heads import ActionHead, StateDependentNoise
-from rollwright.networks.layers import Dense, Initializer, Stack
+from rollwright.networks.layers import Dense, HiddenLayers, Initializer
 from rollwright.networks.recurrent import RecurrentCore
 from rollwright.settings.networks import POLICIES, NetworkSettings
 
@@ -30,11 +29,11 @@ class ActorCritic(eqx.Module):
     encoder: Encoder
     """From observations to a vector of features."""
     critic_encoder: Encoder | None
-    shared: Stack
+    shared: HiddenLayers
     actor_core: RecurrentCore | None
     critic_core: RecurrentCore | Dense | None
-    actor: Stack
-    critic: Stack
+    actor: HiddenLayers
+    critic: HiddenLayers
     head: ActionHead
     value_head: Dense
 
@@ -50,19 +49,22 @@ class ActorCritic(eqx.Module):
     ) -> None:
         spaces = Spaces.of(observation_space, action_space)
         settings, kind = NetworkSettings.coerce(policy_kwargs), POLICIES[policy]
-        initializer = Initializer(numpy_generator(key), settings.ortho_init)
+        initializer = Initializer.from_key(key, orthogonal=settings.ortho_init)
         usual = () if settings.uses_nature_cnn(policy) else (64, 64)
         widths = settings.net_arch or dict.fromkeys(("pi", "vf"), usual)
+        settings.require_hidden_layers([width for part in widths.values() for width in part])
 
         def encoder() -> Encoder:
-            return build_encoder(spaces.observation, kind.encoder, settings, initializer)
+            return build_encoder(observation_space, initializer, policy, settings)
 
-        def stack(inputs: int, widths: tuple[int, ...]) -> Stack:
-            return Stack(inputs, widths, settings.activation_fn, initializer)
+        def hidden(inputs: int, widths: tuple[int, ...]) -> HiddenLayers:
+            return HiddenLayers(
+                inputs, widths, settings.activation_fn, initializer, layer_norm=settings.layer_norm
+            )
 
         self.encoder = encoder()
         self.critic_encoder = None if settings.share_features_extractor else encoder()
-        self.shared = stack(self.encoder.size, settings.shared_layers)
+        self.shared = hidden(self.encoder.size, settings.shared_layers)
         size = self.shared.size
         self.actor_core = self.critic_core = None
         if kind.core is not None:
@@ -73,7 +75,7 @@ class ActorCritic(eqx.Module):
             elif not settings.shared_lstm:
                 self.critic_core = initializer.dense(size, settings.lstm_hidden_size, gain=1.0)
             size = settings.lstm_hidden_size
-        self.actor, self.critic = stack(size, widths["pi"]), stack(size, widths["vf"])
+        self.actor, self.critic = hidden(size, widths["pi"]), hidden(size, widths["vf"])
         self.head = ActionHead(
             self.actor.size, spaces.action, settings, initializer, use_sde=use_sde
         )

@@ -1,5 +1,6 @@
 """Encoders: from an observation of any space, with any leading axes, to a feature vector."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space
 from jaxtyping import Array, Float
 
 from rollwright.compilation.sharing import hook
@@ -14,9 +16,10 @@ from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf, flattened
 from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer
+from rollwright.networks.normalization import map_rows
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.settings.networks import EncoderSettings
+from rollwright.settings.networks import POLICIES, EncoderSettings
 
 _CNN_WIDTH = {"Cnn": ("features_dim", 512), "MultiInput": ("cnn_output_dim", 256)}
 
@@ -106,21 +109,28 @@ class CustomEncoder(eqx.Module):
             _as_floats(leaf, array, scale_images=self.scale_images).reshape(-1, *leaf.shape)
             for leaf, array in self.layout.pairs(observation)
         )
-        features = hook(type(self.module), _mapped, self.module, rows)
+        features = map_rows(self.module, rows, functools.partial(hook, type(self.module)))
         return features.reshape(*self.layout.batch_shape(observation), self.size)
-
-
-def _mapped(kind: type, module: Callable[[Any], Array], rows: Any) -> Array:
-    return jax.vmap(lambda row: module(row))(rows)  # noqa: PLW0108 - vmap hashes it
 
 
 Encoder = StandardEncoder | CustomEncoder
 
 
 def build_encoder(
-    layout: Layout, kind: str, settings: EncoderSettings, initializer: Initializer
+    observation_space: Space[Any],
+    initializer: Initializer,
+    policy: str = "MlpPolicy",
+    policy_kwargs: Any = None,
 ) -> Encoder:
-    """The user's encoder if there is one, or else the one that the policy's name asks for."""
+    """The `features_extractor_class` in `policy_kwargs`, or else the encoder that `policy` names.
+
+    It takes observations with any leading axes, and gives `size` features for each.
+    """
+    layout, settings = (
+        Layout(observation_space, "observation"),
+        EncoderSettings.coerce(policy_kwargs),
+    )
+    kind = POLICIES[checks.choice("policy", list(POLICIES))(policy)].encoder
     if settings.features_extractor_class is not None:
         return CustomEncoder(layout, settings, initializer)
     return StandardEncoder(layout, kind, settings, initializer)

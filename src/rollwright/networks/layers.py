@@ -1,57 +1,19 @@
 """Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
 
-import contextlib
-import contextvars
-import dataclasses
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-import psutil
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.compilation.sharing import hook
-from rollwright.errors import SettingError
-
-_BYTES_TO_DRAW = 32  # for each weight: double precision, and the copies that QR makes
-_SURE_TO_FIT = 2**20
-
-
-@dataclasses.dataclass
-class _Allowance:
-    left: int
-    refusal: str
-
-
-_current = contextvars.ContextVar[_Allowance | None]("allowance", default=None)
-
-
-@contextlib.contextmanager
-def at_most(weights: int, refusal: str) -> Iterator[None]:
-    """Within the block, networks may have this many weights in all."""
-    token = _current.set(_Allowance(weights, refusal))
-    try:
-        yield
-    finally:
-        _current.reset(token)
-
-
-def claim(weights: int) -> None:
-    """Call before drawing one array of weights."""
-    if (allowance := _current.get()) is not None:
-        allowance.left -= weights
-        if allowance.left < 0:
-            raise SettingError(allowance.refusal)
-    if weights > _SURE_TO_FIT and weights * _BYTES_TO_DRAW > psutil.virtual_memory().available:
-        raise SettingError(
-            f"A layer of {weights:,} weights does not fit in memory. Check policy_kwargs, and the "
-            "sizes of the spaces."
-        )
-
+from rollwright.maths.randomness import numpy_generator
+from rollwright.memory import claim_weights
+from rollwright.networks.normalization import BatchNorm, Dropout, LayerNorm
 
 Activation = str | Callable[[Array], Array]
 
@@ -64,16 +26,21 @@ class Initializer(NamedTuple):
     generator: np.random.Generator
     orthogonal: bool
 
+    @classmethod
+    def from_key(cls, key: PRNGKeyArray, *, orthogonal: bool = False) -> "Initializer":
+        """For the key that `init` gets. Each layer takes the next numbers of one sequence."""
+        return cls(numpy_generator(key), orthogonal)
+
     def uniform(self, shape: tuple[int, ...], fan_in: int) -> Any:
         """Uniform within ±1/√fan_in."""
-        claim(math.prod(shape))
+        claim_weights(math.prod(shape))
         return (self.generator.uniform(-1, 1, shape) / math.sqrt(fan_in)).astype(np.float32)
 
     def dense(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> "Dense":
         """A layer; `gain` scales it if it is orthogonal (Saxe et al. 2014)."""
         if not self.orthogonal:
             return Dense(self.uniform((inputs, outputs), inputs), self.uniform((outputs,), inputs))
-        claim((inputs + 1) * outputs)
+        claim_weights((inputs + 1) * outputs)
         tall = self.generator.normal(size=(max(inputs, outputs), min(inputs, outputs)))
         basis, triangle = np.linalg.qr(tall)
         basis *= gain * np.sign(np.diag(triangle))
@@ -96,12 +63,21 @@ class Dense(eqx.Module):
         return inputs @ self.weight + self.bias
 
 
-class Stack(eqx.Module):
-    """Dense layers, each followed by the activation. With no layers, it is the identity."""
+class HiddenLayers(eqx.Module):
+    """Layers of these `widths`, each dense → dropout → layer norm → activation. With no widths,
+    this is the identity.
+
+    `batch_norm(size)` makes a layer that goes before each dense layer and after the last, as in
+    CrossQ.
+    """
 
     layers: tuple[Dense, ...]
+    dropouts: tuple[Dropout, ...]
+    layer_norms: tuple[LayerNorm, ...]
+    batch_norms: tuple[BatchNorm, ...]
     activation: Activation = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    """Of the output."""
 
     def __init__(
         self,
@@ -109,15 +85,46 @@ class Stack(eqx.Module):
         widths: Sequence[int],
         activation: Activation,
         initializer: Initializer,
+        *,
+        layer_norm: bool = False,
+        dropout_rate: float = 0.0,
+        batch_norm: Callable[[int], BatchNorm] | None = None,
     ) -> None:
         sizes = [inputs, *widths]
         self.layers = tuple(map(initializer.dense, sizes, widths))
+        self.dropouts = tuple(Dropout(dropout_rate) for _ in widths) if dropout_rate else ()
+        self.layer_norms = tuple(map(LayerNorm, widths)) if layer_norm else ()
+        self.batch_norms = tuple(map(batch_norm, sizes)) if batch_norm else ()
         self.activation, self.size = activation, sizes[-1]
 
-    def __call__(self, features: Array) -> Array:
-        for layer in self.layers:
-            features = activate(self.activation, layer(features))
-        return features
+    def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch size"]:
+        for index in range(len(self.layers)):
+            for kind in (self.batch_norms, self.layers, self.dropouts, self.layer_norms):
+                features = kind[index](features) if kind else features
+            features = activate(self.activation, features)
+        return self.batch_norms[-1](features) if self.batch_norms else features
+
+
+class MLP(eqx.Module):
+    """`HiddenLayers`, which take the `options`, and then a linear output."""
+
+    hidden: HiddenLayers
+    output: Dense
+
+    def __init__(
+        self,
+        inputs: int,
+        widths: Sequence[int],
+        outputs: int,
+        activation: Activation,
+        initializer: Initializer,
+        **options: Any,
+    ) -> None:
+        self.hidden = HiddenLayers(inputs, widths, activation, initializer, **options)
+        self.output = initializer.dense(self.hidden.size, outputs)
+
+    def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        return self.output(self.hidden(features))
 
 
 def activate(activation: Activation, features: Array) -> Array:

@@ -6,9 +6,10 @@ These cover the commonest cases, and draw the same actions as JAX does up to rou
 
 import abc
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
@@ -16,16 +17,17 @@ from numpy.typing import NDArray
 
 from rollwright.maths.layout import Layout
 from rollwright.networks.actor_critic import ActorCritic
-from rollwright.networks.encoders import Encoder, StandardEncoder
-from rollwright.networks.heads import StateDependentNoise
-from rollwright.networks.layers import Activation
-from rollwright.networks.q_networks import QNetwork
+from rollwright.networks.encoders import StandardEncoder
+from rollwright.networks.heads import ActionHead, FixedNoise
+from rollwright.networks.layers import Activation, Dense, HiddenLayers
+from rollwright.networks.q_networks import QHead, QNetwork
 
 _ZERO = np.zeros((), np.float32)
 _ACTIVATIONS: dict[Any, Callable[[Any], Any]] = {
     "tanh": np.tanh,
     "relu": lambda features: np.maximum(features, _ZERO),
 }
+_TRANSLATED = {StandardEncoder, HiddenLayers, Dense, ActionHead, FixedNoise, QHead}
 _MOST_PRODUCTS = 2**18  # in one call; beyond this JAX is as quick, and BLAS would start threads
 
 
@@ -95,14 +97,17 @@ class NumpyPolicy(abc.ABC):
         """Noisy actions, or scores whose best is the action."""
 
 
-class Sampling(NumpyPolicy):
+class NumpySampler(NumpyPolicy):
     """Draws from a Gaussian or a categorical distribution."""
 
     @classmethod
-    def of(cls, networks: ActorCritic, actions: Layout) -> "Sampling | None":
+    def of(cls, networks: ActorCritic, actions: Layout) -> "NumpySampler | None":
         """The twin of these networks, if they are that simple."""
-        has_state = networks.actor_core or isinstance(networks.head.noise, StateDependentNoise)
-        if has_state or not _is_simple(networks.encoder, networks.actor.activation, actions):
+        if type(networks) is not ActorCritic or networks.actor_core is not None:
+            return None
+        if not _is_simple(
+            (networks.encoder, networks.shared, networks.actor, networks.head), actions
+        ):
             return None
         return cls(networks, actions)
 
@@ -123,14 +128,17 @@ class Sampling(NumpyPolicy):
         return output + (noise if self._log_std is None else self._std * noise)
 
 
-class EpsilonGreedy(NumpyPolicy):
+class NumpyEpsilonGreedy(NumpyPolicy):
     """Takes the action of the best value, or at random. It has an ε for each row."""
 
     @classmethod
-    def of(cls, q: QNetwork, actions: Layout, epsilons: NDArray[Any]) -> "EpsilonGreedy | None":
+    def of(
+        cls, q: QNetwork, actions: Layout, epsilons: NDArray[Any]
+    ) -> "NumpyEpsilonGreedy | None":
         """The twin of this network, if it is that simple."""
-        is_plain = q.support is None and q.stream.scales is None
-        if not (is_plain and _is_simple(q.encoder, q.body.activation, actions)):
+        if type(q) is not QNetwork or not _is_simple((q.encoder, q.body, q.stream), actions):
+            return None
+        if q.n_outputs > 1 or q.stream.scales is not None:
             return None
         return cls(q, actions, epsilons)
 
@@ -147,9 +155,22 @@ class EpsilonGreedy(NumpyPolicy):
         return np.where(warming_up or noise[:, :1] < self._epsilon, noise[:, 1:], output)
 
 
-def _is_simple(encoder: Encoder, activation: Activation, actions: Layout) -> bool:
-    seen = encoder.layout
+def _is_simple(parts: tuple[Any, ...], actions: Layout) -> bool:
+    """Whether an encoder and the layers after it hold nothing but what NumPy does here."""
+    if not set(_types_in(parts)) <= _TRANSLATED:
+        return False
+    seen = parts[0].layout
     is_vector = not (seen.is_nested or seen.leaves[0].discrete or len(seen.leaves[0].shape) == 3)
     is_one_action = not actions.is_nested and len(actions.options) <= 1
-    is_standard = isinstance(encoder, StandardEncoder) and activation in _ACTIVATIONS
-    return is_vector and is_one_action and is_standard
+    activation = parts[1].activation
+    is_known = activation == parts[2].activation and activation in _ACTIVATIONS
+    return is_vector and is_one_action and is_known
+
+
+def _types_in(node: Any) -> Iterator[type]:
+    """Of every module and function within it."""
+    if isinstance(node, eqx.Module) or callable(node):
+        yield type(node)
+    if isinstance(node, eqx.Module | tuple):
+        for child in jax.tree.leaves(node, is_leaf=lambda each: each is not node):
+            yield from _types_in(child)

@@ -8,28 +8,31 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import Space, spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from rollwright.maths.layout import Spaces
 from rollwright.maths.projections import Support
-from rollwright.maths.randomness import branch, numpy_generator
+from rollwright.maths.randomness import branch
 from rollwright.networks.actor_critic import ActorCritic
 from rollwright.networks.encoders import Encoder, build_encoder
-from rollwright.networks.layers import Activation, Dense, Initializer, Stack, activate
-from rollwright.settings.networks import POLICIES, NetworkSettings, QNetworkSettings
+from rollwright.networks.layers import Activation, Dense, HiddenLayers, Initializer, activate
+from rollwright.networks.normalization import Dropout, LayerNorm
+from rollwright.settings.networks import NetworkSettings, QNetworkSettings
 
 
-class Stream(eqx.Module):
-    """Dense layers, the last one linear. With `scales` they are noisy (Fortunato et al. 2018)."""
+class QHead(eqx.Module):
+    """At most one hidden layer, and an output. With `scales`, noisy (Fortunato et al. 2018)."""
 
     layers: tuple[Dense, ...]
     scales: tuple[Dense, ...] | None
+    dropout: Dropout | None
+    layer_norm: LayerNorm | None
     activation: Activation = eqx.field(static=True)
 
     def __init__(
         self,
         sizes: list[int],
-        activation: Activation,
+        settings: QNetworkSettings,
         noise: float | None,
         initializer: Initializer,
     ) -> None:
@@ -40,7 +43,9 @@ class Stream(eqx.Module):
         shapes = list(itertools.pairwise(sizes))
         self.layers = tuple(itertools.starmap(initializer.dense, shapes))
         self.scales = None if noise is None else tuple(itertools.starmap(scale, shapes))
-        self.activation = activation
+        self.dropout = Dropout(settings.dropout_rate) if settings.dropout_rate else None
+        self.layer_norm = LayerNorm(sizes[1]) if settings.layer_norm else None
+        self.activation = settings.activation_fn
 
     @property
     def noise_size(self) -> int:
@@ -49,52 +54,68 @@ class Stream(eqx.Module):
 
     def __call__(self, features: Array, noise: Float[Array, " noise"] | None) -> Array:
         for index, layer in enumerate(self.layers):
-            inputs = activate(self.activation, features) if index else features
+            inputs = self._activated(features) if index else features
             features = layer(inputs)
             if self.scales is not None and noise is not None:
                 before, after, noise = jnp.split(noise, np.cumsum(layer.weight.shape))
                 features += self.scales[index](inputs * before) * after
         return features
 
+    def _activated(self, features: Array) -> Array:
+        for layer in filter(None, (self.dropout, self.layer_norm)):
+            features = layer(features)
+        return activate(self.activation, features)
+
 
 class QNetwork(eqx.Module):
     """encoder → hidden layers → a stream of action values, or of advantages and a value.
 
     Every method takes observations with any leading axes. Without a key, there is no noise.
+    Each action has a logit for each atom of the `support`; or else `n_outputs` values, such as
+    quantiles, whose mean is its value. `noisy_std` makes the streams' layers noisy.
     """
 
     encoder: Encoder
-    body: Stack
-    stream: Stream
-    value_stream: Stream | None
+    body: HiddenLayers
+    stream: QHead
+    value_stream: QHead | None
     support: Support | None
+    n_outputs: int = eqx.field(static=True)
 
     def __init__(
         self,
-        spaces: Spaces,
-        policy: str,
-        settings: QNetworkSettings,
-        initializer: Initializer,
+        observation_space: Space[Any],
+        action_space: spaces.Discrete[Any],
         *,
-        dueling: bool,
-        support: Support | None,
-        noise: float | None,
+        key: PRNGKeyArray,
+        policy: str = "MlpPolicy",
+        policy_kwargs: Any = None,
+        dueling: bool = False,
+        support: Support | None = None,
+        n_outputs: int = 1,
+        noisy_std: float | None = None,
     ) -> None:
+        settings, initializer = QNetworkSettings.coerce(policy_kwargs), Initializer.from_key(key)
         widths = settings.net_arch
         if widths is None:
             widths = () if settings.uses_nature_cnn(policy) else (64, 64)
-        self.encoder = build_encoder(
-            spaces.observation, POLICIES[policy].encoder, settings, initializer
+        settings.require_hidden_layers(widths)
+        self.encoder = build_encoder(observation_space, initializer, policy, settings)
+        self.body = HiddenLayers(
+            self.encoder.size,
+            widths[:-1],  # as in the papers, the last hidden layer belongs to the streams
+            settings.activation_fn,
+            initializer,
+            layer_norm=settings.layer_norm,
+            dropout_rate=settings.dropout_rate,
         )
-        # As in the papers, the last hidden layer belongs to the streams.
-        self.body = Stack(self.encoder.size, widths[:-1], settings.activation_fn, initializer)
-        atoms, self.support = 1 if support is None else support.size, support
+        self.support, self.n_outputs = support, n_outputs if support is None else support.size
 
-        def stream(outputs: int) -> Stream:
-            sizes = [self.body.size, *widths[-1:], outputs * atoms]
-            return Stream(sizes, settings.activation_fn, noise, initializer)
+        def stream(actions: int) -> QHead:
+            sizes = [self.body.size, *widths[-1:], actions * self.n_outputs]
+            return QHead(sizes, settings, noisy_std, initializer)
 
-        self.stream = stream(spaces.action.options[0])
+        self.stream = stream(int(action_space.n))
         self.value_stream = stream(1) if dueling else None
 
     def __call__(
@@ -106,15 +127,15 @@ class QNetwork(eqx.Module):
     def values(self, outputs: Float[Array, "*batch atoms"]) -> Float[Array, "*batch"]:
         """The expected returns that outputs stand for."""
         if self.support is None:
-            return outputs[..., 0]
+            return outputs[..., 0] if self.n_outputs == 1 else outputs.mean(-1)
         return self.support.mean(jax.nn.softmax(outputs))
 
     def outputs(
         self, observation: Any, key: PRNGKeyArray | None = None
     ) -> Float[Array, "*batch actions atoms"]:
-        """Each action's logits over the atoms; or, without a support, its one value."""
+        """Each action's logits over the atoms; or, without a support, its values."""
         features = self.body(self.encoder(observation))
-        shape = (*features.shape[:-1], -1, 1 if self.support is None else self.support.size)
+        shape = (*features.shape[:-1], -1, self.n_outputs)
         for_actions, for_value = self._noises(key)
         outputs = self.stream(features, for_actions).reshape(shape)
         if self.value_stream is None:
@@ -130,7 +151,18 @@ class QNetwork(eqx.Module):
         return jnp.split(jnp.sign(normal) * jnp.sqrt(jnp.abs(normal)), [self.stream.noise_size])
 
 
-class Estimates(NamedTuple):
+class QNetworks(eqx.Module):
+    """DQN's networks: the one that learns, and its lagging copy."""
+
+    q: QNetwork
+    target: QNetwork
+    first_action: int = eqx.field(static=True)
+    """The `start` of the action space. The networks count actions from 0."""
+
+
+class PolicyAndQOutputs(NamedTuple):
+    """What `PolicyAndQ` gives."""
+
     logits: Float[Array, "*batch actions"]
     q: Float[Array, "*batch actions"]
     value: Float[Array, "*batch"]
@@ -145,22 +177,24 @@ class PolicyAndQ(eqx.Module):
 
     def __init__(
         self,
-        observation_space: Any,
-        action_space: Any,
-        policy: str,
-        settings: NetworkSettings,
+        observation_space: Space[Any],
+        action_space: spaces.Discrete[Any],
+        *,
         key: PRNGKeyArray,
+        policy: str = "MlpPolicy",
+        policy_kwargs: Any = None,
     ) -> None:
+        settings = NetworkSettings.coerce(policy_kwargs)
         self.base = ActorCritic(
             observation_space, action_space, key=key, policy=policy, policy_kwargs=settings
         )
-        initializer = Initializer(numpy_generator(branch(key, 0)), settings.ortho_init)
+        initializer = Initializer.from_key(branch(key, 0), orthogonal=settings.ortho_init)
         self.q_head = initializer.dense(self.base.critic.size, int(action_space.n), gain=1.0)
 
-    def __call__(self, observation: Any) -> Estimates:
+    def __call__(self, observation: Any) -> PolicyAndQOutputs:
         """For any leading axes. Whatever goes unused is never computed."""
         base = self.base
         assert base.head.logits is not None
         (for_actor, for_critic), _ = base.step(observation, None)
         logits, latent = base.head.logits(base.actor(for_actor)), base.critic(for_critic)
-        return Estimates(logits, self.q_head(latent), base.value_head(latent)[..., 0])
+        return PolicyAndQOutputs(logits, self.q_head(latent), base.value_head(latent)[..., 0])

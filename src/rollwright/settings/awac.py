@@ -10,9 +10,6 @@ class AWACSettings(ContinuousSettings):
     """Advantage-weighted actor-critic."""
 
     learning_starts: int = redeclared(ContinuousSettings, "learning_starts", 0)
-    demonstrations: str | None = setting(
-        None, checks.optional(checks.text), "a Minari id or folder, a saved replay, or an .npz"
-    )
     cloning_steps: int = setting(1000, checks.count(0), "gradient steps of behaviour cloning")
     offline_steps: int = setting(10_000, checks.count(0), "gradient steps before going online")
     awac_lambda: float = setting(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from rollwright.errors import SettingError, unknown
 from rollwright.settings import checks
 from rollwright.settings.declaration import Check, Expected, Settings, checked, redeclared, setting
+from rollwright.settings.hyperparameters import Fixed
 
 
 class PolicyKind(NamedTuple):
@@ -32,6 +33,7 @@ OPTIMIZERS = ("adam", "adamw", "rmsprop", "rmsprop_tf_like", "sgd")
 _RECURRENT = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm")
 _STATE_DEPENDENT = ("full_std", "use_expln")
 _LIBRARIES = ("torch", "stable_baselines3")
+_dropout = checks.number(0, 0.999)
 _networks = checks.count(most=1024)  # each is built and traced in turn
 
 
@@ -123,6 +125,7 @@ class EncoderSettings(Settings):
     optimizer_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "keyword arguments for the optimiser"
     )
+    layer_norm: bool = setting(False, checks.flag, "layer normalisation in each hidden layer")
 
     def validate(self) -> None:
         if callable(self.optimizer_class):
@@ -131,6 +134,11 @@ class EncoderSettings(Settings):
             if name not in _OPTIMIZER_OPTIONS:
                 raise SettingError(unknown("optimizer_kwargs key", name, _OPTIMIZER_OPTIONS))
             checked(name, value, _OPTIMIZER_OPTIONS[name])
+
+    def require_hidden_layers(self, widths: Sequence[int]) -> None:
+        """Refuse options of hidden layers, for networks that have none."""
+        if not widths and (asked := {"layer_norm", "dropout_rate"} & self.changed().keys()):
+            raise SettingError(f"{min(asked)} needs hidden layers. Give their widths in net_arch.")
 
     def uses_nature_cnn(self, policy: str) -> bool:
         """Whether the encoder is `CnnPolicy`'s own, which changes the default widths."""
@@ -143,6 +151,7 @@ class QNetworkSettings(EncoderSettings):
     net_arch: tuple[int, ...] | None = setting(
         None, checks.optional(_widths), "hidden widths: [64, 64], or none after CnnPolicy"
     )
+    dropout_rate: Fixed = setting(0.0, _dropout, "dropout in each hidden layer, while it trains")
 
 
 class CriticNetworkSettings(EncoderSettings):
@@ -155,6 +164,10 @@ class CriticNetworkSettings(EncoderSettings):
     share_features_extractor: bool = setting(
         False, checks.flag, "the critics read the actor's encoder, and do not train it"
     )
+    layer_norm: bool = redeclared(
+        EncoderSettings, "layer_norm", False, summary="layer normalisation in the critics"
+    )
+    dropout_rate: Fixed = setting(0.0, _dropout, "dropout in the critics, during updates")
 
 
 class SquashedNetworkSettings(CriticNetworkSettings):
@@ -183,6 +196,14 @@ class NetworkSettings(EncoderSettings):
     n_lstm_layers: int = setting(1, _networks, "stacked recurrent layers")
     shared_lstm: bool = setting(False, checks.flag, "the critic reads the actor's memory")
     enable_critic_lstm: bool = setting(True, checks.flag, "the critic has a memory of its own")
+
+    def __init__(self, **values: Any) -> None:
+        if "dropout_rate" in values:
+            raise SettingError(
+                "dropout_rate is for DQN and for the critics of SAC, TD3 and AWAC. This agent's "
+                "update must see the very policy that acted. Use layer_norm=True."
+            )
+        super().__init__(**values)
 
     def validate(self) -> None:
         super().validate()

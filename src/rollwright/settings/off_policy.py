@@ -95,6 +95,11 @@ class ReplaySettings(Settings):
     include_newest: bool = setting(
         False, checks.flag, "every batch holds each environment's newest transition"
     )
+    demonstrations: Any = setting(
+        None,
+        lambda data: data,
+        "to start the replay with: a Minari id or folder, a saved replay, or an .npz",
+    )
 
 
 class ReplayClassSettings(Settings):

@@ -4,7 +4,7 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.checks import or_auto
+from rollwright.settings.checks import or_auto, steps_in
 from rollwright.settings.declaration import redeclared, setting
 from rollwright.settings.networks import NetworkSettings
 from rollwright.settings.off_policy import OffPolicySettings
@@ -99,6 +99,10 @@ class OffPACSettings(OffPolicySettings):
         for name in ("logit_step", "critic_rounds"):
             if self.policy_loss == "gradient" and getattr(self, name) != self.defaults()[name]:
                 raise SettingError(f"{name} needs a policy_loss of kl, earth_mover or mse.")
+
+    def warm_up_in(self, total_timesteps: int) -> int:
+        """The steps of random warm-up in a run of this length."""
+        return steps_in(total_timesteps, self.learning_starts, usual=50_000)
 
     @property
     def alternates(self) -> bool:

@@ -62,6 +62,11 @@ class SACSettings(ContinuousSettings):
             raise SettingError('target_entropy needs ent_coef="auto".')
 
     @property
+    def initial_temperature(self) -> float:
+        """Where a learned temperature starts: 0.1 for "auto_0.1", and 1 for "auto"."""
+        return float(str(self.ent_coef).partition("_")[2] or 1)
+
+    @property
     def learns_temperature(self) -> bool:
         """Whether `ent_coef` is one of the `auto` forms."""
         return isinstance(self.ent_coef, str)

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from rollwright.errors import SettingError
 from rollwright.settings.checks import number
-from rollwright.settings.declaration import Check, Expected, Settings, checked
+from rollwright.settings.declaration import Check, Expected, Settings, checked, setting
 
 Floats = NDArray[np.float64]
 
@@ -139,13 +140,50 @@ def scheduled(low: float = -np.inf, high: float = np.inf, *, above: bool = False
 
 
 class Tunable(Settings):
-    """Settings that users subclass: a plain field that is annotated `float` takes a schedule."""
+    """Settings that users subclass: a plain field that is annotated `float` takes a schedule.
+
+    A plain value under an inherited field's name is its new default, and is checked as before.
+    """
+
+    def __init_subclass__(cls) -> None:
+        for name in {name for base in cls.__bases__ for name in _fields_of(base)}:
+            holders = [base for base in cls.__mro__ if name in vars(base) or _declares(base, name)]
+            if name in vars(holders[0]) and not _declares(holders[0], name):
+                cls._take_default(name, vars(holders[0])[name], holders)
+        super().__init_subclass__()
+
+    @classmethod
+    def _take_default(cls, name: str, default: Any, holders: list[type]) -> None:
+        field = next(_fields_of(base)[name] for base in holders if _declares(base, name))
+        annotations = inspect.get_annotations(cls)
+        if isinstance(default, dataclasses.Field) or (name in annotations and not field.metadata):
+            return  # a declaration of its own
+        if inspect.isfunction(default) and default.__code__.co_varnames[:1] == ("self",):
+            raise SettingError(f"{name} is a setting, so {cls.__name__} cannot have such a method.")
+        inherited = cls._check_of(field)
+        is_float = annotations.get(name) in (float, "float") and field.type is float
+
+        def check(value: Any) -> Any:
+            is_schedule = is_float and callable(_read_linear(value))
+            return scheduled()(value) if is_schedule else inherited(value)
+
+        setattr(cls, name, setting(default, check, field.metadata.get("summary", "")))
+        cls.__annotations__ = {**annotations, name: field.type}
 
     @classmethod
     def _check_of(cls, field: dataclasses.Field[Any]) -> Check:
         if "check" not in field.metadata and field.type in (float, "float"):
             return scheduled()
         return super()._check_of(field)
+
+
+def _fields_of(kind: type) -> dict[str, dataclasses.Field[Any]]:
+    is_finished = issubclass(kind, Settings) and "__dataclass_fields__" in vars(kind)
+    return {field.name: field for field in dataclasses.fields(kind)} if is_finished else {}
+
+
+def _declares(kind: type, name: str) -> bool:
+    return name in inspect.get_annotations(kind) and name in _fields_of(kind)
 
 
 def _read_linear(value: Any) -> Any:

@@ -1,0 +1,5 @@
+"""TEMPORARY."""
+
+from rollwright.objectives import check
+
+__all__ = ["check"]
