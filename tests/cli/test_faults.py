@@ -99,10 +99,10 @@ def test_what_a_kill_would_leave_resumes_to_the_same_files(command, moments):
 
 
 def test_a_run_that_is_killed_while_its_agent_is_built_resumes(monkeypatch):
-    def build(config, build=runs.build):
+    def build(*arguments, build=runs.build):
         if not Path("killed").exists():
             shutil.copytree("run", "killed")
-        return build(config)
+        return build(*arguments)
 
     monkeypatch.setattr(runs, "build", build)
     Path("run").mkdir()

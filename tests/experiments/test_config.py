@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 
 import rollwright as rw
-from rollwright import learners
+from rollwright import learners, registry
 from rollwright.experiments import presets
 from rollwright.experiments.config import Config
-from rollwright.settings.algorithms import ALGORITHMS
 
 TYPED = "steps: 1e6\nlearning-rate: 1e-3\nn_steps: 1_000\nseed: 010\nclip_range_vf: None\n"
 TASKS = [
@@ -85,7 +84,7 @@ def test_a_wrong_file_is_refused_with_its_line(content, message):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "name"), [(a, n) for a in ALGORITHMS for n in presets.names(a)]
+    ("algorithm", "name"), [(a, n) for a in registry.names() for n in presets.names(a)]
 )
 def test_every_preset_is_valid_and_survives_a_run_folder(algorithm, name):
     config = Config.resolve(algorithm, "Some-v0", {}, preset=name)

@@ -121,7 +121,8 @@ LONG_ALIASES = f"a: &a {'x' * 50_000}\nb: [{'*a,' * 1000}]"
         pytest.param(DEEP_ALIASES, "nested more than 50 deep", id="deep aliases"),
         pytest.param("gamma: " + "9" * 500_000, "not a usable number", id="endless"),
         ('\nbest_by: "\\ud800"\n', "line 2: this is half a character"),
-        ("\ntasks: [theirs:Env-v0]\n", "line 2: tasks names the module theirs"),
+        ("\nreward_fn: theirs:bonus\n", "line 2: Cannot import theirs:bonus: there is no module"),
+        ("\nreward_fn: os:system\n", "line 2: os:system is in Python's own library"),
         pytest.param(LONG_ALIASES, "expands to more than 100,000", id="long aliases"),
     ],
 )
@@ -138,14 +139,6 @@ def test_an_unknown_replay_part_names_its_line():
 def test_a_flags_mistake_is_not_blamed_on_the_file():
     with pytest.raises(rw.RollwrightError, match=r"^sde_sample_freq needs use_sde"):
         resolve("sde_sample_freq: -1\n", sde_sample_freq=4)
-
-
-def test_a_run_folders_config_may_name_modules_but_not_pythons_own():
-    Path("run.yaml").write_text("algorithm: ppo\nenv: a:A-v0\ntasks: [b:B-v0]")
-    assert Config.load(Path("run.yaml")).run.tasks == ("b:B-v0",)
-    Path("run.yaml").write_text("algorithm: selfplay\nenv: os:getcwd")
-    with pytest.raises(rw.RollwrightError, match="os:getcwd is in Python's own library"):
-        Config.load(Path("run.yaml"))
 
 
 def test_without_an_adversary_its_preset_goes_too():

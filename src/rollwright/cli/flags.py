@@ -16,7 +16,8 @@ _OWN: dict[str, Callable[[str], Any]] = {
     "--seeds": int,
     "--workers": int,
 }
-_NEEDS_CODE = ("extra_loss", "reward_fn")
+_LISTS = ("record_info", "log_info", "tasks", "callback", "env_wrapper")
+"""Their flags take several values, and may be repeated."""
 
 
 def parse(name: str, command: Callable[..., Any], arguments: Sequence[str]) -> Any:
@@ -73,49 +74,63 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         flag, has_value, text = word.partition("=")
         if flag in _OWN and any(each.partition("=")[0] == flag for each in own):
             raise SettingError(f"{flag} is given twice.")
-        if not word.startswith("--") or flag in (*_OWN, "--help"):
+        if not word.startswith("--") or flag in (*_OWN, "--help", "--trust"):
             own.append(word)
             continue
-        name = flag[2:].replace("-", "_")
+        name = "start_from" if flag == "--from" else flag[2:].replace("-", "_")
         words = [text] if has_value else []
-        if not has_value and _takes(name, queue):
+        # Before the algorithm and the environment, what follows --no-normalize is one of those.
+        if not has_value and _is_value(queue) and (own[1:] or not name.startswith("no_")):
             words.append(queue.pop())
-        while name in ("record_info", "log_info", "tasks") and words and _takes(name, queue):
+        while name in _LISTS and words and _is_value(queue):
             words.append(queue.pop())
-        values = [yaml_files.parse(each, flag) for each in words]
+        values = [each if name == "start_from" else yaml_files.parse(each, flag) for each in words]
         if not values:
             name, values = name.removeprefix("no_"), [not name.startswith("no_")]
-        if name in settings:
+        if name in _LISTS and name in settings:
+            before = settings[name]
+            values = [*(before if isinstance(before, list) else [before]), *values]
+        elif name in settings:
             raise SettingError(f"{flag} is given twice.")
         settings[name] = values[0] if len(values) == 1 else values
     return own, settings
 
 
-def _takes(name: str, queue: list[str]) -> bool:
-    return bool(queue) and not queue[-1].startswith("--") and not name.startswith("no_")
+def _is_value(queue: list[str]) -> bool:
+    return bool(queue) and not queue[-1].startswith("--")
 
 
 def _describe(algorithm: str, learner: Any = None) -> str:
     """The settings of this algorithm, or of PPO if it is none."""
+    from rollwright import registry
     from rollwright.experiments.config import groups
-    from rollwright.settings.algorithms import ALGORITHMS, canonical
-    from rollwright.settings.regimes import REGIMES
 
-    algorithm = canonical(algorithm) if canonical(algorithm) in (*ALGORITHMS, *REGIMES) else "ppo"
-    lines = [
-        f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML."
-    ]
+    if ":" not in algorithm:
+        known = registry.canonical(algorithm) in registry.names()
+        algorithm = registry.canonical(algorithm) if known else "ppo"
+    introduction = (
+        f"Algorithms: {', '.join(registry.algorithms())}.",
+        f"Regimes: {', '.join(registry.regimes())}.",
+        f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML.",
+        "Name a function or class of your own as module:object, or with arguments, as in "
+        '"{name: module:Class, scale: 2}".',
+    )
+    lines = [line for text in introduction for line in textwrap.wrap(text, 100)]
     for group in groups(algorithm, learner):
-        lines += ["", str(group.__doc__).splitlines()[0]]
-        summaries = group.summaries()
-        for name, default in {
-            **group.defaults(),
-            **({"seed": 0} if "seed" in summaries else {}),
-        }.items():
-            if name not in _NEEDS_CODE:
-                text = summaries[name] + ("" if default in (None, ()) else f" ({default})")
-                flag = f"  --{name.replace('_', '-'):<24}"
-                lines += textwrap.wrap(
-                    text, 100, initial_indent=flag, subsequent_indent=" " * len(flag)
-                )
+        title = str(group.__doc__).strip().partition("\n")[0]
+        lines += ["", f"{group.__name__}:" if title in ("", "**Settings**") else title]
+        summaries, defaults = group.summaries(), group.defaults()
+        for name, default in (defaults | ({"seed": 0} if "seed" in defaults else {})).items():
+            shown = (
+                "required"
+                if default is dataclasses.MISSING
+                else getattr(default, "__name__", default)
+            )
+            is_unset = default is None or (isinstance(default, tuple) and not default)
+            text = summaries[name] + ("" if is_unset else f" ({shown})")
+            flag = f"  --{name.replace('_', '-'):<23} "
+            wrapped = textwrap.wrap(
+                text.strip(), 100, initial_indent=flag, subsequent_indent=" " * 28
+            )
+            lines += wrapped or [flag.rstrip()]
     return "\n".join(lines)

@@ -1,19 +1,19 @@
 """The `rollwright` command."""
 
 import atexit
-import contextlib
+import codecs
 import errno
 import gc
 import importlib
+import io
 import os
 import re
 import sys
+import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-from rollwright.cli import output
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS = {
@@ -22,7 +22,7 @@ _COMMANDS = {
     "evaluate": "playing",
     "record": "playing",
     "robustness": "playing",
-    "sweep": "sweeps",
+    "sweep": "training",
     "report": "reports",
     "export": "playing",
     "discover": "skills",
@@ -31,23 +31,24 @@ _COMMANDS = {
 """The module of each, which is imported only if it is needed."""
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
+_HANDLER = "rollwright.spell_out"
+_PLAIN = {"→": "->", "×": "x", "±": "+/-", "…": "...", "≤": "<=", "≥": ">=", "•": "*", "│": "|"}
+_PLAIN |= dict.fromkeys("−–—─━", "-") | dict.fromkeys("╭╮╰╯├┤", "+")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake exits with status 2 and one message."""
-    output.spell_out_missing_letters()
+    _spell_out_missing_letters()
     if arguments is None:  # the process is ours, and most of its objects are modules that stay
         gc.set_threshold(100_000, 20, 100)
         atexit.register(gc.freeze)
-        with contextlib.suppress(OSError):  # for module:Id; last, so that it hides no package
-            sys.path.append(str(Path.cwd()))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             _dispatch(list(sys.argv[1:] if arguments is None else arguments))
         print(end="", flush=True)
     except RollwrightError as error:
-        _exit(2, f"error: {error}")
+        _exit(getattr(error, "exit_status", 2), f"error: {error}")
     except KeyboardInterrupt:
         _exit(130)
     except BrokenPipeError:  # as under `| head`
@@ -76,6 +77,26 @@ def _exit(status: int, message: str = "") -> NoReturn:
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     raise SystemExit(status) from None
+
+
+def _spell_out_missing_letters() -> None:
+    """Have the standard streams write γ as gamma if they must, rather than raise an error."""
+    codecs.register_error(_HANDLER, _spelt_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_HANDLER)
+
+
+def _spelt_out(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(map(_plain, error.object[error.start : error.end])), error.end
+
+
+def _plain(letter: str) -> str:
+    name = unicodedata.name(letter, "")
+    if name.startswith("GREEK") and " LETTER " in name:
+        return name.rpartition(" ")[2].lower().replace("lamda", "lambda")
+    return _PLAIN.get(letter) or letter.encode("ascii", "backslashreplace").decode()
 
 
 def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:

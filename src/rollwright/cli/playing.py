@@ -2,12 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from rollwright.cli.output import under
+from rollwright.cli.training import keywords
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+
+if TYPE_CHECKING:
+    from rollwright.envs.host.base import EnvSpec
+    from rollwright.experiments.trained import Opened
 
 
 def evaluate(
@@ -24,6 +28,9 @@ def evaluate(
     plot: Path | None = None,
     json: bool = False,
     no_normalize: bool = False,
+    env_wrapper: str | None = None,
+    trust: bool = False,
+    code: str = "{}",
 ) -> None:
     """Score a trained agent on whole episodes.
 
@@ -40,19 +47,23 @@ def evaluate(
         plot: Draw the distribution of the returns into this picture.
         json: Print one JSON object.
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
+        env_wrapper: Wrappers to play in, as module:object or a list. Default: the run's own.
+        trust: Import modules that only the run folder names.
+        code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
     from json import dumps
 
     from rollwright.envs import registry
     from rollwright.evaluation import evaluate as evaluation
-    from rollwright.experiments.trained import explores_in_evaluation, open_model
+    from rollwright.experiments.launching import under
+    from rollwright.experiments.trained import explores_in_evaluation
 
     cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
-    model = open_model(run, best=best, no_normalize=no_normalize)
-    env, changes = _stage(model, env, env_kwargs)
+    opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
+    model, (place, changes) = opened.model, _stage(opened, env, env_kwargs, env_wrapper)
     result = evaluation.evaluate(
         model,
-        env,
+        place,
         checked("--episodes", episodes, checks.count()),
         deterministic=not (stochastic or explores_in_evaluation(model)),
         seed=checked("--seed", seed, checks.count(0)),
@@ -60,7 +71,9 @@ def evaluate(
         log_info=getattr(model, "log_info", ()),
         horizon=checked("--horizon", horizon, checks.optional(checks.count())),
     )
-    protocol = model.protocol if env is None else registry.protocol_of(env, changes)
+    protocol = model.protocol if place is None else None
+    if isinstance(place, str):
+        protocol = registry.protocol_of(place, changes)
     summary = {
         "mean": result.mean,
         "std": result.std,
@@ -94,30 +107,36 @@ def record(
     env: str | None = None,
     env_kwargs: str = "{}",
     no_normalize: bool = False,
+    env_wrapper: str | None = None,
+    trust: bool = False,
+    code: str = "{}",
 ) -> None:
-    """Film a trained agent, as MP4 or GIF.
+    """Record a video of a trained agent, as MP4 or GIF.
 
     Args:
         run: A run folder, a checkpoint, or a chain.
         out: A name that ends in .mp4 or .gif. Default: video.mp4 in the run folder.
-        episodes: How many to film.
+        episodes: How many to record.
         seed: Of the environment, and of sampled actions.
         best: Take the run's best model, not its last.
         stochastic: Sample actions, rather than take the likeliest.
-        max_steps: Stop filming after this many steps.
+        max_steps: Stop after this many steps.
         fps: Frames a second. Default: the environment's.
         env: A Gymnasium id. Default: the one that it was trained on.
         env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
+        env_wrapper: Wrappers to play in, as module:object or a list. Default: the run's own.
+        trust: Import modules that only the run folder names.
+        code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
     from rollwright.evaluation import video
-    from rollwright.experiments.trained import explores_in_evaluation, open_model
+    from rollwright.experiments.trained import explores_in_evaluation
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     path = out or beside(run, "video.mp4")
-    model = open_model(run, best=best, no_normalize=no_normalize)
-    env, changes = _stage(model, env, env_kwargs)
+    opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
+    model, (place, changes) = opened.model, _stage(opened, env, env_kwargs, env_wrapper)
     result = video.record(
         model,
         path,
@@ -126,7 +145,7 @@ def record(
         deterministic=not (stochastic or explores_in_evaluation(model)),
         max_steps=checked("--max-steps", max_steps, checks.count()),
         fps=checked("--fps", fps, checks.optional(checks.number(0, above=True))),
-        env=env,
+        env=place,
         env_kwargs=changes,
     )
     print(f"Wrote {path}" + (f": {result}" if len(result.returns) else ""))
@@ -142,6 +161,8 @@ def robustness(
     factors: str = "null",
     disturbance: str = "auto",
     attack_steps: float = 100_000,
+    trust: bool = False,
+    code: str = "{}",
 ) -> None:
     """Score a trained agent under other physics, a new adversary, and steady pushes.
 
@@ -154,13 +175,14 @@ def robustness(
         factors: In YAML, such as "{mass: [0.5, 1, 2]}". Default: 0.5 to 1.4 of all there are.
         disturbance: In YAML, such as action, or "{name: bodies, bodies: [torso]}".
         attack_steps: Steps to train the adversary for; 0 for no attack.
+        trust: Import modules that only the run folder names.
+        code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
-    from rollwright.experiments import trained
     from rollwright.regimes import robustness
     from rollwright.storage import yaml_files
 
     result = robustness.robustness(
-        trained.open_agent(run, "robustness", best=best),
+        _open(run, trust, code, best=best).agent(run, "robustness"),
         episodes=checked("--episodes", episodes, checks.count()),
         factors=yaml_files.parse(factors, "--factors"),
         disturbance=yaml_files.parse(disturbance, "--disturbance"),
@@ -177,20 +199,19 @@ def beside(run: Path, name: str) -> Path:
     return run / name if run.is_dir() else run.with_suffix(Path(name).suffix)
 
 
-def _stage(model: Any, env: str | None, env_kwargs: str) -> tuple[str | None, dict[str, Any]]:
-    """Where to play. An agent finds its own environment, and a chain names its own."""
-    from rollwright.agents.agent import Agent
+def _open(run: Path, trust: bool, code: str, **options: bool) -> "Opened":
+    from rollwright.experiments.trained import open_model
+    from rollwright.experiments.trust import granted
+
+    with granted(trust):
+        return open_model(run, code=keywords("--code", code), **options)
+
+
+def _stage(opened: "Opened", env: str | None, env_kwargs: str, wrappers: str | None) -> "EnvSpec":
     from rollwright.storage import yaml_files
 
-    changes = checked("--env-kwargs", yaml_files.parse(env_kwargs, "--env-kwargs"), checks.keywords)
-    if isinstance(model, Agent):
-        return model._unless_own(env), changes
-    own = getattr(model, "env_id", None)
-    if env is None and (own is None or ":" in own):  # a file may not have a module imported
-        raise SettingError(f"Name the environment to play in: --env {own or 'ID'}")
-    if env in (None, own):
-        return own, {**model.settings.env_kwargs, **changes}
-    return env, changes
+    chosen = None if wrappers is None else yaml_files.parse(wrappers, "--env-wrapper") or []
+    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen)
 
 
 def export(
@@ -201,6 +222,8 @@ def export(
     masks: bool = False,
     no_masks: bool = False,
     no_normalize: bool = False,
+    trust: bool = False,
+    code: str = "{}",
 ) -> None:
     """Write a trained policy as ONNX, with normalisation and action scaling inside.
 
@@ -211,16 +234,18 @@ def export(
         masks: Take action masks as an input. Default: if the agent was trained under them.
         no_masks: Take none, for a checkpoint that has no record of them.
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
+        trust: Import modules that only the run folder names.
+        code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
     if out is not None and out.suffix.lower() != ".onnx":
         raise SettingError(f"--out must be a name that ends in .onnx, got {out}.")
     if masks and no_masks:
         raise SettingError("Give one of --masks and --no-masks.")
 
-    from rollwright.experiments.trained import open_agent
+    from rollwright.experiments.trained import name_of
     from rollwright.interop.onnx import export as exporting
 
-    model = open_agent(run, "export", best=best, no_normalize=no_normalize)
+    model = _open(run, trust, code, best=best, no_normalize=no_normalize).agent(run, "export")
     path = out or beside(run, "best.onnx" if best else "model.onnx")
     result = exporting.export(model, path, masks=masks if masks or no_masks else None)
-    print(f"Wrote {path}: {type(model).__name__} after {model.num_timesteps:,} steps\n{result}")
+    print(f"Wrote {path}: {name_of(model)} after {model.num_timesteps:,} steps\n{result}")

@@ -6,7 +6,6 @@ import itertools
 import sys
 from pathlib import Path
 
-from rollwright.cli.output import advising
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -43,7 +42,7 @@ def discover(
         video_frames: The length of its video, or 0 for none.
     """
     from rollwright import skills
-    from rollwright.experiments import run_folder, trained
+    from rollwright.experiments import references, run_folder, trained
     from rollwright.experiments.run_folder import RunFolder
     from rollwright.storage import yaml_files
 
@@ -53,9 +52,10 @@ def discover(
     settings = {
         name: yaml_files.parse(text, f"--{name.replace('_', '-')}") for name, text in texts.items()
     }
+    references.make_importable(env)
     folder = out or run_folder.default_folder(f"discover-{env}-{seed}")
     path = RunFolder(folder).chain
-    with run_folder.claimed(folder), advising("run the same command again"):
+    with run_folder.claimed(folder), run_folder.advising("run the same command again"):
         chain = trained.chain_at(path, env, max_frames=max_frames, seed=seed, verbose=1, **settings)
         going_on = f", after {chain.frames_used:,}" if chain.frames_used else ""
         print(

@@ -2,32 +2,51 @@
 
 import contextlib
 import dataclasses
-import functools
+import pkgutil
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from importlib import import_module
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
+from rollwright import registry
 from rollwright.errors import SettingError, unknown
-from rollwright.experiments import presets
+from rollwright.experiments import presets, references, trust
+from rollwright.experiments.references import Code, as_data, code_in, objects, with_code
 from rollwright.interop import zoo
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.algorithms import ALGORITHMS, canonical
-from rollwright.settings.declaration import Expected, Settings, checked, setting
-from rollwright.settings.plain import to_plain
-from rollwright.settings.regimes import REGIMES
+from rollwright.settings.declaration import Check, Expected, Missing, Settings, checked, setting
+from rollwright.settings.plain import holds_code, to_plain
 from rollwright.storage import yaml_files
 from rollwright.storage.yaml_files import Keyed
+
+_LEARNERS = ("learner", "adversary_learner")
+_OMITTED_IF_EMPTY = ("callback", "env_wrapper", "start_from", "registered", "digests")
+_TEXT = (str, "str", str | None, "str | None", tuple[str, ...], "tuple[str, ...]")
+_PLAIN_FIELDS = {"int": checks.count(-(2**63)), "bool": checks.flag}
+_NOT_INHERITED = (
+    *("seed", "device", "n_devices", "backend", "tensorboard_log", "verbose"),
+    "demonstrations",
+)
+"""What `start_from` leaves behind: it belongs to a machine or to one run, not to the agent."""
+_WHOLE_CHECKS = {
+    "objective": "rollwright.learners.objectives:check",
+    "replay": "rollwright.replay.sampling:Parts.coerce",
+    "reward_fn": "rollwright.rewards:coerce",
+}
+"""They need JAX, so they are imported only for code, or to find a mistake's line in a file."""
+_OF_A_RUN_FOLDER = ("progress.csv", "model.zip", "best.zip", "checkpoints", "seeds.yaml")
+_PYTHON = "python"
 
 
 class ConfigFile:
     """Our own flat list of settings, this environment's row in one of RL Zoo's files, or the
     `config.yml` or `args.yml` that Zoo saved."""
 
-    def __init__(self, path: Path, algorithm: str, env: str) -> None:
+    def __init__(self, path: Path, env: str) -> None:
         self.path, document = path, yaml_files.read(path)
         if not isinstance(document, Keyed):
             problem = "is empty. It " * (document is None)
@@ -37,28 +56,27 @@ class ConfigFile:
         self.values = with_underscores(self.values, path)
         self.is_zoo = has_rows or "n_timesteps" in self.values
         if zoo.is_command_line(self.values):
-            self._lay_over_saved_config(algorithm, env)
-            return
-        self._require("algorithm", algorithm)
-        self._require("env", env)
-        if self.is_zoo:
+            self._lay_over_saved_config(env)
+        elif self.is_zoo:
             self.values = zoo.translated(self.values, env, self.blaming)
+        if any(path.with_name(name).exists() for name in _OF_A_RUN_FOLDER):
+            trust.require(self.values, path)
 
-    def _require(self, name: str, wanted: str, form: Callable[[str], str] = canonical) -> None:
+    def require(self, name: str, wanted: Sequence[str], form: Callable[[str], str]) -> None:
+        """Take out the file's algorithm or environment, which must be the command's."""
         with self.blaming(name):
-            if form(str(found := self.values.pop(name, wanted))) != form(wanted):
-                raise SettingError(f"{name} is {found}, but the command says {wanted}.")
+            if form(str(found := self.values.pop(name, wanted[0]))) not in map(form, wanted):
+                raise SettingError(f"{name} is {found}, but the command says {wanted[0]}.")
 
-    def _lay_over_saved_config(self, algorithm: str, env: str) -> None:
-        self._require("algo", algorithm)
-        self._require("env", env, lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version
+    def _lay_over_saved_config(self, env: str) -> None:
+        self.require("env", [env], lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version
         changes = zoo.from_command_line(self.values, self.blaming)
         beside = self.path.with_name("config.yml")
         if not beside.is_file() or beside.samefile(self.path):
             raise SettingError(
                 f"{self.path} is RL Zoo's command line, and needs its config.yml beside it."
             )
-        config = ConfigFile(beside, algorithm, env)
+        config, changes["algorithm"] = ConfigFile(beside, env), self.values["algo"]
         self.path, self.values, self.is_zoo = beside, config.values, True
         if "env_kwargs" in changes:
             with self.blaming("env_kwargs"):
@@ -115,8 +133,25 @@ def with_underscores(values: Mapping[Any, Any], path: Path | None = None, depth:
     return result
 
 
-KEYWORD_DICTIONARIES = ("policy_kwargs", "env_kwargs")
-"""The settings whose sources are merged key by key."""
+def _code_list(wanted: str, is_fit: Callable[[Any], bool]) -> Check:
+    """One item or several. Nothing is made yet, since that may have effects."""
+
+    def check(value: Any) -> tuple[Code, ...]:
+        items = value if isinstance(value, list | tuple) else [value] * (value is not None)
+        for item in items:
+            if not (isinstance(item, Code) and (item.is_missing or is_fit(item.target))):
+                raise Expected(f"{wanted}, as module:object, or a list of them")
+        return tuple(items)
+
+    return check
+
+
+def _is_callback(target: Any) -> bool:
+    return hasattr(target, "on_step") or (callable(target) and not isinstance(target, type))
+
+
+def _is_wrapper(target: Any) -> bool:
+    return hasattr(target, "step") if isinstance(target, type) else callable(target)
 
 
 def _tasks(value: Any) -> tuple[Any, ...]:
@@ -152,6 +187,17 @@ class RunSettings(Settings):
         (), _tasks, "ids, or env_kwargs for ENV, that share the steps in turn: [{g: 10}, {g: 5}]"
     )
     reset_optimizer: bool = setting(False, checks.flag, "start the optimiser anew with each task")
+    callback: tuple[Code, ...] = setting(
+        (), _code_list("a callback", _is_callback), "callbacks of your own, as module:object"
+    )
+    env_wrapper: tuple[Code, ...] = setting(
+        (),
+        _code_list("a wrapper", _is_wrapper),
+        "wrappers, as module:object; the first is innermost",
+    )
+    start_from: str | None = setting(
+        None, checks.optional(checks.text), "fine-tune this checkpoint or run folder; also --from"
+    )
 
     def validate(self) -> None:
         if self.reset_optimizer and not self.tasks:
@@ -165,162 +211,474 @@ class RunSettings(Settings):
             )
 
 
-def groups(algorithm: str, learner: Any = None) -> tuple[type[Settings], ...]:
+def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
+    """A registered name, or else a class; and all the settings of an instance, if it is one.
+
+    `module:name` may also be a name that the module registers.
+    """
+    given = with_code(given, "learner") if isinstance(given, Mapping) else given
+    if isinstance(given, str) and ":" not in given:
+        return registry.canonical(given), {}
+    if isinstance(given, str) and not given.startswith(references.IN_PYTHON):
+        module, name = references.import_module(given), given.rpartition(":")[2]
+        if not hasattr(module, name) and registry.canonical(name) in registry.names():
+            return registry.canonical(name), {}
+    code = given if isinstance(given, Code) else Code.of(given)
+    if code.is_missing:
+        raise references.not_stored({"learner": code})
+    target, values = code.target, dict(code.arguments)
+    if isinstance(target, Settings):
+        target, values = type(target), target.values() | values
+        code = Code.of(target)
+    elif isinstance(target, type) and vars(target).get("algorithm") in registry.names():
+        return vars(target)["algorithm"], values  # such as rw.SAC
+    try:
+        name = registry.name_of(registry.learner_class(target))
+        return name or Code(code.reference, target), values
+    except SettingError as error:
+        raise SettingError(f"{code} is no learner. {error}") from None
+
+
+def groups(algorithm: Any, learner: Any = None) -> tuple[type[Settings], ...]:
     """The declarations of all that can be set for an algorithm, or a regime with this learner."""
-    if algorithm in REGIMES:
-        regime = REGIMES[algorithm]
-        learner = regime.check_field("learner", learner or regime.defaults()["learner"])
-        return RunSettings, regime, ALGORITHMS[learner], AgentSettings
-    if algorithm not in ALGORITHMS:
-        raise SettingError(unknown("algorithm", algorithm, [*ALGORITHMS, *REGIMES]))
-    return RunSettings, ALGORITHMS[algorithm], AgentSettings
+    own = registry.settings_class(objects(algorithm := learner_of(algorithm)[0]))
+    inner: list[type[Settings]] = []
+    if registry.is_regime(algorithm):
+        learner = objects(learner_of(learner or own.defaults()["learner"])[0])
+        inner.append(registry.settings_class(own.check_field("learner", learner)))
+    mine = (inner or [own])[0]
+    if taken := mine.defaults().keys() & (RunSettings.defaults() | AgentSettings.defaults()):
+        raise SettingError(
+            f"{mine.__name__} has a hyperparameter called {min(taken)}, as every run has. "
+            "Give it another name."
+        )
+    return RunSettings, own, *inner, AgentSettings
+
+
+def environment_of(given: Any) -> str | Code:
+    """An id, which may be `module:Id`; or else a class, a function or a compiled environment."""
+    if isinstance(given, str):
+        if not references.is_reference(given):
+            references.make_importable(given)
+            return given
+        if not given.startswith(references.IN_PYTHON):
+            references.import_module(given)
+            if given.rpartition(":")[2] in gymnasium.registry:
+                return given
+    code = given if isinstance(given, Code) else Code.of(given)
+    if not (callable(code.target) or hasattr(code.target, "legal_actions")):
+        raise SettingError(
+            f"A run makes its own environments, so it needs an id, a class, a function that makes "
+            f"one, or a compiled environment. {code} is none of those."
+        )
+    return code
 
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    """A checked description of a run."""
+    """A checked description of a run. Where it holds users' code, there is a `Code`."""
 
-    algorithm: str
-    env: str
+    algorithm: str | Code
+    env: str | Code
     run: RunSettings
     settings: dict[str, Any]
     """The keywords of the agent's constructor, all of them."""
+    registered: dict[str, list[Code]] = dataclasses.field(default_factory=dict)
+    """What the names that the user has registered stand for: a class, and a regime's settings."""
 
     @classmethod
     def resolve(
         cls,
-        algorithm: str,
-        env: str,
+        algorithm: Any,
+        env: Any,
         flags: Mapping[str, Any],
         file: Path | None = None,
         preset: str | None = None,
     ) -> "Config":
-        """Layer the sources. `preset` defaults to the environment's, and "none" takes none.
+        """Layer what the user has asked for, and remember the modules that it names.
 
-        A row of RL Zoo's was tuned over SB3's defaults, so under one the default is "none".
+        `preset` defaults to the environment's, and "none" takes none. A row of RL Zoo's was tuned
+        over SB3's defaults, so under one the default is "none".
         """
-        algorithm, flags = canonical(algorithm), with_underscores(flags)
-        declared = groups(algorithm, flags.get("learner"))
-        source = None if file is None else ConfigFile(file, algorithm, env)
+        env = environment_of(env)
+        source = None if file is None else ConfigFile(file, as_data(env))
+        config = cls._layered(algorithm, env, flags, source, preset)
+        trust.record(config.described(digests=False))
+        return config
+
+    @classmethod
+    def load(cls, path: Path, code: Mapping[str, Any] | None = None) -> "Config":
+        """The config that a run folder holds, if its modules are trusted."""
+        return cls.from_saved(read_saved(path), path, code)
+
+    @classmethod
+    def from_saved(
+        cls, saved: Mapping[str, Any], path: Path, code: Mapping[str, Any] | None = None
+    ) -> "Config":
+        """From what `described` gave. `code` replaces the code that it names."""
+        values, given = with_underscores(saved, path), with_underscores(code or {})
+        trust.record(given)
+        _replace_code(values, given, path)
+        trust.require(values, path)
+        _register(values.pop("registered", None), path)
+        values.pop("digests", None)
+        algorithm, env = values.pop("algorithm"), values.pop("env")
+        try:
+            return cls._layered(algorithm, environment_of(env), values, None, "none")
+        except SettingError as error:
+            raise SettingError(f"{path}: {error}") from error.__cause__
+
+    @classmethod
+    def _layered(
+        cls,
+        algorithm: Any,
+        env: str | Code,
+        flags: Mapping[str, Any],
+        source: ConfigFile | None,
+        preset: str | None,
+    ) -> "Config":
+        flags, in_file = with_underscores(flags), Keyed() if source is None else source.values
+        blaming = _blaming_nothing if source is None else source.blaming
         if source is not None:
-            with source.blaming("learner"):
-                declared = groups(algorithm, flags.get("learner", source.values.get("learner")))
-            _check_file(source, declared)
+            _register(in_file.pop("registered", None), source.path)
+            in_file.pop("digests", None)
             preset = "none" if preset is None and source.is_zoo else preset
-        for name, value in flags.items():
-            check = functools.partial(_check_one, declared, name)
-            flags[name] = yaml_files.as_meant(value, check)
-            check(flags[name])
-        with contextlib.nullcontext() if source is None else source.blaming(apart_from=flags):
-            given = _overlaid({} if source is None else source.values, flags)
-            config = cls._completed(algorithm, env, declared, given, preset)
-            _check_modules(config, is_vouched=source is None or "tasks" in flags)
-            return config
+        typed, (algorithm, of_instance) = algorithm, learner_of(algorithm)
+        learner = algorithm
+        if registry.is_regime(algorithm):
+            usual = registry.settings_class(algorithm).defaults()["learner"]
+            with _blaming_nothing() if "learner" in flags else blaming("learner"):
+                asked = flags.get("learner", in_file.pop("learner", None)) or usual
+                learner, of_instance = learner_of(asked)
+                groups(algorithm, learner)
+            flags["learner"] = learner
+        declared = groups(algorithm, learner)
+        flags = presets.overlaid(_with_all_code(declared, of_instance), flags)
+        if source is not None:  # a variant may take the file of its baseline
+            names = [as_data(algorithm), presets.family(objects(algorithm)), str(typed)]
+            source.require("algorithm", names, registry.canonical)
+            source.require("env", [as_data(env)], registry.canonical)
+            for name, value in in_file.items():
+                with blaming(name):
+                    in_file[name] = _checked(declared, name, value, is_whole=True)
+        flags = {name: _checked(declared, name, value) for name, value in flags.items()}
+        with blaming(apart_from=flags):
+            given = presets.overlaid(in_file, flags)
+            base = _base(algorithm, learner, env, declared, given, preset)
+            return cls._completed(algorithm, env, declared, _recovered(base, given))
 
     @classmethod
     def _completed(
         cls,
-        algorithm: str,
-        env: str,
+        algorithm: str | Code,
+        env: str | Code,
         declared: tuple[type[Settings], ...],
         given: dict[str, Any],
-        preset: str | None,
     ) -> "Config":
-        if preset is None:
-            preset = presets.usual(algorithm, env, given.get("env_kwargs") or {})
-        if preset != "none":
-            base = presets.whole_preset(algorithm, preset, given.pop("objective", None))
-            if declared != groups(algorithm):  # a regime's presets are for its usual learner
-                kept = RunSettings.defaults() | declared[1].defaults()
-                base = {name: value for name, value in base.items() if name in kept}
-            if algorithm == "rarl" and given.get("disturbance", "auto") is None:
-                adversarys = declared[1].defaults().keys() - {"learner"}
-                base = {name: value for name, value in base.items() if name not in adversarys}
-            given = _overlaid(base, given)
-        given.setdefault("seed", 0)
-        run, *others = (
-            group(**{name: value for name, value in given.items() if name in group.defaults()})
-            for group in declared
-        )
-        assert isinstance(run, RunSettings)
-        settings = {name: value for group in others for name, value in group.values().items()}
-        if run.tasks and algorithm in REGIMES:
+        run, settings = RunSettings(**RunSettings.taken_from(given)[0]), {}
+        for group in declared[1:]:
+            own = group.taken_from({"seed": 0, **given})[0]
+            normal = group(**{k: _to_check(group, k, v) for k, v in own.items()}).values()
+            settings |= {name: _stored(own.get(name), value) for name, value in normal.items()}
+        if run.tasks and registry.is_regime(algorithm):
             raise SettingError(f"tasks is for a sequence of tasks, which {algorithm} cannot take.")
-        if not run.steps and "offline_steps" not in settings:
-            raise SettingError(f"steps must be at least 1: {algorithm} has no offline phase.")
-        return cls(algorithm, env, run, settings)
+        for text in trust.mentioned(as_data([run.tasks, settings["env_kwargs"]])):
+            if text in run.tasks or references.is_own(text.rpartition(":")[0]):
+                references.make_importable(text)
+        names = [algorithm, *(settings.get(name) for name in _LEARNERS)]
+        registered = {name: _registration(name) for name in names if isinstance(name, str)}
+        return cls(algorithm, env, run, settings, {k: v for k, v in registered.items() if v})
 
-    @classmethod
-    def load(cls, path: Path) -> "Config":
-        """The config that a run folder holds."""
-        values = yaml_files.read(path)
-        names = [
-            values.get(key) if isinstance(values, dict) else None for key in ("algorithm", "env")
-        ]
-        if not all(isinstance(name, str) for name in names):
-            raise SettingError(f"{path} must name an algorithm and an env.")
-        # It stands for the command line that made it, so its tasks count as flags.
-        tasks = {"tasks": values["tasks"]} if "tasks" in values else {}
-        return cls.resolve(str(names[0]), str(names[1]), tasks, path, "none")
-
-    def plain(self) -> dict[str, Any]:
+    def plain(self, *, keep_code: bool = False) -> dict[str, Any]:
         """Every setting as plain data."""
-        return dict(to_plain(self.run.values() | self.settings, {}))
+        values = as_data(self.run.values() | self.settings, keep_code=keep_code)
+        return {k: v for k, v in values.items() if v or k not in _OMITTED_IF_EMPTY}
+
+    def described(self, *, digests: bool = True) -> dict[str, Any]:
+        """All of it as plain data, which gives the same run whatever the presets become."""
+        more = {"registered": as_data(self.registered), "digests": digests and self.digests()}
+        values = {"algorithm": as_data(self.algorithm), "env": as_data(self.env), **self.plain()}
+        return values | {name: value for name, value in more.items() if value}
 
     def to_yaml(self) -> str:
-        """Every value, so that the file gives the same run whatever the presets become."""
-        values = {"algorithm": self.algorithm, "env": self.env, **self.plain()}
-        return yaml_files.dump(values)
+        """The text of a run's `config.yaml`."""
+        return yaml_files.dump(self.described())
+
+    def code(self) -> dict[str, list[Code]]:
+        """All that it holds, by setting."""
+        values = {
+            "algorithm": self.algorithm,
+            "env": self.env,
+            **self.run.values(),
+            **self.settings,
+        }
+        for name in values.keys() & {"algorithm", *_LEARNERS}:
+            values[name] = self.registered.get(values[name], values[name])
+        return {name: code for name, value in values.items() if (code := [*code_in(value)])}
+
+    def digests(self) -> dict[str, str]:
+        """Of the code of each setting. Callbacks have none, since running changes them."""
+        found = {
+            name: references.digest(tuple(each.digest for each in code))
+            for name, code in self.code().items()
+            if name != "callback" and not any(each.is_missing for each in code)
+        }
+        return found and {**found, _PYTHON: "{}.{}".format(*sys.version_info)}
+
+    def changed_code(self, saved: Mapping[str, Any]) -> list[str]:
+        """The settings whose code is not what a saved config had, as far as that can be told."""
+        before, now = saved.get("digests"), self.digests()
+        if not isinstance(before, Mapping) or before.get(_PYTHON) != now.get(_PYTHON):
+            return []
+        return [name for name in now if before.get(name) != now[name]]
+
+    def difference(self, saved: Mapping[str, Any]) -> tuple[str, Any, Any] | None:
+        """A setting that a saved config has otherwise, with that value and ours.
+
+        Nothing that it names is imported.
+        """
+        now = self.described(digests=False)
+        is_alike = all(saved.get(name) == now[name] for name in ("algorithm", "env"))
+        if is_alike and not self.code() and trust.mentioned(saved) <= trust.mentioned(now):
+            # An earlier version may have had fewer settings, or have spelt them otherwise.
+            values = {k: v for k, v in saved.items() if k in now.keys() - {"algorithm", "env"}}
+            saved = {
+                **saved,
+                **self._layered(self.algorithm, self.env, values, None, "none").plain(),
+            }
+        for name in {**now, **saved}:
+            is_known = name in saved or name in _OMITTED_IF_EMPTY
+            if is_known and name != "digests" and saved.get(name) != now.get(name):
+                return name, saved.get(name), now.get(name)
+        return None
+
+    def require_code(self, names: Collection[str] | None = None) -> None:
+        """Refuse to go on if some code was given in Python, and has not been given again."""
+        missing = {
+            name: each
+            for name, code in self.code().items()
+            for each in code
+            if each.is_missing and (names is None or name in names)
+        }
+        if missing:
+            raise references.not_stored(missing)
+
+    def register(self) -> None:
+        """Make its names known in this process."""
+        _register(self.registered, Path())
+
+    def replace(self, **changes: Any) -> "Config":
+        """A copy with some of the agent's settings changed, unchecked."""
+        return dataclasses.replace(self, settings=self.settings | changes)
 
 
-def _check_modules(config: Config, *, is_vouched: bool) -> None:
-    """An id such as `module:Id-v0` imports its module, and `module:function` calls a function.
-
-    A config file may name no module but that of the command's environment.
-    """
-    for env_id in (config.env, *config.run.tasks):
-        module = env_id.rpartition(":")[0] if isinstance(env_id, str) else ""
-        if module.partition(".")[0] in sys.stdlib_module_names:
-            raise SettingError(f"{env_id} is in Python's own library, which has no environments.")
-        if module and not is_vouched and module != config.env.rpartition(":")[0]:
-            raise SettingError(
-                f"tasks names the module {module}, and a config file never imports code. "
-                "Give the tasks on the command line."
-            )
+def read_saved(path: Path) -> Keyed:
+    """A run's `config.yaml` as plain data."""
+    values = yaml_files.read(path)
+    if not isinstance(values, Keyed) or not all(
+        isinstance(values.get(name), str) for name in ("algorithm", "env")
+    ):
+        raise SettingError(f"{path} must name an algorithm and an env.")
+    return values
 
 
-def _overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
-    """`top` over `base`; within keyword dictionaries, key by key."""
-    merged = {**base, **top}
-    for name in KEYWORD_DICTIONARIES:
-        if base.get(name) and top.get(name):
-            merged[name] = {**base[name], **top[name]}
-    return merged
+def _blaming_nothing(*names: Any, **more: Any) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
 
-def _check_one(declared: tuple[type[Settings], ...], name: str, value: Any) -> None:
+# Names that users have registered
+
+
+def _registration(name: str) -> list[Code]:
+    if presets.names(name):
+        return []
+    if registry.is_regime(name):
+        kinds = [registry.regime_class(name), registry.settings_class(name)]
+    else:
+        kinds = [registry.learner_class(name)]
+    return [] if references.is_ours(kinds[0]) else [*map(Code.of, kinds)]
+
+
+def _register(registered: Any, path: Path) -> None:
+    """Register what a config says that names stand for, unless this process knows them."""
+    for name, listed in checked(f"{path}: registered", registered, checks.keywords).items():
+        if not isinstance(listed, list) or len(listed) not in (1, 2):
+            raise SettingError(f"{path}: registered must hold a list of classes for each name.")
+        if registry.canonical(str(name)) in registry.names():
+            continue
+        code = [each if isinstance(each, Code) else Code.of(each) for each in listed]
+        if code[0].is_missing:
+            raise references.not_stored({"learner": code[0]})
+        if len(code) == 1:
+            registry.register(name, code[0].target)
+        else:
+            registry.register_regime(name, code[0].target, settings=code[1].target)
+
+
+def _replace_code(values: Keyed, given: Mapping[str, Any], path: Path) -> None:
+    """Put what the user gives in the place of the code that a saved config names."""
+    for key, value in given.items():
+        name = "algorithm" if key == "learner" and key not in values else key
+        saved, registered = values.get(name), values.get("registered")
+        if isinstance(saved, str) and isinstance(registered, dict) and saved in registered:
+            registered[saved] = [Code.of(value)]
+        elif name in ("algorithm", "env"):
+            values[name] = value
+        elif not references.names_code(saved):
+            raise SettingError(f"{path} names no code for {key}. A run keeps its other settings.")
+        elif isinstance(saved, Mapping) and not isinstance(value, Mapping):
+            values[name] = {**saved, "name": value}  # with its arguments
+        else:
+            values[name] = presets.overlaid(values, {name: value})[name]
+
+
+# Layers beneath what was given
+
+
+def _base(
+    algorithm: str | Code,
+    learner: str | Code,
+    env: str | Code,
+    declared: tuple[type[Settings], ...],
+    given: dict[str, Any],
+    preset: str | None,
+) -> dict[str, Any]:
+    """The preset or the agent to start from, beneath the defaults of a user's learner."""
+    family, base = presets.family(objects(algorithm)), {}
+    chosen = preset or presets.usual(family, as_data(env), given.get("env_kwargs") or {})
+    if chosen != "none":
+        base = presets.whole_preset(family, chosen, given)
+        if "objective" in given:
+            given["objective"] = base["objective"]
+    usual = declared[1].defaults()["learner"] if registry.is_regime(algorithm) else None
+    if usual not in (None, presets.family(objects(learner))):  # a regime's presets are for that
+        kept = RunSettings.defaults() | declared[1].defaults()
+        base = {name: value for name, value in base.items() if name in kept}
+    defaults = {k: v for k, v in declared[-2].defaults().items() if v is not dataclasses.MISSING}
+    own = {k: v for k, v in _with_all_code(declared, defaults).items() if any(code_in(v))}
+    own |= _with_all_code(declared, presets.own_defaults(objects(learner)))
+    base = presets.overlaid(base, own)
+    if given.get("start_from") is not None:
+        start = Path(given["start_from"])
+        given["start_from"] = str(start / "model.zip" if start.is_dir() else start)
+        if preset is None:
+            kept = RunSettings.taken_from(base)[0]
+            inherited = _inherited(start, algorithm, env, declared, presets.overlaid(own, given))
+            base = presets.overlaid(kept | inherited, own)
+    return base
+
+
+def _inherited(
+    start: Path,
+    algorithm: str | Code,
+    env: str | Code,
+    declared: tuple[type[Settings], ...],
+    given: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The settings of the agent in a run folder or a checkpoint."""
+    known = [name for group in declared[1:] for name in group.defaults()]
+    if start.is_dir():
+        if not (start / "model.zip").is_file():
+            raise SettingError(f"{start} has no model.zip. Name a finished run, or a checkpoint.")
+        saved = read_saved(start / "config.yaml")
+        values, is_same_env = dict(saved), saved["env"] == as_data(env)
+    else:
+        code = {name: value for name, value in given.items() if any(code_in(value))}
+        code = {name: value for name, value in code.items() if name in known}
+        code |= {"learner": algorithm} if isinstance(algorithm, Code) else {}
+        load = pkgutil.resolve_name("rollwright.agents.algorithms:load")  # which needs JAX
+        with contextlib.closing(load(start, with_replay=False, **objects(code))) as model:
+            values = {name: getattr(model, name) for name in known if hasattr(model, name)}
+            is_same_env = isinstance(env, str) and model.is_own_id(env)
+    names = {*known, "env_wrapper"} - {*_NOT_INHERITED, *([] if is_same_env else ["env_kwargs"])}
+    names -= given.keys() - set(presets.KEYWORD_DICTIONARIES)
+    values = {name: value for name, value in values.items() if name in names}
+    trust.require(as_data(values), start)
+    return _with_all_code(declared, values)
+
+
+def _recovered(base: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` over `base`, but for code that a file could only name, and that `base` has."""
+
+    def recover(below: Any, value: Any) -> Any:
+        if isinstance(value, Code) and value.is_missing and as_data(value) == as_data(below):
+            return below
+        if isinstance(value, Mapping) and isinstance(below, Mapping):
+            return {name: recover(below.get(name), item) for name, item in value.items()}
+        return value
+
+    return presets.overlaid(base, recover(base, given))
+
+
+# One setting
+
+
+def _group_of(declared: tuple[type[Settings], ...], name: str) -> type[Settings]:
     for group in declared:
         if name in group.defaults():
-            group.check_field(name, value)
-            return
-    raise SettingError(
-        unknown("setting", name, [n for group in declared for n in group.defaults()])
+            return group
+    known = [each for group in declared for each in group.defaults()]
+    raise SettingError(unknown("setting", name, known))
+
+
+def _with_all_code(
+    declared: tuple[type[Settings], ...], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    def is_text(name: str) -> bool:
+        kind = _group_of(declared, name).__dataclass_fields__[name].type
+        return name in ("env_kwargs", "tasks") or kind in _TEXT
+
+    return {name: with_code(value, name, is_text=is_text(name)) for name, value in values.items()}
+
+
+def _checked(
+    declared: tuple[type[Settings], ...], name: str, value: Any, *, is_whole: bool = False
+) -> Any:
+    """A value as it was meant, with its code found, once that has passed its check."""
+    group, value = _group_of(declared, name), _with_all_code(declared, {name: value})[name]
+    field, code = group.__dataclass_fields__[name], [*code_in(value)]
+    # A user's plain field has no check, but a flag is only text.
+    plain = (
+        None if field.metadata else _PLAIN_FIELDS.get(getattr(field.type, "__name__", field.type))
     )
+    if isinstance(value, list) and isinstance(group.defaults()[name], tuple):
+        value = tuple(value)
+
+    def check(value: Any) -> None:
+        group.check_field(name, made := _to_check(group, name, value))
+        if plain is not None and value is not None:
+            checked(name, made, plain)
+        if name in _WHOLE_CHECKS and (is_whole or code) and not isinstance(made, Missing | None):
+            checked(name, made, pkgutil.resolve_name(_WHOLE_CHECKS[name]))
+
+    if not code:
+        check(value := yaml_files.as_meant(value, check))
+        return value if plain is None or value is None else plain(value)
+    try:
+        check(value)
+    except SettingError as error:
+        if any(str(each) in str(error) for each in code):
+            raise
+        raise SettingError(f"{', '.join(map(str, code))} does not fit: {error}") from None
+    return value
 
 
-def _check_whole(declared: tuple[type[Settings], ...], name: str, value: Any) -> None:
-    """The learners complete two checks. They need JAX, so they are only imported if asked."""
-    _check_one(declared, name, value)
-    if name == "objective":
-        checked(name, value, import_module("rollwright.learners.objectives").check)
-    elif name == "replay":
-        assembly = import_module("rollwright.replay.sampling")
-        checked(name, value, assembly.Parts.coerce)
+def _to_check(group: type[Settings], name: str, value: Any) -> Any:
+    """What a setting's check gets. Data in the place of a file's name is for the agent to check."""
+    if group is RunSettings:
+        return value
+    is_data = group.__dataclass_fields__[name].type in _TEXT and any(code_in(value))
+    return Missing(name) if is_data else objects(value)
 
 
-def _check_file(file: ConfigFile, declared: tuple[type[Settings], ...]) -> None:
-    for name, value in file.values.items():
-        check = functools.partial(_check_whole, declared, name)
-        file.values[name] = yaml_files.as_meant(value, check)
-        with file.blaming(name):
-            check(file.values[name])
+def _stored(given: Any, normal: Any) -> Any:
+    """A checked value, but with the `Code` that was given wherever a file could not hold it."""
+    if not (code := [*code_in(given)]):
+        return normal
+    if isinstance(given, Mapping) and isinstance(normal, Settings) and "name" not in given:
+        return {name: _stored(given.get(name), item) for name, item in normal.values().items()}
+    tables: dict[str, Any] = {}
+    to_plain(normal, tables)
+    # A user's part may describe itself as its shipped parent would.
+    is_part = any(isinstance(each.target, type) and each.is_instantiated for each in code)
+    return given if tables or is_part or holds_code(normal) else normal

@@ -8,12 +8,15 @@ from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
 
+from rollwright import registry
 from rollwright.envs.suites.atari import looks_like_atari, protocol_of
 from rollwright.envs.suites.dm_control import PREFIX
 from rollwright.errors import SettingError, unknown
-from rollwright.settings.algorithms import canonical
+from rollwright.settings.declaration import Settings
 from rollwright.storage import yaml_files
 
+KEYWORD_DICTIONARIES = ("policy_kwargs", "env_kwargs")
+"""The settings whose sources are merged key by key."""
 _NOT_KEYWORDS = ("steps", "policy", "tasks", "eval_episodes", "eval_every")
 _STOCK_GAME = EnvSpec("ALE/Pong-v5")  # stands for any, so that ale-py need not be imported
 
@@ -24,11 +27,23 @@ def _all() -> dict[str, dict[str, dict[str, Any]]]:
     return dict(yaml_files.parse(text, "presets.yaml"))
 
 
+def family(algorithm: Any) -> str:
+    """Whose presets a name or a learner's class takes: its own, or its nearest shipped parent's.
+
+    So a variant is compared with its baseline on equal settings.
+    """
+    if isinstance(algorithm, str):
+        registry.settings_class(algorithm)  # refuses an unknown name
+        if (name := registry.canonical(algorithm)) in _all() or registry.is_regime(name):
+            return name
+    kind = registry.learner_class(algorithm)
+    named = map(registry.name_of, kind.__mro__)
+    return next((name for name in named if name in _all()), kind.__name__)
+
+
 def names(algorithm: str) -> list[str]:
-    """The environments and suites that have a preset for this algorithm."""
-    if algorithm not in _all():
-        raise SettingError(unknown("algorithm", algorithm, _all()))
-    return list(_all()[algorithm])
+    """The environments and suites that have a preset for this family."""
+    return list(_all().get(algorithm, ()))
 
 
 def usual(algorithm: str, env: str, env_kwargs: Mapping[str, Any]) -> str:
@@ -42,12 +57,19 @@ def usual(algorithm: str, env: str, env_kwargs: Mapping[str, Any]) -> str:
     return next((name for name in candidates if name in names(algorithm)), "none")
 
 
-def whole_preset(algorithm: str, name: str, objective: Any = None) -> dict[str, Any]:
-    """A preset as a config file would give it: with `steps`, and perhaps `policy`."""
+def whole_preset(algorithm: str, name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset as a config file would give it, to go beneath the `given` settings.
+
+    It has `steps`, and perhaps `policy`. It includes any `objective` that was given.
+    """
     if name not in names(algorithm):
         raise SettingError(unknown(f"{algorithm} preset", name, names(algorithm)))
     values = copy.deepcopy(_all()[algorithm][name])
-    changes = values.pop("objectives", {})
+    for key in [key for key in values if key.startswith("with_")]:
+        dependent = values.pop(key)
+        if given.get(key.removeprefix("with_"), True) is not None:
+            values |= dependent
+    changes, objective = values.pop("objectives", {}), given.get("objective")
     if isinstance(objective, str) and objective in changes:
         values |= changes[objective]
         values["objective"] = {"name": objective, **values["objective"]}
@@ -56,10 +78,36 @@ def whole_preset(algorithm: str, name: str, objective: Any = None) -> dict[str, 
     return values
 
 
-def preset(algorithm: str, name: str, *, objective: str | None = None) -> dict[str, Any]:
+def preset(algorithm: Any, name: str, *, objective: str | None = None) -> dict[str, Any]:
     """Constructor keywords for an environment id, or for a suite such as "mujoco" or "atari".
 
+    `algorithm` is a name or a learner's class; a subclass of a shipped one gets its parent's.
     With `objective`, a suite includes that surrogate with the values published for the suite.
     """
-    values = whole_preset(canonical(algorithm), name, objective)
+    values = whole_preset(family(algorithm), name, {"objective": objective})
+    values = overlaid(values, own_defaults(algorithm))
     return {key: value for key, value in values.items() if key not in _NOT_KEYWORDS}
+
+
+def own_defaults(algorithm: Any) -> dict[str, Any]:
+    """Those that a subclass of a shipped learner declares anew, which no preset replaces."""
+    if (parent := family(algorithm)) not in _all() or (
+        isinstance(algorithm, str) and registry.canonical(algorithm) == parent
+    ):
+        return {}
+    ours, theirs = registry.learner_class(algorithm), registry.learner_class(parent)
+    inherited = theirs.__dataclass_fields__
+    return {
+        name: default.changed() if isinstance(default, Settings) else default
+        for name, default in ours.defaults().items()
+        if name in inherited and ours.__dataclass_fields__[name] is not inherited[name]
+    }
+
+
+def overlaid(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """`top` over `base`; within keyword dictionaries, key by key."""
+    merged = {**base, **top}
+    for name in KEYWORD_DICTIONARIES:
+        if isinstance(base.get(name), Mapping) and isinstance(top.get(name), Mapping) and top[name]:
+            merged[name] = {**base[name], **top[name]}
+    return merged

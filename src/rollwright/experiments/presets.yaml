@@ -1,5 +1,6 @@
 # Settings by algorithm, then by environment id or suite. A suite's `objectives` holds the
-# published changes for each surrogate. Several rows start from RL Baselines3 Zoo's values.
+# published changes for each surrogate. What is under `with_NAME` applies unless the setting NAME
+# is null. Several rows start from RL Baselines3 Zoo's values.
 
 ppo:
   CartPole-v1: &cartpole
@@ -437,7 +438,7 @@ rarl:
   CartPole-v1: &rarl
     steps: 600_000
     disturbance: {name: force, max_force: 0.12}
-    adversary_kwargs: {ent_coef: 0.01, learning_rate: 3e-4}
+    with_disturbance: {adversary_kwargs: {ent_coef: 0.01, learning_rate: 3e-4}}
     n_envs: 8
     n_steps: 128
     batch_size: 256
@@ -449,15 +450,14 @@ rarl:
     <<: *rarl
     steps: 400_000
     disturbance: force
-    adversary_kwargs: {}
+    with_disturbance: {}
     gamma: 0.95
     gae_lambda: 0.95
     learning_rate: lin_3e-3
   Hopper-v5:
     steps: 500_000
     disturbance: {name: bodies, bodies: [foot]}
-    protagonist_updates: 3
-    adversary_kwargs: {n_epochs: 5}
+    with_disturbance: {protagonist_updates: 3, adversary_kwargs: {n_epochs: 5}}
     n_envs: 8
     n_steps: 256
     batch_size: 128

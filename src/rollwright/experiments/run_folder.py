@@ -5,13 +5,25 @@ import dataclasses
 import itertools
 import re
 import shlex
+import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from rollwright.errors import StorageError
-from rollwright.experiments.config import Config
-from rollwright.storage.atomic import lock, remove, remove_drafts, write_file, writing
+from rollwright.errors import SettingError, StorageError
+from rollwright.experiments.config import Config, read_saved
+from rollwright.experiments.references import as_data
+from rollwright.storage import yaml_files
+from rollwright.storage.atomic import (
+    WriteError,
+    lock,
+    remove,
+    remove_drafts,
+    replacing,
+    write_file,
+    writing,
+)
 
 SEEDS = "seeds.yaml"
 """In the folder of `train --seeds`: what was asked for."""
@@ -55,6 +67,15 @@ def require_empty(folder: Path) -> None:
 def resume_command(folder: Path) -> str:
     """As it is typed in a shell."""
     return f"rollwright resume {shlex.quote(str(folder))}"
+
+
+@contextlib.contextmanager
+def advising(how: str) -> Iterator[None]:
+    """If a file cannot be written, say how to go on."""
+    try:
+        yield
+    except WriteError as error:
+        raise WriteError(f"{error} What was saved is safe. To go on: {how}") from error
 
 
 def _make(folder: Path) -> list[Path]:
@@ -125,11 +146,52 @@ class RunFolder:
                 f"{self.path} holds files that are not a run's. Move them, or choose another --out."
             )
         write_file(self.config, config.to_yaml().encode())
+        if config.run.start_from is not None and (source := Path(config.run.start_from)).is_file():
+            with replacing(self.start) as copy, source.open("rb") as file:
+                shutil.copyfileobj(file, copy)
 
-    def forget_failure(self) -> None:
-        """The run is about to be tried again."""
+    def require_same(self, config: Config, asker: str) -> None:
+        """Refuse to take the run that is here for one with this config.
+
+        Its code may have been mended, if it failed or has not got beyond its first step.
+        """
+        if not self.is_begun or self.config.read_bytes() == config.to_yaml().encode():
+            return
+        saved = read_saved(self.config)
+        advice = "Choose another --out, or remove the runs that are out of date."
+        if (difference := config.difference(saved)) is not None:
+            name, before, now = difference
+            advice += " To extend a run, use resume --steps." * (name == "steps")
+            raise SettingError(
+                f"{self.path} was run with {name}: {before}, but {asker} now says {now}. {advice}"
+            )
+        is_mendable = not self.model.exists() and (self.error.exists() or not self.has_trained)
+        if (changed := config.changed_code(saved)) and not is_mendable:
+            advice += " To go on with the new code, use resume." * (not self.model.exists())
+            raise SettingError(
+                f"{self.path} was run with other code for {', '.join(changed)}, or with other "
+                f"values in the names that the code uses. {advice}"
+            )
+
+    def prepare(self, config: Config) -> None:
+        """Be ready for the run to be started, or to be tried again with its code as it is now."""
+        if not self.is_begun:
+            self.create(config)
+        elif config.code() and config.changed_code(saved := read_saved(self.config)):
+            if not self.has_trained and self.first_checkpoint.exists():
+                remove(self.first_checkpoint)
+            self.amend(saved, digests=config.digests())
         if self.error.exists():
             remove(self.error)
+
+    def amend(self, saved: Mapping[str, Any], path: Path | None = None, **changes: Any) -> None:
+        """Write the saved config again, or another such file, with some changes."""
+        write_file(path or self.config, yaml_files.dump(as_data({**saved, **changes})).encode())
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether it has a checkpoint from after its first step."""
+        return any(path != self.first_checkpoint for path in self.checkpoints.glob("*.zip"))
 
     @property
     def is_empty(self) -> bool:
@@ -162,6 +224,18 @@ class RunFolder:
     @property
     def model(self) -> Path:
         return self.path / "model.zip"
+
+    @property
+    def start(self) -> Path:
+        """A copy of the agent that it fine-tunes."""
+        return self.path / "start.zip"
+
+    @property
+    def first_checkpoint(self) -> Path:
+        return self.checkpoint_at(0)
+
+    def checkpoint_at(self, step: int) -> Path:
+        return self.checkpoints / f"{CHECKPOINT_PREFIX}_{step}_steps.zip"
 
     @property
     def best(self) -> Path:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
+from rollwright.agents.algorithms import agent_class, load, make_agent
 from rollwright.callbacks.checkpoints import (
     CheckpointCallback,
     SaveChampion,
@@ -19,15 +20,20 @@ from rollwright.callbacks.checkpoints import (
 )
 from rollwright.callbacks.evaluating import EvalCallback
 from rollwright.callbacks.sequence import TaskSequence
-from rollwright.envs.host.base import EnvSpec
+from rollwright.errors import SettingError
 from rollwright.evaluation.evaluate import Evaluation
 from rollwright.experiments.config import Config
+from rollwright.experiments.references import Code, objects
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
-from rollwright.experiments.trained import explores_in_evaluation
+from rollwright.experiments.trained import (
+    environment,
+    explores_in_evaluation,
+    name_of,
+    task_environment,
+)
 from rollwright.logging.dashboards import EVENTS, TensorBoard
 from rollwright.logging.logger import PRETRAINING_KEY, STEP_KEY, Sink
 from rollwright.logging.tables import CSV, EpisodeCSV, read_rows
-from rollwright.regimes.catalog import MODELS
 from rollwright.storage.atomic import refresh, remove, replacing
 from rollwright.training.callbacks import NEVER, PeriodicCallback
 
@@ -87,10 +93,27 @@ class Halted(BaseException):
     """Ends a run that was asked to halt, once it has been saved."""
 
 
-def build(config: Config) -> Agent:
-    """A new agent."""
-    settings = dict(config.settings)
-    return MODELS[config.algorithm](settings.pop("policy"), config.env, **settings)
+def build(config: Config, folder: RunFolder | None = None) -> Agent:
+    """A new agent. For a folder, that has the state of any agent that the run fine-tunes."""
+    config.require_code()
+    algorithm, env, settings = (
+        objects(config.algorithm),
+        environment(config),
+        objects(config.settings),
+    )
+    if folder is None or config.run.start_from is None:
+        model = make_agent(algorithm, env, **settings)
+    else:
+        start = folder.start if folder.start.is_file() else Path(config.run.start_from)
+        settings = {**settings, "with_replay": False}
+        if isinstance(config.algorithm, Code) or agent_class(algorithm) is Agent:
+            model = load(start, env, learner=algorithm, **settings)
+        else:
+            model = agent_class(algorithm).load(start, env, **settings)
+    if not (config.run.steps or model.total_pretraining_steps):
+        model.close()
+        raise SettingError(f"steps must be at least 1: {config.algorithm} has no offline phase.")
+    return model
 
 
 class Training:
@@ -111,8 +134,9 @@ class Training:
     ) -> None:
         self._folder, self._config, self._model = folder, config, model
         self._display, self._should_halt = display, should_halt
-        pretraining = sum(phase.steps for phase in getattr(model._engine.learner, "phases", ()))
-        run, tenth = config.run, math.ceil(max(config.run.steps, pretraining, 1) / 10)
+        run = config.run
+        tenth = math.ceil(max(run.steps, model.total_pretraining_steps, 1) / 10)
+        self._own_callbacks = objects(run.callback)
         self._checkpoints = CheckpointCallback(
             save_path=folder.checkpoints,
             name_prefix=CHECKPOINT_PREFIX,
@@ -126,7 +150,7 @@ class Training:
         self._tasks_written = -1
         if run.tasks:
             self._sequence = TaskSequence(
-                [_recipe(task, config) for task in run.tasks],
+                [task_environment(config, task) for task in run.tasks],
                 run.steps // len(run.tasks),
                 n_eval_episodes=run.eval_episodes,
                 deterministic=not explores_in_evaluation(model),
@@ -159,8 +183,10 @@ class Training:
 
     def resume(self) -> Evaluation | TaskSequence | None:
         """Train on from a loaded checkpoint. Returns the last evaluation, if there was one."""
+        steps, model = self._config.run.steps, self._model
+        extended = steps if steps > model.total_timesteps else None
         with self._finishing():
-            self._model.resume(**self._companions())
+            model.resume(total_timesteps=extended, **self._companions())
         return self._last_evaluation()
 
     def _last_evaluation(self) -> Evaluation | TaskSequence | None:
@@ -171,10 +197,11 @@ class Training:
     def _companions(self) -> dict[str, Any]:
         folder = self._folder
         judges = [self._champions, self._evaluations, self._sequence, _Chore(self._write_tasks)]
+        saving = [self._checkpoints, _Chore(self._halt_if_asked)]
         tables = CSV(folder.progress)._alone(), EpisodeCSV(folder.episodes)._alone()
         sinks = [*tables, TensorBoard(folder.path)]
         return {
-            "callback": [*judges, self._checkpoints, _Chore(self._halt_if_asked)],
+            "callback": [*judges, *self._own_callbacks, *saving],
             "sinks": sinks if self._display is None else [*sinks, self._display],
             "progress_bar": self._display is None,
         }
@@ -183,26 +210,27 @@ class Training:
         sequence, path = self._sequence, self._folder.task_scores
         if sequence is not None and len(sequence.scores) > self._tasks_written:
             self._tasks_written = len(sequence.scores)
-            refresh(path, sequence._as_csv())
+            refresh(path, sequence.to_csv())
             if self._tasks_written == len(sequence.names):
                 sequence.plot(path.with_suffix(".png"))
 
     def _halt_if_asked(self) -> None:
-        if self._should_halt() and not self._model._engine.finished:
+        if self._should_halt() and not self._model.is_finished:
             self._checkpoints.on_interrupt()
             raise Halted
 
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
         folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
-        folder.forget_failure()
         prepare()
         with contextlib.closing(model):
             yield
+            if model.has_replay and not folder.checkpoint_at(model.num_timesteps).exists():
+                self._checkpoints.on_interrupt()  # model.zip has no replay to extend the run from
         saved = saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX)  # a kill leaves strays
         steps = [step for step in saved if step <= model.num_timesteps]
         prune_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX, steps, keep)
-        plot_curve(folder, f"{type(model).__name__} on {self._config.env}")
+        plot_curve(folder, f"{name_of(model)} on {self._config.env}")
         model.save(folder.model)  # last, since it marks the run as finished
 
 
@@ -234,9 +262,3 @@ def _clear_logs(folder: RunFolder) -> None:
                 archive.write(log, log.name)
     for log in logs:
         remove(log)
-
-
-def _recipe(task: Any, config: Config) -> EnvSpec:
-    if isinstance(task, str):
-        return EnvSpec(task, {})
-    return EnvSpec(config.env, {**config.settings["env_kwargs"], **task})

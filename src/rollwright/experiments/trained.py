@@ -1,46 +1,174 @@
-"""Opening what has been trained: a checkpoint, or the model that a folder holds."""
+"""Opening what has been trained, and the environments that a config describes."""
 
+import copy
+import dataclasses
+import inspect
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from rollwright.agents.agent import Agent
+from rollwright.agents.algorithms import load
 from rollwright.callbacks.checkpoints import saved_checkpoints
+from rollwright.envs.compiled import CompiledEnv
+from rollwright.envs.games.opening import game_maker
+from rollwright.envs.host.base import EnvSpec
+from rollwright.envs.opening import is_factory
 from rollwright.errors import SettingError, StorageError
-from rollwright.experiments.config import Config
+from rollwright.experiments import trust
+from rollwright.experiments.config import Config, RunSettings, environment_of, learner_of
+from rollwright.experiments.references import Code, as_data, code_in, objects, with_code
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder, require_empty
-from rollwright.interop.sb3 import archive
-from rollwright.regimes.catalog import load
 from rollwright.settings.plain import to_plain
 from rollwright.skills.chain import Chain
-from rollwright.storage import checkpoint
+from rollwright.storage import checkpoint, manifests
+
+_NEEDED_TO_PLAY = ("algorithm", "learner", "env", "env_kwargs", "env_wrapper", "policy_kwargs")
 
 
-def open_model(path: Path, *, best: bool = False, no_normalize: bool = False) -> Any:
-    """What a file holds; a discovery's chain; or a run's best, final or else newest agent."""
-    if no_normalize and (path.is_dir() or checkpoint.read(path).manifest["kind"] != archive.KIND):
+@dataclasses.dataclass(frozen=True)
+class EnvFactory:
+    """Makes an environment within its wrappers, and names whichever of them is at fault."""
+
+    env: str | Code
+    wrappers: tuple[Code, ...]
+    make: Any = dataclasses.field(compare=False)
+    """An id is looked up beforehand, since a subprocess never saw its registration."""
+
+    def __call__(self, render_mode: str | None = None, **env_kwargs: Any) -> Any:
+        if render_mode is not None and self._can_be_told_to_render:
+            env_kwargs["render_mode"] = render_mode
+        env = _made(self.env, self.make, **env_kwargs)
+        for wrapper in self.wrappers:
+            env = _made(wrapper, wrapper.make(), env)
+        return env
+
+    @property
+    def _can_be_told_to_render(self) -> bool:
+        if isinstance(self.make, type) and issubclass(self.make, CompiledEnv):
+            return False
+        taken = inspect.signature(self.make).parameters.values()
+        return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in taken)
+
+
+def _made(source: str | Code, make: Any, /, *inner: Any, **env_kwargs: Any) -> Any:
+    try:
+        env = make(*inner, **env_kwargs)
+    except TypeError as error:
+        raise SettingError(f"Cannot make {source}: {error}.") from error
+    if not any(hasattr(env, name) for name in ("step", "legal_actions")):
+        raise SettingError(f"{source} must give an environment, but gave {env!r:.60}.")
+    return env
+
+
+def wrapped(env: str | Code, wrappers: tuple[Code, ...]) -> Any:
+    """What to pass to an agent as its `env`."""
+    target = objects(env)
+    if is_factory(target):
+        return EnvFactory(env, wrappers, target)
+    if not wrappers:
+        return target
+    make = game_maker(env) if isinstance(env, str) else lambda: copy.deepcopy(target)
+    return EnvFactory(env, wrappers, make)
+
+
+def environment(config: Config) -> Any:
+    """That of a run."""
+    return wrapped(config.env, config.run.env_wrapper)
+
+
+def task_environment(config: Config, task: Any) -> EnvSpec:
+    """That of one of its `tasks`."""
+    if isinstance(task, str):
+        return EnvSpec(wrapped(task, config.run.env_wrapper), {})
+    return EnvSpec(environment(config), objects({**config.settings["env_kwargs"], **task}))
+
+
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """A trained model, with what its run says of the environment."""
+
+    model: Any
+    env: str | Code | None = None
+    env_kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    wrappers: tuple[Code, ...] = ()
+
+    def agent(self, path: Path, purpose: str) -> Agent:
+        """The model, for a command that cannot take a chain."""
+        if not isinstance(model := self.model, Agent):
+            raise SettingError(
+                f"{purpose} needs an agent, but {path} holds a {type(model).__name__}."
+            )
+        return model
+
+    def stage(self, env: str | None, changes: dict[str, Any], wrappers: Any) -> EnvSpec:
+        """Where to play, when asked for these. An agent finds its own environment from None."""
+        model, asked = self.model, None if env is None else environment_of(env)
+        chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, "env_wrapper"))
+        trust.record(as_data([asked, chosen]))
+        is_own = asked is None or as_data(asked) == as_data(self.env)
+        is_as_trained = isinstance(model, Agent) and wrappers is None
+        if is_as_trained and (is_own or (not self.wrappers and model.is_own_id(env))):
+            return EnvSpec(None, changes)
+        own, env_kwargs = self.env, objects(self.env_kwargs)
+        if not isinstance(model, Agent):  # a chain names its own, but may import no module
+            own, env_kwargs = getattr(model, "env_id", None), model.settings.env_kwargs
+            is_own = asked in (None, own)
+            if asked is None and own is not None and ":" in own:
+                raise SettingError(f"Name the environment to play in: --env {own}")
+        if (source := asked or own) is None:
+            raise SettingError("Name the environment to play in: --env ID")
+        made = wrapped(source, self.wrappers if wrappers is None else chosen)
+        return EnvSpec(made, {**env_kwargs, **changes} if is_own else changes)
+
+
+def open_model(
+    path: Path,
+    *,
+    best: bool = False,
+    no_normalize: bool = False,
+    code: Mapping[str, Any] | None = None,
+) -> Opened:
+    """What a file holds; a discovery's chain; or a run's best, final or else newest agent.
+
+    `code` is that which the file or the folder cannot name.
+    """
+    if no_normalize and (path.is_dir() or checkpoint.read(path).manifest["kind"] != checkpoint.SB3):
         raise SettingError(f"--no-normalize is for SB3's zips. {path} knows how it was trained.")
     folder = RunFolder(path)
-    if not path.is_dir() or (not folder.is_begun and folder.chain.is_file()):
-        file = folder.chain if path.is_dir() else path
-        model = load(file, with_replay=False, **{"normalize": False} if no_normalize else {})
-        if best:
-            raise SettingError(f"--best chooses within a run folder, but {file} is one file.")
-        return model
-    config = Config.load(RunFolder.existing(path).config)
+    if path.is_dir() and (folder.is_begun or not folder.chain.is_file()):
+        config = Config.load(RunFolder.existing(path).config, code)
+        model = agent_in(folder, config, best=best)
+        return Opened(model, config.env, config.settings["env_kwargs"], config.run.env_wrapper)
+    file = folder.chain if path.is_dir() else path
+    given = {
+        name: objects(with_code(value, name))
+        for name, value in (code or {}).items()
+        if name != "learner"
+    }
+    if code and "learner" in code:
+        given["learner"] = objects(learner_of(code["learner"])[0])
+    trust.record(code)
+    model = load(file, with_replay=False, **given, **{"normalize": False} if no_normalize else {})
+    if best:
+        raise SettingError(f"--best chooses within a run folder, but {file} is one file.")
+    return Opened(model)
+
+
+def agent_in(folder: RunFolder, config: Config, *, best: bool = False) -> Agent:
+    """A run's best, final or else newest agent, without its replay."""
+    config.require_code(_NEEDED_TO_PLAY)
     if best or folder.model.exists():
-        return _load(folder.best if best else folder.model, config)
-    model = newest_checkpoint(folder, config, with_replay=False)
-    if model is None:
-        raise StorageError(f"{path} holds no model yet.")
+        return _load(folder.best if best else folder.model, config, with_replay=False)
+    if (model := newest_checkpoint(folder, config, with_replay=False)) is None:
+        raise StorageError(f"{folder.path} holds no model yet.")
     return model
 
 
-def open_agent(path: Path, purpose: str, **options: bool) -> Agent:
-    """The same, for a command that cannot take a chain."""
-    if not isinstance(model := open_model(path, **options), Agent):
-        raise SettingError(f"{purpose} needs an agent, but {path} holds a {type(model).__name__}.")
-    return model
+def name_of(model: Agent) -> str:
+    """That of its class; or of its learner's, if that is all that sets it apart."""
+    return type(model.get_learner() if type(model) is Agent else model).__name__
 
 
 def newest_checkpoint(
@@ -62,6 +190,12 @@ def newest_checkpoint(
     return None
 
 
+def steps_in(path: Path) -> int:
+    """How many the agent in a checkpoint has taken."""
+    with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
+        return manifests.count(saved.manifest["run"]["num_timesteps"], "num_timesteps")
+
+
 def explores_in_evaluation(model: Any) -> bool:
     """Whether the agent's settings ask for it to be scored with a little randomness."""
     return bool(getattr(model, "evaluation_eps", None))
@@ -69,13 +203,28 @@ def explores_in_evaluation(model: Any) -> bool:
 
 def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     """In the task that it had come to. Only the config may name modules and paths."""
-    env = config.env
-    if config.run.tasks:
-        with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
-            reached = saved.manifest["env"]["id"]
-        env = reached if reached in config.run.tasks else env
-    given = {k: v for k, v in config.settings.items() if k in ("n_devices", "opponent")}
-    return load(path, env, with_replay=with_replay, **given)
+    run, settings = config.run, config.settings
+    env, env_kwargs = environment(config), objects(settings["env_kwargs"])
+    with checkpoint.opened(path) as saved, checkpoint.interpreting(path):
+        recorded, arguments = (saved.manifest["env"][key] for key in ("id", "env_kwargs"))
+        texts = trust.mentioned(arguments) - trust.mentioned(config.plain())
+    trust.require(sorted(texts), path)
+    if run.tasks and recorded is None:
+        reached = steps_in(path) // (run.steps // len(run.tasks))
+        env, env_kwargs = task_environment(config, run.tasks[min(reached, len(run.tasks) - 1)])
+    elif recorded in run.tasks and not run.env_wrapper:
+        env = recorded
+    given = {name: settings[name] for name in ("n_devices", "opponent") if name in settings}
+    for name, code in config.code().items():
+        if name in settings and not any(each.is_missing for each in code):
+            given[name] = settings[name]
+    given.pop("demonstrations", None)  # they are in the replay
+    given.pop("env_kwargs", None)
+    if isinstance(config.algorithm, Code):
+        given["learner"] = config.algorithm
+    if not isinstance(env, str) or any(code_in(settings["env_kwargs"])):
+        given |= {"env_kwargs": env_kwargs, "backend": settings["backend"]}
+    return load(path, env, with_replay=with_replay, **objects(given))
 
 
 def chain_at(path: Path, env: str, **settings: Any) -> Chain:

@@ -148,7 +148,9 @@ class Comparison:
                 )
             names = differing([result.group for result in here])
             if tasks := [
-                n for n in names if n.startswith("env_kwargs.") or n in ("tasks", "horizon")
+                n
+                for n in names
+                if n.startswith("env_kwargs.") or n in ("tasks", "horizon", "env_wrapper")
             ]:
                 notes.append(
                     f"In {env}, variants differ in {_some(tasks)}, so their tasks may too."

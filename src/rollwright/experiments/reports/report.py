@@ -1,20 +1,25 @@
 """Read runs, compare them, and write the report's files."""
 
 import base64
+import dataclasses
 import html
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rollwright.errors import StorageError
+from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.reports import tables
 from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison, Ranges
 from rollwright.experiments.reports.finding import EVALUATION_RETURN, TRAINING_RETURN, find_runs
 from rollwright.experiments.reports.tables import Table, printable, shown
 from rollwright.experiments.reports.variants import group_runs
-from rollwright.storage.atomic import remove, require_own_page, write_file
+from rollwright.settings import checks
+from rollwright.settings.declaration import Expected, checked
+from rollwright.storage.atomic import PathLike, remove, require_own_page, write_file
 
+_MOST_LINES = 30
 BEGINNING = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -134,6 +139,118 @@ def _table(table: Table) -> str:
 
     head, body = row("th", table.header), "".join(row("td", cells) for cells in table.rows)
     return f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+
+
+class Score(NamedTuple):
+    """How one variant did in one environment."""
+
+    environment: str
+    """Its id; or "all, normalised" for the score over several."""
+    variant: str
+    """The name that the report gives it."""
+    iqm: float
+    """The interquartile mean of its runs' scores."""
+    low: float
+    """The 95% interval's lower end; NaN with fewer than three runs."""
+    high: float
+    """Its upper end."""
+    runs: tuple[float, ...]
+    """Each run's score, within one environment."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What a report found. It prints as its table of scores, and a notebook shows its curves."""
+
+    page: Path
+    """`report.html`, which has the pictures and tables beside it."""
+    scores: list[Score]
+    """By environment, the best variant first."""
+    improvements: dict[tuple[str, str], tuple[float, float, float]]
+    """For pairs of variants: the chance that a run of the first is better, and its 95% interval."""
+    notes: list[str]
+    """What a reader should be warned of."""
+    _table: str = dataclasses.field(repr=False)
+
+    def __str__(self) -> str:
+        return self._table
+
+    def _repr_png_(self) -> bytes:
+        return self.page.with_name("steps.png").read_bytes()
+
+
+def report(
+    *runs: Any,
+    out: PathLike = "report",
+    metric: str | None = None,
+    at: float | None = None,
+    env: str | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+) -> Report:
+    """Compare runs, print their scores and write a page about them, as `rollwright report` does.
+
+    Args:
+        *runs: Run folders, SB3's logs, folders that hold them, or what `rw.train` and `rw.sweep`
+            return. A dictionary of any of those gives them names.
+        out: The folder for the page, pictures and tables. An earlier report's are replaced.
+        metric: A column of `progress.csv`. Default: `rollout/ep_rew_mean`, unless there are only
+            evaluations.
+        at: Score every run at this step, finished or not. Default: finished ones, at their end.
+        env: The environment of logs that do not name theirs.
+        ranges: For each environment, the scores that count as 0 and 1 in the overall score.
+    """
+    if not (paths := list(_paths(runs))):
+        raise SettingError("Name the runs to compare, as in: rollwright report runs")
+    comparison = compare(
+        paths,
+        checked("--metric", metric, checks.optional(checks.text)),
+        at=checked("--at", at, checks.optional(checks.count())),
+        env=env,
+        ranges=checked("--ranges", ranges, checks.optional(_ranges)),
+    )
+    page = write(comparison, Path(checked("out", out, checks.text)))
+    print(table := _as_text(comparison), flush=True)
+    for note in comparison.notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
+    print(f"Wrote {printable(page)}, with its pictures and tables beside it")
+    scores = [Score(tables.OVERALL, name, *each, ()) for name, each in comparison.overall.items()]
+    for each in comparison.everything:
+        scores.append(Score(each.env, each.variant, *each.estimate, tuple(each.scores.tolist())))
+    chances = {pair: chance for pair, (chance, _) in comparison.improvements.items()}
+    return Report(page, scores, dict(chances), comparison.notes, table)
+
+
+def _paths(runs: Any, name: str = "") -> Iterator[str]:
+    if isinstance(runs, Mapping):
+        for key, item in runs.items():
+            yield from _paths(item, f"{key}=")
+    elif isinstance(runs, Iterable) and not isinstance(runs, str):
+        for item in runs:
+            yield from _paths(item, name)
+    else:
+        yield name + checked("A run", runs, checks.text)
+
+
+def _ranges(value: Any) -> dict[str, tuple[float, float]]:
+    try:
+        ranges = {str(env): (float(low), float(high)) for env, (low, high) in value.items()}
+        if all(math.isfinite(high - low) and high != low for low, high in ranges.values()):
+            return ranges
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise Expected('two different scores for each environment, as in "{CartPole-v1: [22, 500]}"')
+
+
+def _as_text(comparison: Comparison) -> str:
+    lines = [["environment", "variant", f"IQM of {comparison.metric}", "95% interval", "runs"]]
+    for row in tables.scores(comparison).rows:
+        place, variant, value, low, high, _, scored, total, *_ = map(shown, row)
+        count = scored if scored == total else f"{scored} of {total}"
+        lines.append([place, variant, value, low and f"{low} to {high}", count])
+    lines, hidden = lines[:_MOST_LINES], len(lines) - _MOST_LINES
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    return text + f"\nand {hidden:,} more" * (hidden > 0)
 
 
 def compare(

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rollwright.experiments.references import IN_PYTHON, is_reference
 from rollwright.experiments.reports.finding import Run
 
 _UNKNOWN_ENV = "unknown environment"
@@ -120,7 +121,7 @@ def _numbers_that_are_settings(paths: Iterable[Parts]) -> set[Parts]:
 
 _INCIDENTAL = (
     *("env", "seed", "checkpoint_every", "keep_checkpoints", "eval_every", "eval_video", "best_by"),
-    *("log_interval", "log_info", "tensorboard_log", "verbose"),
+    *("log_interval", "log_info", "tensorboard_log", "verbose", "digests", "registered"),
 )
 _LONGEST_NAME = 3  # in settings
 
@@ -138,6 +139,7 @@ class Group:
 
 def group_runs(runs: Sequence[Run], env: str | None, notes: list[str]) -> list[Group]:
     """`env` is that of the logs that do not name theirs."""
+    _name_code([run for run in runs if run.config])
     place(runs, env, notes)
     bare = variants([run for run in runs if not (run.config or run.name)])
     groups: dict[Any, Group] = {}
@@ -158,6 +160,33 @@ def group_runs(runs: Sequence[Run], env: str | None, notes: list[str]) -> list[G
             f"Without a config, runs were taken as seeds by their folders' names: {names}."
         )
     return sorted(groups.values(), key=lambda group: group.env)
+
+
+def _name_code(runs: Sequence[Run]) -> None:
+    """Shorten references, and add a digest to those that stand for more than one piece of code.
+
+    Runs that the user has named together stay together.
+    """
+    versions, modules = collections.defaultdict(set), collections.defaultdict(set)
+    for run in runs:
+        for name, digest in _digests(run).items():
+            versions[run.name, name, _text(run.config.get(name))].add(digest)
+        module, _, short = str(run.config["algorithm"]).rpartition(":")
+        modules[short].add(module)
+    for run in runs:
+        config = dict(run.config)
+        for name, digest in _digests(run).items():
+            if not run.name and len(versions["", name, (text := _text(config.get(name)))]) > 1:
+                config[name] = f"{text}#{digest[:4]}"
+        if len(modules[str(run.config["algorithm"]).rpartition(":")[2]]) == 1:
+            config["algorithm"] = str(config["algorithm"]).rpartition(":")[2]
+        run.config, run.env = config, _text(config["env"])
+
+
+def _digests(run: Run) -> dict[str, str]:
+    digests = run.config.get("digests")
+    given = digests.items() if isinstance(digests, Mapping) else ()
+    return {name: str(digest) for name, digest in given if name in run.config}
 
 
 def differing(groups: Sequence[Group]) -> list[str]:
@@ -217,7 +246,10 @@ def _text(value: Any) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_text, value))}]"
     if not isinstance(value, Mapping):
-        return str(value)
+        return str(value).removeprefix(f"{IN_PYTHON}:")
+    if is_reference(value.get("name")):
+        arguments = (f"{name}={_text(item)}" for name, item in value.items() if name != "name")
+        return f"{_text(value['name'])}({', '.join(arguments)})"
     if (value.get("start_fraction"), value.get("end_fraction"), len(value)) == (0, 1, 4):
         return f"{value.get('start')}→{value.get('end')}"  # a linear schedule over the whole run
     return f"{{{', '.join(f'{name}: {_text(value[name])}' for name in sorted(value, key=str))}}}"

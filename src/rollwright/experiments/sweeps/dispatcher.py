@@ -15,10 +15,11 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from rollwright.errors import RollwrightError
 from rollwright.experiments.config import Config
+from rollwright.experiments.references import as_data
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.folders import final_score
 from rollwright.experiments.sweeps.processes import ENDINGS, Batch, Kind, Message, Pool, Traits
-from rollwright.settings.plain import to_plain
+from rollwright.experiments.sweeps.shipping import Packer
 from rollwright.settings.schedules import Linear
 from rollwright.storage.atomic import WriteError, write_file
 
@@ -81,6 +82,7 @@ class Dispatcher:
         self._outcomes: list[Outcome] = []
         self._devices = itertools.count()
         self._stillborn = 0
+        self._packer = Packer()
 
     def add(self, runs: Mapping[str, Config]) -> None:
         """Take on runs by name. Their folders need not exist."""
@@ -115,14 +117,15 @@ class Dispatcher:
     def _folder(self, name: str) -> RunFolder:
         return RunFolder(self._root / name)
 
+    def _parcel(self, names: Iterable[str]) -> str:
+        return self._packer.pack([self.configs[name] for name in names])
+
     def _queue(self, kin: _Kin) -> None:
         if kin.runs and kin.key not in self._traits:
             self._untried.append(kin)  # so that an agent that cannot be built leaves no folder
         elif kin.runs:
             for name in kin.runs:
-                if not self._folder(name).is_begun:
-                    self._folder(name).create(self.configs[name])
-                self._folder(name).forget_failure()
+                self._folder(name).prepare(self.configs[name])
             self._waiting.append(kin)
 
     def _assign(self) -> None:
@@ -132,8 +135,7 @@ class Dispatcher:
                 worker, kin = self._idle.pop(), self._untried.popleft()
                 self._busy[worker], on_trial = kin, on_trial + len(kin.runs)
                 self._trying.add(worker)
-                config = self.configs[kin.runs[0]]
-                self._pool.send(worker, Message(Kind.TRY, value=config.to_yaml()))
+                self._pool.send(worker, Message(Kind.TRY, value=self._parcel(kin.runs[:1])))
             elif self._waiting:
                 self._start(self._idle.pop())
             elif len(self._idle) <= on_trial:
@@ -156,7 +158,7 @@ class Dispatcher:
         if not kin.runs:
             self._waiting.popleft()
         self._busy[worker] = _Kin(kin.key, names, len(names))
-        batch = Batch(list(names), width, vectorised, next(self._devices))
+        batch = Batch(list(names), width, vectorised, next(self._devices), self._parcel(names))
         self._pool.send(worker, Message(Kind.TRAIN, value=batch))
 
     def _hear(self, worker: str, message: Message) -> None:
@@ -254,4 +256,5 @@ def _kind_of(config: Config) -> str:
         for name, value in config.settings.items()
         if name != "seed" and not isinstance(value, float | Linear)
     }
-    return json.dumps(to_plain([config.algorithm, config.env, config.run, fixed], {}))
+    rest = [config.algorithm, config.env, config.run.values(), config.digests()]
+    return json.dumps(as_data([*rest, fixed]))

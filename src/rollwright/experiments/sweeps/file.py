@@ -5,12 +5,15 @@ import difflib
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rollwright.errors import SettingError, import_extra, unknown
-from rollwright.experiments.config import Config, groups
+from rollwright.experiments.config import Config, groups, learner_of
+from rollwright.experiments.references import Code
 from rollwright.experiments.sweeps.variants import (
     MOST_RUNS,
     Entry,
@@ -19,10 +22,10 @@ from rollwright.experiments.sweeps.variants import (
     entries_of,
     folder_name,
     label,
+    labelled,
     seeded,
 )
 from rollwright.settings import checks
-from rollwright.settings.algorithms import canonical
 from rollwright.storage import yaml_files
 from rollwright.storage.yaml_files import as_meant
 
@@ -61,8 +64,8 @@ class Dimension(NamedTuple):
 
     @classmethod
     def read(cls, name: str, entry: Entry, path: Path) -> "Dimension":
-        if isinstance(entry.value, list) and entry.value:
-            return cls(entry, {_as_choice(value): value for value in entry.value}, None)
+        if choices := _listed(entry.value):
+            return cls(entry, {_as_choice(value): value for value in choices}, None)
         if not isinstance(entry.value, dict) or not {"low", "high"} <= entry.value.keys():
             raise entry.error(f"{name} must be a list of choices, or {{low: ..., high: ...}}.")
         given = entries_of(entry, name, path)
@@ -144,7 +147,15 @@ def _taken(config: Config, name: str) -> Any:
     return value
 
 
+def _listed(value: Any) -> list[Any] | None:
+    """A list, or what Python has for one."""
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.ndim else None
+    return list(value) if isinstance(value, list | tuple | range) else None
+
+
 def _as_choice(value: Any) -> Any:
+    value = labelled(value)
     return value if isinstance(value, int | float | str | None) else json.dumps(value, default=str)
 
 
@@ -161,6 +172,7 @@ def _part(title: str, entry: Entry, known: dict[str, str], module: Any) -> tuple
     return kind, options
 
 
+_CALL = "rw.sweep"
 _KEYS = ("algorithms", "environments", "seeds", "grid", "search", "config", "preset")
 _SPELLINGS = {
     "algorithm": "algorithms",
@@ -190,12 +202,14 @@ class _Layer(NamedTuple):
     """Its keys other than `space`."""
 
 
-def read(path: Path) -> Sweep:
-    """Check the file, and work out its runs."""
-    document = Entry(yaml_files.read(path), str(path))
+def read(file: Path | None, keys: Mapping[str, Any] = {}) -> Sweep:
+    """Check a file, with any `keys` in the place of its own, and work out its runs."""
+    path = file or Path(_CALL)
+    document = Entry({} if file is None else yaml_files.read(file), str(path))
     if document.value is None:
         raise SettingError(f"{path} is empty. Start with `algorithms:` and `environments:`.")
     top = entries_of(document, "A sweep file", path, _SPELLINGS)
+    top |= entries_of(Entry(keys, _CALL), "A sweep", path, _SPELLINGS)
     for name in top.keys() - _KEYS:
         if name == "seed" or difflib.get_close_matches(name, _KEYS, cutoff=0.8):
             raise top[name].error(unknown("key", name, _KEYS))
@@ -231,39 +245,44 @@ def read(path: Path) -> Sweep:
 
 
 def _variants(algorithm: Entry, env: Entry, layer: _Layer) -> Iterator[Variant]:
-    pair = folder_name(f"{algorithm.value}-{env.value}".replace("/", "-"))
+    pair = folder_name(f"{_short(algorithm.value)}-{labelled(env.value)}".replace("/", "-"))
     for values in itertools.product(*layer.grid.values()):
         point = dict(zip(layer.grid, values, strict=True))
         name = f"{pair}/{label(point)}" if point else pair
         yield Variant(name, algorithm, env, layer.settings | point)
 
 
+def _short(algorithm: Any) -> str:
+    """Its registered name, or else its class's."""
+    found = learner_of(algorithm)[0]
+    return found.label if isinstance(found, Code) else found
+
+
 def _named(entry: Entry, key: str, path: Path) -> list[tuple[Entry, _Layer]]:
-    """One name, a list of them, or a dictionary of their own settings."""
-    items = entry.value if isinstance(entry.value, list) else [entry.value]
+    """One name, a list of them, or a dictionary of their own settings. Python may give objects."""
     named: dict[str, tuple[Entry, _Layer]] = {}
-    for item in items:
-        if not isinstance(item, str | yaml_files.Keyed) or not item:
+    for item in [entry.value] if (items := _listed(entry.value)) is None else items:
+        if isinstance(item, int | float | list | None) or item in ("", {}):
             raise entry.error(f"{key} must be a list of names, got {item!r}.")
-        for name, own in ({item: None} if isinstance(item, str) else item).items():
+        for name, own in item.items() if isinstance(item, Mapping) else [(item, None)]:
             line = getattr(item, "lines", {}).get(str(name))
-            given = Entry(str(name), entry.where if line is None else f"{path}, line {line}")
+            value = str(name) if isinstance(item, yaml_files.Keyed) else name
+            given = Entry(value, entry.where if line is None else f"{path}, line {line}")
             if key == "algorithms":
-                given = given._replace(value=canonical(given.value))
                 checked(key, given, groups)
-            if given.value in named:
-                raise given.error(f"{name} is given twice.")
-            settings = {} if own is None else entries_of(Entry(own, given.where), name, path)
-            named[given.value] = given, _layer(settings, path)
+            if (short := _short(value) if key == "algorithms" else str(labelled(value))) in named:
+                raise given.error(f"{short} is given twice.")
+            settings = {} if own is None else entries_of(Entry(own, given.where), short, path)
+            named[short] = given, _layer(settings, path)
     if not named:
         raise entry.error(f"{key} is empty.")
     return list(named.values())
 
 
 def _seeds(entry: Entry) -> list[int]:
-    if not isinstance(entry.value, list):
+    if (listed := _listed(entry.value)) is None:
         return list(range(min(checked("seeds", entry, checks.count()), MOST_RUNS + 1)))
-    seeds = [checked("A seed", entry._replace(value=seed), checks.count(0)) for seed in entry.value]
+    seeds = [checked("A seed", entry._replace(value=seed), checks.count(0)) for seed in listed]
     if not seeds or len(set(seeds)) < len(seeds):
         raise entry.error("seeds must be a count, or a list of different numbers.")
     return seeds
@@ -293,15 +312,16 @@ def _setting(name: str, entry: Entry, path: Path) -> Entry:
     if name not in ("config", "preset"):
         return entry
     text = checked(name, entry, checks.text)
-    return entry._replace(value=path.parent / text if name == "config" else text)
+    folder = Path() if entry.where == _CALL else path.parent
+    return entry._replace(value=folder / text if name == "config" else text)
 
 
 def _values(name: str, entry: Entry, path: Path) -> list[Entry]:
     if name == "config":
         raise entry.error("config cannot be in the grid. Put the settings that differ there.")
-    if not isinstance(entry.value, list) or not entry.value:
+    if not (listed := _listed(entry.value)):
         raise entry.error(f"In a grid, {name} must be a list of values, got {entry.value!r}.")
-    values = [_setting(name, entry._replace(value=value), path) for value in entry.value]
+    values = [_setting(name, entry._replace(value=value), path) for value in listed]
     if len({label({name: value}) for value in values}) < len(values):
         raise entry.error(f"{name} has the same value twice.")
     return values
@@ -329,7 +349,7 @@ def _values_in(layer: _Layer) -> Iterator[tuple[str, Any]]:
     yield from ((name, entry.value) for name, entry in layer.settings.items())
     yield from ((name, entry.value) for name, entries in layer.grid.items() for entry in entries)
     for name, (value, _) in layer.space.items():
-        yield from ((name, each) for each in (value if isinstance(value, list) else [None]))
+        yield from ((name, each) for each in _listed(value) or [None])
 
 
 def _replaces(name: str, value: Any, other: str) -> bool:

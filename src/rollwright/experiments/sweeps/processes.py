@@ -23,7 +23,7 @@ class Kind(enum.StrEnum):
 
     # To a worker
     TRY = enum.auto()
-    """Build the agent of the config in `value`, and answer TRIED or REFUSED."""
+    """Build the agent of the parcel in `value`, and answer TRIED or REFUSED."""
     TRAIN = enum.auto()
     """Finish the runs of the `Batch` in `value`."""
     HALT = enum.auto()
@@ -81,6 +81,8 @@ class Batch(NamedTuple):
     width: int
     vectorised: bool
     device: int
+    parcel: str
+    """Their configs."""
 
 
 class Pool(abc.ABC):

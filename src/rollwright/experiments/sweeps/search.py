@@ -21,7 +21,7 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
 from rollwright.experiments.sweeps.file import Search, optuna
-from rollwright.experiments.sweeps.folders import config_from, logged_scores
+from rollwright.experiments.sweeps.folders import logged_scores
 from rollwright.experiments.sweeps.variants import Entry, Variant, seeded
 from rollwright.logging.tables import as_csv
 from rollwright.storage import yaml_files
@@ -85,20 +85,26 @@ class Study:
 
     def _require_same(self, seeds: Sequence[int]) -> None:
         search = self._search
+        example = self.variant.config(search.example())
+        example.require_code()
         terms = {
             "seeds": list(seeds),
             "space": {name: repr(each.distribution) for name, each in search.space.items()},
-            "settings": self.variant.config(search.example()).to_yaml(),
+            "settings": example.to_yaml(),
         }
         if "terms" not in self._study.user_attrs:
             self._study.set_user_attr("terms", terms)
-        first = dict(self._study.user_attrs["terms"])
+        first = self._study.user_attrs["terms"]
         settings = yaml_files.parse(first["settings"], str(self.folder))
-        first["settings"] = config_from(settings, self.folder).to_yaml()
-        for name in (name for name in terms if terms[name] != first[name]):
+        differs = {name: terms[name] != first[name] for name in ("seeds", "space")}
+        differs["settings"] = example.difference(settings) is not None
+        differs["code"] = self.best is not None and bool(example.changed_code(settings))
+        if any(differs.values()):
+            name = max(differs, key=differs.__getitem__)
             raise SettingError(
                 f"The search in {self.folder} began with other {name}. Choose another --out."
             )
+        self._study.set_user_attr("terms", terms)  # the code of failed trials may have been mended
 
     def ask(self) -> Any:
         """A trial that was broken off, or else a new one."""

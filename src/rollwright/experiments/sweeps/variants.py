@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError
-from rollwright.experiments.config import KEYWORD_DICTIONARIES, Config
+from rollwright.experiments.config import Config
+from rollwright.experiments.presets import KEYWORD_DICTIONARIES
+from rollwright.experiments.references import Code, as_data, is_reference, with_code
 from rollwright.settings import declaration
-from rollwright.storage.yaml_files import Keyed, as_meant
+from rollwright.storage.yaml_files import as_meant
 
 
 class Entry(NamedTuple):
@@ -28,11 +30,11 @@ def entries_of(
     parent: Entry, title: str, path: Path, spellings: Mapping[str, str] = {}
 ) -> dict[str, Entry]:
     """Those of a dictionary, with underscores for the dashes in its keys."""
-    if not isinstance(parent.value, Keyed):
+    if not isinstance(parent.value, Mapping):
         raise parent.error(f"{title} must hold lines of `name: value`, got {parent.value!r:.60}.")
     entries = {}
     for key, value in parent.value.items():
-        line, name = parent.value.lines.get(str(key)), str(key).replace("-", "_")
+        line, name = getattr(parent.value, "lines", {}).get(str(key)), str(key).replace("-", "_")
         entry = Entry(value, parent.where if line is None else f"{path}, line {line}")
         if (name := spellings.get(name, name)) in entries:
             raise entry.error(f"{name} is given twice.")
@@ -101,7 +103,7 @@ class Variant:
         config = Config.resolve(self.algorithm.value, self.env.value, flags, file, preset)
         if not changes:
             return config
-        values = config.plain()
+        values = config.plain(keep_code=True)
         for (name, *path), value in changes:
             values[name] = _with(_spelt_out(values.get(name)), path, value)
         return Config.resolve(config.algorithm, config.env, values, preset="none")
@@ -109,7 +111,11 @@ class Variant:
 
 def _spelt_out(value: Any) -> Any:
     """As in `objective: kl` and `normalize: true`, which are short for dictionaries."""
-    return {"name": value} if isinstance(value, str) else {} if isinstance(value, bool) else value
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Code):
+        value = value[0]
+    if isinstance(value, str | Code):
+        return {"name": value}
+    return {} if isinstance(value, bool) else value
 
 
 def _with(values: Any, path: list[str], value: Any) -> Any:
@@ -123,12 +129,7 @@ def _with(values: Any, path: list[str], value: Any) -> Any:
 
 def seeded(folder: str, config: Config, seeds: Sequence[int]) -> dict[str, Config]:
     """A run for each seed, by the path of its folder."""
-    return {
-        Path(folder, f"seed-{seed}").as_posix(): dataclasses.replace(
-            config, settings={**config.settings, "seed": seed}
-        )
-        for seed in seeds
-    }
+    return {Path(folder, f"seed-{seed}").as_posix(): config.replace(seed=seed) for seed in seeds}
 
 
 def label(point: Mapping[str, Entry]) -> str:
@@ -137,11 +138,28 @@ def label(point: Mapping[str, Entry]) -> str:
 
 
 def _text(value: Any) -> str:
+    value = labelled(value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)  # 1e5 and 100000 are one value
     if isinstance(value, list) and value and all(isinstance(item, int) for item in value):
         return "x".join(map(str, value))
+    if is_reference(value):
+        return str(value).replace(":", ".")
     return value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def labelled(value: Any) -> Any:
+    """Plain data, with a name in the place of each object that was given in Python."""
+    if isinstance(value, Mapping):
+        return {name: labelled(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(labelled, value)]
+    if isinstance(value, str | int | float | None):
+        return value
+    code = value if isinstance(value, Code) else with_code(value, "")
+    if not isinstance(code, Code):
+        return as_data(code, keep_code=True)
+    return {"name": code.label, **labelled(code.arguments)} if code.arguments else code.label
 
 
 def folder_name(text: str) -> str:

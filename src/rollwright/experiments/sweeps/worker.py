@@ -1,11 +1,14 @@
 """What a worker process does: finish the run folders that it is given, as `resume` would."""
 
 import contextlib
+import copy
+import dataclasses
 import functools
 import json
 import os
 import queue
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -21,14 +24,13 @@ from rollwright.errors import RollwrightError
 from rollwright.experiments import runs, trained
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder, claimed
-from rollwright.experiments.sweeps.folders import config_from, score_key
+from rollwright.experiments.sweeps import shipping
+from rollwright.experiments.sweeps.folders import score_key
 from rollwright.experiments.sweeps.processes import Batch, Kind, Message, Traits
 from rollwright.logging.logger import Sink
-from rollwright.replay.room import size_of
-from rollwright.storage import yaml_files
 from rollwright.storage.atomic import WriteError
 from rollwright.training.concurrency import DeferredSignals
-from rollwright.training.executors import Runner, run_together
+from rollwright.training.executors import Executor, run_together
 
 _WIDTH_IN_TURN, _WIDTH_AT_ONCE = 8, 64
 _LARGEST_MAPPED = 2**24  # bytes of a run's arrays, which are copied at each call
@@ -37,12 +39,13 @@ _LARGEST_MAPPED = 2**24  # bytes of a run's arrays, which are copied at each cal
 def serve(root: str) -> None:
     """Take orders until the input ends."""
     warnings.showwarning = lambda text, *details, **more: print(f"warning: {text}", file=sys.stderr)
-    _Worker(Path(root)).serve()
+    with tempfile.TemporaryDirectory(prefix="rollwright-") as scratch:
+        _Worker(Path(root), Path(scratch)).serve()
 
 
 class _Worker:
-    def __init__(self, root: Path) -> None:
-        self._root = root
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self._root, self._scratch = root, scratch
         self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._halted: set[str] = set()
         self._leaving, self._signals = False, DeferredSignals()
@@ -74,10 +77,9 @@ class _Worker:
             elif order.kind == Kind.TRAIN:
                 self._train(Batch(*order.value))
 
-    def _try(self, text: str) -> None:
-        jax.config.update("jax_default_device", None)
+    def _try(self, parcel: str) -> None:
         try:
-            config = config_from(yaml_files.parse(text, "The config"), "The config")
+            (config,) = shipping.unpack(parcel, self._scratch)
             with contextlib.closing(runs.build(config)) as model:
                 traits = _traits(model)
         except Exception as error:  # noqa: BLE001 - reported
@@ -86,25 +88,32 @@ class _Worker:
             self._say(Kind.TRIED, value=traits)
 
     def _train(self, batch: Batch) -> None:
-        if len(devices := jax.local_devices()) > 1:
-            share = Config.load(RunFolder(self._root / batch.runs[0]).config).settings["n_devices"]
-            first = share * (batch.device % max(len(devices) // share, 1))
-            jax.config.update("jax_default_device", devices[first])
-        jobs = [functools.partial(self._finish, name) for name in batch.runs]
-        if len(jobs) == 1:
-            jobs[0](Runner())
+        try:
+            configs = shipping.unpack(batch.parcel, self._scratch)
+        except Exception as error:  # noqa: BLE001 - reported
+            for name in batch.runs:
+                self._say(Kind.FAILED, name, _described(error))
             return
-        with self._signals:  # only the main thread hears them
+        device = _device_for(batch, configs[0])
+        jobs = [
+            functools.partial(self._finish, name, config, device)
+            for name, config in zip(batch.runs, configs, strict=True)
+        ]
+        if len(jobs) == 1:
+            jobs[0](Executor())
+            return
+        with self._signals, jax.default_device(device):  # only the main thread hears signals
             width = len(jobs) if batch.vectorised else batch.width
             run_together(jobs, width, vectorised=batch.vectorised)
         self._signals.deliver("")
 
-    def _finish(self, name: str, runner: Runner) -> None:
+    def _finish(self, name: str, config: Config, device: Any, executor: Executor) -> None:
         folder = RunFolder(self._root / name)
         try:
-            with claimed(folder.path, wait=True):  # a killed sweep's worker may still be saving
+            # It waits, since a killed sweep's worker may still be saving.
+            with claimed(folder.path, wait=True), jax.default_device(device):
                 if not folder.model.exists():
-                    self._go_on(name, folder, runner)
+                    self._go_on(name, folder, _with_own_callbacks(config), executor)
         except runs.Halted:
             self._say(Kind.HALTED, name)
         except WriteError as error:
@@ -114,11 +123,10 @@ class _Worker:
         else:
             self._say(Kind.FINISHED, name)
 
-    def _go_on(self, name: str, folder: RunFolder, runner: Runner) -> None:
-        config = Config.load(folder.config)
+    def _go_on(self, name: str, folder: RunFolder, config: Config, executor: Executor) -> None:
         saved = trained.newest_checkpoint(folder, config)
-        model = saved or runs.build(config)
-        model._engine.runner = runner
+        model = saved or runs.build(config, folder)
+        model.use_executor(executor)
 
         def should_halt() -> bool:
             return bool(self._leaving or self._signals.received or name in self._halted)
@@ -151,16 +159,27 @@ class _Reporter(Sink):
             self._said_at = time.monotonic()
 
 
+def _device_for(batch: Batch, config: Config) -> Any:
+    """The user's default device, if there is one. Otherwise batches take the devices in turn."""
+    if (chosen := jax.config.jax_default_device) is not None or jax.local_device_count() == 1:
+        return chosen
+    devices, share = jax.local_devices(), config.settings["n_devices"]
+    return devices[share * (batch.device % max(len(devices) // share, 1))]
+
+
+def _with_own_callbacks(config: Config) -> Config:
+    """The runs of a batch share their code, but a callback that is an instance has a state."""
+    return dataclasses.replace(
+        config, run=config.run.replace(callback=copy.deepcopy(config.run.callback))
+    )
+
+
 def _traits(model: Agent) -> Traits:
-    engine = model._engine
-    accelerators = 0 if engine.device.platform == "cpu" else jax.local_device_count()
-    observation = 4 * sum(leaf.size for leaf in engine.spaces.observation.leaves)
-    size = size_of(engine.state) + 2 * observation * engine.learner.rollout_length * model.n_envs
-    if engine.feed is not None:
-        size += size_of(engine.feed.shelf.shapes((), model.n_envs))
-    if model.backend != "compiled" or engine.settings.n_devices > 1 or size > _LARGEST_MAPPED:
+    accelerators = 0 if model.device.platform == "cpu" else jax.local_device_count()
+    is_mappable = model.backend == "compiled" and model.n_devices == 1
+    if not is_mappable or model.memory_needed() > _LARGEST_MAPPED:
         return Traits(1, accelerators, False)
-    if accelerators and engine.feed is None:
+    if accelerators and not model.has_replay:
         return Traits(_WIDTH_AT_ONCE, accelerators, True)
     return Traits(_WIDTH_IN_TURN, accelerators, False)
 

@@ -1,0 +1,158 @@
+"""Sends configs, with the user's code, to the user's own workers.
+
+A parcel is a pickle, so it only ever goes from a command to the workers that it hired. It is never
+written to a run folder, and no worker answers with one.
+"""
+
+import base64
+import contextlib
+import dataclasses
+import functools
+import importlib
+import io
+import pickle
+import sys
+import types
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+import gymnasium
+
+from rollwright.envs import registry
+from rollwright.errors import SettingError
+from rollwright.experiments import references, trust
+from rollwright.experiments.config import Config
+
+Sources = dict[str, dict[str, bytes]]
+"""For each module or package, its files by their paths from the folder that holds it."""
+
+
+class _Parcel(NamedTuple):
+    sources: Sources
+    by_name: bytes
+    """The configs, with importable code by its name, and the registrations of their ids."""
+    by_value: bytes | None
+    """The same with the user's modules as they are in memory, where a script may change them."""
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if value is dataclasses.MISSING:  # a copy would look like a field's default
+            return getattr, (dataclasses, "MISSING")
+        return super().reducer_override(value)
+
+
+def _pickled(value: Any) -> bytes:
+    _Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+class Packer:
+    """For one command. It reads each source once, so an edit does not reach half of a sweep."""
+
+    def __init__(self) -> None:
+        self._sources_of = functools.cache(_sources_of)
+
+    def pack(self, configs: Sequence[Config]) -> str:
+        """Runs that differ only in their numbers, as text for a message."""
+        first, code = configs[0], configs[0].code()
+        ids = [each for each in (first.env, *first.run.tasks) if isinstance(each, str)]
+        for text in (text for text in ids if ":" in text):
+            with contextlib.suppress(SettingError):  # perhaps only the workers have it
+                references.import_module(text)  # which shows what else it needs
+        has_code = code or trust.mentioned(first.described(digests=False))
+        modules = _own_modules() if has_code else []
+        specs = [_portable(gymnasium.registry[each]) for each in ids if each in gymnasium.registry]
+        contents = configs, specs, first.digests() if modules else {}
+        try:
+            by_name = _pickled(contents)
+        except Exception as error:
+            names = ", ".join(str(each) for listed in code.values() for each in listed)
+            raise SettingError(
+                f"Cannot send {names or first.env} to the workers: {error}. Make what cannot be "
+                "pickled inside the function or class, or put the code in a module."
+            ) from error
+        by_value = None
+        if code and modules:
+            with contextlib.suppress(Exception), _by_value(modules):  # it is seldom needed
+                by_value = _pickled(contents)
+        tops = {module.__name__.partition(".")[0] for module in modules}
+        parcel = _Parcel({top: self._sources_of(top) for top in tops}, by_name, by_value)
+        return base64.b64encode(pickle.dumps(parcel)).decode()
+
+
+def _own_modules() -> list[types.ModuleType]:
+    """The user's, of those that have been imported."""
+    tops = {name.partition(".")[0] for name in list(sys.modules)} - {"__main__", "__mp_main__"}
+    found = (
+        sys.modules.get(top) for top in tops if references.locate(top) and references.is_own(top)
+    )
+    return [module for module in found if isinstance(module, types.ModuleType)]
+
+
+def _sources_of(top: str) -> dict[str, bytes]:
+    spec = references.locate(top)
+    if spec is None:
+        return {}
+    place = references.location(spec)
+    files = place.rglob("*.py") if place.is_dir() else [place] * (place.suffix == ".py")
+    return {
+        Path(top, file.relative_to(place)).as_posix()
+        if place.is_dir()
+        else f"{top}.py": file.read_bytes()
+        for file in files
+        if file.is_file()
+    }
+
+
+def _portable(spec: gymnasium.envs.registration.EnvSpec) -> Any:
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator = gymnasium.envs.registration.load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
+    return spec
+
+
+@contextlib.contextmanager
+def _by_value(modules: Sequence[types.ModuleType]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def unpack(text: str, scratch: Path) -> list[Config]:
+    """In a worker. The sources that it lacks, or has in another version, go into `scratch`."""
+    parcel: _Parcel = pickle.loads(base64.b64decode(text))
+    for top, files in parcel.sources.items():
+        if top not in sys.modules and not files.items() <= _sources_of(top).items():
+            for name, content in files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name).write_bytes(content)
+            if str(scratch) not in sys.path:
+                sys.path.insert(0, str(scratch))
+            importlib.invalidate_caches()
+    try:
+        configs, specs, digests = pickle.loads(parcel.by_name)
+        changed = configs[0].changed_code({"digests": digests})
+    except (AttributeError, ImportError):  # as for a class that a script added to its module
+        if parcel.by_value is None:
+            raise
+        changed = ["a setting"]
+    if changed and parcel.by_value is None:
+        raise SettingError(
+            f"The code for {', '.join(changed)} has changed since its module was imported, and "
+            "cannot be pickled as it is now. Change it in its file, so that workers get it too."
+        )
+    if changed:
+        configs, specs, _ = pickle.loads(parcel.by_value)
+    for spec in specs:
+        with contextlib.suppress(SettingError):
+            registry.find_spec(spec.id)  # or a library that registers it later would complain
+        gymnasium.registry[spec.id] = spec
+    for config in configs:
+        config.register()
+    return list(configs)

@@ -1,0 +1,165 @@
+"""`rw.train`, `rw.resume`, `rw.sweep` and `rw.report`; fine-tuning, and extending."""
+
+import importlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rollwright as rw
+from rollwright.experiments import references
+from tests.experiments.sweeps.test_cluster import local_cluster
+from tests.experiments.test_own_code import PPO, REPLAY, column, refusal, run
+from tests.instruments import same_bits, small, small_ppo
+
+pytestmark = pytest.mark.usefixtures("mine")
+
+STILL = {"n_steps": 8, "steps": 32, "eval_episodes": 1, "eval_every": 32}
+SCRIPT = """
+import json
+import gymnasium
+import mine
+import rollwright as rw
+
+print("the script ran")
+
+class Twice(mine.Still):
+    factor: int
+    def update(self, networks, *rest):
+        update = super().update(networks, *rest)
+        return update._replace(metrics={"reward": self.factor * update.metrics["reward"]})
+
+class Rich(mine.Counter):
+    pass
+
+def paying(price):
+    return lambda transition: price * transition.reward
+
+rw.register("twice", Twice)
+gymnasium.register("Rich-v0", "__main__:Rich", kwargs={"prize": 3})
+mine.WEIGHT = 7
+rewards = [paying(1), paying(5), mine.weighted]
+runs = rw.sweep(
+    algorithms="twice", environments="Rich-v0", grid={"reward_fn": rewards}, factor=2, seeds=2,
+    n_steps=8, steps=16, eval_every=0, workers=1,
+)
+scores = rw.report(runs, metric="train/reward").scores
+print(json.dumps({score.variant: score.runs for score in scores}))
+"""
+
+
+def test_a_script_without_a_main_guard_sends_its_code_to_workers(capsys):
+    Path("script.py").write_text(SCRIPT)
+    output = subprocess.check_output([sys.executable, "script.py"], text=True)
+    assert output.count("the script ran") == 1
+    scores = json.loads(output.splitlines()[-1])
+    assert scores.pop("twice reward_fn=mine:weighted") == [2 * 3 * 7] * 2
+    assert sorted(scores.values()) == [[2 * 3 * 1] * 2, [2 * 3 * 5] * 2]
+    assert all(name.startswith("twice reward_fn=<lambda>#") for name in scores)
+    folder = min(Path("runs").rglob("seed-0"))
+    assert "(learner=Twice), and run folders hold no code" in refusal(f"evaluate {folder}", capsys)
+
+
+def test_the_same_call_resumes_and_another_is_refused(capsys):
+    mine = references.import_module("mine:")
+
+    def call(price, **changes):
+        settings = {"reward_fn": lambda transition: price * transition.reward, **STILL, **changes}
+        callback = mine.Tally(8, until=24)
+        return rw.train(mine.Still, mine.Counter, callback=callback, out="run", **settings)
+
+    Path("crash").touch()
+    with pytest.raises(KeyboardInterrupt):
+        call(2)
+    assert "make the same call again, with out='run'" in capsys.readouterr().err
+    Path("crash").unlink()
+    assert "callback=Tally, reward_fn=<lambda>" in refusal("resume run", capsys)
+    with pytest.raises(rw.RollwrightError, match="other code for reward_fn"):
+        call(3)
+    with pytest.raises(rw.RollwrightError, match=r"with stride: 1\.0, but the call now says 2"):
+        call(2, stride=2)
+    assert call(2).score == 4
+    assert call(2).load().num_timesteps == 32
+    assert Path("tally.txt").read_text().split() == ["8", "16", "24", "32"]
+    assert column("run/progress.csv", "train/reward") == [2] * 4
+
+    code = "'{reward_fn: mine:weighted, callback: {name: mine:Tally, every: 8}}'"
+    run(f"resume run --steps 40 --code {code}")
+    assert "The code for reward_fn has changed" in capsys.readouterr().err
+    assert column("run/progress.csv", "train/reward") == [2] * 4 + [0.5]
+
+
+def test_code_that_failed_at_once_may_be_mended():
+    with pytest.raises(rw.RollwrightError):
+        rw.train("mine:Still", "mine:Counter", reward_fn=lambda t: [1, 2], out="run", **STILL)
+    rw.train("mine:Still", "mine:Counter", reward_fn=lambda t: 9.0, out="run", **STILL)
+    assert column("run/progress.csv", "train/reward") == [9] * 4
+
+
+def test_a_digest_follows_the_code_and_the_values_that_it_uses():
+    def digest(text):
+        exec(text, space := {"__name__": "__main__"})
+        return references.digest(space["f"])
+
+    first = "A = {'k': 1}\nB = 1\ndef g(x): return x + A['k']\ndef f(x): return g(x) * 2\n"
+    assert digest(first) == digest("\n# a comment\n" + first.replace("B = 1", "B = 2"))
+    others = [first.replace(*edit) for edit in [("* 2", "* 3"), ("x + ", "x - "), (": 1", ": 2")]]
+    assert len({*map(digest, [first, *others])}) == 4
+
+
+def test_a_module_reaches_dask_workers_that_lack_it(tmp_path_factory, monkeypatch):
+    home = Path.cwd()
+    monkeypatch.chdir(elsewhere := tmp_path_factory.mktemp("elsewhere"))
+    with local_cluster(1, elsewhere, processes=True) as cluster:
+        monkeypatch.chdir(home)
+        settings = {"env_wrapper": "mine:Short", "scheduler": cluster, **STILL}
+        (done,) = rw.sweep(algorithms="mine:Still", envs="mine:Counter-v0", **settings)
+    assert done.score == 2
+    assert column(done.path / "progress.csv", "train/reward") == [10] * 4
+
+
+def test_a_finished_run_is_extended_as_if_it_had_been_longer(capsys):
+    run(f"train ppo CartPole-v1 {PPO} --steps 100 --out run")
+    run("resume run --steps 256")
+    assert same_bits(rw.load("run/model.zip"), small_ppo().learn(256))
+    assert column("run/progress.csv", "time/total_timesteps") == [64, 128, 192, 256]
+    assert "at least the 256" in refusal("resume run --steps 200", capsys)
+
+    network = "--policy-kwargs '{net_arch: [16]}'"
+    run(f"train td3 Pendulum-v1 {REPLAY} {network} --steps 45 --out td3")
+    longer = rw.resume("td3", steps=60)
+    assert "at step 45" in capsys.readouterr().out
+    assert same_bits(longer.load(), small("TD3", "Pendulum-v1").learn(60))
+
+
+def test_seeds_are_fine_tuned_and_extended():
+    mine = references.import_module("mine:")
+    first = rw.train(mine.Still(stride=0.5, n_steps=8), mine.Counter, steps=32, out="first")
+    rw.train(mine.Still, mine.Counter, start_from=first, steps=16, seeds=2, workers=1, out="next")
+    Path("first/model.zip").unlink()
+    for each in rw.resume("next", steps=24, workers=1):
+        assert list(each.load().get_parameters().values()) == [(4 + 3) * 0.5]
+        assert each.settings["steps"] == 24
+
+
+def test_fine_tuning_takes_the_checkpoints_settings_and_state(capsys):
+    small_ppo(gamma=0.9).learn(64).save("agent.zip")
+    run(
+        "train ppo CartPole-v1 --from agent.zip --steps 128 --learning-rate 1e-2 --seed 3 --out run"
+    )
+    by_hand = rw.load("agent.zip", learning_rate=1e-2, seed=3).learn(128)
+    tuned = rw.load("run/model.zip")
+    assert (tuned.gamma, tuned.num_timesteps) == (0.9, 128)
+    assert same_bits(tuned, by_hand)
+    assert "holds a ppo agent" in refusal("train a2c CartPole-v1 --from agent.zip", capsys)
+    assert "absent.zip" in refusal("train ppo CartPole-v1 --from absent.zip", capsys)
+    assert not Path("runs").exists()
+
+
+def test_a_subclass_takes_its_parents_preset_except_for_its_own_defaults():
+    references.import_module("mine:")
+    hasty = importlib.import_module("mine").Hasty
+    usual = rw.preset("ppo", "CartPole-v1")
+    assert rw.preset(hasty, "CartPole-v1") == usual | {"learning_rate": 0.01}
