@@ -33,7 +33,7 @@ _NOT_INHERITED = (
 )
 """What `start_from` leaves behind: it belongs to a machine or to one run, not to the agent."""
 _WHOLE_CHECKS = {
-    "objective": "rollwright.learners.objectives:check",
+    "objective": "rollwright.objectives:check",
     "replay": "rollwright.replay.sampling:Parts.coerce",
     "reward_fn": "rollwright.rewards:coerce",
 }
