@@ -10,6 +10,7 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
+from rollwright.learners import step
 from rollwright.maths.layout import Layout
 from rollwright.networks.numpy_policy import NumpyPolicy
 from rollwright.replay.sampling import Parts
@@ -50,6 +51,10 @@ class Learner(Tunable, abc.ABC):
 
     n_steps: int = setting(128, checks.count(), "steps of each environment between updates")
     gamma: float = setting(0.99, checks.number(0, 1), "discount")
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        step.check_overrides(cls)
 
     @property
     def rollout_length(self) -> int:
@@ -94,10 +99,6 @@ class Learner(Tunable, abc.ABC):
     def outside_training(self) -> Self:
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
-
-    def _in_numpy(self, networks: Any, actions: Layout, progress: Any) -> NumpyPolicy | None:
-        """`act` without JAX, for host environments. Here each number is a column of rows."""
-        return None
 
     def numpy_policy(
         self, networks: Any, action_space: Layout, progress: Any
@@ -183,7 +184,6 @@ class ReplayLearner(ReplaySettings, Learner):
     """Whether a batch's axes are `n_steps` single steps, then `batch_size` trajectories."""
 
     replay: Parts = redeclared(ReplaySettings, "replay", None, check=Parts.coerce)
-    demonstrations: Any = setting(None, lambda data: data, "transitions to start the replay with")
 
     @property
     def rollout_length(self) -> int:
@@ -200,7 +200,7 @@ class ReplayLearner(ReplaySettings, Learner):
         return bool(self.phases)
 
     def require_envs(self, n_envs: int) -> None:
-        if self.include_newest or getattr(self, "mer", None):
+        if self.include_newest:
             self.require_room_for_newest(n_envs)
 
     def require_room_for_newest(self, n_envs: int) -> None:

@@ -121,9 +121,6 @@ def with_row(structure: Static[T], row: Any) -> T:
     )
 
 
-with_numbers = with_row
-
-
 def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     if not isinstance(value, Settings):
         return function(value)

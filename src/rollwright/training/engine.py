@@ -15,7 +15,7 @@ from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError
 from rollwright.learners.base import Learner, Phase, Reward
-from rollwright.learners.hooks import _call as call_named
+from rollwright.learners.hooks import call_named
 from rollwright.logging.logger import Logger
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at

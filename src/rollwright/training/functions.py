@@ -14,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from rollwright.compilation.sharing import shared
 from rollwright.errors import DivergenceError, SettingError, SpaceError
 from rollwright.learners.base import Learner, Reward, RewardFunction
-from rollwright.learners.hooks import _call as call_named
-from rollwright.learners.hooks import call_hook
+from rollwright.learners.hooks import call_hook, call_named
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import as_key, keys_at, tick
 from rollwright.maths.trees import all_finite, typed_like, where
@@ -89,9 +88,6 @@ class UpdateMetrics(NamedTuple):
     samples: dict[str, Array]
     finite: Bool[Array, ""]
     """If not, the state was kept as it was."""
-
-
-View, Numbers = ActingInput, Row
 
 
 def are_finite(metrics: Mapping[str, Array]) -> Bool[Array, ""]:

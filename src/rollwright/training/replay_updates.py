@@ -11,7 +11,7 @@ from rollwright.compilation.sharing import shared
 from rollwright.errors import SettingError
 from rollwright.learners.base import ReplayLearner, Round
 from rollwright.maths.randomness import as_key, branch
-from rollwright.maths.trees import polyak, typed_like, when, where, where_rows, zeros
+from rollwright.maths.trees import typed_like, when, where_rows, zeros
 from rollwright.replay.hindsight import Goals
 from rollwright.replay.sampling import Sampling
 from rollwright.replay.store import Contents, Store
@@ -75,13 +75,7 @@ class ReplayFunctions(AgentFunctions):
 
         def after_round(arrays: LearnerArrays) -> LearnerArrays:
             networks, _ = self.skeleton.combine(start)
-            given = (progress, networks)[: learner.after_round.__code__.co_argcount - 3]
-            result = learner.after_round(*self.skeleton.combine(arrays), *given)
-            if (
-                getattr(learner, "mer", None)
-                and type(learner).before_update is ReplayLearner.before_update
-            ):
-                result = polyak(networks, result[0], learner.mer.meta_rate), result[1]
+            result = learner.after_round(*self.skeleton.combine(arrays), progress, networks)
             return self.skeleton.arrays_of(f"{type(learner).__name__}.after_round", result, arrays)
 
         had_round = (count > 0) & are_finite(metrics)
@@ -207,10 +201,6 @@ def _online(
     """The learner and the batch of a gradient step that follows new transitions."""
     if learner.include_newest and not learner.learns_from_trajectories:
         batch = where_rows(jnp.arange(learner.batch_size) < n_envs, round.newest(), batch)
-    if getattr(learner, "mer", None) and type(learner).before_update is ReplayLearner.before_update:
-        is_newest = round.step == jax.random.randint(round.key, (), 0, round.steps, jnp.int32)
-        rate = learner.learning_rate * jnp.where(is_newest, learner.mer.newest_boost, 1.0)
-        return learner.with_traced(learning_rate=rate), where(is_newest, round.newest(), batch)
     match learner.before_update(batch, round):
         case (ReplayLearner() as stepping, Batch() as chosen):
             return stepping, chosen
