@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium import spaces
 
 import rollwright as rw
+from rollwright.compilation.sharing import sized
 from rollwright.training import executors
-from rollwright.training.compiling import sized
-from rollwright.training.executors import Runner, run_together
+from rollwright.training.executors import Executor, run_together
 from tests.contract import subjects, world
 from tests.instruments import same_bits
 
@@ -223,13 +223,13 @@ def _two_seeds_share_calls_and_each_has_the_bits_of_a_solo_run(trial):
         if trial.run.subject.name == "DQN":  # and tests/training/test_cohort.py has A2C
             return mapped(fused, calls)
         jax.eval_shape(functools.partial(mapped.function, fused), calls)
-        return [Runner().advance(fused, call) for call in busy]
+        return [Executor().advance(fused, call) for call in busy]
 
     def compiled(*how):
         return functools.partial(unrolled, sized(*how))
 
     def learn(model, runner):
-        model._engine.runner = runner
+        model._engine.executor = runner
         model.learn(subjects.STEPS)
 
     with mock.patch.object(executors, "sized", compiled):

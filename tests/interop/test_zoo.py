@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 import rollwright as rw
 from rollwright.envs import registry
-from rollwright.envs.host.base import LIFE_LOST
+from rollwright.envs.base import LIFE_LOST
 from rollwright.experiments import runs
 from rollwright.experiments.config import Config
 from rollwright.experiments.reports.report import compare

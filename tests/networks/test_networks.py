@@ -7,7 +7,7 @@ import torch
 from gymnasium import spaces
 
 import rollwright as rw
-from rollwright.envs.host.base import Observed
+from rollwright.envs.base import Observed
 from rollwright.networks import ActorCritic
 from rollwright.networks.layers import Initializer
 from rollwright.networks.numpy_policy import NumpySampler

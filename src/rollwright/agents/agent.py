@@ -11,10 +11,10 @@ import numpy as np
 from rollwright import registry
 from rollwright.agents import loading, saving
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
-from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
-from rollwright.envs.opening import open_envs
+from rollwright.envs.opening import EnvSpec, open_envs
 from rollwright.envs.registry import protocol_of
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, StorageError, spell_checked
@@ -35,7 +35,7 @@ from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.concurrency import Turns, refuse_fork
 from rollwright.training.engine import Engine
-from rollwright.training.executors import Runner
+from rollwright.training.executors import Executor
 from rollwright.training.frozen import Frozen
 from rollwright.training.functions import Policy
 from rollwright.training.host.actor import LearnerActor
@@ -438,9 +438,9 @@ class Agent:
             engine.refill()
             Trainer(engine, sinks=sinks).run_until(stop)
 
-    def use_executor(self, executor: Runner) -> None:
+    def use_executor(self, executor: Executor) -> None:
         """Have this make its compiled calls, so that several agents can share each call."""
-        self._engine.runner = executor
+        self._engine.executor = executor
 
     def memory_needed(self) -> int:
         """The bytes of its parameters, optimisers, rollout and any replay, when that is full."""
@@ -491,11 +491,11 @@ class Agent:
         return self._require_env()
 
     @property
-    def training_envs(self) -> HostEnvs | None:
+    def training_envs(self) -> EnvBatch | None:
         """The batch that `get_env` wraps; None while a loaded agent has not opened its own."""
         return None if self._engine.driver is None else self._engine.driver.envs
 
-    def require_envs(self) -> HostEnvs:
+    def require_envs(self) -> EnvBatch:
         """The same, which a loaded agent opens now; or an error, if it cannot."""
         self._require_env()
         return self._engine.attached.envs
@@ -540,7 +540,7 @@ class Agent:
             if self._engine.learning:
                 self._engine.inputs.require_wrapper()
 
-    def use_envs(self, envs: HostEnvs, *, same_task: bool = False) -> None:
+    def use_envs(self, envs: EnvBatch, *, same_task: bool = False) -> None:
         """`set_env`, for a batch that is open. In the `same_task`, loaded episodes go on."""
         with self._turns.taken():
             record = saving.EnvRecord.of(envs)
@@ -570,7 +570,7 @@ class Agent:
             return None
         return protocol_of(record.env_id, record.env_kwargs)
 
-    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
+    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> EnvBatch:
         return open_envs(env, n_envs, backend, env_kwargs)
 
     def evaluation_env(
@@ -623,7 +623,7 @@ class Agent:
         engine.settings = engine.settings.replace(env_kwargs=asked.env_kwargs)
         self._env = saving.EnvRecord.of(envs)
 
-    def _go_on_in(self, envs: HostEnvs) -> None:
+    def _go_on_in(self, envs: EnvBatch) -> None:
         is_same = saving.compiled_class(envs) == self._env.compiled_class
         self.use_envs(envs, same_task=is_same)
 
@@ -715,7 +715,7 @@ class Agent:
         with GlobalGenerators(self._engine.settings.seed):
             self._settle_in(loading.open_instead(self._env, env, settings, self._open), settings)
 
-    def _settle_in(self, envs: HostEnvs | None, settings: dict[str, Any]) -> None:
+    def _settle_in(self, envs: EnvBatch | None, settings: dict[str, Any]) -> None:
         """Take on any environments and demonstrations that `load` was given."""
         if envs is not None:
             self._go_on_in(envs)

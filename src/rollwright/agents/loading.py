@@ -14,8 +14,8 @@ from rollwright import registry
 from rollwright.agents import saving
 from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
-from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.opening import is_recipe
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.opening import can_copy
 from rollwright.errors import RollwrightError, SettingError, unknown
 from rollwright.learners.base import Learner
 from rollwright.memory import at_most_weights
@@ -28,7 +28,7 @@ from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.engine import Engine
 from rollwright.training.trainer import is_own_log
 
-Opener = Callable[[Any, int | None, str, Any], HostEnvs]
+Opener = Callable[[Any, int | None, str, Any], EnvBatch]
 """(env, n_envs, backend, env_kwargs) → a batch of environments."""
 
 _ENV_SETTINGS = ("n_envs", "backend", "env_kwargs")
@@ -109,7 +109,7 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def rebuild(record: EnvRecord, opener: Opener) -> HostEnvs:
+def rebuild(record: EnvRecord, opener: Opener) -> EnvBatch:
     """The environments of a loaded agent."""
     _require_rebuildable(record)
     return _opened(record, {}, opener)
@@ -124,7 +124,7 @@ def _require_rebuildable(record: EnvRecord) -> None:
         )
 
 
-def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> HostEnvs:
+def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> EnvBatch:
     """Those of the record, except for what is `asked`. Other `env_kwargs` start from stock."""
     backend = "auto" if record.backend == "compiled" else record.backend  # the twin may be gone
     n_envs, backend = asked.get("n_envs", record.n_envs), asked.get("backend", backend)
@@ -328,7 +328,7 @@ def _env_record(saved: Checkpoint) -> EnvRecord:
 
 def open_instead(
     record: EnvRecord, env: Any, given: Mapping[str, Any], opener: Opener
-) -> HostEnvs | None:
+) -> EnvBatch | None:
     """The environments that `load` was asked for, if any."""
     asked = {name: given[name] for name in _ENV_SETTINGS if name in given}
     if env is None and asked:  # what the caller gives needs no vouching for
@@ -342,6 +342,6 @@ def open_instead(
     if isinstance(env, str) and env == record.env_id:
         return _opened(record, asked, opener)
     usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}
-    if is_recipe(env) or not hasattr(env, "step"):
+    if can_copy(env) or not hasattr(env, "step"):
         usual["n_envs"] = record.n_envs
     return opener(env, *(usual | asked).values())

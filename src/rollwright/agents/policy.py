@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollwright.envs import values
-from rollwright.envs.host.base import Observed
+from rollwright.envs.base import Observed
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed

@@ -9,8 +9,8 @@ from rollwright import registry
 from rollwright.agents import loading, saving
 from rollwright.agents.agent import Agent, build_learner, setting_groups
 from rollwright.agents.algorithms import agent_class
-from rollwright.envs.host.base import EnvSpec, HostEnvs
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.opening import EnvSpec, can_copy, open_envs
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
 from rollwright.maths.randomness import Stream, derived_seed
@@ -68,7 +68,7 @@ class Regime(Agent):
 
     # What a regime writes
 
-    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         """The environments that the learner trains in, made from those that the user gave."""
         return open_envs(source.env, n_envs, backend, source.env_kwargs)
 
@@ -77,7 +77,7 @@ class Regime(Agent):
     ) -> EnvSpec:
         source = self.source_for(env, env_kwargs)
         is_open = self.training_envs is not None
-        if is_open and source.env is self.env_source.env and not is_recipe(source.env):
+        if is_open and source.env is self.env_source.env and not can_copy(source.env):
             self.envs.driven_by = None  # that very object is played in, so its episode is over
         return source
 
@@ -127,7 +127,7 @@ class Regime(Agent):
 
     def generator(self, purpose: int) -> np.random.Generator:
         """Random draws that follow from the seed and the step, so that a resume repeats them."""
-        seed = derived_seed(self._seed, Stream.REGIME, self._engine.snapshot().clock)
+        seed = derived_seed(self._seed, Stream.REGIME, self._engine.snapshot().step_count)
         return np.random.default_rng([seed, purpose])
 
     def source_for(self, env: Any, env_kwargs: Mapping[str, Any]) -> EnvSpec:
@@ -138,7 +138,7 @@ class Regime(Agent):
         return EnvSpec(self.env_source.env, {**self.env_source.env_kwargs, **env_kwargs})
 
     @property
-    def envs(self) -> HostEnvs:
+    def envs(self) -> EnvBatch:
         """`training_envs`, for use once they are open."""
         return self._engine.attached.envs
 
@@ -185,7 +185,7 @@ class Regime(Agent):
     def restarted_at(self, step: int) -> None:
         self._engine.run.warm_up_from = step
 
-    def ordinary_agent(self, policy: Policy, envs: HostEnvs | None, seed: int) -> Agent:
+    def ordinary_agent(self, policy: Policy, envs: EnvBatch | None, seed: int) -> Agent:
         """A new agent with the same learner and this `policy_state`, but with no regime."""
         ours, name = self._engine, registry.name_of(self._engine.learner)
         kind = Agent if name is None else agent_class(name)
@@ -205,10 +205,10 @@ class Regime(Agent):
         """A regime has no Atari protocol."""
         return None
 
-    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> HostEnvs:
+    def _open(self, env: Any, n_envs: int | None, backend: str, env_kwargs: Any) -> EnvBatch:
         source = EnvSpec(env, dict(env_kwargs or {}))
         envs = self.open_envs(source, n_envs, backend)
-        envs.recipe = self.env_source = source
+        envs.spec = self.env_source = source
         return envs
 
     def _require_env(self) -> Any:

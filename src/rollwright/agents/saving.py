@@ -12,8 +12,8 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.envs import assignments
-from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.normalizers import Statistics
 from rollwright.errors import SettingError, StorageError
 from rollwright.maths.layout import Layout
@@ -97,16 +97,16 @@ class EnvRecord:
     """Those that have been changed since the environments were made."""
 
     @classmethod
-    def of(cls, envs: HostEnvs) -> "EnvRecord":
+    def of(cls, envs: EnvBatch) -> "EnvRecord":
         """The record of these environments."""
-        env, env_kwargs = envs.recipe or (None, {})
+        env, env_kwargs = envs.spec or (None, {})
         compiled = compiled_class(envs)
         if not isinstance(env, str):
             return cls(None, {}, envs.backend, envs.n_envs, compiled)
         return cls(env, env_kwargs, envs.backend, envs.n_envs, compiled, assignments.of(envs))
 
 
-def compiled_class(envs: HostEnvs) -> str | None:
+def compiled_class(envs: EnvBatch) -> str | None:
     """The classes of a compiled environment and its wrappers, as text."""
     return envs.env._nested_classes() if isinstance(envs, CompiledVecEnv) else None
 
@@ -156,7 +156,7 @@ def pack(
         spaces=[stored_spaces.describe(layout.space, bounds) for layout in engine.spaces],
         env=to_plain(names.to_stored(EnvRecord, vars(env)), tables),
         inputs=_describe_inputs(engine.inputs, moments),
-        step_count=snapshot.clock,
+        step_count=snapshot.step_count,
         run=dataclasses.replace(
             engine.run, replay_is_lost=bool(layout) and engine.run.replay_is_lost
         ).state(),

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import EnvSpec, HostEnvs
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.opening import EnvSpec, can_copy, open_envs
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked
 from rollwright.evaluation.evaluate import evaluate_in
@@ -65,7 +65,7 @@ class TaskSequence(PeriodicCallback):
         self._reset_optimizer = reset_optimizer
         self._rows: list[list[float]] = []
         self._usual: dict[str, Any] = {}
-        self._made: HostEnvs | None = None
+        self._made: EnvBatch | None = None
         self._opened = contextlib.ExitStack()
 
     @property
@@ -119,7 +119,7 @@ class TaskSequence(PeriodicCallback):
 
     def _open_tasks(self) -> None:
         self._opened.close()
-        own = self.model.training_envs.recipe
+        own = self.model.training_envs.spec
         self._recipes = [
             task if isinstance(task, EnvSpec) else EnvSpec(task, {}) for task in self._tasks
         ]
@@ -135,8 +135,8 @@ class TaskSequence(PeriodicCallback):
             self._recipes = [EnvSpec(own.env, {**base, **task}) for task in self._tasks]
         self._judges = [self._open(recipe) for recipe in self._recipes]
 
-    def _open(self, task: EnvSpec) -> HostEnvs:
-        if is_recipe(task.env):
+    def _open(self, task: EnvSpec) -> EnvBatch:
+        if can_copy(task.env):
             return self._opened.enter_context(
                 borrowed_envs(
                     self.model,
@@ -159,7 +159,7 @@ class TaskSequence(PeriodicCallback):
         if not self._rows:
             self._evaluate()
         envs, task = self.model.training_envs, self._current()
-        if not (envs.recipe == task or envs.given is task.env):
+        if not (envs.spec == task or envs.given is task.env):
             self._swap(reset_optimizer=False)
 
     def due_in(self) -> int:
@@ -183,18 +183,18 @@ class TaskSequence(PeriodicCallback):
 
     def _swap(self, reset_optimizer: bool) -> None:
         left, task = self.model.training_envs, self._current()
-        backend = self.model.get_settings().backend if is_recipe(task.env) else "auto"
+        backend = self.model.get_settings().backend if can_copy(task.env) else "auto"
         self.model.set_env(
             task.env, backend=backend, env_kwargs=task.env_kwargs, reset_optimizer=reset_optimizer
         )
         if self._made is not None and left is self._made:
             left.close()
-        self._made = self.model.training_envs if is_recipe(task.env) else None
+        self._made = self.model.training_envs if can_copy(task.env) else None
 
     def _evaluate(self) -> None:
         for envs in self._judges:
             share_statistics(self.model, envs)
-        if not is_recipe(self._current().env):  # that very object may be played in
+        if not can_copy(self._current().env):  # that very object may be played in
             self.model.training_envs.driven_by = None
         row = [
             evaluate_in(

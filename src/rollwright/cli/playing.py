@@ -10,7 +10,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 if TYPE_CHECKING:
-    from rollwright.envs.host.base import EnvSpec
+    from rollwright.envs.opening import EnvSpec
     from rollwright.experiments.trained import Opened
 
 

@@ -104,6 +104,3 @@ def _with_checksum(stored: bytes) -> bytes:
         return zstd.compress(zstd.decompress(stored), options=options)
     zstandard = importlib.import_module("zstandard")
     return zstandard.ZstdCompressor(write_checksum=True).compress(zstandard.decompress(stored))
-
-
-enabled_cache = enable

@@ -1,14 +1,16 @@
-"""Compiled programs: one for all traces of the same operations, and only the latest are kept."""
+"""Compiled programs: one for equal traces, with options for its size. Only the latest are kept."""
 
 import collections
+import functools
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
+import numpy as np
 from jax.extend import core
 
 from rollwright.compilation.graphs import Outline
@@ -103,3 +105,37 @@ def kinds_of(arrays: Sequence[Any]) -> list[Any]:
     """What JAX tells arguments apart by."""
     kinds = (each if hasattr(each, "weak_type") else jax.typeof(each) for each in arrays)
     return [(kind.shape, kind.dtype, kind.weak_type) for kind in kinds]
+
+
+Size = Literal["tiny", "small", "large"]
+
+_MOST_PRODUCTS = 2**20  # of a small layer, for one batch
+_MOST_TINY_ROWS = 32  # up to which XLA can write a product out in place of calling a library
+
+# XLA orders operations so that threads can share them. For small networks, handing them over
+# costs more than the work.
+_IN_TURN: dict[str, str | bool] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_INLINE: dict[str, str | bool] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+
+def size_for(networks: Any, rows: int) -> Size:
+    """Of a program that passes batches of this many rows through these networks."""
+    if any(rows * array.size > _MOST_PRODUCTS for array in jax.tree.leaves(networks)):
+        return "large"
+    return "tiny" if rows <= _MOST_TINY_ROWS else "small"
+
+
+@functools.cache
+def options_for(size: Size) -> dict[str, str | bool] | None:
+    """The `compiler_options` of a program, if this XLA knows them."""
+    if size == "large" or jax.default_backend() != "cpu":
+        return None
+    chosen = _IN_TURN | _INLINE if size == "tiny" else _IN_TURN
+    try:
+        jax.jit(lambda same: same).lower(np.float32(0)).compile(chosen)
+    except jax.errors.JaxRuntimeError:
+        return None
+    return chosen

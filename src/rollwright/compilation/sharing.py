@@ -23,7 +23,15 @@ import numpy as np
 
 from rollwright.compilation import cache, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
-from rollwright.compilation.programs import Key, MisfitError, Program, kinds_of, program_for
+from rollwright.compilation.programs import (
+    Key,
+    MisfitError,
+    Program,
+    Size,
+    kinds_of,
+    options_for,
+    program_for,
+)
 from rollwright.compilation.survey import Survey, held_by, origin
 from rollwright.errors import SettingError
 from rollwright.settings.hyperparameters import Static
@@ -193,6 +201,16 @@ def shared(
 ) -> Callable[[Callable[..., Any]], Shared]:
     """A decorator for `Shared`."""
     return functools.partial(Shared, static=static, donated=donated)
+
+
+def sized(
+    function: Callable[..., Any],
+    size: Size = "large",
+    donated: tuple[int, ...] = (),
+    static: int = 1,
+) -> Shared:
+    """A shared function with the options for its size."""
+    return Shared(function, static, donated, tuple((options_for(size) or {}).items()))
 
 
 @functools.lru_cache(maxsize=_MOST_OWNERS)

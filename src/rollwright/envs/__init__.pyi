@@ -6,12 +6,10 @@ from .classic import (
     Pendulum,
 )
 from .compiled import CompiledEnv, Outcome
-from .games.compiled import CompiledGame
+from .games.joint import CompiledGame
 from .games.slime_volley import SlimeVolley, SlimeVolleyGame
-from .tasks.families import Bandit, PointNavigation
 from .tasks.objects import ObjectBreakout, ObjectPushing
-from .tasks.risk import Routes, Shortcuts
-from .tasks.toys import BitFlipping, Catch, Forgetting
+from .tasks.toys import Bandit, BitFlipping, Catch, Forgetting, PointNavigation, Routes, Shortcuts
 
 __all__ = [
     "Acrobot",

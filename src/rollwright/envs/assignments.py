@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
-from rollwright.envs.host.twin_vec_env import TwinVecEnv
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
+from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.errors import SettingError
 from rollwright.settings.plain import missing_code
 
@@ -22,7 +22,7 @@ _OF_ONE_EPISODE = {"state", "np_random", "last_u", "steps_beyond_terminated", "_
 
 
 def call(
-    envs: HostEnvs, name: str, indices: Sequence[int], /, *args: Any, **kwargs: Any
+    envs: EnvBatch, name: str, indices: Sequence[int], /, *args: Any, **kwargs: Any
 ) -> list[Any]:
     """Call a method of some environments, and note the attributes that it changes."""
     is_watched = name not in (GET, SET, HAS, *PLAYING, "close", "action_masks")
@@ -54,14 +54,14 @@ def _is_same(value: Any, other: Any) -> bool:
     return value is other or np.array_equal(value, other)
 
 
-def _held(envs: HostEnvs, *, changed_only: bool) -> dict[str, Mapping[str, Any]]:
+def _held(envs: EnvBatch, *, changed_only: bool) -> dict[str, Mapping[str, Any]]:
     """A twin's constants are read, since its originals may have been changed directly."""
     constants = envs.constants(changed_only=changed_only) if isinstance(envs, TwinVecEnv) else {}
     read = {name: _by_copy(dict(enumerate(each)), len(each)) for name, each in constants.items()}
     return {**envs.assigned, **read}
 
 
-def of(envs: HostEnvs) -> dict[str, dict[str, Any]]:
+def of(envs: EnvBatch) -> dict[str, dict[str, Any]]:
     """The attributes that have been changed in these environments, for a checkpoint."""
     return {
         name: {copy: _described(value) for copy, value in values.items()}
@@ -69,7 +69,7 @@ def of(envs: HostEnvs) -> dict[str, dict[str, Any]]:
     }
 
 
-def apply(envs: HostEnvs, assignments: Assignments, n_envs: int) -> None:
+def apply(envs: EnvBatch, assignments: Assignments, n_envs: int) -> None:
     """Make the changes that `of` found in `n_envs` others. Copy i gets those of i modulo that."""
     for name, values in assignments.items():
         if any(missing_code(values)):
@@ -82,7 +82,7 @@ def apply(envs: HostEnvs, assignments: Assignments, n_envs: int) -> None:
         _assign(envs, name, {copy: _restored(value) for copy, value in values.items()}, n_envs)
 
 
-def follow(envs: HostEnvs, leader: HostEnvs) -> None:
+def follow(envs: EnvBatch, leader: EnvBatch) -> None:
     """Give these environments the attributes that the `leader`'s have been given."""
     if (
         type(envs) is CompiledVecEnv
@@ -96,7 +96,7 @@ def follow(envs: HostEnvs, leader: HostEnvs) -> None:
         _assign(envs, name, values, leader.n_envs)
 
 
-def maker(leader: HostEnvs, make: Callable[[], Any]) -> Callable[[], Any]:
+def maker(leader: EnvBatch, make: Callable[[], Any]) -> Callable[[], Any]:
     """A factory whose environments have the attributes that the `leader`'s first has been given."""
     held = _held(leader, changed_only=False)
     first = {name: each[key] for name, each in held.items() for key in (_ALL, "0") if key in each}
@@ -110,7 +110,7 @@ def maker(leader: HostEnvs, make: Callable[[], Any]) -> Callable[[], Any]:
     return make_changed
 
 
-def _assign(envs: HostEnvs, name: str, values: Mapping[str, Any], period: int) -> None:
+def _assign(envs: EnvBatch, name: str, values: Mapping[str, Any], period: int) -> None:
     for copy in sorted(values, key=lambda copy: copy != _ALL):
         chosen = range(envs.n_envs) if copy == _ALL else range(int(copy), envs.n_envs, period)
         if chosen:

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rollwright.compilation.graphs import Graph, Traced
 from rollwright.compilation.sharing import shared
-from rollwright.envs.rules import Rules
+from rollwright.envs.traceable import Traceable
 from rollwright.errors import EnvError
 from rollwright.maths.layout import Layout
 from rollwright.maths.randomness import as_key, random_words
@@ -39,7 +39,7 @@ class _Episode(NamedTuple):
     steps: int
 
 
-class CompiledEnv(gymnasium.Env[Any, Any], Rules, abc.ABC):
+class CompiledEnv(gymnasium.Env[Any, Any], Traceable, abc.ABC):
     """One copy of an environment, as pure functions of a state, which is any pytree of arrays.
 
     Set `observation_space`, `action_space` and `max_episode_steps`, and write `initial`,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, SettingError
 from rollwright.maths.layout import Layout
@@ -61,11 +61,11 @@ def normalized(layout: Layout, scaling: Scaling, observation: Any) -> Any:
 class Normalizers:
     """The one wrapper around a batch of environments, or the wrapper of each."""
 
-    def __init__(self, envs: HostEnvs, outer: Any) -> None:
+    def __init__(self, envs: EnvBatch, outer: Any) -> None:
         self._envs, self._outer = envs, outer
 
     @classmethod
-    def of(cls, envs: HostEnvs) -> "Normalizers | None":
+    def of(cls, envs: EnvBatch) -> "Normalizers | None":
         """None if the observations are raw."""
         env = envs.given if hasattr(envs.given, "num_envs") else None
         while (fields := getattr(env, "__dict__", None)) is not None:

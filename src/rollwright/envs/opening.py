@@ -1,9 +1,10 @@
 """From whatever a user passes as `env` to a batch of environments."""
 
 import copy
+import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -12,18 +13,18 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rollwright.envs import registry, values
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.classic import TWINS, Twin
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv, is_alike
+from rollwright.envs.compiled_vec_env import CompiledVecEnv, is_alike
 from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.host.twin_vec_env import TwinVecEnv
 from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
 from rollwright.envs.host.wrappers import layers_of
 from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
+from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
 from rollwright.settings import checks
@@ -40,9 +41,46 @@ _STOCK = {TimeLimit, OrderEnforcing, PassiveEnvChecker}
 """The wrappers that `gymnasium.make` adds by itself."""
 
 
-def is_recipe(env: Any) -> bool:
-    """Whether any number of copies can be made from this."""
-    return isinstance(env, str | CompiledEnv | Blueprint) or is_factory(env) or is_gymnax(env)
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    """How to make environments: whatever `env=` takes, and its `env_kwargs`. It unpacks as those.
+
+    A subclass makes its batches in a way of its own, and may itself be given as `env`.
+    """
+
+    env: Any
+    env_kwargs: dict[str, Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.env, self.env_kwargs))
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether many copies are sure to cost little more than one."""
+        if isinstance(self.env, EnvSpec):
+            return self.env.is_compiled
+        return isinstance(self.env, CompiledEnv) or is_gymnax(self.env)
+
+    def open(self, n_envs: int | None, backend: str) -> EnvBatch:
+        """New environments, if `can_copy(env)`."""
+        asked = AgentSettings(n_envs=n_envs, backend=backend)
+        if isinstance(self.env, str):
+            return _from_id(self.env, n_envs or 1, backend, self.env_kwargs)
+        if is_factory(self.env):
+            return _from_factory(functools.partial(self.env, **self.env_kwargs), asked)
+        if self.env_kwargs:
+            raise SettingError("env_kwargs needs an environment id or a factory.")
+        if isinstance(self.env, EnvSpec):
+            return self.env.open(n_envs, backend)
+        compiled = _as_compiled(self.env)
+        if backend in ("auto", "compiled"):
+            return CompiledVecEnv(compiled, n_envs or 1)
+        return _from_factory(functools.partial(copy.copy, compiled), asked)
+
+
+def can_copy(env: Any) -> bool:
+    """Whether any number of environments can be made from this."""
+    return isinstance(env, str | CompiledEnv | EnvSpec) or is_factory(env) or is_gymnax(env)
 
 
 def is_factory(env: Any) -> bool:
@@ -65,32 +103,20 @@ def open_envs(
     n_envs: int | None = None,
     backend: str = "auto",
     env_kwargs: Mapping[str, Any] | None = None,
-) -> HostEnvs:
+) -> EnvBatch:
     """Make copies of an id, a factory or a compiled environment, or adapt any other object."""
     asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=dict(env_kwargs or {}))
-    if not is_recipe(env):
+    if not can_copy(env):
         return _check_fit(_adapt(env), asked)
     checked("n_envs", asked.n_envs or 1, _MOST_COPIES.get(backend, values.HOST_COPIES))
-    if isinstance(env, Blueprint):
-        envs = env.open(asked.n_envs, backend)
-    elif isinstance(env, str):
-        envs = _from_id(env, asked.n_envs or 1, backend, asked.env_kwargs)
-    elif is_factory(env):
-        envs = _from_factory(functools.partial(env, **asked.env_kwargs), asked)
-    elif asked.env_kwargs:
-        raise SettingError("env_kwargs needs an environment id or a factory.")
-    else:
-        compiled = _as_compiled(env)
-        if backend in ("auto", "compiled"):
-            envs = CompiledVecEnv(compiled, asked.n_envs or 1)
-        else:
-            envs = _from_factory(functools.partial(copy.copy, compiled), asked)
-    envs.recipe = EnvSpec(env, asked.env_kwargs)
+    spec = EnvSpec(env, asked.env_kwargs)
+    envs = spec.open(asked.n_envs, backend)
+    envs.spec = spec
     return envs
 
 
 def single_maker(env: Any, env_kwargs: Mapping[str, Any], *, compiled: bool) -> Callable[[], Any]:
-    """A function that gives one environment: a new one if `env` is a recipe, or else `env`.
+    """A function that gives one environment: a new one if `can_copy(env)`, or else `env`.
 
     With `compiled`, an id gives its compiled environment, if it has one.
     """
@@ -100,7 +126,7 @@ def single_maker(env: Any, env_kwargs: Mapping[str, Any], *, compiled: bool) -> 
         return lambda: _as_compiled(env(**env_kwargs))
     if env_kwargs:
         raise SettingError("env_kwargs needs an environment id or a factory.")
-    if is_recipe(env):
+    if can_copy(env):
         return functools.partial(copy.copy, _as_compiled(env))
     if not isinstance(env, gymnasium.Env):
         raise SettingError(
@@ -153,7 +179,7 @@ def _as_compiled(env: Any) -> Any:
     return env
 
 
-def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any]) -> HostEnvs:
+def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any]) -> EnvBatch:
     if backend == "envpool":
         return EnvPool.make(env_id, n_envs, env_kwargs)
     spec = registry.find_spec(env_id)
@@ -173,7 +199,7 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
     return _in_series([first], factory, n_envs)
 
 
-def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
+def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> EnvBatch:
     n_envs = asked.n_envs or 1
     if asked.backend == "envpool":
         raise SettingError('backend="envpool" needs an environment id.')
@@ -185,13 +211,13 @@ def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> HostEnvs:
     if asked.backend == "compiled":
         raise SettingError(f'backend="compiled" needs a CompiledEnv, not {type(first).__name__}.')
     if hasattr(first, "num_envs"):
-        return _check_fit(_adapt(first), asked.replace(env_kwargs={}))
+        return _check_fit(_adapt(first), asked)
     return _in_series([first], factory, n_envs)
 
 
 def _if_alike(
     first: CompiledEnv, factory: Callable[[], Any], n_envs: int, backend: str
-) -> HostEnvs:
+) -> EnvBatch:
     """Compiled copies of the first, unless the factory makes environments that differ."""
     others = [_as_compiled(factory()) for _ in range(min(n_envs, _MOST_COMPARED) - 1)]
     if all(is_alike(first, other) for other in others):
@@ -204,15 +230,15 @@ def _if_alike(
     return _in_series([first, *others], factory, n_envs)
 
 
-def _in_series(made: list[Any], factory: Callable[[], Any], n_envs: int) -> HostEnvs:
+def _in_series(made: list[Any], factory: Callable[[], Any], n_envs: int) -> EnvBatch:
     checked("n_envs", n_envs, values.HOST_COPIES)
     return SerialEnvs([*made, *(_as_compiled(factory()) for _ in range(n_envs - len(made)))])
 
 
-def _adapt(env: Any) -> HostEnvs:
-    if isinstance(env, VecEnv | HostEnvs):
+def _adapt(env: Any) -> EnvBatch:
+    if isinstance(env, VecEnv | EnvBatch):
         return env._batch if isinstance(env, VecEnv) else env
-    envs: HostEnvs
+    envs: EnvBatch
     if is_envpool(env):
         envs = EnvPool(env)
     elif type(env) is SyncVectorEnv:  # which only loops over `envs`, and more slowly
@@ -234,7 +260,7 @@ def _adapt(env: Any) -> HostEnvs:
     return envs
 
 
-def _check_fit(envs: HostEnvs, asked: AgentSettings) -> HostEnvs:
+def _check_fit(envs: EnvBatch, asked: AgentSettings) -> EnvBatch:
     advice = "An environment object is used as it is: pass an id or a factory instead."
     if asked.n_envs not in (None, envs.n_envs):
         raise SettingError(f"n_envs={asked.n_envs}, but env holds {envs.n_envs}. {advice}")

@@ -10,8 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollwright.envs import values
-from rollwright.envs.host.wrappers import is_compiled
-from rollwright.envs.stacking import StackedFrames
+from rollwright.envs.host.wrappers import StackedFrames, is_compiled
 from rollwright.envs.suites import atari, dm_control
 from rollwright.errors import SettingError, import_extra, missing_extra, unknown
 from rollwright.settings.declaration import checked

@@ -13,10 +13,10 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from rollwright.envs.base import LOGGED, EnvBatch
 from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
-from rollwright.envs.host.base import LOGGED, Blueprint, HostEnvs
-from rollwright.envs.opening import is_recipe, open_envs, single_maker
-from rollwright.envs.rules import Variables
+from rollwright.envs.opening import EnvSpec, can_copy, open_envs, single_maker
+from rollwright.envs.traceable import Variables
 from rollwright.envs.values import read_scalar
 from rollwright.errors import RollwrightError, SettingError, SpaceError
 from rollwright.maths.layout import Layout, Spaces, flattened
@@ -36,7 +36,7 @@ class Family:
         self._makers: Sequence[Callable[[], Any]] = ()
         self.takes_key = False
         if isinstance(tasks, list | tuple):
-            if not tasks or not all(map(is_recipe, tasks)):
+            if not tasks or not all(map(can_copy, tasks)):
                 raise SettingError("A list of tasks holds ids, factories or compiled environments.")
             self._makers = [single_maker(task, env_kwargs, compiled=True) for task in tasks]
         else:
@@ -146,25 +146,26 @@ def feedback(actions: Layout, action: Any, reward: Any, done: Any, numpy: Any = 
 
 
 @dataclasses.dataclass(frozen=True)
-class Trials(Blueprint):
-    """Trials of so many episodes, compiled if the family allows."""
+class Trials(EnvSpec):
+    """Trials of so many episodes in a family of tasks, compiled if that allows."""
 
-    family: Family
+    env: Family
+    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
     episodes: int
 
     @property
     def is_compiled(self) -> bool:
-        return self.family.is_compiled
+        return self.env.is_compiled
 
-    def open(self, n_envs: int | None, backend: str) -> HostEnvs:
+    def open(self, n_envs: int | None, backend: str) -> EnvBatch:
         if backend in ("auto", "compiled") and self.is_compiled:
-            return open_envs(CompiledTrials(self.family, self.episodes), n_envs)
+            return open_envs(CompiledTrials(self.env, self.episodes), n_envs)
         if backend == "compiled":
             raise SettingError(
                 'backend="compiled" needs a JAX function from a key to a CompiledEnv, which keeps '
                 "what varies between tasks in attributes that are JAX arrays."
             )
-        return open_envs(functools.partial(HostTrials, self.family, self.episodes), n_envs, backend)
+        return open_envs(functools.partial(HostTrials, self.env, self.episodes), n_envs, backend)
 
 
 class Trial(NamedTuple):

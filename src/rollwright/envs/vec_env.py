@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.envs import assignments
-from rollwright.envs.host.base import HostEnvs, StepResult
+from rollwright.envs.base import EnvBatch, StepResult
 from rollwright.envs.host.scoring import Scores
 from rollwright.envs.values import Array, action_for_environment, take
 from rollwright.errors import SettingError
@@ -33,7 +33,7 @@ class VecEnv:
     An agent whose environments are stepped through this starts new episodes when it goes on.
     """
 
-    def __init__(self, batch: HostEnvs, seed: int | None = None) -> None:
+    def __init__(self, batch: EnvBatch, seed: int | None = None) -> None:
         self._batch = batch
         self.num_envs = batch.n_envs
         """How many environments there are."""

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.compilation.graphs import Graph, Traced, Words
 from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
-from rollwright.envs.rules import Variables
+from rollwright.envs.traceable import Variables
 from rollwright.envs.values import clip_action
 from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
 from rollwright.evaluation.playing import Tally, borrowed_envs, has_own_seed, is_agent, playing
@@ -141,7 +141,7 @@ def evaluate(
 
 def evaluate_in(
     policy: Any,
-    envs: HostEnvs,
+    envs: EnvBatch,
     episodes: int,
     *,
     deterministic: bool,

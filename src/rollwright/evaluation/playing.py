@@ -15,14 +15,12 @@ from gymnasium import Space
 
 from rollwright.compilation import sharing
 from rollwright.envs import assignments
-from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import Blueprint, EnvSpec, HostEnvs, Observed, Options, StepResult
+from rollwright.envs.base import EnvBatch, Observed, Options, StepResult
 from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.wrappers import local_envs
 from rollwright.envs.normalizers import Normalizers
-from rollwright.envs.opening import open_envs, takes_render_mode, twin_of
-from rollwright.envs.suites.gymnax import is_gymnax
+from rollwright.envs.opening import EnvSpec, open_envs, takes_render_mode, twin_of
 from rollwright.envs.values import Array, read_numbers, take
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import EnvError, SettingError, SpaceError
@@ -39,7 +37,7 @@ from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Episode
 
 _MOST_COPIES = {"host": 10, "compiled": 256}
-_SEEDED_BY_USERS = weakref.WeakSet[HostEnvs]()
+_SEEDED_BY_USERS = weakref.WeakSet[EnvBatch]()
 
 
 class Playable(Protocol):
@@ -50,7 +48,7 @@ class Playable(Protocol):
     @property
     def inputs(self) -> Inputs: ...
     @property
-    def training_envs(self) -> HostEnvs | None: ...
+    def training_envs(self) -> EnvBatch | None: ...
     @property
     def base_seed(self) -> int: ...
     def get_settings(self) -> AgentSettings: ...
@@ -67,7 +65,7 @@ def is_agent(policy: object) -> TypeGuard[Playable]:
     return hasattr(type(policy), "evaluation_env")
 
 
-def _training_envs(policy: Any) -> HostEnvs | None:
+def _training_envs(policy: Any) -> EnvBatch | None:
     return policy.training_envs if is_agent(policy) else None
 
 
@@ -87,7 +85,7 @@ def borrowed_envs(
     backend: str = "auto",
     env_kwargs: Mapping[str, Any] | None = None,
     render_mode: str | None = None,
-) -> Iterator[HostEnvs]:
+) -> Iterator[EnvBatch]:
     """Environments to play `episodes` in.
 
     An object plays itself. An id or a factory gives new copies, which are closed afterwards. So
@@ -101,11 +99,11 @@ def borrowed_envs(
     training = _training_envs(policy)  # a loaded agent may only now have opened them
     batch = env._batch if isinstance(env, VecEnv) else None
     if training is not None and (env is training.given or batch is training):
-        recipe = training.recipe
-        if recipe is None or not (asks_for_copies or _needs_copies_to_draw(recipe, render_mode)):
+        spec = training.spec
+        if spec is None or not (asks_for_copies or _needs_copies_to_draw(spec, render_mode)):
             yield open_envs(training, n_envs, backend, env_kwargs)
             return
-        env, env_kwargs = recipe.env, {**recipe.env_kwargs, **env_kwargs}
+        env, env_kwargs = spec.env, {**spec.env_kwargs, **env_kwargs}
         backend = "envpool" if backend == "auto" and training.backend == "envpool" else backend
     if isinstance(env, str) and backend == "auto" and twin_of(env) is not None:
         backend = "gymnasium"  # scores come from the original, not from our twin of it
@@ -120,7 +118,7 @@ def borrowed_envs(
             assignments.follow(envs, training)
         yield envs
     finally:
-        if envs.recipe is not None and envs is not batch:
+        if envs.spec is not None and envs is not batch:
             envs.close()
 
 
@@ -131,9 +129,9 @@ def _staged(
     if is_agent(policy):
         refuse_fork()
         training = _training_envs(policy)
-        if env_kwargs is None and (training is None or training.recipe is not None):
+        if env_kwargs is None and (training is None or training.spec is not None):
             env = None if policy.is_own_id(env) else env
-        if not isinstance(env, Blueprint):
+        if not isinstance(env, EnvSpec):
             asked = None if is_own(policy, env) else env
             env, env_kwargs = policy.evaluation_env(asked, env_kwargs or {}, render_mode)
     if env is None:
@@ -141,21 +139,19 @@ def _staged(
     return EnvSpec(env, dict(env_kwargs or {}))
 
 
-def _needs_copies_to_draw(recipe: EnvSpec, render_mode: str | None) -> bool:
-    made_with = recipe.env_kwargs.get("render_mode")
-    return render_mode not in (None, made_with) and takes_render_mode(recipe.env)
+def _needs_copies_to_draw(spec: EnvSpec, render_mode: str | None) -> bool:
+    made_with = spec.env_kwargs.get("render_mode")
+    return render_mode not in (None, made_with) and takes_render_mode(spec.env)
 
 
 def _copies_for(env: Any, episodes: int) -> int | None:
     """None for an object or a factory, which may be a vector already."""
-    if isinstance(env, CompiledEnv) or is_gymnax(env):
+    if EnvSpec(env, {}).is_compiled:
         return min(episodes, _MOST_COPIES["compiled"])
-    if isinstance(env, Blueprint):
-        return min(episodes, _MOST_COPIES["compiled" if env.is_compiled else "host"])
-    return min(episodes, _MOST_COPIES["host"]) if isinstance(env, str) else None
+    return min(episodes, _MOST_COPIES["host"]) if isinstance(env, str | EnvSpec) else None
 
 
-def has_own_seed(envs: HostEnvs) -> bool:
+def has_own_seed(envs: EnvBatch) -> bool:
     """Whether their user has seeded these, so that their episodes follow from that."""
     bases = (getattr(each, "unwrapped", each) for each in local_envs(envs.given) or [envs.given])
     is_drawing = all(getattr(base, "_np_random", None) is not None for base in bases)
@@ -165,7 +161,7 @@ def has_own_seed(envs: HostEnvs) -> bool:
 @contextlib.contextmanager
 def playing(
     policy: Any,
-    envs: HostEnvs,
+    envs: EnvBatch,
     spec: RolloutSpec,
     *,
     deterministic: bool,
@@ -202,7 +198,7 @@ def _or_random(seed: int | None) -> int:
 
 
 @contextlib.contextmanager
-def _frozen_statistics(envs: HostEnvs, *, is_training: bool) -> Iterator[None]:
+def _frozen_statistics(envs: EnvBatch, *, is_training: bool) -> Iterator[None]:
     """Keep a `VecNormalize` from learning for a while; and Gymnasium's, if training needs it."""
     with contextlib.ExitStack() as stack:
         if (wrapper := find_vec_normalize(envs.given)) is not None:
@@ -213,7 +209,7 @@ def _frozen_statistics(envs: HostEnvs, *, is_training: bool) -> Iterator[None]:
         yield
 
 
-def share_statistics(model: Any, envs: HostEnvs) -> None:
+def share_statistics(model: Any, envs: EnvBatch) -> None:
     """Give a callback's `VecNormalize` the statistics of the one in training, as SB3 does."""
     wrapper, source = find_vec_normalize(envs.given), find_vec_normalize(model.get_env())
     if wrapper not in (None, source) and hasattr(source, "obs_rms"):
@@ -292,7 +288,7 @@ class _Random:
         return action, {}
 
 
-def pictures(envs: HostEnvs) -> Array:
+def pictures(envs: EnvBatch) -> Array:
     """One RGB frame of each environment."""
     frames = envs.render()
     if any(np.ndim(frame) != 3 for frame in frames):
@@ -369,7 +365,7 @@ class Tally:
         return not until_review and (len(self._seen.pop(env)) < _WATCHED / 2 or length >= LONGEST)
 
 
-def _has_time_limit(envs: HostEnvs) -> bool:
+def _has_time_limit(envs: EnvBatch) -> bool:
     with contextlib.suppress(EnvError):  # they give no access to their attributes
         is_atari = envs.ask("has_wrapper_attr", "ale")  # its emulator has one
         return is_atari or any(

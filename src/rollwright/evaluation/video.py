@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, import_extra
 from rollwright.evaluation.evaluate import Evaluation
@@ -71,7 +71,7 @@ def record(
 @contextlib.contextmanager
 def _drawn_env(
     model: Any, env: Any, env_kwargs: Mapping[str, Any] | None, seed: int
-) -> Iterator[HostEnvs]:
+) -> Iterator[EnvBatch]:
     borrowed = borrowed_envs(
         model, env, 1, seed=seed, env_kwargs=env_kwargs, render_mode="rgb_array"
     )

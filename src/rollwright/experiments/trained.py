@@ -12,9 +12,8 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
 from rollwright.callbacks.checkpoints import saved_checkpoints
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.games.opening import game_maker
-from rollwright.envs.host.base import EnvSpec
-from rollwright.envs.opening import is_factory
+from rollwright.envs.games.joint import game_maker
+from rollwright.envs.opening import EnvSpec, is_factory
 from rollwright.errors import SettingError, StorageError
 from rollwright.experiments import trust
 from rollwright.experiments.config import Config, RunSettings, environment_of, learner_of

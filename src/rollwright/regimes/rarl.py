@@ -17,10 +17,10 @@ from rollwright.agents.regime import Regime, name_or_class
 from rollwright.agents.saving import is_shipped
 from rollwright.disturbances import Disturbance, DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import EnvSpec, HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
-from rollwright.envs.opening import is_recipe, single_maker
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
+from rollwright.envs.opening import EnvSpec, can_copy, single_maker
 from rollwright.errors import SettingError
 from rollwright.logging.logger import Sink
 from rollwright.maths.randomness import Stream, derived_seed
@@ -87,11 +87,11 @@ class RARL(Regime):
             **self.regime_settings.adversary_kwargs,
         }
 
-    def _adversarys_envs(self) -> HostEnvs:
+    def _adversarys_envs(self) -> EnvBatch:
         """Its own copies, if there can be any."""
         return Seating(self._joint, 1).open(self.n_envs, self.backend)
 
-    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         if self.disturbance is None or isinstance(self.disturbance, Missing):
             return super().open_envs(source, n_envs, backend)
         self._joint = disturbed(source, self.disturbance, backend)
@@ -156,7 +156,7 @@ class RARL(Regime):
 
     def _hand_over(self, player: Agent) -> None:
         self.update_envs()
-        if not is_recipe(self.env_source.env) and (envs := player.training_envs) is not None:
+        if not can_copy(self.env_source.env) and (envs := player.training_envs) is not None:
             envs.driven_by = None  # both step one object, so this player's episode is over
 
     def close(self) -> None:
@@ -216,7 +216,7 @@ def disturbed(source: EnvSpec, disturbance: Any, backend: str = "auto") -> Any:
     if isinstance(first, CompiledEnv):
         return DisturbedCompiledEnv(first, chosen)
     joint = DisturbedEnv(first, chosen)
-    if not is_recipe(source.env):
+    if not can_copy(source.env):
         return joint
     joint.close()
     return functools.partial(_disturbed_copy, make, chosen)

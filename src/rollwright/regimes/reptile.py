@@ -11,8 +11,8 @@ import numpy as np
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.regime import Regime
-from rollwright.envs.host.base import EnvSpec, HostEnvs
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.opening import EnvSpec, can_copy, open_envs
 from rollwright.envs.trials import Family
 from rollwright.errors import SettingError, spell_checked
 from rollwright.evaluation.collect import collect
@@ -140,7 +140,7 @@ class Reptile(Regime):
         episodes = checked("episodes", episodes, checks.optional(checks.count()))
         budget = self._budget if steps is None and episodes is None else Budget(steps, episodes)
         seed = checked("seed", self.base_seed if seed is None else seed, checks.count(0))
-        envs = open_envs(env, self.n_envs if is_recipe(env) else None)
+        envs = open_envs(env, self.n_envs if can_copy(env) else None)
         agent = self.ordinary_agent(self.policy_state, envs, seed)
         if parameters is not None:
             agent.set_parameters(parameters)
@@ -204,11 +204,11 @@ class Reptile(Regime):
                 f"({self.learning_starts}), since each task has its own warm-up."
             )
 
-    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         self._family = Family(*source)
         return self._open_task(n_envs, backend)
 
-    def _open_task(self, n_envs: int | None, backend: str) -> HostEnvs:
+    def _open_task(self, n_envs: int | None, backend: str) -> EnvBatch:
         seed = derived_seed(self.base_seed, Stream.REGIME, self.tasks_done)
         self._task = _task_maker(self._family, seed)
         return open_envs(self._task, n_envs, backend)
@@ -251,7 +251,7 @@ class Reptile(Regime):
             {"meta/test_return": test.mean, "meta/tasks": self.tasks_done, "meta/rate": rate}
         )
         earlier, envs = self.envs, self._open_task(self.n_envs, self.get_settings().backend)
-        envs.recipe = self.env_source
+        envs.spec = self.env_source
         self.use_envs(envs)
         earlier.close()
         self._begin_task()

@@ -10,7 +10,8 @@ import numpy as np
 from rollwright import registry
 from rollwright.agents.policy import batch_shape
 from rollwright.agents.regime import Regime
-from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.opening import EnvSpec
 from rollwright.envs.trials import Family, Trials, feedback
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, spell_checked
@@ -58,7 +59,7 @@ class RL2(Regime):
                 "Use a policy such as MlpGruPolicy, or write initial_memory in your own learner."
             )
 
-    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         return Trials(Family(*source), self.regime_settings.episodes_per_trial).open(
             n_envs, backend
         )
@@ -68,12 +69,12 @@ class RL2(Regime):
     ) -> EnvSpec:
         """A family, or one task: an environment object, or a list of one."""
         source = self.source_for(env, env_kwargs)
-        if isinstance(env, VecEnv) and env._batch.recipe is not None:
-            source = env._batch.recipe
+        if isinstance(env, VecEnv) and env._batch.spec is not None:
+            source = env._batch.spec
         elif hasattr(env, "num_envs"):
             raise SettingError("RL2 makes its own vector of trials. Pass the family, or one task.")
         elif env is not None and hasattr(env, "step") and not isinstance(env, type):
-            source = source._replace(env=_always(env))
+            source = EnvSpec(_always(env), source.env_kwargs)
         return EnvSpec(Trials(Family(*source), self.regime_settings.episodes_per_trial), {})
 
     @spell_checked

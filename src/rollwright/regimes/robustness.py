@@ -13,11 +13,11 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import make_agent
 from rollwright.disturbances import DisturbedCompiledEnv, DisturbedEnv, disturbance_for
 from rollwright.envs import assignments
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import EnvSpec, HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.host.separate import SerialEnvs
-from rollwright.envs.opening import is_recipe, single_maker
+from rollwright.envs.opening import EnvSpec, can_copy, single_maker
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation.evaluate import evaluate
@@ -135,7 +135,7 @@ def robustness(
             **usual_for(learner, {}, _ATTACKER),
             **(adversary_kwargs or {}),
         }
-        settings.setdefault("n_envs", 8 if is_recipe(source.env) else None)
+        settings.setdefault("n_envs", 8 if can_copy(source.env) else None)
         adversary = make_agent(learner, victim, **settings).learn(attack_steps)
         learned = played.attacked(disturbance, as_other(adversary, deterministic=True))
         constant, push = min(
@@ -153,7 +153,7 @@ class _Episodes:
 
     def __init__(self, policy: Any, source: EnvSpec, count: int, seed: int) -> None:
         self._policy, self._count, self._seed = policy, count, seed
-        make, self._are_ours = single_maker(*source, compiled=True), is_recipe(source.env)
+        make, self._are_ours = single_maker(*source, compiled=True), can_copy(source.env)
         self.copies = [make()]
         if self._are_ours and not isinstance(self.copies[0], CompiledEnv):
             self.copies += [make() for _ in range(min(count, _MOST_COPIES) - 1)]
@@ -175,12 +175,12 @@ class _Episodes:
         seat(seats, [attacker])
         return self._mean(seats)
 
-    def _batch(self, copies: Sequence[Any]) -> HostEnvs:
+    def _batch(self, copies: Sequence[Any]) -> EnvBatch:
         if isinstance(copies[0], CompiledEnv):
             return CompiledVecEnv(copies[0], self._count)
         return SerialEnvs(copies)
 
-    def _mean(self, envs: HostEnvs) -> float:
+    def _mean(self, envs: EnvBatch) -> float:
         returns = [
             evaluate(self._policy, envs, envs.n_envs, seed=self._seed + first).returns
             for first in range(0, self._count, envs.n_envs)
@@ -212,12 +212,12 @@ def _source(policy: Any, env: Any, env_kwargs: dict[str, Any]) -> EnvSpec:
     envs = policy.require_envs()
     if isinstance(policy, RARL):
         source = policy.evaluation_env(None, env_kwargs, None)
-    elif envs.recipe is None:
+    elif envs.spec is None:
         envs.driven_by = None  # that very object is played in, so its episode is over
         source = EnvSpec(envs.given, env_kwargs)
     else:
-        source = EnvSpec(envs.recipe.env, {**envs.recipe.env_kwargs, **env_kwargs})
-    if env_kwargs or not (is_recipe(source.env) and assignments.of(envs)):
+        source = EnvSpec(envs.spec.env, {**envs.spec.env_kwargs, **env_kwargs})
+    if env_kwargs or not (can_copy(source.env) and assignments.of(envs)):
         return source
     return EnvSpec(assignments.maker(envs, single_maker(*source, compiled=True)), {})
 

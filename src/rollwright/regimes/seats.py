@@ -10,20 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from rollwright.envs.base import LOGGED, EnvBatch, Info, Observed, Options, StepResult
 from rollwright.envs.compiled import CompiledEnv, Forwarded, Outcome
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.games import OTHER_REWARD
-from rollwright.envs.games.opening import PLAYER_INFOS
-from rollwright.envs.host.base import (
-    LOGGED,
-    Blueprint,
-    HostEnvs,
-    Info,
-    Observed,
-    Options,
-    StepResult,
-)
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
-from rollwright.envs.opening import open_envs
+from rollwright.envs.games.joint import PLAYER_INFOS
+from rollwright.envs.opening import EnvSpec, open_envs
 from rollwright.envs.values import action_for_environment, check_finite, check_observation
 from rollwright.envs.vmap import as_given, as_seen
 from rollwright.errors import SettingError
@@ -209,10 +201,10 @@ class CompiledSeat(CompiledEnv):
         return pair[::-1] if self.side else pair
 
 
-class HostSeats(HostEnvs):
+class HostSeats(EnvBatch):
     """The place of player `side`; or with None, of either, by a coin at each game's start."""
 
-    def __init__(self, joint: HostEnvs, side: int | None) -> None:
+    def __init__(self, joint: EnvBatch, side: int | None) -> None:
         self.joint, self.side, self.n_envs = joint, side, joint.n_envs
         self.backend = "subprocess" if joint.backend == "subprocess" else "gymnasium"
         observations, actions = (layout.space for layout in joint.spaces)
@@ -331,36 +323,35 @@ def _where(chosen: np.ndarray, these: Any, others: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Seating(Blueprint):
+class Seating(EnvSpec):
     """A joint environment or its factory, the learner's side, and the other side's policies.
 
     With no policies yet, they must be agents' copies, and `seat` brings them in later.
     """
 
-    joint: Any
+    env: Any
+    env_kwargs: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
     side: int | None
     others: Sequence[Any] = ()
 
     @property
     def is_compiled(self) -> bool:
-        if not isinstance(self.joint, CompiledEnv):
+        if not isinstance(self.env, CompiledEnv):
             return False
-        spaces = CompiledSeat(self.joint, self.side).others_spaces
+        spaces = CompiledSeat(self.env, self.side).others_spaces
         return all(compiled_player(other, spaces) for other in self.others)
 
-    def open(self, n_envs: int | None, backend: str) -> HostEnvs:
-        envs: HostEnvs
+    def open(self, n_envs: int | None, backend: str) -> EnvBatch:
+        envs: EnvBatch
         if self.is_compiled and backend in ("auto", "compiled"):
-            envs = CompiledVecEnv(
-                CompiledSeat(self.joint, self.side), n_envs or 1, inseparable=True
-            )
+            envs = CompiledVecEnv(CompiledSeat(self.env, self.side), n_envs or 1, inseparable=True)
         elif backend in ("compiled", "envpool"):
             raise SettingError(
                 f"backend={backend!r} cannot run this: Python must step the environment, or the "
                 'other player. Use backend="auto".'
             )
         else:
-            envs = HostSeats(open_envs(self.joint, n_envs, backend), self.side)
+            envs = HostSeats(open_envs(self.env, n_envs, backend), self.side)
         if self.others:
             seat(envs, self.others)
         return envs

@@ -11,9 +11,15 @@ import numpy as np
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
 from rollwright.agents.regime import Regime
-from rollwright.envs.games.compiled import JointGame
-from rollwright.envs.games.opening import JointParallelEnv, gives_game, is_pettingzoo, joint_of
-from rollwright.envs.host.base import EnvSpec, HostEnvs
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.games.joint import (
+    JointGame,
+    JointParallelEnv,
+    gives_game,
+    is_pettingzoo,
+    joint_of,
+)
+from rollwright.envs.opening import EnvSpec
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation import video
 from rollwright.evaluation.evaluate import Evaluation, evaluate
@@ -161,7 +167,7 @@ class SelfPlay(Regime):
 
     # Training
 
-    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> HostEnvs:
+    def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         joint = joint_of(*source)
         others = [] if self.opponent in OWN_COPIES else [fixed(self.opponent, joint)]
         if is_pettingzoo(source.env) and (n_envs or 1) == 1 and backend != "subprocess":

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollwright.compilation.sharing import Shared, shared
+from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.precision import is_low_bits, widened
-from rollwright.envs.stacking import Stacking
 from rollwright.envs.values import read_any
 from rollwright.errors import SettingError, SpaceError, spell_checked
 from rollwright.maths.layout import Spaces

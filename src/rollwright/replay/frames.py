@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from rollwright.envs.stacking import Stacking
+from rollwright.envs.host.wrappers import Stacking
 from rollwright.maths.layout import Leaf
 
 

@@ -14,9 +14,9 @@ from jaxtyping import Array, Bool, Int, PRNGKeyArray
 
 from rollwright.compilation.sharing import hook
 from rollwright.envs import values
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.errors import EnvError, RollwrightError, SpaceError
 from rollwright.maths.layout import Layout
 from rollwright.replay import parts
@@ -124,7 +124,7 @@ class HostGoals:
 Goals = CompiledGoals | HostGoals
 
 
-def goals_of(envs: HostEnvs) -> Goals:
+def goals_of(envs: EnvBatch) -> Goals:
     """The methods of these environments."""
 
     def has(name: str) -> bool:

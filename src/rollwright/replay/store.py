@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, UInt32
 
+from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.precision import is_low_bits, without_low_bits
-from rollwright.envs.stacking import Stacking
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick

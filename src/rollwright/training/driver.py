@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, StepResult
+from rollwright.envs.base import EnvBatch, StepResult
 from rollwright.envs.values import Array
 from rollwright.maths.randomness import Stream, base_keys
 from rollwright.training.executors import Executor
@@ -58,10 +58,6 @@ class Snapshot(NamedTuple):
     def cursor(self) -> int:
         return 0 if self.rollout is None else len(self.rollout.reward)
 
-    @property
-    def clock(self) -> int:  # TEMPORARY
-        return self.step_count
-
     def interrupted(self) -> Transition | None:
         """The rollout, for going on with new episodes: those that it leaves open are truncated."""
         if self.rollout is None:
@@ -79,10 +75,9 @@ class Driver(abc.ABC):
     samples: dict[str, Any]
     """The per-sample metrics of the latest update."""
 
-    def __init__(self, envs: HostEnvs, spec: RolloutSpec, seed: int, device: Any) -> None:
+    def __init__(self, envs: EnvBatch, spec: RolloutSpec, seed: int, device: Any) -> None:
         self.envs, self.spec, self.seed, self.device = envs, spec, seed, device
         self.samples = {}
-        self.plan = spec  # TEMPORARY
         self.update_key = base_keys(seed, Stream.UPDATE)[0]
 
     @property
@@ -117,14 +112,3 @@ class Driver(abc.ABC):
     @abc.abstractmethod
     def restore(self, snapshot: Snapshot) -> None:
         """Go on from a snapshot; with new episodes, if it has none for these environments."""
-
-
-# TEMPORARY
-Report = ChunkOutput
-
-
-def Chunk(*given: Any) -> ChunkInput:  # noqa: N802
-    return ChunkInput(*given[:5], given[6] or given[5], given[7])
-
-
-Chunk._fields = ChunkInput._fields

@@ -10,8 +10,9 @@ import numpy as np
 
 from rollwright import rewards
 from rollwright.compilation import sharing
-from rollwright.envs.host.base import HostEnvs
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
+from rollwright.compilation.programs import Size, size_for
+from rollwright.envs.base import EnvBatch
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError
 from rollwright.learners.base import Learner, Phase, Reward
@@ -30,7 +31,6 @@ from rollwright.storage import manifests, trees
 from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
 from rollwright.training import executors
 from rollwright.training.compiled.driver import CompiledDriver
-from rollwright.training.compiling import Size, size_for
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
 from rollwright.training.executors import Executor, ShardedExecutor
 from rollwright.training.functions import (
@@ -75,7 +75,7 @@ class Engine:
             )
         self.run, self.logger, self.inputs = Progress(), Logger(), Inputs()
         self.learning = False
-        self.runner = Executor()
+        self.executor = Executor()
         self.eval_policy: Policy | None = None
         """The policy that acts outside training, if not the one in training."""
         self.driver: Driver | None = None
@@ -95,7 +95,7 @@ class Engine:
         self.use(self.learner)
 
     @classmethod
-    def new(cls, learner: Learner, settings: AgentSettings, envs: HostEnvs, seed: int) -> Self:
+    def new(cls, learner: Learner, settings: AgentSettings, envs: EnvBatch, seed: int) -> Self:
         """For a new agent. Only here are the `demonstrations` that a learner names opened."""
         engine = cls(learner, settings, envs.spaces, seed)
         engine.attach(envs)
@@ -185,7 +185,7 @@ class Engine:
 
     # Environments
 
-    def attach(self, envs: HostEnvs, *, same_task: bool = False) -> None:
+    def attach(self, envs: EnvBatch, *, same_task: bool = False) -> None:
         """Go on in these environments. Unless they are the `same_task`, episodes start anew."""
         self.spaces.require(envs.spaces)
         self.learner.require_envs(envs.n_envs)
@@ -210,14 +210,14 @@ class Engine:
             self.driver = self._host_driver(envs, plan)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
 
-    def _host_driver(self, envs: HostEnvs, plan: RolloutSpec) -> HostDriver:
+    def _host_driver(self, envs: EnvBatch, plan: RolloutSpec) -> HostDriver:
         seeded = self.settings.seed is not None or envs.given is None
         return HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
 
     def _executor_for(self, n_envs: int) -> Executor:
         """Refuses `n_devices` that cannot share this many environments."""
         if (count := self.settings.n_devices) == 1:
-            return self.runner
+            return self.executor
         return ShardedExecutor(self.device, count, self.learner, n_envs)
 
     def start_over(self) -> None:
@@ -264,7 +264,7 @@ class Engine:
     def steps_left(self) -> int:
         """Steps of each environment until the run is over."""
         driver = self.attached
-        return self.run.steps_left(driver.envs.n_envs, driver.plan.n_steps, driver.cursor)
+        return self.run.steps_left(driver.envs.n_envs, driver.spec.n_steps, driver.cursor)
 
     @property
     def warm_up_left(self) -> int:
@@ -296,7 +296,7 @@ class Engine:
 
     def update_steps(self, steps: int) -> range:
         """The step count at the end of each rollout that the next `steps` steps touch."""
-        n_envs, n_steps = self.attached.envs.n_envs, self.attached.plan.n_steps
+        n_envs, n_steps = self.attached.envs.n_envs, self.attached.spec.n_steps
         start = self.run.num_timesteps - self.attached.cursor * n_envs
         rollouts = max(-(-(self.attached.cursor + steps) // n_steps), 1)
         stride = n_steps * n_envs
@@ -368,7 +368,7 @@ class Engine:
         update_steps, strategy = self.update_steps(steps), self.strategy
         rows = self.hyperparameters.at(self.run.remaining_at(update_steps))
         if isinstance(driver := self.attached, CompiledDriver) and not driver.settle():
-            host = self._host_driver(driver.envs, driver.plan)
+            host = self._host_driver(driver.envs, driver.spec)
             driver.hand_over(host, self.training_functions, self.state, rows[0])
             self.driver = driver = host
         if not driver.running:

@@ -15,12 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from rollwright.compilation.sharing import shared
+from rollwright.compilation.sharing import shared, sized
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
 from rollwright.maths.sharding import DEVICES
 from rollwright.training.compiled.loop import DONATED, CompiledLoop, LoopInput, LoopOutput
-from rollwright.training.compiling import sized
 from rollwright.transition import Transition
 
 
@@ -273,6 +272,3 @@ def _stacked(chunks: list[LoopInput]) -> LoopInput:
 
 def _apart(outputs: LoopOutput, count: int) -> list[LoopOutput]:
     return [jax.tree.map(itemgetter(index), outputs) for index in range(count)]
-
-
-Runner, Devices = Executor, ShardedExecutor  # TEMPORARY

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from rollwright.envs.host.base import Observed
+from rollwright.envs.base import Observed
 from rollwright.envs.normalizers import normalized
-from rollwright.envs.rules import Rules
+from rollwright.envs.traceable import Traceable
 from rollwright.envs.values import Array
 from rollwright.maths.randomness import branch
 from rollwright.training.engine import Engine
@@ -18,7 +18,7 @@ from rollwright.training.functions import ActingInput, Policy
 from rollwright.training.host.actor import LearnerActor
 
 
-class Player(Rules, abc.ABC):
+class Player(Traceable, abc.ABC):
     """Acts in one environment."""
 
     def blank_memory(self) -> Any:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from rollwright.compilation.programs import Size
 from rollwright.compilation.sharing import shared
 from rollwright.errors import DivergenceError, SettingError, SpaceError
 from rollwright.learners.base import Learner, Reward, RewardFunction
@@ -20,7 +21,6 @@ from rollwright.maths.randomness import as_key, keys_at, tick
 from rollwright.maths.trees import all_finite, typed_like, where
 from rollwright.replay.store import Contents
 from rollwright.settings.hyperparameters import PROGRESS, WARM_UP, Static, with_row
-from rollwright.training.compiling import Size
 from rollwright.training.normalizer import Normalizer, Rounding
 from rollwright.transition import Decision, Situation, Transition
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Observed
+from rollwright.envs.base import EnvBatch, Observed
 from rollwright.envs.normalizers import Normalizers, Scaling, Statistics, normalized
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, SettingError
@@ -37,7 +37,7 @@ class Inputs:
 
     # Training
 
-    def attach(self, envs: HostEnvs) -> None:
+    def attach(self, envs: EnvBatch) -> None:
         """A new wrapper goes on from the agent's statistics; an agent with none takes its."""
         self.pause()
         if (normalizers := Normalizers.of(envs)) is not None:
@@ -87,7 +87,7 @@ class Inputs:
         return spaces._replace(observation=own.observation) if is_rescaled else spaces
 
     @contextlib.contextmanager
-    def acting(self, actor: Actor, envs: HostEnvs) -> Iterator[Actor]:
+    def acting(self, actor: Actor, envs: EnvBatch) -> Iterator[Actor]:
         """The policy's actor for these environments, whose observations are normalised once."""
         layout, scaling = envs.spaces.observation, None
 

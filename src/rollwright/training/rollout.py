@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from rollwright.envs.host.base import LOGGED
+from rollwright.envs.base import LOGGED
 from rollwright.errors import EnvError, SettingError, unknown
 
 SUCCESS = "is_success"

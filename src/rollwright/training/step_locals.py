@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import StepResult
+from rollwright.envs.base import StepResult
 from rollwright.envs.values import action_for_environment
 from rollwright.envs.vec_env import sb3_infos
 from rollwright.maths.layout import Spaces

@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.envs.host.sb3 import find_vec_normalize
-from rollwright.envs.stacking import Stacking
+from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
 from rollwright.learners.base import Learner, Phase, ReplayLearner
@@ -81,7 +81,7 @@ class Strategy:
         """Go on with other hyperparameters."""
         self.learner = learner
 
-    def attach(self, envs: HostEnvs) -> None:
+    def attach(self, envs: EnvBatch) -> None:
         """Go on in these environments."""
 
     def reset(self) -> None:
@@ -202,7 +202,7 @@ class FromReplay(Strategy):
         if learner.replay is not earlier.replay:
             self.buffer._refit(self._planned(), learner.replay)
 
-    def attach(self, envs: HostEnvs) -> None:
+    def attach(self, envs: EnvBatch) -> None:
         wrapper = find_vec_normalize(envs.given)
         if wrapper is not None and (wrapper.norm_obs or wrapper.norm_reward):
             raise SettingError(

@@ -19,7 +19,7 @@ from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
 from rollwright.training.callbacks import CallbackList, Dispatcher
 from rollwright.training.concurrency import DeferredSignals, Turns
-from rollwright.training.driver import Report
+from rollwright.training.driver import ChunkOutput
 from rollwright.training.engine import Engine
 from rollwright.training.progress import LONGEST_RUN
 from rollwright.transition import Episode
@@ -142,7 +142,7 @@ class Trainer:
     def _loop(self, signals: DeferredSignals, stop: int = LONGEST_RUN) -> None:
         """However this ends, every step that was taken has been counted and kept."""
         engine, run, callbacks = self._engine, self._engine.run, self._dispatcher
-        self._pace, self._last_tick = _FIRST_PACE, engine.runner.now()
+        self._pace, self._last_tick = _FIRST_PACE, engine.executor.now()
         self._first_step, self._first_second = run.num_timesteps, run.seconds
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
@@ -180,7 +180,7 @@ class Trainer:
         return going
 
     def _time(self) -> None:
-        now = self._engine.runner.now()
+        now = self._engine.executor.now()
         self._engine.run.seconds += now - self._last_tick
         self._last_tick = now
 
@@ -188,12 +188,12 @@ class Trainer:
         engine = self._engine
         steps = min(engine.steps_left, engine.attached.max_steps, self._dispatcher.due_in())
         steps = min(steps, -((engine.run.num_timesteps - stop) // engine.attached.envs.n_envs))
-        began, warm_up = engine.runner.now(), engine.warm_up_left
+        began, warm_up = engine.executor.now(), engine.warm_up_left
         self._advance(min(steps, self._pace, warm_up or steps))
         if warm_up and not engine.warm_up_left:
             self._pace = _FIRST_PACE  # steps are about to cost far more
         elif steps >= self._pace:
-            scale = engine.runner.chunk_seconds / max(engine.runner.now() - began, 1e-6)
+            scale = engine.executor.chunk_seconds / max(engine.executor.now() - began, 1e-6)
             self._pace = max(round(self._pace * min(scale, 4)), 1)
         return True
 
@@ -218,7 +218,7 @@ class Trainer:
             self._advance(0)
         return going
 
-    def _advance(self, steps: int, *, hold_last_update: bool = False) -> Report:
+    def _advance(self, steps: int, *, hold_last_update: bool = False) -> ChunkOutput:
         engine, run = self._engine, self._engine.run
         first_step, first_second = run.num_timesteps, run.seconds
         report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)

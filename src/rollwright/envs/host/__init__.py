@@ -1,1 +1,1 @@
-"""Every kind of environment that Python steps, behind the one interface of `base.HostEnvs`."""
+"""Environments that only Python can step: Gymnasium's, and other libraries' vectors of them."""

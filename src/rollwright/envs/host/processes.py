@@ -1,21 +1,26 @@
 """Environments in worker processes, one each.
 
-Workers are fresh interpreters that run `worker.py`. Forking is unsafe once JAX has threads, and
+Workers are fresh interpreters that run `serve`. Forking is unsafe once JAX has threads, and
 `multiprocessing`'s spawn would run the user's script again.
 """
 
 import contextlib
+import os
 import pickle
 import random
+import signal
 import subprocess
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
 
-from rollwright.envs.host.separate import Requests, SeparateEnvs
+from rollwright.envs.base import failure
+from rollwright.envs.host.seeding import seed_globals
+from rollwright.envs.host.separate import Requests, SeparateEnvs, SingleEnv
 from rollwright.errors import EnvError, SettingError
 
 _START = (
@@ -121,3 +126,28 @@ def _stop(workers: list[Worker], patience: float = 2.0) -> None:
         except subprocess.TimeoutExpired:
             worker.kill()
             worker.wait()
+
+
+def serve() -> None:
+    """Read requests from standard input, and answer on what was standard output."""
+    # Schedulers signal every process, and the parent must save. SIG_IGN would reach simulators too.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever the environment prints must stay out of the answers
+    single = None
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        factory, seed = pickle.load(requests)
+        seed_globals(seed)
+        while True:
+            method, arguments = pickle.load(requests)
+            try:
+                single = single or SingleEnv(pickle.loads(factory)(), in_worker=True)
+                answer = cloudpickle.dumps((True, getattr(single, method)(*arguments)))
+            except Exception as error:  # noqa: BLE001 - the parent raises it
+                blamed = failure(error)
+                problem = blamed.problem if isinstance(blamed, EnvError) else str(blamed)
+                answer = pickle.dumps((False, (problem, traceback.format_exc())))
+            answers.write(answer)
+            answers.flush()
+    if single is not None:
+        single.env.close()

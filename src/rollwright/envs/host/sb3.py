@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.envs.host.base import (
-    HostEnvs,
+from rollwright.envs.base import (
+    EnvBatch,
     Info,
     Observed,
     Options,
@@ -34,7 +34,7 @@ def find_vec_normalize(env: Any) -> Any:
     return env
 
 
-class _OwnSeeds(HostEnvs):
+class _OwnSeeds(EnvBatch):
     """SB3's vectors hold what `seed` was given until their next reset."""
 
     @property

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing
 
-from rollwright.envs.host.base import RAW_REWARD, Info, StepResult
+from rollwright.envs.base import RAW_REWARD, Info, StepResult
 from rollwright.envs.host.seeding import seed_sources
 from rollwright.envs.host.wrappers import (
     Hook,

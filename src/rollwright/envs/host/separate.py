@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rollwright.envs.host.base import (
+from rollwright.envs.base import (
     LIFE_LOST,
-    HostEnvs,
+    EnvBatch,
     Info,
     Observed,
     Options,
@@ -19,8 +19,7 @@ from rollwright.envs.host.base import (
 )
 from rollwright.envs.host.scoring import RewardTap, detached
 from rollwright.envs.host.seeding import seed_sources
-from rollwright.envs.host.wrappers import attribute, innermost, parameters
-from rollwright.envs.stacking import Stacking, stacking_of
+from rollwright.envs.host.wrappers import Stacking, attribute, innermost, parameters, stacking_of
 from rollwright.envs.values import Array, read_mask, read_observation, read_scalar, stack, take
 from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Spaces
@@ -108,7 +107,7 @@ Requests = dict[int, tuple[Any, ...]]
 """Arguments, by the index of the environment that gets them."""
 
 
-class SeparateEnvs(HostEnvs):
+class SeparateEnvs(EnvBatch):
     """Asks each `SingleEnv`, wherever it runs, and stacks the answers."""
 
     @abc.abstractmethod

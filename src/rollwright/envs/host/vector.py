@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 
-from rollwright.envs.host.base import (
+from rollwright.envs.base import (
     RAW_REWARD,
     BatchedInfos,
-    HostEnvs,
+    EnvBatch,
     Info,
     Observed,
     Options,
@@ -21,14 +21,21 @@ from rollwright.envs.host.base import (
     stacked_masks,
 )
 from rollwright.envs.host.scoring import RewardTap, add_reporters, has_autoreset
-from rollwright.envs.host.wrappers import innermost, is_a, layers_of, local_envs, visit_workers
-from rollwright.envs.stacking import Stacking, stacking_of
+from rollwright.envs.host.wrappers import (
+    Stacking,
+    innermost,
+    is_a,
+    layers_of,
+    local_envs,
+    stacking_of,
+    visit_workers,
+)
 from rollwright.envs.values import Array, read_mask, read_numbers, read_observation, take
 from rollwright.errors import EnvError, SettingError, import_extra, unknown
 from rollwright.maths.layout import Spaces
 
 
-class BatchedEnvs(HostEnvs):
+class BatchedEnvs(EnvBatch):
     """Environments that arrive as one object, which returns whole batches."""
 
     @property

@@ -17,7 +17,7 @@ from gymnasium.wrappers import (
 )
 
 from rollwright.envs import values
-from rollwright.envs.host.base import LIFE_LOST
+from rollwright.envs.base import LIFE_LOST
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked

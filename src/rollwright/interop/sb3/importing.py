@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.agents.loading import building, seed_for, split_settings
-from rollwright.envs.host.base import HostEnvs
+from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import hyperparameters, spaces, statistics
 from rollwright.interop.sb3 import weights as optimizers
@@ -32,7 +32,7 @@ def restore(
     saved: Checkpoint,
     path: Target,
     learner_class: type[Learner],
-    envs: HostEnvs | None,
+    envs: EnvBatch | None,
     given: Mapping[str, Any],
 ) -> tuple[Engine, set[str]]:
     """The engine, and the names of the settings that training would need to be told."""
@@ -76,7 +76,7 @@ def restore(
     return engine, unknown - for_learner.keys()
 
 
-def _spaces(saved: Checkpoint, envs: HostEnvs | None) -> Spaces:
+def _spaces(saved: Checkpoint, envs: EnvBatch | None) -> Spaces:
     texts = [saved.manifest["data"][f"{role}_space"] for role in _ROLES]
     if envs is None:
         widest = sum(array.size for array in saved.parts["weights"].values())

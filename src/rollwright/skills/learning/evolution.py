@@ -14,7 +14,7 @@ from rollwright.agents.loading import require_kind
 from rollwright.agents.policy import read_inputs
 from rollwright.compilation.sharing import shared
 from rollwright.envs import values
-from rollwright.envs.opening import is_recipe, open_envs
+from rollwright.envs.opening import can_copy, open_envs
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, SpaceError, import_extra
 from rollwright.evaluation.collect import collect
@@ -147,7 +147,7 @@ class CMAES:
         return player._given({"weights": jnp.asarray(self._weights)})
 
     def _open(self, env: Any) -> VecEnv:
-        envs = open_envs(env, self._settings.population if is_recipe(env) else None)
+        envs = open_envs(env, self._settings.population if can_copy(env) else None)
         if self._settings.population % envs.n_envs:
             raise SettingError(f"population must be a multiple of the {envs.n_envs} environments.")
         return VecEnv(envs)

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.opening import is_recipe, single_maker
+from rollwright.envs.opening import can_copy, single_maker
 from rollwright.envs.values import Array
 from rollwright.errors import SpaceError, import_extra
 from rollwright.evaluation.collect import Experience, collect
@@ -25,7 +25,7 @@ class Game:
 
     def __init__(self, env: Any, env_kwargs: dict[str, Any]) -> None:
         self._make = single_maker(env, env_kwargs, compiled=True)
-        self._first, self.can_copy = self._make(), is_recipe(env)
+        self._first, self.can_copy = self._make(), can_copy(env)
         Scene.of(self._first.observation_space, self._first.action_space)
         self.spaces = Spaces.of(self._first.observation_space, self._first.action_space)
         self.n_envs = _COPIES if self.can_copy else 1

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from rollwright.envs.rules import Rules
+from rollwright.envs.traceable import Traceable
 from rollwright.skills.changepoints.champ import WINDOW, Detector
 from rollwright.skills.changepoints.models import Noise
 from rollwright.skills.hypotheses.changes import BEFORE
@@ -48,7 +48,7 @@ def distances(members: Float[Array, "members 3"], place: Array) -> Array:
     return jnp.abs(members - place)[:, :2].sum(1) + 1e6 * (members[:, 2] == 0)
 
 
-class Subject(Rules):
+class Subject(Traceable):
     """The target of an edge. Of a group, it is one member at a time."""
 
     def __init__(self, hypothesis: Hypothesis, scene: Scene, parent: "Subject | None") -> None:
@@ -108,7 +108,7 @@ def at_random(space: Any, key: PRNGKeyArray) -> Array:
     return jax.random.randint(key, (), 0, space.n)
 
 
-class Aim(Rules, abc.ABC):
+class Aim(Traceable, abc.ABC):
     """A *goal* says which option runs. It is an action of the level above."""
 
     space: Any

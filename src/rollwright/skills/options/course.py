@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from rollwright.envs.compiled import Outcome
-from rollwright.envs.rules import Rules
+from rollwright.envs.traceable import Traceable
 from rollwright.maths.randomness import branch
 from rollwright.skills.options.aims import Aim, Features, Past, Task, at_random
 from rollwright.skills.scene import Scene
@@ -26,7 +26,7 @@ class Running(NamedTuple):
     below: Any
 
 
-class Primitives(Rules):
+class Primitives(Traceable):
     """The game's actions, counted from 0."""
 
     def __init__(self, actions: Any) -> None:
@@ -46,7 +46,7 @@ class Primitives(Rules):
         return None
 
 
-class Options(Rules):
+class Options(Traceable):
     """The frozen options of one edge. With `holds`, one that is chosen runs until its reward."""
 
     def __init__(self, aim: Aim, player: Player, below: "Controls", *, holds: bool) -> None:
@@ -94,7 +94,7 @@ class Progress(NamedTuple):
     goal: Array
 
 
-class Course(Rules):
+class Course(Traceable):
     """What is wanted, and the controls to reach it with. A `horizon` of 0 cuts no episode."""
 
     def __init__(self, scene: Scene, aim: Aim, controls: Controls, horizon: int = 0) -> None:

@@ -14,7 +14,7 @@ from rollwright.agents.policy import read_inputs, require_state
 from rollwright.compilation.sharing import shared
 from rollwright.envs import values
 from rollwright.envs.compiled import CompiledEnv, Outcome
-from rollwright.envs.rules import Rules
+from rollwright.envs.traceable import Traceable
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import (
     Stream,
@@ -32,7 +32,7 @@ from rollwright.skills.options.course import Controls, Course, Options, Progress
 from rollwright.training.frozen import Player
 
 
-def bound(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
+def bound(function: Callable[..., Any], rules: Traceable) -> Callable[..., Any]:
     """`function`, with these rules as its first argument. Equal rules share its compiled code."""
     # Flattened once here: walking the options' networks would cost more than running them.
     arrays, structure = jax.tree.flatten(rules._variables())
@@ -41,7 +41,11 @@ def bound(function: Callable[..., Any], rules: Rules) -> Callable[..., Any]:
 
 @shared(3)
 def _call(
-    function: Callable[..., Any], rules: Static[Rules], structure: Any, arrays: Any, *arguments: Any
+    function: Callable[..., Any],
+    rules: Static[Traceable],
+    structure: Any,
+    arrays: Any,
+    *arguments: Any,
 ) -> Any:
     return function(rules.value._given(structure.unflatten(arrays)), *arguments)
 
@@ -186,7 +190,7 @@ class Steady(Player):
         return self.choice, None
 
 
-class _Playing(Rules):
+class _Playing(Traceable):
     """A player on a course, fed the frames of a game that something else steps."""
 
     def __init__(self, course: Course, player: Player) -> None:

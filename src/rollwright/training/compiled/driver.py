@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from rollwright.compilation.sharing import Shared
-from rollwright.envs.host.base import BatchedInfos, Observed, StepResult
-from rollwright.envs.host.compiled_vec_env import CompiledVecEnv
+from rollwright.envs.base import BatchedInfos, Observed, StepResult
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import action_for_environment
 from rollwright.envs.vmap import EnvInputs, VmapEnv
 from rollwright.errors import StorageError

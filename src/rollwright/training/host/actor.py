@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from rollwright.compilation.sharing import shared
-from rollwright.envs.host.base import Observed
+from rollwright.envs.base import Observed
 from rollwright.envs.precision import narrowing
 from rollwright.envs.values import Array
 from rollwright.learners.step import is_shortcut_valid

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rollwright.envs import values
-from rollwright.envs.host.base import HostEnvs, Info, Observed, Options, StepResult, blaming
+from rollwright.envs.base import EnvBatch, Info, Observed, Options, StepResult, blaming
 from rollwright.envs.host.scoring import Scores
 from rollwright.errors import EnvError
 from rollwright.training.rollout import CLIPPED, RolloutSpec
@@ -24,7 +24,7 @@ class HostCollector:
 
     _starts: values.Array
 
-    def __init__(self, envs: HostEnvs, spec: RolloutSpec) -> None:
+    def __init__(self, envs: EnvBatch, spec: RolloutSpec) -> None:
         self.envs, self.spec = envs, spec
         self._observed = Observed(None, None)
         self._forget()

@@ -12,14 +12,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.envs.host.base import HostEnvs, Observed, StepResult
+from rollwright.compilation.sharing import sized
+from rollwright.envs.base import EnvBatch, Observed, StepResult
 from rollwright.envs.host.wrappers import Tripwire
 from rollwright.envs.precision import is_low_bits, narrowed, widened
 from rollwright.envs.values import Array
 from rollwright.envs.vmap import Episodes
 from rollwright.errors import EnvError
 from rollwright.maths.randomness import Stream, derived_seed, step_count_at
-from rollwright.training.compiling import sized
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
 from rollwright.training.functions import AgentFunctions, State, UpdateMetrics, divergence
 from rollwright.training.host.actor import LearnerActor
@@ -86,7 +86,7 @@ class HostDriver(Driver):
     max_steps = 2**16
 
     def __init__(
-        self, envs: HostEnvs, spec: RolloutSpec, seed: int, device: Any, *, seeded: bool
+        self, envs: EnvBatch, spec: RolloutSpec, seed: int, device: Any, *, seeded: bool
     ) -> None:
         super().__init__(envs, spec, seed, device)
         self._seeded = seeded

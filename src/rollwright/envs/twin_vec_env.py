@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from rollwright.envs import values as limits
+from rollwright.envs.base import Observed, Options, StepResult
 from rollwright.envs.classic import Twin, as_constant, paint
+from rollwright.envs.compiled_vec_env import GET, PLAYING, SET, CompiledVecEnv
 from rollwright.envs.host import wrappers
-from rollwright.envs.host.base import Observed, Options, StepResult
-from rollwright.envs.host.compiled_vec_env import GET, PLAYING, SET, CompiledVecEnv
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.vmap import Episodes
 from rollwright.settings.declaration import checked

@@ -16,9 +16,9 @@ from jaxtyping import Array
 
 from rollwright.compilation.sharing import shared
 from rollwright.envs import values
+from rollwright.envs.base import BatchedInfos, EnvBatch, Observed, Options, StepResult, blaming
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.host import wrappers
-from rollwright.envs.host.base import BatchedInfos, HostEnvs, Observed, Options, StepResult, blaming
 from rollwright.envs.vmap import EnvInputs, Episodes, VmapEnv
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
@@ -29,7 +29,7 @@ GET, SET, HAS = "get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr"
 PLAYING = ("reset", "step", "render")
 
 
-class CompiledVecEnv(HostEnvs):
+class CompiledVecEnv(EnvBatch):
     """One compiled call steps every copy. Training compiles `vmapped` into its own loop instead.
 
     The copies share `env`. One that is changed apart from the others gets an environment of its

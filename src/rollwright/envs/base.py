@@ -1,4 +1,4 @@
-"""The interface to a batch of environments that Python steps."""
+"""The one interface to a batch of environments, compiled or not, and the records of a step."""
 
 import abc
 import contextlib
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from rollwright.envs.stacking import Stacking
+from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, RollwrightError, SpaceError
 from rollwright.maths.layout import Spaces
@@ -83,21 +83,15 @@ class BatchedInfos(Sequence[Info]):
         return row
 
 
-class EnvSpec(NamedTuple):
-    """How to make more copies: an id, a factory or a compiled environment, and its arguments."""
-
-    env: Any
-    env_kwargs: dict[str, Any]
-
-
-class HostEnvs(abc.ABC):
+class EnvBatch(abc.ABC):
     """Environments that reset by themselves, and give tidy arrays."""
 
     n_envs: int
     spaces: Spaces
     backend = "gymnasium"
     stacking = Stacking()
-    recipe: EnvSpec | None = None
+    spec: Any = None
+    """The `EnvSpec` that makes more of these, unless they came as an object."""
     given: Any = None
     """The user's own object that these step."""
     driven_by: object = None
@@ -146,19 +140,6 @@ class HostEnvs(abc.ABC):
         """Release the environments."""
         if self.given is not None:
             self.given.close()
-
-
-class Blueprint(abc.ABC):
-    """A recipe that makes whole batches itself."""
-
-    @property
-    @abc.abstractmethod
-    def is_compiled(self) -> bool:
-        """Whether many copies cost little more than one."""
-
-    @abc.abstractmethod
-    def open(self, n_envs: int | None, backend: str) -> HostEnvs:
-        """New environments."""
 
 
 def stacked_masks(masks: Sequence[Array | None]) -> Array | None:

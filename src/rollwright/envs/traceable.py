@@ -23,16 +23,16 @@ _NOT_DYNAMICS = {"_episode", "_np_random", "_np_random_seed", "spec", "render_mo
 _NUMBERS = (numbers.Number, jax.Array)
 
 
-class Rules:
+class Traceable:
     """Attributes that hold JAX arrays are inputs of the compiled code. A change in anything else
     has the methods traced again, and compiles nothing if only their numbers differ."""
 
     def _variables(self) -> Variables:
         """Those arrays by attribute, with those of any rules within."""
         return {
-            name: value._variables() if isinstance(value, Rules) else value
+            name: value._variables() if isinstance(value, Traceable) else value
             for name, value in self._dynamics().items()
-            if isinstance(value, Rules) or _is_arrays(value)
+            if isinstance(value, Traceable) or _is_arrays(value)
         }
 
     def _given(self, variables: Variables) -> Self:
@@ -40,7 +40,7 @@ class Rules:
         other = copy.copy(self)
         for name, value in variables.items():
             held = getattr(self, name)
-            vars(other)[name] = held._given(value) if isinstance(held, Rules) else value
+            vars(other)[name] = held._given(value) if isinstance(held, Traceable) else value
         return other
 
     def _trace(self, function: Callable[..., Any], *arguments: Any) -> Traced:
@@ -96,15 +96,17 @@ class Rules:
     def _nested_classes(self) -> str:
         """Its class's name, and those of environments within. Saved episodes need the same."""
         held = (each for each in self._dynamics().values() if hasattr(each, "action_space"))
-        inner = (e._nested_classes() if isinstance(e, Rules) else type(e).__name__ for e in held)
+        inner = (
+            e._nested_classes() if isinstance(e, Traceable) else type(e).__name__ for e in held
+        )
         return "/".join([type(self).__name__, *inner])
 
     def _dynamics(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_DYNAMICS}
 
-    def _numbers(self) -> Iterator[tuple["Rules", str, Any]]:
+    def _numbers(self) -> Iterator[tuple["Traceable", str, Any]]:
         for name, value in self._dynamics().items():
-            if isinstance(value, Rules):
+            if isinstance(value, Traceable):
                 yield from value._numbers()
             elif isinstance(value, _NUMBERS):
                 yield self, name, value
@@ -113,7 +115,7 @@ class Rules:
         """Its class and attributes, with only the shapes of its variables."""
 
         def outline(value: Any) -> Any:
-            if isinstance(value, Rules):
+            if isinstance(value, Traceable):
                 return value._outline()
             if not _is_arrays(value):
                 return value
@@ -125,7 +127,7 @@ class Rules:
 
     def _constants(self) -> Any:
         def constant(name: str, value: Any) -> Any:
-            if isinstance(value, Rules):
+            if isinstance(value, Traceable):
                 return value._constants()
             if isinstance(value, gymnasium.Space):
                 return Layout(value, name.removesuffix("_space"))
