@@ -3,7 +3,7 @@
 import dataclasses
 import re
 
-from rollwright.settings.documenting import declared
+from rollwright.settings.declaration import declared
 
 
 def table(header, rows):

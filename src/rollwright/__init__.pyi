@@ -37,7 +37,9 @@ from .envs.opening import make_vec_env
 from .errors import RollwrightError
 from .evaluation.collect import collect
 from .evaluation.evaluate import evaluate, evaluate_policy
+from .experiments.launching import resume, sweep, train
 from .experiments.presets import preset
+from .experiments.reports.report import report
 from .interop.onnx.export import export
 from .learners.base import Learner, ReplayLearner, Update
 from .regimes.rarl import RARL
@@ -97,9 +99,13 @@ __all__ = [
     "preset",
     "register",
     "replay",
+    "report",
     "results",
+    "resume",
     "robustness",
     "schedules",
     "sinks",
     "skills",
+    "sweep",
+    "train",
 ]

@@ -3,11 +3,13 @@
 from rollwright.envs.vec_env import VecEnv
 from rollwright.evaluation.collect import Experience
 from rollwright.evaluation.evaluate import Evaluation
+from rollwright.experiments.launching import Run
+from rollwright.experiments.reports.report import Report, Score
 from rollwright.interop.onnx.export import Exported
 from rollwright.logging.logger import Logger
-from rollwright.regimes.matches import Match
 from rollwright.regimes.reptile import Adaptation
 from rollwright.regimes.robustness import Robustness
+from rollwright.regimes.self_play import Match
 from rollwright.transition import Episode
 
 __all__ = [
@@ -18,6 +20,9 @@ __all__ = [
     "Exported",
     "Logger",
     "Match",
+    "Report",
     "Robustness",
+    "Run",
+    "Score",
     "VecEnv",
 ]

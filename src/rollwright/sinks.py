@@ -1,6 +1,6 @@
 """Where the log goes: pass these to `learn(sinks=[...])`, or subclass `Sink`."""
 
-from rollwright.logging.dashboards import TensorBoard, WeightsAndBiases
+from rollwright.logging.displays import TensorBoard, WeightsAndBiases
 from rollwright.logging.logger import Sink
 from rollwright.logging.tables import CSV, EpisodeCSV
 

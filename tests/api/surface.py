@@ -23,8 +23,7 @@ from rollwright import registry
 from rollwright.cli import main, training
 from rollwright.experiments.config import groups
 from rollwright.settings import agent, networks
-from rollwright.settings.declaration import Settings
-from rollwright.settings.documenting import declared
+from rollwright.settings.declaration import Settings, declared
 
 _ONLY = {
     "CallbackList": (),
@@ -39,13 +38,6 @@ _BETWEEN_LAYERS = {
         *("overridden", "adjusted", "outside_training", "warning"),
     ),
     "Objective": ("refuse_unfit", "divergence"),
-    "ReplayLearner": (
-        "learns_from_trajectories",
-        "phases",
-        "after_steps",
-        "after_round",
-        "forgets",
-    ),
     "Transition": ("by_leaf", "nested"),
 }
 """Members that only the library calls. One leaves this list when the manual describes it."""

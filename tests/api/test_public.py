@@ -9,8 +9,7 @@ from importlib import metadata
 import pytest
 
 import rollwright as rw
-from rollwright.settings.declaration import Settings
-from rollwright.settings.documenting import declared
+from rollwright.settings.declaration import Settings, declared
 from tests.api import snapshot, surface
 
 current = functools.cache(surface.current)

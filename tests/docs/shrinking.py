@@ -22,6 +22,8 @@ def python(text):
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and type(node.value) is int and node.value >= 10_000:
             node.value //= 100
+        if isinstance(node, ast.keyword) and node.arg == "seeds":
+            node.value = ast.copy_location(ast.Constant(1), node.value)
     return tree
 
 

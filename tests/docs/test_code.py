@@ -20,8 +20,7 @@ import pytest
 import yaml
 
 import rollwright as rw
-from rollwright.cli.flags import parse_train
-from rollwright.cli.main import main
+from rollwright.cli.main import main, parse_train
 from rollwright.experiments.config import Config
 from tests.docs import shrinking
 from tests.docs.pages import PAGES, ROOT
@@ -88,7 +87,8 @@ def help_of(*words):
 
 def check_command(program, *words):
     """As much as can be known without running it."""
-    if program == "rollwright" and words and re.fullmatch("[a-z]+", words[0]):
+    is_own = words[:1] == ("train",) and ":" in "".join(words[1:2])  # it has flags of its own
+    if program == "rollwright" and words and re.fullmatch("[a-z]+", words[0]) and not is_own:
         flags = {word for word in words if word.startswith("--")}
         is_training = words[0] == "train" and len(words) > 1 and words[1].isidentifier()
         learner = words[words.index("--learner") :][:2] if "--learner" in words else ()
@@ -107,7 +107,9 @@ def check_command(program, *words):
 
 def check_training(command):
     """A whole `train` command that is not run must still describe a valid run."""
-    if re.match(r"rollwright train [a-z]\w+ \w", command) and "--config" not in command:
+    if re.match(r"rollwright train [a-z]\w+ \w", command) and not re.search(
+        r"--config|--from|\w:\w", command
+    ):
         job, settings = parse_train(shlex.split(command, comments=True)[2:])
         Config.resolve(job.algorithm, job.env, settings, None, job.preset)
 

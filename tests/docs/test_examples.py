@@ -13,6 +13,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 # Pendulum's is about −1,200, the bandit's 5, Shortcuts' safe road's 1, and a still point's −20.
 LEAST_SCORE = {
     "offline": -400,
+    "median_sac": -400,
     "risk": 0.5,
     "continual": -0.05,
     "self_play": 0.8,

@@ -83,7 +83,7 @@ def test_acting_in_numpy_gives_the_compiled_actions(
 
     def decisions():
         actor = model._engine.actor(4, 7, deterministic=deterministic)
-        actor.clock = 2**32 - 5
+        actor.step_count = 2**32 - 5
         seen = [Observed(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
         return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
 

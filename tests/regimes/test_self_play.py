@@ -9,7 +9,7 @@ from pettingzoo import ParallelEnv, make
 
 import rollwright as rw
 from rollwright.cli.main import main
-from rollwright.regimes import matches
+from rollwright.regimes import self_play
 from rollwright.settings.regimes import SelfPlaySettings
 from tests.instruments import logged, same_bits
 
@@ -284,5 +284,7 @@ def test_a_match_marks_the_games_that_its_horizon_cut():
 
 
 def test_elo():
-    assert matches.rating([100] * 1099, [1] * 999 + [0.5] + [0] * 99) == pytest.approx(500, abs=0.1)
-    assert 700 < matches.rating([0] * 100, [1] * 100) < 1000
+    assert self_play.rating([100] * 1099, [1] * 999 + [0.5] + [0] * 99) == pytest.approx(
+        500, abs=0.1
+    )
+    assert 700 < self_play.rating([0] * 100, [1] * 100) < 1000

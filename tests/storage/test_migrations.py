@@ -5,7 +5,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.learners import optimizer
-from rollwright.storage import checkpoint, migrations, shards
+from rollwright.storage import checkpoint, migrations, trees
 from tests.fixtures import facts
 
 OLD = facts.FOLDER / f"format-{migrations.current_version()}"
@@ -71,5 +71,5 @@ def test_an_optimisers_layout_in_memory_is_no_part_of_the_format(monkeypatch):
 
 def test_the_size_of_a_shard_is_no_part_of_the_format(monkeypatch):
     wanted = facts.of(rw.replay.Buffer.load(OLD / "replay.zip"))
-    monkeypatch.setattr(shards, "_SHARD_BYTES", 80)
+    monkeypatch.setattr(trees, "_SHARD_BYTES", 80)
     assert facts.of(rw.replay.Buffer.load(OLD / "replay.zip")) == wanted

@@ -10,6 +10,7 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents import loading, saving
+from rollwright.agents.keywords import refuse_learners_own, refuse_unknown
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
@@ -24,12 +25,10 @@ from rollwright.maths.layout import Spaces
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import Settings, checked
-from rollwright.settings.documenting import ConstructorSignature, documented
+from rollwright.settings.declaration import ConstructorSignature, Settings, checked, documented
 from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.off_policy import ReplayClassSettings
 from rollwright.settings.plain import missing_code
-from rollwright.settings.refusals import refuse_learners_own, refuse_unknown
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 from rollwright.storage.trees import from_named, to_named

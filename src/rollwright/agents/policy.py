@@ -52,7 +52,7 @@ class Predictor:
         actor = self._actor_for(len(starts), bool(deterministic))
         require_state(state, self._blank)
         self._calls += 1
-        actor.clock, actor.rollout_step = self._calls, 0
+        actor.step_count, actor.rollout_step = self._calls, 0
         actor.memory = self._blank if state is None else jax.device_put(state, self._engine.device)
         raw, _ = actor(seen, starts)
         action = values.action_for_environment(spaces.action, raw)

@@ -9,6 +9,7 @@ from rollwright import registry
 from rollwright.agents import loading, saving
 from rollwright.agents.agent import Agent, build_learner, setting_groups
 from rollwright.agents.algorithms import agent_class
+from rollwright.agents.keywords import refuse_unknown
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.opening import EnvSpec, can_copy, open_envs
 from rollwright.errors import SettingError
@@ -17,7 +18,6 @@ from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
-from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.regimes import RegimeSettings
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting

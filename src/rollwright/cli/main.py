@@ -1,7 +1,8 @@
-"""The `rollwright` command."""
+"""The `rollwright` command: reading its arguments, and ending with one message."""
 
 import atexit
 import codecs
+import dataclasses
 import errno
 import gc
 import importlib
@@ -9,11 +10,14 @@ import io
 import os
 import re
 import sys
+import textwrap
 import unicodedata
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
 
+from rollwright.cli.training import Job
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS = {
@@ -115,12 +119,12 @@ def _dispatch(arguments: list[str]) -> None:
     elif name not in _COMMANDS:
         raise SettingError(unknown("command", name, _COMMANDS))
     else:
-        from rollwright.cli import flags
+        pass
 
         if name == "train":
-            _command(name)(*flags.parse_train(rest))
+            _command(name)(*parse_train(rest))
         else:
-            flags.parse(name, _command(name), rest)
+            parse(name, _command(name), rest)
 
 
 def _overview() -> str:
@@ -133,3 +137,130 @@ def _overview() -> str:
         "Start with:  rollwright train ppo CartPole-v1\n"
         "For more:    rollwright COMMAND --help"
     )
+
+
+_OWN: dict[str, Callable[[str], Any]] = {
+    "--out": Path,
+    "--config": Path,
+    "--preset": str,
+    "--seeds": int,
+    "--workers": int,
+}
+_LISTS = ("record_info", "log_info", "tasks", "callback", "env_wrapper")
+"""Their flags take several values, and may be repeated."""
+
+
+def parse(name: str, command: Callable[..., Any], arguments: Sequence[str]) -> Any:
+    """Call a command with the arguments that its signature declares."""
+    import tyro
+
+    options = (tyro.conf.FlagCreatePairsOff,)
+    return tyro.cli(command, prog=f"rollwright {name}", args=arguments, config=options)
+
+
+def parse_train(arguments: Sequence[str]) -> tuple[Job, dict[str, Any]]:
+    """The job, and the settings."""
+    own, settings = _split(arguments)
+    if (job := _plain_job(own)) is not None:
+        return job, settings
+
+    import tyro
+
+    @dataclasses.dataclass(frozen=True)
+    class Typed(Job):
+        __doc__ = Job.__doc__
+        algorithm: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ALGORITHM")]
+        env: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="ENV")]
+
+    try:
+        return parse("train", Typed, own), settings
+    except SystemExit as ending:
+        if not ending.code:  # the help was asked for, and tyro does not know the settings
+            print(_describe(own[0], settings.get("learner")))
+        raise
+
+
+def _plain_job(words: list[str]) -> Job | None:
+    """`ALGORITHM ENV --flag value ...` without tyro, whose import would slow a small run."""
+    names, values = words[2::2], words[3::2]
+    if len(words) < 2 or any(word.startswith("-") for word in words[:2] + values):
+        return None
+    try:
+        given = {name[2:]: _OWN[name](value) for name, value in zip(names, values, strict=True)}
+    except (KeyError, ValueError):
+        return None
+    return Job(words[0], words[1], **given)
+
+
+def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The command's own arguments, and the settings. A value is YAML; a bare flag is true."""
+    from rollwright.storage import yaml_files
+
+    own: list[str] = []
+    settings: dict[str, Any] = {}
+    queue = list(reversed(arguments))
+    while queue:
+        word = queue.pop()
+        flag, has_value, text = word.partition("=")
+        if flag in _OWN and any(each.partition("=")[0] == flag for each in own):
+            raise SettingError(f"{flag} is given twice.")
+        if not word.startswith("--") or flag in (*_OWN, "--help", "--trust"):
+            own.append(word)
+            continue
+        name = "start_from" if flag == "--from" else flag[2:].replace("-", "_")
+        words = [text] if has_value else []
+        # Before the algorithm and the environment, what follows --no-normalize is one of those.
+        if not has_value and _is_value(queue) and (own[1:] or not name.startswith("no_")):
+            words.append(queue.pop())
+        while name in _LISTS and words and _is_value(queue):
+            words.append(queue.pop())
+        values = [each if name == "start_from" else yaml_files.parse(each, flag) for each in words]
+        if not values:
+            name, values = name.removeprefix("no_"), [not name.startswith("no_")]
+        if name in _LISTS and name in settings:
+            before = settings[name]
+            values = [*(before if isinstance(before, list) else [before]), *values]
+        elif name in settings:
+            raise SettingError(f"{flag} is given twice.")
+        settings[name] = values[0] if len(values) == 1 else values
+    return own, settings
+
+
+def _is_value(queue: list[str]) -> bool:
+    return bool(queue) and not queue[-1].startswith("--")
+
+
+def _describe(algorithm: str, learner: Any = None) -> str:
+    """The settings of this algorithm, or of PPO if it is none."""
+    from rollwright import registry
+    from rollwright.experiments.config import groups
+
+    if ":" not in algorithm:
+        known = registry.canonical(algorithm) in registry.names()
+        algorithm = registry.canonical(algorithm) if known else "ppo"
+    introduction = (
+        f"Algorithms: {', '.join(registry.algorithms())}.",
+        f"Regimes: {', '.join(registry.regimes())}.",
+        f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML.",
+        "Name a function or class of your own as module:object, or with arguments, as in "
+        '"{name: module:Class, scale: 2}".',
+    )
+    lines = [line for text in introduction for line in textwrap.wrap(text, 100)]
+    for group in groups(algorithm, learner):
+        title = str(group.__doc__).strip().partition("\n")[0]
+        lines += ["", f"{group.__name__}:" if title in ("", "**Settings**") else title]
+        summaries, defaults = group.summaries(), group.defaults()
+        for name, default in (defaults | ({"seed": 0} if "seed" in defaults else {})).items():
+            shown = (
+                "required"
+                if default is dataclasses.MISSING
+                else getattr(default, "__name__", default)
+            )
+            is_unset = default is None or (isinstance(default, tuple) and not default)
+            text = summaries[name] + ("" if is_unset else f" ({shown})")
+            flag = f"  --{name.replace('_', '-'):<23} "
+            wrapped = textwrap.wrap(
+                text.strip(), 100, initial_indent=flag, subsequent_indent=" " * 28
+            )
+            lines += wrapped or [flag.rstrip()]
+    return "\n".join(lines)

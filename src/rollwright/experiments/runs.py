@@ -31,7 +31,7 @@ from rollwright.experiments.trained import (
     name_of,
     task_environment,
 )
-from rollwright.logging.dashboards import EVENTS, TensorBoard
+from rollwright.logging.displays import EVENTS, TensorBoard
 from rollwright.logging.logger import PRETRAINING_KEY, STEP_KEY, Sink
 from rollwright.logging.tables import CSV, EpisodeCSV, read_rows
 from rollwright.storage.atomic import refresh, remove, replacing

@@ -1,12 +1,14 @@
 """Self-play: one learner on both sides of a game, against copies of itself."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
@@ -20,11 +22,10 @@ from rollwright.envs.games.joint import (
     joint_of,
 )
 from rollwright.envs.opening import EnvSpec
+from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.evaluation import video
 from rollwright.evaluation.evaluate import Evaluation, evaluate
-from rollwright.regimes import matches
-from rollwright.regimes.matches import Champion, Match
 from rollwright.regimes.seats import SLOT, HostSeats, Seating, as_other, seat
 from rollwright.settings import checks
 from rollwright.settings.checks import steps_in
@@ -34,6 +35,74 @@ from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training.functions import Policy
+
+
+def rating(opponents: ArrayLike, points: ArrayLike) -> float:
+    """The likeliest rating of a player who took these `points` (1, ½ or 0) from such opponents.
+
+    One more draw, against the strongest, keeps it finite after a clean sweep.
+    """
+    opponents = np.asarray(opponents)
+    opponents, earned = np.append(opponents, opponents.max()), np.asarray(points).sum() + 0.5
+    low, high = opponents.min() - 4000.0, opponents.max() + 4000.0
+    for _ in range(50):
+        middle = (low + high) / 2
+        expected = (1 / (1 + 10 ** ((opponents - middle) / 400))).sum()
+        low, high = (middle, high) if expected < earned else (low, middle)
+    return float(low)
+
+
+class Champion(NamedTuple):
+    policy: Policy
+    elo: float
+    step: int
+    """When it was promoted."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Match:
+    """What `SelfPlay.play` gives."""
+
+    scores: Array
+    """Each game's score difference: half of one's return less the opponent's."""
+    cut: Array
+    """Whether each game was cut short: at `match_horizon`, or because it seemed endless."""
+
+    @classmethod
+    def _of(cls, games: Evaluation) -> "Match":
+        return cls(games.info["score_difference"], games.cut)
+
+    @property
+    def wins(self) -> int:
+        """Games with a score difference above 0."""
+        return int((self.scores > 0).sum())
+
+    @property
+    def draws(self) -> int:
+        """Games with a score difference of 0."""
+        return int((self.scores == 0).sum())
+
+    @property
+    def losses(self) -> int:
+        """Games with a score difference below 0."""
+        return int((self.scores < 0).sum())
+
+    @property
+    def mean(self) -> float:
+        """The mean score difference."""
+        return float(self.scores.mean())
+
+    @property
+    def points(self) -> Array:
+        """For each game, 1 for a win and ½ for a draw."""
+        return (self.scores > 0) + 0.5 * (self.scores == 0)
+
+    def __str__(self) -> str:
+        tally = f"{self.wins} won, {self.draws} drawn, {self.losses} lost"
+        cut = f"; {self.cut.sum()} cut short" if self.cut.any() else ""
+        return f"{tally}; mean score difference {self.mean:+.2f}{cut}"
+
 
 OWN_COPIES = ("champion", "latest", "archive")
 """The opponents that are copies of the learner. All others are fixed."""
@@ -235,7 +304,7 @@ class SelfPlay(Regime):
             chosen = self.generator(1).integers(len(earlier), size=2)
             rest, more = self._challenge([earlier[index] for index in chosen])
             points, ratings = np.append(points, rest.points), np.append(ratings, more)
-        self.elo = matches.rating(ratings, points)
+        self.elo = rating(ratings, points)
         needed = self.regime_settings.promotion_score
         if isinstance(needed, str):  # beyond luck, whatever the game's units
             needed = min(2 * final.scores.std() / len(final.scores) ** 0.5, 0.5)

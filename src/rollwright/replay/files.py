@@ -19,7 +19,7 @@ from rollwright.settings.plain import from_plain, refuse_misplaced, to_plain
 from rollwright.storage import manifests
 from rollwright.storage import spaces as stored_spaces
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target, interpreting, opened, write
-from rollwright.storage.shards import from_shards, to_shards
+from rollwright.storage.trees import from_shards, to_shards
 
 _MOST_STEPS = 2**16  # in a sampled transition
 

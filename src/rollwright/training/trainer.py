@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from rollwright.compilation import sharing
 from rollwright.errors import EnvError, SettingError
 from rollwright.learners.base import Learner, Phase
-from rollwright.logging.console import Console, ProgressBar
-from rollwright.logging.dashboards import EVENTS, TensorBoard, numbered_folder
+from rollwright.logging.displays import EVENTS, Console, ProgressBar, TensorBoard, numbered_folder
 from rollwright.logging.logger import PRETRAINING_KEY, Sink
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked

@@ -8,7 +8,9 @@ import numpy as np
 from rollwright.agents.loading import building, seed_for, split_settings
 from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
-from rollwright.interop.sb3 import hyperparameters, spaces, statistics
+from rollwright.interop.sb3 import settings as hyperparameters
+from rollwright.interop.sb3 import settings as statistics
+from rollwright.interop.sb3 import spaces
 from rollwright.interop.sb3 import weights as optimizers
 from rollwright.interop.sb3.archive import read
 from rollwright.interop.sb3.weights import Translation

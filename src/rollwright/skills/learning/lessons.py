@@ -8,6 +8,7 @@ from gymnasium import spaces
 from rollwright import registry
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import make_agent
+from rollwright.agents.keywords import refuse_unknown
 from rollwright.agents.regime import Regime
 from rollwright.callbacks.stopping import StopAtStep
 from rollwright.errors import SettingError
@@ -16,7 +17,6 @@ from rollwright.maths.layout import Spaces
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import missing_code, to_plain
-from rollwright.settings.refusals import refuse_unknown
 from rollwright.settings.skills import EvolutionSettings, Lesson
 from rollwright.skills.learning.attention import ObjectAttention
 from rollwright.skills.learning.evolution import CMAES

@@ -18,7 +18,7 @@ from rollwright.training.compiled.collector import CollectorState, CompiledColle
 from rollwright.training.compiled.loop import CompiledLoop, Endings, LoopInput, LoopOutput
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
 from rollwright.training.functions import AgentFunctions, State, divergence
-from rollwright.training.host.actor import acting_origins
+from rollwright.training.host.actor import acting_base_keys
 from rollwright.training.host.driver import HostDriver
 from rollwright.training.rollout import RolloutSpec
 from rollwright.training.step_locals import fingerprint
@@ -34,7 +34,7 @@ class CompiledDriver(Driver):
         super().__init__(envs, spec, seed, device)
         # This bounds the records of finished episodes and of updates, which each chunk allocates.
         self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * spec.n_steps)
-        keys = acting_origins(seed, envs.n_envs), self.update_key
+        keys = acting_base_keys(seed, envs.n_envs), self.update_key
         self._acting_keys, self._update_key = jax.device_put(keys, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
         self._collector: CollectorState

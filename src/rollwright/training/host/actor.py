@@ -23,7 +23,7 @@ from rollwright.training.normalizer import in_numpy
 _NOISE_BLOCK = 256  # steps drawn at once; a power of two, so a block shares its count's high word
 
 
-def acting_origins(seed: int, n_envs: int) -> Array:
+def acting_base_keys(seed: int, n_envs: int) -> Array:
     """Where each environment's keys for steps and for rollouts start."""
     return np.stack([base_keys(seed, stream, n_envs) for stream in (Stream.ACT, Stream.ROLLOUT)])
 
@@ -43,12 +43,12 @@ class LearnerActor:
         deterministic: bool = False,
         period: int = 2**31,
     ) -> None:
-        self.clock = 0
+        self.step_count = 0
         self.rollout_step = 0
         self.memory: Any = None
         self._n_envs, self._device = n_envs, device
         self._deterministic, self._period = deterministic, period
-        self._base_keys = jax.device_put(acting_origins(seed, n_envs), device)
+        self._base_keys = jax.device_put(acting_base_keys(seed, n_envs), device)
         self._noise_block, self._noises = -1, np.empty(0)
 
     def use(self, functions: AgentFunctions, policy: Policy, rows: Array) -> None:
@@ -103,18 +103,18 @@ class LearnerActor:
         else:
             if not self.rollout_step:
                 self._act.refresh()
-            counters = np.array((*divmod(self.clock, 2**32), self.rollout_step), np.uint32)
+            counters = np.array((*divmod(self.step_count, 2**32), self.rollout_step), np.uint32)
             observation = self._narrow(seen.observation)
             action, self.memory, extras = self._act(
                 *self._fixed, counters, observation, seen.action_mask, self.memory, starts
             )
             decided = jax.tree.map(np.array, (action, extras))
-        self.clock += 1
+        self.step_count += 1
         self.rollout_step = (self.rollout_step + 1) % self._period
         return decided
 
     def _noise(self, noise: Noise) -> Array:
-        block, row = divmod(self.clock, _NOISE_BLOCK)
+        block, row = divmod(self.step_count, _NOISE_BLOCK)
         if block != self._noise_block:
             drawn = _draw_block(noise, self._base_keys, step_count_at(block * _NOISE_BLOCK))
             self._noise_block, self._noises = block, np.asarray(drawn)

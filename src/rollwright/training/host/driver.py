@@ -142,7 +142,7 @@ class HostDriver(Driver):
 
     def _restart(self, at: int) -> None:
         self.restore(self.snapshot())
-        count = self._actor.clock  # later episodes must not replay the first ones
+        count = self._actor.step_count  # later episodes must not replay the first ones
         seed = derived_seed(self.seed, Stream.RESET, count) if count else self.seed
         is_ours = self._seeded and self.envs.next_seed is None
         self._collector.restart(seed if is_ours else None, at=at)
@@ -161,7 +161,7 @@ class HostDriver(Driver):
         if chunk.strategy.off_policy:  # a replay takes steps from any policy, so they can wait
             wanted = max(wanted, min(chunk.steps_left - output.steps, _LONGEST_LEAD))
         if (popped := self._aligner.pop(wanted)) is not None:
-            self._actor.clock += 1  # or two updates could share a key
+            self._actor.step_count += 1  # or two updates could share a key
         while popped is None:
             self._aligner.add(*self._step(at))
             popped = self._aligner.pop(wanted)
@@ -184,7 +184,7 @@ class HostDriver(Driver):
             self._rollout = stacked(self._rows)
         except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
-        key_words = self.update_key + step_count_at(self._actor.clock)
+        key_words = self.update_key + step_count_at(self._actor.step_count)
         metrics: Any = updater.update(row, self._narrowed(self._rollout), key_words)
         if not metrics.finite:
             raise divergence(metrics.scalars, chunk.start + output.steps * self.envs.n_envs)
@@ -202,14 +202,14 @@ class HostDriver(Driver):
 
     def snapshot(self) -> Snapshot:
         rollout = self._narrowed(stacked(self._rows)) if self._rows else None
-        return Snapshot(self._actor.clock, rollout, {})
+        return Snapshot(self._actor.step_count, rollout, {})
 
     def restore(self, snapshot: Snapshot) -> None:
         if (rollout := snapshot.interrupted()) is not None:
             self._keeps_low_bits = any(map(is_low_bits, rollout.extras))
             rollout = widened(self.envs.spaces.observation, rollout)
         self._rows = [jax.tree.map(itemgetter(row), rollout) for row in range(snapshot.cursor)]
-        self._actor.clock, self._actor.rollout_step = snapshot.step_count, self.cursor
+        self._actor.step_count, self._actor.rollout_step = snapshot.step_count, self.cursor
         self._since_cut, self.envs.driven_by = self.cursor, None
 
     def take_over(self, snapshot: Snapshot, episodes: Episodes, memory: Any) -> None:
