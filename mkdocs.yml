@@ -61,6 +61,7 @@ nav:
       - environments.md
       - training.md
       - extending.md
+      - Rewards: rewards.md
       - Experiments: experiments.md
       - reports.md
       - Export: export.md

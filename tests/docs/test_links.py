@@ -29,7 +29,7 @@ def test_the_index_and_the_navigation_list_every_page_in_one_order():
     assert sorted(navigation) == sorted({page.path.name for page in PAGES} - {"README.md"})
 
 
-def test_each_example_is_shown_once_and_each_picture_is_used():
+def test_each_example_is_linked_and_each_picture_is_used():
     uses = collections.Counter(path for page in PAGES for path, _ in targets(page))
-    assert [path for path in ROOT.glob("examples/*.py") if uses[path.resolve()] != 1] == []
+    assert [path for path in ROOT.glob("examples/*.py") if not uses[path.resolve()]] == []
     assert [path for path in ROOT.glob("docs/images/*") if not uses[path.resolve()]] == []

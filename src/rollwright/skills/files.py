@@ -110,7 +110,8 @@ def unpack(
         settings = ChainSettings(**values | given)
         refuse_misplaced(settings)
         stages = [rebuilt(each, str(number)) for number, each in enumerate(manifest["stages"])]
-        _require_tree(spaces := saved_spaces(saved), manifests.typed(stages, list[Stage], "stages"))
+        _require_type("stages", stages, list[Stage])
+        _require_tree(spaces := saved_spaces(saved), stages)
         return settings, spaces, manifests.typed(manifest["env"], str | None, "env"), stages
 
 
