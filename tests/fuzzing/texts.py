@@ -11,8 +11,9 @@ import yaml
 import rollwright as rw
 from rollwright.experiments import runs
 from rollwright.experiments.config import Config
-from rollwright.experiments.reports import report, tables
+from rollwright.experiments.reports import report
 from rollwright.experiments.reports import report as page
+from rollwright.experiments.reports.comparison import run_table, score_table
 from rollwright.experiments.sweeps import file as sweep_file
 from rollwright.storage import yaml_files
 from tests.fixtures import facts
@@ -187,9 +188,9 @@ def logs(random):
     """One damaged run leaves the others in the report, and no score is infinite."""
     comparison = _comparison(random)
     assert all(np.isfinite(result.scores).all() for result in comparison.everything)
-    assert "b" in [row[2] for row in tables.runs(comparison).rows]
+    assert "b" in [row[2] for row in run_table(comparison).rows]
     assert page.render(comparison, {})
-    assert tables.scores(comparison, with_settings=True).to_csv()
+    assert score_table(comparison, with_settings=True).to_csv()
 
 
 def drawn_logs(random):

@@ -27,7 +27,7 @@ _COMMANDS = {
     "record": "playing",
     "robustness": "playing",
     "sweep": "training",
-    "report": "reports",
+    "report": "playing",
     "export": "playing",
     "discover": "skills",
     "segment": "skills",

@@ -112,8 +112,8 @@ def segment(
     from rollwright import skills
     from rollwright.skills import tracks
 
-    for path in (path for path in (out, plot) if path and _is_same(path, file)):
-        raise SettingError(f"{path} is the track itself. Choose another name.")
+    if clashes := [path for path in (out, plot) if path and _is_same(path, file)]:
+        raise SettingError(f"{clashes[0]} is the track itself. Choose another name.")
     track, places = tracks.track_in(tracks.read_table(file, separator, decimal), columns)
     if "Action" in track.names or "Action.row" in track.names:
         raise SettingError(f"{file} is a recording. Name one of its objects with --columns.")

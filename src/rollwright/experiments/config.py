@@ -5,7 +5,7 @@ import dataclasses
 import pkgutil
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,8 @@ import gymnasium
 from rollwright import registry
 from rollwright.errors import SettingError, unknown
 from rollwright.experiments import presets, references, trust
+from rollwright.experiments.config_files import ConfigFile, read_saved, with_underscores
 from rollwright.experiments.references import Code, as_data, code_in, objects, with_code
-from rollwright.interop import zoo
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Check, Expected, Missing, Settings, checked, setting
@@ -38,99 +38,7 @@ _WHOLE_CHECKS = {
     "reward_fn": "rollwright.rewards:coerce",
 }
 """They need JAX, so they are imported only for code, or to find a mistake's line in a file."""
-_OF_A_RUN_FOLDER = ("progress.csv", "model.zip", "best.zip", "checkpoints", "seeds.yaml")
 _PYTHON = "python"
-
-
-class ConfigFile:
-    """Our own flat list of settings, this environment's row in one of RL Zoo's files, or the
-    `config.yml` or `args.yml` that Zoo saved."""
-
-    def __init__(self, path: Path, env: str) -> None:
-        self.path, document = path, yaml_files.read(path)
-        if not isinstance(document, Keyed):
-            problem = "is empty. It " * (document is None)
-            raise SettingError(f"{path} {problem}must hold lines such as `learning_rate: 1e-3`.")
-        has_rows = zoo.has_rows(document)
-        self.values: Keyed = zoo.row_for(env, document, path) if has_rows else document
-        self.values = with_underscores(self.values, path)
-        self.is_zoo = has_rows or "n_timesteps" in self.values
-        if zoo.is_command_line(self.values):
-            self._lay_over_saved_config(env)
-        elif self.is_zoo:
-            self.values = zoo.translated(self.values, env, self.blaming)
-        if any(path.with_name(name).exists() for name in _OF_A_RUN_FOLDER):
-            trust.require(self.values, path)
-
-    def require(self, name: str, wanted: Sequence[str], form: Callable[[str], str]) -> None:
-        """Take out the file's algorithm or environment, which must be the command's."""
-        with self.blaming(name):
-            if form(str(found := self.values.pop(name, wanted[0]))) not in map(form, wanted):
-                raise SettingError(f"{name} is {found}, but the command says {wanted[0]}.")
-
-    def _lay_over_saved_config(self, env: str) -> None:
-        self.require("env", [env], lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version
-        changes = zoo.from_command_line(self.values, self.blaming)
-        beside = self.path.with_name("config.yml")
-        if not beside.is_file() or beside.samefile(self.path):
-            raise SettingError(
-                f"{self.path} is RL Zoo's command line, and needs its config.yml beside it."
-            )
-        config, changes["algorithm"] = ConfigFile(beside, env), self.values["algo"]
-        self.path, self.values, self.is_zoo = beside, config.values, True
-        if "env_kwargs" in changes:
-            with self.blaming("env_kwargs"):
-                saved = checked("env_kwargs", self.values.get("env_kwargs"), checks.keywords)
-            changes["env_kwargs"] = saved | changes["env_kwargs"]
-        self.values.update(changes)
-
-    @contextlib.contextmanager
-    def blaming(
-        self, name: str | None = None, *, apart_from: Collection[str] = ()
-    ) -> Iterator[None]:
-        """Put the file and line before an error about the setting `name`, or about any of them.
-
-        Among several keys, the line is that of the one which the error names first.
-        """
-        try:
-            yield
-        except SettingError as error:
-            suspects = self.values if name is None else self.values.get(name)
-            mentions = [
-                (found.start(), line)
-                for word, line in _lines(suspects, apart_from)
-                if word and word in str(error)
-                if (found := re.search(rf"\b{re.escape(word)}(?!\w)", str(error)))
-            ]
-            line = min(mentions)[1] if mentions else self.values.lines.get(name)
-            if line is None:
-                raise
-            raise SettingError(f"{self.path}, line {line}: {error}") from None
-
-
-def _lines(value: Any, apart_from: Collection[str] = ()) -> Iterator[tuple[str, int]]:
-    """Each name, and each value that is text, with its line."""
-    for key, item in value.items() if isinstance(value, Keyed) else ():
-        if key not in apart_from and key in value.lines:
-            yield key, value.lines[key]
-            yield from [(item, value.lines[key])] if isinstance(item, str) else _lines(item)
-
-
-def with_underscores(values: Mapping[Any, Any], path: Path | None = None, depth: int = 3) -> Keyed:
-    """Settings with any dashes in their names respelt, down to `policy_kwargs`' own keywords."""
-    result, lines = Keyed(), getattr(values, "lines", {})
-    for key, value in values.items():
-        name, line = str(key).replace("-", "_"), lines.get(str(key))
-        if name in result:
-            where = f"{path}, line {line}: " if path and line else ""
-            raise SettingError(f"{where}{name} is given twice.")
-        if isinstance(value, Mapping) and depth > 1:
-            # What an environment's arguments hold is data, in which a dash may be meant.
-            value = with_underscores(value, path, 1 if name == "env_kwargs" else depth - 1)  # noqa: PLW2901
-        result[name] = value
-        if line is not None:
-            result.lines[name] = line
-    return result
 
 
 def _code_list(wanted: str, is_fit: Callable[[Any], bool]) -> Check:
@@ -176,7 +84,7 @@ class RunSettings(Settings):
     eval_horizon: int | None = setting(
         None, checks.optional(checks.count()), "cut evaluation episodes after this many steps"
     )
-    eval_video: bool = setting(False, checks.flag, "film an episode at each evaluation")
+    eval_video: bool = setting(False, checks.flag, "record a video at each evaluation")
     best_by: str | None = setting(
         None, checks.optional(checks.text), "info key that chooses best.zip, in place of the return"
     )
@@ -216,8 +124,10 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
 
     `module:name` may also be a name that the module registers.
     """
-    given = with_code(given, "learner") if isinstance(given, Mapping) else given
+    given = with_code(given, is_class=True) if isinstance(given, Mapping) else given
     if isinstance(given, str) and ":" not in given:
+        if "." in given:
+            raise SettingError(f"Write a learner of your own as module:Class, got {given}.")
         return registry.canonical(given), {}
     if isinstance(given, str) and not given.startswith(references.IN_PYTHON):
         module, name = references.import_module(given), given.rpartition(":")[2]
@@ -472,16 +382,6 @@ class Config:
         return dataclasses.replace(self, settings=self.settings | changes)
 
 
-def read_saved(path: Path) -> Keyed:
-    """A run's `config.yaml` as plain data."""
-    values = yaml_files.read(path)
-    if not isinstance(values, Keyed) or not all(
-        isinstance(values.get(name), str) for name in ("algorithm", "env")
-    ):
-        raise SettingError(f"{path} must name an algorithm and an env.")
-    return values
-
-
 def _blaming_nothing(*names: Any, **more: Any) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext()
 
@@ -624,18 +524,25 @@ def _group_of(declared: tuple[type[Settings], ...], name: str) -> type[Settings]
 def _with_all_code(
     declared: tuple[type[Settings], ...], values: Mapping[str, Any]
 ) -> dict[str, Any]:
-    def is_text(name: str) -> bool:
-        kind = _group_of(declared, name).__dataclass_fields__[name].type
-        return name in ("env_kwargs", "tasks") or kind in _TEXT
+    return {name: _with_code(_group_of(declared, name), name, values[name]) for name in values}
 
-    return {name: with_code(value, name, is_text=is_text(name)) for name, value in values.items()}
+
+def _with_code(group: type[Settings], name: str, value: Any) -> Any:
+    field = group.__dataclass_fields__[name]
+    is_text = name in ("env_kwargs", "tasks") or field.type in _TEXT
+    # Of a user's plain field, only the annotation and the default tell what it takes.
+    is_class = isinstance(field.default, type) or (
+        not field.metadata and re.search(r"\btype\b|Callable", str(field.type)) is not None
+    )
+    return with_code(value, is_class=is_class or references.takes_class(name), is_text=is_text)
 
 
 def _checked(
     declared: tuple[type[Settings], ...], name: str, value: Any, *, is_whole: bool = False
 ) -> Any:
     """A value as it was meant, with its code found, once that has passed its check."""
-    group, value = _group_of(declared, name), _with_all_code(declared, {name: value})[name]
+    group = _group_of(declared, name)
+    value = _with_code(group, name, value)
     field, code = group.__dataclass_fields__[name], [*code_in(value)]
     # A user's plain field has no check, but a flag is only text.
     plain = (
@@ -680,5 +587,5 @@ def _stored(given: Any, normal: Any) -> Any:
     tables: dict[str, Any] = {}
     to_plain(normal, tables)
     # A user's part may describe itself as its shipped parent would.
-    is_part = any(isinstance(each.target, type) and each.is_instantiated for each in code)
+    is_part = any(each.is_instantiated for each in code)
     return given if tables or is_part or holds_code(normal) else normal

@@ -17,7 +17,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 from rollwright.errors import SettingError, import_extra
 from rollwright.experiments import trust as trusting
-from rollwright.experiments.config import Config, read_saved
+from rollwright.experiments.config import Config
+from rollwright.experiments.config_files import read_saved
 from rollwright.experiments.run_folder import (
     SEEDS,
     RunFolder,
@@ -54,7 +55,7 @@ class Run(os.PathLike[str]):
     @property
     def score(self) -> float | None:
         """The last evaluation's mean return, or its mean of `best_by`; None if there was none."""
-        from rollwright.experiments.sweeps.folders import final_score
+        from rollwright.experiments.sweeps.variants import final_score
 
         return final_score(RunFolder(self.path), self._config)
 
@@ -152,7 +153,7 @@ def resume(
     Returns:
         The run; or for a folder of seeds, a list of them.
     """
-    from rollwright.experiments.sweeps.folders import seeds_in
+    from rollwright.experiments.sweeps.variants import seeds_in
 
     path = Path(checked("run", run, checks.text))
     steps = checked("--steps", steps, checks.optional(checks.count()))
@@ -366,10 +367,10 @@ def _reopen(folder: RunFolder, config: Config) -> None:
 
 
 def _start_seeds(root: Path, config: Config, count: int, workers: int | None) -> list[Run]:
-    from rollwright.experiments.sweeps import folders
+    from rollwright.experiments.sweeps import variants
 
     try:
-        return _finish_seeds(root, folders.plan_seeds(root, config, count), workers)
+        return _finish_seeds(root, variants.plan_seeds(root, config, count), workers)
     except SettingError:
         if not any(root.glob("seed-*")):  # a mistake leaves nothing
             (root / SEEDS).unlink(missing_ok=True)

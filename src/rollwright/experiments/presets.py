@@ -98,7 +98,9 @@ def own_defaults(algorithm: Any) -> dict[str, Any]:
     ours, theirs = registry.learner_class(algorithm), registry.learner_class(parent)
     inherited = theirs.__dataclass_fields__
     return {
-        name: default.changed() if isinstance(default, Settings) else default
+        name: default.changed()
+        if name == "policy_kwargs" and isinstance(default, Settings)
+        else default
         for name, default in ours.defaults().items()
         if name in inherited and ours.__dataclass_fields__[name] is not inherited[name]
     }

@@ -11,6 +11,7 @@ import os
 import re
 import site
 import sys
+import sysconfig
 import traceback
 import types
 from collections.abc import Iterator, Mapping
@@ -52,7 +53,8 @@ def location(spec: ModuleSpec) -> Path:
 
 @functools.cache
 def _libraries() -> list[Path]:
-    return [Path(each).resolve() for each in (*site.getsitepackages(), site.getusersitepackages())]
+    folders = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"))
+    return [Path(each).resolve() for each in folders]
 
 
 def is_own(module: str | None) -> bool:
@@ -141,18 +143,23 @@ class Code:
     """A `Missing`, if a file names code that was given in Python."""
     arguments: dict[str, Any] = dataclasses.field(default_factory=dict)
     is_instantiated: bool = False
-    """Whether the setting takes an instance, so that a class must be called first."""
+    """Whether the target is a class that stands for an instance."""
 
     @classmethod
-    def of(cls, target: Any, *, is_instantiated: bool = False) -> "Code":
+    def of(cls, target: Any) -> "Code":
         """For a reference or an object."""
         if not isinstance(target, str):
             name = getattr(target, "__name__", None) or type(target).__name__
             name = target.name if isinstance(target, Missing) else name
-            return cls(_reference_to(target) or f"{IN_PYTHON}:{name}", target, {}, is_instantiated)
+            return cls(_reference_to(target) or f"{IN_PYTHON}:{name}", target)
         module, _, name = target.partition(":")
         found = Missing(name) if module == IN_PYTHON else find(target)
-        return cls(target, found, {}, is_instantiated)
+        return cls(target, found)
+
+    def instantiated(self) -> "Code":
+        """Standing for an instance, if it is a class."""
+        is_class = isinstance(self.target, type | Missing)
+        return dataclasses.replace(self, is_instantiated=True) if is_class else self
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Code":
         """With more keywords for the class or the function."""
@@ -168,7 +175,7 @@ class Code:
 
     def make(self) -> Any:
         """What the setting takes: a new instance, or else the target with its arguments bound."""
-        if not (self.is_instantiated and isinstance(self.target, type)):
+        if not self.is_instantiated or self.is_missing:
             return self._bound
         try:
             return self.target(**objects(self.arguments))
@@ -218,40 +225,56 @@ class Code:
     __repr__ = __str__
 
 
-def with_code(value: Any, name: str, *, is_text: bool = False) -> Any:
-    """The value of the setting `name`, with a `Code` for each reference and each object in it.
+def takes_class(name: str) -> bool:
+    """Whether the setting of this name takes a class or a factory, rather than an instance."""
+    return name.endswith(("_class", "_cls", "learner", "wrapper"))
 
-    A class stands for an instance, except under a name such as `optimizer_class`. If the setting
-    `is_text`, then what looks like a reference stays text.
+
+def with_code(value: Any, *, is_class: bool = False, is_text: bool = False) -> Any:
+    """A setting's value, with a `Code` for each reference and each object in it.
+
+    A class stands for an instance, unless the setting `is_class`. If the setting `is_text`, then
+    what looks like a reference stays text.
     """
-    is_instantiated = not (is_text or name.endswith(("_class", "_cls", "learner", "wrapper")))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if isinstance(value, str):
-        is_code = is_reference(value) and (not is_text or value.startswith(IN_PYTHON))
-        return Code.of(value, is_instantiated=is_instantiated) if is_code else value
     if isinstance(value, Code | Linear | int | float | np.generic | None):
         return value
     if type(value) in (list, tuple):
-        return type(value)(with_code(item, name, is_text=is_text) for item in value)
+        return type(value)(with_code(item, is_class=is_class, is_text=is_text) for item in value)
     if isinstance(value, Mapping):
-        items = {
-            key: with_code(item, name if key == "name" else str(key), is_text=is_text)
-            for key, item in value.items()
-        }
-        if isinstance(items.get("name"), Code) and not is_text:
-            return items.pop("name").with_arguments(items)
-        return items
-    if is_text:
+        items = {name: _argument(name, item, is_text) for name, item in value.items()}
+        if not any(code_in(items)) and items == value:
+            return value  # which may know its lines in a file
+        if is_text or not isinstance(head := items.get("name"), Code):
+            return items
+        del items["name"]
+        return (head if is_class else head.instantiated()).with_arguments(items)
+    if isinstance(value, str):
+        if not is_reference(value) or (is_text and not value.startswith(IN_PYTHON)):
+            return value
+    elif is_text:
         return Code(f"{IN_PYTHON}:{Code.of(value).name}", value)
-    if isinstance(value, Settings) and is_ours(type(value)) and value.describe() is not None:
-        return with_code(value.describe(), name)
-    if isinstance(value, Settings) and type(value).__init__ is Settings.__init__:
-        kind = Code.of(type(value), is_instantiated=True)
-        return kind.with_arguments(with_code(value.values(), "")) if value.values() else kind
-    if isinstance(value, functools.partial) and not value.args:
-        return Code.of(value.func).with_arguments(with_code(value.keywords, "", is_text=True))
-    return Code.of(value, is_instantiated=is_instantiated)
+    elif isinstance(value, Settings) and is_ours(type(value)) and value.describe() is not None:
+        return with_code(value.describe())
+    elif isinstance(value, Settings) and _is_made_from_values(value):
+        return with_code({"name": type(value), **value.values()})
+    elif isinstance(value, functools.partial) and inspect.isroutine(value.func) and not value.args:
+        return Code.of(value.func).with_arguments(with_code(value.keywords, is_text=True))
+    code = Code.of(value)
+    return code if is_class or code.is_missing else code.instantiated()
+
+
+def _is_made_from_values(part: Settings) -> bool:
+    return type(part).__init__ is Settings.__init__ and "name" not in part.values()
+
+
+def _argument(name: Any, value: Any, is_text: bool) -> Any:
+    """Within a dictionary a class is itself, and only `{name: class}` stands for an instance."""
+    if type(value) in (list, tuple):
+        return type(value)(_argument(name, item, is_text) for item in value)
+    is_class = takes_class(str(name)) or not isinstance(value, Mapping)
+    return with_code(value, is_class=is_class, is_text=is_text)
 
 
 def not_stored(missing: Mapping[str, Code]) -> SettingError:
@@ -301,8 +324,9 @@ def objects(value: Any) -> Any:
 def as_data(value: Any, *, keep_code: bool = False) -> Any:
     """Plain data, in which code is its reference, or `{name: reference, argument: value}`."""
     if isinstance(value, Code) and not keep_code:
-        arguments = as_data(value.arguments)
-        return {"name": value.reference, **arguments} if arguments else value.reference
+        if not (value.arguments or value.is_instantiated):
+            return value.reference
+        return {"name": value.reference, **as_data(value.arguments)}
     if isinstance(value, Mapping):
         return {name: as_data(item, keep_code=keep_code) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from rollwright.errors import SettingError, StorageError
-from rollwright.experiments.config import Config, read_saved
+from rollwright.experiments.config import Config
+from rollwright.experiments.config_files import read_saved
 from rollwright.experiments.references import as_data
 from rollwright.storage import yaml_files
 from rollwright.storage.atomic import (

@@ -17,7 +17,14 @@ from rollwright.envs.opening import EnvSpec, is_factory
 from rollwright.errors import SettingError, StorageError
 from rollwright.experiments import trust
 from rollwright.experiments.config import Config, RunSettings, environment_of, learner_of
-from rollwright.experiments.references import Code, as_data, code_in, objects, with_code
+from rollwright.experiments.references import (
+    Code,
+    as_data,
+    code_in,
+    objects,
+    takes_class,
+    with_code,
+)
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder, require_empty
 from rollwright.settings.plain import to_plain
 from rollwright.skills.chain import Chain
@@ -104,7 +111,7 @@ class Opened:
     def stage(self, env: str | None, changes: dict[str, Any], wrappers: Any) -> EnvSpec:
         """Where to play, when asked for these. An agent finds its own environment from None."""
         model, asked = self.model, None if env is None else environment_of(env)
-        chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, "env_wrapper"))
+        chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, is_class=True))
         trust.record(as_data([asked, chosen]))
         is_own = asked is None or as_data(asked) == as_data(self.env)
         is_as_trained = isinstance(model, Agent) and wrappers is None
@@ -142,7 +149,7 @@ def open_model(
         return Opened(model, config.env, config.settings["env_kwargs"], config.run.env_wrapper)
     file = folder.chain if path.is_dir() else path
     given = {
-        name: objects(with_code(value, name))
+        name: objects(with_code(value, is_class=takes_class(name)))
         for name, value in (code or {}).items()
         if name != "learner"
     }
@@ -237,7 +244,7 @@ def chain_at(path: Path, env: str, **settings: Any) -> Chain:
         raise StorageError(f"{path} is not a chain.")
     asked, held = ({"env": c.env_id, **to_plain(c.settings, {})} for c in (new, saved))
     free = ("verbose", "task", "max_frames") if saved.task_agent is None else ("verbose",)
-    for name in (name for name in asked if name not in free and asked[name] != held[name]):
+    if name := next((n for n in asked if n not in free and asked[n] != held[n]), None):
         raise StorageError(
             f"{path.parent} holds a chain whose {name} is {held[name]}, not {asked[name]}. Ask "
             "for the same to go on with it, or choose another --out."

@@ -60,8 +60,8 @@ def _value(node: ast.expr | None) -> Any:
 
 
 def _dictionary(names: list[str], items: list[ast.expr]) -> dict[str, Any]:
-    for name in (name for index, name in enumerate(names) if name in names[:index]):
-        raise SettingError(f"{name} is given twice.")
+    if repeated := [name for index, name in enumerate(names) if name in names[:index]]:
+        raise SettingError(f"{repeated[0]} is given twice.")
     return dict(zip(names, map(_value, items), strict=True))
 
 

@@ -15,7 +15,7 @@ import pytest
 import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.experiments.config import Config
-from rollwright.experiments.reports import tables
+from rollwright.experiments.reports.comparison import run_table, settings_table
 from rollwright.experiments.reports.report import compare
 
 HEADER = "time/total_timesteps,rollout/ep_rew_mean,time/time_elapsed\n"
@@ -137,7 +137,7 @@ def test_variants_are_named_by_what_differs_within_an_environment():
         **{(env, "ppo gamma=0.99992"): [3, 4] for env in ("CartPole-v1", "Pendulum-v1")},
         ("CartPole-v1", "dqn"): [5],
     }
-    table = tables.settings(compare(["runs"]), "Pendulum-v1")
+    table = settings_table(compare(["runs"]), "Pendulum-v1")
     assert table == (["variant", "gamma"], [[f"ppo gamma={g}", g] for g in ("0.99992", "0.99991")])
 
 
@@ -146,7 +146,7 @@ def test_many_differences_give_a_short_name_and_a_whole_table():
         make_run(f"runs/{index}", 1, gamma=gamma, n_epochs=index + 1, vf_coef=gamma, ent_coef=gamma)
     comparison = compare(["runs"])
     assert comparison.variants == ["ppo gamma=0.9 …", "ppo gamma=0.8 …"]
-    assert len(tables.settings(comparison, "CartPole-v1").header) == 5
+    assert len(settings_table(comparison, "CartPole-v1").header) == 5
 
 
 def test_runs_that_stopped_failed_or_repeat_are_told_of_and_not_scored():
@@ -157,7 +157,7 @@ def test_runs_that_stopped_failed_or_repeat_are_told_of_and_not_scored():
     (failed / "progress.csv").unlink()
     (failed / "error.txt").write_text("Traceback\nreward is NaN\n")
     comparison = compare(["runs"])
-    rows = {Path(row[2]).name: (row[4], row[5], row[-1]) for row in tables.runs(comparison).rows}
+    rows = {Path(row[2]).name: (row[4], row[5], row[-1]) for row in run_table(comparison).rows}
     assert rows == {
         "seed-0": ("finished", 10, ""),
         "seed-1": ("finished", 20, ""),

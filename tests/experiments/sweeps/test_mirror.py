@@ -4,7 +4,7 @@ import pytest
 
 from rollwright.errors import StorageError
 from rollwright.experiments.run_folder import RunFolder
-from rollwright.experiments.sweeps import mirror
+from rollwright.experiments.sweeps import cluster
 
 HERE, THERE = RunFolder(Path("here")), RunFolder(Path("there"))
 
@@ -15,14 +15,14 @@ def contents(folder):
 
 
 def test_wherever_copying_stops_files_are_whole_and_logs_are_not_behind(monkeypatch):
-    monkeypatch.setattr(mirror, "PIECE_BYTES", 4)
+    monkeypatch.setattr(cluster, "PIECE_BYTES", 4)
     HERE.checkpoints.mkdir(parents=True)
     HERE.config.write_text("settings")
     HERE.progress.write_text("1")
     (HERE.checkpoints / "1.zip").write_text("the first")
-    sender = mirror.Sender(HERE, in_step=False)
+    sender = cluster.Sender(HERE, in_step=False)
     for piece in sender.changes():
-        mirror.receive(THERE, piece)
+        cluster.receive(THERE, piece)
     before = contents(THERE)
     assert before == contents(HERE)
     assert not sender.has_new_checkpoint
@@ -34,7 +34,7 @@ def test_wherever_copying_stops_files_are_whole_and_logs_are_not_behind(monkeypa
     assert sender.has_new_checkpoint
     arrivals = []
     for piece in sender.changes():
-        mirror.receive(THERE, piece)
+        cluster.receive(THERE, piece)
         assert contents(THERE).items() <= before.items() | contents(HERE).items()
         arrivals += [piece.path] if piece.is_last else []
     assert arrivals == ["progress.csv", "checkpoints/2.zip", "model.zip", "checkpoints/1.zip"]
@@ -43,5 +43,5 @@ def test_wherever_copying_stops_files_are_whole_and_logs_are_not_behind(monkeypa
 
 def test_a_piece_cannot_land_outside_its_folder():
     with pytest.raises(StorageError, match="not within"):
-        mirror.receive(THERE, mirror.Piece("../outside", 0, b"", True))
+        cluster.receive(THERE, cluster.Piece("../outside", 0, b"", True))
     assert not Path("outside").exists()

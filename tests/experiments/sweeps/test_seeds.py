@@ -5,7 +5,7 @@ import pytest
 from rollwright.cli.main import main
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder, claimed_new
-from rollwright.experiments.sweeps import folders
+from rollwright.experiments.sweeps import variants
 from rollwright.experiments.sweeps.variants import seeded
 
 CONFIG = Config.resolve("ppo", "CartPole-v1", {})
@@ -26,9 +26,9 @@ def test_commands_that_start_together_get_folders_of_their_own():
 
 
 def test_seeds_that_were_killed_before_they_had_folders_are_not_forgotten():
-    planned = folders.plan_seeds(Path("many"), Config.resolve("ppo", "Acrobot-v1", {"seed": 9}), 3)
+    planned = variants.plan_seeds(Path("many"), Config.resolve("ppo", "Acrobot-v1", {"seed": 9}), 3)
     RunFolder(Path("many/seed-9")).create(planned["seed-9"])
-    found = folders.seeds_in(Path("many"))
+    found = variants.seeds_in(Path("many"))
     assert list(found) == ["seed-9", "seed-10", "seed-11"]
     assert all(found[name].to_yaml() == planned[name].to_yaml() for name in found)
 

@@ -13,9 +13,14 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison, Result
+from rollwright.experiments.reports.comparison import (
+    MOST_COMPARED,
+    OVERALL,
+    Comparison,
+    Result,
+    printable,
+)
 from rollwright.experiments.reports.statistics import Estimate, estimate_curve
-from rollwright.experiments.reports.tables import OVERALL, printable
 from rollwright.plots import canvas
 from rollwright.settings.schedules import Floats
 

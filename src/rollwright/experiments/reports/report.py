@@ -10,10 +10,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rollwright.errors import SettingError, StorageError
-from rollwright.experiments.reports import tables
-from rollwright.experiments.reports.comparison import MOST_COMPARED, Comparison, Ranges
+from rollwright.experiments.reports.comparison import (
+    MOST_COMPARED,
+    OVERALL,
+    Comparison,
+    Ranges,
+    Table,
+    improvement_table,
+    printable,
+    run_table,
+    score_table,
+    settings_table,
+    shown,
+)
 from rollwright.experiments.reports.finding import EVALUATION_RETURN, TRAINING_RETURN, find_runs
-from rollwright.experiments.reports.tables import Table, printable, shown
 from rollwright.experiments.reports.variants import group_runs
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, checked
@@ -58,7 +68,7 @@ def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str
         content = base64.b64encode(pictures[name].read_bytes()).decode()
         return f'<img alt="{description}" src="data:image/png;base64,{content}">'
 
-    runs, envs = tables.runs(comparison), list(comparison.results)
+    runs, envs = run_table(comparison), list(comparison.results)
     where = envs[0] if len(envs) == 1 else f"{len(envs)} environments"
     variants = _count(len(comparison.variants), "variant")
     title = f"{_count(len(runs.rows), 'run')} of {variants} in {where}"
@@ -80,7 +90,7 @@ def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str
             "For the overall score, every environment counts equally, and is resampled by itself. "
             f"These scores become 0 to 1. {'; '.join(spans)}.",
         )
-    yield picture("scores", "The scores of the table below") + _table(tables.scores(comparison))
+    yield picture("scores", "The scores of the table below") + _table(score_table(comparison))
 
     yield _tag("h2", "Learning curves")
     yield _tag(
@@ -103,13 +113,13 @@ def _parts(comparison: Comparison, pictures: Mapping[str, Path]) -> Iterator[str
             f"interval.{best}",
         )
         yield picture("improvement", "The probabilities of the table below")
-        pairs = _table(tables.improvements(comparison))
+        pairs = _table(improvement_table(comparison))
         yield f"<details><summary>As a table</summary>{pairs}</details>"
     else:
         yield _tag("p", "This needs two variants in one environment, with several runs each.")
 
     yield _tag("h2", "Settings that differ")
-    differences = {env: table for env in envs if (table := tables.settings(comparison, env)).rows}
+    differences = {env: table for env in envs if (table := settings_table(comparison, env)).rows}
     for env, table in differences.items():
         is_wide = len(table.header) > len(table.rows) + 1
         header, *rows = zip(table.header, *table.rows, strict=True)
@@ -213,7 +223,7 @@ def report(
     for note in comparison.notes:
         print(f"note: {printable(note)}", file=sys.stderr)
     print(f"Wrote {printable(page)}, with its pictures and tables beside it")
-    scores = [Score(tables.OVERALL, name, *each, ()) for name, each in comparison.overall.items()]
+    scores = [Score(OVERALL, name, *each, ()) for name, each in comparison.overall.items()]
     for each in comparison.everything:
         scores.append(Score(each.env, each.variant, *each.estimate, tuple(each.scores.tolist())))
     chances = {pair: chance for pair, (chance, _) in comparison.improvements.items()}
@@ -243,7 +253,7 @@ def _ranges(value: Any) -> dict[str, tuple[float, float]]:
 
 def _as_text(comparison: Comparison) -> str:
     lines = [["environment", "variant", f"IQM of {comparison.metric}", "95% interval", "runs"]]
-    for row in tables.scores(comparison).rows:
+    for row in score_table(comparison).rows:
         place, variant, value, low, high, _, scored, total, *_ = map(shown, row)
         count = scored if scored == total else f"{scored} of {total}"
         lines.append([place, variant, value, low and f"{low} to {high}", count])
@@ -296,9 +306,9 @@ def write(comparison: Comparison, folder: Path) -> Path:
     if comparison.improvements:
         pictures.draw_improvements(paths["improvement"], comparison)
     contents = {
-        "scores.csv": tables.scores(comparison, with_settings=True).to_csv(),
-        "runs.csv": tables.runs(comparison).to_csv(),
-        "improvement.csv": tables.improvements(comparison).to_csv(),
+        "scores.csv": score_table(comparison, with_settings=True).to_csv(),
+        "runs.csv": run_table(comparison).to_csv(),
+        "improvement.csv": improvement_table(comparison).to_csv(),
         "report.html": render(comparison, {n: p for n, p in paths.items() if p.exists()}),
     }
     for name, content in contents.items():

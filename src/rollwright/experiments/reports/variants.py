@@ -249,7 +249,7 @@ def _text(value: Any) -> str:
         return str(value).removeprefix(f"{IN_PYTHON}:")
     if is_reference(value.get("name")):
         arguments = (f"{name}={_text(item)}" for name, item in value.items() if name != "name")
-        return f"{_text(value['name'])}({', '.join(arguments)})"
+        return f"{_text(value['name'])}({', '.join(arguments)})".removesuffix("()")
     if (value.get("start_fraction"), value.get("end_fraction"), len(value)) == (0, 1, 4):
         return f"{value.get('start')}→{value.get('end')}"  # a linear schedule over the whole run
     return f"{{{', '.join(f'{name}: {_text(value[name])}' for name in sorted(value, key=str))}}}"

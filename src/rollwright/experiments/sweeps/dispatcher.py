@@ -17,9 +17,9 @@ from rollwright.errors import RollwrightError
 from rollwright.experiments.config import Config
 from rollwright.experiments.references import as_data
 from rollwright.experiments.run_folder import RunFolder
-from rollwright.experiments.sweeps.folders import final_score
 from rollwright.experiments.sweeps.processes import ENDINGS, Batch, Kind, Message, Pool, Traits
 from rollwright.experiments.sweeps.shipping import Packer
+from rollwright.experiments.sweeps.variants import final_score
 from rollwright.settings.schedules import Linear
 from rollwright.storage.atomic import WriteError, write_file
 
@@ -54,7 +54,7 @@ class Planner(Protocol):
 
 
 @dataclasses.dataclass
-class _Kin:
+class _Group:
     """Runs that differ only in their seeds and their continuous hyperparameters."""
 
     key: str
@@ -71,9 +71,9 @@ class Dispatcher:
         self.configs: dict[str, Config] = {}
         self.steps: dict[str, int] = {}
         """How far each run that has not ended has come."""
-        self._untried: collections.deque[_Kin] = collections.deque()
-        self._waiting: collections.deque[_Kin] = collections.deque()
-        self._busy: dict[str, _Kin] = {}
+        self._untried: collections.deque[_Group] = collections.deque()
+        self._waiting: collections.deque[_Group] = collections.deque()
+        self._busy: dict[str, _Group] = {}
         self._trying: set[str] = set()
         self._idle: list[str] = []
         self._traits: dict[str, Traits] = {}
@@ -81,21 +81,21 @@ class Dispatcher:
         self._losses: collections.Counter[Any] = collections.Counter()
         self._outcomes: list[Outcome] = []
         self._devices = itertools.count()
-        self._stillborn = 0
+        self._failed_starts = 0
         self._packer = Packer()
 
     def add(self, runs: Mapping[str, Config]) -> None:
         """Take on runs by name. Their folders need not exist."""
-        kinds = collections.defaultdict(list)
+        groups = collections.defaultdict(list)
         self.configs |= runs
         for name, config in runs.items():
             if self._folder(name).model.exists():
                 self._end(Outcome(name, "skipped", final_score(self._folder(name), config)))
             else:
                 self.steps[name] = 0
-                kinds[_kind_of(config)].append(name)
-        for key, names in kinds.items():
-            self._queue(_Kin(key, names, len(names)))
+                groups[_group_key(config)].append(name)
+        for key, names in groups.items():
+            self._queue(_Group(key, names, len(names)))
 
     @property
     def done(self) -> bool:
@@ -120,22 +120,22 @@ class Dispatcher:
     def _parcel(self, names: Iterable[str]) -> str:
         return self._packer.pack([self.configs[name] for name in names])
 
-    def _queue(self, kin: _Kin) -> None:
-        if kin.runs and kin.key not in self._traits:
-            self._untried.append(kin)  # so that an agent that cannot be built leaves no folder
-        elif kin.runs:
-            for name in kin.runs:
+    def _queue(self, group: _Group) -> None:
+        if group.runs and group.key not in self._traits:
+            self._untried.append(group)  # so that an agent that cannot be built leaves no folder
+        elif group.runs:
+            for name in group.runs:
                 self._folder(name).prepare(self.configs[name])
-            self._waiting.append(kin)
+            self._waiting.append(group)
 
     def _assign(self) -> None:
         on_trial = sum(len(self._busy[worker].runs) for worker in self._trying)
         while self._idle and not self._outcomes:
             if self._untried:
-                worker, kin = self._idle.pop(), self._untried.popleft()
-                self._busy[worker], on_trial = kin, on_trial + len(kin.runs)
+                worker, group = self._idle.pop(), self._untried.popleft()
+                self._busy[worker], on_trial = group, on_trial + len(group.runs)
                 self._trying.add(worker)
-                self._pool.send(worker, Message(Kind.TRY, value=self._parcel(kin.runs[:1])))
+                self._pool.send(worker, Message(Kind.TRY, value=self._parcel(group.runs[:1])))
             elif self._waiting:
                 self._start(self._idle.pop())
             elif len(self._idle) <= on_trial:
@@ -144,27 +144,27 @@ class Dispatcher:
                 self.add(self._planner.propose())
             else:
                 self._pool.send(self._idle.pop(), Message(Kind.LEAVE))
-        unassigned = sum(len(kin.runs) for kin in (*self._untried, *self._waiting)) + on_trial
+        unassigned = sum(len(group.runs) for group in (*self._untried, *self._waiting)) + on_trial
         self._pool.hire(len(self._busy) - len(self._trying) + unassigned + self.unproposed)
 
     def _start(self, worker: str) -> None:
         """Give it an even share of the first runs in line."""
-        kin = self._waiting[0]
-        width, accelerators, vectorised = self._traits[kin.key]
+        group = self._waiting[0]
+        width, accelerators, vectorised = self._traits[group.key]
         places = max(min(self._pool.size, accelerators) if vectorised else self._pool.size, 1)
-        shares = places * math.ceil(kin.total / (places * width))
-        size = 1 if kin.alone else math.ceil(kin.total / shares)
-        names, kin.runs = kin.runs[:size], kin.runs[size:]
-        if not kin.runs:
+        shares = places * math.ceil(group.total / (places * width))
+        size = 1 if group.alone else math.ceil(group.total / shares)
+        names, group.runs = group.runs[:size], group.runs[size:]
+        if not group.runs:
             self._waiting.popleft()
-        self._busy[worker] = _Kin(kin.key, names, len(names))
+        self._busy[worker] = _Group(group.key, names, len(names))
         batch = Batch(list(names), width, vectorised, next(self._devices), self._parcel(names))
         self._pool.send(worker, Message(Kind.TRAIN, value=batch))
 
     def _hear(self, worker: str, message: Message) -> None:
         kind, name, value = message
         if kind == Kind.READY:
-            self._stillborn = 0
+            self._failed_starts = 0
             self._idle.append(worker)
             self._busy.pop(worker, None)
         elif kind == Kind.BLOCKED:
@@ -173,11 +173,11 @@ class Dispatcher:
             self._lose(worker, value)
         elif kind in (Kind.TRIED, Kind.REFUSED):
             self._trying.remove(worker)
-            kin = self._busy.pop(worker)
+            group = self._busy.pop(worker)
             if kind == Kind.TRIED:
-                self._traits[kin.key] = Traits(*value)
-                self._queue(kin)
-            for refused in kin.runs if kind == Kind.REFUSED else ():
+                self._traits[group.key] = Traits(*value)
+                self._queue(group)
+            for refused in group.runs if kind == Kind.REFUSED else ():
                 self._end(Outcome(refused, "refused", cause=value[0]))
         elif kind == Kind.PROGRESS:
             self.steps[name] = value
@@ -211,11 +211,11 @@ class Dispatcher:
         for worker in self._busy.keys() - self._trying:
             for name in doomed.intersection(self._busy[worker].runs):
                 self._pool.send(worker, Message(Kind.HALT, name))
-        for kin in list(self._waiting):
-            unstarted = doomed.intersection(kin.runs)
-            kin.runs = [name for name in kin.runs if name not in unstarted]
-            if not kin.runs:
-                self._waiting.remove(kin)
+        for group in list(self._waiting):
+            unstarted = doomed.intersection(group.runs)
+            group.runs = [name for name in group.runs if name not in unstarted]
+            if not group.runs:
+                self._waiting.remove(group)
             for name in sorted(unstarted):
                 del self.steps[name]
                 self._outcomes.append(Outcome(name, "pruned"))
@@ -224,17 +224,17 @@ class Dispatcher:
         self._trying.discard(worker)
         if worker in self._idle:
             self._idle.remove(worker)
-        elif (kin := self._busy.pop(worker, None)) is None:
-            self._stillborn += 1
-            if self._stillborn >= MOST_LOSSES * max(self._pool.size, 1):
+        elif (group := self._busy.pop(worker, None)) is None:
+            self._failed_starts += 1
+            if self._failed_starts >= MOST_LOSSES * max(self._pool.size, 1):
                 raise RollwrightError(f"No worker will start. Of the last one, {how}.")
         else:
-            self._again(kin, how)
+            self._again(group, how)
 
-    def _again(self, kin: _Kin, how: str) -> None:
+    def _again(self, group: _Group, how: str) -> None:
         """Queue a lost worker's runs. If it happens twice, part them, to find the one to blame."""
-        names, alone = [], kin.alone
-        for name in kin.runs:
+        names, alone = [], group.alone
+        for name in group.runs:
             folder = self._folder(name)
             reached = name, frozenset(folder.checkpoints.glob("*.zip"))
             self._losses[reached] += 1
@@ -247,10 +247,10 @@ class Dispatcher:
                 names.append(name)
                 alone |= self._losses[reached] > 1
                 self._outcomes.append(Outcome(name, "restarted", cause=how))
-        self._queue(_Kin(kin.key, names, len(names), alone))
+        self._queue(_Group(group.key, names, len(names), alone))
 
 
-def _kind_of(config: Config) -> str:
+def _group_key(config: Config) -> str:
     fixed = {
         name: value
         for name, value in config.settings.items()

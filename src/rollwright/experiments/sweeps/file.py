@@ -18,7 +18,6 @@ from rollwright.experiments.sweeps.variants import (
     MOST_RUNS,
     Entry,
     Variant,
-    checked,
     entries_of,
     folder_name,
     label,
@@ -72,7 +71,7 @@ class Dimension(NamedTuple):
         for key, each in given.items():
             if key not in _RANGE_KEYS:
                 raise each.error(unknown("key of a range", key, _RANGE_KEYS))
-            checked(key, each, _RANGE_KEYS[key])
+            each.checked(key, _RANGE_KEYS[key])
         bounds = {key: as_meant(each.value, _RANGE_KEYS[key]) for key, each in given.items()}
         return cls(entry, {end: end for end in (bounds["low"], bounds["high"])}, bounds)
 
@@ -107,10 +106,10 @@ class Search:
         first = next(iter(space.values()))
         if "trials" not in given:
             raise first.error("A search needs `trials:`, the number of them.")
-        for name in space.keys() & {"config", "preset", "eval_every", "best_by"}:
-            raise space[name].error(f"{name} cannot be searched.")
+        if fixed := space.keys() & {"config", "preset", "eval_every", "best_by"}:
+            raise space[min(fixed)].error(f"{min(fixed)} cannot be searched.")
         return cls(
-            checked("trials", given["trials"], checks.count()),
+            given["trials"].checked("trials", checks.count()),
             {name: Dimension.read(name, entry, path) for name, entry in space.items()},
             _part("sampler", given.get("sampler", Entry("tpe", "")), _SAMPLERS, optuna().samplers),
             _part("pruner", given.get("pruner", Entry("median", "")), _PRUNERS, optuna().pruners),
@@ -164,7 +163,7 @@ def _part(title: str, entry: Entry, known: dict[str, str], module: Any) -> tuple
     given = entry.value if isinstance(entry.value, dict) else {"name": entry.value or "none"}
     options = {str(key).replace("-", "_"): value for key, value in given.items()}
     name = entry._replace(value=options.pop("name", None))
-    kind = getattr(module, known[checked(title, name, checks.choice(title, list(known)))])
+    kind = getattr(module, known[name.checked(title, checks.choice(title, list(known)))])
     try:
         kind(**options)
     except (TypeError, ValueError) as error:
@@ -213,8 +212,10 @@ def read(file: Path | None, keys: Mapping[str, Any] = {}) -> Sweep:
     for name in top.keys() - _KEYS:
         if name == "seed" or difflib.get_close_matches(name, _KEYS, cutoff=0.8):
             raise top[name].error(unknown("key", name, _KEYS))
-    for name in (name for name in _KEYS[:2] if name not in top):
-        raise document.error(f"{name} is missing. Start with `algorithms:` and `environments:`.")
+    if missing := [name for name in _KEYS[:2] if name not in top]:
+        raise document.error(
+            f"{missing[0]} is missing. Start with `algorithms:` and `environments:`."
+        )
     algorithms, envs = (_named(top.pop(name), name, path) for name in _KEYS[:2])
     seeds = _seeds(top.pop("seeds", Entry(1, str(path))))
     common = _layer(top, path)
@@ -231,8 +232,10 @@ def read(file: Path | None, keys: Mapping[str, Any] = {}) -> Sweep:
         used.update(map(id, (common, own, local) if search else ()))
 
     for layer in (common, *(layer for _, layer in algorithms + envs)):
-        for entry in () if id(layer) in used else layer.search.values():
-            raise entry.error("A search needs a `space:` of settings to draw.")
+        if layer.search and id(layer) not in used:
+            raise next(iter(layer.search.values())).error(
+                "A search needs a `space:` of settings to draw."
+            )
 
     sweep = Sweep({}, [], seeds)
     for algorithm, env, layer, search in plans:
@@ -269,9 +272,9 @@ def _named(entry: Entry, key: str, path: Path) -> list[tuple[Entry, _Layer]]:
             value = str(name) if isinstance(item, yaml_files.Keyed) else name
             given = Entry(value, entry.where if line is None else f"{path}, line {line}")
             if key == "algorithms":
-                checked(key, given, groups)
+                given.checked(key, groups)
             if (short := _short(value) if key == "algorithms" else str(labelled(value))) in named:
-                raise given.error(f"{short} is given twice.")
+                raise given.error(f"{labelled(value)} is given twice.")
             settings = {} if own is None else entries_of(Entry(own, given.where), short, path)
             named[short] = given, _layer(settings, path)
     if not named:
@@ -281,8 +284,8 @@ def _named(entry: Entry, key: str, path: Path) -> list[tuple[Entry, _Layer]]:
 
 def _seeds(entry: Entry) -> list[int]:
     if (listed := _listed(entry.value)) is None:
-        return list(range(min(checked("seeds", entry, checks.count()), MOST_RUNS + 1)))
-    seeds = [checked("A seed", entry._replace(value=seed), checks.count(0)) for seed in listed]
+        return list(range(min(entry.checked("seeds", checks.count()), MOST_RUNS + 1)))
+    seeds = [entry._replace(value=seed).checked("A seed", checks.count(0)) for seed in listed]
     if not seeds or len(set(seeds)) < len(seeds):
         raise entry.error("seeds must be a count, or a list of different numbers.")
     return seeds
@@ -294,8 +297,8 @@ def _layer(entries: dict[str, Entry], path: Path) -> _Layer:
 
     grid, search = section(entries, "grid"), section(entries, "search")
     space, seen = section(search, "space"), set()
-    for key in (key for key in search if key not in SEARCH_KEYS):
-        raise search[key].error(unknown("search key", key, SEARCH_KEYS))
+    if strays := [key for key in search if key not in SEARCH_KEYS]:
+        raise search[strays[0]].error(unknown("search key", strays[0], SEARCH_KEYS))
     for name, entry in (*entries.items(), *grid.items(), *space.items()):
         if name in ("seed", *_KEYS[:3], *_SPELLINGS):
             key = _SPELLINGS.get(name, "seeds" if name == "seed" else name)
@@ -311,7 +314,7 @@ def _layer(entries: dict[str, Entry], path: Path) -> _Layer:
 def _setting(name: str, entry: Entry, path: Path) -> Entry:
     if name not in ("config", "preset"):
         return entry
-    text = checked(name, entry, checks.text)
+    text = entry.checked(name, checks.text)
     folder = Path() if entry.where == _CALL else path.parent
     return entry._replace(value=folder / text if name == "config" else text)
 

@@ -21,8 +21,7 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.experiments.sweeps.dispatcher import Outcome
 from rollwright.experiments.sweeps.file import Search, optuna
-from rollwright.experiments.sweeps.folders import logged_scores
-from rollwright.experiments.sweeps.variants import Entry, Variant, seeded
+from rollwright.experiments.sweeps.variants import Entry, Variant, logged_scores, seeded
 from rollwright.logging.tables import as_csv
 from rollwright.storage import yaml_files
 from rollwright.storage.atomic import append, refresh, write_file, writing

@@ -1,4 +1,4 @@
-"""One algorithm in one environment at one point of the grid, and the names of its runs."""
+"""A variant is one algorithm in one environment at one point of the grid. Its runs are seeds."""
 
 import dataclasses
 import hashlib
@@ -8,12 +8,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollwright.errors import SettingError
+import numpy as np
+
+from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.config import Config
+from rollwright.experiments.config_files import read_saved
 from rollwright.experiments.presets import KEYWORD_DICTIONARIES
 from rollwright.experiments.references import Code, as_data, is_reference, with_code
-from rollwright.settings import declaration
+from rollwright.experiments.reports.finding import read_log
+from rollwright.experiments.run_folder import SEEDS, RunFolder
+from rollwright.logging.logger import STEP_KEY
+from rollwright.settings import checks
+from rollwright.settings.declaration import Check, checked
+from rollwright.storage.atomic import write_file
 from rollwright.storage.yaml_files import as_meant
+
+MOST_RUNS = 10_000
+_LONGEST_NAME = 120
 
 
 class Entry(NamedTuple):
@@ -24,6 +35,13 @@ class Entry(NamedTuple):
 
     def error(self, problem: object) -> SettingError:
         return SettingError(f"{self.where}: {problem}")
+
+    def checked(self, name: str, check: Check) -> Any:
+        """Its value in normal form."""
+        try:
+            return checked(name, as_meant(self.value, check), check)
+        except SettingError as error:
+            raise self.error(error) from None
 
 
 def entries_of(
@@ -40,18 +58,6 @@ def entries_of(
             raise entry.error(f"{name} is given twice.")
         entries[name] = entry
     return entries
-
-
-def checked(name: str, entry: Entry, check: declaration.Check) -> Any:
-    """Its value in normal form."""
-    try:
-        return declaration.checked(name, as_meant(entry.value, check), check)
-    except SettingError as error:
-        raise entry.error(error) from None
-
-
-MOST_RUNS = 10_000
-_LONGEST_NAME = 120
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +133,9 @@ def _with(values: Any, path: list[str], value: Any) -> Any:
     return values | {path[0]: _with(values.get(path[0]), path[1:], value)}
 
 
+# The names of runs
+
+
 def seeded(folder: str, config: Config, seeds: Sequence[int]) -> dict[str, Config]:
     """A run for each seed, by the path of its folder."""
     return {Path(folder, f"seed-{seed}").as_posix(): config.replace(seed=seed) for seed in seeds}
@@ -156,7 +165,7 @@ def labelled(value: Any) -> Any:
         return [*map(labelled, value)]
     if isinstance(value, str | int | float | None):
         return value
-    code = value if isinstance(value, Code) else with_code(value, "")
+    code = value if isinstance(value, Code) else with_code(value, is_class=True)
     if not isinstance(code, Code):
         return as_data(code, keep_code=True)
     return {"name": code.label, **labelled(code.arguments)} if code.arguments else code.label
@@ -166,3 +175,67 @@ def folder_name(text: str) -> str:
     """One that any system allows. A digest tells apart those that had to be changed."""
     safe = re.sub(r"[^\w.,=+-]+", "-", text, flags=re.ASCII).strip("-.")[:_LONGEST_NAME]
     return safe if safe == text else f"{safe}-{hashlib.sha256(text.encode()).hexdigest()[:6]}"
+
+
+# Their scores
+
+
+def score_key(config: Config) -> str:
+    """In the log: the evaluation's mean return, or its mean of `best_by`."""
+    name = config.run.best_by or "reward"
+    return "eval/success_rate" if name == "is_success" else f"eval/mean_{name}"
+
+
+def logged_scores(folder: RunFolder, config: Config) -> list[tuple[int, float]]:
+    """The step count and the score of each evaluation."""
+    key = score_key(config)
+    try:
+        log = read_log(folder.progress)
+        steps, scores = log.named(STEP_KEY, key)
+    except StorageError:
+        return []
+    rows = zip(np.nan_to_num(steps), scores, log.column(log.find(key) or 0), strict=True)
+    return [(int(step), float(score)) for step, score, text in rows if text]  # NaN is a score
+
+
+def final_score(folder: RunFolder, config: Config) -> float | None:
+    """That of the last evaluation, if there was one."""
+    return scores[-1][1] if (scores := logged_scores(folder, config)) else None
+
+
+# The runs of `train --seeds`
+
+
+def plan_seeds(root: Path, config: Config, count: int) -> dict[str, Config]:
+    """The runs of `train --seeds`, by name. One file records them, before any has a folder."""
+    runs = _seeds(config, count, "--seeds")
+    for folder in (RunFolder(root / name) for name in sorted(_begun_in(root))):
+        seed = read_saved(folder.config).get("seed")
+        folder.require_same(runs.get(folder.path.name) or config.replace(seed=seed), "the call")
+    write_file(root / SEEDS, f"{config.to_yaml()}seeds: {len(runs)}\n".encode())
+    return runs
+
+
+def seeds_in(root: Path, code: Mapping[str, Any] | None = None) -> dict[str, Config]:
+    """Those that were planned there, and any others that have a folder."""
+    runs = {}
+    if (path := root / SEEDS).is_file():
+        values = read_saved(path)
+        count = values.pop("seeds", None)
+        runs = _seeds(Config.from_saved(values, path, code), count, f"{path}: seeds")
+    for name in _begun_in(root):
+        config = Config.load(RunFolder(root / name).config, code)
+        if name not in runs or config.described() != runs[name].described():
+            runs[name] = config  # those that agree keep the same objects, and so train together
+    return {name: runs[name] for name in sorted(runs, key=lambda name: (len(name), name))}
+
+
+def _begun_in(root: Path) -> set[str]:
+    return {path.name for path in root.glob("seed-*") if RunFolder(path).is_begun}
+
+
+def _seeds(config: Config, count: Any, name: str) -> dict[str, Config]:
+    first, count = config.settings["seed"] or 0, checked(name, count, checks.count())
+    if count > MOST_RUNS:
+        raise SettingError(f"{name} must be at most {MOST_RUNS:,}, got {count:,}.")
+    return seeded("", config, range(first, first + count))

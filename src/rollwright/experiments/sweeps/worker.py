@@ -25,8 +25,8 @@ from rollwright.experiments import runs, trained
 from rollwright.experiments.config import Config
 from rollwright.experiments.run_folder import RunFolder, claimed
 from rollwright.experiments.sweeps import shipping
-from rollwright.experiments.sweeps.folders import score_key
 from rollwright.experiments.sweeps.processes import Batch, Kind, Message, Traits
+from rollwright.experiments.sweeps.variants import score_key
 from rollwright.logging.logger import Sink
 from rollwright.storage.atomic import WriteError
 from rollwright.training.concurrency import DeferredSignals
