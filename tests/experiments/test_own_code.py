@@ -51,7 +51,7 @@ def test_a_variant_is_compared_with_its_baseline_in_two_commands(capsys):
         rows = {row["variant"]: row for row in csv.DictReader(file)}
     assert {name: row["scored"] for name, row in rows.items()} == {"MedianSAC": "3", "sac": "3"}
     differing = {name for name in rows["sac"] if name.startswith("config.")}
-    assert differing == {"config.algorithm"}
+    assert differing == {"config.algorithm", "config.policy_kwargs.n_critics"}
     ours, theirs = (
         yaml.safe_load(Path(f"runs/median/{name}-Pendulum-v1/seed-1/config.yaml").read_text())
         for name in ("mine.MedianSAC", "sac")

@@ -289,6 +289,8 @@ class Config:
         for group in declared[1:]:
             own = group.taken_from({"seed": 0, **given})[0]
             normal = group(**{k: _to_check(group, k, v) for k, v in own.items()}).values()
+            for name in normal.keys() & _WHOLE_CHECKS:  # as a shipped algorithm's config has them
+                normal[name] = objects(own.get(name, group.defaults()[name]))
             settings |= {name: _stored(own.get(name), value) for name, value in normal.items()}
         if run.tasks and registry.is_regime(algorithm):
             raise SettingError(f"tasks is for a sequence of tasks, which {algorithm} cannot take.")

@@ -10,12 +10,13 @@ import dataclasses
 import functools
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from rollwright.errors import SettingError, import_extra
+from rollwright.errors import SettingError, StorageError, import_extra
 from rollwright.experiments import trust as trusting
 from rollwright.experiments.config import Config
 from rollwright.experiments.config_files import read_saved
@@ -29,7 +30,7 @@ from rollwright.experiments.run_folder import (
 )
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage.atomic import PathLike, patiently, remove, writing
+from rollwright.storage.atomic import PathLike, patiently, remove, write_file, writing
 
 if TYPE_CHECKING:
     from rollwright.agents.agent import Agent
@@ -251,7 +252,7 @@ def _start_one(folder: RunFolder, config: Config) -> Run:
         for path in (folder.config, folder.start):
             path.unlink(missing_ok=True)
         raise
-    with _resumable(folder.path, config):
+    with _resumable(folder, config):
         print(
             f"Training {trained.name_of(model)} on {config.env} for {config.run.steps:,} steps "
             f"({model.n_envs} × {model.backend}){under(model.protocol)} in {folder.path}",
@@ -267,7 +268,7 @@ def _finish_one(folder: RunFolder, config: Config) -> Run:
         steps = trained.steps_in(folder.model)
         print(f"{folder.path} has finished, after {steps:,} steps. There is nothing to resume.")
         return Run(folder.path, config)
-    with _resumable(folder.path, config):
+    with _resumable(folder, config):
         folder.prepare(config)
         if (model := trained.newest_checkpoint(folder, config)) is None:
             print(f"{folder.path} has no checkpoint, so it starts from the first step.", flush=True)
@@ -291,12 +292,19 @@ def under(protocol: str | None) -> str:
 
 
 @contextlib.contextmanager
-def _resumable(path: Path, config: Config) -> Iterator[None]:
+def _resumable(folder: RunFolder, config: Config) -> Iterator[None]:
+    advice = _how_to_go_on(folder.path, config)
     try:
-        with advising(_how_to_go_on(path, config)):
+        with advising(advice):
             yield
     except (KeyboardInterrupt, SystemExit):
-        print(f"To go on: {_how_to_go_on(path, config)}", file=sys.stderr)
+        print(f"To go on: {advice}", file=sys.stderr)
+        raise
+    except (StorageError, OSError):
+        raise  # that is not the run's fault
+    except Exception:
+        with contextlib.suppress(StorageError):
+            write_file(folder.error, traceback.format_exc().encode(errors="replace"))
         raise
 
 

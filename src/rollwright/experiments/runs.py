@@ -23,7 +23,7 @@ from rollwright.callbacks.sequence import TaskSequence
 from rollwright.errors import SettingError
 from rollwright.evaluation.evaluate import Evaluation
 from rollwright.experiments.config import Config
-from rollwright.experiments.references import Code, objects
+from rollwright.experiments.references import Code, as_data, objects
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.experiments.trained import (
     environment,
@@ -105,7 +105,9 @@ def build(config: Config, folder: RunFolder | None = None) -> Agent:
         model = make_agent(algorithm, env, **settings)
     else:
         start = folder.start if folder.start.is_file() else Path(config.run.start_from)
-        settings = {**settings, "with_replay": False}
+        settings = {**objects(as_data(config.settings, keep_code=True)), "with_replay": False}
+        if settings.get("policy_kwargs", {}).get("optimizer_class", "") is None:
+            del settings["policy_kwargs"]["optimizer_class"]  # naming one starts SB3's anew
         if isinstance(config.algorithm, Code) or agent_class(algorithm) is Agent:
             model = load(start, env, learner=algorithm, **settings)
         else:
