@@ -7,7 +7,6 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import rollwright as rw
-from rollwright.training.compiled.loop import CompiledLoop
 from tests.instruments import CompiledCounter, Recorder, Rows, logged, samples, small_ppo
 from tests.probes import Counter
 
@@ -139,7 +138,7 @@ def test_other_numbers_seeds_and_horizons_compile_nothing(caplog):
         )
         assert not [text for text in caplog.messages if "Compiling" in text]
         small_ppo(n_epochs=7).learn(1)
-        assert [text for text in caplog.messages if CompiledLoop.advance.__name__ in text]
+        assert [text for text in caplog.messages if "advance" in text]
 
 
 def test_counters_and_schedules_hold_past_32_bits():
