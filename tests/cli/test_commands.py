@@ -67,27 +67,25 @@ def test_a_finished_run_is_neither_overwritten_nor_trained_again(run, capsys):
     assert {path: path.read_bytes() for path in run.rglob("*.*")} == before
 
 
-@pytest.mark.parametrize(
-    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name
-)
-def test_an_interrupted_run_resumes_to_the_same_bits_and_rows(run, number, capsys):
-    with subprocess.Popen(
-        [*COMMAND, *TRAIN, "--out", "cut"], stderr=subprocess.PIPE, text=True
-    ) as process:
-        while process.poll() is None and not Path("cut/best.zip").exists():
-            time.sleep(0.005)
-        process.send_signal(signal.SIGSTOP)
-        with pytest.raises(SystemExit, match="2"):
-            main(["resume", "cut"])
-        process.send_signal(number)
-        process.send_signal(signal.SIGCONT)
-        message = process.communicate()[1]
-    assert "Another rollwright command is at work in cut" in capsys.readouterr().err
-    if number != signal.SIGKILL:
-        assert process.returncode == 128 + number
-        assert "rollwright resume cut" in message
-        assert "Traceback" not in message
-    assert not Path("cut/model.zip").exists()
+def test_a_run_that_is_interrupted_in_every_way_resumes_to_the_same_bits_and_rows(run, capsys):
+    command = [*TRAIN, "--out", "cut"]
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        before = {Path("cut/checkpoints/model_0_steps.zip"), *Path().glob("cut/checkpoints/*.zip")}
+        with subprocess.Popen([*COMMAND, *command], stderr=subprocess.PIPE, text=True) as process:
+            while process.poll() is None and {*Path().glob("cut/checkpoints/*.zip")} <= before:
+                time.sleep(0.005)
+            process.send_signal(signal.SIGSTOP)
+            with pytest.raises(SystemExit, match="2"):
+                main(command := ["resume", "cut"])
+            process.send_signal(number)
+            process.send_signal(signal.SIGCONT)
+            message = process.communicate()[1]
+        assert "Another rollwright command is at work in cut" in capsys.readouterr().err
+        if number != signal.SIGKILL:
+            assert process.returncode == 128 + number
+            assert "rollwright resume cut" in message
+            assert "Traceback" not in message
+        assert not Path("cut/model.zip").exists()
 
     main(["resume", "cut"])
     for name in ("model.zip", "best.zip"):

@@ -1,6 +1,7 @@
 """Reading files of settings, with the line of each, so that an error can name it."""
 
 import contextlib
+import copy
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ class ConfigFile:
     """Our own flat list of settings, this environment's row in one of RL Zoo's files, or the
     `config.yml` or `args.yml` that Zoo saved."""
 
+    _command_line: "ConfigFile | None" = None
+
     def __init__(self, path: Path, env: str) -> None:
         self.path, document = path, yaml_files.read(path)
         if not isinstance(document, Keyed):
@@ -40,6 +43,8 @@ class ConfigFile:
 
     def require(self, name: str, wanted: Sequence[str], form: Callable[[str], str]) -> None:
         """Take out the file's algorithm or environment, which must be the command's."""
+        if name == "algorithm" and self._command_line is not None:
+            self._command_line.require("algo", wanted, form)
         with self.blaming(name):
             if form(str(found := self.values.pop(name, wanted[0]))) not in map(form, wanted):
                 raise SettingError(f"{name} is {found}, but the command says {wanted[0]}.")
@@ -52,7 +57,7 @@ class ConfigFile:
             raise SettingError(
                 f"{self.path} is RL Zoo's command line, and needs its config.yml beside it."
             )
-        config, changes["algorithm"] = ConfigFile(beside, env), self.values["algo"]
+        config, self._command_line = ConfigFile(beside, env), copy.copy(self)
         self.path, self.values, self.is_zoo = beside, config.values, True
         if "env_kwargs" in changes:
             with self.blaming("env_kwargs"):

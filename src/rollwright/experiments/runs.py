@@ -200,7 +200,7 @@ class Training:
         folder = self._folder
         judges = [self._champions, self._evaluations, self._sequence, _Chore(self._write_tasks)]
         saving = [self._checkpoints, _Chore(self._halt_if_asked)]
-        tables = CSV(folder.progress)._alone(), EpisodeCSV(folder.episodes)._alone()
+        tables = CSV(folder.progress).unshared(), EpisodeCSV(folder.episodes).unshared()
         sinks = [*tables, TensorBoard(folder.path)]
         return {
             "callback": [*judges, *self._own_callbacks, *saving],
