@@ -1,7 +1,8 @@
 """From a JAX function to an ONNX model, one primitive at a time.
 
-jax2onnx does this for far more programs, but installs Flax, Orbax, a model viewer and a hub's
-client with it. A policy needs only the few dozen primitives in `primitives`.
+jax2onnx (0.17) cannot take this place. It has no rule for a choice by platform, which our
+convolutions make, and onnxruntime refuses its reshapes for most of our policies once the batch may
+be of any size. It also patches JAX while it traces.
 """
 
 from collections.abc import Callable, Sequence
