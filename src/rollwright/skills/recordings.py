@@ -72,9 +72,9 @@ class Recording:
         ]
         names = [spelt[index] for index in places]
         columns = dict(zip(names, table.numbers(places).T, strict=True)) if places else {}
-        for twice in (name for name, count in collections.Counter(names).items() if count > 1):
+        if twice := [name for name, count in collections.Counter(names).items() if count > 1]:
             raise StorageError(
-                f"{path} has {twice} twice in its header, the line above its numbers."
+                f"{path} has {twice[0]} twice in its header, the line above its numbers."
             )
         actions = columns.get(ROOT, columns.get(f"{ROOT}.attribute"))
         owners = dict.fromkeys(found[1] for found in map(_COLUMN.fullmatch, names) if found)
@@ -84,8 +84,8 @@ class Recording:
                 f"{path} is not a recording. That has a column {ROOT} of whole numbers, and for "
                 f"each object NAME.{', NAME.'.join(FIELDS)}."
             )
-        for missing in (f"{o}.{f}" for o in owners for f in FIELDS if f"{o}.{f}" not in columns):
-            raise StorageError(f"{path} has no column {missing}.")
+        if missing := [f"{o}.{f}" for o in owners for f in FIELDS if f"{o}.{f}" not in columns]:
+            raise StorageError(f"{path} has no column {missing[0]}.")
         tracks = {o: np.stack([columns[f"{o}.{field}"] for field in FIELDS], 1) for o in owners}
         starts = (columns.get(_START, 0) != 0) | (np.arange(len(actions)) == 0)
         return cls(_grouped(tracks), actions.astype(int), starts)
@@ -101,8 +101,8 @@ class Recording:
             for frame in range(len(self))
         )
         is_table = Path(path).suffix.lower() == ".csv"
-        for name in (name for name in members if not is_table and re.search(r"[\t\r\n]", name)):
-            raise SettingError(f"A dump cannot hold the name {name!r}. Write a .csv file.")
+        if unfit := [name for name in members if not is_table and re.search(r"[\t\r\n]", name)]:
+            raise SettingError(f"A dump cannot hold the name {unfit[0]!r}. Write a .csv file.")
         with replacing(Path(path)) as file:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             table = csv.writer(text, lineterminator="\n")

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, StorageError, spell_checked, unknown
 from rollwright.storage import tables
-from rollwright.storage import tables as numerals
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.tables import Table
 
@@ -38,18 +37,19 @@ def dump_table(path: Path, lines: Sequence[tuple[int, str]], decimal: str | None
         matches = [_field(each) for each in texts]
         if not first and not any(matches):
             continue  # a title
-        for field in (field for field, match in zip(texts, matches, strict=True) if not match):
+        if None in matches:
+            field = texts[matches.index(None)][:40]
             raise StorageError(
-                f"{path}, line {number}: {field[:40]!r} is not Name:row column attribute."
+                f"{path}, line {number}: {field!r} is not Name:row column attribute."
             )
         fields = dict(filter(None, matches))
         if not first:
             names, first = list(fields), number
         if len(fields) < len(matches):
             raise StorageError(f"{path}, line {number}: a name comes twice.")
-        for name in fields.keys() ^ set(names):
+        if odd := fields.keys() ^ set(names):
             raise StorageError(
-                f"{path}, line {number}: {name} is not in both this and line {first}."
+                f"{path}, line {number}: {min(odd)} is not in both this and line {first}."
             )
         rows[number - 1] = "\t".join(cell for name in names for cell in fields[name])
     header = [f"{name}.{field}" for name in names for field in FIELDS]
@@ -128,7 +128,7 @@ def _is_clock(table: Table, index: int, *, is_first: bool) -> bool:
         return False
     if is_first or len(table.names[index]) > 1:
         return True
-    values = [numerals.value(cell, numerals.marks(cell)[:1] or ".") for cell in table.column(index)]
+    values = [tables.number_in(cell, tables.marks(cell)[:1] or ".") for cell in table.column(index)]
     steps = [b - a for a, b in itertools.pairwise(each for each in values if each is not None)]
     return all(step > 0 if table.names[index] else step == 1 for step in steps)
 

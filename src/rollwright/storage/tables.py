@@ -29,7 +29,7 @@ _GROUPED = {
 
 
 @functools.lru_cache(4096)  # a recording repeats few values many times
-def value(text: str, mark: str) -> float | None:
+def number_in(text: str, mark: str) -> float | None:
     """The number, if `text` is one under this decimal mark. Its thousands may be grouped."""
     if grouped := _GROUPED[mark].fullmatch(text):
         text = text.replace(grouped[1], "")
@@ -38,7 +38,7 @@ def value(text: str, mark: str) -> float | None:
 
 def marks(text: str) -> str:
     """The decimal marks under which `text` is a number: none, one or both."""
-    return "".join(mark for mark in ".," if value(text, mark) is not None)
+    return "".join(mark for mark in ".," if number_in(text, mark) is not None)
 
 
 def is_grouped(text: str, mark: str) -> bool:
@@ -48,7 +48,7 @@ def is_grouped(text: str, mark: str) -> bool:
 
 def is_ambiguous(text: str) -> bool:
     """Whether its value depends on the decimal mark, as that of 1,234 does."""
-    return len(marks(text)) == 2 and value(text, ".") != value(text, ",")
+    return len(marks(text)) == 2 and number_in(text, ".") != number_in(text, ",")
 
 
 _FAULT = re.compile(r"#[A-Z#¡¿]")  # a spreadsheet's error, which must not pass for a comment
@@ -119,7 +119,7 @@ class Table:
         self._require_aligned(columns)
         cells = [(line, row[index]) for line, row in self.rows for index in columns]
         mark = self.decimal or self._decimal_mark(cells)
-        values = [value(cell, mark) for _, cell in cells]
+        values = [number_in(cell, mark) for _, cell in cells]
         for (line, cell), value in zip(cells, values, strict=True):
             if value is None and not (gaps and cell.lower() in _MISSING):
                 raise self.error(line, _not_a_number(cell, mark))

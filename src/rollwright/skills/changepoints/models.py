@@ -61,7 +61,7 @@ def _least_deviation(track: Array) -> Array:
     return np.maximum(0.01 * np.array(sizes), 1e-12 * np.abs(track).max(0))
 
 
-def rough(track: Array) -> Noise:
+def rough_noise(track: Array) -> Noise:
     """From the median change between steps, which the few changepoints hardly move."""
     changes = np.abs(np.diff(track, 2, axis=0)) if len(track) > 2 else 0 * track
     return Noise(
@@ -69,7 +69,9 @@ def rough(track: Array) -> Noise:
     )
 
 
-def refined(track: Array, segments: Sequence[tuple[int, str]], correlation: float | None) -> Noise:
+def refined_noise(
+    track: Array, segments: Sequence[tuple[int, str]], correlation: float | None
+) -> Noise:
     """The noise that makes a segmentation's residuals likeliest, unless they are too few."""
     steps, pieces = np.diff(track, axis=0), []
     inputs = {model: regressors(track, model) for _, model in segments}
@@ -80,7 +82,7 @@ def refined(track: Array, segments: Sequence[tuple[int, str]], correlation: floa
             if rows.stop - first > inputs[model].shape[1]:
                 pieces.append((inputs[model][rows], steps[rows]))
     if sum(len(x) - x.shape[1] for x, _ in pieces) < 8:
-        return rough(track)._replace(correlation=correlation or 0.0)
+        return rough_noise(track)._replace(correlation=correlation or 0.0)
     candidates = _CORRELATIONS if correlation is None else [correlation]
     floor = _least_deviation(track)
     return max((_profile(pieces, each, floor) for each in candidates), key=lambda fit: fit[0])[1]

@@ -12,8 +12,14 @@ from rollwright.plots import canvas
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.skills.changepoints import champ
-from rollwright.skills.changepoints import models as estimates
-from rollwright.skills.changepoints.models import MODELS, Noise, fitted, regressors
+from rollwright.skills.changepoints.models import (
+    MODELS,
+    Noise,
+    fitted,
+    refined_noise,
+    regressors,
+    rough_noise,
+)
 from rollwright.storage.atomic import PathLike
 
 _SAMPLE = 5000  # points that the noise is estimated from
@@ -128,7 +134,7 @@ def segment(
     given = None if noise is None else _deviations(noise, points.shape[1])
     if given is None or correlation is None:
         sample = _liveliest(points, max(_SAMPLE, lengths.least + 1))
-        found = estimates.refined(sample, search(sample, estimates.rough(sample)), correlation)
+        found = refined_noise(sample, search(sample, rough_noise(sample)), correlation)
         correlation = found.correlation
     if given is not None:  # noise on the positions counts twice in a step
         found = Noise(given / np.sqrt(1 - correlation / 2), correlation)

@@ -9,7 +9,6 @@ import numpy as np
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.settings import checks
-from rollwright.skills.hypotheses import modes as determine
 from rollwright.skills.hypotheses.changes import (
     Changes,
     Nearness,
@@ -18,7 +17,13 @@ from rollwright.skills.hypotheses.changes import (
     changes_of,
     proximity,
 )
-from rollwright.skills.hypotheses.modes import Modes
+from rollwright.skills.hypotheses.modes import (
+    Modes,
+    behaviour,
+    contacts,
+    overlap,
+    velocity_clusters,
+)
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 
@@ -168,12 +173,12 @@ def _by_action(
     scale: Scale,
     actions: Array,
 ) -> Hypothesis:
-    labels = determine.velocity_clusters(changes.velocity, scale)
+    labels = velocity_clusters(changes.velocity, scale)
     p_value = action_p_value(np.repeat(labels, changes.lengths), actions[changes.frames])
     if determiner == "behaviour":
-        modes = determine.behaviour(changes, labels, members, scale)
+        modes = behaviour(changes, labels, members, scale)
     else:
-        modes = determine.overlap(changes, labels, members, scale, actions)
+        modes = overlap(changes, labels, members, scale, actions)
     in_mode = (np.abs(changes.velocity[:, None] - modes.steps) <= modes.tolerances).all(2).any(1)
     evidence = _evidence(changes, members, changes.velocity, np.zeros((0, 2)), in_mode)
     member = int(changes.member[0])
@@ -192,13 +197,11 @@ def _by_contact(
     offsets, nearness = proximity(changes, members, track), Nearness.of(changes, members, track)
     reach = nearness.reach()
     if determiner == "behaviour":
-        labels = determine.velocity_clusters(changes.velocity, scale)
-        modes, chosen = determine.behaviour(changes, labels, members, scale), np.arange(len(labels))
+        labels = velocity_clusters(changes.velocity, scale)
+        modes, chosen = behaviour(changes, labels, members, scale), np.arange(len(labels))
     else:
         by_velocity = determiner == "proximity_velocity"
-        modes, chosen = determine.contacts(
-            changes, offsets, nearness, reach, scale, by_velocity=by_velocity
-        )
+        modes, chosen = contacts(changes, offsets, nearness, reach, scale, by_velocity=by_velocity)
     in_mode = np.isin(np.arange(len(offsets)), chosen)
     evidence = _evidence(changes, members, changes.onward, offsets, in_mode)
     member = 0 if members.shape[1] == 1 else None

@@ -42,7 +42,7 @@ class ObjectAttention(eqx.Module):
         self.heads = checked("heads", heads, checks.count())
         if checked("width", width, checks.count()) % self.heads:
             raise SettingError(f"width ({width}) must be a multiple of heads ({heads}).")
-        for leaf in (leaf for leaf in self.layout.leaves if len(leaf.shape) not in (1, 2)):
+        if leaf := next((e for e in self.layout.leaves if len(e.shape) not in (1, 2)), None):
             raise SpaceError(f"Attention needs vectors or rows, but {leaf.label} is {leaf.shape}.")
         dense = Initializer(numpy_generator(key), orthogonal=False).dense
         self.embeddings = tuple(dense(leaf.shape[-1], width) for leaf in self.layout.leaves)
