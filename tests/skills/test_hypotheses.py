@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import rollwright as rw
-from rollwright.skills.changepoints.champ import WINDOW, Detector, Noise
+from rollwright.skills.changepoints.champ import WINDOW, Detector
+from rollwright.skills.changepoints.models import Noise
 from rollwright.skills.hypotheses.proposing import hypotheses
 
 BOUNCES = [[-2, -1, 0], [-2, 1, 0], [-1, -1, 0], [-1, 1, 0]]

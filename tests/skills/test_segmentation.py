@@ -7,7 +7,7 @@ from scipy import stats
 
 import rollwright as rw
 from rollwright.skills.changepoints import champ
-from rollwright.skills.changepoints.champ import MODELS, Noise, regressors
+from rollwright.skills.changepoints.models import MODELS, Noise, regressors
 
 
 def straight(velocities, lengths):
