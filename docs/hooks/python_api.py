@@ -25,8 +25,8 @@ NAMES = [name for name in KINDS if name.rpartition(".")[0] in ("rw", *MODULES)]
 SUMMARIES = {
     "Agents": "The classes that train. All have the methods and settings of `rw.Agent`.",
     "Regimes": "Agents that train against another player, or over many tasks.",
-    "Functions": "Loading, evaluating, collecting and exporting.",
-    "Learners": "What an algorithm of your own subclasses, takes and returns.",
+    "Functions": "Training in run folders, loading, evaluating, collecting and exporting.",
+    "Records": "What passes between an environment, a policy and a learner.",
 } | {name: module.__doc__.splitlines()[0] for name, module in MODULES.items()}
 
 
@@ -70,7 +70,7 @@ def _page_of(name):
         return "Functions"
     if issubclass(cls, rw.Agent):
         return "Regimes" if issubclass(cls, Regime) else "Agents"
-    return "Learners"
+    return "Records"
 
 
 def _link(name):

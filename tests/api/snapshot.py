@@ -81,7 +81,8 @@ def _bases(kind):
 
 def _is_still(old, new):
     if old.startswith("class(") or old == "class":
-        return new.partition("(")[0] == "class" and set(_bases(old)) <= set(_bases(new))
+        was, now = ({base.rpartition(".")[2] for base in _bases(kind)} for kind in (old, new))
+        return new.partition("(")[0] == "class" and was <= now  # a class may have two homes
     return old == new or (old, new) in _WIDENINGS
 
 

@@ -11,6 +11,7 @@ import inspect
 import itertools
 import re
 import types
+import typing
 from inspect import Parameter
 from pathlib import Path
 from typing import NamedTuple
@@ -70,6 +71,8 @@ def current():
     for name, each in objects.items():
         if isinstance(each, type):
             entries |= _of_class(name, each, classes)
+        elif typing.get_origin(each) or isinstance(each, types.UnionType):
+            entries[name] = Entry("type")
         else:
             entries[name] = (
                 Entry("function", _arguments(each)) if callable(each) else Entry("value")
@@ -92,7 +95,8 @@ def _of_class(name, cls, classes):
 
 def _is_promised(base, classes):
     """That one concrete class derives from another is no promise."""
-    ours = (rw.Agent, rw.callbacks.BaseCallback, rw.RollwrightError)
+    ours = (rw.Agent, rw.Regime, rw.RollwrightError, rw.callbacks.BaseCallback)
+    ours += (rw.callbacks.PeriodicCallback,)
     others = (tuple, ValueError, ImportError, Exception, gymnasium.Env)
     return base in (*ours, *others) or (base in classes and inspect.isabstract(base))
 
