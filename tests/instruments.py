@@ -1,6 +1,10 @@
 """Compiled probes, and ways to see what an agent does."""
 
 import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import equinox as eqx
@@ -125,6 +129,14 @@ def program_text(name):
 
     with mock.patch.object(Bound, "__call__", reading):
         yield texts
+
+
+def run_module(module, *arguments, cwd=None, **variables):
+    """What one of the tests' modules prints, in a process with these environment variables."""
+    search_path = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(search_path), **variables}
+    command = [sys.executable, "-m", module, *arguments]
+    return subprocess.check_output(command, cwd=cwd, env=environment, text=True)
 
 
 def small_ppo(env="CartPole-v1", **changes):

@@ -11,9 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rollwright as rw
-from rollwright.compilation.sharing import sized
 from rollwright.training import executors
-from rollwright.training.executors import Executor, run_together
 from tests.contract import subjects, world
 from tests.instruments import same_bits
 
@@ -137,10 +135,38 @@ def negated(transition):
     return -transition.reward
 
 
-@feature("`reward_fn`", COMPILED, reward_fn=negated)
+@feature("`reward_fn`", HOST, reward_fn=negated)
 def _the_learner_sees_other_rewards_than_the_log(trial):
     assert min(trial.logged("least_reward")) < 0 >= max(trial.logged("most_reward"))
     assert min(episode.reward for episode in trial.log.episodes) > 0
+
+
+class Souring(rw.rewards.Reward):
+    """The reward negated, and the more so the more steps it has seen and updates it has taken."""
+
+    rate: float = 0.01
+
+    def init(self, observation_space, action_space, key):
+        return {"steps": np.zeros((), np.float32), "updates": np.zeros((), np.float32)}
+
+    def reward(self, state, transition):
+        return -transition.reward * (1 + self.rate * (state["steps"] + state["updates"]))
+
+    def observe(self, state, rollout):
+        steps = state["steps"] + rollout.reward.size
+        return {**state, "steps": steps}, {"steps": steps}
+
+    def update(self, state, batch, key):
+        updates = state["updates"] + 1
+        return {**state, "updates": updates}, {"updates": updates}
+
+
+@feature("a `Reward` with a state", COMPILED, reward_fn=Souring())
+def _its_state_is_carried_and_reaches_the_learner(trial):
+    _the_learner_sees_other_rewards_than_the_log(trial)
+    assert trial.log.column("rollout/reward_steps")[:3] == [n * subjects.ROLLOUT for n in (1, 2, 3)]
+    assert trial.logged("reward_updates")[:3] == [1, 2, 3]
+    assert not same_bits(trial.again(reward_fn=Souring(rate=0.0)).model, trial.model)
 
 
 @feature("`record_info`", COMPILED, record_info=["cost"])
@@ -213,29 +239,19 @@ SEEDS, DEVICES = "many seeds in one program", "`n_devices`"
 
 
 @feature(SEEDS, COMPILED)
-def _two_seeds_share_calls_and_each_has_the_bits_of_a_solo_run(trial):
-    """Compiling the map costs more than all else, so for most it is traced, and then unrolled."""
-    models, widths = [trial.run.make(seed=seed) for seed in (0, 1)], set()
+def _two_seeds_share_calls_and_each_has_the_results_of_a_solo_run(trial):
+    models = [trial.run.make(seed=seed) for seed in (1, 0)]
 
-    def unrolled(mapped, fused, calls):
-        busy = [call for call in calls if call.steps > 0 or not call.hold_last_update]
-        widths.add(len(busy))
-        if trial.run.subject.name == "DQN":  # and tests/training/test_cohort.py has A2C
-            return mapped(fused, calls)
-        jax.eval_shape(functools.partial(mapped.function, fused), calls)
-        return [Executor().advance(fused, call) for call in busy]
-
-    def compiled(*how):
-        return functools.partial(unrolled, sized(*how))
-
-    def learn(model, runner):
-        model._engine.executor = runner
+    def learn(model, executor):
+        model.use_executor(executor)
         model.learn(subjects.STEPS)
 
-    with mock.patch.object(executors, "sized", compiled):
-        run_together([functools.partial(learn, model) for model in models], 2, vectorised=False)
-    assert 2 in widths
-    assert [same_bits(model, trial.model) for model in models] == [True, False]
+    with mock.patch.object(executors, "in_turn", wraps=executors.in_turn) as mapped:
+        jobs = [functools.partial(learn, model) for model in models]
+        executors.run_together(jobs, 2, vectorised=False)
+    assert 2 in {len(call.args[1]) for call in mapped.call_args_list}
+    assert same_bits(models[0], trial.again(seed=1).model)
+    assert [same_bits(model, trial.model) for model in models] == [False, True]
 
 
 @feature(DEVICES, SHARED, n_devices=2)

@@ -19,6 +19,8 @@ _KINDS_OF_ACTIONS = {
     "box": features.BOX,
     "mixed": features.MIXED,
 }
+_APART = (features.SEEDS, "ONNX export")
+"""Rows that compile a program of their own, so each column checks them once."""
 _PREFERRED = {
     features.COMPILED: ("discrete", "box"),
     features.HOST: ("mixed", "box", "discrete"),
@@ -90,7 +92,8 @@ def covering():
         for subject in (Subject(name, learner) for learner in (None, *others)):
             for run in (run_of(subject, kind) for kind in features.RUNS):
                 backed = {(name, row) for row in run.rows}
-                runs += [run] * bool(backed - covered)
+                rows = (row for row in run.rows if not (row in _APART and (name, row) in covered))
+                runs += [dataclasses.replace(run, rows=tuple(rows))] * bool(backed - covered)
                 covered |= backed
     return runs
 

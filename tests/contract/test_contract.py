@@ -6,6 +6,7 @@ All the tests of one subject run one compiled program, which test_combinations.p
 import collections
 import functools
 import io
+import sys
 
 import jax
 import numpy as np
@@ -15,7 +16,7 @@ import rollwright as rw
 from rollwright.callbacks import CheckpointCallback, EvalCallback, StopAtStep
 from tests.contract import features, runs, subjects, world
 from tests.contract.subjects import N_ENVS, ROLLOUT, STEPS, Subject
-from tests.instruments import Rows, same_bits
+from tests.instruments import Rows, run_module, same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Returns pile up", "error:The replay is empty")
 STOP = 42  # inside a rollout
@@ -57,7 +58,7 @@ class Contractor:
         """What `load` must be given again."""
         model = model or self.unbroken[0]
         encoder = {"policy_kwargs": {"features_extractor_class": features.Encoder}}
-        code = encoder if model.algorithm else {"learner": model._engine.learner}
+        code = encoder if model.algorithm else {"learner": model.get_learner()}
         for name in ("extra_loss", "reward_fn", "disturbance") if to_train else ():
             code |= {name: getattr(model, name)} if hasattr(model, name) else {}
         return code
@@ -134,7 +135,7 @@ def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):
     )
     np.testing.assert_equal(*predictions)
     assert loaded.get_env().num_envs == N_ENVS
-    with refused(r"pass these to load\(\) again: .*reward_fn \(negated\)"):
+    with refused(r"pass these to load\(\) again: .*reward_fn \(Souring\)"):
         loaded.learn(STEPS)
 
     changed = type(model).load("agent", custom_objects={"gamma": 0.5}, **it.code())
@@ -146,7 +147,7 @@ def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):
 def test_a_checkpoint_with_no_code_opens_by_its_path_alone(it):
     model = it.run.subject.make(env_kwargs={"actions": it.run.actions})
     model.save("plain")
-    learner = {} if model.algorithm else {"learner": model._engine.learner}
+    learner = {} if model.algorithm else {"learner": model.get_learner()}
     assert same_bits(rw.load("plain", **learner), model)
 
 
@@ -175,6 +176,13 @@ def test_checkpoints_evaluations_and_predictions_leave_training_as_it_was(it):
     assert log.steps_with("eval/mean_reward") == [48, 96]
     assert rw.load("best/best_model", **it.code()).num_timesteps in (48, 96)
     it.assert_unbroken(rw.load("rl_model_56_steps", **it.code()).resume())
+
+
+@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+def test_it_resumes_exactly_with_the_optimisations_that_users_have(name):
+    """The other tests compile with few, which changes how operations are fused and rounded."""
+    variables = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "False"}
+    assert run_module("tests.contract.test_contract", name, **variables).split() == [name]
 
 
 class Witness(rw.callbacks.BaseCallback):
@@ -287,3 +295,9 @@ def test_a_mistake_is_named_and_leaves_no_trace(it):
         with refused(message):
             mistake()
     it.assert_unbroken(model.resume())
+
+
+if __name__ == "__main__":
+    for subject in sys.argv[1:]:
+        test_a_stop_resumes_with_the_bits_and_the_log_of_an_unbroken_run(Contractor(subject))
+        print(subject, flush=True)

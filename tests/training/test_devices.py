@@ -1,22 +1,16 @@
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import rollwright as rw
+from tests.instruments import run_module
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")
-    script = Path(__file__).with_name("on_forced_devices.py")
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
-    search_path = [str(script.parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment["PYTHONPATH"] = os.pathsep.join(search_path)
-    subprocess.run([sys.executable, script], cwd=folder, env=environment, check=True)
+    variables = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    run_module("tests.training.on_forced_devices", cwd=folder, **variables)
     return folder
 
 
