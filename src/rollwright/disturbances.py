@@ -166,8 +166,9 @@ class Bodies(Disturbance):
         known = list(filter(None, (model.body(index).name for index in range(1, model.nbody))))  # type: ignore[union-attr]
         if not self.bodies:
             raise SettingError(f"Name the bodies to push. This model has: {', '.join(known)}.")
-        for name in (name for name in self.bodies if name not in known):
-            raise SettingError(unknown("body", name, known))
+        for name in self.bodies:
+            if name not in known:
+                raise SettingError(unknown("body", name, known))
         return len(self.bodies) * len(self.axes)
 
     def apply(self, env: Any, action: Any, push: Any) -> Any:

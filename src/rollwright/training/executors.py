@@ -1,25 +1,29 @@
 """Where a run's compiled calls are made: on one device, on several, or beside other runs."""
 
 import collections
-import dataclasses
 import functools
 import queue
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from rollwright.compilation.programs import Size
 from rollwright.compilation.sharing import shared, sized
+from rollwright.envs.vmap import EnvInputs
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
 from rollwright.maths.sharding import DEVICES
-from rollwright.training.compiled.loop import DONATED, CompiledLoop, LoopInput, LoopOutput
+from rollwright.replay.store import Contents
+from rollwright.training.compiled.collector import CollectorState
+from rollwright.training.functions import State, UpdateMetrics
 from rollwright.transition import Transition
 
 
@@ -36,6 +40,60 @@ def find_device(name: str) -> Any:
         raise SettingError(f"There is no device {name!r}. JAX has: {present}.") from None
 
 
+class Endings(NamedTuple):
+    """The episodes that each step of a chunk finished. The length is 0 where none did."""
+
+    length: Int[Array, "steps envs"]
+    reward: Float[Array, "steps envs"]
+    info: dict[str, Float[Array, "steps envs"]]
+
+
+class LoopInput(NamedTuple):
+    """A `ChunkInput` and the driver's state, as arrays."""
+
+    hyperparameters: Float[Array, "updates hyperparameters"]
+    state: State
+    replay: Contents | None
+    collector: CollectorState
+    acting_keys: UInt32[Array, "2 envs 2"]
+    update_key: UInt32[Array, "2"]
+    env_inputs: EnvInputs
+    steps: Int[Array, ""]
+    hold_last_update: Bool[Array, ""]
+
+
+class LoopOutput(NamedTuple):
+    """What the loop carries from step to step, of which the driver makes a `ChunkOutput`."""
+
+    state: State
+    replay: Contents | None
+    collector: CollectorState
+    steps: Int[Array, ""]
+    endings: Endings
+    last_info: dict[str, Any]
+    step_is_finite: Bool[Array, ""]
+    updates: Int[Array, ""]
+    metrics: UpdateMetrics
+    """A column for each scalar. The rest is of the latest update."""
+
+    @property
+    def finite(self) -> Bool[Array, ""]:
+        return self.step_is_finite & self.metrics.finite
+
+
+_DONATED = (LoopInput._fields.index("replay"), LoopInput._fields.index("collector"))
+"""The arguments of `Loop.advance` that it updates in place."""
+
+
+class Loop(Protocol):
+    """The compiled driver's program, before it is compiled."""
+
+    @property
+    def size(self) -> Size: ...
+    def advance(self, *fields: Any) -> LoopOutput: ...
+    def across(self, axis: str) -> "Loop": ...
+
+
 class Executor:
     """Gives the drivers the functions that they call. This one is for a run alone on one device."""
 
@@ -48,9 +106,9 @@ class Executor:
         """A clock of the seconds that the run has cost."""
         return time.perf_counter()
 
-    def for_loop(self, loop: CompiledLoop) -> Callable[..., LoopOutput]:
+    def for_loop(self, loop: Loop) -> Callable[..., LoopOutput]:
         """The compiled driver's `loop.advance`. It may stop before the end of its chunk."""
-        return sized(CompiledLoop.advance, loop.functions.size, DONATED).of(loop)
+        return sized(type(loop).advance, loop.size, _DONATED).of(loop)
 
     def for_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """The host driver's compiled update, on rollouts that Python has collected."""
@@ -88,7 +146,7 @@ class ShardedExecutor(Executor):
             )
         self._first, self.mesh = first, Mesh(np.array(chosen), (DEVICES,))
 
-    def for_loop(self, loop: CompiledLoop) -> Callable[..., LoopOutput]:
+    def for_loop(self, loop: Loop) -> Callable[..., LoopOutput]:
         def advance(*fields: Any) -> LoopOutput:
             given = LoopInput(*fields)
             now = given.collector
@@ -126,8 +184,8 @@ class ShardedExecutor(Executor):
         return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec(*axes)))
 
 
-@shared(2, DONATED)
-def _advance(loop: CompiledLoop, mesh: Mesh, *fields: Any) -> LoopOutput:
+@shared(2, _DONATED)
+def _advance(loop: Loop, mesh: Mesh, *fields: Any) -> LoopOutput:
     return loop.advance(*fields)
 
 
@@ -165,7 +223,7 @@ class _MappedExecutor(Executor):
 
     def __init__(self, job: Job, chunk_seconds: float) -> None:
         self.chunk_seconds, self.seconds = chunk_seconds, 0.0
-        self.request: tuple[CompiledLoop, LoopInput] | None = None
+        self.request: tuple[Loop, LoopInput] | None = None
         self.answer: LoopOutput | Exception | None = None
         self.error: BaseException | None = None
         self._turn: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -176,10 +234,10 @@ class _MappedExecutor(Executor):
     def now(self) -> float:
         return self.seconds + time.perf_counter() - self._woke
 
-    def for_loop(self, loop: CompiledLoop) -> Callable[..., LoopOutput]:
+    def for_loop(self, loop: Loop) -> Callable[..., LoopOutput]:
         return functools.partial(self._ask, loop)
 
-    def _ask(self, loop: CompiledLoop, *fields: Any) -> LoopOutput:
+    def _ask(self, loop: Loop, *fields: Any) -> LoopOutput:
         self.request = loop, LoopInput(*fields)
         self._turn_over.put(None)
         self._turn.get()
@@ -206,7 +264,7 @@ class _MappedExecutor(Executor):
         self._turn_over.put(None)
 
 
-def _signature(loop: CompiledLoop, given: LoopInput, *, vectorised: bool) -> Hashable:
+def _signature(loop: Loop, given: LoopInput, *, vectorised: bool) -> Hashable:
     """Equal for chunks that can go through one call."""
     leaves, structure = jax.tree.flatten(given)
     counters = (int(given.collector.cursor), bool(given.hold_last_update)) if vectorised else None
@@ -229,17 +287,17 @@ def _answer(
         run.seconds += share
 
 
-def in_turn(loop: CompiledLoop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
+def in_turn(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
     """With `lax.map`, which gives each run the very results that it would have alone.
 
     Chunks of no steps fill the `width`, so that one compilation serves any number up to it.
     """
     nothing: dict[str, Any] = {"steps": np.int32(0), "hold_last_update": np.True_}
     padded = [*chunks, *[chunks[0]._replace(**nothing)] * (width - len(chunks))]
-    return sized(_in_turn, loop.functions.size)(loop, padded)[: len(chunks)]
+    return sized(_in_turn, loop.size)(loop, padded)[: len(chunks)]
 
 
-def at_once(loop: CompiledLoop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
+def at_once(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
     """With `vmap`, which fills an accelerator. All take the steps of the shortest chunk."""
     steps = min(chunk.steps for chunk in chunks)
     padded = [*chunks, *[chunks[0]] * (width - len(chunks))]
@@ -249,13 +307,12 @@ def at_once(loop: CompiledLoop, chunks: Sequence[LoopInput], width: int) -> list
     return in_turn(loop, chunks, width)  # one run's fault has stopped all, and only it should stop
 
 
-def _in_turn(loop: CompiledLoop, chunks: list[LoopInput]) -> list[LoopOutput]:
+def _in_turn(loop: Loop, chunks: list[LoopInput]) -> list[LoopOutput]:
     return _apart(jax.lax.map(lambda chunk: loop.advance(*chunk), _stacked(chunks)), len(chunks))
 
 
-def _at_once(loop: CompiledLoop, chunks: list[LoopInput]) -> list[LoopOutput]:
-    loop = dataclasses.replace(loop, collector=dataclasses.replace(loop.collector, axis=_RUNS))
-    first = chunks[0]
+def _at_once(loop: Loop, chunks: list[LoopInput]) -> list[LoopOutput]:
+    loop, first = loop.across(_RUNS), chunks[0]
 
     # A loop whose length may differ by run would copy all that it carries, at every step.
     def advance(chunk: LoopInput) -> LoopOutput:

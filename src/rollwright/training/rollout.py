@@ -29,7 +29,7 @@ class RolloutSpec:
 
     def joined(self, own: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
         """A transition's extras: the policy's own and the masks, with the recorded info."""
-        for name in own.keys() & recorded.keys():
+        if (name := min(own.keys() & recorded.keys(), default=None)) is not None:
             raise SettingError(
                 f"record_info cannot take {name!r}: the agent keeps its own data under that name."
             )

@@ -60,8 +60,8 @@ class View(Settings):
     video_size: int = setting(448, values.SIDE, "the side of its pictures")
 
     def validate(self) -> None:
-        for name in () if self.pixels else ("camera", "size"):
-            if getattr(self, name) != self.defaults()[name]:
+        for name in ("camera", "size"):
+            if not self.pixels and getattr(self, name) != self.defaults()[name]:
                 raise SettingError(f"{name} needs pixels=True. For videos, set video_{name}.")
 
 
