@@ -18,7 +18,6 @@ os.environ.setdefault("XLA_FLAGS", _QUICK)
 # XLA spends a fifth of that time in malloc. This reaches the workers and the processes they start.
 os.environ.setdefault("GLIBC_TUNABLES", "glibc.malloc.tcache_count=4096")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # idle BLAS and PyTorch threads spin
-jax.config.update("jax_cpu_enable_async_dispatch", False)  # as when the library imports JAX
 jax.config.update("jax_traceback_in_locations_limit", 0)  # only XLA's own dumps show them
 gc.set_threshold(50_000, 20, 20)  # tracing makes many objects, and few of them are garbage
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30)

@@ -126,12 +126,12 @@ def test_a_full_cache_gives_no_warning_and_keeps_no_stump(tmp_path):
 
 def test_a_folder_that_cannot_be_written_gives_no_warning(tmp_path):
     (tmp_path / "ours").write_text("a file in the way, which stops the superuser too")
-    settings = settings_after()
+    settings = settings_after("import jax")
     assert (settings[LEAST], settings[DISPATCH]) == ("0.02", "False")
 
 
 def test_what_the_user_has_updated_stays(tmp_path):
-    settings = settings_after(updates(**{LEAST: 0.0, DISPATCH: True}))
+    settings = settings_after(updates(**{LEAST: 0.0}), updates(**{DISPATCH: True}))
     assert (settings[LEAST], settings[DISPATCH]) == ("0.0", "True")
     assert "jit__lambda" in programs_in(tmp_path / "ours")
 

@@ -3,10 +3,13 @@
 import traceback
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rollwright as rw
+from rollwright.training.progress import Progress
+from rollwright.transition import Episode
 from tests.instruments import (
     CompiledCounter,
     Recorder,
@@ -99,7 +102,56 @@ def test_a_fault_inside_compiled_code_leaves_the_last_good_state(field, message)
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
 def test_a_non_finite_loss_is_discarded(backend):
     def agent():
-        stacks = []
+        def objective(sample):
+            return sample.ratio * sample.advantage / (sample.progress < 0.6)
+
+        return small_ppo(objective=objective, backend=backend)
+
+    model = agent()
+    with pytest.raises(rw.RollwrightError, match=r"loss is (NaN|infinite).* at step 192"):
+        model.learn(256)
+    assert same_bits(model, agent().learn(256, rw.callbacks.StopAtStep(128)))
+
+
+def test_a_learner_that_changes_a_plain_number_is_told():
+    class Counting(Recorder):
+        def init(self, *arguments):
+            return super().init(*arguments)[0], 0
+
+        def update(self, networks, state, rollout, key, progress):
+            return rw.Update(networks, state + 1, {})
+
+    with pytest.raises(rw.RollwrightError, match="must be an array from the start"):
+        rw.Agent(Counting(n_steps=2), CompiledCounter()).learn(4)
+
+
+@BOTH_DRIVERS
+def test_recorded_info_cannot_replace_what_the_policy_keeps(counter):
+    class Keeping(Recorder):
+        def act(self, networks, situation, key):
+            return rw.Decision(networks, extras={"cost": 0.0})
+
+    with pytest.raises(rw.RollwrightError, match="record_info cannot take 'cost'"):
+        rw.Agent(Keeping(n_steps=7), counter(), record_info=["cost"]).learn(1)
+
+
+def test_collecting_keeps_the_mask_that_a_timeout_ended_in():
+    env = CompiledCounter(3, timeout=True)
+    env.legal_actions = lambda state: jnp.array([True, state < 3])
+    rows = rw.collect(lambda observation: np.zeros(len(observation), int), env, steps=3)
+    assert rows.extras["next_action_mask"].reshape(3, 2)[:, 1].tolist() == [True, True, False]
+
+
+def test_a_mean_stays_in_the_log_when_the_latest_episode_lacks_it():
+    run = Progress()
+    for info in ({"is_success": 1.0}, {}):
+        run.add(Episode(1, 0, 2.0, 3, info), window=10)
+    assert run.means()["rollout/success_rate"] == 1
+
+
+@pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
+def test_a_reader_crosses_at_most_ten_files_from_learn_to_ppos_loss(backend):
+    stacks = []
 
     class Watched(rw.learners.PPO):
         def policy_loss(self, sample):

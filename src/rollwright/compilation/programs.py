@@ -3,9 +3,7 @@
 import collections
 import functools
 import os
-import sys
 import threading
-import traceback
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -25,26 +23,11 @@ _REPAIRS = {"0.10.2": {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS_ONLY}}
 
 _lock = threading.Lock()
 
-
-def _prefer_synchronous_calls() -> None:
-    """Every result is waited for, so handing CPU calls to another thread only costs time.
-
-    JAX cannot tell its default from a user's choice of the same. So this is left alone if the
-    user's code may have run since JAX was imported. Whatever that code sets later holds too.
-    """
-    setting, loaded = "jax_cpu_enable_async_dispatch", list(sys.modules)
-    if (chosen := os.environ.get(setting.upper())) is not None:  # which JAX does not read itself
-        is_wanted = chosen.lower() in ("0", "false", "no", "off")
-    else:
-        frames = (frame for frame, _ in traceback.walk_stack(None))
-        importing = {f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"}
-        ours = {name for name in loaded[: loaded.index("jax")] if name.startswith("rollwright.")}
-        is_wanted = bool(ours & importing)
-    if is_wanted:
-        jax.config.update(setting, False)
-
-
-_prefer_synchronous_calls()
+# Every result is waited for, so handing CPU calls to another thread only costs time: a third of a
+# small update on the host driver. JAX reads this once, when it first computes anything. It cannot
+# tell its default from a user's choice of the same, so the variable is how to ask for that.
+if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0").lower() in ("0", "false", "no", "off"):
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 class Key(NamedTuple):
