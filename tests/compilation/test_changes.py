@@ -15,6 +15,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.compilation import programs
+from rollwright.compilation.survey import Survey
 from tests.instruments import Recorder, compiling, logged, same_bits, samples, small, small_ppo
 
 PAY = 1.0
@@ -252,6 +253,17 @@ def test_a_callback_that_shapes_rewards_is_traced_only_when_its_weight_changes()
     shaping = Shaping()
     assert samples(recorder(reward_fn=shaping.reward).learn(40, shaping))["reward"].min() == 2
     assert len(traced) < 10  # of 40 steps
+
+
+def test_a_generic_function_is_traced_only_when_an_implementation_changes():
+    @functools.singledispatch
+    def pay(transition):
+        return 1.0
+
+    assert Survey([pay]).complete  # or it would be traced again at each learn
+    assert samples(recorder(reward_fn=pay).learn(2))["reward"].max() == 1
+    pay.register(tuple, lambda transition: 2.0)
+    assert samples(recorder(reward_fn=pay).learn(2))["reward"].max() == 2
 
 
 def test_a_curriculum_compiles_nothing_and_keeps_little():

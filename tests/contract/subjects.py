@@ -106,6 +106,11 @@ class OwnReplayLearner(_Reinforce, rw.ReplayLearner):
     learning_rate: float = 1e-3
 
 
+class MedianSAC(rw.learners.SAC):
+    def combine_critics(self, values):
+        return jnp.median(values, axis=0)
+
+
 LEARNERS = {"Learner": (OwnLearner, _ON_POLICY), "ReplayLearner": (OwnReplayLearner, _REPLAY)}
 NAMES = (*AGENTS, *REGIMES, *LEARNERS)
 
@@ -116,6 +121,8 @@ class Subject:
 
     name: str
     learner: str | None = None
+    subclass: type | None = None
+    """A user's, in place of the learner of the agent with that name."""
 
     @property
     def trains_as(self):
@@ -150,6 +157,8 @@ class Subject:
         if self.name == "AWAC" and "demonstrations" not in settings:
             form, kept = settings["env_kwargs"], tuple(settings.get("record_info", ()))
             settings["demonstrations"] = _demonstrations(tuple(form.items()), kept)
+        if self.subclass is not None:
+            return rw.make_agent(self.subclass, env, policy=policy, **settings)
         return getattr(rw, self.name)(policy, env, **settings)
 
 

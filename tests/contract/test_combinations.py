@@ -15,6 +15,8 @@ from tests.instruments import run_module
 
 RUNS = runs.covering()
 ON_DEVICES = [run for run in RUNS if features.DEVICES in run.rows]
+IN_THE_CONTRACT = [runs.run_of(Subject(name), features.COMPILED) for name in subjects.NAMES]
+"""test_contract.py checks these, while it has their programs."""
 UNFIT = {
     features.DISCRETE: ["discrete"],
     features.BOX: ["box"],
@@ -34,7 +36,9 @@ def test_the_page_has_every_agent_and_every_yes_is_in_a_run():
 
 
 @pytest.mark.filterwarnings("ignore:Returns pile up")
-@pytest.mark.parametrize("run", [run for run in RUNS if run not in ON_DEVICES], ids=str)
+@pytest.mark.parametrize(
+    "run", [run for run in RUNS if run not in ON_DEVICES + IN_THE_CONTRACT], ids=str
+)
 def test_a_yes_trains_with_its_feature_in_effect(run):
     run.check()
 

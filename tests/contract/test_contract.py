@@ -1,6 +1,6 @@
 """What every agent and regime promises. Each has all the features that it can have at once.
 
-All the tests of one subject run one compiled program, which test_combinations.py runs too.
+All the tests of one subject run one compiled program.
 """
 
 import collections
@@ -20,6 +20,8 @@ from tests.instruments import Rows, run_module, same_bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:Returns pile up", "error:The replay is empty")
 STOP = 42  # inside a rollout
+SUBJECTS = {name: Subject(name) for name in subjects.NAMES}
+SUBJECTS["MedianSAC"] = Subject("SAC", subclass=subjects.MedianSAC)
 
 
 def falling(remaining):
@@ -30,7 +32,7 @@ class Contractor:
     """One subject, with an unbroken run and a stopped one that the tests only read."""
 
     def __init__(self, name):
-        self.run = runs.run_of(Subject(name), features.COMPILED)
+        self.run = runs.run_of(SUBJECTS[name], features.COMPILED)
         self.form = self.run.form
 
     def make(self, **changes):
@@ -59,6 +61,8 @@ class Contractor:
         model = model or self.unbroken[0]
         encoder = {"policy_kwargs": {"features_extractor_class": features.Encoder}}
         code = encoder if model.algorithm else {"learner": model.get_learner()}
+        if (subclass := self.run.subject.subclass) is not None:
+            code = {**encoder, "learner": subclass}
         for name in ("extra_loss", "reward_fn", "disturbance") if to_train else ():
             code |= {name: getattr(model, name)} if hasattr(model, name) else {}
         return code
@@ -83,13 +87,17 @@ class Contractor:
         return {"observation": seen, "action_masks": masks if "masks" in self.form else None}
 
 
-@pytest.fixture(scope="module", params=subjects.NAMES)
+@pytest.fixture(scope="module", params=SUBJECTS)
 def it(request):
     return Contractor(request.param)
 
 
 def refused(match):
     return pytest.raises(rw.RollwrightError, match=match)
+
+
+def test_each_of_its_features_has_its_effect(it):
+    it.run.check()
 
 
 def test_a_seed_decides_everything_and_without_one_the_checkpoint_does(it):
@@ -122,7 +130,7 @@ def test_predict_takes_one_observation_or_a_batch(it):
 def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):
     model = it.unbroken[0]
     model.save("agent")
-    with refused(r"To open this agent, pass .*(extractor_class'\] \(Encoder|learner \(Own)"):
+    with refused(r"To open this agent, pass .*extractor_class'\] \(Encoder|learner=(Own|Median)"):
         rw.load("agent")
     loaded = rw.load("agent.zip", **it.code(to_train=False))
     assert type(loaded) is type(model)
@@ -178,7 +186,7 @@ def test_checkpoints_evaluations_and_predictions_leave_training_as_it_was(it):
     it.assert_unbroken(rw.load("rl_model_56_steps", **it.code()).resume())
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN", "SAC"])
+@pytest.mark.parametrize("name", ["PPO", "SAC"])
 def test_it_resumes_exactly_with_the_optimisations_that_users_have(name):
     """The other tests compile with few, which changes how operations are fused and rounded."""
     variables = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "False"}

@@ -193,6 +193,8 @@ _WRAPPERS = {
     slice: ("start", "stop", "step"),
 }
 
+_GENERIC = functools.singledispatch(abs).__code__
+
 _MOST_VALUES = 2**12
 _MOST_BYTES = 2**20  # of an array that is checked for changes in place
 
@@ -337,7 +339,8 @@ class Survey:
         if (whose := origin(function)) == "installed":
             self._unseen(function)
             return
-        reached = closure_of(function)
+        is_generic = function.__code__ is _GENERIC  # whose closure holds a cache as well
+        reached = [vars(function)["registry"]] if is_generic else closure_of(function)
         if whose == "user":
             (names, imports), scope = names_in(function.__code__), function.__globals__
             self._names.update(names)
