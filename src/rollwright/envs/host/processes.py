@@ -25,7 +25,7 @@ from rollwright.errors import EnvError, SettingError
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from rollwright.envs.host.worker import serve; serve()"
+    "from rollwright.envs.host.processes import serve; serve()"
 )
 Worker = subprocess.Popen[bytes]
 
