@@ -67,10 +67,10 @@ class RND(Reward):
     The bonus is its error on the next observation, over the root mean square of all errors so far.
     """
 
-    coef: float = setting(1.0, scheduled(0), "weight of the bonus")
+    coef: float = setting(0.1, scheduled(0), "weight of the bonus")
     extrinsic_coef: float = setting(1.0, scheduled(), "weight of the environment's reward")
     learning_rate: float = setting(1e-3, scheduled(0), "the predictor's step size")
-    batch_size: int = setting(256, checks.compiled_count(), "most rows in a step of the predictor")
+    batch_size: int = setting(64, checks.compiled_count(), "most rows in a step of the predictor")
     width: int = setting(64, _width, "of the hidden layers")
     features: int = setting(32, _width, "outputs that the predictor must match")
 

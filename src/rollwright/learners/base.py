@@ -291,3 +291,6 @@ class Reward(Tunable, abc.ABC):
         holds the whole rollout, or the single steps that were drawn from replay.
         """
         return state, {}
+
+    def describe(self) -> dict[str, Any] | None:
+        return None  # a file cannot hold its code
