@@ -462,3 +462,11 @@ def test_a_derivative_of_your_own_is_followed(monkeypatch):
     for pay, moves in [(0.0, False), (1.0, True)]:
         monkeypatch.setitem(globals(), "PAY", pay)
         assert same_bits(small_ppo(), model.learn(64)) != moves
+
+
+def test_an_option_in_the_users_xla_flags_is_not_overridden(monkeypatch):
+    tuning = programs._tuning.__wrapped__
+    assert "xla_cpu_multi_thread_eigen" in tuning("tiny")
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=true")
+    assert "xla_cpu_multi_thread_eigen" not in tuning("tiny")
+    assert "xla_cpu_scheduler_type" in tuning("tiny")

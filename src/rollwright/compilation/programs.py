@@ -30,12 +30,47 @@ if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0").lower() in ("0", "false"
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
+Size = Literal["tiny", "small", "large"]
+
+_MOST_PRODUCTS = 2**20  # of a small layer, for one batch
+_MOST_TINY_ROWS = 32  # up to which XLA can write a product out in place of calling a library
+
+# XLA orders operations so that threads can share them. For small networks, handing them over
+# costs more than the work.
+_IN_TURN: dict[str, str | bool] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_INLINE: dict[str, str | bool] = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+
+def size_for(networks: Any, rows: int) -> Size:
+    """Of a program that passes batches of this many rows through these networks."""
+    if any(rows * array.size > _MOST_PRODUCTS for array in jax.tree.leaves(networks)):
+        return "large"
+    return "tiny" if rows <= _MOST_TINY_ROWS else "small"
+
+
+@functools.cache
+def _tuning(size: Size) -> dict[str, str | bool]:
+    """The compiler's options for this size, if XLA knows them, except any that the user has set."""
+    if size == "large" or jax.default_backend() != "cpu":
+        return {}
+    ours, flags = _IN_TURN | _INLINE if size == "tiny" else _IN_TURN, os.getenv("XLA_FLAGS", "")
+    chosen = {name: value for name, value in ours.items() if f"--{name}" not in flags}
+    try:
+        jax.jit(lambda same: same).lower(np.float32(0)).compile(chosen)
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return chosen
+
+
 class Key(NamedTuple):
     """All that decides what the compiler makes."""
 
     outline: Outline
     donated: tuple[int, ...]
-    options: tuple[tuple[str, Any], ...]
+    size: Size
 
 
 class MisfitError(Exception):
@@ -52,7 +87,7 @@ class Program:
             return core.jaxpr_as_fun(closed)(*arrays)
 
         expected, run.__name__ = kinds_of(closed.in_avals), name
-        options = _REPAIRS.get(jax.__version__, {}) | dict(key.options) or None
+        options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) or None
         self.run: Any = jax.jit(run, donate_argnums=key.donated, compiler_options=options)
         """None once it has been dropped."""
         self.size = max(key.outline.size, _LEAST_OPERATIONS)
@@ -88,37 +123,3 @@ def kinds_of(arrays: Sequence[Any]) -> list[Any]:
     """What JAX tells arguments apart by."""
     kinds = (each if hasattr(each, "weak_type") else jax.typeof(each) for each in arrays)
     return [(kind.shape, kind.dtype, kind.weak_type) for kind in kinds]
-
-
-Size = Literal["tiny", "small", "large"]
-
-_MOST_PRODUCTS = 2**20  # of a small layer, for one batch
-_MOST_TINY_ROWS = 32  # up to which XLA can write a product out in place of calling a library
-
-# XLA orders operations so that threads can share them. For small networks, handing them over
-# costs more than the work.
-_IN_TURN: dict[str, str | bool] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-_INLINE: dict[str, str | bool] = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
-
-
-def size_for(networks: Any, rows: int) -> Size:
-    """Of a program that passes batches of this many rows through these networks."""
-    if any(rows * array.size > _MOST_PRODUCTS for array in jax.tree.leaves(networks)):
-        return "large"
-    return "tiny" if rows <= _MOST_TINY_ROWS else "small"
-
-
-@functools.cache
-def options_for(size: Size) -> dict[str, str | bool] | None:
-    """The `compiler_options` of a program, if this XLA knows them."""
-    if size == "large" or jax.default_backend() != "cpu":
-        return None
-    chosen = _IN_TURN | _INLINE if size == "tiny" else _IN_TURN
-    try:
-        jax.jit(lambda same: same).lower(np.float32(0)).compile(chosen)
-    except jax.errors.JaxRuntimeError:
-        return None
-    return chosen

@@ -23,15 +23,7 @@ import numpy as np
 
 from rollwright.compilation import cache, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
-from rollwright.compilation.programs import (
-    Key,
-    MisfitError,
-    Program,
-    Size,
-    kinds_of,
-    options_for,
-    program_for,
-)
+from rollwright.compilation.programs import Key, MisfitError, Program, Size, kinds_of, program_for
 from rollwright.compilation.survey import Survey, held_by, origin
 from rollwright.errors import SettingError
 from rollwright.settings.hyperparameters import Static
@@ -182,8 +174,8 @@ class Shared:
     static: int = 1
     donated: tuple[int, ...] = ()
     """Counted from after the owner."""
-    options: tuple[tuple[str, Any], ...] = ()
-    """For the compiler."""
+    size: Size = "large"
+    """Decides the compiler's options."""
 
     def __call__(self, *arguments: Any) -> Any:
         return Bound(self, arguments[: self.static])(*arguments[self.static :])
@@ -201,16 +193,6 @@ def shared(
 ) -> Callable[[Callable[..., Any]], Shared]:
     """A decorator for `Shared`."""
     return functools.partial(Shared, static=static, donated=donated)
-
-
-def sized(
-    function: Callable[..., Any],
-    size: Size = "large",
-    donated: tuple[int, ...] = (),
-    static: int = 1,
-) -> Shared:
-    """A shared function with the options for its size."""
-    return Shared(function, static, donated, tuple((options_for(size) or {}).items()))
 
 
 @functools.lru_cache(maxsize=_MOST_OWNERS)
@@ -323,9 +305,7 @@ class Bound:
         parts = enumerate(structure.children())
         holders = [index for index, part in parts for _ in range(part.num_leaves)]
         donated = tuple(leaf for leaf, index in enumerate(holders) if index in shared.donated)
-        program = program_for(
-            shared.function.__name__, closed, Key(outline, donated, shared.options)
-        )
+        program = program_for(shared.function.__name__, closed, Key(outline, donated, shared.size))
         words = [_packed(hooks.numbers)] if words else []
         return _Trace(
             structure,

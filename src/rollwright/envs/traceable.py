@@ -24,11 +24,14 @@ _NUMBERS = (numbers.Number, jax.Array)
 
 
 class Traceable:
-    """Attributes that hold JAX arrays are inputs of the compiled code. A change in anything else
-    has the methods traced again, and compiles nothing if only their numbers differ."""
+    """Splits a plain object into arrays and the rest, as `eqx.partition` splits a module.
+
+    Attributes that hold JAX arrays, its variables, are inputs of the compiled code. A change in
+    anything else has the methods traced again, and compiles nothing if only their numbers differ.
+    """
 
     def _variables(self) -> Variables:
-        """Those arrays by attribute, with those of any rules within."""
+        """Those arrays by attribute, with those of any `Traceable` within."""
         return {
             name: value._variables() if isinstance(value, Traceable) else value
             for name, value in self._dynamics().items()
@@ -47,10 +50,10 @@ class Traceable:
         """Of `function(self, *arguments)`. The graph takes the variables in place of `self`."""
 
         def call(variables: Variables, *arguments: Any) -> Any:
-            rules = self._given(variables)
-            before = {(id(owner), name): value for owner, name, value in rules._numbers()}
-            result = function(rules, *arguments)
-            for owner, name, value in rules._numbers():
+            copied = self._given(variables)
+            before = {(id(owner), name): value for owner, name, value in copied._numbers()}
+            result = function(copied, *arguments)
+            for owner, name, value in copied._numbers():
                 earlier = before.get((id(owner), name), getattr(type(owner), name, None))
                 if isinstance(earlier, _NUMBERS) and not _is_same(earlier, value):
                     raise EnvError(

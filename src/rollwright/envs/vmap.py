@@ -206,15 +206,13 @@ def _narrowed(leaf: Leaf) -> Leaf:
 
 
 def _like(earlier: Array, value: Any) -> Array:
-    return _shaped("a leaf of the state", value, earlier.shape, _wider(earlier, jnp.asarray(value)))
+    dtype = _wider(earlier, jnp.asarray(value))
+    return _shaped("a leaf of the state", value, earlier.shape, dtype)
 
 
 def _wider(array: Any, other: Any) -> Any:
-    return (
-        array.dtype
-        if array.dtype == getattr(other, "dtype", other)
-        else jnp.result_type(array, other)
-    )
+    is_same = array.dtype == getattr(other, "dtype", other)
+    return array.dtype if is_same else jnp.result_type(array, other)
 
 
 def _shaped(label: str, value: Any, shape: tuple[int, ...], dtype: Any) -> Array:

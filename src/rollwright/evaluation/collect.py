@@ -1,4 +1,4 @@
-"""Just gathering data."""
+"""Gathering transitions with any policy, without learning."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -105,17 +105,9 @@ def collect(
     seed = checked("seed", seed, checks.optional(checks.count(0)))
     mode = "rgb_array" if frames else "human" if render else None
     rows, finished = [], []
+    making: dict[str, Any] = {"n_envs": n_envs, "backend": backend, "env_kwargs": env_kwargs}
     with (
-        borrowed_envs(
-            policy,
-            env,
-            1,
-            seed=seed,
-            n_envs=n_envs,
-            backend=backend,
-            env_kwargs=env_kwargs,
-            render_mode=mode,
-        ) as envs,
+        borrowed_envs(policy, env, 1, seed=seed, render_mode=mode, **making) as envs,
         playing(
             policy, envs, spec, deterministic=deterministic, seed=seed, options=reset_options
         ) as (collector, actor),

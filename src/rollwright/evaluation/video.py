@@ -46,12 +46,10 @@ def record(
     recorded: list[tuple[Episode, bool]] = []
     with (
         _drawn_env(model, env, env_kwargs, seed) as envs,
-        playing(model, envs, RolloutSpec(), deterministic=deterministic, seed=seed) as (
-            collector,
-            actor,
-        ),
+        playing(model, envs, RolloutSpec(), deterministic=deterministic, seed=seed) as players,
         drafting(path) as draft,
     ):
+        collector, actor = players
 
         def frames() -> Iterator[Array]:
             for count in range(1, max_steps + 1):

@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.compilation.programs import Size
-from rollwright.compilation.sharing import shared, sized
+from rollwright.compilation.sharing import Shared, shared
 from rollwright.envs.vmap import EnvInputs
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
@@ -108,7 +108,7 @@ class Executor:
 
     def for_loop(self, loop: Loop) -> Callable[..., LoopOutput]:
         """The compiled driver's `loop.advance`. It may stop before the end of its chunk."""
-        return sized(type(loop).advance, loop.size, _DONATED).of(loop)
+        return Shared(type(loop).advance, donated=_DONATED, size=loop.size).of(loop)
 
     def for_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """The host driver's compiled update, on rollouts that Python has collected."""
@@ -294,14 +294,14 @@ def in_turn(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOut
     """
     nothing: dict[str, Any] = {"steps": np.int32(0), "hold_last_update": np.True_}
     padded = [*chunks, *[chunks[0]._replace(**nothing)] * (width - len(chunks))]
-    return sized(_in_turn, loop.size)(loop, padded)[: len(chunks)]
+    return Shared(_in_turn, size=loop.size)(loop, padded)[: len(chunks)]
 
 
 def at_once(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
     """With `vmap`, which fills an accelerator. All take the steps of the shortest chunk."""
     steps = min(chunk.steps for chunk in chunks)
     padded = [*chunks, *[chunks[0]] * (width - len(chunks))]
-    outputs = sized(_at_once)(loop, [chunk._replace(steps=steps) for chunk in padded])
+    outputs = Shared(_at_once)(loop, [chunk._replace(steps=steps) for chunk in padded])
     if outputs[0].step_is_finite and outputs[0].metrics.finite:
         return outputs[: len(chunks)]
     return in_turn(loop, chunks, width)  # one run's fault has stopped all, and only it should stop

@@ -92,14 +92,11 @@ class Inputs:
         layout, scaling = envs.spaces.observation, None
 
         def act(observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-            self.require_masks(
-                observed.action_mask, "play in an environment that gives action_masks"
-            )
+            observation, mask = observed
+            self.require_masks(mask, "play in an environment that gives action_masks")
             if scaling is not None:
-                observed = observed._replace(
-                    observation=normalized(layout, scaling, observed.observation)
-                )
-            return actor(observed, starts)
+                observation = normalized(layout, scaling, observation)
+            return actor(Observed(observation, mask), starts)
 
         with contextlib.ExitStack() as stack:
             if (statistics := self.statistics) is not None:

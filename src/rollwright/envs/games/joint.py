@@ -22,6 +22,8 @@ from rollwright.envs.values import read_mask, read_scalar
 from rollwright.errors import EnvError, RollwrightError, SettingError, SpaceError, import_extra
 from rollwright.maths.layout import Layout
 
+PLAYER_INFOS = "rollwright.player_infos"
+
 
 class CompiledGame(Traceable, abc.ABC):
     """A `CompiledEnv` for players 0 and 1, who act at once. The spaces are those of each player.
@@ -92,9 +94,6 @@ class JointGame(CompiledEnv):
 
     def draw(self, state: Any) -> Any:
         return self.game.draw(state)
-
-
-PLAYER_INFOS = "rollwright.player_infos"
 
 
 def is_pettingzoo(env: Any) -> bool:

@@ -129,7 +129,7 @@ def _stop(workers: list[Worker], patience: float = 2.0) -> None:
 
 
 def serve() -> None:
-    """Read requests from standard input, and answer on what was standard output."""
+    """In a worker: read requests from standard input, and answer on what was standard output."""
     # Schedulers signal every process, and the parent must save. SIG_IGN would reach simulators too.
     signal.signal(signal.SIGTERM, lambda *_: None)
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")

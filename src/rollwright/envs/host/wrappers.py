@@ -15,6 +15,7 @@ from rollwright.errors import SpaceError
 from rollwright.maths.layout import Leaf
 
 _WRAPPED = ("env", "joint")  # what wrappers and seats call the environment within
+_VISITOR = "rollwright_visitor"
 _MOST_NUMBERS = 256  # in an array that counts as a parameter
 
 
@@ -42,9 +43,6 @@ def _is_parameter(value: Any) -> bool:
     if isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "size"):
         return value.size <= _MOST_NUMBERS and value.dtype.kind in "biuf"
     return isinstance(value, int | float | str)
-
-
-_VISITOR = "rollwright_visitor"
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -102,6 +100,8 @@ def _visit(function: Callable[[Any], Any]) -> Any:
     env = next(value for value in held if isinstance(value, gymnasium.Env))
     return function(env)
 
+
+# Watching calls
 
 _WAYS_TO_ADVANCE = ("reset", "step", "step_wait", "send")  # Gymnasium's, SB3's and EnvPool's
 
@@ -181,6 +181,9 @@ class Tripwire:
     def disarm(self) -> None:
         while self._hooks:
             self._hooks.pop().remove()
+
+
+# Stacked frames, which a replay stores once each
 
 
 class Stacking(NamedTuple):

@@ -85,7 +85,7 @@ def make(
     screen = (*env.unwrapped.ale.getScreenDims(), *(() if is_grey else (3,)))
     env.observation_space = Box(0, 255, screen, np.uint8)
     env = AtariPreprocessing(env, 30 * is_classic, 1 if is_drawn else skip, grayscale_obs=is_grey)
-    env = _stacked(Rules(env, is_classic, limit, counts_lives), depth)
+    env = _stacked(AtariProtocol(env, is_classic, limit, counts_lives), depth)
     env.metadata = {**env.metadata, "render_fps": 60 / float(np.mean(skip))}
     return env
 
@@ -100,7 +100,7 @@ def _stacked(env: Any, depth: int) -> Any:
     return ReshapeObservation(FrameStackObservation(env, depth), (3 * depth, height, width))
 
 
-class Rules(gymnasium.Wrapper[Any, Any, Any, Any]):
+class AtariProtocol(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Bounds rewards, and tells the collector of lost lives.
 
     A lost life resets nothing, so training and evaluation play the same whole games.

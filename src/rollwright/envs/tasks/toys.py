@@ -22,7 +22,7 @@ from rollwright.settings.declaration import checked
 class BitFlipping(CompiledEnv):
     """Flip one bit a step to turn a random string into another, within `n_bits` steps.
 
-    Every step costs 1, but for the one that gets there. The state is both strings.
+    Every step costs 1, except the one that gets there. The state is both strings.
     """
 
     metadata = {"render_modes": []}  # noqa: RUF012 - Gymnasium's

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.compilation.sharing import sized
+from rollwright.compilation.sharing import Shared
 from rollwright.envs.base import EnvBatch, Observed, StepResult
 from rollwright.envs.host.wrappers import Tripwire
 from rollwright.envs.precision import is_low_bits, narrowed, widened
@@ -38,7 +38,9 @@ class HostUpdater:
         self.arrays, self._structure = jax.tree.flatten(state)
         # Fresh memory for a large state costs page faults at each of a replay's many updates.
         is_large = chunk.strategy.off_policy and sum(a.nbytes for a in self.arrays) > _LARGE
-        update = sized(_update, functions.size, donated=(0, 1) if is_large else (1,), static=3)
+        update = Shared(
+            _update, static=3, donated=(0, 1) if is_large else (1,), size=functions.size
+        )
         self._compiled = update.of(functions, self._structure, chunk.executor.mesh)
         self._update, self._must_copy = chunk.executor.for_update(self._compiled), is_large
 
@@ -60,16 +62,8 @@ class HostUpdater:
         return jax.tree.unflatten(self._structure, self.arrays)
 
 
-def _update(
-    functions: AgentFunctions,
-    structure: Any,
-    mesh: Any,
-    arrays: Any,
-    replay: Any,
-    row: Any,
-    rollout: Any,
-    key: Any,
-) -> Any:
+def _update(functions: AgentFunctions, structure: Any, mesh: Any, *arguments: Any) -> Any:
+    arrays, replay, row, rollout, key = arguments
     state = structure.unflatten(arrays)
     state, replay, metrics = functions.update(row, state, replay, rollout, key)
     names = dict.fromkeys(sorted(metrics.scalars))
