@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents import loading, saving
-from rollwright.agents.keywords import refuse_learners_own, refuse_unknown
+from rollwright.agents.keywords import refuse_learners_own, seed_for
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
@@ -19,7 +19,7 @@ from rollwright.envs.opening import EnvSpec, open_envs
 from rollwright.envs.registry import protocol_of
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError, StorageError, spell_checked
-from rollwright.learners.base import Learner, ReplayLearner
+from rollwright.learners.base import Learner
 from rollwright.logging.logger import Logger, Sink
 from rollwright.maths.layout import Spaces
 from rollwright.replay.buffer import Buffer
@@ -27,7 +27,6 @@ from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import ConstructorSignature, Settings, checked, documented
 from rollwright.settings.hyperparameters import is_adjustable
-from rollwright.settings.off_policy import ReplayClassSettings
 from rollwright.settings.plain import missing_code
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
@@ -73,7 +72,7 @@ class Agent:
         chosen = AgentSettings(**settings)
         if chosen.seed is None and isinstance(env, VecEnv):
             chosen = chosen.replace(seed=env._next_seed)
-        self._seed = loading.seed_for(chosen)
+        self._seed = seed_for(chosen)
         with GlobalGenerators(chosen.seed):
             envs = self._open(env, chosen.n_envs, chosen.backend, chosen.env_kwargs)
         if chosen.seed is not None:
@@ -592,15 +591,6 @@ class Agent:
             self._reopen(env, {})
         return True
 
-    # TEMPORARY
-    def _stage(self, *args: Any) -> EnvSpec:
-        return self.evaluation_env(*args)
-
-    def _unless_own(self, env: Any) -> Any:
-        return None if self.is_own_id(env) else env
-
-    # END TEMPORARY
-
     @property
     def _current_env(self) -> saving.EnvRecord:
         """Attributes, and with them the backend, may have changed since `_env` was recorded."""
@@ -753,45 +743,6 @@ class Agent:
 
 
 Agent.__doc__ = documented(Agent, Agent._groups())
-
-
-def setting_groups(kind: type[Learner]) -> list[type[Settings]]:
-    """Whose fields are the keywords of an agent with a learner of this class."""
-    return [
-        kind,
-        AgentSettings,
-        *([ReplayClassSettings] if issubclass(kind, ReplayLearner) else []),
-    ]
-
-
-def build_learner(
-    who: str,
-    algorithm: Any,
-    policy: str | None,
-    settings: Mapping[str, Any],
-    others: Sequence[type[Settings]] = (),
-) -> tuple[Learner, dict[str, Any]]:
-    """A learner from its name, class or an instance, and the keywords that are left for the agent.
-
-    An unknown keyword is refused as one of `who`, which also takes those of the `others`.
-    """
-    kind = registry.learner_class(algorithm)
-    if policy is not None and "policy" not in kind.defaults():
-        raise SettingError(
-            f"{kind.__name__} builds its own networks, so policy must be None, got {policy!r:.60}."
-        )
-    settings = {**settings} if policy is None else {"policy": policy, **settings}
-    refuse_unknown(who, settings, [*others, *setting_groups(kind)])
-    if issubclass(kind, ReplayLearner):
-        as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
-        if (part := ReplayClassSettings(**as_in_sb3).as_part()) is not None:
-            if settings.get("replay") is not None:
-                raise SettingError("Give one of replay and replay_buffer_class.")
-            settings["replay"] = part
-    own, rest = loading.split_settings(kind, settings)
-    if not isinstance(algorithm, Learner):
-        return kind(**own), rest
-    return algorithm.replace(**own) if own else algorithm, rest
 
 
 def _parameters_in(source: Mapping[str, Any] | Target) -> Mapping[str, Any]:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from rollwright import registry
 from rollwright.agents import loading
-from rollwright.agents.agent import Agent, build_learner, setting_groups
+from rollwright.agents.agent import Agent
+from rollwright.agents.keywords import build_learner, setting_groups
 from rollwright.errors import SettingError, StorageError, unknown
 from rollwright.learners import dqn
 from rollwright.replay.hindsight import Hindsight
@@ -33,7 +34,6 @@ class NamedAgent(Agent):
         if "algorithm" in vars(cls):
             cls.algorithm = registry.canonical(cls.algorithm)
             _CLASSES.setdefault(cls.algorithm, cls)
-            cls._learner_class = registry.learner_class(cls.algorithm)  # TEMPORARY
         super().__init_subclass__()
 
     @classmethod
@@ -206,8 +206,6 @@ class AWAC(NamedAgent):
     ) -> None:
         super().__init__(policy, env, demonstrations=demonstrations, **settings)
 
-
-AGENTS: dict[Any, Any] = _CLASSES  # TEMPORARY
 
 HerReplayBuffer = Hindsight
 """For SB3's `replay_buffer_class=HerReplayBuffer`."""

@@ -1,9 +1,15 @@
-"""Why an agent takes no argument of some name: a misspelling, or a feature of other agents."""
+"""From an agent's flat keywords to its learner and its settings, and why a keyword is refused."""
 
-from collections.abc import Collection, Iterable, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from rollwright import registry
 from rollwright.errors import SettingError, unknown
+from rollwright.learners.base import Learner, ReplayLearner
+from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.off_policy import ReplayClassSettings, ReplaySettings
 
@@ -15,6 +21,64 @@ _REASONS = {
     "action_noise": "it explores by drawing its actions at random",
     "prioritized": 'it has that under replay="prioritized"',
 }
+
+
+def setting_groups(kind: type[Learner]) -> list[type[Settings]]:
+    """Whose fields are the keywords of an agent with a learner of this class."""
+    return [
+        kind,
+        AgentSettings,
+        *([ReplayClassSettings] if issubclass(kind, ReplayLearner) else []),
+    ]
+
+
+def build_learner(
+    who: str,
+    algorithm: Any,
+    policy: str | None,
+    settings: Mapping[str, Any],
+    others: Sequence[type[Settings]] = (),
+) -> tuple[Learner, dict[str, Any]]:
+    """A learner from its name, class or an instance, and the keywords that are left for the agent.
+
+    An unknown keyword is refused as one of `who`, which also takes those of the `others`.
+    """
+    kind = registry.learner_class(algorithm)
+    if policy is not None and "policy" not in kind.defaults():
+        raise SettingError(
+            f"{kind.__name__} builds its own networks, so policy must be None, got {policy!r:.60}."
+        )
+    settings = {**settings} if policy is None else {"policy": policy, **settings}
+    refuse_unknown(who, settings, [*others, *setting_groups(kind)])
+    if issubclass(kind, ReplayLearner):
+        as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
+        if (part := ReplayClassSettings(**as_in_sb3).as_part()) is not None:
+            if settings.get("replay") is not None:
+                raise SettingError("Give one of replay and replay_buffer_class.")
+            settings["replay"] = part
+    own, rest = split_settings(kind, settings)
+    if not isinstance(algorithm, Learner):
+        return kind(**own), rest
+    return algorithm.replace(**own) if own else algorithm, rest
+
+
+def split_settings(
+    learner_class: type[Learner], settings: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Sort keywords into the learner's and the agent's."""
+    groups = (learner_class.defaults(), AgentSettings.defaults())
+    for name in settings:
+        if not any(name in group for group in groups):
+            raise SettingError(unknown("argument", name, groups[0] | groups[1]))
+    learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
+    return learner, agent
+
+
+def seed_for(settings: AgentSettings) -> int:
+    """The seed that was given, or else a random one."""
+    if settings.seed is None:
+        return np.random.SeedSequence().generate_state(1).item()
+    return settings.seed
 
 
 def refuse_unknown(who: str, names: Iterable[str], groups: Sequence[type[Settings]]) -> None:
@@ -51,7 +115,9 @@ def _elsewhere(who: str, name: str, known: Collection[str]) -> str | None:
 
 
 def _takers(name: str) -> str:
-    groups = (
-        g for g in map(registry.settings_class, registry.algorithms()) if name in g.defaults()
-    )
-    return ", ".join(group.__name__.removesuffix("Settings") for group in groups)
+    takers = []
+    for algorithm in registry.algorithms():
+        with contextlib.suppress(SettingError):  # a name that cannot be imported is another fault
+            if name in (group := registry.settings_class(algorithm)).defaults():
+                takers.append(group.__name__.removesuffix("Settings"))
+    return ", ".join(takers)

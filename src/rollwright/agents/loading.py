@@ -8,15 +8,14 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from rollwright import registry
 from rollwright.agents import saving
+from rollwright.agents.keywords import seed_for, split_settings
 from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.opening import can_copy
-from rollwright.errors import RollwrightError, SettingError, unknown
+from rollwright.errors import RollwrightError, SettingError
 from rollwright.learners.base import Learner
 from rollwright.memory import at_most_weights
 from rollwright.replay.files import saved_spaces
@@ -39,25 +38,6 @@ _NAMES_A_MODULE_OR_PATH = re.compile(
 )
 _MOST_REBUILT = {"subprocess": 1024, "gymnasium": 2**14, "envpool": 2**14}
 _MOST_UNVOUCHED = 2**16  # environments, for an agent that never had any: one imported from SB3
-
-
-def split_settings(
-    learner_class: type[Learner], settings: Mapping[str, Any]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Sort keywords into the learner's and the agent's."""
-    groups = (learner_class.defaults(), AgentSettings.defaults())
-    for name in settings:
-        if not any(name in group for group in groups):
-            raise SettingError(unknown("argument", name, groups[0] | groups[1]))
-    learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
-    return learner, agent
-
-
-def seed_for(settings: AgentSettings) -> int:
-    """The seed that was given, or else a random one."""
-    if settings.seed is None:
-        return np.random.SeedSequence().generate_state(1).item()
-    return settings.seed
 
 
 def flattened(given: Mapping[str, Any]) -> dict[str, Any]:

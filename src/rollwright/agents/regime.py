@@ -7,9 +7,9 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents import loading, saving
-from rollwright.agents.agent import Agent, build_learner, setting_groups
+from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import agent_class
-from rollwright.agents.keywords import refuse_unknown
+from rollwright.agents.keywords import build_learner, refuse_unknown, setting_groups
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.opening import EnvSpec, can_copy, open_envs
 from rollwright.errors import SettingError

@@ -99,9 +99,6 @@ class TaskSequence(PeriodicCallback):
         """Write the matrix of scores, with a row for each task that was trained on."""
         write_file(Path(path), self.to_csv())
 
-    def _as_csv(self) -> bytes:  # TEMPORARY
-        return self.to_csv()
-
     def to_csv(self) -> bytes:
         """What `save_csv` writes."""
         rows = zip(["nothing", *self.names], self._rows, strict=False)

@@ -1,4 +1,4 @@
-"""Sinks for TensorBoard, whose files are written without it, and for Weights & Biases.
+"""Sinks that show the log: the console, a progress bar, TensorBoard and Weights & Biases.
 
 tensorboardX cannot reopen a file, and imports PyTorch wherever that is installed, which takes as
 long as a small run. So the few protobuf fields of a scalar event are written here.

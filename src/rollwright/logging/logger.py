@@ -102,8 +102,9 @@ class Logger:
         self._counts.clear()
         for sink in () if is_empty else self.sinks:
             own = dict(row)
-            for key in (key for key, kinds in excluded.items() if sink.kind in kinds):
-                own.pop(key, None)
+            for key, kinds in excluded.items():
+                if sink.kind in kinds:
+                    own.pop(key, None)
             sink.write(step, own)
 
     def settle(self, step: int) -> None:

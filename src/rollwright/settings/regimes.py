@@ -133,11 +133,3 @@ class ReptileSettings(RegimeSettings):
     def validate(self) -> None:
         if self.inner_steps is None and self.inner_episodes is None:
             raise SettingError("Give at least one of inner_steps and inner_episodes.")
-
-
-REGIMES: dict[str, type[RegimeSettings]] = {
-    "selfplay": SelfPlaySettings,
-    "rarl": RARLSettings,
-    "rl2": RL2Settings,
-    "reptile": ReptileSettings,
-}

@@ -131,8 +131,9 @@ def opened(source: Target, importer: Importer | None = None) -> Iterator[Checkpo
 def _found(name: PathLike) -> Path:
     """The file that `write` would make for this name, before any other."""
     paths = Path(name), Path(f"{name}.zip")
-    for path in filter(Path.is_file, paths if paths[0].suffix else reversed(paths)):
-        return path
+    for path in paths if paths[0].suffix else reversed(paths):
+        if path.is_file():
+            return path
     raise StorageError(f"There is no checkpoint at {name}.")
 
 

@@ -108,8 +108,9 @@ class Table:
             return np.empty((len(names), 0))
         if not self.names:
             raise StorageError(f"{self.path} must start with the names of its columns.")
-        for name in (name for name in names if self.find(name) is None):
-            raise StorageError(f"{self.path}: {unknown('column', name, self.names)}")
+        for name in names:
+            if self.find(name) is None:
+                raise StorageError(f"{self.path}: {unknown('column', name, self.names)}")
         return self.numbers([self.find(name) or 0 for name in names], gaps=True).T
 
     def numbers(self, columns: Sequence[int], *, gaps: bool = False) -> np.ndarray:

@@ -87,6 +87,8 @@ def from_named(template: Tree, arrays: Mapping[str, Any]) -> Tree:
     return jax.tree.unflatten(jax.tree.structure(template), map(fill, leaves, leaves.values()))
 
 
+# Optimisers
+
 _FIELDS = {"count", "mu", "nu", "trace"}  # of Adam, RMSprop and momentum
 
 
@@ -139,6 +141,8 @@ def _split(like: Any, vector: Any) -> Any:
         structure, [piece.reshape(leaf.shape).astype(leaf.dtype) for leaf, piece in pairs]
     )
 
+
+# Arrays too large to copy, as a stream of pieces
 
 _SHARD_BYTES = 2**22
 _START = "$start"

@@ -78,9 +78,9 @@ class Trainer:
         """Train, after giving the companions back their `states`. A regime is called first."""
         engine = self._engine
         callbacks = self._dispatcher = Dispatcher([regime_callback, self.callbacks])
-        for name in (name for name in vars(Dispatcher) if name.startswith("on_")):
-            # Wherever a callback could save, so can another thread.
-            setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
+        for name in vars(Dispatcher):
+            if name.startswith("on_"):  # wherever a callback could save, so can another thread
+                setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
             engine.learning = True
             stack.callback(setattr, engine, "learning", False)

@@ -18,7 +18,6 @@ from rollwright.errors import StorageError, import_extra
 from rollwright.storage import manifests, zips
 from rollwright.storage.checkpoint import SB3, Arrays, Checkpoint
 
-KIND = SB3  # TEMPORARY
 _OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
 _MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
 _MOST_ENVS = 2**16
@@ -47,7 +46,9 @@ def read(archive: zipfile.ZipFile, source: object) -> Checkpoint:
             raise StorageError(
                 f"{source} is refused: {name} holds something other than weights."
             ) from None
-    for name in (name for name in _OPTIMIZERS if f"{name}.pth" in members):
+    for name in _OPTIMIZERS:
+        if f"{name}.pth" not in members:
+            continue
         content = zips.read(archive, f"{name}.pth")
         try:
             saved = _load(content, name)
@@ -152,6 +153,7 @@ def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> Arrays:
         key: np.float32(value) if isinstance(value, int | float) else value.detach().float().numpy()
         for key, value in tensors.items()
     }
-    for key in (key for key, array in arrays.items() if not np.isfinite(array).all()):
-        raise ValueError(f"{key} in {name} is not finite")
+    for key, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"{key} in {name} is not finite")
     return {key: np.asarray(array) for key, array in arrays.items()}

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from rollwright.agents.loading import building, seed_for, split_settings
+from rollwright.agents.keywords import seed_for, split_settings
+from rollwright.agents.loading import building
 from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
-from rollwright.interop.sb3 import settings as hyperparameters
-from rollwright.interop.sb3 import settings as statistics
+from rollwright.interop.sb3 import settings as translated
 from rollwright.interop.sb3 import spaces
 from rollwright.interop.sb3 import weights as optimizers
 from rollwright.interop.sb3.archive import read
@@ -43,8 +43,8 @@ def restore(
     data, algorithm = saved.manifest["data"], saved.manifest["algorithm"]
     with interpreting(path):
         layouts = _spaces(saved, envs)
-        values, unknown = hyperparameters.of_learner(data, learner_class)
-        options = hyperparameters.of_policy(saved.manifest, asked)
+        values, unknown = translated.of_learner(data, learner_class)
+        options = translated.of_policy(saved.manifest, asked)
         shared = options.get("share_features_extractor", algorithm in ("ppo", "a2c"))
         seen, done = (spaces.described(data[f"{role}_space"]) for role in _ROLES)
 
@@ -52,10 +52,12 @@ def restore(
             return Translation(tensors, layouts.observation, seen, done, shared).of(algorithm)
 
         weights, run = translate(saved.parts["weights"]), _counters(data)
-    statistics.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given, seen)
-    for_agent["normalize"], moments = statistics.read(for_agent.get("normalize"), layouts[0])
+    translated.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given, seen)
+    for_agent["normalize"], moments = translated.of_normalizer(
+        for_agent.get("normalize"), layouts[0]
+    )
     values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
-    settings = AgentSettings(**hyperparameters.of_agent(data) | for_agent)
+    settings = AgentSettings(**translated.of_agent(data) | for_agent)
     with building(saved, path, blames_file=not holds_code(given)):
         learner = learner_class(**values | for_learner)
         engine = Engine(learner, settings, layouts, seed_for(settings))

@@ -1,4 +1,4 @@
-"""The statistics of a `VecNormalize`, which SB3 keeps outside its zip, as our normaliser's."""
+"""Our settings, from the readable text in SB3's file. What is not there is named, not guessed."""
 
 import re
 import warnings
@@ -79,8 +79,8 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
     if "optimizer_class" in given:
         values.pop("optimizer_kwargs", None)
     else:  # SB3's epsilon depends on which other options were given, so take the one in force
-        for group in (group for group in manifest["optimizers"].values() if "eps" in group):
-            if "optimizer_kwargs" in values:
+        for group in manifest["optimizers"].values():
+            if "eps" in group and "optimizer_kwargs" in values:
                 values["optimizer_kwargs"] = {"eps": group["eps"], **values["optimizer_kwargs"]}
     for name in values.keys() & {"activation_fn", "optimizer_class"} - given.keys():
         if (known := _class_name(values[name])) is None:
@@ -157,6 +157,8 @@ def _replay(data: Mapping[str, Any]) -> Any:
     return {"name": "hindsight", **options}
 
 
+# The statistics of a `VecNormalize`, which SB3 keeps outside its zip
+
 _FORMS = 'a VecNormalize, or {"obs_rms": {"mean": ..., "var": ..., "count": ...}}'
 
 
@@ -197,7 +199,7 @@ def check_provenance(
         )
 
 
-def read(given: Any, layout: Layout) -> tuple[Normalization | bool, Arrays]:
+def of_normalizer(given: Any, layout: Layout) -> tuple[Normalization | bool, Arrays]:
     """Our `normalize` setting, and the normaliser's arrays by name."""
     if given is None or given is False:
         return False, {}
