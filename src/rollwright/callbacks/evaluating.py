@@ -28,7 +28,7 @@ _HISTORY = {
     "timesteps": list[Count],
     "results": list[list[float]],
     "ep_lengths": list[list[Count]],
-    "successes": list[list[float]],
+    "successes": list[list[float | bool]],
 }
 
 

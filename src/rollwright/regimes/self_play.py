@@ -4,9 +4,10 @@ import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -34,6 +35,7 @@ from rollwright.settings.regimes import SelfPlaySettings
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike
 from rollwright.storage.checkpoint import Checkpoint
+from rollwright.storage.manifests import Count
 from rollwright.storage.trees import from_named, to_named
 from rollwright.training.functions import Policy
 
@@ -358,31 +360,35 @@ class SelfPlay(Regime):
     def state(self, saved: Checkpoint, *, replay: bool) -> dict[str, Any]:
         policies = [member.policy for member in self._archive] + self._bench
         saved.parts["opponents"] = to_named(policies)
-        return {
-            "archive": [[member.elo, member.step] for member in self._archive],
-            "kind": self._kind,
-            "bench": len(self._bench),
-            "current": self._current,
-            "is_waiting": self._is_waiting,
-            "promotions": self.promotions,
-            "elo": self.elo,
-        }
+        ratings = [(member.elo, member.step) for member in self._archive]
+        bench = len(self._bench), self._current, self._is_waiting
+        return manifests.fields(_Saved(ratings, self._kind, *bench, self.promotions, self.elo))
 
     def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
-        members = manifests.typed(state["archive"], list[list[float]], "archive")
-        count = manifests.count(len(members), "archive's size", 1, len(saved.parts["opponents"]))
-        template = [self.policy_state] * (count + manifests.count(state["bench"], "bench", most=3))
-        policies = jax.device_put(from_named(template, saved.parts["opponents"]), self.device)
-        self._archive = [
-            Champion(policy, float(rating), manifests.count(step, "champion's step"))
-            for policy, (rating, step) in zip(policies, members, strict=False)
-        ]
-        self.promotions = manifests.count(state["promotions"], "count of promotions")
-        self.elo = float(manifests.typed(state["elo"], float, "rating"))
+        record, arrays = manifests.typed(state, _Saved, "self-play"), saved.parts["opponents"]
+        count = manifests.count(len(record.archive), "archive's size", 1, len(arrays))
+        template = [self.policy_state] * (count + record.bench)
+        policies = jax.device_put(from_named(template, arrays), self.device)
+        self._archive = [Champion(policies[i], *rated) for i, rated in enumerate(record.archive)]
+        self.promotions, self.elo = record.promotions, record.elo
         self._fill_bench()
-        if self._kind != state["kind"]:
+        if self._kind != record.kind:
             self.forget_episodes()
             return
-        manifests.count(state["bench"], "bench", len(self._bench), len(self._bench))
-        self._bench, self._is_waiting = policies[count:], bool(state["is_waiting"])
-        self._current = manifests.count(state["current"], "current opponent", most=1)
+        manifests.count(record.bench, "bench", len(self._bench), len(self._bench))
+        self._bench, self._current, self._is_waiting = (
+            policies[count:],
+            record.current,
+            record.is_waiting,
+        )
+
+
+class _Saved(msgspec.Struct):
+    archive: list[tuple[float, Count]]
+    """Each champion's rating, and the step of its promotion."""
+    kind: list[Any]
+    bench: Annotated[int, msgspec.Meta(ge=0, le=3)]
+    current: Annotated[int, msgspec.Meta(ge=0, le=1)]
+    is_waiting: bool
+    promotions: Count
+    elo: float

@@ -127,7 +127,7 @@ class Progress:
     def restored(cls, state: Mapping[str, Any]) -> "Progress":
         """Undo `state`, for data that may be damaged."""
         fields = names.from_stored(cls, state)
-        recent = manifests.typed(fields["recent"], list[dict[str, int | float]], "episodes")
+        recent = manifests.typed(fields["recent"], list[dict[str, int | float | bool]], "episodes")
         run: Progress = manifests.typed(fields | {"recent": collections.deque(recent)}, cls, "run")
         if max(run.total_timesteps, run.refill_until, run.log_interval or 0) > LONGEST_RUN:
             raise ValueError("its counters make no sense")
