@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -208,40 +209,31 @@ def test_a_renamed_field_keeps_its_name_in_files(monkeypatch):
 
 def test_nothing_outside_the_agents_package_touches_an_agents_private_members():
     source = Path(rw.__file__).parent
-    trees = {path: ast.parse(path.read_text()) for path in source.rglob("*.py")}
-    inside = {path for path in trees if path.parent == source / "agents"}
-    agents = {"Agent", "NamedAgent", "Regime"}
+    outside = (path for path in source.rglob("*.py") if path.parent != source / "agents")
+    trees = {path.relative_to(source): ast.parse(path.read_text()) for path in outside}
     private = {*vars(small_ppo()), *vars(rw.Agent), *vars(rw.NamedAgent), *vars(rw.Regime)}
     private = {name for name in private if name.startswith("_") and not name.endswith("__")}
     private -= {"_groups", "_takes_more"}  # settings and agents both describe their keywords so
-
-    def reached(node, in_agent, own):
-        """An object may have a private member of the same name, if its own file defines that."""
-        if isinstance(node, ast.ClassDef):
-            in_agent = bool(agents & {ast.unparse(base) for base in node.bases})
-        if isinstance(node, ast.Attribute) and node.attr in private:
-            is_self = ast.unparse(node.value) in ("self", "cls", "super()")
-            if in_agent if is_self else node.attr == "_engine" or node.attr not in own:
-                yield node
-        if isinstance(node, ast.FunctionDef) and in_agent and node.name in private:
-            yield node
-        if isinstance(node, ast.Constant) and node.value == "_engine":
-            yield node
-        for child in ast.iter_child_nodes(node):
-            yield from reached(child, in_agent, own)
-
-    def defined(tree):
-        return {
-            node.name if isinstance(node, ast.FunctionDef) else node.attr
-            for node in ast.walk(tree)
-            if isinstance(node, ast.FunctionDef)
-            or (isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
-        }
-
     assert {"_engine", "_trainer", "_require_env"} <= private
-    assert not [
-        f"{path.relative_to(source)}:{node.lineno}"
-        for path, tree in trees.items()
-        if path not in inside
-        for node in reached(tree, False, defined(tree))
-    ]
+
+    def reaches(node, in_agent):
+        """Within an agent's subclass, through `self`; elsewhere, through what is called one."""
+        if isinstance(node, ast.Attribute) and node.attr in private:
+            owner = ast.unparse(node.value)
+            if owner in ("self", "cls", "super()"):
+                return in_agent
+            return node.attr == "_engine" or re.search("model|agent|policy|adversary", owner)
+        is_override = isinstance(node, ast.FunctionDef) and in_agent and node.name in private
+        return is_override or (isinstance(node, ast.Constant) and node.value == "_engine")
+
+    def lines(node, in_agent=False):
+        if isinstance(node, ast.ClassDef):
+            in_agent = bool({"Agent", "NamedAgent", "Regime"} & {*map(ast.unparse, node.bases)})
+        if reaches(node, in_agent):
+            yield node.lineno
+        for child in ast.iter_child_nodes(node):
+            yield from lines(child, in_agent)
+
+    offences = "model._ready()\nx._engine\nclass A(Regime):\n  def f(self): self._env"
+    assert list(lines(ast.parse(offences))) == [1, 2, 4]
+    assert not [f"{path}:{line}" for path, tree in trees.items() for line in lines(tree)]

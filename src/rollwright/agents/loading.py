@@ -15,7 +15,7 @@ from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.opening import can_copy
-from rollwright.errors import RollwrightError, SettingError
+from rollwright.errors import RollwrightError, SettingError, StorageError
 from rollwright.learners.base import Learner
 from rollwright.memory import at_most_weights
 from rollwright.replay.files import saved_spaces

@@ -99,9 +99,6 @@ class CSV(Sink):
         self._waiting: list[Row] = []
         self._flushes, self._next_try = 0, 0.0
 
-    def _alone(self) -> Self:  # TEMPORARY
-        return self.unshared()
-
     def unshared(self) -> Self:
         """For a file in a folder that this run has claimed, which needs no lock or ledger."""
         self._ledger.is_kept = False

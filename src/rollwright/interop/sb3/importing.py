@@ -11,9 +11,8 @@ from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import settings as translated
 from rollwright.interop.sb3 import spaces
-from rollwright.interop.sb3 import weights as optimizers
 from rollwright.interop.sb3.archive import read
-from rollwright.interop.sb3.weights import Translation
+from rollwright.interop.sb3.weights import Translation, restored
 from rollwright.learners.base import Learner
 from rollwright.maths.layout import Spaces
 from rollwright.settings import checks
@@ -71,7 +70,7 @@ def restore(
     with interpreting(path):
         state = _in_phase(engine.state.learner, learner, data)
         if "optimizer_class" not in asked:
-            state = optimizers.restored(
+            state = restored(
                 state, policy.networks, saved, lambda tensors: translate(tensors).arrays
             )
     engine.put(engine.state._replace(policy=policy, learner=state))
