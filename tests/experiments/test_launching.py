@@ -10,6 +10,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.experiments import references
+from rollwright.experiments.config import Config
 from tests.experiments.sweeps.test_cluster import local_cluster
 from tests.experiments.test_own_code import PPO, REPLAY, column, refusal, run
 from tests.instruments import same_bits, small, small_ppo
@@ -19,7 +20,9 @@ pytestmark = pytest.mark.usefixtures("mine")
 STILL = {"n_steps": 8, "steps": 32, "eval_episodes": 1, "eval_every": 32}
 SCRIPT = """
 import json
+import equinox
 import gymnasium
+import jax
 import mine
 import rollwright as rw
 
@@ -29,10 +32,20 @@ class Twice(mine.Still):
     factor: int
     def update(self, networks, *rest):
         update = super().update(networks, *rest)
-        return update._replace(metrics={"reward": self.factor * update.metrics["reward"]})
+        (factor,) = jax.tree.leaves(Factor(self.factor * Scale().by / 2))
+        return update._replace(metrics={"reward": factor * update.metrics["reward"]})
 
 class Rich(mine.Counter):
     pass
+
+class Scale(equinox.Module):
+    by: float = equinox.field(static=True, default=2.0)
+
+class Factor(Scale):
+    more: float
+    def __init__(self, more):
+        super().__init__()
+        self.more = more
 
 def paying(price):
     return lambda transition: price * transition.reward
@@ -163,3 +176,5 @@ def test_a_subclass_takes_its_parents_preset_except_for_its_own_defaults():
     hasty = importlib.import_module("mine").Hasty
     usual = rw.preset("ppo", "CartPole-v1")
     assert rw.preset(hasty, "CartPole-v1") == usual | {"learning_rate": 0.01}
+    ours, theirs = (Config.resolve(each, "CartPole-v1", {}) for each in (hasty(gamma=0.5), "ppo"))
+    assert ours.plain() == theirs.plain() | {"learning_rate": 0.01, "gamma": 0.5}

@@ -29,6 +29,7 @@ class Still(rw.Learner):
 
     stride: float = 1.0
     repeats: int = 1
+    unused: list = [1, 2]  # noqa: RUF012
 
     def init(self, observation_space, action_space, key):
         return jnp.zeros(()), None

@@ -118,13 +118,10 @@ def _dispatch(arguments: list[str]) -> None:
         print(f"rollwright {metadata.version('rollwright')}")
     elif name not in _COMMANDS:
         raise SettingError(unknown("command", name, _COMMANDS))
+    elif name == "train":
+        _command(name)(*parse_train(rest))
     else:
-        pass
-
-        if name == "train":
-            _command(name)(*parse_train(rest))
-        else:
-            parse(name, _command(name), rest)
+        parse(name, _command(name), rest)
 
 
 def _overview() -> str:
@@ -138,6 +135,8 @@ def _overview() -> str:
         "For more:    rollwright COMMAND --help"
     )
 
+
+# Arguments. For `rollwright train`, any declared setting is a flag.
 
 _OWN: dict[str, Callable[[str], Any]] = {
     "--out": Path,

@@ -120,7 +120,7 @@ class RunSettings(Settings):
 
 
 def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
-    """A registered name, or else a class; and all the settings of an instance, if it is one.
+    """A registered name, or else a class; and if it is an instance, what that has set.
 
     `module:name` may also be a name that the module registers.
     """
@@ -138,7 +138,7 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
         raise references.not_stored({"learner": code})
     target, values = code.target, dict(code.arguments)
     if isinstance(target, Settings):
-        target, values = type(target), target.values() | values
+        target, values = type(target), _chosen_in(target) | values
         code = Code.of(target)
     elif isinstance(target, type) and vars(target).get("algorithm") in registry.names():
         return vars(target)["algorithm"], values  # such as rw.SAC
@@ -147,6 +147,19 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
         return name or Code(code.reference, target), values
     except SettingError as error:
         raise SettingError(f"{code} is no learner. {error}") from None
+
+
+def _chosen_in(settings: Settings) -> dict[str, Any]:
+    """Those that differ from their defaults; within `policy_kwargs`, key by key."""
+    chosen = {}
+    for name, default in settings.defaults().items():
+        value = getattr(settings, name)
+        usual = default if default is dataclasses.MISSING else settings.check_field(name, default)
+        if name == "policy_kwargs" and isinstance(value, Settings):
+            chosen[name] = {k: v for k, v in value.values().items() if v != getattr(usual, k)}
+        elif holds_code(value) or to_plain(value, {}) != to_plain(usual, {}):
+            chosen[name] = value
+    return chosen
 
 
 def groups(algorithm: Any, learner: Any = None) -> tuple[type[Settings], ...]:

@@ -1,6 +1,8 @@
 """Declare a hyperparameter once: constructors, flags, files, checkpoints and `help` all read it."""
 
+import copy
 import dataclasses
+import functools
 import inspect
 import types
 import typing
@@ -9,6 +11,36 @@ from inspect import Parameter, Signature
 from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 from rollwright.errors import SettingError, unknown
+
+Check = Callable[[Any], Any]
+"""Returns the value in its normal form, or raises `Expected`."""
+
+
+class Expected(Exception):  # noqa: N818 - reads as a sentence where it is raised
+    """A check failed. The argument completes "<name> must be ..."."""
+
+
+def checked(name: str, value: Any, check: Check) -> Any:
+    """Run one check, naming the argument if it fails."""
+    try:
+        return check(value)
+    except Expected as expected:
+        raise SettingError(f"{name} must be {expected}, got {value!r:.200}.") from None
+
+
+def setting(default: Any, check: Check, summary: str) -> Any:
+    """Declare one field of a `Settings` class."""
+    return dataclasses.field(
+        default_factory=lambda: default, metadata={"check": check, "summary": summary}
+    )
+
+
+def redeclared(base: type["Settings"], name: str, default: Any, **changes: Any) -> Any:
+    """A field of `base` with another default, and perhaps another check."""
+    return setting(default, **{**base.__dataclass_fields__[name].metadata, **changes})
+
+
+# Settings as `help` and `inspect.signature` show them
 
 
 class Declared(NamedTuple):
@@ -75,32 +107,7 @@ class ConstructorSignature:
         return Signature(ordered + more)
 
 
-Check = Callable[[Any], Any]
-"""Returns the value in its normal form, or raises `Expected`."""
-
-
-class Expected(Exception):  # noqa: N818 - reads as a sentence where it is raised
-    """A check failed. The argument completes "<name> must be ..."."""
-
-
-def checked(name: str, value: Any, check: Check) -> Any:
-    """Run one check, naming the argument if it fails."""
-    try:
-        return check(value)
-    except Expected as expected:
-        raise SettingError(f"{name} must be {expected}, got {value!r:.200}.") from None
-
-
-def setting(default: Any, check: Check, summary: str) -> Any:
-    """Declare one field of a `Settings` class."""
-    return dataclasses.field(
-        default_factory=lambda: default, metadata={"check": check, "summary": summary}
-    )
-
-
-def redeclared(base: type["Settings"], name: str, default: Any, **changes: Any) -> Any:
-    """A field of `base` with another default, and perhaps another check."""
-    return setting(default, **{**base.__dataclass_fields__[name].metadata, **changes})
+# Groups of settings
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -117,6 +124,11 @@ class Settings:
     def __init_subclass__(cls) -> None:
         _refuse_hidden_methods(cls)
         cls.__doc__ = cls.__doc__ or " "  # or the dataclass writes one
+        for name, kind in inspect.get_annotations(cls).items():
+            default = vars(cls).get(name)
+            if type(default).__hash__ is None and "ClassVar" not in str(kind):  # such as a list
+                factory = functools.partial(copy.copy, default)
+                setattr(cls, name, dataclasses.field(default_factory=factory))
         dataclasses.dataclass(cls, frozen=True, init=False, kw_only=True)
         # A dataclass lets an inherited field hide a nearer declaration in another base.
         cls.__dataclass_fields__ |= {

@@ -6,9 +6,11 @@ written to a run folder, and no worker answers with one.
 
 import base64
 import contextlib
+import copy
 import dataclasses
 import functools
 import importlib
+import inspect
 import io
 import pickle
 import sys
@@ -41,7 +43,22 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is dataclasses.MISSING:  # a copy would look like a field's default
             return getattr, (dataclasses, "MISSING")
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        is_module = isinstance(value, type) and type(value).__module__.startswith("equinox.")
+        if is_module and reduced is not NotImplemented:
+            return type(value), (value.__name__, value.__bases__, _body_of(value))
+        return reduced
+
+
+def _body_of(module: Any) -> dict[str, Any]:
+    """Equinox reads a class's fields as it is made, but cloudpickle would add them afterwards."""
+    generated = ("__dataclass_", "__abstract", "_abc_", "__dict__", "__weakref__", "__match_args__")
+    body = {name: each for name, each in vars(module).items() if not name.startswith(generated)}
+    if module.__dataclass_params__.init:
+        del body["__init__"]
+    own = inspect.get_annotations(module)
+    fields = {each.name: copy.copy(each) for each in dataclasses.fields(module) if each.name in own}
+    return body | fields | {"__qualname__": module.__qualname__}
 
 
 def _pickled(value: Any) -> bytes:
