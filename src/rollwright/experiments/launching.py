@@ -224,7 +224,10 @@ def sweep(
         pool = stack.enter_context(contextlib.closing(_pool(root, total, workers, scheduler)))
         studies = [Study(root, *each, plan.seeds) for each in plan.searches]
         place = "" if pool.size else " There are none yet: it starts when one joins."
-        print(f"Sweeping {total:,} runs into {root}, on {_count(pool.size)}.{place}", flush=True)
+        print(
+            f"Sweeping {total:,} runs into {root}, on {_count(pool.size, 'worker')}.{place}",
+            flush=True,
+        )
         planner = Searches(studies, plan.seeds) if studies else None
         outcomes, configs = display.train(root, plan.runs, pool, advice, planner)
     display.summarise([each for each in outcomes if each.run in plan.runs])
@@ -393,8 +396,8 @@ def _finish_seeds(root: Path, runs: Mapping[str, Config], workers: int | None) -
     advice = _how_to_go_on(root, config)
     with advising(advice), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
         print(
-            f"Training {len(runs)} seeds of {config.algorithm} on {config.env} for "
-            f"{config.run.steps:,} steps each, on {_count(pool.size)}, in {root}",
+            f"Training {_count(len(runs), 'seed')} of {config.algorithm} on {config.env} for "
+            f"{config.run.steps:,} steps each, on {_count(pool.size, 'worker')}, in {root}",
             flush=True,
         )
         outcomes = display.train(root, runs, pool, advice, strict=True)[0]
@@ -417,5 +420,5 @@ def _pool(root: Path, runs: int, workers: int | None, scheduler: Any) -> "Pool":
     return ClusterPool(root, checked("scheduler", address, checks.text), workers)
 
 
-def _count(workers: int) -> str:
-    return f"{workers} worker{'' if workers == 1 else 's'}"
+def _count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
