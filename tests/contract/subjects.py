@@ -99,11 +99,11 @@ class _Reinforce:
 
 
 class OwnLearner(_Reinforce, rw.Learner):
-    learning_rate: float = 1e-3
+    learning_rate: float = 1e-4  # plain steps on a thousand pixels diverge at 1e-3
 
 
 class OwnReplayLearner(_Reinforce, rw.ReplayLearner):
-    learning_rate: float = 1e-3
+    learning_rate: float = 1e-4  # plain steps on a thousand pixels diverge at 1e-3
 
 
 class MedianSAC(rw.learners.SAC):
