@@ -104,10 +104,15 @@ def with_switches(parent, steps):
 @pytest.mark.parametrize("name", STEPS)
 def test_an_override_of_each_step_takes_effect(name):
     kind = with_switches(getattr(rw.learners, name), STEPS[name])
-    plain = agent(name, kind).learn(32)
-    assert same_bits(plain, agent(name, kind).learn(32))
+    critics = {} if name in DISCRETE else {"n_critics": 2}
+
+    def trained(**switch):
+        return agent(name, kind, policy_kwargs=critics, **switch).learn(32)
+
+    plain = trained()
+    assert same_bits(plain, trained())
     for step in STEPS[name]:
-        assert not same_bits(plain, agent(name, kind, **{f"alter_{step}": 1}).learn(32)), step
+        assert not same_bits(plain, trained(**{f"alter_{step}": 1})), step
 
 
 @pytest.mark.parametrize("name", STEPS)

@@ -40,10 +40,6 @@ class Estimates(NamedTuple):
 class ActorCriticLearner(ActorCriticSettings, Learner):
     """A `Learner` that acts with an `ActorCritic`. A subclass writes `init` and `update`."""
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        step.check_overrides(cls)
-
     @step.instance(ActorCritic)
     def build_networks(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray

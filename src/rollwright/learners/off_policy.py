@@ -48,10 +48,6 @@ class OffPolicyLearner(OffPolicySettings, ReplayLearner):
     is_training: ClassVar[bool] = True
     """False in the copy that `acting_only` gives."""
 
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        step.check_overrides(cls)
-
     @step.instance(Optimizer)
     def optimizer(self, networks: Any, part: str) -> Optimizer:
         """The optimiser of the attribute of the networks that is called `part`."""

@@ -158,6 +158,7 @@ class BatchRenorm(BatchNorm):
     def _moments(
         self, batch: _Moments, running: RunningStatistics, count: int
     ) -> tuple[_Moments, _Moments]:
+        batch = super()._moments(batch, running, count)[1]  # the unbiased variance throughout
         is_warm, std = running.steps > self.warmup_steps, jnp.sqrt(running.variance + self.eps)
         ratio = jnp.clip(jnp.sqrt(batch.variance + self.eps) / std, 1 / 3, 3)
         shift = jnp.clip((batch.mean - running.mean) / std, -5, 5)

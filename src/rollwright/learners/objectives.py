@@ -1,5 +1,0 @@
-"""TEMPORARY."""
-
-from rollwright.objectives import check
-
-__all__ = ["check"]
