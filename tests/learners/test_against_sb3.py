@@ -171,6 +171,7 @@ def test_recurrent_updates_match_sb3_contribs(memory, monkeypatch):
     monkeypatch.setattr(
         CategoricalDistribution, "sample", lambda _: torch.tensor([steps[0].action])
     )
+    monkeypatch.setattr(np.random, "randint", lambda _: 0)  # or it cuts the sequence at random
     theirs.learn(64)
 
     wanted = theirs.policy.state_dict()

@@ -59,7 +59,7 @@ def pairs(ours, theirs):
 )
 def test_updates_match(algorithm, settings, monkeypatch):
     # Both libraries get the same "random" normal draws.
-    monkeypatch.setattr(jax.random, "normal", lambda key, shape: np.full(shape, 0.7, np.float32))
+    monkeypatch.setattr(jax.random, "normal", lambda key, shape, dtype: np.full(shape, 0.7, dtype))
     monkeypatch.setattr(torch.Tensor, "normal_", lambda self, mean=0, std=1: self.fill_(0.7 * std))
     box = spaces.Box(np.float32([0, -4]), np.float32([1, 4]))
     env = Same(spaces.Discrete(3) if algorithm == "DQN" else box)

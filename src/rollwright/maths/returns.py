@@ -94,7 +94,8 @@ def explained_variance(predictions: Array, targets: Array) -> Float[Array, ""]:
 def linear_decay(start: Any, end: Any, progress: Any, fraction: Any) -> Any:
     """From `start` to `end` over the first `fraction` of training, as ε falls.
 
-    `progress` rises from 0 to 1, and is an array of NumPy's or JAX's.
+    `progress` rises from 0 to 1, and is a float, or an array of NumPy's or JAX's.
     """
-    done = (progress / (fraction + 1e-30)).clip(max=1.0)
+    done = progress / (fraction + 1e-30)
+    done = min(done, 1.0) if isinstance(done, float) else done.clip(max=1.0)
     return (1 - done) * start + done * end
