@@ -24,7 +24,14 @@ AGENTS = {
 
 
 def items_within(*roots):
-    """How many entries the containers have that the library's objects lead to."""
+    """How many entries the containers have that the library's objects lead to.
+
+    The last row that a file has written is left out: which row that is depends on the clock.
+    """
+
+    def inside(named):
+        return [value for name, value in named.items() if name not in ("last", "_last")]
+
     seen, waiting, count = set(), list(roots), 0
     while waiting:
         if id(each := waiting.pop()) in seen:
@@ -32,9 +39,9 @@ def items_within(*roots):
         seen.add(id(each))
         if isinstance(each, list | tuple | set | dict | collections.deque | bytearray):
             count += len(each)
-            waiting += each.values() if isinstance(each, dict) else each
+            waiting += inside(each) if isinstance(each, dict) else each
         elif type(each).__module__.startswith("rollwright."):
-            waiting += getattr(each, "__dict__", {}).values()
+            waiting += inside(getattr(each, "__dict__", {}))
     return count
 
 
