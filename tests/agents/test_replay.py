@@ -269,7 +269,7 @@ def test_settings_can_change_on_load_and_code_is_needed_only_to_train_on():
 
 def test_loading_to_predict_allocates_no_replay():
     small("DQN", Counter).learn(8, rw.callbacks.StopAtStep(3)).save("model")
-    assert rw.load("model", Counter).replay_buffer.nbytes == 0
+    assert rw.load("model", Counter)._engine.strategy.buffer.nbytes == 0
 
 
 def test_a_long_schedule_is_tabulated_alike_after_a_stop():
