@@ -193,6 +193,8 @@ def test_wrappers_hold_everywhere_and_scores_stay_beneath_them(capsys):
         ("ppo CartPole-v1 --reward-fn mine:Still", "mine:Still does not fit: reward_fn must"),
         ("ppo CartPole-v1 --reward-fn '{name: mine:Fading, rat: 1}'", "mine:Fading got an unex"),
         ("ppo CartPole-v1 --extra-loss mine:WEIGHT", "mine:WEIGHT does not fit: extra_loss must"),
+        ("ppo CartPole-v1 --extra-loss mine:weighted", "called with the networks and a batch"),
+        ("ppo CartPole-v1 --learning-rate mine:small_weights", "mine:small_weights does not fit"),
         ("dqn CartPole-v1 --replay mine:Drift", "mine:Drift does not fit: replay must"),
         ("ppo CartPole-v1 --callback mine:Waves", "callback must be a callback"),
         ("ppo CartPole-v1 --callback mine:Tally", "Cannot make mine:Tally"),

@@ -35,6 +35,7 @@ def theirs(file="config.yaml", **settings):
         {"env_kwargs": {"inner": ["theirs:Maze-v0"]}},
         {"policy_kwargs": {"activation_fn": "theirs:bonus"}},
         {"callback": [{"name": "theirs:Callback", "every": 1}]},
+        {"policy_kwargs": {"features_extractor_kwargs": {"device": "theirs:bonus"}}},
     ],
     ids=str,
 )

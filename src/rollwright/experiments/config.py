@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import pkgutil
 import re
 import sys
@@ -38,6 +39,14 @@ _WHOLE_CHECKS = {
     "reward_fn": "rollwright.rewards:coerce",
 }
 """They need JAX, so they are imported only for code, or to find a mistake's line in a file."""
+_ARGUMENTS = {
+    "objective": ["a sample"],
+    "extra_loss": ["the networks", "a batch"],
+    "reward_fn": ["a transition"],
+    "callback": ["locals", "globals"],
+    "env_wrapper": ["an environment"],
+}
+"""What a function is called with, so that the wrong one is refused before a folder is made."""
 _PYTHON = "python"
 
 
@@ -415,11 +424,11 @@ def _registration(name: str) -> list[Code]:
 
 
 def _register(registered: Any, path: Path) -> None:
-    """Register what a config says that names stand for, unless this process knows them."""
+    """Register what a config says that names stand for, unless it only names what is known."""
     for name, listed in checked(f"{path}: registered", registered, checks.keywords).items():
         if not isinstance(listed, list) or len(listed) not in (1, 2):
             raise SettingError(f"{path}: registered must hold a list of classes for each name.")
-        if registry.canonical(str(name)) in registry.names():
+        if registry.canonical(str(name)) in registry.names() and not any(code_in(listed)):
             continue
         code = [each if isinstance(each, Code) else Code.of(each) for each in listed]
         if code[0].is_missing:
@@ -578,6 +587,12 @@ def _checked(
         return value if plain is None or value is None else plain(value)
     try:
         check(value)
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if name in _ARGUMENTS and isinstance(each, Code) and inspect.isfunction(each.target):
+                inspect.signature(each.make()).bind(*_ARGUMENTS[name])
+    except TypeError as error:
+        form = f" It is called with {' and '.join(_ARGUMENTS[name])}." if name in _ARGUMENTS else ""
+        raise SettingError(f"{code[0]} does not fit {name}: {error}.{form}") from error
     except SettingError as error:
         if any(str(each) in str(error) for each in code):
             raise

@@ -115,7 +115,8 @@ class Opened:
         trust.record(as_data([asked, chosen]))
         is_own = asked is None or as_data(asked) == as_data(self.env)
         is_as_trained = isinstance(model, Agent) and wrappers is None
-        if is_as_trained and (is_own or (not self.wrappers and model.is_own_id(env))):
+        is_own = is_own or (is_as_trained and not self.wrappers and model.is_own_id(env))
+        if is_as_trained and is_own and model.get_env() is not None:
             return EnvSpec(None, changes)
         own, env_kwargs = self.env, objects(self.env_kwargs)
         if not isinstance(model, Agent):  # a chain names its own, but may import no module
@@ -124,7 +125,7 @@ class Opened:
             if asked is None and own is not None and ":" in own:
                 raise SettingError(f"Name the environment to play in: --env {own}")
         if (source := asked or own) is None:
-            raise SettingError("Name the environment to play in: --env ID")
+            raise SettingError("Name the environment to play in with --env, and any --env-wrapper.")
         made = wrapped(source, self.wrappers if wrappers is None else chosen)
         return EnvSpec(made, {**env_kwargs, **changes} if is_own else changes)
 

@@ -7,6 +7,7 @@ name elsewhere, such as in a stranger's folder, is not trusted.
 import contextlib
 import contextvars
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,12 +51,12 @@ def _mentions(value: Any, has_arguments: bool = False) -> Iterator[_Mention]:
         for name, item in value.items():
             is_given_settings = str(name).endswith(("env", "tasks", "_class", "_cls"))
             is_called = name == "name" and len(value) > 1
-            if name != "device":
+            if name != "device" or not re.fullmatch(r"\w+:\d+", str(item)):  # such as cuda:1
                 yield from _mentions(item, has_arguments or is_given_settings or is_called)
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _mentions(item, has_arguments)
-    elif isinstance(value, str) and ":" in value and not value.startswith(references.IN_PYTHON):
+    elif isinstance(value, str) and ":" in value:
         mention = _Mention(value, has_arguments)
         if mention.module.replace(".", "").isidentifier() or mention.place != _ABSENT:
             yield mention
