@@ -27,7 +27,8 @@ from rollwright.storage.yaml_files import Keyed
 _LEARNERS = ("learner", "adversary_learner")
 _OMITTED_IF_EMPTY = ("callback", "env_wrapper", "start_from", "registered", "digests")
 _TEXT = (str, "str", str | None, "str | None", tuple[str, ...], "tuple[str, ...]")
-_PLAIN_FIELDS = {"int": checks.count(-(2**63)), "bool": checks.flag}
+_PLAIN_FIELDS: dict[Any, Check] = dict.fromkeys((int, "int"), checks.count(-(2**63)))
+_PLAIN_FIELDS |= dict.fromkeys((bool, "bool"), checks.flag)
 _NOT_INHERITED = (
     *("seed", "device", "n_devices", "backend", "tensorboard_log", "verbose"),
     "demonstrations",
@@ -147,13 +148,14 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
         raise references.not_stored({"learner": code})
     target, values = code.target, dict(code.arguments)
     if isinstance(target, Settings):
-        target, values = type(target), _chosen_in(target) | values
-        code = Code.of(target)
+        values, code = _chosen_in(target) | values, Code.of(type(target))
+        target = code.target
     elif isinstance(target, type) and vars(target).get("algorithm") in registry.names():
         return vars(target)["algorithm"], values  # such as rw.SAC
     try:
-        name = registry.name_of(registry.learner_class(target))
-        return name or Code(code.reference, target), values
+        return registry.name_of(registry.learner_class(target)) or Code(
+            code.reference, target
+        ), values
     except SettingError as error:
         raise SettingError(f"{code} is no learner. {error}") from None
 
@@ -307,7 +309,8 @@ class Config:
         declared: tuple[type[Settings], ...],
         given: dict[str, Any],
     ) -> "Config":
-        run, settings = RunSettings(**RunSettings.taken_from(given)[0]), {}
+        run = RunSettings(**RunSettings.taken_from(given)[0])
+        settings: dict[str, Any] = {}
         for group in declared[1:]:
             own = group.taken_from({"seed": 0, **given})[0]
             normal = group(**{k: _to_check(group, k, v) for k, v in own.items()}).values()
@@ -569,9 +572,7 @@ def _checked(
     value = _with_code(group, name, value)
     field, code = group.__dataclass_fields__[name], [*code_in(value)]
     # A user's plain field has no check, but a flag is only text.
-    plain = (
-        None if field.metadata else _PLAIN_FIELDS.get(getattr(field.type, "__name__", field.type))
-    )
+    plain = None if field.metadata else _PLAIN_FIELDS.get(field.type)
     if isinstance(value, list) and isinstance(group.defaults()[name], tuple):
         value = tuple(value)
 

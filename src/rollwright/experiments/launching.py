@@ -121,7 +121,7 @@ def start(
         if may_resume and out is not None and (out / (SEEDS if seeds else "config.yaml")).is_file():
             stack.enter_context(claimed(path := out))
         else:
-            names = (getattr(each, "name", each) for each in (config.algorithm, config.env))
+            names = (str(getattr(each, "name", each)) for each in (config.algorithm, config.env))
             path = stack.enter_context(claimed_new(out, "-".join(names)))
         if seeds is not None:
             return _start_seeds(path, config, seeds, workers)
@@ -135,7 +135,7 @@ def start(
 def resume(
     run: PathLike,
     *,
-    steps: int | None = None,
+    steps: float | None = None,
     n_devices: int | None = None,
     workers: int | None = None,
     trust: bool = False,
@@ -157,17 +157,17 @@ def resume(
     from rollwright.experiments.sweeps.variants import seeds_in
 
     path = Path(checked("run", run, checks.text))
-    steps = checked("--steps", steps, checks.optional(checks.count()))
+    total = checked("--steps", steps, checks.optional(checks.count()))
     with claimed(path) if path.is_dir() else contextlib.nullcontext(), trusting.granted(trust):
         if not RunFolder(path).is_begun and (runs := seeds_in(path, code)):
             if n_devices is not None:
                 raise SettingError(f"--n-devices is for one run, but {path} holds {len(runs)}.")
-            return _finish_seeds(path, _ready(path, runs, steps), workers)
+            return _finish_seeds(path, _ready(path, runs, total), workers)
         folder = RunFolder.existing(path)
         if workers is not None:
             raise SettingError(f"--workers is for a folder of seeds, but {path} is one run.")
         count = checked("--n-devices", n_devices, checks.optional(checks.count()))
-        config = _ready(path, {"": Config.load(folder.config, code)}, steps)[""]
+        config = _ready(path, {"": Config.load(folder.config, code)}, total)[""]
         return _finish_one(folder, config if count is None else config.replace(n_devices=count))
 
 
@@ -205,7 +205,7 @@ def sweep(
 
     workers = checked("--workers", workers, checks.optional(checks.count()))
     if isinstance(file, Mapping):
-        file, keys = None, {**file, **keys}
+        keys, file = {**file, **keys}, None
     with trusting.granted(trust):
         plan = sweep_file.read(source := _path("file", file), keys)
     root = _path("out", out) or Path("runs", source.stem if source else "sweep")

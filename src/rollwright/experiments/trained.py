@@ -221,7 +221,9 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
         env, env_kwargs = task_environment(config, run.tasks[min(reached, len(run.tasks) - 1)])
     elif recorded in run.tasks and not run.env_wrapper:
         env = recorded
-    given = {name: settings[name] for name in ("n_devices", "opponent") if name in settings}
+    given: dict[str, Any] = {
+        name: settings[name] for name in ("n_devices", "opponent") if name in settings
+    }
     for name, code in config.code().items():
         if name in settings and not any(each.is_missing for each in code):
             given[name] = settings[name]

@@ -126,7 +126,7 @@ def _sources_of(top: str) -> dict[str, bytes]:
 
 def _portable(spec: gymnasium.envs.registration.EnvSpec) -> Any:
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        creator = gymnasium.envs.registration.load_env_creator(spec.entry_point)
+        creator: Any = gymnasium.envs.registration.load_env_creator(spec.entry_point)
         return dataclasses.replace(spec, entry_point=creator)
     return spec
 
@@ -159,12 +159,12 @@ def unpack(text: str, scratch: Path) -> list[Config]:
         if parcel.by_value is None:
             raise
         changed = ["a setting"]
-    if changed and parcel.by_value is None:
-        raise SettingError(
-            f"The code for {', '.join(changed)} has changed since its module was imported, and "
-            "cannot be pickled as it is now. Change it in its file, so that workers get it too."
-        )
     if changed:
+        if parcel.by_value is None:
+            raise SettingError(
+                f"The code for {', '.join(changed)} has changed since its module was imported, and "
+                "cannot be pickled as it is now. Change it in its file, so that workers get it too."
+            )
         configs, specs, _ = pickle.loads(parcel.by_value)
     for spec in specs:
         with contextlib.suppress(SettingError):

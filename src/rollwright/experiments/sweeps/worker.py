@@ -161,7 +161,9 @@ class _Reporter(Sink):
 
 def _device_for(batch: Batch, config: Config) -> Any:
     """The user's default device, if there is one. Otherwise batches take the devices in turn."""
-    if (chosen := jax.config.jax_default_device) is not None or jax.local_device_count() == 1:
+    if (
+        chosen := jax.config.values["jax_default_device"]
+    ) is not None or jax.local_device_count() == 1:
         return chosen
     devices, share = jax.local_devices(), config.settings["n_devices"]
     return devices[share * (batch.device % max(len(devices) // share, 1))]
