@@ -24,14 +24,7 @@ AGENTS = {
 
 
 def items_within(*roots):
-    """How many entries the containers have that the library's objects lead to.
-
-    The last row that a file has written is left out: which row that is depends on the clock.
-    """
-
-    def inside(named):
-        return [value for name, value in named.items() if name not in ("last", "_last")]
-
+    """How many entries the containers have that the library's objects lead to."""
     seen, waiting, count = set(), list(roots), 0
     while waiting:
         if id(each := waiting.pop()) in seen:
@@ -39,9 +32,9 @@ def items_within(*roots):
         seen.add(id(each))
         if isinstance(each, list | tuple | set | dict | collections.deque | bytearray):
             count += len(each)
-            waiting += inside(each) if isinstance(each, dict) else each
+            waiting += each.values() if isinstance(each, dict) else each
         elif type(each).__module__.startswith("rollwright."):
-            waiting += inside(getattr(each, "__dict__", {}))
+            waiting += getattr(each, "__dict__", {}).values()
     return count
 
 
@@ -66,6 +59,7 @@ def test_nothing_compiles_or_piles_up_after_the_first_evaluation(make, period, c
     class Census(Rows):
         def tick(self, step, total):
             if step % period == 0 and step >= 2 * period:
+                model.to_checkpoint()  # or the companions' kept states differ after a new best
                 gc.collect(1)
                 held = items_within(model, *companions), len(jax.live_arrays())
                 marks.append((len(compilations), *held))
