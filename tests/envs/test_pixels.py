@@ -18,6 +18,7 @@ import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.envs import registry
 from rollwright.envs.suites import dm_control
+from rollwright.envs.suites.dm_control import choose_renderer
 from tests.instruments import logged, small
 
 
@@ -187,3 +188,15 @@ np.savez("seen", rows=buffer.transitions().next_observation, size=buffer.nbytes)
     assert (seen["rows"][1, 3:6] == seen["rows"][0, 6:]).all()
     assert seen["rows"][0].std() > 10
     assert seen["size"] / 500 < 1.2 * 3 * 100 * 100
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere MuJoCo needs no choice")
+@pytest.mark.parametrize(
+    ("own", "chosen"),
+    [({}, "osmesa"), ({"MUJOCO_GL": "glfw"}, "glfw"), ({"PYOPENGL_PLATFORM": "egl"}, "egl")],
+)
+def test_the_renderer_gives_way_to_the_users_choice(own, chosen, monkeypatch):
+    monkeypatch.setattr(os, "environ", dict(own))
+    monkeypatch.setattr("ctypes.util.find_library", str)  # both are installed
+    choose_renderer()
+    assert os.environ["MUJOCO_GL"] == chosen

@@ -118,3 +118,10 @@ def test_frames_show_their_observations(env):
 def test_mistakes(call, message):
     with pytest.raises(rw.RollwrightError, match=message):
         call()
+
+
+def test_a_factory_that_takes_a_render_mode_is_given_one_for_frames():
+    def make(render_mode=None):
+        return gym.make("CartPole-v1", render_mode=render_mode)
+
+    assert rw.collect("random", make, steps=2, frames=True).frames.shape == (2, 400, 600, 3)

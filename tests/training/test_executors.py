@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -95,3 +96,8 @@ def test_senseless_counts_are_refused(flags, message, tmp_path, capsys):
         main(["train", "ppo", "CartPole-v1", *flags.split()])
     assert message in capsys.readouterr().err
     assert not any(tmp_path.iterdir())
+
+
+def test_a_default_device_may_be_the_name_of_a_platform():
+    with jax.default_device("cpu"):
+        assert agent(0).device == jax.devices("cpu")[0]
