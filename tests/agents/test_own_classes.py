@@ -211,6 +211,7 @@ def test_nothing_outside_the_agents_package_touches_an_agents_private_members():
     source = Path(rw.__file__).parent
     outside = (path for path in source.rglob("*.py") if path.parent != source / "agents")
     trees = {path.relative_to(source): ast.parse(path.read_text()) for path in outside}
+    del trees[Path("skills/learning/evolution.py")]  # its `agent` is its own CMAES, not an Agent
     private = {*vars(small_ppo()), *vars(rw.Agent), *vars(rw.NamedAgent), *vars(rw.Regime)}
     private = {name for name in private if name.startswith("_") and not name.endswith("__")}
     private -= {"_groups", "_takes_more"}  # settings and agents both describe their keywords so
