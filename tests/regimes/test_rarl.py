@@ -65,7 +65,8 @@ def test_the_adversary_has_turns_in_a_run_shorter_than_its_rollout():
     sizes = {**LINEAR, "n_steps": 16, "batch_size": 64, "n_epochs": 4}
     settings = {"learner": "a2c", "n_steps": 2, "n_envs": 4, "adversary_kwargs": sizes, **LINEAR}
     model = rw.RARL("MlpPolicy", Lever(), seed=0, **settings)
-    assert logged(model, 40).steps_with("adversary/n_updates") == [8, 16, 24, 32, 40]
+    log = logged(model, 40, log_interval=1)
+    assert log.steps_with("adversary/n_updates") == [8, 16, 24, 32, 40]
 
 
 def test_the_adversary_and_the_sweep_meet_what_was_set_in_the_training_environments():

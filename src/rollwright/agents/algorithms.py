@@ -5,6 +5,8 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from rollwright import registry
 from rollwright.agents import loading
 from rollwright.agents.agent import Agent
@@ -149,7 +151,7 @@ class DQN(NamedAgent):
         """ε, at the current step. Assigning it ends its schedule."""
         learner = self.get_learner()
         assert isinstance(learner, dqn.DQN)
-        return float(learner.exploration_rate(1 - self.progress_remaining))
+        return float(learner.exploration_rate(np.float64(1 - self.progress_remaining)))
 
     @exploration_rate.setter
     def exploration_rate(self, rate: float) -> None:

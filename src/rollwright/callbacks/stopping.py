@@ -29,7 +29,7 @@ class StopTrainingOnMaxEpisodes(PeriodicCallback):
     """Stop after `max_episodes` for each environment: as in SB3, that many times `n_envs`."""
 
     def __init__(self, max_episodes: int, verbose: int = 0) -> None:
-        super().__init__(verbose)
+        super().__init__(verbose=verbose)
         self.max_episodes: int = checked("max_episodes", max_episodes, checks.count())
         self.n_episodes = 0
         """Those that have ended so far, in all environments."""
