@@ -1,5 +1,7 @@
 """What `load` and assignments cannot honour is refused."""
 
+import equinox as eqx
+import jax.numpy as jnp
 import pytest
 
 import rollwright as rw
@@ -44,3 +46,18 @@ def test_the_humanoid_preset_has_the_authors_deviations():
         model = rw.PPO("MlpPolicy", "Pendulum-v1", **settings)
         assert model.get_parameters()["networks.head.noise.log_std"] == pytest.approx(start)
         assert objective != "kl2clip" or model.objective.kl_range == 0.03
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"policy_kwargs": {"optimizer_class": jnp.sin}}, "sin must give an Optax optimiser"),
+        ({"policy_kwargs": {"optimizer_class": lambda: 0}}, "optimizer_class <lambda> raised"),
+        ({"policy_kwargs": {"activation_fn": eqx.nn.PReLU}}, r"Give an instance: PReLU\(\)"),
+        ({"policy_kwargs": {"activation_fn": jnp.sum}}, "activation_fn must keep the shape"),
+        ({"learning_rate": lambda a, b: 0}, "learning_rate must be a function of the remaining"),
+    ],
+)
+def test_a_function_of_the_wrong_kind_is_named(settings, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        small_ppo(**settings).learn(1)

@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
+from rollwright.learners.hooks import call_named
 from rollwright.maths.randomness import permutation
 from rollwright.maths.trees import Untrained, all_finite, typed_like, where
 
@@ -96,7 +97,11 @@ class Optimizer:
         self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
         self._max_norm, options = max_norm, options or {}
         if not isinstance(optimizer, str):
-            self._transform = optimizer(learning_rate, **options)
+            name = f"optimizer_class {getattr(optimizer, '__name__', optimizer)}"
+            self._transform = call_named(name, lambda: optimizer(learning_rate, **options))
+            if not isinstance(self._transform, optax.GradientTransformation):
+                found = type(self._transform).__name__
+                raise SettingError(f"{name} must give an Optax optimiser, but gave {found}.")
             return
         if optimizer not in _NAMED:
             raise SettingError(unknown("optimizer", optimizer, _NAMED))

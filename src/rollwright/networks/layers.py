@@ -1,7 +1,6 @@
 """Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.compilation.sharing import hook
+from rollwright.errors import SettingError
 from rollwright.maths.randomness import numpy_generator
 from rollwright.memory import claim_weights
 from rollwright.networks.normalization import BatchNorm, Dropout, LayerNorm
@@ -133,4 +133,13 @@ def activate(activation: Activation, features: Array) -> Array:
         return jax.nn.gelu(features, approximate=False)  # as in PyTorch
     if isinstance(activation, str):
         return getattr(jax.nn, activation)(features)
-    return hook(activation, operator.call, features)
+    return hook(activation, _activated, features)
+
+
+def _activated(activation: Callable[[Array], Array], features: Array) -> Array:
+    if isinstance(activation, type):
+        raise SettingError(f"activation_fn is a class. Give an instance: {activation.__name__}().")
+    result = activation(features)
+    if getattr(result, "shape", None) != features.shape:
+        raise SettingError(f"activation_fn must keep the shape of its input, but gave {result}.")
+    return result

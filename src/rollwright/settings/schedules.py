@@ -69,6 +69,10 @@ class Table(Schedule):
     @classmethod
     def of(cls, function: Callable[[float], float], check: Check) -> "Table":
         """Tabulate `function`, whose every value must pass `check`."""
+        try:
+            function(1.0)
+        except TypeError as error:
+            raise Expected(f"a function of the remaining progress alone ({error})") from error
         table = cls(cls.GRID, cls.GRID)
         table._source = function, check
         table.cover(cls.GRID)
