@@ -171,7 +171,14 @@ def test_dueling_centres_advantages_and_noise_is_factorised():
             "SAC",
             {"use_sde": True, "use_sde_at_warmup": True, "policy_kwargs": {"log_std_init": -1}},
         ),
-        ("DDPG", {"action_noise": {"name": "ornstein-uhlenbeck", "sigma": 2}}),
+        (
+            "DDPG",
+            {
+                "action_noise": {"name": "ornstein-uhlenbeck", "sigma": 2},
+                # A deterministic actor finds the critic's peak, which under ReLU is a kink.
+                "policy_kwargs": {"activation_fn": "silu"},
+            },
+        ),
     ],
 )
 def test_actions_are_learned_in_the_environments_units(algorithm, settings):
@@ -181,11 +188,11 @@ def test_actions_are_learned_in_the_environments_units(algorithm, settings):
 
     model = small(algorithm, Aim(continuous=True), **QUICK | {"learning_rate": 0.005}, **settings)
     log = logged(model, 4000)
-    assert model.predict(STILL, deterministic=True)[0] == pytest.approx(6, abs=0.5)
+    assert model.predict(STILL, deterministic=True)[0] == pytest.approx(6, abs=0.15)
     own, fresh = model.replay_buffer, model.replay_buffer.fresh()
     rw.collect(model, steps=20, deterministic=True, into=fresh)
-    assert fresh.transitions().action.mean() == pytest.approx(6, abs=0.5)
-    assert own.transitions().action.mean() == pytest.approx(6, abs=0.6)
+    assert fresh.transitions().action.mean() == pytest.approx(6, abs=0.15)
+    assert own.transitions().action.mean() == pytest.approx(6, abs=0.15)
     if algorithm == "SAC":
         assert np.mean(log.column("train/entropy")[-50:]) == pytest.approx(-1, abs=0.3)
 
