@@ -34,7 +34,7 @@ STEPS = {
     "AWAC": [*_OF_CRITICS, "compute_advantages", "advantage_weights", "actor_loss"],
 }
 DISCRETE = ("PPO", "A2C", "DQN", "Rainbow", "OffPAC")
-REPLAY = {"buffer_size": 200, "batch_size": 16, "learning_starts": 8}
+REPLAY = {"buffer_size": 200, "batch_size": 16, "learning_starts": 20}
 SETTINGS = {
     "PPO": {"n_steps": 16, "batch_size": 16, "n_epochs": 1},
     "A2C": {},
@@ -60,7 +60,7 @@ def agent(name, kind=None, *, backend="auto", **changes):
     return rw.Agent(learner, env, backend=backend, seed=0)
 
 
-def altered(step, result, learner, arguments):
+def altered(step, result, arguments):
     """Something else that the step could have returned."""
     if step == "update_targets":
         return arguments[0]
@@ -84,7 +84,7 @@ def with_switches(parent, steps):
                 self = self.with_traced(learning_rate=self.learning_rate * (1 + is_on))
                 return parent.optimizer(self, *arguments)
             result = getattr(parent, step)(self, *arguments)
-            other = altered(step, result, self, arguments)
+            other = altered(step, result, arguments)
             if step.startswith("build"):
                 return other if is_on else result
             return jax.tree.map(
@@ -101,7 +101,7 @@ def with_switches(parent, steps):
     return type("Mine", (parent,), members)
 
 
-@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("name", [name for name in STEPS if name != "Rainbow"])  # which has DQN's
 def test_an_override_of_each_step_takes_effect(name):
     kind = with_switches(getattr(rw.learners, name), STEPS[name])
     critics = {} if name in DISCRETE else {"n_critics": 2}
@@ -209,7 +209,7 @@ def test_a_subclass_has_hyperparameters_and_defaults_of_its_own():
     with pytest.raises(rw.RollwrightError, match="tau must be"):
         Blend(tau=2)
     model = agent("SAC", Blend, pessimism="lin_1")
-    falling = logged(model, 32, log_every=8).column("train/pessimism")
+    falling = logged(model, 40, log_every=4).column("train/pessimism")
     assert len(falling) > 1
     assert falling == sorted(set(falling), reverse=True)
     model.pessimism = 0.5

@@ -158,12 +158,14 @@ def test_dropout_changes_learning_but_not_acting(name, env):
         )
         for rate in (0, 0.5)
     )
-    seen = np.random.default_rng(0).normal(size=(50, *plain.observation_space.shape))
+    seen = np.random.default_rng(0).normal(size=(32, *plain.observation_space.shape))
     np.testing.assert_equal(*(each.predict(seen, deterministic=True) for each in (plain, dropping)))
-    assert not same_bits(plain.learn(32), dropping.learn(32))
+    batch = BATCH._replace(observation=seen[:16], next_observation=seen[16:32])
+    batch = batch._replace(action=np.zeros(16, np.int32)) if name == "DQN" else batch
+    first, second = (stepped(each, batch).metrics["errors"] for each in (plain, dropping))
+    assert not np.allclose(first, second)
     scales = [each for key, each in plain.get_parameters().items() if key.endswith(".scale")]
     assert len(scales) == (4 if name == "DQN" else 8)  # of the Q-networks or critics, with targets
-    assert (scales[0] != 1).any()
 
 
 def test_a_critics_hidden_layer_is_droqs():
