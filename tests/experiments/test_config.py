@@ -6,6 +6,7 @@ import rollwright as rw
 from rollwright import learners, registry
 from rollwright.experiments import presets
 from rollwright.experiments.config import Config
+from rollwright.experiments.config_files import read_saved
 
 TYPED = "steps: 1e6\nlearning-rate: 1e-3\nn_steps: 1_000\nseed: 010\nclip_range_vf: None\n"
 TASKS = [
@@ -48,6 +49,13 @@ def test_a_file_means_what_it_looks_like(content):
 def test_flags_override_the_file_which_overrides_the_preset():
     settings = resolve("gamma: 0.5\nn_steps: 7\n", {"gamma": 0.25}).settings
     assert [settings[name] for name in ("gamma", "n_steps", "n_envs", "seed")] == [0.25, 7, 8, 0]
+
+
+def test_a_released_versions_run_counts_as_the_same_run():
+    path = Path(__file__).parents[1] / "fixtures/format-1/run/config.yaml"
+    config, saved = Config.load(path), read_saved(path)
+    assert config.difference(saved) is None
+    assert config.replace(gamma=0.5).difference(saved) == ("gamma", 0.99, 0.5)
 
 
 BOMB = "a: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 40))

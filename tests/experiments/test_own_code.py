@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 import rollwright as rw
+from rollwright import registry
 from rollwright.cli.main import main
 from rollwright.experiments.config import Config
 from tests.instruments import same_bits, small, small_ppo
@@ -129,6 +130,18 @@ def test_a_regime_takes_a_learner_and_a_disturbance():
     mine = importlib.import_module("mine")
     assert type(model.get_learner()) is mine.Hasty
     assert (model.disturbance, model.learning_rate) == (mine.Brake(share=0.25), 0.01)
+
+
+def test_a_module_may_register_a_name_which_its_run_folders_remember(monkeypatch):
+    with Path("mine.py").open("a") as file:
+        file.write("def name_it(): rw.register('still_life', Still)\nrw.register('quick', Hasty)")
+    assert Config.resolve("mine:quick", "CartPole-v1", {}).algorithm == "quick"
+    with monkeypatch.context() as earlier_process:
+        earlier_process.setattr(registry, "_entries", dict(registry._entries))
+        importlib.import_module("mine").name_it()
+        run(f"train StillLife mine:Counter-v0 {STILL} --out run")
+    assert "still_life" not in registry.names()
+    assert list(rw.resume("run", steps=40).load().get_parameters().values()) == [5]
 
 
 def test_a_learners_own_hyperparameters_are_flags_and_can_be_searched(capsys):

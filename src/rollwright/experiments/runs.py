@@ -180,7 +180,7 @@ class Training:
         if run.log_interval is None:
             logging = {"log_every": math.ceil(run.steps / _MOST_LOG_ROWS) or 1}
         with self._finishing():
-            self._model.learn(run.steps, **logging, **self._companions())
+            self._model.learn(run.steps, **logging, **self._callbacks_and_sinks())
         return self._last_evaluation()
 
     def resume(self) -> Evaluation | TaskSequence | None:
@@ -188,7 +188,7 @@ class Training:
         steps, model = self._config.run.steps, self._model
         extended = steps if steps > model.total_timesteps else None
         with self._finishing():
-            model.resume(total_timesteps=extended, **self._companions())
+            model.resume(total_timesteps=extended, **self._callbacks_and_sinks())
         return self._last_evaluation()
 
     def _last_evaluation(self) -> Evaluation | TaskSequence | None:
@@ -196,14 +196,19 @@ class Training:
             return self._evaluations.last_evaluation
         return self._sequence if self._tasks_written > 0 else None
 
-    def _companions(self) -> dict[str, Any]:
+    def _callbacks_and_sinks(self) -> dict[str, Any]:
         folder = self._folder
-        judges = [self._champions, self._evaluations, self._sequence, _Chore(self._write_tasks)]
-        saving = [self._checkpoints, _Chore(self._halt_if_asked)]
+        evaluators = [
+            self._champions,
+            self._evaluations,
+            self._sequence,
+            _AfterEachChunk(self._write_tasks),
+        ]
+        saving = [self._checkpoints, _AfterEachChunk(self._halt_if_asked)]
         tables = CSV(folder.progress).unshared(), EpisodeCSV(folder.episodes).unshared()
         sinks = [*tables, TensorBoard(folder.path)]
         return {
-            "callback": [*judges, *self._own_callbacks, *saving],
+            "callback": [*evaluators, *self._own_callbacks, *saving],
             "sinks": sinks if self._display is None else [*sinks, self._display],
             "progress_bar": self._display is None,
         }
@@ -236,7 +241,7 @@ class Training:
         model.save(folder.model)  # last, since it marks the run as finished
 
 
-class _Chore(PeriodicCallback):
+class _AfterEachChunk(PeriodicCallback):
     """Calls a function between chunks, once the log is written."""
 
     def __init__(self, function: Callable[[], None]) -> None:

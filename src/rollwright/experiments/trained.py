@@ -113,13 +113,13 @@ class Opened:
         model, asked = self.model, None if env is None else environment_of(env)
         chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, is_class=True))
         trust.record(as_data([asked, chosen]))
-        is_own = asked is None or as_data(asked) == as_data(self.env)
-        is_as_trained = isinstance(model, Agent) and wrappers is None
-        is_own = is_own or (is_as_trained and not self.wrappers and model.is_own_id(env))
-        if is_as_trained and is_own and model.get_env() is not None:
-            return EnvSpec(None, changes)
-        own, env_kwargs = self.env, objects(self.env_kwargs)
-        if not isinstance(model, Agent):  # a chain names its own, but may import no module
+        if isinstance(model, Agent):
+            own, is_own = self.env, asked is None or as_data(asked) == as_data(self.env)
+            is_own = is_own or model.is_own_id(env)
+            if is_own and wrappers is None and model.get_env() is not None:
+                return EnvSpec(None, changes)
+            env_kwargs = objects(self.env_kwargs) if own else model.get_settings().env_kwargs
+        else:  # a chain names its own, but a file may not have a module imported
             own, env_kwargs = getattr(model, "env_id", None), model.settings.env_kwargs
             is_own = asked in (None, own)
             if asked is None and own is not None and ":" in own:
