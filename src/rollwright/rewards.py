@@ -178,7 +178,7 @@ def _standardised(inputs: Array, moments: _Moments) -> Array:
 def coerce(value: Any) -> Any:
     """A value of `reward_fn`, with a part in place of a name or of `{name: ..., ...}`."""
     if isinstance(value, str | Mapping):
-        options = {"name": value} if isinstance(value, str) else dict(value)
+        options: dict[str, Any] = {"name": value} if isinstance(value, str) else dict(value)
         if (name := str(options.pop("name", None))).lower() != "rnd":
             raise SettingError(unknown("reward_fn", name, ["rnd"]))
         return RND(**options)

@@ -69,6 +69,19 @@ def test_a_learner_chooses_each_steps_batch_and_rate_and_what_a_round_keeps():
     assert np.unique(samples(model)["seen"]) == [4]
 
 
+def test_each_call_of_train_draws_other_batches(data):
+    class Slots(Tally):
+        def update(self, networks, state, batch, key, progress):
+            return rw.Update(batch.slot @ jnp.arange(64.0), state, {})
+
+    model = rw.Agent(Slots(demonstrations=data, **SMALL), CompiledCounter(), seed=0)
+    drawn = set()
+    for _ in range(3):
+        model.train(1)
+        drawn.add(float(model.networks))
+    assert len(drawn) == 3
+
+
 @pytest.mark.parametrize(
     ("members", "message"),
     [

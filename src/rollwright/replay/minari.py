@@ -33,7 +33,7 @@ def open_dataset(name: str) -> Any:
             raise StorageError(
                 f"There is no local Minari dataset {name}. To fetch it: minari download {name}"
             )
-        _require_sound(folder)
+        _require_safe(folder)
         return minari.MinariDataset(folder)
     except RollwrightError:
         raise
@@ -46,7 +46,7 @@ def _data_folder(path: Path) -> Path | None:
     return next((each for each in (path, path / "data") if is_file(each / _METADATA)), None)
 
 
-def _require_sound(folder: Path) -> None:
+def _require_safe(folder: Path) -> None:
     metadata = json.loads(text.read(folder / _METADATA, text.LARGEST_TABLE))
     if not {"observation_space", "action_space"} <= metadata.keys():
         raise StorageError(

@@ -142,9 +142,8 @@ class Engine:
             return Skeleton.split(None)
         # A checkpoint's size is no limit, since `load` may add a part. Ours bound their widths.
         with at_most_weights(math.inf):
-            return Skeleton.split(
-                call_named(f"{type(part).__name__}.init", self._initialised, part, 1)
-            )
+            state = call_named(f"{type(part).__name__}.init", self._initialised, part, 1)
+        return Skeleton.split(state)
 
     def reset_optimizer(self) -> None:
         """Keep the networks, and start the rest of the learner's state anew."""
@@ -159,16 +158,17 @@ class Engine:
         self._drop_rollout()
         self.strategy.reset()
         self.run.warm_up_again()
-        blank = jax.tree.map(
-            np.zeros_like, self.state._replace(policy=None, learner=None, reward=None)
-        )
-        self.state = blank._replace(policy=policy, reward=self._initial_reward()[0])
-        self.reset_optimizer()
+        (_, learner_state), _ = self._initial_learner()
+        reward, _ = self._initial_reward()
+        returns, rounding = jax.tree.map(np.zeros_like, (self.state.returns, self.state.rounding))
+        self.put(State(policy, learner_state, returns, self.strategy.backlog, rounding, reward))
 
     def synchronized(self, policy: Policy) -> Policy:
         """The policy, with its target networks equal to those that they follow."""
         networks = self.learner.sync_targets(self.functions.networks(jax.device_get(policy)))
-        arrays, _ = Skeleton.split(networks)
+        _, state = self._skeleton.combine(self.state.arrays)
+        name = f"{type(self.learner).__name__}.sync_targets"
+        arrays, _ = self._skeleton.arrays_of(name, (networks, state), self.state.arrays)
         return jax.device_put(policy._replace(networks=arrays), self.device)
 
     def use(self, learner: Learner) -> None:
@@ -201,18 +201,18 @@ class Engine:
             self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
         length = self.learner.rollout_length
         kept = settings.record_info, settings.log_info
-        plan = RolloutSpec(length, settings.horizon, *kept, masks=settings.action_masks)
+        spec = RolloutSpec(length, settings.horizon, *kept, masks=settings.action_masks)
         if isinstance(envs, CompiledVecEnv):
             if settings.seed is not None:  # as in SB3, it replaces one that the environments have
                 envs.next_seed = None
-            self.driver = CompiledDriver(envs, plan, self.seed, self.device)
+            self.driver = CompiledDriver(envs, spec, self.seed, self.device)
         else:
-            self.driver = self._host_driver(envs, plan)
+            self.driver = self._host_driver(envs, spec)
         self.driver.restore(snapshot if same_task else snapshot._replace(episodes={}))
 
-    def _host_driver(self, envs: EnvBatch, plan: RolloutSpec) -> HostDriver:
+    def _host_driver(self, envs: EnvBatch, spec: RolloutSpec) -> HostDriver:
         seeded = self.settings.seed is not None or envs.given is None
-        return HostDriver(envs, plan, self.seed, self.device, seeded=seeded)
+        return HostDriver(envs, spec, self.seed, self.device, seeded=seeded)
 
     def _executor_for(self, n_envs: int) -> Executor:
         """Refuses `n_devices` that cannot share this many environments."""
@@ -290,9 +290,12 @@ class Engine:
         has_stepped = self.run.num_timesteps >= self.run.total_timesteps and self.cursor == 0
         return has_stepped and self.phase is None
 
-    def row_now(self) -> Array:
-        """The row of hyperparameters at the current step."""
-        return self.hyperparameters.at(self.run.remaining_at([self.run.num_timesteps]))[0]
+    @property
+    def _remaining(self) -> float:
+        return float(self.run.remaining_at(self.run.num_timesteps))
+
+    def _row_now(self) -> Array:
+        return self.hyperparameters.at(np.array([self._remaining]))[0]
 
     def update_steps(self, steps: int) -> range:
         """The step count at the end of each rollout that the next `steps` steps touch."""
@@ -358,18 +361,13 @@ class Engine:
             self._sizes[rows] = "large" if self._has_images else size_for(networks, rows)
         return dataclasses.replace(self.functions, size=self._sizes[rows])
 
-    @property
-    def training_functions(self) -> AgentFunctions:
-        """`functions`, with the strategy's update and the size of its batches."""
-        return self.strategy.functions(self._sized_functions)
-
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[ChunkOutput, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""
         update_steps, strategy = self.update_steps(steps), self.strategy
         rows = self.hyperparameters.at(self.run.remaining_at(update_steps))
         if isinstance(driver := self.attached, CompiledDriver) and not driver.settle():
             host = self._host_driver(driver.envs, driver.spec)
-            driver.hand_over(host, self.training_functions, self.state, rows[0])
+            driver.hand_over(host, strategy.functions(self._sized_functions), self.state, rows[0])
             self.driver = driver = host
         if not driver.running:
             self.flush()
@@ -385,7 +383,7 @@ class Engine:
             self._executor_for(n_envs),
             self.steps_left,
         )
-        output = driver.advance(self.training_functions, self.state, chunk)
+        output = driver.advance(strategy.functions(self._sized_functions), self.state, chunk)
         output.error = strategy.after_chunk(len(output.updates), output.error)
         self.state = output.state
         self.run.num_timesteps += output.steps * n_envs
@@ -419,7 +417,7 @@ class Engine:
         replay.buffer._require_rows()
         key_words = base_keys(self.seed, Stream.PRETRAIN)[0] + step_count_at(run.n_updates)
         self.state, contents, metrics = replay.functions(self._sized_functions).train_offline(
-            method, self.row_now(), self.state, replay.buffer._filled, count, key_words
+            method, self._row_now(), self.state, replay.buffer._filled, count, key_words
         )
         replay.take_back(contents)
         scalars = {name: float(value) for name, value in jax.device_get(metrics.scalars).items()}
@@ -469,7 +467,7 @@ class Engine:
             state = self.state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
             for rows in blocks:
                 rollout = jax.tree.map(lambda column: column[:, None], rows)
-                state = self.functions.absorb(self.row_now(), state, rollout)
+                state = self.functions.absorb(self._row_now(), state, rollout)
             self.put(self.state._replace(policy=state.policy))
 
     def refill(self) -> None:
@@ -525,16 +523,16 @@ class Engine:
 
     # Acting outside training
 
-    def outside_training(self, remaining: Any) -> tuple[AgentFunctions, Array]:
+    def outside_training(self, remaining: float) -> tuple[AgentFunctions, Array]:
         """The functions that act outside training, and a table of their one row."""
         table = self._outside_training
         functions = dataclasses.replace(self.functions, learner=table.structure)
-        return functions, table.at(np.array([remaining], float))
+        return functions, table.at(np.array([remaining]))
 
     def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The current policy, with random draws of its own, to act outside training."""
         period = self.learner.rollout_length
         actor = LearnerActor(n_envs, seed, self.device, deterministic=deterministic, period=period)
-        functions, rows = self.outside_training(self.run.remaining_at(self.run.num_timesteps))
+        functions, rows = self.outside_training(self._remaining)
         actor.use(functions, self.policy, rows)
         return actor

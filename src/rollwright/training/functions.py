@@ -126,7 +126,8 @@ class Skeleton(Static[PyTree]):
         """The arrays of what a user's method returned, which must be like those from `before`."""
         arrays, skeleton = self.split(whole)
         problem = f"{method} must return values like those from init"
-        if skeleton != self or jax.tree.structure(arrays) != jax.tree.structure(before):
+        structure: object = jax.tree.structure(arrays)
+        if skeleton != self or structure != jax.tree.structure(before):
             raise SettingError(
                 f"{problem}. Whatever changes must be an array from the start: "
                 "jnp.zeros(()), not 0."
