@@ -193,7 +193,7 @@ _WRAPPERS = {
     slice: ("start", "stop", "step"),
 }
 
-_GENERIC = functools.singledispatch(abs).__code__
+_GENERIC = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 _MOST_VALUES = 2**12
 _MOST_BYTES = 2**20  # of an array that is checked for changes in place

@@ -85,7 +85,7 @@ _DONATED = (LoopInput._fields.index("replay"), LoopInput._fields.index("collecto
 """The arguments of `Loop.advance` that it updates in place."""
 
 
-class Loop(Protocol):
+class Loop(Hashable, Protocol):
     """The compiled driver's program, before it is compiled."""
 
     @property
@@ -317,8 +317,8 @@ def _at_once(loop: Loop, chunks: list[LoopInput]) -> list[LoopOutput]:
     # A loop whose length may differ by run would copy all that it carries, at every step.
     def advance(chunk: LoopInput) -> LoopOutput:
         collector = chunk.collector._replace(cursor=first.collector.cursor)
-        common = {"steps": first.steps, "hold_last_update": first.hold_last_update}
-        return loop.advance(*chunk._replace(collector=collector, **common))
+        chunk = chunk._replace(steps=first.steps, hold_last_update=first.hold_last_update)
+        return loop.advance(*chunk._replace(collector=collector))
 
     return _apart(jax.vmap(advance, axis_name=_RUNS)(_stacked(chunks)), len(chunks))
 

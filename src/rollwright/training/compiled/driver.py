@@ -315,14 +315,7 @@ class CompiledDriver(Driver):
             collector = collector._replace(**from_named(live, saved))
         rows = snapshot.rollout if snapshot.episodes else snapshot.interrupted()
         if rows is not None:
-            try:
-                collector = collector._replace(
-                    rollout=jax.tree.map(_padded, rows, collector.rollout)
-                )
-            except ValueError as error:
-                raise StorageError(
-                    "The unfinished rollout does not fit this environment."
-                ) from error
+            collector = collector._replace(rollout=_padded(rows, collector.rollout))
         # Each array gets a buffer of its own, which donation needs.
         return jax.device_put(collector, self.device, may_alias=False)
 
@@ -375,7 +368,13 @@ class CompiledDriver(Driver):
 _rewritten = jax.jit(written, donate_argnums=0)
 
 
-def _padded(rows: Any, empty: Any) -> Any:
-    full = np.array(empty)
-    full[: len(rows)] = rows
-    return full
+def _padded(rows: Transition, empty: Transition) -> Transition:
+    def pad(filled: Any, blank: Any) -> Any:
+        full = np.array(blank)
+        full[: len(filled)] = filled
+        return full
+
+    try:
+        return jax.tree.map(pad, rows, empty)
+    except ValueError as error:
+        raise StorageError("The unfinished rollout does not fit this environment.") from error
