@@ -114,7 +114,7 @@ _SPACES = Spaces.of(_SEEN, gymnasium.spaces.Box(-1, 1, (2,)))
 
 
 def _rewards(source):
-    (run,) = datasets.runs_of(source, _SPACES)
+    (run,) = datasets.stretches_of(source, _SPACES)
     assert all(
         len(column) == len(run.follows) for column in (*run.rows.observation, *run.rows.action)
     )

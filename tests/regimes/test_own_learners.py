@@ -172,3 +172,27 @@ def test_reptile_moves_a_users_learner_by_whole_rollouts():
 def test_reptile_adapts_with_a_variant():
     model = rw.Reptile("MlpPolicy", FAMILY, learner=Fixed, choice=0.0, **LINEAR)
     assert rw.evaluate(model.adapt(TASK, steps=0)).mean == pytest.approx(-20)  # it stands still
+
+
+def test_a_users_regime_acts_on_time_and_opens_only_as_itself():
+    class Settings(rw.Regime.settings_class):
+        period: int = 100
+
+    class Rewinding(rw.Regime):
+        settings_class = Settings
+
+        def due_in(self):
+            return self.steps_to(self.period)
+
+        def between_chunks(self):
+            if self.has_passed(self.period):
+                policy = self.policy_state
+                self.restart(policy._replace(networks=policy.networks | {"action": jnp.zeros(1)}))
+
+    model = Rewinding(None, Lever(), learner=Drifting(step=1.0), period=15, seed=0)
+    assert logged(model, 25).column("train/reward") == [0, 1, 2, 0, 1]
+    model.save("model")
+    with pytest.raises(rw.RollwrightError, match=r"Rewinding.load\(path\)"):
+        rw.load("model", learner=Drifting)
+    loaded = Rewinding.load("model", Lever(), learner=Drifting).resume(total_timesteps=35)
+    assert action(loaded) == 1
