@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import Any
 
 STORED: dict[str, str] = {
+    "Contents.base_key": "origin",
     "EnvRecord.env_id": "id",
 }
 """From `Class.field`, which covers subclasses too. Any other field is stored under its own name."""
