@@ -481,8 +481,10 @@ def _base(
     if usual not in (None, presets.family(objects(learner))):  # a regime's presets are for that
         kept = RunSettings.defaults() | declared[1].defaults()
         base = {name: value for name, value in base.items() if name in kept}
-    defaults = {k: v for k, v in declared[-2].defaults().items() if v is not dataclasses.MISSING}
-    own = {k: v for k, v in _with_all_code(declared, defaults).items() if any(code_in(v))}
+    group = declared[-2]  # the learner's, whose defaults may be code too
+    defaults = {k: v for k, v in group.defaults().items() if v is not dataclasses.MISSING}
+    own = {name: _with_code(group, name, default) for name, default in defaults.items()}
+    own = {name: value for name, value in own.items() if any(code_in(value))}
     own |= _with_all_code(declared, presets.own_defaults(objects(learner)))
     base = presets.overlaid(base, own)
     if given.get("start_from") is not None:

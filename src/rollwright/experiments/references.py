@@ -163,10 +163,9 @@ class Code:
 
     def with_arguments(self, arguments: Mapping[str, Any]) -> "Code":
         """With more keywords for the class or the function."""
-        if arguments and not (isinstance(self.target, type) or inspect.isroutine(self.target)):
-            if not callable(self.target):
-                raise SettingError(f"{self} takes no arguments: it is no class or function.")
-        elif arguments:
+        if arguments and not callable(self.target):
+            raise SettingError(f"{self} takes no arguments: it is no class or function.")
+        if arguments and (isinstance(self.target, type) or inspect.isfunction(self.target)):
             try:
                 inspect.signature(self.target).bind_partial(**arguments)
             except TypeError as error:
