@@ -69,8 +69,8 @@ class Contents(NamedTuple):
     """The slot whose turn is next."""
     episodes: Int[Array, ""]
     offered: UInt32[Array, "2"]
-    origin: UInt32[Array, "2"]
-    """The keeper's base key."""
+    base_key: UInt32[Array, "2"]
+    """Where the keeper's random keys start."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -225,7 +225,7 @@ class Store:
             (contents.position + n_envs) % self.capacity,
             episodes[-1],
             tick(contents.offered, jnp.int32(n_envs)),
-            contents.origin,
+            contents.base_key,
         )
 
     def _slots(self, contents: Contents, parts: "Parts", transition: Transition) -> Array:
@@ -235,7 +235,7 @@ class Store:
             return slots
         number = contents.offered[0] * 2.0**32 + contents.offered[1] + (order + 1.0)
         offer = Offer(transition, number, slots, self.capacity)
-        chosen = parts.keeper.slots(offer, keys_at(contents.origin, contents.offered))
+        chosen = parts.keeper.slots(offer, keys_at(contents.base_key, contents.offered))
         slots = jnp.where(contents.size + order < self.capacity, slots, chosen)
         overwritten = ((slots == slots[:, None]) & (order > order[:, None])).any(-1)
         return jnp.where(overwritten | (slots >= self.capacity), -1, slots)
