@@ -158,6 +158,12 @@ def test_code_within_a_variants_settings_is_asked_for_again():
     assert same_bits(rw.load("own", learner=Other, policy_kwargs=options), model)
 
 
+def test_an_instance_that_lacks_a_saved_loss_does_not_train_without_it():
+    rw.Agent(Other(extra_loss=lambda networks, batch: 0.0), "CartPole-v1").save("own")
+    with pytest.raises(rw.RollwrightError, match=r"To train on, .* extra_loss"):
+        rw.load("own", learner=Other()).learn(1)
+
+
 def test_a_subclass_of_an_agent_that_behaves_differently_opens_only_as_itself():
     class Contrary(rw.PPO):
         def predict(self, *args, **kwargs):

@@ -169,8 +169,7 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
     """
     manifest = Manifest.of(saved, path)
     name, own = manifest.learner_name, manifest.learner_class
-    found = asked if asked is not None else name if name in registry.algorithms() else None
-    if found is None:
+    if asked is None and name not in registry.algorithms():
         if own is None:
             raise StorageError(f"{path} holds a {name} agent. Upgrade rollwright to open it.")
         registering = f" Or first call rw.register({name!r}, {own})." if name else ""
@@ -178,7 +177,7 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
             f"{ask_for([f'learner ({own})'], 'To open this agent')} "
             f"Write rw.load(path, learner={own}).{registering}"
         )
-    kind = registry.learner_class(found)
+    kind = registry.learner_class(name if asked is None else asked)
     if own is None or (kind.__name__ == own and not saving.is_shipped(kind)):
         return kind
     if asked is None:
@@ -191,18 +190,15 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
     return kind
 
 
-def within_its_weights(saved: Checkpoint) -> contextlib.AbstractContextManager[None]:
-    """A block in which no networks are built that are far larger than those in the file."""
-    stored = sum(array.size for part in saved.parts.values() for array in part.values())
-    return at_most_weights(
-        2 * stored + 2**13, f"{saving.MISFIT} They need far more weights than it holds."
-    )
-
-
 @contextlib.contextmanager
 def building(saved: Checkpoint, path: Target, *, blames_file: bool) -> Iterator[None]:
-    """The same, and unless the caller's own code runs in it, its errors are damage to the file."""
-    with within_its_weights(saved), interpreting(path) if blames_file else contextlib.nullcontext():
+    """A block in which no networks are built that are far larger than those in the file.
+
+    Unless the caller's own code runs in it, its errors are damage to the file.
+    """
+    most = 2 * sum(array.size for part in saved.parts.values() for array in part.values()) + 2**13
+    blame = interpreting(path) if blames_file else contextlib.nullcontext()
+    with at_most_weights(most, f"{saving.MISFIT} They need far more weights than it holds."), blame:
         yield
 
 
@@ -281,7 +277,7 @@ def _own_values(custom: Learner | type[Learner], saved: Mapping[str, Any]) -> di
 
 def _is_code(saved: Any, default: Any) -> bool:
     """Whether a value is code that an instance, which has another, replaces as a whole."""
-    return not isinstance(default, Settings) and any(missing_code(saved))
+    return not isinstance(default, Settings | None) and any(missing_code(saved))
 
 
 def _filled(saved: Any, default: Any) -> Any:

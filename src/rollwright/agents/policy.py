@@ -23,7 +23,8 @@ PurePolicy = Callable[[Any, Any, Any], Decision]
 
 def deterministic_policy(engine: Engine) -> tuple[PurePolicy, Any]:
     """The present policy's likeliest actions, and one environment's blank memory."""
-    functions, (row,) = engine.outside_training(engine.run.remaining_at(engine.run.num_timesteps))
+    remaining = float(engine.run.remaining_at(engine.run.num_timesteps))
+    functions, (row,) = engine.outside_training(remaining)
     policy, zero = engine.policy, np.zeros(2, np.uint32)
 
     def act(observation: Any, action_masks: Any, memory: Any) -> Decision:

@@ -162,7 +162,7 @@ def pack(
         ).state(),
         log=cast(Log, engine.logger.state()),
         companions=companions,
-        replay=layout,
+        replay=None if layout is None else dict(layout),
     )
     parts = {
         "policy": to_named(engine.policy),

@@ -281,7 +281,7 @@ class Reptile(Regime):
 
 def _is_real(array: Any) -> bool:
     """A user's networks may also hold counts and flags, which have no mean."""
-    return bool(jax.dtypes.issubdtype(array.dtype, np.inexact))
+    return bool(jax.numpy.issubdtype(array.dtype, np.inexact))
 
 
 def _summed(total: Any, new: Any, old: Any) -> Any:

@@ -224,11 +224,11 @@ class SelfPlay(Regime):
     ) -> EnvSpec:
         if not (env is None or gives_game(env, env_kwargs)):
             return EnvSpec(env, dict(env_kwargs))
-        joint = joint_of(*self.source_for(env, env_kwargs), render_mode)
+        joint = joint_of(*self.source_for(env, env_kwargs), render_mode=render_mode)
         return EnvSpec(Seating(joint, None, [script_of(joint) or "random"]), {})
 
     def _against(self, opponent: Any, render_mode: str | None = None) -> Seating:
-        joint = joint_of(*self.source_for(None, {}), render_mode)
+        joint = joint_of(*self.source_for(None, {}), render_mode=render_mode)
         if opponent == "latest":
             return Seating(joint, None, [self.freeze()])
         if opponent in OWN_COPIES:

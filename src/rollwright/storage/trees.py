@@ -29,7 +29,7 @@ def _name(tree: Any, path: Any) -> str:
     words, node = [], tree
     for key in path:
         if isinstance(key, GetAttrKey):
-            words.append(names.stored(type(node), key.name))
+            words.append(names.stored(node.__class__, key.name))
             node = getattr(node, key.name, None)
         else:
             words.append(jax.tree_util.keystr((key,), simple=True))
