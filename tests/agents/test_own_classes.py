@@ -199,6 +199,12 @@ def test_a_registered_learner_can_have_sb3s_constructor():
     assert (type(loaded := rw.load("own")), choices(loaded)) == (StubbornPPO, {0})
 
 
+def test_assigning_to_a_step_of_the_learner_is_refused():
+    model = rw.Agent(rw.learners.DQN(buffer_size=10), "CartPole-v1")
+    with pytest.raises(rw.RollwrightError, match="exploration_rate is a method of DQN"):
+        model.exploration_rate = 0.5
+
+
 def test_a_renamed_field_keeps_its_name_in_files(monkeypatch):
     monkeypatch.setitem(names.STORED, "Policy.networks", "weights")
     monkeypatch.setitem(names.STORED, "Progress.episodes", "games")

@@ -331,6 +331,7 @@ class Agent:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (group := self._group_with(name)) is None:
+            self._refuse_learners_step(name)
             super().__setattr__(name, value)
             return
         engine = self._engine
@@ -345,6 +346,16 @@ class Agent:
         else:
             raise SettingError(
                 f"{name} is fixed when the agent is made. Pass it to load() instead."
+            )
+
+    def _refuse_learners_step(self, name: str) -> None:
+        """`rw.DQN` lets `exploration_rate` be assigned. For a variant, that would do nothing."""
+        if type(self) is not Agent or name.startswith("_") or hasattr(Learner, name):
+            return
+        if callable(getattr(kind := type(self._engine.learner), name, None)):
+            raise SettingError(
+                f"{name} is a method of {kind.__name__}. Override it there, or assign the "
+                "hyperparameters that it reads."
             )
 
     def __dir__(self) -> list[str]:
