@@ -10,7 +10,8 @@ class MedianSAC(rw.learners.SAC):
         return jnp.median(values, axis=0)
 
 
-learner = MedianSAC(learning_rate=1e-3, policy_kwargs={"n_critics": 3, "net_arch": [64, 64]})
-model = rw.Agent(learner, "Pendulum-v1", seed=0).learn(10_000)
+networks = {"n_critics": 3, "net_arch": [32, 32]}
+learner = MedianSAC(learning_rate=3e-3, gamma=0.95, batch_size=64, policy_kwargs=networks)
+model = rw.Agent(learner, "Pendulum-v1", seed=0).learn(8000)
 result = rw.evaluate(model)
 print(result)
