@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.compilation.sharing import shared
+from rollwright.compilation.sharing import current, shared
 from rollwright.envs.base import Observed
 from rollwright.envs.precision import narrowing
 from rollwright.envs.values import Array
@@ -46,6 +46,7 @@ class LearnerActor:
         self.step_count = 0
         self.rollout_step = 0
         self.memory: Any = None
+        self._basis: object = None
         self._n_envs, self._device = n_envs, device
         self._deterministic, self._period = deterministic, period
         self._base_keys = jax.device_put(acting_base_keys(seed, n_envs), device)
@@ -58,9 +59,10 @@ class LearnerActor:
         self._rows, self._count = rows, len(arrays)
         is_exact = bool(policy.normalizer.low_bits)
         self._narrow = narrowing(functions.spaces.observation, keep_low_bits=is_exact)
-        self._numpy = self._numpy_policy(
-            functions, jax.tree.unflatten(structure, range(len(arrays))), arrays
-        )
+        # A callback at each step brings this call at each step, mostly with nothing new.
+        if (basis := (functions, structure, rows.tobytes(), current())) != self._basis:
+            indices = jax.tree.unflatten(structure, range(len(arrays)))
+            self._numpy, self._basis = self._numpy_policy(functions, indices, arrays), basis
         if self._numpy is None:
             self._act = _act.of(functions, structure, self._deterministic)
             if self.memory is None:
