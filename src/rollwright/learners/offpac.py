@@ -162,9 +162,8 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
         """The importance-weighted policy gradient, or a distance to CAPO's targets."""
         policy, legal = _policy(logits, batch), _legal(batch.extras.get("action_mask"), logits)
         if self.policy_loss == "gradient":
-            losses = (
-                -targets.ratio * targets.advantage * batched_index(policy.log_probs, batch.action)
-            )
+            log_prob = batched_index(policy.log_probs, batch.action)
+            losses = -targets.ratio * targets.advantage * log_prob
         else:
             taken = batch.action[..., None] == np.arange(logits.shape[-1])
             wanted = logit_targets(logits, taken, legal, targets.advantage, rule=self.logit_step)
@@ -293,8 +292,8 @@ def logit_targets(
         size = jnp.minimum(-log_prob, _LARGEST_STEP)
     else:
         size = jnp.minimum(jnp.exp(-log_prob), _LARGEST_STEP) * -jnp.expm1(log_prob)
-    step = jnp.sign(advantage) * (size + _LEAST_STEP)
-    moved = logits + step[..., None] * (taken - legal / legal.sum(-1, keepdims=True))
+    change = jnp.sign(advantage) * (size + _LEAST_STEP)
+    moved = logits + change[..., None] * (taken - legal / legal.sum(-1, keepdims=True))
     return jax.lax.stop_gradient(jnp.clip(moved, -_LARGEST_LOGIT, _LARGEST_LOGIT))
 
 

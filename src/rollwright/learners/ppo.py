@@ -181,9 +181,8 @@ class PPO(PPOSettings, ActorCriticLearner):
     @property
     def surrogate(self) -> Objective:
         """The `objective`, as an object."""
-        given = (
-            objectives.get(self.objective) if isinstance(self.objective, str) else self.objective
-        )
+        if isinstance(given := self.objective, str):
+            return objectives.get(given)
         return given if isinstance(given, Objective) else _FunctionObjective(function=given)
 
 

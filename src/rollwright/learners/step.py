@@ -81,14 +81,12 @@ def instance(kind: type) -> Callable[[_Method], _Method]:
 def same_networks(method: _Method) -> _Method:
     """It returns networks with the structure and shapes of its argument `networks`."""
 
+    def outline(networks: Any) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(networks)
+        return structure, [getattr(leaf, "shape", None) for leaf in leaves]
+
     def check(result: Any, arguments: dict[str, Any]) -> str | None:
-        new, old = (
-            (
-                jax.tree.structure(each),
-                [getattr(leaf, "shape", None) for leaf in jax.tree.leaves(each)],
-            )
-            for each in (result, arguments["networks"])
-        )
+        new, old = outline(result), outline(arguments["networks"])
         return None if new == old else "networks like those that it was given"
 
     return _declared(check, method)

@@ -45,9 +45,9 @@ class StandardEncoder(eqx.Module):
         width_name, width = _CNN_WIDTH.get(kind, ("", 0))
         if width_name:
             width = checked(width_name, options.pop(width_name, width), checks.count(0))
-        for name in options:
+        if options:
             known = [width_name] if width_name else []
-            raise SettingError(unknown("features_extractor_kwargs key", name, known))
+            raise SettingError(unknown("features_extractor_kwargs key", min(options), known))
 
         def is_picture(leaf: Leaf) -> bool:
             prescaled = len(leaf.shape) == 3 and not (leaf.discrete or settings.normalize_images)

@@ -6,6 +6,7 @@ the other behaviour with `with_dropout` and `with_batch_statistics`.
 
 import copy
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -208,14 +209,14 @@ def map_rows(module: Callable[[Any], Array], rows: Any, through: Callable[..., A
     `through(function, *arguments)` makes the call, and lets values out only as results.
     """
     trackers = [layer._tracker for layer in layers_of(BatchNorm, module) if layer._tracker]
-    apply = _rows_in_training if trackers else _rows
+    apply = functools.partial(_rows, is_training=bool(trackers))
     features, statistics = through(apply, _settled(module), rows)
     for tracker, running in zip(trackers, statistics, strict=True):
         tracker.running = running
     return features
 
 
-def _rows(kind: type, module: Any, rows: Any, *, is_training: bool = False) -> tuple[Array, Any]:
+def _rows(kind: type, module: Any, rows: Any, *, is_training: bool) -> tuple[Array, Any]:
     module = _mapped((Dropout, BatchNorm), lambda layer: _changed(layer, _is_mapped=True), module)
 
     def one(row: Any) -> tuple[Array, list[RunningStatistics]]:
@@ -225,10 +226,6 @@ def _rows(kind: type, module: Any, rows: Any, *, is_training: bool = False) -> t
         return features, [layer.running for layer in layers_of(BatchNorm, after)]
 
     return jax.vmap(one, out_axes=(0, None), axis_name=_ROWS)(rows)
-
-
-def _rows_in_training(kind: type, module: Any, rows: Any) -> tuple[Array, Any]:
-    return _rows(kind, module, rows, is_training=True)
 
 
 def _settled(networks: Tree) -> Tree:

@@ -45,8 +45,10 @@ class Translation:
             self._q_network("q_net_target", "target")
         else:
             self._actor_and_critics(is_sac=algorithm == "sac")
-        for name in sorted(self._unused):
-            raise StorageError(f"SB3's file holds {name}, which no standard policy has.")
+        if self._unused:
+            raise StorageError(
+                f"SB3's file holds {min(self._unused)}, which no standard policy has."
+            )
         return self
 
     # The three kinds of policy
@@ -96,7 +98,7 @@ class Translation:
             for index in itertools.count():
                 if not (layers := self._sequence(f"{theirs}.qf{index}")):
                     break
-                self._perceptron(f"{ours}.heads.{index}", layers, inputs)
+                self._mlp(f"{ours}.heads.{index}", layers, inputs)
                 self.shape["net_arch"]["qf"] = _widths(layers[:-1])
                 self.shape["n_critics"] = index + 1
         self._ignore("ent_coef_tensor")  # a fixed temperature is among the settings too
@@ -113,7 +115,7 @@ class Translation:
         elif is_sac:  # one layer gives both the mean and the deviation
             pairs = zip(layers[-1], self._linear(f"{theirs}.log_std"), strict=True)
             layers[-1] = tuple(np.concatenate(pair, -1) for pair in pairs)  # type: ignore[assignment]
-        self._perceptron(f"{ours}.layers", layers, features)
+        self._mlp(f"{ours}.layers", layers, features)
         self.shape["net_arch"]["pi"] = _widths(layers[:-1])
         return features
 
@@ -174,7 +176,7 @@ class Translation:
         present = itertools.takewhile(lambda each: f"{each}.weight" in self._tensors, names)
         return list(map(self._linear, present))
 
-    def _perceptron(self, ours: str, layers: list[Layer], features: Any) -> None:
+    def _mlp(self, ours: str, layers: list[Layer], features: Any) -> None:
         self._chain([*_numbered(f"{ours}.hidden", layers[:-1]), f"{ours}.output"], layers, features)
 
     def _chain(self, names: list[str], layers: list[Layer], features: Any) -> None:
