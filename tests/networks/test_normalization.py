@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import optax
 import pytest
 import torch
@@ -145,7 +146,9 @@ def test_statistics_are_updated_by_their_own_part_followed_by_targets_and_resume
     assert loaded.networks.critics.encoder.module.norm.running.steps == 10
     assert same_bits(*(each.learn(10, reset_num_timesteps=False) for each in (model, loaded)))
     alone = [model.predict(row, deterministic=True)[0] for row in ROWS[0, :3]]
-    np.testing.assert_allclose(model.predict(ROWS[0], deterministic=True)[0][:3], alone, atol=1e-5)
+    rw.export(model, "policy.onnx")
+    exported = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": ROWS[0]})[0]
+    np.testing.assert_allclose(exported[:3], alone, atol=1e-4)
 
 
 @pytest.mark.parametrize(("name", "env"), [("DQN", "CartPole-v1"), ("TD3", "Pendulum-v1")])
@@ -217,6 +220,7 @@ def test_a_learners_own_loss_updates_the_statistics_of_the_rows_that_it_passes()
         ("PPO", {"layer_norm": True, "net_arch": []}, "layer_norm needs hidden layers"),
         ("DQN", {"dropout_rate": 0.1, "net_arch": []}, "dropout_rate needs hidden layers"),
         ("SAC", {"layer_norm": True, "net_arch": {"pi": [8]}}, "layer_norm needs hidden layers"),
+        ("SAC", {"features_extractor_class": lambda _, key: eqx.nn.Dropout()}, "Use rw.networks"),
         ("SAC", {"dropout_rate": 1}, "dropout_rate must be"),
     ],
 )

@@ -31,7 +31,7 @@ class OptimizerStates(NamedTuple):
     """Of the critics' optimiser."""
     temperature: Any = None
     """Of the temperature's optimiser, if there is one."""
-    phase: Int[ArrayLike, ""] = np.zeros((), np.int32)
+    phase: Int[Array, ""] = np.zeros((), np.int32)  # type: ignore[assignment]
     """Gradient steps so far, modulo the period of whatever is delayed."""
 
 
@@ -74,10 +74,12 @@ class OffPolicyLearner(OffPolicySettings, ReplayLearner):
         def with_part(trained: Any) -> Tree:
             return eqx.tree_at(lambda whole: getattr(whole, part), networks, trained)
 
+        def in_training(trained: Any) -> tuple[Array, Metrics]:
+            return loss(with_dropout(with_part(trained), key))
+
         def total(trained: Any, batch: Batch) -> tuple[Array, Metrics, Any]:
-            (value, metrics), tracked = with_batch_statistics(
-                lambda training: loss(with_dropout(with_part(training), key)), trained
-            )
+            result, tracked = with_batch_statistics(in_training, trained)
+            value, metrics = result
             metrics = {**metrics, name: value}
             if self.extra_loss is None:
                 return value, metrics, tracked

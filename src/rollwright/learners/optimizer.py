@@ -223,7 +223,7 @@ class Optimizer:
         def of_arrays(arrays: Any) -> tuple[Array, tuple[Metrics, Any]]:
             value, metrics, *networks = loss(self._whole(arrays, untrained), batch)
             after = _split_untrained(networks[0])[0] if networks else untrained
-            if jax.tree.structure(after) != jax.tree.structure(untrained):
+            if len({jax.tree.structure(after), jax.tree.structure(untrained)}) > 1:
                 raise SettingError(
                     "A loss's third result must be networks like those it was given."
                 )

@@ -144,8 +144,9 @@ class RiskSAC(RiskSACSettings, SAC):
         }
 
     def update_targets(self, networks: Any, tau: ArrayLike) -> Any:
+        moved: Any = super().update_targets(networks, tau)
         return dataclasses.replace(
-            super().update_targets(networks, tau),
+            moved,
             target_variance=polyak(networks.target_variance, networks.variance, tau),
             target_support=polyak(networks.target_support, networks.support, tau),
         )

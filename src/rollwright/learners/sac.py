@@ -132,6 +132,7 @@ class SAC(SACSettings, OffPolicyLearner):
         self, networks: ActorAndCritics, entropy: Float[Array, ""]
     ) -> tuple[Array, Metrics]:
         """log η · (H − H*), which raises η while the entropy H is below its target."""
+        assert networks.log_ent_coef is not None
         is_auto = isinstance(self.target_entropy, str)
         target = -networks.scale.size if is_auto else self.target_entropy
         return (entropy - target) * networks.log_ent_coef, {}

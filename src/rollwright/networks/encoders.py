@@ -16,7 +16,7 @@ from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf, flattened
 from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer
-from rollwright.networks.normalization import map_rows
+from rollwright.networks.normalization import layers_of, map_rows
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.settings.networks import POLICIES, EncoderSettings
@@ -99,7 +99,15 @@ class CustomEncoder(eqx.Module):
             np.zeros(leaf.shape, np.int32 if leaf.discrete else np.float32)
             for leaf in layout.leaves
         )
-        output = eqx.filter_eval_shape(self.module, example)
+        try:
+            output = eqx.filter_eval_shape(self.module, example)
+        except (RuntimeError, TypeError) as error:
+            if layers_of(eqx.nn.Dropout, self.module) or layers_of(eqx.nn.BatchNorm, self.module):
+                raise SettingError(
+                    "An encoder is called with no key or state, which Equinox's Dropout and "
+                    "BatchNorm need. Use rw.networks.Dropout and rw.networks.BatchNorm."
+                ) from error
+            raise
         if getattr(output, "ndim", None) != 1:
             raise SettingError(f"An encoder must map one observation to a vector, not to {output}.")
         self.size = output.shape[0]

@@ -62,8 +62,8 @@ class QHead(eqx.Module):
         return features
 
     def _activated(self, features: Array) -> Array:
-        for layer in filter(None, (self.dropout, self.layer_norm)):
-            features = layer(features)
+        features = self.dropout(features) if self.dropout else features
+        features = self.layer_norm(features) if self.layer_norm else features
         return activate(self.activation, features)
 
 
