@@ -18,7 +18,7 @@ from tests.instruments import logged, same_bits, stepped
 
 _OF_CRITICS = ["build_actor", "build_critics", "optimizer", "choose_action", "combine_critics"]
 _OF_CRITICS += ["critic_target", "critic_loss", "update_targets"]
-_OF_SAC = [*_OF_CRITICS, "actor_objective", "actor_loss", "temperature_loss"]
+_OF_SAC = [*_OF_CRITICS, "actor_objective", "actor_loss", "temperature", "temperature_loss"]
 _OF_PPO = ["build_networks", "optimizer", "compute_advantages", "policy_loss", "value_loss"]
 _OF_DQN = ["build_network", "optimizer", "exploration_rate", "critic_target", "critic_loss"]
 _OF_DQN += ["update_targets"]

@@ -86,6 +86,7 @@ class SAC(SACSettings, OffPolicyLearner):
 
     # The target and the losses
 
+    @step.array(lambda: ())
     def temperature(self, networks: ActorAndCritics) -> ArrayLike:
         """η."""
         return self.ent_coef if networks.log_ent_coef is None else jnp.exp(networks.log_ent_coef)

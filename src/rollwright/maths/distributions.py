@@ -22,16 +22,20 @@ class Gaussian(NamedTuple):
         return self.mean + jnp.exp(self.log_std) * normal
 
     def mode(self) -> Float[Array, "*batch size"]:
+        """The likeliest value."""
         return self.mean
 
     def standard_score(self, value: Array) -> Float[Array, "*batch size"]:
+        """How many deviations each element lies from its mean."""
         return (value - self.mean) * jnp.exp(-self.log_std)
 
     def log_prob(self, value: Array) -> Float[Array, "*batch"]:
+        """The log-density, summed over the last axis."""
         terms = -0.5 * self.standard_score(value) ** 2 - self.log_std
         return (terms - 0.5 * math.log(2 * math.pi)).sum(-1)
 
     def entropy(self) -> Float[Array, "*batch"]:
+        """In nats, summed over the last axis."""
         terms = self.log_std + 0.5 * math.log(2 * math.pi * math.e)
         return jnp.broadcast_to(terms.sum(-1), self.mean.shape[:-1])
 
@@ -61,6 +65,7 @@ class SquashedGaussian(NamedTuple):
         return jnp.tanh(value), terms.sum(-1) - _log_slope(value)
 
     def mode(self) -> Float[Array, "*batch size"]:
+        """The tanh of the mean: the deterministic action."""
         return jnp.tanh(self.gaussian.mean)
 
     def log_prob(self, action: Array) -> Float[Array, "*batch"]:
@@ -94,21 +99,27 @@ class Categorical(NamedTuple):
 
     @property
     def probs(self) -> Float[Array, "*batch choices options"]:
+        """Of each option."""
         return jnp.exp(self.log_probs)
 
     def sample(self, key: PRNGKeyArray) -> Int[Array, "*batch choices"]:
+        """An option for each choice."""
         return jax.random.categorical(key, self.log_probs)
 
     def mode(self) -> Int[Array, "*batch choices"]:
+        """The likeliest option of each choice."""
         return self.log_probs.argmax(-1)
 
     def log_prob_each(self, value: Array) -> Float[Array, "*batch choices"]:
+        """Of the option taken in each choice."""
         return batched_index(self.log_probs, value)
 
     def log_prob(self, value: Array) -> Float[Array, "*batch"]:
+        """Summed over the choices."""
         return self.log_prob_each(value).sum(-1)
 
     def entropy(self) -> Float[Array, "*batch"]:
+        """In nats, summed over the choices."""
         return -(self.probs * self.log_probs).sum((-2, -1))
 
     def kl(self, other: "Categorical") -> Float[Array, "*batch"]:
@@ -134,6 +145,7 @@ class Joint(NamedTuple):
     discrete: Categorical | None
 
     def sample(self, key: PRNGKeyArray) -> FlatAction:
+        """A draw of both parts."""
         keys = (key, key) if None in self else jax.random.split(key)
         return FlatAction(
             None if self.continuous is None else self.continuous.sample(keys[0]),
@@ -141,12 +153,15 @@ class Joint(NamedTuple):
         )
 
     def mode(self) -> FlatAction:
+        """The likeliest action."""
         return FlatAction(*(None if part is None else part.mode() for part in self))
 
     def log_prob(self, action: FlatAction) -> Float[Array, "*batch"]:
+        """Summed over both parts."""
         return self._total("log_prob", action)
 
     def entropy(self) -> Float[Array, "*batch"]:
+        """In nats, summed over both parts."""
         return self._total("entropy")
 
     def kl(self, other: "Joint") -> Float[Array, "*batch"]:

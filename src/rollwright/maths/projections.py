@@ -34,6 +34,7 @@ class Support(eqx.Module):
 
     @property
     def atoms(self) -> Any:
+        """Their values, rising."""
         return self.low + (self.high - self.low) * np.linspace(0, 1, self.size, dtype=np.float32)
 
     def covering(
@@ -57,6 +58,7 @@ class Support(eqx.Module):
         return Support(moved(self.low, -1), moved(self.high, 1), self.size)
 
     def mean(self, probs: Float[Array, "*batch atoms"]) -> Float[Array, "*batch"]:
+        """The expected return under these probabilities."""
         return (probs * self.atoms).sum(-1)
 
     def project(
