@@ -102,7 +102,8 @@ class CustomEncoder(eqx.Module):
         try:
             output = eqx.filter_eval_shape(self.module, example)
         except (RuntimeError, TypeError) as error:
-            if layers_of(eqx.nn.Dropout, self.module) or layers_of(eqx.nn.BatchNorm, self.module):
+            stateful: list[type] = [eqx.nn.Dropout, eqx.nn.BatchNorm]
+            if any(layers_of(kind, self.module) for kind in stateful):
                 raise SettingError(
                     "An encoder is called with no key or state, which Equinox's Dropout and "
                     "BatchNorm need. Use rw.networks.Dropout and rw.networks.BatchNorm."
