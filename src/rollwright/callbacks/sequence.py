@@ -117,7 +117,7 @@ class TaskSequence(PeriodicCallback):
     def _open_tasks(self) -> None:
         self._opened.close()
         own = self.model.training_envs.spec
-        self._recipes = [
+        self._specs = [
             task if isinstance(task, EnvSpec) else EnvSpec(task, {}) for task in self._tasks
         ]
         if isinstance(self._tasks[0], Mapping):
@@ -129,8 +129,8 @@ class TaskSequence(PeriodicCallback):
             if not self._rows:  # later, the agent's own have those of some task among them
                 self._usual = {k: v for k, v in own.env_kwargs.items() if k in varied}
             base = {k: v for k, v in own.env_kwargs.items() if k not in varied} | self._usual
-            self._recipes = [EnvSpec(own.env, {**base, **task}) for task in self._tasks]
-        self._judges = [self._open(recipe) for recipe in self._recipes]
+            self._specs = [EnvSpec(own.env, {**base, **task}) for task in self._tasks]
+        self._eval_envs = [self._open(spec) for spec in self._specs]
 
     def _open(self, task: EnvSpec) -> EnvBatch:
         if can_copy(task.env):
@@ -176,7 +176,7 @@ class TaskSequence(PeriodicCallback):
         self._opened.close()
 
     def _current(self) -> EnvSpec:
-        return self._recipes[min(len(self._rows), len(self._tasks)) - 1]
+        return self._specs[min(len(self._rows), len(self._tasks)) - 1]
 
     def _swap(self, reset_optimizer: bool) -> None:
         left, task = self.model.training_envs, self._current()
@@ -189,7 +189,7 @@ class TaskSequence(PeriodicCallback):
         self._made = self.model.training_envs if can_copy(task.env) else None
 
     def _evaluate(self) -> None:
-        for envs in self._judges:
+        for envs in self._eval_envs:
             share_statistics(self.model, envs)
         if not can_copy(self._current().env):  # that very object may be played in
             self.model.training_envs.driven_by = None
@@ -202,7 +202,7 @@ class TaskSequence(PeriodicCallback):
                 seed=self._seed,
                 horizon=self._horizon,
             ).mean
-            for envs in self._judges
+            for envs in self._eval_envs
         ]
         self._rows.append(row)
         self.logger.record_row({f"eval/task_{n}": score for n, score in enumerate(row, 1)})

@@ -183,7 +183,7 @@ def _record(fields: bytes) -> bytes:
 
 @functools.lru_cache(1024)
 def _label(key: str) -> bytes:
-    """A Value, but for the four bytes of its number."""
+    """A Value, except for the four bytes of its number."""
     return _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + bytes(4))[:-4]
 
 

@@ -214,7 +214,7 @@ class SelfPlay(Regime):
         seed: int = 0,
         max_steps: int = 10_000,
     ) -> Evaluation:
-        """`play`, filmed for at most `max_steps` into a file that ends in .mp4 or .gif."""
+        """`play`, recorded for at most `max_steps` into a file that ends in .mp4 or .gif."""
         stage = self._against(opponent, render_mode="rgb_array")
         options: dict[str, Any] = {"episodes": games, "max_steps": max_steps, "env": stage}
         return video.record(self, Path(path), seed=seed, deterministic=deterministic, **options)
@@ -224,11 +224,13 @@ class SelfPlay(Regime):
     ) -> EnvSpec:
         if not (env is None or gives_game(env, env_kwargs)):
             return EnvSpec(env, dict(env_kwargs))
-        joint = joint_of(*self.source_for(env, env_kwargs), render_mode=render_mode)
+        source = self.source_for(env, env_kwargs)
+        joint = joint_of(source.env, source.env_kwargs, render_mode)
         return EnvSpec(Seating(joint, None, [script_of(joint) or "random"]), {})
 
     def _against(self, opponent: Any, render_mode: str | None = None) -> Seating:
-        joint = joint_of(*self.source_for(None, {}), render_mode=render_mode)
+        source = self.source_for(None, {})
+        joint = joint_of(source.env, source.env_kwargs, render_mode)
         if opponent == "latest":
             return Seating(joint, None, [self.freeze()])
         if opponent in OWN_COPIES:

@@ -138,7 +138,7 @@ def _found(name: PathLike) -> Path:
 
 
 def _contents(archive: zipfile.ZipFile, source: Target, importer: Importer | None) -> Checkpoint:
-    zips.require_sound(archive)
+    zips.require_valid(archive)
     if {"data", "policy.pth"} <= set(archive.namelist()):
         unread = Checkpoint({"kind": SB3, "algorithm": "Stable-Baselines3", "replay": None}, {})
         return unread if importer is None else importer(archive, source)

@@ -14,7 +14,7 @@ _MOST_INFLATION = 1032  # the most bytes that deflate can pack into one
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # Python cannot bound the others' output
 
 
-def require_sound(archive: zipfile.ZipFile) -> None:
+def require_valid(archive: zipfile.ZipFile) -> None:
     """Refuse members that are repeated, that overlap, or that claim more than they can hold."""
     entries = archive.infolist()
     for name, count in collections.Counter(archive.namelist()).items():
@@ -47,7 +47,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
     try:
         with zipfile.ZipFile(path) as archive:
             entries = archive.infolist()
-            require_sound(archive)
+            require_valid(archive)
             require_memory(sum(entry.file_size for entry in entries), "it", error=ValueError)
             return {each.filename.removesuffix(".npy"): _array(archive, each) for each in entries}
     except Exception as error:

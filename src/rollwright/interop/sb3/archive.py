@@ -123,7 +123,7 @@ def _load(content: bytes, name: str) -> Any:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:  # PyTorch compresses nothing
             if (size := sum(entry.file_size for entry in archive.infolist())) > len(content):
                 raise ValueError(f"{name} claims to hold {size:,} bytes")
-            zips.require_sound(archive)
+            zips.require_valid(archive)
     scalars = [(_float, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     with torch.serialization.safe_globals([*scalars, (_Dtype, "numpy.dtype")]):
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
