@@ -62,6 +62,7 @@ nav:
       - training.md
       - extending.md
       - Rewards: rewards.md
+      - examples.md
       - Experiments: experiments.md
       - reports.md
       - Export: export.md

@@ -14,6 +14,7 @@ EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
 LEAST_SCORE = {
     "offline": -400,
     "median_sac": -400,
+    "lagrangian": 20,
     "risk": 0.5,
     "continual": -0.05,
     "self_play": 0.8,
@@ -32,7 +33,10 @@ LEAST_SCORE = {
     ids=lambda path: path.stem,
 )
 def test_an_example_learns_its_task(path):
-    assert runpy.run_path(str(path))["result"].mean > LEAST_SCORE.get(path.stem, 200)
+    names = runpy.run_path(str(path))
+    assert names["result"].mean > LEAST_SCORE.get(path.stem, 200)
+    if path.stem == "lagrangian":
+        assert names["played"].extras["cost"].mean() < 0.25
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

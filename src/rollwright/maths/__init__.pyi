@@ -12,8 +12,7 @@ from .returns import (
     td_residuals,
 )
 from .risk import cvar
-from .sharding import replicated, sharded
-from .trees import polyak, when, where
+from .trees import polyak, replicated, sharded, when, where
 
 __all__ = [
     "Categorical",

@@ -1,4 +1,7 @@
-"""Choosing between, blending and filling whole pytrees of arrays."""
+"""Choosing between, blending, filling and placing whole pytrees of arrays.
+
+They only place arrays. XLA adds the communication, so the mathematics is that of one device.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,6 +9,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, ArrayLike, Bool, Int
 
 Tree = TypeVar("Tree")
@@ -86,3 +90,23 @@ def all_finite(tree: Any) -> Bool[Array, ""]:
     """Whether no array of a pytree holds NaN or infinity."""
     arrays = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
     return jnp.array([jnp.isfinite(array).all() for array in arrays], bool).all()
+
+
+DEVICES = "devices"
+"""The name of the mesh's one axis."""
+
+
+def sharded(rows: Tree) -> Tree:
+    """Each device has its share of the first axis."""
+    return _placed(rows, PartitionSpec(DEVICES))
+
+
+def replicated(rows: Tree) -> Tree:
+    """Each device has all of it."""
+    return _placed(rows, PartitionSpec())
+
+
+def _placed(rows: Tree, spec: PartitionSpec) -> Tree:
+    if DEVICES not in jax.sharding.get_abstract_mesh().axis_names:
+        return rows
+    return jax.lax.with_sharding_constraint(rows, spec)

@@ -20,7 +20,7 @@ from rollwright.compilation.sharing import Shared, shared
 from rollwright.envs.vmap import EnvInputs
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
-from rollwright.maths.sharding import DEVICES
+from rollwright.maths.trees import DEVICES
 from rollwright.replay.store import Contents
 from rollwright.training.compiled.collector import CollectorState
 from rollwright.training.functions import State, UpdateMetrics
