@@ -53,7 +53,9 @@ speed: $(VENV)/.benchmarks
 scores: $(VENV)/.dev
 	$(BIN)/python benchmarks/scores.py
 	$(BIN)/python benchmarks/research.py
+	$(BIN)/python benchmarks/exploration.py
 	$(BIN)/python benchmarks/regimes.py
+	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/skills.py
 
 $(BIN)/pip:

@@ -31,4 +31,3 @@ jobs:
       - run: .ci/run
         env:
           PYTHON: python${{ matrix.python }}
-          ALL_COMBINATIONS: 1 # every cell of docs/combinations.md

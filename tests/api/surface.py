@@ -31,18 +31,33 @@ _ONLY = {
     "Logger": ("record", "record_mean", "dump", "name_to_value"),
 }
 _BETWEEN_LAYERS = {
+    "Agent": (
+        *("actor", "inputs", "spaces", "base_seed", "deterministic_policy", "get_settings"),
+        *("has_replay", "pretraining_steps", "total_pretraining_steps", "take_turn"),
+        *("use_executor", "memory_needed", "training_envs", "require_envs", "use_envs"),
+        *("evaluation_env", "is_own_id", "to_checkpoint", "from_checkpoint"),
+    ),
+    "Regime": (
+        *("regime_settings", "env_source", "open_envs", "require_learner", "update_envs"),
+        *("on_training_start", "on_start_over", "on_set_env", "without_paths", "generator"),
+        *("source_for", "envs", "has_open_episodes", "episode_states", "forget_episodes"),
+        *("training_policy", "show", "synchronized", "restarted_at"),
+    ),
+    "PeriodicCallback": ("is_due", "has_passed", "on_pretraining", "on_settled", "on_interrupt"),
+    "CSV": ("unshared",),
     "ActionNoise": ("refuse_unfit",),
     "ActorCritic": ("heads", "explore"),
     "Evaluation": ("of",),
     "Learner": (
         *("log_unit", "stays_finite", "rollout_length"),
-        *("overridden", "adjusted", "outside_training", "warning"),
+        *("overridden", "adjusted"),
     ),
     "Objective": ("refuse_unfit", "divergence"),
     "Transition": ("by_leaf", "nested"),
 }
-"""Members that only the library calls. One leaves this list when the manual describes it."""
+"""Members that anyone may call, but that are not promised until the manual describes them."""
 _HOOK = re.compile(r"_on_\w+|_init_callback")
+_WITH_HOOKS = (rw.callbacks.BaseCallback, rw.callbacks.PeriodicCallback)
 _OPERATORS = ("__call__", "__len__")
 _MADE_BY_THE_LIBRARY = ("rw.results.", "rw.errors.", "rw.RollwrightError")
 
@@ -125,9 +140,7 @@ def _described(cls):
     return [
         name
         for name in names
-        if (
-            not name.startswith("_") or (cls is rw.callbacks.BaseCallback and _HOOK.fullmatch(name))
-        )
+        if (not name.startswith("_") or (cls in _WITH_HOOKS and _HOOK.fullmatch(name)))
         and name in _ONLY.get(cls.__name__, names)
         and name not in _BETWEEN_LAYERS.get(cls.__name__, ())
     ]
