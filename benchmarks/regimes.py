@@ -13,19 +13,20 @@ def robustness_of(env, agent, seed):
     """Plain PPO has the protagonist's settings, and as many steps as both players together."""
     import rollwright as rw
 
-    rarl, steps = build("rarl", env, seed)
+    rarl, steps = build("rarl", env, seed, undisturbed_share=0.5 if "half" in agent else 0)
     alone = {"disturbance": None, "adversary_kwargs": {}, "protagonist_updates": 1}
     plain, together = (
         build("rarl", env, seed, **alone)[0],
         steps + steps // rarl.protagonist_updates,
     )
-    model = rarl.learn(steps) if agent == "RARL" else plain.learn(together)
+    model = plain.learn(together) if agent == "PPO" else rarl.learn(steps)
     found = rw.robustness(model, disturbance=rarl.disturbance, seed=seed)
     return found.nominal, found.mean, found.learned_attack, found.constant_attack
 
 
 def rarl(out):
     cases = [(env, agent) for env in SEEDS for agent in ("PPO", "RARL")]
+    cases.insert(4, ("Pendulum-v1", "RARL, half undisturbed"))
     jobs = [(env, agent, seed) for env, agent in cases for seed in range(SEEDS[env])]
     found, rows = run_all(robustness_of, jobs, out), []
     for case in cases:
