@@ -294,6 +294,19 @@ def test_a_users_periodic_callback_acts_on_time_with_no_call_at_each_step(period
     assert "new_obs" not in halving.locals  # which only single steps fill
 
 
+@pytest.mark.parametrize(
+    ("steps", "message"), [(0, "keeps returning 0"), (None, "must return a count, got None")]
+)
+def test_a_callback_that_would_never_let_training_step_is_named(steps, message, monkeypatch):
+    class Stuck(callbacks.PeriodicCallback):
+        def due_in(self):
+            return steps
+
+    monkeypatch.setattr("rollwright.training.callbacks._MOST_CALLS_IN_A_ROW", 5)
+    with pytest.raises(rw.RollwrightError, match=f"Stuck.due_in {message}"):
+        small_ppo().learn(64, Stuck())
+
+
 def test_a_periodic_callback_with_a_hook_for_rollouts_gets_that_too():
     class Both(Halving):
         def _on_rollout_end(self):

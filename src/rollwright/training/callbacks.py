@@ -2,9 +2,12 @@
 
 import contextlib
 import contextvars
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from rollwright.errors import SettingError
 from rollwright.logging.logger import Logger
@@ -15,6 +18,7 @@ from rollwright.training.concurrency import Interrupted
 from rollwright.training.progress import steps_to_next
 
 NEVER = sys.maxsize
+_MOST_CALLS_IN_A_ROW = 1000  # with no step between them
 
 STARTED = contextvars.ContextVar["list[BaseCallback] | None"]("started", default=None)
 """Gathers our callbacks as a run begins, which finds those that have a parent, of any kind."""
@@ -314,6 +318,8 @@ class Dispatcher:
         self.children: list[BaseCallback] = []
         """Those of ours that other callbacks hold, once they have been started."""
         self._periodic_children: list[PeriodicCallback] = []
+        self._calls_in_a_row = (-1, 0)
+        """A step count, and how many chunks have ended at it."""
 
     def start(self, model: Any) -> None:
         self._model = model
@@ -340,7 +346,7 @@ class Dispatcher:
 
     def due_in(self) -> int:
         waiting = (child for child in self._periodic_children if child._is_waiting)
-        return min((each.due_in() for each in (*self._between_chunks, *waiting)), default=NEVER)
+        return min(map(_due_in, (*self._between_chunks, *waiting)), default=NEVER)
 
     def on_rollout_start(self) -> None:
         _all_go_on(self.stepwise, "on_rollout_start")
@@ -356,7 +362,17 @@ class Dispatcher:
         _all_go_on(self.stepwise, "on_rollout_end")
 
     def on_chunk(self) -> bool:
-        return _all_go_on(self._between_chunks, "on_step")
+        going = _all_go_on(self._between_chunks, "on_step")
+        at_step, calls = self._calls_in_a_row
+        calls = calls + 1 if at_step == self._model.num_timesteps else 0
+        self._calls_in_a_row = self._model.num_timesteps, calls
+        if calls > _MOST_CALLS_IN_A_ROW and not self.due_in():
+            stuck = min(self._between_chunks, key=_due_in)
+            raise SettingError(
+                f"{type(stuck).__name__}.due_in keeps returning 0, so training cannot take a step. "
+                "Once its call is made, it must return at least 1."
+            )
+        return going
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
         return _all_go_on(self._periodic, "on_pretraining", before, phase_ended=phase_ended)
@@ -374,6 +390,15 @@ class Dispatcher:
             if each in self._callbacks or each._has_started:
                 with contextlib.suppress(Interrupted):
                     each.on_training_end()
+
+
+def _due_in(callback: PeriodicCallback) -> int:
+    steps = callback.due_in()
+    if not (isinstance(steps, int | float | np.number) and steps >= 0):
+        raise SettingError(
+            f"{type(callback).__name__}.due_in must return a count, got {steps!r:.60}."
+        )
+    return math.ceil(min(steps, NEVER))
 
 
 def _all_go_on(callbacks: Sequence[Any], method: str, *args: Any, **kwargs: Any) -> bool:
