@@ -20,7 +20,16 @@ from rollwright.settings.agent import AgentSettings
 ROOT = Path(__file__).parents[2]
 SNAPSHOT = (ROOT / "tests/api/public.txt").read_text(encoding="utf-8")
 KINDS = dict(re.findall(r"^(rw\.[\w.]+): (.*)", SNAPSHOT, re.MULTILINE))
-MODULES = {f"rw.{name}": each for name in rw.__all__ if inspect.ismodule(each := getattr(rw, name))}
+
+
+def _modules_in(module, path):
+    for name in module.__all__:
+        if inspect.ismodule(each := getattr(module, name)):
+            yield f"{path}.{name}", each
+            yield from _modules_in(each, f"{path}.{name}")
+
+
+MODULES = dict(_modules_in(rw, "rw"))
 NAMES = [name for name in KINDS if name.rpartition(".")[0] in ("rw", *MODULES)]
 SUMMARIES = {
     "Agents": "The classes that train. All have the methods and settings of `rw.Agent`.",
@@ -82,7 +91,7 @@ def _bases(name):
 
 
 def _described(name, *, has_signature=True):
-    if has_signature and callable(_find(name)):
+    if has_signature and callable(_find(name)) and KINDS[name] != "type":
         yield f"```{{.python .signature}}\n{_signature(name)}\n```"
     yield f"::: rollwright{name.removeprefix('rw')}"
 
