@@ -6,11 +6,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 import rollwright as rw
 from rollwright.experiments import references
 from rollwright.experiments.config import Config
+from rollwright.experiments.reports.report import compare
+from rollwright.experiments.run_folder import RunFolder
+from rollwright.experiments.sweeps import shipping
 from tests.experiments.sweeps.test_cluster import local_cluster
 from tests.experiments.test_own_code import PPO, REPLAY, column, refusal, run
 from tests.instruments import same_bits, small, small_ppo
@@ -102,6 +106,75 @@ def test_the_same_call_resumes_and_another_is_refused(capsys):
     run(f"resume run --steps 40 --code {code}")
     assert "The code for reward_fn has changed" in capsys.readouterr().err
     assert column("run/progress.csv", "train/reward") == [2] * 4 + [0.5]
+    assert rw.resume("run").settings["reward_fn"] == "mine:weighted"
+
+
+def test_code_that_is_given_again_takes_only_the_place_of_what_is_missing():
+    saved = {"algorithm": "ppo", "env": "Counter-v0"}
+    saved["env_wrapper"] = ["gymnasium:Wrapper", {"name": "<python>:Short", "scale": 3}]
+    saved["policy_kwargs"] = {"activation_fn": "<python>:softer", "net_arch": [3]}
+    saved["callback"] = ["<python>:first", "<python>:second"]
+    Config.resolve("ppo", "CartPole-v1", {"env_wrapper": "gymnasium:Wrapper"})
+
+    def given(**code):
+        return Config.from_saved(saved, Path("config.yaml"), code).described()
+
+    now = given(env="mine:Counter-v0", env_wrapper="mine:Short", policy_kwargs="mine:softer")
+    assert now["env_wrapper"] == ["gymnasium:Wrapper", {"name": "mine:Short", "scale": 3}]
+    assert now["policy_kwargs"]["activation_fn"] == "mine:softer"
+    with pytest.raises(rw.RollwrightError, match="Give the whole setting"):
+        given(callback="mine:Tally")
+    for other in ({"env": "CartPole-v1"}, {"learner": "mine:Hasty"}):
+        with pytest.raises(rw.RollwrightError, match="A run keeps its other settings"):
+            given(**other)
+
+
+@pytest.mark.parametrize("changed", ["PRIZE", "GOES_ON"])
+def test_a_changed_global_reaches_workers_in_a_callback_or_behind_an_id(changed, tmp_path):
+    Path("theirs.py").write_text(
+        "import mine\nPRIZE = GOES_ON = 1\ndef make(): return mine.Counter(PRIZE)\n"
+        "def callback(local, everything): return GOES_ON\n"
+    )
+    theirs = references.import_module("theirs:")
+    gymnasium.registry["Counter-v0"].entry_point = "theirs:make"
+    flags = {"callback": theirs.callback} if changed == "GOES_ON" else {}
+    setattr(theirs, changed, 0)
+    parcel = shipping.Packer().pack([Config.resolve("ppo", "Counter-v0", flags)])
+    setattr(theirs, changed, 1)  # as a worker imports it
+    (config,) = shipping.unpack(parcel, tmp_path)
+    if flags:
+        assert config.run.callback[0].make()({}, {}) == 0
+    else:
+        assert gymnasium.make("Counter-v0").unwrapped.prize == 0
+
+
+def test_a_run_is_not_repeated_or_joined_from_a_checkpoint_that_has_changed():
+    Path("agent.zip").write_bytes(b"before")
+    config = Config.resolve("ppo", "CartPole-v1", {"start_from": "agent.zip"}, preset="none")
+    (folder := RunFolder(Path("run"))).create(config)
+    folder.require_same(config, "the sweep")
+
+    def repeated():
+        return Config.resolve("ppo", "CartPole-v1", {}, folder.config, "none").run.start_from
+
+    assert repeated() == "agent.zip"
+    Path("agent.zip").write_bytes(b"trained for longer")
+    with pytest.warns(UserWarning, match="not the agent that run started from"):
+        assert Path(repeated()).read_bytes() == b"before"
+    with pytest.raises(rw.RollwrightError, match="started from another agent"):
+        folder.require_same(config, "the sweep")
+
+
+def test_named_runs_are_seeds_though_each_began_from_its_own():
+    for seed in range(2):
+        start = {"start_from": f"first/seed-{seed}/model.zip", "seed": seed}
+        (folder := RunFolder(Path(f"run/{seed}"))).create(
+            Config.resolve("ppo", "CartPole-v1", start, preset="none")
+        )
+        folder.progress.write_text(f"time/total_timesteps,rollout/ep_rew_mean\n8,{seed}\n")
+        folder.model.touch()
+    (result,) = compare(["tuned=run"]).everything
+    assert (result.variant, result.scores.tolist()) == ("tuned", [0, 1])
 
 
 def test_code_that_failed_at_once_may_be_mended():

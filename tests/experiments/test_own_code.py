@@ -178,6 +178,7 @@ def test_wrappers_hold_everywhere_and_scores_stay_beneath_them(capsys):
         "--env-kwargs '{prize: 5}'": 10,
         "--env mine:Counter": 2,
         "--env-wrapper '[]'": 8,
+        "--env-wrapper mine:Short --env-wrapper gymnasium:Wrapper": 4,
     }.items():
         capsys.readouterr()
         run(f"evaluate run --episodes 1 --json {flags}")
@@ -214,6 +215,8 @@ def test_wrappers_hold_everywhere_and_scores_stay_beneath_them(capsys):
         ("ppo CartPole-v1 --env-wrapper mine:Waves", "env_wrapper must be a wrapper"),
         ("ppo CartPole-v1 --env-wrapper Short", "as module:object"),
         ("ppo CartPole-v1 --env-wrapper mine:softer", "Cannot make mine:softer"),
+        ("ppo CartPole-v1 --env-wrapper gymnasium.wrappers:ClipAction", "Cannot make gymnasium"),
+        ("mine:Trusting CartPole-v1", "has a hyperparameter called trust"),
         ("ppo CartPole-v1 --reward-fn os:system", "os:system is in Python's own library"),
     ],
 )

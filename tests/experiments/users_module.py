@@ -24,6 +24,10 @@ class Hasty(rw.learners.PPO):
     learning_rate = 0.01
 
 
+class Trusting(rw.learners.PPO):
+    trust: float = 0.1
+
+
 class Still(rw.Learner):
     """Its one parameter moves by `stride` for each of `repeats` in an update."""
 

@@ -30,7 +30,7 @@ def evaluate(
     plot: Path | None = None,
     json: bool = False,
     no_normalize: bool = False,
-    env_wrapper: str | None = None,
+    env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
     trust: bool = False,
     code: str = "{}",
 ) -> None:
@@ -49,7 +49,7 @@ def evaluate(
         plot: Draw the distribution of the returns into this picture.
         json: Print one JSON object.
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
-        env_wrapper: Wrappers to play in, as module:object or a list. Default: the run's own.
+        env_wrapper: A wrapper to play in, as module:object, or a list. Default: the run's own.
         trust: Import modules that only the run folder names.
         code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
@@ -109,7 +109,7 @@ def record(
     env: str | None = None,
     env_kwargs: str = "{}",
     no_normalize: bool = False,
-    env_wrapper: str | None = None,
+    env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
     trust: bool = False,
     code: str = "{}",
 ) -> None:
@@ -127,7 +127,7 @@ def record(
         env: A Gymnasium id. Default: the one that it was trained on.
         env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
-        env_wrapper: Wrappers to play in, as module:object or a list. Default: the run's own.
+        env_wrapper: A wrapper to play in, as module:object, or a list. Default: the run's own.
         trust: Import modules that only the run folder names.
         code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
@@ -175,11 +175,12 @@ def robustness(
         seed: Of the environments and the adversary.
         best: Take the run's best model, not its last.
         factors: In YAML, such as "{mass: [0.5, 1, 2]}". Default: 0.5 to 1.4 of all there are.
-        disturbance: In YAML, such as action, or "{name: bodies, bodies: [torso]}".
+        disturbance: In YAML, such as action, module:Class, or "{name: bodies, bodies: [torso]}".
         attack_steps: Steps to train the adversary for; 0 for no attack.
         trust: Import modules that only the run folder names.
         code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
+    from rollwright.experiments.references import objects, with_code
     from rollwright.regimes import robustness
     from rollwright.storage import yaml_files
 
@@ -187,7 +188,7 @@ def robustness(
         _open(run, trust, code, best=best).agent(run, "robustness"),
         episodes=checked("--episodes", episodes, checks.count()),
         factors=yaml_files.parse(factors, "--factors"),
-        disturbance=yaml_files.parse(disturbance, "--disturbance"),
+        disturbance=objects(with_code(yaml_files.parse(disturbance, "--disturbance"))),
         attack_steps=checked("--attack-steps", attack_steps, checks.count(0)),
         seed=checked("--seed", seed, checks.count(0)),
     )
@@ -209,11 +210,16 @@ def _open(run: Path, trust: bool, code: str, **options: bool) -> "Opened":
         return open_model(run, code=keywords("--code", code), **options)
 
 
-def _stage(opened: "Opened", env: str | None, env_kwargs: str, wrappers: str | None) -> "EnvSpec":
+def _stage(
+    opened: "Opened", env: str | None, env_kwargs: str, wrappers: tuple[str, ...]
+) -> "EnvSpec":
     from rollwright.storage import yaml_files
 
-    chosen = None if wrappers is None else yaml_files.parse(wrappers, "--env-wrapper") or []
-    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen)
+    chosen = []
+    for text in wrappers:
+        given = yaml_files.parse(text, "--env-wrapper") or []
+        chosen += given if isinstance(given, list) else [given]
+    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen if wrappers else None)
 
 
 def export(

@@ -25,6 +25,11 @@ from rollwright.storage import yaml_files
 from rollwright.storage.yaml_files import Keyed
 
 _LEARNERS = ("learner", "adversary_learner")
+_RESERVED = (
+    *("algorithm", "env", "registered", "digests"),
+    *("out", "config", "preset", "seeds", "workers", "trust"),
+)
+"""The keys of `config.yaml`, and the arguments of `train`, that are not settings."""
 _OMITTED_IF_EMPTY = ("callback", "env_wrapper", "start_from", "registered", "digests")
 _TEXT = (str, "str", str | None, "str | None", tuple[str, ...], "tuple[str, ...]")
 _PLAIN_FIELDS: dict[Any, Check] = dict.fromkeys((int, "int"), checks.count(-(2**63)))
@@ -181,7 +186,8 @@ def groups(algorithm: Any, learner: Any = None) -> tuple[type[Settings], ...]:
         learner = objects(learner_of(learner or own.defaults()["learner"])[0])
         inner.append(registry.settings_class(own.check_field("learner", learner)))
     mine = (inner or [own])[0]
-    if taken := mine.defaults().keys() & (RunSettings.defaults() | AgentSettings.defaults()):
+    reserved = {*RunSettings.defaults(), *AgentSettings.defaults(), *_RESERVED}
+    if taken := mine.defaults().keys() & reserved:
         raise SettingError(
             f"{mine.__name__} has a hyperparameter called {min(taken)}, as every run has. "
             "Give it another name."
@@ -236,6 +242,8 @@ class Config:
         """
         env = environment_of(env)
         source = None if file is None else ConfigFile(file, as_data(env))
+        if source is not None and "start_from" not in flags:
+            source.keep_start()
         config = cls._layered(algorithm, env, flags, source, preset)
         trust.record(config.described(digests=False))
         return config
@@ -447,16 +455,23 @@ def _replace_code(values: Keyed, given: Mapping[str, Any], path: Path) -> None:
     for key, value in given.items():
         name = "algorithm" if key == "learner" and key not in values else key
         saved, registered = values.get(name), values.get("registered")
+        named = [*references.named_in(saved)]
+        wanted = [each for each in named if each.startswith(references.IN_PYTHON)] or named
         if isinstance(saved, str) and isinstance(registered, dict) and saved in registered:
             registered[saved] = [Code.of(value)]
-        elif name in ("algorithm", "env"):
-            values[name] = value
-        elif not references.names_code(saved):
+        elif name == "env" and (":" in str(saved) or str(value).endswith(f":{saved}")):
+            values[name] = value  # which may name the module that registers its id
+        elif not wanted:
             raise SettingError(f"{path} names no code for {key}. A run keeps its other settings.")
-        elif isinstance(saved, Mapping) and not isinstance(value, Mapping):
-            values[name] = {**saved, "name": value}  # with its arguments
-        else:
+        elif isinstance(value, Mapping | list | tuple):
             values[name] = presets.overlaid(values, {name: value})[name]
+        elif len(wanted) == 1:
+            values[name] = references.substituted(saved, wanted[0], value)
+        else:
+            raise SettingError(
+                f"{path} names {' and '.join(wanted)} for {key}. Give the whole setting, in the "
+                "form that it has there."
+            )
 
 
 # Layers beneath what was given

@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import filecmp
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,8 @@ from rollwright.settings.declaration import checked
 from rollwright.storage import yaml_files
 from rollwright.storage.yaml_files import Keyed
 
+START = "start.zip"
+"""In a run folder: a copy of the agent that it fine-tunes."""
 _OF_A_RUN_FOLDER = ("progress.csv", "model.zip", "best.zip", "checkpoints", "seeds.yaml")
 """A config beside one of these may be a stranger's, and so needs trust."""
 
@@ -48,6 +52,18 @@ class ConfigFile:
         with self.blaming(name):
             if form(str(found := self.values.pop(name, wanted[0]))) not in map(form, wanted):
                 raise SettingError(f"{name} is {found}, but the command says {wanted[0]}.")
+
+    def keep_start(self) -> None:
+        """A run's config starts from the agent that the run did, even if that file has changed."""
+        kept, source = self.path.with_name(START), self.values.get("start_from")
+        if not (self.path.name == "config.yaml" and kept.is_file() and isinstance(source, str)):
+            return
+        if not (Path(source).is_file() and filecmp.cmp(source, kept, shallow=False)):
+            warnings.warn(
+                f"{source} is not the agent that {kept.parent} started from. Using {kept} instead.",
+                stacklevel=1,
+            )
+            self.values["start_from"] = str(kept)
 
     def _lay_over_saved_config(self, env: str) -> None:
         self.require("env", [env], lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version

@@ -24,6 +24,7 @@ from rollwright.experiments.run_folder import (
     SEEDS,
     RunFolder,
     advising,
+    amend,
     claimed,
     claimed_new,
     resume_command,
@@ -113,6 +114,7 @@ def start(
 ) -> Run | list[Run]:
     """The same for a config. Unless it `may_resume`, the folder must be new."""
     config.require_code()
+    workers = _count_or_none("--workers", workers)
     if seeds is None and workers is not None:
         raise SettingError("--workers needs --seeds.")
     if config.run.start_from is not None and not Path(config.run.start_from).is_file():
@@ -157,7 +159,8 @@ def resume(
     from rollwright.experiments.sweeps.variants import seeds_in
 
     path = Path(checked("run", run, checks.text))
-    total = checked("--steps", steps, checks.optional(checks.count()))
+    total, workers = _count_or_none("--steps", steps), _count_or_none("--workers", workers)
+    n_devices = _count_or_none("--n-devices", n_devices)
     with claimed(path) if path.is_dir() else contextlib.nullcontext(), trusting.granted(trust):
         if not RunFolder(path).is_begun and (runs := seeds_in(path, code)):
             if n_devices is not None:
@@ -166,9 +169,8 @@ def resume(
         folder = RunFolder.existing(path)
         if workers is not None:
             raise SettingError(f"--workers is for a folder of seeds, but {path} is one run.")
-        count = checked("--n-devices", n_devices, checks.optional(checks.count()))
         config = _ready(path, {"": Config.load(folder.config, code)}, total)[""]
-        return _finish_one(folder, config if count is None else config.replace(n_devices=count))
+        return _finish_one(folder, config.replace(n_devices=n_devices) if n_devices else config)
 
 
 def sweep(
@@ -203,7 +205,7 @@ def sweep(
     from rollwright.experiments.sweeps import file as sweep_file
     from rollwright.experiments.sweeps.search import Searches, Study
 
-    workers = checked("--workers", workers, checks.optional(checks.count()))
+    workers = _count_or_none("--workers", workers)
     if isinstance(file, Mapping):
         keys, file = {**file, **keys}, None
     with trusting.granted(trust):
@@ -239,6 +241,10 @@ def sweep(
 
 def _path(name: str, value: PathLike | None) -> Path | None:
     return None if value is None else Path(checked(name, value, checks.text))
+
+
+def _count_or_none(flag: str, value: float | None) -> int | None:
+    return checked(flag, value, checks.optional(checks.count()))
 
 
 # One run, in this process
@@ -346,11 +352,11 @@ def _ready(root: Path, runs: Mapping[str, Config], steps: int | None) -> dict[st
     if steps is None:
         return dict(runs)
     if (plan := root / SEEDS).is_file():
-        RunFolder(root).amend(read_saved(plan), plan, steps=steps)
+        amend(plan, {"steps": steps})
     for name, config in runs.items():
         if folders[name].is_begun and steps > config.run.steps:
             _reopen(folders[name], config)
-            folders[name].amend(read_saved(folders[name].config), steps=steps)
+            amend(folders[name].config, {"steps": steps})
     return {
         name: dataclasses.replace(config, run=config.run.replace(steps=steps))
         for name, config in runs.items()
@@ -391,7 +397,6 @@ def _start_seeds(root: Path, config: Config, count: int, workers: int | None) ->
 def _finish_seeds(root: Path, runs: Mapping[str, Config], workers: int | None) -> list[Run]:
     from rollwright.experiments.sweeps import display
 
-    workers = checked("--workers", workers, checks.optional(checks.count()))
     config = next(iter(runs.values()))
     advice = _how_to_go_on(root, config)
     with advising(advice), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:

@@ -91,13 +91,19 @@ def import_module(text: str) -> types.ModuleType:
     try:
         return importlib.import_module(name)
     except Exception as error:
-        last = traceback.extract_tb(error.__traceback__)[-1]
-        where = "" if last.filename.startswith("<") else f" ({last.filename}, line {last.lineno})"
-        problem = f"{type(error).__name__}: {str(error).rstrip('.')}{where}."
+        problem = problem_in(error)
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             problem = f"there is no module {name}, installed or in the current folder."
             problem += " Leave out the .py." * name.endswith(".py")
         raise SettingError(f"Cannot import {text}: {problem}") from error
+
+
+def problem_in(error: Exception) -> str:
+    """A sentence on what a user's code raised, and where. A bare `assert` shows its own line."""
+    first, last = (traceback.extract_tb(error.__traceback__)[index] for index in (0, -1))
+    is_placed = last != first and not last.filename.startswith("<")
+    where = f" ({last.filename}, line {last.lineno})" if is_placed else ""
+    return f"{type(error).__name__}: {str(error).rstrip('.') or last.line}{where}."
 
 
 def find(reference: str) -> Any:
@@ -283,15 +289,26 @@ def not_stored(missing: Mapping[str, Code]) -> SettingError:
     return SettingError(
         f"This run was given code in Python ({names}), and run folders hold no code. Make "
         "the same call again, with the same out=; or put that code in a module, and pass "
-        f'--code "{{{flags}}}".'
+        f'--code "{{{flags}}}". A new run takes it as any other setting.'
     )
 
 
-def names_code(value: Any) -> bool:
-    """Whether plain data holds a reference."""
+def named_in(value: Any) -> Iterator[str]:
+    """The references in plain data."""
     if isinstance(value, Mapping | list):
-        return any(map(names_code, value.values() if isinstance(value, Mapping) else value))
-    return is_reference(value)
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from named_in(item)
+    elif is_reference(value):
+        yield value
+
+
+def substituted(value: Any, reference: str, code: Any) -> Any:
+    """Plain data, with `code` in the place of that reference."""
+    if isinstance(value, Mapping):
+        return {name: substituted(item, reference, code) for name, item in value.items()}
+    if isinstance(value, list):
+        return [substituted(item, reference, code) for item in value]
+    return code if value == reference else value
 
 
 def is_ours(kind: type) -> bool:

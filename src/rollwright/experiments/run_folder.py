@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import filecmp
 import itertools
 import re
 import shlex
@@ -13,7 +14,7 @@ from typing import Any
 
 from rollwright.errors import SettingError, StorageError
 from rollwright.experiments.config import Config
-from rollwright.experiments.config_files import read_saved
+from rollwright.experiments.config_files import START, read_saved
 from rollwright.experiments.references import as_data
 from rollwright.storage import yaml_files
 from rollwright.storage.atomic import (
@@ -77,6 +78,11 @@ def advising(how: str) -> Iterator[None]:
         yield
     except WriteError as error:
         raise WriteError(f"{error} What was saved is safe. To go on: {how}") from error
+
+
+def amend(path: Path, changes: Mapping[str, Any]) -> None:
+    """Write a saved config again, with some changes."""
+    write_file(path, yaml_files.dump(as_data({**read_saved(path), **changes})).encode())
 
 
 def _make(folder: Path) -> list[Path]:
@@ -156,10 +162,15 @@ class RunFolder:
 
         Its code may have been mended, if it failed or has not got beyond its first step.
         """
+        advice = "Choose another --out, or remove the runs that are out of date."
+        source = Path(config.run.start_from or self.start)
+        if self.start.is_file() and source.is_file() and not filecmp.cmp(source, self.start, False):
+            raise SettingError(
+                f"{self.path} started from another agent than {source} now holds. {advice}"
+            )
         if not self.is_begun or self.config.read_bytes() == config.to_yaml().encode():
             return
         saved = read_saved(self.config)
-        advice = "Choose another --out, or remove the runs that are out of date."
         if (difference := config.difference(saved)) is not None:
             name, before, now = difference
             advice += " To extend a run, use resume --steps." * (name == "steps")
@@ -178,16 +189,13 @@ class RunFolder:
         """Be ready for the run to be started, or to be tried again with its code as it is now."""
         if not self.is_begun:
             self.create(config)
-        elif config.code() and config.changed_code(saved := read_saved(self.config)):
+        elif config.code() and (changed := config.changed_code(read_saved(self.config))):
             if not self.has_trained and self.first_checkpoint.exists():
                 remove(self.first_checkpoint)
-            self.amend(saved, digests=config.digests())
+            names = (*changed, "registered", "digests")  # so that evaluation finds the same code
+            amend(self.config, {k: v for k, v in config.described().items() if k in names})
         if self.error.exists():
             remove(self.error)
-
-    def amend(self, saved: Mapping[str, Any], path: Path | None = None, **changes: Any) -> None:
-        """Write the saved config again, or another such file, with some changes."""
-        write_file(path or self.config, yaml_files.dump(as_data({**saved, **changes})).encode())
 
     @property
     def has_trained(self) -> bool:
@@ -229,7 +237,7 @@ class RunFolder:
     @property
     def start(self) -> Path:
         """A copy of the agent that it fine-tunes."""
-        return self.path / "start.zip"
+        return self.path / START
 
     @property
     def first_checkpoint(self) -> Path:

@@ -45,11 +45,6 @@ _LINES = {
 }
 
 
-def prepare() -> None:
-    """Start importing matplotlib, which a second core can do while compiled code trains."""
-    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
-
-
 def plot_curve(folder: RunFolder, title: str) -> None:
     """Draw returns against steps into `curve.png`."""
     from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
@@ -229,7 +224,8 @@ class Training:
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
         folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
-        prepare()
+        # A second core can import what draws the curve, while compiled code trains.
+        threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
         with contextlib.closing(model):
             yield
             if model.has_replay and not folder.checkpoint_at(model.num_timesteps).exists():

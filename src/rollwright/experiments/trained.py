@@ -14,7 +14,7 @@ from rollwright.callbacks.checkpoints import saved_checkpoints
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.games.joint import game_maker
 from rollwright.envs.opening import EnvSpec, is_factory
-from rollwright.errors import SettingError, StorageError
+from rollwright.errors import RollwrightError, SettingError, StorageError
 from rollwright.experiments import trust
 from rollwright.experiments.config import Config, RunSettings, environment_of, learner_of
 from rollwright.experiments.references import (
@@ -22,6 +22,7 @@ from rollwright.experiments.references import (
     as_data,
     code_in,
     objects,
+    problem_in,
     takes_class,
     with_code,
 )
@@ -61,8 +62,10 @@ class EnvFactory:
 def _made(source: str | Code, make: Any, /, *inner: Any, **env_kwargs: Any) -> Any:
     try:
         env = make(*inner, **env_kwargs)
-    except TypeError as error:
-        raise SettingError(f"Cannot make {source}: {error}.") from error
+    except RollwrightError:
+        raise
+    except Exception as error:
+        raise SettingError(f"Cannot make {source}: {problem_in(error)}") from error
     if not any(hasattr(env, name) for name in ("step", "legal_actions")):
         raise SettingError(f"{source} must give an environment, but gave {env!r:.60}.")
     return env

@@ -210,8 +210,8 @@ def _classes(value: Any) -> dict[str, dict[str, Any]]:
 def _refuse_classes(key: str, value: Any) -> None:
     if names := _classes(value):
         raise SettingError(
-            f"{key} names {', '.join(names)}, and a config file never imports code. From Python, "
-            "pass your own environment or callback."
+            f"{key} names {', '.join(names)}, and RL Zoo's files never import code. Remove it "
+            "there, and give --env-wrapper or --callback a module:object of your own."
         )
 
 

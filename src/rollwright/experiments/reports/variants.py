@@ -146,6 +146,8 @@ def group_runs(runs: Sequence[Run], env: str | None, notes: list[str]) -> list[G
     for run in runs:
         given = run.config or run.saved
         settings = _flat({k: v for k, v in given.items() if k not in _INCIDENTAL})
+        if run.name and "start_from" in settings:  # each seed may fine-tune a seed of its own
+            settings["start_from"] = re.sub(r"\bseed-\d+", "seed-N", str(settings["start_from"]))
         stem = run.name or settings.get("algorithm") or bare[run.path]
         group = Group(str(run.env), str(stem), settings, [])
         groups.setdefault((run.env, stem, frozenset(settings.items())), group).runs.append(run)

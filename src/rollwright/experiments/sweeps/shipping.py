@@ -79,10 +79,12 @@ class Packer:
         for text in (text for text in ids if ":" in text):
             with contextlib.suppress(SettingError):  # perhaps only the workers have it
                 references.import_module(text)  # which shows what else it needs
-        has_code = code or trust.mentioned(first.described(digests=False))
-        modules = _own_modules() if has_code else []
         specs = [_portable(gymnasium.registry[each]) for each in ids if each in gymnasium.registry]
-        contents = configs, specs, first.digests() if modules else {}
+        homes = (getattr(spec.entry_point, "__module__", None) for spec in specs)
+        has_code = code or trust.mentioned(first.described(digests=False))
+        modules = _own_modules() if has_code or any(map(references.is_own, homes)) else []
+        digests = (first.digests(), _digest_of_the_rest(first, specs)) if modules else None
+        contents = configs, specs, digests
         try:
             by_name = _pickled(contents)
         except Exception as error:
@@ -92,12 +94,19 @@ class Packer:
                 "pickled inside the function or class, or put the code in a module."
             ) from error
         by_value = None
-        if code and modules:
+        if modules:
             with contextlib.suppress(Exception), _by_value(modules):  # it is seldom needed
                 by_value = _pickled(contents)
         tops = {module.__name__.partition(".")[0] for module in modules}
         parcel = _Parcel({top: self._sources_of(top) for top in tops}, by_name, by_value)
         return base64.b64encode(pickle.dumps(parcel)).decode()
+
+
+def _digest_of_the_rest(config: Config, specs: Sequence[Any]) -> str:
+    """Of the code that a config has no digest for: its callbacks, and what makes its ids."""
+    targets = (each.target for each in config.run.callback)
+    callbacks = [each if hasattr(each, "__qualname__") else type(each) for each in targets]
+    return references.digest([*callbacks, *(spec.entry_point for spec in specs)])
 
 
 def _own_modules() -> list[types.ModuleType]:
@@ -125,9 +134,12 @@ def _sources_of(top: str) -> dict[str, bytes]:
 
 
 def _portable(spec: gymnasium.envs.registration.EnvSpec) -> Any:
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        creator: Any = gymnasium.envs.registration.load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
+    """With the user's class in the place of its name, so that it travels as other code does."""
+    module = spec.entry_point.partition(":")[0] if isinstance(spec.entry_point, str) else ""
+    if module in sys.modules and references.is_own(module) and not module.startswith("gymnasium."):
+        with contextlib.suppress(AttributeError, ValueError):  # making it says what is wrong
+            creator: Any = gymnasium.envs.registration.load_env_creator(str(spec.entry_point))
+            return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 
@@ -154,7 +166,9 @@ def unpack(text: str, scratch: Path) -> list[Config]:
             importlib.invalidate_caches()
     try:
         configs, specs, digests = pickle.loads(parcel.by_name)
-        changed = configs[0].changed_code({"digests": digests})
+        changed = configs[0].changed_code({"digests": digests[0]}) if digests else []
+        if digests and parcel.by_value and digests[1] != _digest_of_the_rest(configs[0], specs):
+            changed.append("a callback or an id")
     except (AttributeError, ImportError):  # as for a class that a script added to its module
         if parcel.by_value is None:
             raise
