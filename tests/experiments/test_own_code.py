@@ -189,6 +189,14 @@ def test_wrappers_hold_everywhere_and_scores_stay_beneath_them(capsys):
         assert red > 40 > 10 > green
 
 
+def test_other_wrappers_are_played_in_the_task_that_a_run_came_to(capsys):
+    tasks = "--tasks '[{prize: 1}, {prize: 3}]' --eval-episodes 1"
+    run(f"train mine:Still mine:Counter-v0 --n-steps 8 --steps 16 {tasks} --out run")
+    capsys.readouterr()
+    run("evaluate run --episodes 1 --json --env-wrapper mine:Short")
+    assert json.loads(capsys.readouterr().out)["mean"] == 2 * 3
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

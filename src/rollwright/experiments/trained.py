@@ -150,7 +150,11 @@ def open_model(
     if path.is_dir() and (folder.is_begun or not folder.chain.is_file()):
         config = Config.load(RunFolder.existing(path).config, code)
         model = agent_in(folder, config, best=best)
-        return Opened(model, config.env, config.settings["env_kwargs"], config.run.env_wrapper)
+        env, env_kwargs = config.env, config.settings["env_kwargs"]
+        if config.run.tasks:
+            task = _task_at(config.run, model.num_timesteps)
+            env, env_kwargs = (task, {}) if isinstance(task, str) else (env, {**env_kwargs, **task})
+        return Opened(model, env, env_kwargs, config.run.env_wrapper)
     file = folder.chain if path.is_dir() else path
     given = {
         name: objects(with_code(value, is_class=takes_class(name)))
@@ -211,6 +215,10 @@ def explores_in_evaluation(model: Any) -> bool:
     return bool(getattr(model, "evaluation_eps", None))
 
 
+def _task_at(run: RunSettings, step: int) -> Any:
+    return run.tasks[min(step // (run.steps // len(run.tasks)), len(run.tasks) - 1)]
+
+
 def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     """In the task that it had come to. Only the config may name modules and paths."""
     run, settings = config.run, config.settings
@@ -220,8 +228,7 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
         texts = trust.mentioned(arguments) - trust.mentioned(config.plain())
     trust.require(sorted(texts), path)
     if run.tasks and recorded is None:
-        reached = steps_in(path) // (run.steps // len(run.tasks))
-        env, env_kwargs = task_environment(config, run.tasks[min(reached, len(run.tasks) - 1)])
+        env, env_kwargs = task_environment(config, _task_at(run, steps_in(path)))
     elif recorded in run.tasks and not run.env_wrapper:
         env = recorded
     given: dict[str, Any] = {
