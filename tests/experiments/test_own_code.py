@@ -13,6 +13,7 @@ import yaml
 import rollwright as rw
 from rollwright import registry
 from rollwright.cli.main import main
+from rollwright.experiments import runs
 from rollwright.experiments.config import Config
 from tests.instruments import same_bits, small, small_ppo
 
@@ -132,6 +133,12 @@ def test_a_regime_takes_a_learner_and_a_disturbance():
     assert (model.disturbance, model.learning_rate) == (mine.Brake(share=0.25), 0.01)
 
 
+@pytest.mark.parametrize("family", ["mine:Prizes", "mine:Prizes.sample_task"])
+def test_a_family_of_ones_own_has_its_tasks_drawn(family):
+    runs.build(Config.resolve("reptile", family, {"learner": "mine:Still"})).close()
+    assert Path("drawn").exists()
+
+
 def test_a_module_may_register_a_name_which_its_run_folders_remember(monkeypatch):
     with Path("mine.py").open("a") as file:
         file.write("def name_it(): rw.register('still_life', Still)\nrw.register('quick', Hasty)")
@@ -153,8 +160,8 @@ def test_a_learners_own_hyperparameters_are_flags_and_can_be_searched(capsys):
     assert yaml.safe_load(Path("run/config.yaml").read_text())["repeats"] == 3
 
     reward = {"reward_fn": "mine:Fading", "grid": {"reward_fn.rate": [0.1, 0.2]}}
-    runs = rw.sweep(algorithms="mine:Still", envs="CartPole-v1", dry_run=True, **reward)
-    assert [each.settings["reward_fn"]["rate"] for each in runs] == [0.1, 0.2]
+    planned = rw.sweep(algorithms="mine:Still", envs="CartPole-v1", dry_run=True, **reward)
+    assert [each.settings["reward_fn"]["rate"] for each in planned] == [0.1, 0.2]
     search = {"trials": 2, "space": {"repeats": {"low": 2, "high": 9}}}
     settings = {"n_steps": 8, "steps": 32, "eval_episodes": 1, "workers": 1}
     trials = rw.sweep(algorithms="mine:Still", envs="mine:Counter", search=search, **settings)
@@ -224,6 +231,7 @@ def test_other_wrappers_are_played_in_the_task_that_a_run_came_to(capsys):
         ("ppo CartPole-v1 --env-wrapper Short", "as module:object"),
         ("ppo CartPole-v1 --env-wrapper mine:softer", "Cannot make mine:softer"),
         ("ppo CartPole-v1 --env-wrapper gymnasium.wrappers:ClipAction", "Cannot make gymnasium"),
+        ("rl2 rollwright/Bandit-v0 --env-wrapper mine:Short", "does not reach the tasks"),
         ("mine:Trusting CartPole-v1", "has a hyperparameter called trust"),
         ("ppo CartPole-v1 --reward-fn os:system", "os:system is in Python's own library"),
     ],

@@ -72,6 +72,13 @@ class Counter(gymnasium.Env):
 gymnasium.register("Counter-v0", Counter)
 
 
+class Prizes(Counter):
+    @staticmethod
+    def sample_task(seed):
+        Path("drawn").touch()
+        return Counter(seed % 7)
+
+
 class Short(gymnasium.Wrapper):
     """Ends episodes after two steps, multiplies rewards by `scale`, and turns pictures red."""
 

@@ -32,6 +32,8 @@ from rollwright.skills.chain import Chain
 from rollwright.storage import checkpoint, manifests
 
 _NEEDED_TO_PLAY = ("algorithm", "learner", "env", "env_kwargs", "env_wrapper", "policy_kwargs")
+_TAKE_FAMILIES = ("rl2", "reptile")
+"""Their `env` makes a task from a key or a seed, or has a `sample_task` that does."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +45,7 @@ class EnvFactory:
     make: Any = dataclasses.field(compare=False)
     """An id is looked up beforehand, since a subprocess never saw its registration."""
 
-    def __call__(self, render_mode: str | None = None, **env_kwargs: Any) -> Any:
+    def __call__(self, *, render_mode: str | None = None, **env_kwargs: Any) -> Any:
         if render_mode is not None and self._can_be_told_to_render:
             env_kwargs["render_mode"] = render_mode
         env = _made(self.env, self.make, **env_kwargs)
@@ -71,9 +73,16 @@ def _made(source: str | Code, make: Any, /, *inner: Any, **env_kwargs: Any) -> A
     return env
 
 
-def wrapped(env: str | Code, wrappers: tuple[Code, ...]) -> Any:
-    """What to pass to an agent as its `env`."""
+def wrapped(env: str | Code, wrappers: tuple[Code, ...], algorithm: object = None) -> Any:
+    """What to pass to an agent of this algorithm as its `env`."""
     target = objects(env)
+    if algorithm in _TAKE_FAMILIES:
+        if wrappers:
+            raise SettingError(
+                f"env_wrapper does not reach the tasks that {algorithm} draws. Wrap each of them "
+                "in the function that makes it."
+            )
+        return target
     if is_factory(target):
         return EnvFactory(env, wrappers, target)
     if not wrappers:
@@ -84,7 +93,7 @@ def wrapped(env: str | Code, wrappers: tuple[Code, ...]) -> Any:
 
 def environment(config: Config) -> Any:
     """That of a run."""
-    return wrapped(config.env, config.run.env_wrapper)
+    return wrapped(config.env, config.run.env_wrapper, config.algorithm)
 
 
 def task_environment(config: Config, task: Any) -> EnvSpec:
@@ -129,7 +138,8 @@ class Opened:
                 raise SettingError(f"Name the environment to play in: --env {own}")
         if (source := asked or own) is None:
             raise SettingError("Name the environment to play in with --env, and any --env-wrapper.")
-        made = wrapped(source, self.wrappers if wrappers is None else chosen)
+        algorithm = getattr(model, "algorithm", None)
+        made = wrapped(source, self.wrappers if wrappers is None else chosen, algorithm)
         return EnvSpec(made, {**env_kwargs, **changes} if is_own else changes)
 
 
