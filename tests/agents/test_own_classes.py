@@ -199,10 +199,82 @@ def test_a_registered_learner_can_have_sb3s_constructor():
     assert (type(loaded := rw.load("own")), choices(loaded)) == (StubbornPPO, {0})
 
 
-def test_assigning_to_a_step_of_the_learner_is_refused():
-    model = rw.Agent(rw.learners.DQN(buffer_size=10), "CartPole-v1")
-    with pytest.raises(rw.RollwrightError, match="exploration_rate is a method of DQN"):
-        model.exploration_rate = 0.5
+def test_a_constructor_that_is_defined_again_replaces_the_earlier_one():
+    rw.register("again", Other)
+    for _ in range(2):  # as when a notebook's cell is run again
+
+        class Again(rw.NamedAgent):
+            algorithm = "again"
+
+    assert type(rw.make_agent("again", "CartPole-v1")) is Again
+    with pytest.raises(rw.RollwrightError, match=r"Mine.algorithm must be a name"):
+        type("Mine", (rw.NamedAgent,), {"algorithm": Other})
+
+
+def test_a_variant_of_dqn_has_its_exploration_rate():
+    class Plain(rw.learners.DQN):
+        pass
+
+    class Cooling(rw.learners.DQN):
+        heat: float = "lin_0.25"
+
+        def exploration_rate(self, progress):
+            return self.heat + 0 * progress
+
+    plain, cooling = (rw.Agent(kind(buffer_size=10), "CartPole-v1") for kind in (Plain, Cooling))
+    plain.total_timesteps = cooling.total_timesteps = 100
+    assert (plain.exploration_rate, cooling.exploration_rate) == (1, 0.25)
+    plain.exploration_rate = 0.5
+    assert (plain.exploration_rate, plain.get_learner().exploration_final_eps) == (0.5, 0.5)
+    for model in (cooling, small_ppo()):
+        with pytest.raises(rw.RollwrightError, match="explores in a way of its own"):
+            model.exploration_rate = 0.5
+    assert not hasattr(small_ppo(), "exploration_rate")
+
+
+def test_a_users_hyperparameter_may_be_called_exploration_rate():
+    class Exploring(Recorder):
+        exploration_rate: float = 0.125
+
+    model = rw.Agent(Exploring(), CompiledCounter())
+    model.exploration_rate *= 2
+    assert model.get_learner().exploration_rate == 0.25
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("optimizer", "never call .*optimizer, which is a method of the learner, PPO"),
+        ("train", "learn never calls .*train"),
+        ("lr_schedule", "Assign learning_rate"),
+    ],
+)
+def test_code_that_training_would_never_call_is_refused(name, message):
+    with pytest.raises(rw.RollwrightError, match=message):
+        type("Mine", (rw.PPO,), {name: lambda self: None})("MlpPolicy", "CartPole-v1")
+    with pytest.raises(rw.RollwrightError, match=message):
+        setattr(small_ppo(), name, lambda: None)
+
+
+def test_an_agents_subclass_cannot_hide_a_setting():
+    with pytest.raises(rw.RollwrightError, match=r"Mine.gamma only hides a setting"):
+        type("Mine", (rw.PPO,), {"gamma": 0.5})("MlpPolicy", "CartPole-v1")
+
+
+def test_a_keyword_that_names_both_a_hyperparameter_and_an_agents_setting_is_refused():
+    class Planning(Recorder):
+        horizon: int = 2
+
+    with pytest.raises(rw.RollwrightError, match="horizon is a setting of every agent, and of"):
+        rw.make_agent(Planning, CompiledCounter(), horizon=4)
+
+
+def test_a_saved_schedule_is_not_taken_for_the_default_one():
+    class Scheduled(Recorder):
+        rate: float = lambda remaining: remaining
+
+    rw.Agent(Scheduled(rate=lambda remaining: 3 * remaining), CompiledCounter()).save("own")
+    assert rw.load("own", learner=Scheduled).rate(0.5) == 1.5
 
 
 def test_a_renamed_field_keeps_its_name_in_files(monkeypatch):

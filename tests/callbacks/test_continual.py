@@ -8,7 +8,7 @@ import pytest
 import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.learners.off_policy import OffPolicyLearner
-from tests.instruments import CompiledCounter, same_bits, samples, small
+from tests.instruments import CompiledCounter, Recorder, same_bits, samples, small
 from tests.probes import Counter
 
 
@@ -118,3 +118,20 @@ def test_misfits_are_refused_before_any_step():
         small("SAC", "Pendulum-v1", mer=True)
     with pytest.raises(rw.RollwrightError, match="Raise batch_size"):
         small("DQN", "CartPole-v1", include_newest=True, n_envs=16)
+
+
+def test_the_hooks_that_subclasses_of_built_in_callbacks_override_are_called():
+    calls = []
+
+    class Sequence(rw.callbacks.TaskSequence):
+        def _on_step(self):
+            calls.append(self.num_timesteps)
+            return super()._on_step()
+
+    class Evaluating(rw.callbacks.EvalCallback):
+        def _on_period(self):
+            calls.append("evaluation")
+
+    sequence = Sequence([CompiledCounter(2)], every=4, n_eval_episodes=1)
+    rw.Agent(Recorder(n_steps=4), CompiledCounter(2)).learn(4, [sequence, Evaluating(every=4)])
+    assert (calls, sequence.scores.tolist()) == ([1, 2, 3, 4, "evaluation"], [[2]])

@@ -196,3 +196,34 @@ def test_a_users_regime_acts_on_time_and_opens_only_as_itself():
         rw.load("model", learner=Drifting)
     loaded = Rewinding.load("model", Lever(), learner=Drifting).resume(total_timesteps=35)
     assert action(loaded) == 1
+
+
+def test_a_regime_that_is_always_due_is_called_once_a_step():
+    class Eager(rw.Regime):
+        wait, calls = 0, ()
+
+        def due_in(self):
+            return self.wait
+
+        def between_chunks(self):
+            self.calls += (self.num_timesteps,)
+
+    model = Eager(None, Lever(), learner=Drifting, seed=0)
+    assert model.learn(5).calls == (1, 2, 3, 4, 5)
+    model.wait = None
+    with pytest.raises(rw.RollwrightError, match=r"Eager.due_in must return a whole number"):
+        model.learn(5)
+    rw.Agent(Drifting(), Lever()).save("ordinary")
+    with pytest.raises(rw.RollwrightError, match="not saved by a regime"):
+        Eager.load("ordinary", learner=Drifting)
+
+
+def test_a_regimes_state_is_not_written_as_a_callbacks():
+    with pytest.raises(rw.RollwrightError, match=r"write state\(self, saved, \*, replay\)"):
+        type("Mine", (rw.Regime,), {"state": lambda self: {}})
+
+
+def test_a_regime_has_the_exploration_rate_of_its_learner():
+    model = rw.SelfPlay("MlpPolicy", Bids(), learner="dqn", buffer_size=10)
+    model.exploration_rate = 0.25
+    assert model.champion.exploration_rate == 0.25

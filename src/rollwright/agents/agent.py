@@ -10,7 +10,7 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents import loading, saving
-from rollwright.agents.keywords import refuse_learners_own, seed_for
+from rollwright.agents.keywords import refuse_learners_own, refuse_unread, seed_for
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
@@ -28,6 +28,7 @@ from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import ConstructorSignature, Settings, checked, documented
 from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.plain import missing_code
+from rollwright.settings.schedules import Schedule
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
 from rollwright.storage.trees import from_named, to_named
@@ -93,6 +94,18 @@ class Agent:
         self._engine, self._predictor, self._turns = engine, Predictor(engine), Turns()
         self._env, self._seed, self._trainer = env, engine.seed, Trainer(engine)
         self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
+        self._refuse_unread_overrides()
+
+    def _refuse_unread_overrides(self) -> None:
+        """It is easy to subclass `rw.SAC`, and write there what belongs in `rw.learners.SAC`."""
+        kind, who = type(self), type(self).__name__
+        baseline = next(filter(saving.is_shipped, type(self._engine.learner).__mro__))
+        passes_nothing_on = saving.is_shipped(kind.__init__)
+        for name in saving.own_members(kind):
+            if self._group_with(name) is None:
+                refuse_unread(who, name, baseline)
+            elif passes_nothing_on and not hasattr(Agent, name):
+                raise SettingError(f"{who}.{name} only hides a setting. Pass it as {name}=.")
 
     def __repr__(self) -> str:
         where = f" on {self._env.env_id}" if self._env.env_id else ""
@@ -248,6 +261,27 @@ class Agent:
         return float(self._engine.run.remaining_at(self.num_timesteps))
 
     @property
+    def exploration_rate(self) -> float:
+        """ε now, if the learner has such a step, as DQN does. Assigning it ends its schedule."""
+        if self._group_with("exploration_rate") is not None:
+            raise AttributeError  # which leaves a user's hyperparameter to `__getattr__`
+        return _exploration_rate(self._engine.learner, self.progress_remaining)
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        learner, rate = self._engine.learner, checked("exploration_rate", rate, checks.number(0, 1))
+        ends = {"exploration_initial_eps": rate, "exploration_final_eps": rate}
+        if not ends.keys() <= learner.values().keys() or not all(
+            np.isclose(_exploration_rate(learner.with_traced(**ends), remaining), rate)
+            for remaining in (self.progress_remaining, 0.0)
+        ):
+            raise SettingError(
+                f"{type(learner).__name__} explores in a way of its own, which exploration_rate "
+                "does not set. Assign the hyperparameters that it reads."
+            )
+        self.exploration_initial_eps = self.exploration_final_eps = rate
+
+    @property
     def is_finished(self) -> bool:
         """Whether the latest `learn` has taken every step and every update."""
         return self._engine.finished
@@ -331,7 +365,9 @@ class Agent:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if (group := self._group_with(name)) is None:
-            self._refuse_learners_step(name)
+            is_data = not (callable(value) or saving.is_shipped(type(self)))  # a subclass's own
+            if "_engine" in vars(self) and not is_data and name != "exploration_rate":
+                refuse_unread(type(self).__name__, name, type(self._engine.learner))
             super().__setattr__(name, value)
             return
         engine = self._engine
@@ -346,16 +382,6 @@ class Agent:
         else:
             raise SettingError(
                 f"{name} is fixed when the agent is made. Pass it to load() instead."
-            )
-
-    def _refuse_learners_step(self, name: str) -> None:
-        """`rw.DQN` lets `exploration_rate` be assigned. For a variant, that would do nothing."""
-        if type(self) is not Agent or name.startswith("_") or hasattr(Learner, name):
-            return
-        if callable(getattr(kind := type(self._engine.learner), name, None)):
-            raise SettingError(
-                f"{name} is a method of {kind.__name__}. Override it there, or assign the "
-                "hyperparameters that it reads."
             )
 
     def __dir__(self) -> list[str]:
@@ -611,7 +637,7 @@ class Agent:
     def _require_env(self) -> Any:
         if self._engine.driver is None:
             with GlobalGenerators(self._engine.settings.seed):  # as when they were first made
-                self._go_on_in(loading.rebuild(self._env, self._open))
+                self._go_on_in(loading.rebuild(self._env, {}, self._open))
         envs = self._engine.attached.envs
         return envs.given if is_vec_env(envs.given) else VecEnv(envs)
 
@@ -754,6 +780,12 @@ class Agent:
 
 
 Agent.__doc__ = documented(Agent, Agent._groups())
+
+
+def _exploration_rate(learner: Any, remaining: float) -> float:
+    values = learner.values().items()
+    now = {name: value(remaining) for name, value in values if isinstance(value, Schedule)}
+    return float(learner.with_traced(**now).exploration_rate(np.float64(1 - remaining)))
 
 
 def _parameters_in(source: Mapping[str, Any] | Target) -> Mapping[str, Any]:

@@ -1,18 +1,14 @@
 """Agents by name: SB3's constructors, and making or opening any agent that is registered."""
 
-import inspect
 import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
-
-import numpy as np
 
 from rollwright import registry
 from rollwright.agents import loading
 from rollwright.agents.agent import Agent
 from rollwright.agents.keywords import build_learner, setting_groups
 from rollwright.errors import SettingError, StorageError, unknown
-from rollwright.learners import dqn
 from rollwright.replay.hindsight import Hindsight
 from rollwright.settings.declaration import Settings
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
@@ -34,8 +30,11 @@ class NamedAgent(Agent):
 
     def __init_subclass__(cls) -> None:
         if "algorithm" in vars(cls):
+            if not isinstance(cls.algorithm, str):
+                raise SettingError(f"{cls.__name__}.algorithm must be a name from rw.register.")
             cls.algorithm = registry.canonical(cls.algorithm)
-            _CLASSES.setdefault(cls.algorithm, cls)
+            if repr(_CLASSES.get(cls.algorithm, cls)) == repr(cls):  # a cell may be run again
+                _CLASSES[cls.algorithm] = cls
         super().__init_subclass__()
 
     @classmethod
@@ -60,7 +59,7 @@ def make_agent(algorithm: Any, env: Any, **settings: Any) -> Agent:
         kind = agent_class(algorithm)
     else:
         name = registry.name_of(registry.learner_class(algorithm))
-        kind = agent_class(name) if name and inspect.isclass(algorithm) else Agent
+        kind = agent_class(name) if name and isinstance(algorithm, type) else Agent
     policy = settings.pop("policy", None)
     if kind is not Agent:
         return kind(policy, env, **settings)
@@ -114,7 +113,7 @@ def from_checkpoint(saved: Checkpoint, path: Target, env: Any, settings: Mapping
             saved, path, env, settings
         )
     kind = Agent if name is None else agent_class(name)
-    if name in registry.algorithms() and "learner" in settings:
+    if name in registry.algorithms() and settings.get("learner") is not None:
         is_own = registry.name_of(registry.learner_class(settings["learner"])) == name
         kind = kind if is_own else Agent
     return kind.from_checkpoint(saved, path, env, settings)
@@ -145,17 +144,6 @@ class DQN(NamedAgent):
     """Deep Q-learning (Mnih et al. 2015), with each of Rainbow's improvements as a switch."""
 
     algorithm = "dqn"
-
-    @property
-    def exploration_rate(self) -> float:
-        """ε, at the current step. Assigning it ends its schedule."""
-        learner = self.get_learner()
-        assert isinstance(learner, dqn.DQN)
-        return float(learner.exploration_rate(np.float64(1 - self.progress_remaining)))
-
-    @exploration_rate.setter
-    def exploration_rate(self, rate: float) -> None:
-        self.exploration_initial_eps = self.exploration_final_eps = rate
 
 
 class Rainbow(DQN):

@@ -1,6 +1,7 @@
 """From an agent's flat keywords to its learner and its settings, and why a keyword is refused."""
 
 import contextlib
+import inspect
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,12 @@ _REASONS = {
     "use_sde": "it does not learn a Gaussian's spread from its own exploration",
     "action_noise": "it explores by drawing its actions at random",
     "prioritized": 'it has that under replay="prioritized"',
+}
+_ONLY_SB3_READS = {
+    "train": "Subclass the learner in rw.learners, and override one of its steps.",
+    "collect_rollouts": "To see or change each step, write a callback.",
+    "lr_schedule": "Assign learning_rate, which takes a schedule too.",
+    "exploration_schedule": "Subclass rw.learners.DQN, and override exploration_rate.",
 }
 
 
@@ -70,6 +77,11 @@ def split_settings(
     for name in settings:
         if not any(name in group for group in groups):
             raise SettingError(unknown("argument", name, groups[0] | groups[1]))
+        if all(name in group for group in groups):
+            raise SettingError(
+                f"{name} is a setting of every agent, and of {learner_class.__name__} too, so this "
+                "keyword could mean either. Give the learner's another name."
+            )
     learner, agent = ({k: v for k, v in settings.items() if k in group} for group in groups)
     return learner, agent
 
@@ -102,6 +114,21 @@ def refuse_learners_own(learner: Settings, names: Iterable[str]) -> None:
                 f"rw.Agent takes no {name}: networks, losses and exploration are for the learner "
                 f"to write. Declare it as an attribute of {who}, and use it there."
             )
+
+
+def refuse_unread(who: str, name: str, kind: type[Learner]) -> None:
+    """Refuse an attribute of an agent that looks as if it would change training, but would not."""
+    if name in _ONLY_SB3_READS:
+        raise SettingError(
+            f"Unlike in SB3, learn never calls {who}.{name}. {_ONLY_SB3_READS[name]}"
+        )
+    is_common = name.startswith("_") or hasattr(Learner, name)  # any class might have these names
+    if not is_common and inspect.isfunction(getattr(kind, name, None)):
+        raise SettingError(
+            f"Training would never call {who}.{name}, which is a method of the learner, "
+            f"{kind.__name__}. Override it in a subclass of that class, as in "
+            "rw.Agent(MyLearner(), env). Shipped learners are in rw.learners."
+        )
 
 
 def _elsewhere(who: str, name: str, known: Collection[str]) -> str | None:

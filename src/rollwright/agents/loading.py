@@ -22,6 +22,7 @@ from rollwright.replay.files import saved_spaces
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
+from rollwright.settings.schedules import Table
 from rollwright.storage import checkpoint, manifests, names
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.training.engine import Engine
@@ -89,19 +90,18 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def rebuild(record: EnvRecord, opener: Opener) -> EnvBatch:
-    """The environments of a loaded agent."""
-    _require_rebuildable(record)
-    return _opened(record, {}, opener)
-
-
-def _require_rebuildable(record: EnvRecord) -> None:
-    if not can_rebuild(record):
+def rebuild(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> EnvBatch:
+    """The environments of a loaded agent. `env_kwargs` that are `asked` need no vouching for."""
+    unvouched = record
+    if "env_kwargs" in asked:
+        unvouched = dataclasses.replace(record, env_kwargs={}, attributes={})
+    if not can_rebuild(unvouched):
         hint = f"env={record.env_id!r}" if record.env_id else "env=..."
-        saved = f" Its env_kwargs were {record.env_kwargs!r:.200}." if record.env_kwargs else ""
+        saved = f" Its env_kwargs were {record.env_kwargs!r:.200}." if unvouched.env_kwargs else ""
         raise SettingError(
             f"This agent has no environment. Pass {hint} to load(), or call set_env.{saved}"
         )
+    return _opened(record, asked, opener)
 
 
 def _opened(record: EnvRecord, asked: Mapping[str, Any], opener: Opener) -> EnvBatch:
@@ -266,13 +266,18 @@ def _own_values(custom: Learner | type[Learner], saved: Mapping[str, Any]) -> di
     is_instance = isinstance(custom, Learner)
     values = custom.values() if isinstance(custom, Learner) else dict(defaults)
     for name in values.keys() & saved.keys():
-        own, usual, kept = (to_plain(each[name], {}) for each in (values, defaults, saved))
+        own, usual, kept = (_comparable(each[name]) for each in (values, defaults, saved))
         if own == usual != kept and not (is_instance and _is_code(saved[name], defaults[name])):
             is_tuple = isinstance(defaults[name], tuple) and isinstance(saved[name], list)
             values[name] = tuple(saved[name]) if is_tuple else _filled(saved[name], defaults[name])
     if isinstance(options := values.get("policy_kwargs"), Settings):
         values["policy_kwargs"] = options.values()  # so that `load` can change some of its keys
     return values
+
+
+def _comparable(value: Any) -> Any:
+    """As plain data. Any two Python schedules would be alike in that, so they give their values."""
+    return value.at(Table.GRID).tolist() if isinstance(value, Table) else to_plain(value, {})
 
 
 def _is_code(saved: Any, default: Any) -> bool:
@@ -307,14 +312,8 @@ def open_instead(
 ) -> EnvBatch | None:
     """The environments that `load` was asked for, if any."""
     asked = {name: given[name] for name in _ENV_SETTINGS if name in given}
-    if env is None and asked:  # what the caller gives needs no vouching for
-        trusted: dict[str, Any] = {"env_kwargs": {}, "attributes": {}}
-        _require_rebuildable(
-            dataclasses.replace(record, **trusted) if "env_kwargs" in asked else record
-        )
-        return _opened(record, asked, opener)
     if env is None:
-        return None
+        return rebuild(record, asked, opener) if asked else None
     if isinstance(env, str) and env == record.env_id:
         return _opened(record, asked, opener)
     usual: dict[str, Any] = {"n_envs": None, "backend": "auto", "env_kwargs": None}

@@ -1,7 +1,8 @@
 """The base of regimes: an agent that wraps its environments, and steps in between chunks."""
 
+import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -53,6 +54,17 @@ class Regime(Agent):
         learner, rest = build_learner(self._who, chosen.learner, policy, rest, [type(chosen)])
         self.require_learner(learner)
         super().__init__(learner, env, **rest)
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        try:  # or the first save would find out, after training
+            inspect.signature(cls.state).bind("self", "saved", replay=False)
+            inspect.signature(cls.restore).bind("self", "state", "saved", "given")
+        except TypeError:
+            raise SettingError(
+                f"{cls.__name__} is a regime, so write state(self, saved, *, replay) and "
+                "restore(self, state, saved, given)."
+            ) from None
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
@@ -245,6 +257,14 @@ class Regime(Agent):
         }
         return saved
 
+    @classmethod
+    def from_checkpoint(
+        cls, saved: Checkpoint, path: Target, env: Any, settings: Mapping[str, Any]
+    ) -> Self:
+        if cls.algorithm is None and "regime" not in saved.manifest:
+            raise SettingError(f"{path} was not saved by a regime. Open it with rw.load.")
+        return super().from_checkpoint(saved, path, env, settings)
+
     def _load(self, saved: Checkpoint, path: Target, env: Any, settings: dict[str, Any]) -> None:
         given, rest = self.settings_class.taken_from(settings)
         asked = given.get("learner")
@@ -280,7 +300,12 @@ class _RegimeCallback(PeriodicCallback):
         return bool(self.model._served_at != self.model.num_timesteps)
 
     def due_in(self) -> int:
-        return 0 if self._is_owed else self.model.due_in()
+        if self._is_owed:
+            return 0
+        if not isinstance(steps := self.model.due_in(), int | np.integer):
+            who = type(self.model).__name__
+            raise SettingError(f"{who}.due_in must return a whole number, got {steps!r:.60}.")
+        return max(int(steps), 1)  # it has had its turn at this step
 
     def on_step(self) -> bool:
         if self._is_owed:

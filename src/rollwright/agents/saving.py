@@ -1,6 +1,7 @@
 """What goes into an agent's checkpoint, and how it comes back."""
 
 import dataclasses
+import itertools
 import math
 import typing
 from collections.abc import Iterable, Mapping
@@ -111,9 +112,15 @@ def compiled_class(envs: EnvBatch) -> str | None:
     return envs.env._nested_classes() if isinstance(envs, CompiledVecEnv) else None
 
 
-def is_shipped(kind: type) -> bool:
-    """Whether this class is the library's. Its name is then no part of a checkpoint."""
-    return kind.__module__.startswith("rollwright.")
+def is_shipped(code: Any) -> bool:
+    """Whether this class or function is the library's. Its name is then no part of a checkpoint."""
+    return bool(code.__module__.startswith("rollwright."))
+
+
+def own_members(agent_class: type) -> dict[str, Any]:
+    """What a user's subclass of an agent has written, by name."""
+    bases = itertools.takewhile(lambda base: not is_shipped(base), agent_class.__mro__)
+    return {name: value for base in bases for name, value in vars(base).items()}
 
 
 def _changes_behaviour(agent_class: type) -> bool:
@@ -121,8 +128,7 @@ def _changes_behaviour(agent_class: type) -> bool:
     shipped = next(filter(is_shipped, agent_class.__mro__))
     return any(
         hasattr(shipped, name) and (callable(value) or not name.startswith("__"))
-        for base in agent_class.__mro__[: agent_class.__mro__.index(shipped)]
-        for name, value in vars(base).items()
+        for name, value in own_members(agent_class).items()
         if name not in ("__init__", "__annotate_func__", "_abc_impl", "algorithm")
     )
 

@@ -153,13 +153,13 @@ class EvalCallback(PeriodicCallback):
 
     def _on_step(self) -> bool:
         is_due = self.is_due or self._is_owed or (self._at_end and self.model.is_finished)
-        return self._evaluate() if is_due else True
+        return not (is_due and stops(self._on_period()))
 
     def on_pretraining(self, before: int, *, phase_ended: bool) -> bool:
         is_due = (
             phase_ended or self._is_owed or self.has_passed(before, self.model.pretraining_steps)
         )
-        return self._evaluate() if is_due else True
+        return not (is_due and stops(self._on_period()))
 
     def on_settled(self) -> None:
         if self._unsaved_at == self.model.num_timesteps:  # the disk was full, and this is a resume
@@ -171,11 +171,11 @@ class EvalCallback(PeriodicCallback):
             is_last = self._at_end and self.model.is_finished
             if is_last and self._evaluated_at != self.model.num_timesteps:
                 self.num_timesteps = self.model.num_timesteps
-                self._evaluate()
+                self._on_period()
             for child in self._children():
                 child.on_training_end()
 
-    def _evaluate(self) -> bool:
+    def _on_period(self) -> bool:
         """Evaluate now, and say whether training should go on."""
         self._is_owed = True  # a signal may cut this short
         self._follow_training()

@@ -165,7 +165,7 @@ class TaskSequence(PeriodicCallback):
         ahead = len(self._rows) * self._every - self.model.num_timesteps
         return max(-(-ahead // self.model.n_envs), 0)
 
-    def on_step(self) -> bool:
+    def _on_step(self) -> bool:
         if not self.due_in():
             self._evaluate()
             if len(self._rows) <= len(self._tasks):

@@ -181,7 +181,7 @@ class RARL(Regime):
         if "adversary" not in saved.manifest.get("inner", ()):
             raise SettingError("This agent was trained with no adversary, so it has none to load.")
         inner = saved.inner("adversary")
-        settings = {"device": self.get_settings().device, **given.get("adversary_kwargs", {})}
+        settings = {"device": self.get_settings().device, **(given.get("adversary_kwargs") or {})}
         settings["with_replay"] = given.get("with_replay", True)
         own, name = inner.manifest["learner_class"], inner.manifest["learner_name"]
         if "adversary_learner" in given:

@@ -38,9 +38,8 @@ class RL2(Regime):
     regime_settings: RL2Settings
 
     def __init__(self, policy: str | None, tasks: Any, **settings: Any) -> None:
-        kind = registry.learner_class(
-            self.settings_class.check_field("learner", settings.get("learner", "ppo_lstm"))
-        )
+        own, _ = self.settings_class.taken_from(settings)
+        kind = registry.learner_class(self.settings_class(**own).learner)
         if issubclass(kind, ReplayLearner):  # first, since its settings would refuse the policy
             raise SettingError(
                 f"RL2 learns in a memory that spans each trial, but {kind.__name__} learns from "

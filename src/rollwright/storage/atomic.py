@@ -178,7 +178,7 @@ def require_own_page(page: Path, beginning: str, others: Iterable[Path]) -> None
     with writing(page):
         if page.is_file() and page.read_bytes().startswith(beginning.encode()):
             return
-        for path in filter(Path.exists, (page, *others)):
+        if path := next(filter(Path.exists, (page, *others)), None):
             raise StorageError(
                 f"{path} is not from an earlier report, and is left as it is. Move it away, or "
                 "choose another folder."
