@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+import optax
 import pytest
 
 import rollwright as rw
@@ -48,12 +49,22 @@ def test_the_humanoid_preset_has_the_authors_deviations():
         assert objective != "kl2clip" or model.objective.kl_range == 0.03
 
 
+class Plain:
+    def __init__(self, space, key):
+        self.layer = eqx.nn.Linear(4, 4, key=key)
+
+    def __call__(self, observation):
+        return self.layer(observation)
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"policy_kwargs": {"optimizer_class": jnp.sin}}, "sin must give an Optax optimiser"),
         ({"policy_kwargs": {"optimizer_class": lambda: 0}}, "optimizer_class <lambda> raised"),
-        ({"policy_kwargs": {"activation_fn": eqx.nn.PReLU}}, r"Give an instance: PReLU\(\)"),
+        ({"policy_kwargs": {"activation_fn": eqx.nn.PReLU}}, "not a class or .*: PReLU"),
+        ({"policy_kwargs": {"activation_fn": eqx.nn.PReLU()}}, "a layer with weights: PReLU"),
+        ({"policy_kwargs": {"features_extractor_class": Plain}}, "Plain must subclass equinox"),
         ({"policy_kwargs": {"activation_fn": jnp.sum}}, "activation_fn must keep the shape"),
         ({"learning_rate": lambda a, b: 0}, "learning_rate must be a function of the remaining"),
     ],
@@ -61,3 +72,14 @@ def test_the_humanoid_preset_has_the_authors_deviations():
 def test_a_function_of_the_wrong_kind_is_named(settings, message):
     with pytest.raises(rw.RollwrightError, match=message):
         small_ppo(**settings).learn(1)
+
+
+def test_an_optimizer_names_what_it_cannot_take():
+    weights = jnp.zeros(2)
+    for options in ({"optimizer": optax.adam(0.1)}, {"learning_rate": optax.constant_schedule(1)}):
+        with pytest.raises(rw.RollwrightError, match="uncalled, and a number"):
+            rw.learners.Optimizer(weights, **options)
+    optimizer = rw.learners.Optimizer(weights)
+    for loss in (lambda weights, _: weights.sum(), lambda weights, _: (weights, {})):
+        with pytest.raises(rw.RollwrightError, match="a scalar and a dictionary"):
+            optimizer.once(loss, optimizer.initial_state(), None)

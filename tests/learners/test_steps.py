@@ -217,6 +217,73 @@ def test_a_subclass_has_hyperparameters_and_defaults_of_its_own():
     assert logged(rw.load("agent", learner=Blend), 32).column("train/pessimism")[-1] == 0.5
 
 
+def test_a_subclasses_defaults_hold_where_the_library_would_choose():
+    def mine(parent, **defaults):
+        return type("Mine", (parent,), defaults)()
+
+    network = Blend(policy_kwargs={"net_arch": [4]}).policy_kwargs
+    assert (network.n_critics, network.net_arch["qf"]) == (3, (4,))
+    assert Blend(policy_kwargs={"n_critics": 1}).policy_kwargs.n_critics == 1
+    noisy = mine(rw.learners.Rainbow, exploration_final_eps=0.05)
+    assert (noisy.exploration_initial_eps, noisy.exploration_final_eps) == (0, 0.05)
+    assert mine(rw.learners.OffPAC, n_steps=7).n_steps == 7
+    assert mine(rw.noise.NormalActionNoise, sigma=0.3).sigma == 0.3
+    with pytest.raises(rw.RollwrightError, match="replay names another sampler"):
+        mine(rw.learners.Rainbow, replay="uniform")
+    with pytest.raises(AttributeError, match="tau cannot be assigned"):
+        Blend().tau = 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "members", "advice"),
+    [
+        ("TD3", {"actor_loss": lambda self: 0}, "another learner. This one has: actor_objective"),
+        ("PPO", {"critic_loss": lambda self: 0}, "another learner"),
+        ("SAC", {"learning_rte": 0.1}, "Did you mean learning_rate"),
+        ("SAC", {"n_critics": 3, "__annotations__": {"n_critics": int}}, "Write policy_kwargs"),
+        ("DQN", {"reward_fn": lambda self, transition: 0}, "Give it to the agent"),
+    ],
+)
+def test_a_member_that_would_change_nothing_is_refused(name, members, advice):
+    parent, member = getattr(rw.learners, name), next(iter(members))
+    with pytest.raises(rw.RollwrightError, match=rf"Nothing uses Mine\.{member}\..*{advice}"):
+        type("Mine", (parent,), members)
+
+
+def test_such_a_member_is_allowed_where_the_class_uses_it():
+    class Mine(rw.learners.TD3):
+        n_critics: int = 3
+
+        def actor_loss(self):
+            return -self.n_critics
+
+        def actor_objective(self, networks, batch, action):
+            return -self.actor_loss() * batch.reward
+
+    assert Mine(n_critics=4).actor_objective(None, BATCH, None) == pytest.approx(4)
+    assert set().union(*STEPS.values()) == rw.learners.step.SHIPPED
+
+
+def test_offpac_starts_from_its_exploration_rate():
+    class Calm(rw.learners.OffPAC):
+        def exploration_rate(self, progress):
+            return 0.125
+
+    assert agent("OffPAC", Calm).networks.epsilon == 0.125
+
+
+def test_dqn_keeps_all_that_update_targets_changes():
+    class Resetting(rw.learners.DQN):
+        def update_targets(self, networks, tau):
+            return jax.tree.map(jnp.zeros_like, networks)
+
+    model = agent("DQN")
+    learner, state = Resetting(target_update_interval=8), model._engine.state.learner
+    for steps, is_kept in [(7, True), (8, False)]:
+        after = learner.after_steps(model.networks, state, steps, 0.0).networks
+        assert any(map(np.any, jax.tree.leaves(after.q))) == is_kept
+
+
 def test_a_method_cannot_take_a_settings_name():
     with pytest.raises(rw.RollwrightError, match="extra_loss is a setting"):
         type("Mine", (rw.learners.PPO,), {"extra_loss": lambda self, networks, batch: (0, {})})

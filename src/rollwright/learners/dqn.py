@@ -172,13 +172,8 @@ class DQN(DQNSettings, OffPolicyLearner):
     ) -> Update:
         copies, since_copy = jnp.divmod(state.since_copy + steps, self.target_update_interval)
         tau = 1 - (1 - self.tau) ** copies
-
-        def moved(target: QNetwork) -> QNetwork:
-            return self.update_targets(dataclasses.replace(networks, target=target), tau).target
-
-        target = when(copies > 0, moved, networks.target)
         return Update(
-            dataclasses.replace(networks, target=target),
+            when(copies > 0, lambda networks: self.update_targets(networks, tau), networks),
             state._replace(since_copy=since_copy),
             {"rollout/exploration_rate": self.exploration_rate(progress)},
         )
@@ -192,7 +187,7 @@ class DQN(DQNSettings, OffPolicyLearner):
             if self.defaults()["prioritized"] and not self.prioritized:
                 raise SettingError("prioritized=False, but replay names a prioritised sampler.")
         elif self.prioritized and isinstance(sampler, Sampler):  # or a checkpoint lacks its code
-            if "sampler" in parts_by_job(values.get("replay")):
+            if "sampler" in parts_by_job(values.get("replay", self.defaults()["replay"])):
                 raise SettingError("replay names another sampler, so pass prioritized=False.")
             sampler = Prioritized(alpha=0.5) if self.categorical else Prioritized()
             object.__setattr__(self, "replay", self.replay.replace(sampler=sampler))

@@ -79,7 +79,7 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
         action_space = require_discrete(type(self).__name__, action_space)
         live = self.build_network(observation_space, action_space, key)
         refuse_training_mode(live, type(self).__name__)
-        epsilon: Any = np.array(self.exploration_initial_eps, np.float32)
+        epsilon: Any = np.array(self.exploration_rate(np.float32(0)), np.float32)
         networks = OffPACNetworks(live, live, live, epsilon, int(action_space.start))
         optimizer = self.optimizer(networks, "live").initial_state()
         counters: Any = *[np.zeros((), np.int32)] * 3, np.zeros((), np.float32)
@@ -111,7 +111,7 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
         return (1 - epsilon) * Categorical.of(logits, legal).probs + epsilon * legal / legal.sum()
 
     @step.array(lambda: ())
-    def exploration_rate(self, progress: Float[Array, ""]) -> Float[Array, ""]:
+    def exploration_rate(self, progress: ArrayLike) -> Float[Array, ""]:
         """ε, given the share of training that is done."""
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         return linear_decay(start, end, progress, self.exploration_fraction)

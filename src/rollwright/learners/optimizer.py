@@ -96,6 +96,11 @@ class Optimizer:
         # vector. A user's optimiser may care about shapes, and sees the arrays as they are.
         self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
         self._max_norm, options = max_norm, options or {}
+        if isinstance(optimizer, optax.GradientTransformation) or callable(learning_rate):
+            raise SettingError(
+                "Optimizer takes a name or a function such as optax.adam, uncalled, and a number "
+                "as its learning_rate. For a schedule, make that a hyperparameter."
+            )
         if not isinstance(optimizer, str):
             name = f"optimizer_class {getattr(optimizer, '__name__', optimizer)}"
             self._transform = call_named(name, lambda: optimizer(learning_rate, **options))
@@ -196,7 +201,7 @@ class Optimizer:
             return minibatch(progress, taken(order[whole:])) if whole < rows else progress
 
         networks = self._whole(self._arrays, self._untrained)
-        names = [*jax.eval_shape(lambda: loss(networks, data)[1]), "steps"]
+        names = [*jax.eval_shape(lambda: _evaluated(loss, networks, data)[1]), "steps"]
         totals = dict.fromkeys(names, jnp.float32(0))
         end = jax.lax.while_loop(
             lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,
@@ -221,7 +226,7 @@ class Optimizer:
         """With its norm, the loss's metrics, and the untrained arrays as the loss left them."""
 
         def of_arrays(arrays: Any) -> tuple[Array, tuple[Metrics, Any]]:
-            value, metrics, *networks = loss(self._whole(arrays, untrained), batch)
+            value, metrics, *networks = _evaluated(loss, self._whole(arrays, untrained), batch)
             after = _split_untrained(networks[0])[0] if networks else untrained
             if len({jax.tree.structure(after), jax.tree.structure(untrained)}) > 1:
                 raise SettingError(
@@ -243,6 +248,14 @@ class Optimizer:
             gradient = jax.tree.map(lambda part: part * scale, gradient)
         change, after = self._transform.update(gradient, state, parameters)
         return optax.apply_updates(parameters, change), typed_like(state, after)
+
+
+def _evaluated(loss: Loss, networks: Any, batch: Any) -> tuple[Any, ...]:
+    result: Any = loss(networks, batch)
+    is_tuple = isinstance(result, tuple) and len(result) in (2, 3)
+    if not (is_tuple and jnp.shape(result[0]) == () and isinstance(result[1], Mapping)):
+        raise SettingError("An Optimizer's loss must return a scalar and a dictionary of metrics.")
+    return result
 
 
 def _split_untrained(networks: Any) -> tuple[Any, Any]:

@@ -33,10 +33,8 @@ class SAC(SACSettings, OffPolicyLearner):
     ) -> tuple[ActorAndCritics, OptimizerStates]:
         builder = NetworkBuilder(self, observation_space, action_space, key)
         actor = self.build_actor(builder)
-        networks, parts = (
-            builder.assemble(actor, self.build_critics(builder, actor)),
-            ["actor", "critics"],
-        )
+        networks = builder.assemble(actor, self.build_critics(builder, actor))
+        parts = ["actor", "critics"]
         if self.learns_temperature:
             start: Any = np.array(np.log(self.initial_temperature), np.float32)
             networks = dataclasses.replace(networks, log_ent_coef=start)

@@ -7,6 +7,7 @@ other steps of its own to read, says so with a decorator.
 A shape is given as a function of some of the step's arguments, which it takes by their names.
 """
 
+import dataclasses
 import difflib
 import functools
 import inspect
@@ -20,8 +21,18 @@ import jax.numpy as jnp
 from rollwright.compilation.survey import names_in, origin
 from rollwright.errors import SettingError
 from rollwright.learners.hooks import naming
+from rollwright.settings.agent import AgentSettings
 
 __all__ = ["array", "critic_loss", "instance", "loss", "per_row", "same_networks"]
+
+SHIPPED = {
+    *("build_network", "build_networks", "build_actor", "build_critics", "optimizer"),
+    *("choose_action", "probabilities", "exploration_rate", "target_action", "combine_critics"),
+    *("critic_target", "compute_advantages", "advantage_weights", "actor_objective", "temperature"),
+    *("critic_loss", "actor_loss", "policy_loss", "value_loss", "temperature_loss", "model_loss"),
+    *("variance_loss", "update_targets"),
+}
+"""The steps of all shipped learners, so that one is not overridden in a learner that lacks it."""
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _Shape = Callable[..., tuple[Any, ...]]
@@ -144,11 +155,36 @@ def check_overrides(kind: type) -> None:
             raise SettingError(f"{kind.__name__}.{name} must be a method, with self first.")
         if not hasattr(member, "_checked"):
             setattr(kind, name, checked(member))
-    everything = {name for base in kind.__mro__ for name in vars(base)}
-    used = {each for name in everything for each in _names_in(_function(kind, name))}
-    for name in sorted(vars(kind).keys() - used - steps.keys()):
-        if _function(kind, name) and (meant := difflib.get_close_matches(name, steps, 1, 0.9)):
-            raise SettingError(f"Nothing calls {kind.__name__}.{name}. Did you mean {meant[0]}?")
+    if steps:
+        _refuse_unread(kind, list(steps))
+
+
+def _refuse_unread(kind: type, steps: list[str]) -> None:
+    """Refuse what looks like an override or a new default, but would change nothing."""
+    functions = [_unwrapped(member) for base in kind.__mro__ for member in vars(base).values()]
+    read = {name for each in functions for name in _names_in(each)}
+    read_by_user = {name for f in functions if origin(f) != "pure" for name in _names_in(f)}
+    settings = {name for base in kind.__bases__ for name in _fields(base)}
+    network = _fields(getattr(_fields(kind).get("policy_kwargs"), "type", None))
+    for name in sorted(vars(kind).keys() - read_by_user - settings - set(steps)):
+        known, advice = steps if _function(kind, name) else settings, None
+        if name in AgentSettings.defaults():
+            advice = f"Give it to the agent: rw.Agent(..., {name}=...)."
+        elif name in network:
+            advice = f"Write policy_kwargs = {{{name!r}: ...}}."
+        elif name in read:
+            continue
+        elif meant := difflib.get_close_matches(name, known, 1, 0.9):
+            advice = f"Did you mean {meant[0]}?"
+        elif name in SHIPPED and known is steps:
+            advice = f"That is a step of another learner. This one has: {', '.join(sorted(steps))}."
+        if advice:
+            raise SettingError(f"Nothing uses {kind.__name__}.{name}. {advice}")
+
+
+def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return {field.name: field for field in fields}
 
 
 def is_shortcut_valid(kind: type, shortcut: str, *replaced: str) -> bool:
@@ -165,9 +201,13 @@ def is_shortcut_valid(kind: type, shortcut: str, *replaced: str) -> bool:
 
 
 def _function(kind: type, name: str) -> Any:
-    """The plain function behind a method or a property, if that is what the name is."""
-    member = getattr(kind, name, None)
+    return _unwrapped(getattr(kind, name, None))
+
+
+def _unwrapped(member: Any) -> Any:
+    """The plain function behind a method or a property, if that is what the member is."""
     member = member.fget if isinstance(member, property) else member
+    member = member.__func__ if isinstance(member, staticmethod | classmethod) else member
     return inspect.unwrap(member) if inspect.isfunction(member) else None
 
 

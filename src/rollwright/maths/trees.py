@@ -1,7 +1,4 @@
-"""Choosing between, blending, filling and placing whole pytrees of arrays.
-
-They only place arrays. XLA adds the communication, so the mathematics is that of one device.
-"""
+"""Choosing between, blending, filling and placing whole pytrees of arrays."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -91,6 +88,8 @@ def all_finite(tree: Any) -> Bool[Array, ""]:
     arrays = jax.tree.leaves(eqx.filter(tree, eqx.is_inexact_array))
     return jnp.array([jnp.isfinite(array).all() for array in arrays], bool).all()
 
+
+# These only place arrays. XLA adds the communication, so the mathematics is that of one device.
 
 DEVICES = "devices"
 """The name of the mesh's one axis."""

@@ -15,7 +15,7 @@ from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf, flattened
 from rollwright.networks.convolution import NatureCNN
-from rollwright.networks.layers import Initializer
+from rollwright.networks.layers import Initializer, holds_weights
 from rollwright.networks.normalization import layers_of, map_rows
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -94,6 +94,12 @@ class CustomEncoder(eqx.Module):
             raise SettingError("features_extractor_class must be an Equinox module, not PyTorch's.")
         key = jax.random.key(initializer.generator.integers(2**31))
         self.module = build(layout.space, key=key, **settings.features_extractor_kwargs)
+        is_opaque = jax.tree_util.all_leaves([self.module])
+        if is_opaque and holds_weights(getattr(self.module, "__dict__", None)):
+            raise SettingError(
+                f"The encoder {type(self.module).__name__} must subclass equinox.Module, or its "
+                "layers would be neither trained nor saved."
+            )
         self.layout, self.scale_images = layout, settings.normalize_images
         example = layout.join(
             np.zeros(leaf.shape, np.int32 if leaf.discrete else np.float32)
@@ -135,10 +141,8 @@ def build_encoder(
 
     It takes observations with any leading axes, and gives `size` features for each.
     """
-    layout, settings = (
-        Layout(observation_space, "observation"),
-        EncoderSettings.coerce(policy_kwargs),
-    )
+    layout = Layout(observation_space, "observation")
+    settings = EncoderSettings.coerce(policy_kwargs)
     kind = POLICIES[checks.choice("policy", list(POLICIES))(policy)].encoder
     if settings.features_extractor_class is not None:
         return CustomEncoder(layout, settings, initializer)

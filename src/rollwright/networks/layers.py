@@ -13,7 +13,7 @@ from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError
 from rollwright.maths.randomness import numpy_generator
 from rollwright.memory import claim_weights
-from rollwright.networks.normalization import BatchNorm, Dropout, LayerNorm
+from rollwright.networks.normalization import BatchNorm, Dropout, LayerNorm, layers_of
 
 Activation = str | Callable[[Array], Array]
 
@@ -90,6 +90,11 @@ class HiddenLayers(eqx.Module):
         dropout_rate: float = 0.0,
         batch_norm: Callable[[int], BatchNorm] | None = None,
     ) -> None:
+        if isinstance(activation, type) or holds_weights(activation):
+            name = getattr(activation, "__name__", type(activation).__name__)
+            raise SettingError(
+                f"activation_fn must be a function, not a class or a layer with weights: {name}."
+            )
         sizes = [inputs, *widths]
         self.layers = tuple(map(initializer.dense, sizes, widths))
         self.dropouts = tuple(Dropout(dropout_rate) for _ in widths) if dropout_rate else ()
@@ -127,6 +132,11 @@ class MLP(eqx.Module):
         return self.output(self.hidden(features))
 
 
+def holds_weights(tree: Any) -> bool:
+    """Whether an Equinox module within it has an array that gradients would train."""
+    return any(map(eqx.is_inexact_array, jax.tree.leaves(layers_of(eqx.Module, tree))))
+
+
 def activate(activation: Activation, features: Array) -> Array:
     """Apply an activation that may be given by name."""
     if activation == "gelu":
@@ -137,8 +147,6 @@ def activate(activation: Activation, features: Array) -> Array:
 
 
 def _activated(activation: Callable[[Array], Array], features: Array) -> Array:
-    if isinstance(activation, type):
-        raise SettingError(f"activation_fn is a class. Give an instance: {activation.__name__}().")
     result = activation(features)
     if getattr(result, "shape", None) != features.shape:
         raise SettingError(f"activation_fn must keep the shape of its input, but gave {result}.")

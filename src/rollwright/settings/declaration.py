@@ -130,6 +130,7 @@ class Settings:
                 factory = functools.partial(copy.copy, default)
                 setattr(cls, name, dataclasses.field(default_factory=factory))
         dataclasses.dataclass(cls, frozen=True, init=False, kw_only=True)
+        cls.__setattr__ = _refuse_assignment  # type: ignore[method-assign, assignment]
         # A dataclass lets an inherited field hide a nearer declaration in another base.
         cls.__dataclass_fields__ |= {
             name: field
@@ -222,6 +223,14 @@ class Settings:
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
         return type(self)(**{**self.values(), **changes})
+
+
+def _refuse_assignment(self: Settings, name: str, value: Any) -> None:
+    raise dataclasses.FrozenInstanceError(
+        f"{type(self).__name__} is frozen, so {name} cannot be assigned. Declare a hyperparameter "
+        "as an annotated class attribute, and change it with replace() or on the agent. Keep "
+        "whatever training changes in the state."
+    )
 
 
 def _refuse_hidden_methods(cls: type) -> None:

@@ -59,7 +59,9 @@ class DQNSettings(OffPolicySettings):
 
     def __init__(self, **values: Any) -> None:
         if values.get("noisy", self.defaults()["noisy"]):
-            values = {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0, **values}
+            for name in ("exploration_initial_eps", "exploration_final_eps"):
+                if self.__dataclass_fields__[name] is DQNSettings.__dataclass_fields__[name]:
+                    values.setdefault(name, 0.0)  # unless a subclass has a default of its own
         super().__init__(**values)
 
     def validate(self) -> None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from rollwright.errors import SettingError, unknown
 from rollwright.settings import checks
-from rollwright.settings.declaration import Check, Expected, Settings, setting
-from rollwright.settings.schedules import scheduled
+from rollwright.settings.declaration import Check, Expected, setting
+from rollwright.settings.schedules import Tunable, scheduled
 
 
 def _each(check: Check) -> Check:
@@ -23,7 +23,7 @@ def _each(check: Check) -> Check:
     return check_each
 
 
-class ActionNoise(Settings, abc.ABC):
+class ActionNoise(Tunable, abc.ABC):
     """A process that each environment runs for itself, and starts anew with each episode.
 
     Subclass it and write `draw`, in JAX. Noise is in units of half an action's range.

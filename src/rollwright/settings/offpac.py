@@ -11,8 +11,6 @@ from rollwright.settings.off_policy import OffPolicySettings
 from rollwright.settings.schedules import scheduled
 
 POLICY_LOSSES = ("gradient", "kl", "earth_mover", "mse")
-
-
 _EPISODE_PIECE = 128
 
 
@@ -84,7 +82,7 @@ class OffPACSettings(OffPolicySettings):
     )
 
     def __init__(self, **values: Any) -> None:
-        if values.get("n_steps") is None:
+        if values.get("n_steps", self.defaults()["n_steps"]) is None:
             given = values.get("train_freq", self.defaults()["train_freq"])
             frequency = self.check_field("train_freq", given)
             values["n_steps"] = frequency if isinstance(frequency, int) else _EPISODE_PIECE

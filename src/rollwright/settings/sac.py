@@ -21,13 +21,6 @@ def _temperature(value: Any) -> Any:
     return value
 
 
-def _entropy(value: Any) -> Any:
-    try:
-        return value if isinstance(value, str) and value == "auto" else scheduled()(value)
-    except Expected:
-        raise Expected('"auto", a number or a schedule') from None
-
-
 class SACSettings(ContinuousSettings):
     """Soft actor-critic."""
 
@@ -35,7 +28,9 @@ class SACSettings(ContinuousSettings):
         ContinuousSettings, "policy_kwargs", None, check=SquashedNetworkSettings.coerce
     )
     ent_coef: float = setting("auto", _temperature, "temperature: a number, auto, or auto_0.1")
-    target_entropy: float = setting("auto", _entropy, "auto is minus the number of actions")
+    target_entropy: float = setting(
+        "auto", checks.or_auto(scheduled()), "auto is minus the number of actions"
+    )
     target_update_interval: int = setting(
         1, checks.compiled_count(), "gradient steps between target updates"
     )

@@ -147,6 +147,7 @@ class Tunable(Settings):
     """Settings that users subclass: a plain field that is annotated `float` takes a schedule.
 
     A plain value under an inherited field's name is its new default, and is checked as before.
+    Keys that are given in `policy_kwargs` go over those of such a default.
     """
 
     def __init_subclass__(cls) -> None:
@@ -168,6 +169,8 @@ class Tunable(Settings):
         is_float = annotations.get(name) in (float, "float") and field.type is float
 
         def check(value: Any) -> Any:
+            if name == "policy_kwargs" and all(isinstance(x, Mapping) for x in (default, value)):
+                value = {**default, **value}
             is_schedule = is_float and callable(_read_linear(value))
             return scheduled()(value) if is_schedule else inherited(value)
 
