@@ -1,6 +1,7 @@
 """A user's learner or agent class: by name, in checkpoints, and never mistaken for another."""
 
 import ast
+import enum
 import json
 import re
 import sys
@@ -322,3 +323,23 @@ def test_nothing_outside_the_agents_package_touches_an_agents_private_members():
     offences = "model._ready()\nx._engine\nclass A(Regime):\n  def f(self): self._env"
     assert list(lines(ast.parse(offences))) == [1, 2, 4]
     assert not [f"{path}:{line}" for path, tree in trees.items() for line in lines(tree)]
+
+
+class Pace(enum.Enum):
+    SLOW, FAST = 1, 2
+
+
+class Weighted(rw.learners.A2C):
+    weights: np.ndarray = np.ones(2)
+    pace: Pace = Pace.SLOW
+
+
+@pytest.mark.parametrize("changed", [{"weights": np.array([1.0, 2.0])}, {"pace": Pace.FAST}])
+def test_a_hyperparameter_that_no_file_holds_is_not_taken_for_its_default(changed):
+    rw.Agent(Weighted(), "CartPole-v1").save("usual.zip")
+    assert rw.load("usual.zip", learner=Weighted).pace is Pace.SLOW
+    rw.Agent(Weighted(**changed), "CartPole-v1").save("changed.zip")
+    ((name, value),) = changed.items()
+    with pytest.raises(rw.RollwrightError, match=f"pass these to load.. again: {name}"):
+        rw.load("changed.zip", learner=Weighted).learn(1)
+    assert np.all(getattr(rw.load("changed.zip", learner=Weighted, **changed), name) == value)

@@ -166,7 +166,7 @@ def test_a_hyperparameter_that_no_file_can_hold_is_asked_for():
         sizes: tuple = ()
 
     rw.Agent(Sized(sizes=np.arange(2)), Counter()).save("model")
-    with pytest.raises(rw.RollwrightError, match=r"load\(\) again: sizes \(ndarray\)"):
+    with pytest.raises(rw.RollwrightError, match=r"load\(\) again: sizes \(ndarray "):
         rw.load("model", learner=Sized)
     assert rw.load("model", learner=Sized, sizes=(0, 1)).sizes == (0, 1)
 

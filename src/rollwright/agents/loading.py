@@ -20,7 +20,7 @@ from rollwright.learners.base import Learner
 from rollwright.memory import at_most_weights
 from rollwright.replay.files import saved_spaces
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import Settings
+from rollwright.settings.declaration import Missing, Settings
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
 from rollwright.settings.schedules import Table
 from rollwright.storage import checkpoint, manifests, names
@@ -266,6 +266,8 @@ def _own_values(custom: Learner | type[Learner], saved: Mapping[str, Any]) -> di
     is_instance = isinstance(custom, Learner)
     values = custom.values() if isinstance(custom, Learner) else dict(defaults)
     for name in values.keys() & saved.keys():
+        if isinstance(saved[name], Missing) and saved[name].name == type(values[name]).__name__:
+            continue  # the file names only its type, as format 1 does for an array
         own, usual, kept = (_comparable(each[name]) for each in (values, defaults, saved))
         if own == usual != kept and not (is_instance and _is_code(saved[name], defaults[name])):
             is_tuple = isinstance(defaults[name], tuple) and isinstance(saved[name], list)

@@ -1,8 +1,10 @@
 """Settings as plain data, for JSON and YAML, and back."""
 
 import dataclasses
+import enum
 import types
 import typing
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +37,17 @@ def to_plain(value: Any, tables: dict[str, Floats]) -> Any:
         return [to_plain(item, tables) for item in value]
     if isinstance(value, Missing):
         return {"$code": value.name}
-    return {"$code": getattr(value, "__name__", type(value).__name__)}
+    return {"$code": _name_of(value)}
+
+
+def _name_of(value: Any) -> str:
+    """With enough of an array or an enumeration's member to tell it from another."""
+    kind = type(value).__name__
+    if isinstance(value, enum.Enum):
+        return f"{kind}.{value.name}"
+    if hasattr(type(value), "__dlpack__"):
+        return f"{kind} #{zlib.crc32(repr(value.tolist()).encode()):08x}"
+    return getattr(value, "__name__", kind)
 
 
 def from_plain(value: Any, tables: Mapping[str, Floats]) -> Any:
