@@ -2,6 +2,8 @@
 
 import abc
 import contextlib
+import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -85,6 +87,16 @@ class Disturbance(Settings, abc.ABC):
     """
 
     name: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        """A plain value under an inherited parameter's name is its new default."""
+        annotations = inspect.get_annotations(cls)
+        for field in dataclasses.fields(cls):
+            if (name := field.name) in vars(cls) and name not in annotations:
+                setattr(cls, name, setting(vars(cls)[name], cls._check_of(field), ""))
+                annotations[name] = field.type
+        cls.__annotations__ = annotations
+        super().__init_subclass__()
 
     @abc.abstractmethod
     def size(self, env: Any) -> int:

@@ -241,3 +241,12 @@ def test_the_command_line_trains_and_plots_on_mujoco(capsys):
 def test_a_disturbance_that_does_not_fit_is_refused(env, disturbance, message):
     with pytest.raises(rw.RollwrightError, match=message):
         rarl(env, disturbance=disturbance)
+
+
+def test_a_plain_value_in_a_disturbances_subclass_is_its_default():
+    class Strong(rw.disturbances.Force):
+        max_force = 3.0
+
+    assert Strong().max_force == 3.0
+    with pytest.raises(rw.RollwrightError, match="max_force must be"):
+        Strong(max_force=-1)

@@ -1,4 +1,5 @@
 import dataclasses
+import importlib
 import itertools
 
 import gymnasium
@@ -282,3 +283,23 @@ def test_a_level_takes_any_learner_and_asks_for_it_again():
     variant = chain.learn_task(512, lesson={"learner": Rightwards, "learner_kwargs": {}})
     assert (variant.batch_size, variant.ent_coef) == (128, 0.1)  # as PPO has on this level
     assert last_place(chain, Slider()) == 10
+
+
+def test_the_command_takes_a_learner_of_your_own_and_resumes_only_with_that(tmp_path, capsys):
+    (tmp_path / "for_levels.py").write_text(
+        "import rollwright as rw\nclass Mine(rw.learners.DQN): pass\nclass Other(Mine): pass"
+    )
+
+    def complaint(name):
+        options = f"{{learner: 'for_levels:{name}'}}"
+        command = ["discover", "Nudging-v0", "--out", "run", "--options", options]
+        with pytest.raises(SystemExit):
+            main([*command, "--edge", "Ghost", "Block"])
+        return capsys.readouterr().err
+
+    assert "Absent" in complaint("Absent")
+    options = {"learner": importlib.import_module("for_levels").Mine}
+    (tmp_path / "run").mkdir(exist_ok=True)
+    rw.skills.Chain("Nudging-v0", options=options).save("run/chain.zip")
+    assert "holds a chain whose options is" in complaint("Other")
+    assert "Ghost" in complaint("Mine")  # so it got as far as the edge

@@ -34,7 +34,7 @@ def discover(
         max_frames: Of the game, in all stages.
         seed: Of every stage.
         options: How options are learned, in YAML, such as "{learner: cmaes}". The keys are
-            learner, learner_kwargs, encoder, hold and rollout_frames.
+            learner (a name or module:Class), learner_kwargs, encoder, hold and rollout_frames.
         task: The same for the task policy.
         env_kwargs: The environment's, in YAML.
         edge: A parent and a target: run that one stage alone, and write no report.
@@ -52,6 +52,8 @@ def discover(
     settings = {
         name: yaml_files.parse(text, f"--{name.replace('_', '-')}") for name, text in texts.items()
     }
+    for name in ("options", "task"):
+        settings[name] = references.objects(references.with_code(settings[name]))
     references.make_importable(env)
     folder = out or run_folder.default_folder(f"discover-{env}-{seed}")
     path = RunFolder(folder).chain

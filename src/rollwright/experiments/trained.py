@@ -27,7 +27,7 @@ from rollwright.experiments.references import (
     with_code,
 )
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder, require_empty
-from rollwright.settings.plain import to_plain
+from rollwright.settings.plain import holds_code, to_plain
 from rollwright.skills.chain import Chain
 from rollwright.storage import checkpoint, manifests
 
@@ -262,10 +262,12 @@ def chain_at(path: Path, env: str, **settings: Any) -> Chain:
     if not path.exists():
         require_empty(path.parent)
         return new
-    saved = load(path)
+    own = {name: settings[name] for name in ("options", "task") if holds_code(settings.get(name))}
+    saved = load(path, **own)
     if not isinstance(saved, Chain):
         raise StorageError(f"{path} is not a chain.")
     asked, held = ({"env": c.env_id, **to_plain(c.settings, {})} for c in (new, saved))
+    held |= {name: checkpoint.read(path).manifest["settings"][name] for name in own}
     free = ("verbose", "task", "max_frames") if saved.task_agent is None else ("verbose",)
     if name := next((n for n in asked if n not in free and asked[n] != held[n]), None):
         raise StorageError(
