@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The Pythons that `make installs` tries, the oldest first.
 PYTHONS ?= python3.11 python3.13
 
-.PHONY: demo dev test lint pytest docs installs faults speed scores
+.PHONY: demo dev test lint pytest docs learning installs faults speed scores
 
 demo: $(VENV)/.base
 	$(BIN)/rollwright train ppo CartPole-v1
@@ -31,6 +31,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+learning: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m long
 
 installs: $(VENV)/.dev
 	$(BIN)/python .ci/installs.py $(PYTHONS)

@@ -31,3 +31,6 @@ jobs:
       - run: .ci/run
         env:
           PYTHON: python${{ matrix.python }}
+      - run: make learning
+        env:
+          PYTHON: python${{ matrix.python }}

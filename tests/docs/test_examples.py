@@ -27,10 +27,12 @@ LEAST_SCORE = {
 }
 
 
+LONG = ("adversary", "curiosity", "custom_replay", "median_sac", "offline", "reptile", "self_play")
+MARKS = dict.fromkeys(LONG, pytest.mark.long) | {"risk": [pytest.mark.long, pytest.mark.optimised]}
+
+
 @pytest.mark.parametrize(
-    "path",
-    [pytest.param(p, marks=pytest.mark.optimised) if p.stem == "risk" else p for p in EXAMPLES],
-    ids=lambda path: path.stem,
+    "path", [pytest.param(p, marks=MARKS.get(p.stem, ()), id=p.stem) for p in EXAMPLES]
 )
 def test_an_example_learns_its_task(path):
     names = runpy.run_path(str(path))

@@ -47,6 +47,7 @@ def test_a2c_finds_the_value_too():
 
 
 @pytest.mark.parametrize(("algorithm", "steps"), [(rw.PPO, 40_000), (rw.A2C, 400_000)])
+@pytest.mark.long
 def test_cartpole_is_learned(algorithm, steps):
     name = algorithm.__name__
     model = algorithm("MlpPolicy", "CartPole-v1", seed=0, **rw.preset(name, "CartPole-v1"))
@@ -98,6 +99,7 @@ class Courier(rw.envs.CompiledEnv):
         ("MlpLstmPolicy", False, 0, 0.32),
     ],
 )
+@pytest.mark.long
 def test_memory_masks_hybrid_actions_and_truly_ppo_work_together(policy, masked, least, most):
     core = {} if policy == "MlpPolicy" else {"lstm_hidden_size": 16}
     model = rw.PPO(
@@ -302,6 +304,7 @@ class BrightSide(gym.Env):
         ("MultiInputGruPolicy", (36, 36, 3), {"lstm_hidden_size": 16}),
     ],
 )
+@pytest.mark.long
 def test_convolutional_policies_see(policy, shape, options):
     env = BrightSide(shape, nested=policy.startswith("Multi"))
     model = small_ppo(

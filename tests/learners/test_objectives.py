@@ -118,6 +118,7 @@ def bold(objective, env="CartPole-v1"):
 
 
 @pytest.mark.parametrize("name", sorted(set(rw.objectives.NAMED) - {"a2c"}))
+@pytest.mark.long
 def test_in_training_each_objective_moves_less_than_no_trust_region(name):
     (held,), (free,) = (logged(bold(each), 1).column("train/kl") for each in (name, "a2c"))
     assert 0 < held < 0.7 * free

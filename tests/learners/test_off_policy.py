@@ -225,6 +225,7 @@ def test_extra_loss_reaches_actor_and_critics():
 
 
 @pytest.mark.parametrize("backend", ["compiled", "sb3"])
+@pytest.mark.long
 def test_hindsight_solves_bit_flipping(backend):
     env = (
         rw.envs.BitFlipping(8) if backend == "compiled" else lambda: BitFlippingEnv(5, max_steps=5)

@@ -92,6 +92,7 @@ def routes(**changes):
 
 
 @pytest.mark.optimised
+@pytest.mark.long
 def test_it_learns_the_variances_and_its_attitude_can_change_after_loading():
     model = routes(cvar_alpha=1, cmv_beta=1)
     log = logged(model, 80_000, log_every=10_000)

@@ -171,6 +171,7 @@ def test_the_latest_opponent_follows_the_learner_and_a_checkpoint_can_be_the_opp
     ],
     ids=["DQN", "recurrent"],
 )
+@pytest.mark.long
 def test_other_learners_learn_the_game(settings):
     settings = {"policy": "MlpPolicy", **settings}
     network = {"net_arch": [], **({"lstm_hidden_size": 8} if "objective" in settings else {})}

@@ -65,6 +65,7 @@ def last_place(policy, env, steps=20):
     return rw.collect(policy, env, steps=steps, seed=0).next_observations["Cart"][-1, 1]
 
 
+@pytest.mark.long
 def test_the_pushing_game_from_the_command_line(tmp_path, capsys):
     command = ["discover", "Nudging-v0", "--out", "run", "--max-frames", "7e4"]
     main([*command, "--edge", "Action", "Gripper"])

@@ -56,8 +56,9 @@ def configuration() -> Static[Any]:
 
 @functools.lru_cache(maxsize=1)
 def _configuration_in(round: object) -> Static[Any]:
-    modules = [each for name, each in list(sys.modules.items()) if name.startswith("rollwright.")]
-    members = [member for module in modules for member in vars(module).values()]
+    # Another thread may be importing, and only `copy` reads a dictionary in one piece.
+    modules = [each for name, each in sys.modules.copy().items() if name.startswith("rollwright.")]
+    members = [member for module in modules for member in vars(module).copy().values()]
     classes = dict.fromkeys(each for each in members if isinstance(each, type))
     members += [member for kind in classes for member in vars(kind).values()]
     functions = (each for each in members if type(each) is types.FunctionType)

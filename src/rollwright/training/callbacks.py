@@ -362,6 +362,8 @@ class Dispatcher:
         _all_go_on(self.stepwise, "on_rollout_end")
 
     def on_chunk(self) -> bool:
+        if not self._between_chunks:
+            return True
         going = _all_go_on(self._between_chunks, "on_step")
         at_step, calls = self._calls_in_a_row
         calls = calls + 1 if at_step == self._model.num_timesteps else 0
