@@ -263,7 +263,7 @@ class SelfPlay(Regime):
             warnings.warn(
                 f"Training ends at step {total:,}, before the first match, so the opponent stays "
                 f"untrained. Lower match_every, which is {period:,}, or leave it out.",
-                stacklevel=5,
+                stacklevel=6,
             )
 
     def _period(self, setting: float | str, usual: int) -> int:
