@@ -304,3 +304,13 @@ def test_the_command_takes_a_learner_of_your_own_and_resumes_only_with_that(tmp_
     rw.skills.Chain("Nudging-v0", options=options).save("run/chain.zip")
     assert "holds a chain whose options is" in complaint("Other")
     assert "Ghost" in complaint("Mine")  # so it got as far as the edge
+
+
+def test_an_agents_class_names_a_levels_learner_but_its_subclass_would_lose_its_code():
+    class Mine(rw.PPO):
+        pass
+
+    chain = rw.skills.Chain(Slider, options={"learner": rw.skills.CMAES}, task={"learner": rw.PPO})
+    assert (chain.settings.options.learner, chain.settings.task.learner) == ("cmaes", "ppo")
+    with pytest.raises(rw.RollwrightError, match=r"subclass rw\.learners\.PPO instead"):
+        rw.skills.Chain(Slider, task={"learner": Mine})

@@ -7,12 +7,12 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rollwright.envs import values as limits
 from rollwright.envs.base import Observed, Options, StepResult
 from rollwright.envs.classic import Twin, as_constant, paint
 from rollwright.envs.compiled_vec_env import GET, PLAYING, SET, CompiledVecEnv
 from rollwright.envs.host import wrappers
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.values import HOST_COPIES
 from rollwright.envs.vmap import Episodes
 from rollwright.settings.declaration import checked
 
@@ -134,7 +134,7 @@ class TwinVecEnv(CompiledVecEnv):
 
     def _open_originals(self) -> SerialEnvs:
         if not self._originals:
-            checked("n_envs", self.n_envs, limits.HOST_COPIES)
+            checked("n_envs", self.n_envs, HOST_COPIES)
             envs = [self._make() for _ in range(self.n_envs)]
             self._host = SerialEnvs(envs)
             self._originals = [_Original(env, self.env) for env in envs]

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rollwright import registry
 from rollwright.errors import SettingError, unknown
 from rollwright.settings.declaration import Check, Expected
 
@@ -131,3 +132,17 @@ def steps_in(total: int, setting: float | str, *, least: int = 0, usual: int) ->
     if isinstance(setting, str):
         return min(max(total // 10, least), usual)
     return setting if isinstance(setting, int) else max(round(setting * total), least)
+
+
+def learner(*others: str) -> Check:
+    """A registered name or one of the `others`, as files spell it; or a class or an instance."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, type) and isinstance(vars(value).get("algorithm"), str):
+            value = vars(value)["algorithm"]  # such as rw.SAC; a subclass would lose its code
+        if isinstance(value, str):
+            return choice("learner", [*others, *registry.algorithms()])(registry.canonical(value))
+        registry.learner_class(value)
+        return value
+
+    return check

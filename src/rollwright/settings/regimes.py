@@ -3,22 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rollwright import registry
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.checks import or_auto
 from rollwright.settings.declaration import Check, Expected, Settings, redeclared, setting
 from rollwright.settings.schedules import Linear, scheduled
 
-
-def _learner(value: Any) -> Any:
-    """A registered name, in its usual spelling; or else a learner's class or an instance."""
-    if isinstance(value, type) and isinstance(vars(value).get("algorithm"), str):
-        value = vars(value)["algorithm"]  # such as rw.SAC; a subclass of that would lose its code
-    if isinstance(value, str):
-        return checks.choice("learner", registry.algorithms())(registry.canonical(value))
-    registry.learner_class(value)
-    return value
+_learner = checks.learner()
 
 
 class RegimeSettings(Settings):

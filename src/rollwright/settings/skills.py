@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from rollwright import registry
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, Settings, setting
@@ -23,13 +22,7 @@ def _some_counts(value: Any) -> tuple[int, ...]:
     return counts
 
 
-def _learner(value: Any) -> Any:
-    """A registered name, in its usual spelling; or else a learner's class or an instance."""
-    if not isinstance(name := getattr(value, "algorithm", value), str):
-        registry.learner_class(value)
-        return value
-    known = ["auto", "cmaes", *registry.algorithms()]
-    return checks.choice("learner", known)(registry.canonical(name))
+_learner = checks.learner("auto", "cmaes")
 
 
 class EvolutionSettings(Settings):
