@@ -1,6 +1,5 @@
 """One timing of one library, in a process of its own: `trial.py LIBRARY CASE` prints JSON."""
 
-import functools
 import importlib
 import json
 import os
@@ -25,6 +24,9 @@ ZOO = {
 }
 PONG_PPO = {"n_steps": 128, "batch_size": 256, "n_epochs": 4}
 SELF_PLAY = {"n_steps": 4096}  # the published settings are otherwise SB3's defaults
+# RLtools' own two benchmarks.
+SMALL_PPO = {"n_steps": 1024, "batch_size": 256, "n_epochs": 2, "gamma": 0.9, "learning_rate": 1e-3}
+SMALL_SAC = {"batch_size": 100, "learning_rate": 1e-3, "policy_kwargs": {"net_arch": [64, 64]}}
 
 
 class Case(NamedTuple):
@@ -35,13 +37,22 @@ class Case(NamedTuple):
     steps: int
     """A unit of training: one rollout, or enough to leave the warm-up behind."""
     settings: dict = {}  # noqa: RUF012 - what differs from the defaults
+    backend: str = "auto"
+    relu: bool = False
+    callback: bool = False
+    """Whether one reads the rewards at each step."""
 
 
 CASES = {
     "cartpole": Case("PPO", "MlpPolicy", "CartPole-v1", 8, 8 * 2048),
+    "cartpole-host": Case("PPO", "MlpPolicy", "CartPole-v1", 8, 8 * 2048, backend="gymnasium"),
+    "callback": Case("PPO", "MlpPolicy", "CartPole-v1", 1, 2048, callback=True),
+    "small-ppo": Case("PPO", "MlpPolicy", "Pendulum-v1", 4, 4 * 1024, SMALL_PPO, relu=True),
+    "small-sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200, SMALL_SAC),
     "halfcheetah": Case("PPO", "MlpPolicy", "HalfCheetah-v5", 1, 2048),
     "lstm": Case("RecurrentPPO", "MlpLstmPolicy", "CartPole-v1", 8, 8 * 128),
     "dqn": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000),
+    "dqn-host": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000, backend="gymnasium"),
     "sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200),
     "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
     "ppo-pong": Case("PPO", "CnnPolicy", "PongNoFrameskip-v4", 8, 8 * 128, PONG_PPO),
@@ -50,17 +61,36 @@ CASES = {
 }
 
 
-def rollwright(case, backend="auto"):
+def reading_rewards(base):
+    """The same callback for each library."""
+
+    class Total(base):
+        total = 0.0
+
+        def _on_step(self):
+            self.total += self.locals["rewards"][0]
+            return True
+
+    return Total()
+
+
+def rollwright(case):
     import rollwright as rw
 
-    settings = {"backend": backend, **case.settings}
+    settings = {"backend": case.backend, **case.settings}
+    if case.relu:
+        settings["policy_kwargs"] = {"activation_fn": "relu"}
     if case.agent == "SelfPlay":
         settings["match_every"] = 10**9
     model = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, seed=0, **settings)
-    return units_of(model, case, sinks=[rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")])
+    sinks = [rw.sinks.CSV("progress.csv"), rw.sinks.TensorBoard(".")]
+    callback = reading_rewards(rw.callbacks.BaseCallback) if case.callback else None
+    return units_of(model, case, sinks=sinks, callback=callback)
 
 
 def sb3(case, library="stable_baselines3"):
+    import torch
+    from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.logger import configure
     from stable_baselines3.common.vec_env import VecFrameStack
@@ -72,9 +102,12 @@ def sb3(case, library="stable_baselines3"):
     else:
         env = make_vec_env(case.env, case.n_envs)
     module = importlib.import_module("sb3_contrib" if "Lstm" in case.policy else library)
-    model = getattr(module, case.agent)(case.policy, env, seed=0, device="cpu", **case.settings)
+    relu = {"policy_kwargs": {"activation_fn": torch.nn.ReLU}} if case.relu else {}
+    model = getattr(module, case.agent)(
+        case.policy, env, seed=0, device="cpu", **case.settings, **relu
+    )
     model.set_logger(configure(".", ["csv", "tensorboard"]))
-    return units_of(model, case)
+    return units_of(model, case, callback=reading_rewards(BaseCallback) if case.callback else None)
 
 
 def sb3_self_play(case):
@@ -159,12 +192,11 @@ def sb3_job():
 
 
 def measure(library, case, least_seconds=3.0):
-    if library.startswith("limit"):
+    if library == "limit":
         from limits import limit
 
-        return limit(case, CASES[case], on_host=library.endswith("host"))
+        return limit(case, CASES[case], on_host=CASES[case].backend == "gymnasium")
     libraries = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}
-    libraries["rollwright-host"] = functools.partial(rollwright, backend="gymnasium")
     train = libraries[library](CASES[case])
     train(1)
     first_update = time.time() - float(os.environ["TRIAL_BEGAN"])
