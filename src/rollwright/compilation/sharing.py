@@ -150,7 +150,7 @@ def _packed(numbers: Sequence[Words]) -> Words:
 
 
 @dataclasses.dataclass
-class _Trace:
+class Trace:
     """Of one function and owner, on arguments of one kind."""
 
     arguments: Any
@@ -197,7 +197,7 @@ def shared(
 
 
 @functools.lru_cache(maxsize=_MOST_OWNERS)
-def _traces_of(shared: Shared, owner: Hashable) -> tuple[list[_Trace], bool]:
+def _traces_of(shared: Shared, owner: Hashable) -> tuple[list[Trace], bool]:
     """The latest first; and whether such an owner holds any code of the user's."""
     return [], bool(_foreign_in(owner))
 
@@ -215,7 +215,7 @@ class Bound:
         """Take up any change in the code, or in what it reads."""
         self._now = self._survey()
         latest = next(iter(self._traces), None)
-        self._trace = latest if latest is not None and self._holds(latest) else None
+        self._trace = latest if latest is not None and self.holds(latest) else None
 
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
@@ -230,10 +230,15 @@ class Bound:
             run = trace.program.run
         return trace.results.unflatten(_call(run, *leaves, *trace.words))
 
-    def _survey(self) -> Survey:
-        return Survey(self._foreign) if self._foreign else _NO_CODE
+    def trace_for(self, *arguments: Any) -> Trace:
+        """The trace that a call with such arguments would run. Nothing is compiled."""
+        leaves, structure = jax.tree.flatten(arguments)
+        with _lock:
+            trace = self._trace = self._find(structure, leaves)
+        return trace
 
-    def _holds(self, trace: _Trace) -> bool:
+    def holds(self, trace: Trace) -> bool:
+        """Whether a trace is what the code gave at the latest `refresh`."""
         if trace.round is not current():
             if trace.configuration != configuration():
                 return False
@@ -241,20 +246,23 @@ class Bound:
             trace.program.touch()
         return trace.warranty.covers(self._now)
 
-    def _find(self, structure: Any, leaves: list[Any]) -> _Trace:
+    def _survey(self) -> Survey:
+        return Survey(self._foreign) if self._foreign else _NO_CODE
+
+    def _find(self, structure: Any, leaves: list[Any]) -> Trace:
         kinds = kinds_of(leaves)
         alike = (
             each for each in self._traces if (each.arguments, each.kinds) == (structure, kinds)
         )
         if (trace := next(alike, None)) is not None:
             self._traces[:] = [each for each in self._traces if each is not trace]
-        if not (trace and trace.program.run and (self._holds(trace) or self._mended(trace))):
+        if not (trace and trace.program.run and (self.holds(trace) or self._mended(trace))):
             trace = self._traced(structure, leaves)
         self._traces[:] = [trace, *self._traces[:7]]
         self._now = trace.warranty.survey
         return trace
 
-    def _mended(self, trace: _Trace) -> bool:
+    def _mended(self, trace: Trace) -> bool:
         """Give it the hooks' numbers of now, if nothing else can have changed."""
         rest = self._unhooked(trace.hooks)
         is_rest_same = rest.complete and rest.key == trace.unhooked.key
@@ -277,7 +285,7 @@ class Bound:
         trace.words, trace.warranty = [_packed([each.words for each in hooks])], warranty
         return True
 
-    def _traced(self, structure: Any, leaves: list[Any]) -> _Trace:
+    def _traced(self, structure: Any, leaves: list[Any]) -> Trace:
         shared = self._shared
         words = [_packed([])] if self._foreign else []
 
@@ -308,7 +316,7 @@ class Bound:
         donated = tuple(leaf for leaf, index in enumerate(holders) if index in shared.donated)
         program = program_for(shared.function.__name__, closed, Key(outline, donated, shared.size))
         words = [_packed(hooks.numbers)] if words else []
-        return _Trace(
+        return Trace(
             structure,
             kinds_of(leaves),
             results,
