@@ -2,6 +2,7 @@
 
 import lazy_loader
 
+from rollwright.compilation.interpreter import importing as _importing
 from rollwright.envs import tasks as _tasks
 
 # Names load on first use, so that `--help` and workers never import JAX. `__init__.pyi` lists them.
@@ -11,7 +12,7 @@ _tasks.register()
 
 def __getattr__(name: str) -> object:
     if name != "__version__":
-        return _find(name)
+        return _importing(_find, name)
     from importlib import metadata  # noqa: PLC0415 - it is slow to import
 
     return metadata.version("rollwright")

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 from rollwright.cli.training import Job
+from rollwright.compilation.interpreter import on_roomy_stack
 from rollwright.errors import RollwrightError, SettingError, unknown
 
 _COMMANDS = {
@@ -49,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+            on_roomy_stack(_dispatch, list(sys.argv[1:] if arguments is None else arguments))
         print(end="", flush=True)
     except RollwrightError as error:
         _exit(getattr(error, "exit_status", 2), f"error: {error}")

@@ -90,6 +90,7 @@ class Program:
         options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) or None
         self.run: Any = jax.jit(run, donate_argnums=key.donated, compiler_options=options)
         """None once it has been dropped."""
+        self.jaxpr: core.ClosedJaxpr | None = closed
         self.size = max(key.outline.size, _LEAST_OPERATIONS)
         self._key: Key | None = key
 
@@ -101,7 +102,7 @@ class Program:
 
     def _drop(self) -> None:
         self.run.clear_cache()
-        self.run = self._key = None
+        self.run = self.jaxpr = self._key = None
 
 
 _kept: collections.OrderedDict[Key, Program] = collections.OrderedDict()

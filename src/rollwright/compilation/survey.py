@@ -212,7 +212,7 @@ class Same:
         return id(self.value)
 
 
-class _ByName(NamedTuple):
+class ByName(NamedTuple):
     """A user's object, of which only the attributes that code names are followed. So a reward that
     is a callback's method does not seem to change whenever that callback counts a step."""
 
@@ -220,9 +220,14 @@ class _ByName(NamedTuple):
 
 
 class Survey:
-    """Of some values. With `whole` off, it stops at a user's code, and lists that as `foreign`."""
+    """Of some values. With `whole` off, it stops at a user's code, and lists that as `foreign`.
 
-    def __init__(self, values: Iterable[Any], *, whole: bool = True) -> None:
+    Any list `reached` gets every value that it came to.
+    """
+
+    def __init__(
+        self, values: Iterable[Any], *, whole: bool = True, reached: list[Any] | None = None
+    ) -> None:
         self.complete = True
         """Whether an equal `key` is sure to mean an equal trace."""
         self.cached_by_jax = False
@@ -250,6 +255,8 @@ class Survey:
             if self._unnamed and place == len(self._queue) - 1:
                 self._follow_names()
         self.key = tuple(self._tokens)
+        if reached is not None:
+            reached += self._queue
         del self._queue, self._tokens, self._unnamed
         self._value = None
 
@@ -307,9 +314,9 @@ class Survey:
 
     def _in_code(self, value: Any) -> Any:
         kind: type = type(value)
-        return _ByName(value) if self._whole and is_plain(kind) else value
+        return ByName(value) if self._whole and is_plain(kind) else value
 
-    def _by_name(self, named: _ByName) -> None:
+    def _by_name(self, named: ByName) -> None:
         value = named.value
         if id(value) not in self._unnamed:
             members = [*attributes_of(value).items()]
@@ -419,7 +426,7 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
         (DIFFERENTIABLE, Survey._differentiable),
         (types.ModuleType, Survey._module),
         (type, Survey._class),
-        (_ByName, Survey._by_name),
+        (ByName, Survey._by_name),
         (Static, Survey._static),
         (gymnasium.spaces.Box, Survey._box),
         (np.ndarray, Survey._array),

@@ -8,6 +8,7 @@ JAX is imported only once a run's config is on disk, and not at all to hand runs
 import contextlib
 import dataclasses
 import functools
+import importlib
 import os
 import sys
 import traceback
@@ -16,6 +17,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from rollwright.compilation.interpreter import importing
 from rollwright.errors import SettingError, StorageError, import_extra
 from rollwright.experiments import trust as trusting
 from rollwright.experiments.config import Config
@@ -250,9 +252,14 @@ def _count_or_none(flag: str, value: float | None) -> int | None:
 # One run, in this process
 
 
+def _import_jax() -> None:
+    importing(importlib.import_module, "rollwright.experiments.runs")
+
+
 def _start_one(folder: RunFolder, config: Config) -> Run:
     try:
         folder.create(config)  # before the slow imports, so that a run killed in them resumes
+        _import_jax()
         from rollwright.experiments import runs, trained
 
         model = runs.build(config, folder)
@@ -271,6 +278,7 @@ def _start_one(folder: RunFolder, config: Config) -> Run:
 
 
 def _finish_one(folder: RunFolder, config: Config) -> Run:
+    _import_jax()
     from rollwright.experiments import runs, trained
 
     if folder.model.exists():
