@@ -1,9 +1,21 @@
-"""How fast a case could go: its update's matrix products, and the bare environment's steps."""
+"""How fast a case could go: its matrix products at the cores' peak, and its bare environment.
+
+`limits.py CASE...` prints, as JSON, the peak and each case's operations and seconds for one step.
+"""
 
 import itertools
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
+import psutil
+from trial import CASES
 
 NATURE_CNN = [20 * 20 * 256 * 32, 9 * 9 * 512 * 64, 7 * 7 * 576 * 64, 3136 * 512]
 LSTM = [4 * 1024, 256 * 1024]
@@ -19,66 +31,92 @@ def trained(layers):
     return 3 * sum(layers) - layers[0]
 
 
-def ppo(inputs, outputs):
-    return 10 * (trained(dense(inputs, 64, 64, outputs)) + trained(dense(inputs, 64, 64, 1)))
+def on_policy(*networks, epochs=10):
+    """Each network sees a row once to act or to value it, and is trained on it in each epoch."""
+    return sum(sum(layers) + epochs * trained(layers) for layers in networks)
+
+
+def ppo(inputs, outputs, epochs=10):
+    return on_policy(dense(inputs, 64, 64, outputs), dense(inputs, 64, 64, 1), epochs=epochs)
 
 
 def dqn(layers):
-    return 32 / 4 * (sum(layers) + trained(layers))
+    """Act; and at every fourth step, 32 rows pass through the target and train the network."""
+    return sum(layers) + 32 / 4 * (sum(layers) + trained(layers))
 
 
-def actor_critic(widths, outputs, *, climbed, delay):
-    """Two critics learn from their targets; then the actor climbs some of them."""
+def actor_critic(widths, outputs, *, batch=256, climbed=2, delay=1):
+    """Act; two critics learn from their targets; then the actor climbs some of them."""
     actor, critic = dense(3, *widths, outputs), dense(4, *widths, 1)
     of_critics = sum(actor) + 2 * sum(critic) + 2 * trained(critic)
-    return 256 * (of_critics + (trained(actor) + 2 * climbed * sum(critic)) / delay)
+    return sum(actor) + batch * (of_critics + (trained(actor) + 2 * climbed * sum(critic)) / delay)
 
 
 MULTIPLICATIONS = {  # for each step of an environment
     "cartpole": ppo(4, 2),
+    "cartpole-host": ppo(4, 2),
+    "callback": ppo(4, 2),
+    "small-ppo": ppo(3, 1, epochs=2),
+    "small-sac": actor_critic((64, 64), 2, batch=100),
     "halfcheetah": ppo(17, 6),
-    "lstm": 10 * sum(trained([*LSTM, *dense(256, 64, 64, outputs)]) for outputs in (2, 1)),
+    "lstm": on_policy([*LSTM, *dense(256, 64, 64, 2)], [*LSTM, *dense(256, 64, 64, 1)]),
     "dqn": dqn(dense(4, 64, 64, 2)),
-    "sac": actor_critic((256, 256), 2, climbed=2, delay=1),
+    "dqn-host": dqn(dense(4, 64, 64, 2)),
+    "sac": actor_critic((256, 256), 2),
     "td3": actor_critic((400, 300), 1, climbed=1, delay=2),
-    "ppo-pong": 4 * trained([*NATURE_CNN, 512 * 7]),
+    "ppo-pong": on_policy([*NATURE_CNN, 512 * 7], epochs=4),
     "dqn-pong": dqn([*NATURE_CNN, 512 * 6]),
-    "selfplay": ppo(12, 6),
+    "selfplay": ppo(12, 6) + sum(dense(12, 64, 64, 6)),  # the opponent acts too
+    "job": ppo(4, 2, epochs=5),
 }
 
 
-def seconds_of(work, least_seconds=1.0):
-    """The mean time of a call, after a first one."""
+def peak_rate():
+    """Floating-point operations a second in a loop of fused multiply-adds on every core."""
+    compiler = shlex.split(os.environ.get("CXX", "c++"))
+    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peak.cpp"), f"{folder}/peak"
+        subprocess.run([*compiler, *flags, source, "-o", program], check=True)
+        command = [program, str(psutil.cpu_count())]
+        return max(float(subprocess.check_output(command)) for _ in range(10))
+
+
+def seconds_of(work, least_seconds=0.5):
+    """The shortest time of a call, after a first one."""
     work()
-    began, calls = time.perf_counter(), 0
-    while (seconds := time.perf_counter() - began) < least_seconds:
+    times = []
+    while sum(times) < least_seconds:
+        began = time.perf_counter()
         work()
-        calls += 1
-    return seconds / calls
-
-
-def matrix_rate():
-    """Floating-point operations a second in a large product, on every core."""
-    import jax
-
-    matrix, product = jax.device_put(np.ones((1024, 1024), np.float32)), jax.jit(jax.numpy.matmul)
-    return 2 * 1024**3 / seconds_of(lambda: product(matrix, matrix).block_until_ready())
+        times.append(time.perf_counter() - began)
+    return min(times)
 
 
 def host_step(env_id):
-    """Seconds for a step with random actions, resets included."""
-    from rollwright.envs import registry
+    """Seconds for a step with random actions, resets included, under no wrapper."""
+    import gymnasium
 
-    env = registry.make(registry.find_spec(env_id))
+    env = gymnasium.make(env_id).unwrapped
     env.reset(seed=0)
     actions = [env.action_space.sample() for _ in range(200)]
 
     def steps():
         for action in actions:
-            if any(env.step(action)[2:4]):
+            if env.step(action)[2]:
                 env.reset()
 
     return seconds_of(steps) / len(actions)
+
+
+def pong_step(n_envs):
+    """The same in ale-py's own vector, which prepares the frames in C++, on every core."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    envs = AtariVectorEnv("pong", n_envs)
+    envs.reset(seed=0)
+    actions = [envs.action_space.sample() for _ in range(50)]
+    return seconds_of(lambda: [envs.step(each)[1] for each in actions]) / (len(actions) * n_envs)
 
 
 def compiled_step(env, n_envs):
@@ -100,14 +138,28 @@ def compiled_step(env, n_envs):
     return seconds_of(lambda: jax.block_until_ready(steps(actions, keys))) / np.prod(shape)
 
 
-def limit(name, case, *, on_host):
-    """The matrix rate; and for one step, its update's operations and its environment's seconds."""
+def bare_step(case):
     import rollwright as rw
 
-    agent = getattr(rw, case.agent)(case.policy, case.env, n_envs=case.n_envs, **case.settings)
-    if on_host or agent.backend != "compiled":
-        stepping = host_step(case.env)
-    else:
-        env = agent.training_envs.env
-        stepping = compiled_step(env.joint if case.agent == "SelfPlay" else env, case.n_envs)
-    return {"rate": matrix_rate(), "work": 2 * MULTIPLICATIONS[name], "step": stepping}
+    if case.policy == "CnnPolicy":
+        return pong_step(case.n_envs)
+    agent = getattr(rw, case.agent)(case.policy, case.env, backend=case.backend)
+    if agent.backend != "compiled":
+        return host_step(case.env)
+    env = agent.training_envs.env
+    return compiled_step(env.joint if case.agent == "SelfPlay" else env, case.n_envs)
+
+
+def main():
+    limits, steps = {"peak": peak_rate()}, {}
+    for name in sys.argv[1:]:
+        case = CASES["cartpole" if name == "job" else name]
+        environment = case.env, case.n_envs, case.backend
+        if environment not in steps:
+            steps[environment] = bare_step(case)
+        limits[name] = {"work": 2 * MULTIPLICATIONS[name], "step": steps[environment]}
+    print(json.dumps(limits))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,13 @@
-"""rollwright beside SB3, SBX and rejax at equal hyperparameters. Run it on an idle machine."""
+"""rollwright beside SB3, SBX and rejax at equal hyperparameters. Run it on an idle machine.
+
+Results go to a JSON file as they come, and the tables are printed from that file.
+"""
 
 import argparse
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,27 +16,63 @@ from pathlib import Path
 from statistics import median
 
 TRIAL = Path(__file__).with_name("trial.py").resolve()
+LIMITS = TRIAL.with_name("limits.py")
 ZOO_FLAGS = "--n-epochs 20 --learning-rate lin_1e-3 --gamma 0.98 --gae-lambda 0.8 --no-normalize"
-PEERS = {
+JOB_STEPS = 100_000
+LIBRARIES = {
     "cartpole": ("sb3", "rejax"),
-    "halfcheetah": ("sb3", "sbx"),
-    "lstm": ("sb3",),
     "dqn": ("sb3",),
+    "small-ppo": ("sb3",),
+    "small-sac": ("sb3",),
+    "callback": ("sb3",),
+    "halfcheetah": ("sb3", "sbx"),
     "sac": ("sb3", "sbx"),
     "td3": ("sb3", "sbx"),
     "ppo-pong": ("sb3",),
     "dqn-pong": ("sb3",),
+    "lstm": ("sb3",),
     "selfplay": ("sb3",),
 }
+# SB3 always steps Gymnasium's environments, so one trial of it serves both of our cases.
+ALSO_ON_THE_HOST = {"cartpole": "cartpole-host", "dqn": "dqn-host"}
+PEER_STEPS = {"small-ppo": 300_000, "small-sac": 10_000}
 
 
-def run(*arguments, cache="off"):
-    """Run Python in a scratch folder: its last line of output, its seconds and its peak MB."""
+class Results:
+    """The trials of each contestant in each part. A part that is run again replaces the old one."""
+
+    def __init__(self, path):
+        self.path = path
+        self.parts = json.loads(path.read_text()) if path.exists() else {}
+
+    def measure(self, part, contestants, rounds):
+        """The contestants take turns. Each is a function of a cache's folder, new for the part."""
+        trials = self.parts[part] = {name: [] for name in contestants}
+        with tempfile.TemporaryDirectory() as cache:
+            for _ in range(rounds):
+                for name, trial in contestants.items():
+                    trials[name].append(trial(cache))
+                    print(part, name, trials[name][-1], file=sys.stderr, flush=True)
+                    self.save()
+
+    def save(self):
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.write_text(json.dumps(self.parts, indent=1))
+
+    def rounds(self, part, key):
+        """Each contestant's figure, in the rounds that all of them finished."""
+        trials = self.parts.get(part, {})
+        count = min(map(len, trials.values()), default=0)
+        return {name: [t[key] for t in each[:count]] for name, each in trials.items() if count}
+
+
+def execute(command, cache="off"):
+    """Run in a scratch folder: its seconds, its peak MB, and the JSON that it printed, if any."""
     began = time.time()
     environment = {**os.environ, "ROLLWRIGHT_CACHE": cache, "TRIAL_BEGAN": str(began)}
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=folder, env=environment, stdout=output, stderr=output
+            command, cwd=folder, env=environment, stdout=output, stderr=output
         )
         _, status, usage = os.wait4(process.pid, 0)
         seconds, process.returncode = time.time() - began, status
@@ -40,7 +81,12 @@ def run(*arguments, cache="off"):
     if status:
         sys.exit("\n".join(lines))
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    return {"lines": lines, "seconds": seconds, "megabytes": megabytes}
+    report = next((json.loads(line) for line in lines if line.startswith('{"')), {})
+    return {"seconds": seconds, "megabytes": megabytes} | report
+
+
+def run(*arguments, cache="off"):
+    return execute([sys.executable, *arguments], cache)
 
 
 def print_row(*cells):
@@ -53,70 +99,120 @@ def print_header(*cells):
     print("|---" * len(cells) + "|")
 
 
-def ratios(firsts, seconds):
+def ratios(firsts, seconds, digits=1):
     each = [first / second for first, second in zip(firsts, seconds, strict=True)]
-    return f"{median(each):.1f}× ({', '.join(f'{ratio:.1f}' for ratio in each)})"
+    return f"{median(each):.{digits}f}× ({', '.join(f'{ratio:.{digits}f}' for ratio in each)})"
 
 
-def compare(case, rounds):
-    ours = ("rollwright", "rollwright-host") if case == "dqn" else ("rollwright",)
-    limits = {own: own.replace("rollwright", "limit") for own in ours}
-    trials = {library: [] for library in (*limits.values(), *ours, *PEERS[case])}
-    for _ in range(rounds):
-        for library, results in trials.items():
-            result = run(TRIAL, library, case)
-            report = next(line for line in result["lines"] if line.startswith('{"'))
-            results.append(result | json.loads(report))
-    speeds = {name: [each["speed"] for each in trials[name]] for name in (*ours, *PEERS[case])}
-    print_header(
-        case, "Steps a second", "rollwright is faster by", "To first update", "Peak memory"
-    )
-    for library in (*ours, *PEERS[case]):
-        results = trials[library]
-        print_row(
-            library,
-            f"{median(speeds[library]):,.0f}",
-            "; ".join(ratios(speeds[own], speeds[library]) for own in ours if library not in ours),
-            f"{median(each['first_update'] for each in results):.1f} s",
-            f"{median(each['megabytes'] for each in results):,.0f} MB",
-        )
+def trial(library, case):
+    """Only the first round compiles, so it gives the time to the first update, and the memory."""
+    return lambda cache: run(TRIAL, library, case, cache=f"{cache}/{case}")
+
+
+def cases_of(part):
+    return [part, ALSO_ON_THE_HOST[part]] if part in ALSO_ON_THE_HOST else [part]
+
+
+def beside_libraries(part, skipped):
+    ours = {case: trial("rollwright", case) for case in cases_of(part)}
+    return ours | {name: trial(name, part) for name in LIBRARIES[part] if name not in skipped}
+
+
+def beside_the_peer(case, peer):
+    """Equal work after compiling, on one core each."""
+    one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
+    ours = [sys.executable, TRIAL, "rollwright", case, str(PEER_STEPS[case])]
     return {
-        f"{case}: {own}": {"speed": median(speeds[own])}
-        | {name: median(each[name] for each in trials[limit]) for name in ("rate", "work", "step")}
-        for own, limit in limits.items()
+        "rollwright": lambda cache: execute([*one_core, *ours], cache),
+        "peer": lambda _: execute([*one_core, *shlex.split(peer), case]),
     }
 
 
-def print_limits(rows):
-    """At the best rate that any row saw, since the machine's speed drifts."""
-    rate = max(row["rate"] for row in rows.values())
-    columns = ("Arithmetic, µs", "Environment, µs", "Limit", "Share reached")
-    print_header(f"At {rate / 1e9:.0f} GFLOP/s", *columns)
-    for name, row in rows.items():
-        times = row["work"] / rate, row["step"]
-        shown = [f"{each * 1e6:,.1f}" for each in times]
-        print_row(name, *shown, f"{1 / sum(times):,.0f}", f"{row['speed'] * sum(times):.0%}")
-
-
-def whole_job(rounds):
+def whole_job():
     job = ("-m", "rollwright", "train", "ppo", "CartPole-v1")
-    commands = {"cold": job, "warm": job}
-    commands["cold, Zoo's settings"] = (*job, *ZOO_FLAGS.split())
-    trials = {name: [] for name in ("SB3, Zoo's settings", *commands, "--help")}
-    for _ in range(rounds):
-        trials["SB3, Zoo's settings"].append(run(TRIAL, "sb3-job"))
-        with tempfile.TemporaryDirectory() as caches:
-            for name, command in commands.items():
-                trials[name].append(run(*command, cache=f"{caches}/{len(command)}"))
-        trials["--help"].append(run("-m", "rollwright", "--help"))
-    seconds = {name: [each["seconds"] for each in results] for name, results in trials.items()}
-    print_header("Whole process", "Seconds", "Faster than SB3 by", "Peak memory")
-    for name, results in trials.items():
+
+    def cold(cache, *flags):
+        shutil.rmtree(cache)
+        Path(cache).mkdir()
+        return run(*job, *flags, cache=cache)
+
+    return {
+        "SB3, Zoo's settings": lambda _: run(TRIAL, "sb3-job"),
+        "cold": cold,
+        "warm": lambda cache: run(*job, cache=cache),
+        "cold, Zoo's settings": lambda cache: cold(cache, *ZOO_FLAGS.split()),
+        "--help": lambda _: run("-m", "rollwright", "--help"),
+    }
+
+
+def finished_cases(results):
+    """Each of our cases, with its part and every contestant's speeds in that part."""
+    for part in LIBRARIES:
+        if speeds := results.rounds(part, "speed"):
+            yield from ((case, part, speeds) for case in cases_of(part))
+
+
+def print_speeds(results):
+    print_header("Job", "Steps a second", "SB3's", "Faster than SB3 by", "Than others by")
+    for case, part, speeds in finished_cases(results):
+        others = [name for name in LIBRARIES[part] if name != "sb3" and name in speeds]
+        print_row(
+            case,
+            f"{median(speeds[case]):,.0f}",
+            f"{median(speeds['sb3']):,.0f}",
+            ratios(speeds[case], speeds["sb3"]),
+            "; ".join(f"{name}: {ratios(speeds[case], speeds[name])}" for name in others),
+        )
+
+
+def print_limits(results):
+    limits = results.parts["limits"]
+
+    def print_limit(name, limit, speed, *cells):
+        times = limit["work"] / limits["peak"], limit["step"]
+        shown = [f"{each * 1e6:,.2f}" for each in times]
+        print_row(name, *shown, f"{1 / sum(times):,.0f}", f"{speed * sum(times):.1%}", *cells)
+
+    print_header(
+        f"At {limits['peak'] / 1e9:.0f} GFLOP/s",
+        *("Products, µs", "Environment, µs", "Limit", "Share reached"),
+        *("To first update (SB3's)", "Peak memory (SB3's)"),
+    )
+    for case, part, speeds in finished_cases(results):
+        ours, sb3 = results.parts[part][case][0], results.parts[part]["sb3"][0]
+        print_limit(
+            case,
+            limits[case],
+            median(speeds[case]),
+            f"{ours['first_update']:.1f} s ({sb3['first_update']:.1f})",
+            f"{ours['megabytes']:,.0f} MB ({sb3['megabytes']:,.0f})",
+        )
+    if seconds := results.rounds("job", "seconds"):
+        for name in ("cold", "warm"):
+            print_limit(f"job, {name}", limits["job"], JOB_STEPS / median(seconds[name]), "", "")
+
+
+def print_peer(results):
+    rows = {case: results.rounds(f"{case}, one core", "speed") for case in PEER_STEPS}
+    if any(rows.values()):
+        print_header("On one core", "Steps", "Seconds", "The peer's", "Faster than the peer by")
+    for case, speeds in rows.items():
+        if speeds:
+            seconds = [f"{PEER_STEPS[case] / median(each):.2f}" for each in speeds.values()]
+            print_row(case, f"{PEER_STEPS[case]:,}", *seconds, ratios(*speeds.values(), digits=2))
+
+
+def print_job(results):
+    seconds, megabytes = results.rounds("job", "seconds"), results.rounds("job", "megabytes")
+    if seconds:
+        print_header("Whole process", "Seconds", "Faster than SB3 by", "Peak memory")
+    for name, each in seconds.items():
+        is_ours = name.startswith(("cold", "warm"))
         print_row(
             name,
-            f"{median(seconds[name]):.2f}",
-            ratios(seconds["SB3, Zoo's settings"], seconds[name]) if name in commands else "",
-            f"{median(each['megabytes'] for each in results):,.0f} MB",
+            f"{median(each):.2f}",
+            ratios(seconds["SB3, Zoo's settings"], each) if is_ours else "",
+            f"{median(megabytes[name]):,.0f} MB",
         )
 
 
@@ -142,20 +238,42 @@ def objectives(rounds):
         print_row(name, *(f"{share:.0%}" for share in shares))
 
 
-def main():
-    parts = (*PEERS, "job", "objectives")
+def parse_arguments():
+    parts, others = (*LIBRARIES, "job", "objectives"), ("sbx", "rejax")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=3, help="interleaved repeats of everything")
-    options = parser.parse_args()
-    rows = {}
-    for part in options.only:
-        if part in PEERS:
-            rows |= compare(part, options.rounds)
-        else:
-            {"job": whole_job, "objectives": objectives}[part](options.rounds)
-    if rows:
-        print_limits(rows)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=parts, default=parts, help="with none, just print the tables")
+    add("--skip", nargs="+", choices=(*parts, *others), default=(), help="parts or libraries")
+    add("--rounds", type=int, default=3, help="interleaved repeats of everything")
+    add("--results", type=Path, default=Path("runs/speed.json"))
+    add(
+        "--peer",
+        metavar="COMMAND",
+        help="another library's small jobs. It is given small-ppo or small-sac, trains for "
+        '300,000 or 10,000 steps, and prints {"speed": STEPS_A_SECOND}. Needs Linux',
+    )
+    return parser.parse_args()
+
+
+def main():
+    options = parse_arguments()
+    parts = [part for part in options.only if part not in options.skip]
+    results = Results(options.results)
+    if cases := [case for part in parts if part != "objectives" for case in cases_of(part)]:
+        results.parts["limits"] = results.parts.get("limits", {}) | run(LIMITS, *cases)
+    for part in parts:
+        if part in LIBRARIES:
+            results.measure(part, beside_libraries(part, options.skip), options.rounds)
+        if part in PEER_STEPS and options.peer:
+            contestants = beside_the_peer(part, options.peer)
+            results.measure(f"{part}, one core", contestants, options.rounds)
+        if part == "job":
+            results.measure(part, whole_job(), options.rounds)
+    if results.parts:
+        for print_table in (print_speeds, print_limits, print_peer, print_job):
+            print_table(results)
+    if "objectives" in parts:
+        objectives(options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,11 @@
-"""One timing of one library, in a process of its own: `trial.py LIBRARY CASE` prints JSON."""
+"""One timing of one library, in a process of its own: `trial.py LIBRARY CASE [STEPS]` prints JSON.
+
+It trains for STEPS, or else for at least three seconds, after a first update that is not counted.
+"""
 
 import importlib
 import json
+import math
 import os
 import sys
 import time
@@ -191,25 +195,27 @@ def sb3_job():
     model.learn(100_000).save("model.zip")
 
 
-def measure(library, case, least_seconds=3.0):
-    if library == "limit":
-        from limits import limit
-
-        return limit(case, CASES[case], on_host=CASES[case].backend == "gymnasium")
+def measure(library, name, steps=None, least_seconds=3.0):
     libraries = {"rollwright": rollwright, "sb3": sb3, "sbx": sbx, "rejax": rejax}
-    train = libraries[library](CASES[case])
-    train(1)
+    train = libraries[library](CASES[name])
+
+    def timed(units):
+        began = time.perf_counter()
+        return train(units), time.perf_counter() - began
+
+    _, seconds = timed(1)
     first_update = time.time() - float(os.environ["TRIAL_BEGAN"])
     if library == "sbx":
         train(1)  # it compiles again once its optimiser has a state
+    if steps is not None:
+        done, seconds = timed(math.ceil(int(steps) / CASES[name].steps))
+        return {"speed": done / seconds, "first_update": first_update}
     units = 1
-    while True:
-        began = time.perf_counter()
-        steps = train(units)
-        seconds = time.perf_counter() - began
+    while True:  # where the first update was mostly compilation, the first guess is too short
+        units = math.ceil(units * 1.15 * least_seconds / seconds)
+        done, seconds = timed(units)
         if seconds >= least_seconds:
-            return {"speed": steps / seconds, "first_update": first_update}
-        units = int(units * 1.2 * least_seconds / seconds) + 1
+            return {"speed": done / seconds, "first_update": first_update}
 
 
 if __name__ == "__main__":
