@@ -23,6 +23,7 @@ import numpy as np
 
 from rollwright.compilation import cache, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
+from rollwright.compilation.interpreter import on_roomy_stack, uncollected
 from rollwright.compilation.programs import Key, MisfitError, Program, Size, kinds_of, program_for
 from rollwright.compilation.survey import Survey, held_by, origin
 from rollwright.errors import SettingError
@@ -157,6 +158,7 @@ class Trace:
     kinds: list[Any]
     results: Any
     program: Program
+    has_effects: bool
     hooks: list[_Hook]
     words: list[Words]
     """The numbers of the hooks, if there are any."""
@@ -217,6 +219,11 @@ class Bound:
         latest = next(iter(self._traces), None)
         self._trace = latest if latest is not None and self.holds(latest) else None
 
+    @property
+    def is_pure(self) -> bool:
+        """Whether a call is known to do nothing but give its results, so it may be repeated."""
+        return self._trace is not None and not self._trace.has_effects
+
     def __call__(self, *arguments: Any) -> Any:
         leaves, structure = jax.tree.flatten(arguments)
         trace = self._trace
@@ -228,7 +235,7 @@ class Bound:
         with _lock:
             trace = self._trace = self._find(structure, leaves)
             run = trace.program.run
-        return trace.results.unflatten(_call(run, *leaves, *trace.words))
+        return trace.results.unflatten(on_roomy_stack(_call, run, *leaves, *trace.words))
 
     def trace_for(self, *arguments: Any) -> Trace:
         """The trace that a call with such arguments would run. Nothing is compiled."""
@@ -257,7 +264,7 @@ class Bound:
         if (trace := next(alike, None)) is not None:
             self._traces[:] = [each for each in self._traces if each is not trace]
         if not (trace and trace.program.run and (self.holds(trace) or self._mended(trace))):
-            trace = self._traced(structure, leaves)
+            trace = uncollected(self._traced, structure, leaves)
         self._traces[:] = [trace, *self._traces[:7]]
         self._now = trace.warranty.survey
         return trace
@@ -321,6 +328,7 @@ class Bound:
             kinds_of(leaves),
             results,
             program,
+            bool(closed.effects) or outline.has_callbacks,
             hooks.calls,
             words,
             warranty,
