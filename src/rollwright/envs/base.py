@@ -1,9 +1,8 @@
 """The one interface to a batch of environments, compiled or not, and the records of a step."""
 
 import abc
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from rollwright.maths.layout import Spaces
 if TYPE_CHECKING:  # worker processes import no JAX
     from rollwright.transition import Episode
 
+T = TypeVar("T")
 Info = Mapping[str, Any]
 Options = Mapping[str, Any] | None
 
@@ -23,6 +23,10 @@ RAW_REWARD = "rollwright.raw_reward"
 LIFE_LOST = "rollwright.life_lost"
 LOGGED = "log/"
 """An info key that starts with this is logged from each episode's last step, without it."""
+
+
+record: Callable[[type[T], tuple[Any, ...]], T] = tuple.__new__  # type: ignore[assignment]
+"""A named tuple from all its fields, for the path of every step: its constructor is slower."""
 
 
 class Observed(NamedTuple):
@@ -161,16 +165,18 @@ def failure(error: Exception, env: int | None = None) -> RollwrightError:
     return EnvError(f"{type(error).__name__}: {str(error).rstrip('.')}", env)
 
 
-@contextlib.contextmanager
-def blaming(env: int | None = None) -> Iterator[None]:
+class blaming:  # noqa: N801 - read as a function. A generator would cost a microsecond at each step
     """Turn any exception into an error that names the environment."""
-    try:
-        yield
-    except Exception as error:
-        blamed = failure(error, env)
-        if blamed is error:
-            raise
-        raise blamed from error
+
+    def __init__(self, env: int | None = None) -> None:
+        self._env = env
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception) and (blamed := failure(error, self._env)) is not error:
+            raise blamed from error
 
 
 def refuse_options(options: Options, kind: str) -> None:

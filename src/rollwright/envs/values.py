@@ -1,8 +1,9 @@
 """What crosses the border to an environment: read it into tidy arrays, and check it."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,20 +43,25 @@ OPTIONS = _up_to(2**16)
 
 Array = NDArray[Any]
 _SCALARS = (float, int, np.floating, np.bool_)
-_FEW = 64  # up to this many numbers, Python's arithmetic is quicker than a call into NumPy
+_INTEGERS = (int, np.int64, np.int32)
+_FEW = 32  # up to this many numbers, Python's arithmetic is quicker than a call into NumPy
+_MOST_SQUARED = 2**13  # numbers, beyond which BLAS would share a product among threads
 
 
 def read_observation(layout: Layout, value: Any, batch: tuple[int, ...] = ()) -> Any:
     """A fresh copy of an observation, in the host's types."""
     if not layout.is_nested:  # the common case, on the path of every environment's step
         return _read_leaf(batch, layout.leaves[0], value)
-    return layout.map(functools.partial(_read_leaf, batch), value)
+    return layout.join([_read_leaf(batch, leaf, leaf.pick(value)) for leaf in layout.leaves])
 
 
 def _read_leaf(batch: tuple[int, ...], leaf: Leaf, value: Any) -> Array:
-    array, shape = value, batch + leaf.shape
-    if not (type(value) is np.ndarray and value.dtype.kind == "f" and value.shape == shape):
-        array = read_numbers(leaf.label, value, shape, batch)
+    shape = batch + leaf.shape
+    if type(value) is np.ndarray and value.dtype is leaf.host_dtype and value.shape == shape:
+        return value.copy()
+    if leaf.discrete and not shape and type(value) in _INTEGERS and 0 <= value < 2**31:
+        return np.array(value, leaf.host_dtype)
+    array = read_numbers(leaf.label, value, shape, batch)
     if leaf.host_dtype.kind == "f" or leaf.host_dtype == array.dtype:
         return array.astype(leaf.host_dtype)
     with np.errstate(invalid="ignore"):
@@ -128,10 +134,14 @@ def _flat_flags(mask: Any, batch: tuple[int, ...]) -> Array:
 
 
 def stack(layout: Layout, values: Sequence[Any]) -> Any:
-    """One batch from each environment's value."""
+    """One batch from each environment's arrays, which it may take over."""
     if not layout.is_nested:
-        return np.array(values)
-    return layout.join(map(np.array, zip(*map(layout.split, values), strict=True)))
+        return _stack_leaf(values)
+    return layout.join(map(_stack_leaf, zip(*map(layout.split, values), strict=True)))
+
+
+def _stack_leaf(arrays: Sequence[Array]) -> Array:
+    return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
 
 
 def take(layout: Layout, batch: Any, index: Any) -> Any:
@@ -144,6 +154,15 @@ def action_for_environment(layout: Layout, action: Any) -> Any:
     return layout.map(clip_action, action)
 
 
+def action_clipper(layout: Layout, n_envs: int) -> Callable[[Any], Any]:
+    """The same for many batches. NumPy is twice as quick with bounds of a batch's own shape."""
+    if layout.is_nested:
+        return functools.partial(action_for_environment, layout)
+    (leaf,) = layout.leaves
+    low, high = (np.repeat(bound[None], n_envs, 0) for bound in (leaf.low, leaf.high))
+    return functools.partial(clip_action, dataclasses.replace(leaf, low=low, high=high))
+
+
 def clip_action(leaf: Leaf, array: Any, numpy: Any = np) -> Any:
     """One leaf of that. Compiled code passes `jax.numpy`."""
     if leaf.discrete:
@@ -153,28 +172,40 @@ def clip_action(leaf: Leaf, array: Any, numpy: Any = np) -> Any:
     return numpy.asarray(numpy.minimum(numpy.maximum(array, leaf.low), leaf.high), leaf.dtype)
 
 
+def _is_moderate(batch: Array) -> bool:
+    """A quick proof that these are numbers which float32 holds. Without it, they still may be."""
+    if batch.size <= _FEW:
+        return math.hypot(*batch.ravel().tolist()) < 1e38
+    return batch.size <= _MOST_SQUARED and float(np.vdot(batch, batch)) < 1e38
+
+
 def check_finite(label: str, batch: Array) -> None:
     """Refuse NaN and infinity, naming the first environment that has one."""
-    if batch.size <= _FEW and math.isfinite(sum(batch.ravel().tolist())):
-        return
-    if not (finite := np.isfinite(batch)).all():
+    if not _is_moderate(batch) and not (finite := np.isfinite(batch)).all():
         env = int(np.argwhere(~finite)[0, 0])
         raise EnvError(f"{label} is {'NaN' if np.isnan(batch[env]).any() else 'infinite'}", env)
 
 
 def check_observation(layout: Layout, batch: Any) -> None:
     """Refuse non-finite numbers, and discrete values outside their space."""
-    layout.map(_check_leaf, batch)
+    for leaf in layout.leaves:
+        array = leaf.pick(batch) if layout.is_nested else batch
+        if leaf.discrete:
+            _check_choices(leaf, array)
+        elif not (leaf.is_image or _is_moderate(array)):
+            check_finite(leaf.label, array.astype(np.float32) if leaf.is_wide else array)
 
 
-def _check_leaf(leaf: Leaf, batch: Array) -> None:
-    if leaf.discrete:
-        outside = (batch < leaf.low) | (batch > leaf.high)
-        if outside.any():
-            env = int(np.argwhere(outside)[0, 0])
-            raise EnvError(f"{leaf.label} is {batch[env]}, outside its space", env)
-    elif not leaf.is_image:
-        check_finite(leaf.label, batch.astype(np.float32) if leaf.is_wide else batch)
+def _check_choices(leaf: Leaf, batch: Array) -> None:
+    if (
+        batch.ndim == 1 and batch.size and not leaf.shape
+    ):  # Python compares a few numbers sooner than NumPy
+        choices = batch.tolist()
+        if leaf.low.item() <= min(choices) and max(choices) <= leaf.high.item():
+            return
+    if (outside := (batch < leaf.low) | (batch > leaf.high)).any():
+        env = int(np.argwhere(outside)[0, 0])
+        raise EnvError(f"{leaf.label} is {batch[env]}, outside its space", env)
 
 
 def check_mask(layout: Layout, batch: Array | None) -> None:

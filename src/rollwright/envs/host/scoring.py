@@ -39,13 +39,14 @@ class Scores:
         """Count a step, and list the environments whose episodes, not just lives, it `ended`."""
         rewards = result.reward if result.raw_reward is None else result.raw_reward
         idle, lost = result.idle, result.life_lost
+        returns, lengths = self.returns, self.lengths
         for env, reward in enumerate(rewards.tolist()):
             if idle is None or not idle[env]:
-                self.returns[env] += reward
-                self.lengths[env] += 1
+                returns[env] += reward
+                lengths[env] += 1
         if True not in ended.tolist():
             return []
-        return list(np.flatnonzero(ended if lost is None else ended & ~lost).tolist())
+        return list((ended if lost is None else ended & ~lost).nonzero()[0].tolist())
 
     def finish(self, env: int, info: Info) -> tuple[float, int]:
         """An episode's return and length. A monitor's, in its last info, come first."""

@@ -1,6 +1,7 @@
 """Batches of separate Gymnasium environments. All that one returns is copied and checked."""
 
 import abc
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from rollwright.envs.base import (
     Options,
     StepResult,
     blaming,
+    record,
     stacked_masks,
 )
 from rollwright.envs.host.scoring import RewardTap, detached
@@ -23,6 +25,10 @@ from rollwright.envs.host.wrappers import Stacking, attribute, innermost, parame
 from rollwright.envs.values import Array, read_mask, read_observation, read_scalar, stack, take
 from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Spaces
+
+Answer = tuple[Any, float, float, Info, tuple[bool, bool, Any, Array | None] | None]
+"""A step's successor, reward, raw reward and info; then whether it terminated, whether it was
+truncated, the observation to act on, and its mask. Those are None if there is nothing to tell."""
 
 
 class SingleEnv:
@@ -67,8 +73,8 @@ class SingleEnv:
             raise SpaceError("reset must return (observation, info), as Gymnasium requires")
         return read_observation(self.spaces.observation, result[0]), self._mask(result[1])
 
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info, tuple[Any, Any], float]:
-        """Its part of a `StepResult`, up to `raw_reward`."""
+    def step(self, action: Any) -> Answer:
+        """Its part of a `StepResult`."""
         tap = self._tap
         result = self.env.step(action) if tap is None else tap.call(self.env.step, action)
         if not (isinstance(result, tuple) and len(result) == 5 and isinstance(result[4], dict)):
@@ -83,16 +89,17 @@ class SingleEnv:
         terminated = terminated is not False and bool(read_scalar("terminated", terminated))
         truncated = truncated is not False and bool(read_scalar("truncated", truncated))
         if not (terminated or truncated):
-            has_mask = self._mask_method is not None or "action_mask" in info
-            observed = observation, self._mask(info) if has_mask else None
-            return observation, reward, False, False, dict(info), observed, raw
+            events = None
+            if self._mask_method is not None or "action_mask" in info or LIFE_LOST in info:
+                events = False, False, observation, self._mask(info)
+            return observation, reward, raw, dict(info), events
         info = detached(info)
         if not terminated and callable(self._mask_method):  # a timeout's target needs it
             info["action_mask"] = self._mask(info)
         if not attribute(self.env, "was_real_done", True):  # as SB3's EpisodicLifeEnv tells
             info[LIFE_LOST] = True
         observed = self.reset(None, self._options)
-        return observation, reward, terminated, truncated, info, observed, raw
+        return observation, reward, raw, info, (terminated, truncated, *observed)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         member = attribute(self.env, name)
@@ -137,30 +144,30 @@ class SeparateEnvs(EnvBatch):
         """Each environment's, for the next reset alone."""
         return [None] * self.n_envs
 
+    def _step_each(self, actions: Any) -> list[Answer]:
+        return self._ask("step", {i: (actions[i],) for i in range(self.n_envs)})
+
     def step(self, actions: Any) -> StepResult:
-        layout, taken = self.spaces
+        (layout, taken), n_envs = self.spaces, self.n_envs
         if taken.is_nested:
-            actions = [take(taken, actions, i) for i in range(self.n_envs)]
-        requests = {i: (actions[i],) for i in range(self.n_envs)}
-        successors, rewards, terminated, truncated, infos, observed, raw_rewards = zip(
-            *self._ask("step", requests), strict=True
-        )
-        observations, masks = zip(*observed, strict=True)
+            actions = [take(taken, actions, i) for i in range(n_envs)]
+        successors, rewards, raw, infos, events = zip(*self._step_each(actions))  # noqa: B905 - twice as quick
         observation = next_observation = stack(layout, successors)
-        if True in terminated or True in truncated:
-            observation = stack(layout, observations)
-        lost = [LIFE_LOST in info for info in infos]
-        return StepResult(
-            next_observation,
-            np.array(rewards),
-            np.array(terminated),
-            np.array(truncated),
-            infos,
-            Observed(observation, stacked_masks(masks)),
-            None if raw_rewards == rewards else np.array(raw_rewards),
-            None,
-            np.array(lost) if True in lost else None,
-        )
+        terminated, truncated = np.zeros(n_envs, bool), np.zeros(n_envs, bool)
+        mask = life_lost = None
+        if any(events):
+            observations, masks = list(successors), [None] * n_envs
+            for i, told in enumerate(events):
+                if told is not None:
+                    terminated[i], truncated[i], observations[i], masks[i] = told
+            if any(map(operator.is_not, observations, successors)):
+                observation = stack(layout, observations)
+            mask, lost = stacked_masks(masks), [LIFE_LOST in info for info in infos]
+            life_lost = np.array(lost) if True in lost else None
+        observed = record(Observed, (observation, mask))
+        raw_reward = None if raw == rewards else np.array(raw)
+        outcome = next_observation, np.array(rewards), terminated, truncated
+        return record(StepResult, (*outcome, infos, observed, raw_reward, None, life_lost, ()))
 
     def render(self) -> Sequence[Any]:
         return self.call("render", range(self.n_envs))
@@ -187,11 +194,18 @@ class SerialEnvs(SeparateEnvs):
     def _ask(self, method: str, requests: Requests) -> list[Any]:
         answers = []
         for index, arguments in requests.items():
-            try:
+            with blaming(index):
                 answers.append(getattr(self._envs[index], method)(*arguments))
-            except Exception:  # entered only now, since this is every step's path
-                with blaming(index):
-                    raise
+        return answers
+
+    def _step_each(self, actions: Any) -> list[Answer]:
+        answers: list[Answer] = []
+        try:
+            for index, single in enumerate(self._envs):
+                answers.append(single.step(actions[index]))
+        except Exception:  # entered only now, since this is every step's path
+            with blaming(len(answers)):
+                raise
         return answers
 
     def sources(self) -> Sequence[Any]:

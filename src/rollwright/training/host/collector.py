@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from operator import getitem
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from rollwright.envs import values
-from rollwright.envs.base import EnvBatch, Info, Observed, Options, StepResult, blaming
+from rollwright.envs.base import EnvBatch, Info, Observed, Options, StepResult, blaming, record
 from rollwright.envs.host.scoring import Scores
 from rollwright.errors import EnvError
+from rollwright.training.host.rows import stacked
 from rollwright.training.rollout import CLIPPED, RolloutSpec
 from rollwright.transition import Episode, Transition
 
@@ -26,6 +26,7 @@ class HostCollector:
 
     def __init__(self, envs: EnvBatch, spec: RolloutSpec) -> None:
         self.envs, self.spec = envs, spec
+        self._clipped = values.action_clipper(envs.spaces.action, envs.n_envs)
         self._observed = Observed(None, None)
         self._forget()
 
@@ -79,12 +80,13 @@ class HostCollector:
     def _step(self, actor: Actor, at: int) -> tuple[Transition, StepResult]:
         spaces, observed = self.envs.spaces, self._observed
         action, extras = actor(observed, self._starts)
-        result = self.envs.step(values.action_for_environment(spaces.action, action))
-        reward = result.reward.astype(np.float32)
+        result = self.envs.step(self._clipped(action))
+        successor, reward, terminated, truncated, _, current, _, idle, life_lost, _ = result
+        reward = reward.astype(np.float32)
         values.check_finite("reward", reward)
-        if result.next_observation is not result.observed.observation:
-            values.check_observation(spaces.observation, result.next_observation)
-        self._observed = self._checked(result.observed)
+        if successor is not current.observation:
+            values.check_observation(spaces.observation, successor)
+        self._observed = self._checked(current)
         if (self._observed.action_mask is None) != (observed.action_mask is None):
             raise EnvError("the action mask must come with every reset and step, or with none")
         if observed.action_mask is not None:
@@ -92,14 +94,12 @@ class HostCollector:
             extras["next_action_mask"] = self._next_mask(result)
         if self.spec.record_info:
             extras = self.spec.joined(extras, self._recorded(result))
-        terminated = result.terminated
-        starts = ended = terminated | result.truncated
-        if result.life_lost is not None:
-            terminated = terminated | (result.life_lost & ~result.truncated)
-            starts = ended | result.life_lost
-        self._starts = starts if result.idle is None else starts | result.idle
-        outcome: Any = (reward, result.next_observation, terminated, result.truncated)
-        transition = Transition(observed.observation, action, *outcome, extras)  # type: ignore[call-arg]
+        starts = ended = terminated | truncated
+        if life_lost is not None:
+            terminated, starts = terminated | (life_lost & ~truncated), ended | life_lost
+        self._starts = starts if idle is None else starts | idle
+        fields = observed.observation, action, reward, successor, terminated, truncated, extras
+        transition = record(Transition, fields)
         if finished := self._scores.add(result, ended):
             episodes = [self.finish(env, result.infos[env], at) for env in finished]
             result = result._replace(episodes=episodes)
@@ -117,6 +117,8 @@ class HostCollector:
 
     def _checked(self, observed: Observed) -> Observed:
         values.check_observation(self.envs.spaces.observation, observed.observation)
+        if observed.action_mask is None:
+            return observed
         if not self.spec.masks:
             return Observed(observed.observation, None)
         values.check_mask(self.envs.spaces.action, observed.action_mask)
@@ -250,11 +252,11 @@ def _cut(column: collections.deque[_Queued]) -> None:
 def _joined(parts: list[_Queued]) -> tuple[Transition, StepResult]:
     envs = [part.env for part in parts]
 
-    def picked(*batches: Any) -> Any:
+    def picked(batches: Sequence[Any]) -> Any:
         return np.array([*map(getitem, batches, envs)])
 
-    trees = [(part.transition, part.result.observed.observation) for part in parts]
-    row, observation = jax.tree.map(picked, *trees)
+    row = stacked([part.transition for part in parts], picked)
+    observation = stacked([part.result.observed.observation for part in parts], picked)
     episodes = [each for part in parts for each in part.result.episodes if each.env == part.env]
     outcome = (row.next_observation, row.reward, row.terminated, row.truncated)
     return row, StepResult(*outcome, _Infos(parts), Observed(observation, None), episodes=episodes)
