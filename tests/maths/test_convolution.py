@@ -2,7 +2,12 @@ import jax
 import numpy as np
 import pytest
 
-from rollwright.networks.convolution import convolve_blocks, convolve_natively, to_blocks
+from rollwright.networks.convolution import convolve_blocks, to_blocks
+
+
+def by_xla(images, weight, *, stride):
+    layouts = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(images, weight, (stride,) * 2, "VALID", None, None, layouts)
 
 
 def by_product(images, weight, *, stride):
@@ -19,6 +24,6 @@ def test_the_matrix_product_is_a_convolution_with_the_same_gradients(kernel, str
         outputs, pull_back = jax.vjp(lambda *each: convolve(*each, stride=stride), images, weight)
         return outputs, *pull_back(jax.numpy.sin(np.arange(outputs.size)).reshape(outputs.shape))
 
-    results = jax.jit(lambda: (both_ways(by_product), both_ways(convolve_natively)))()
+    results = jax.jit(lambda: (both_ways(by_product), both_ways(by_xla)))()
     for found, wanted in zip(*results, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-3)

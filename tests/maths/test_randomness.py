@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rollwright.maths.randomness import Stream, base_keys, keys_at, permutation, step_count_at, tick
+from rollwright.kernels.optimizer import permutation
+from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at, tick
 
 
 @pytest.mark.parametrize("start", [5, 2**31 - 1, 2**32 - 1, 2**32 + 1, 2**40])

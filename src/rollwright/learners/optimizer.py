@@ -1,7 +1,5 @@
-"""Gradient steps: the choice of optimiser, gradient clipping, and epochs of minibatches."""
+"""Gradient steps: what is trained, gradient clipping, and epochs of minibatches."""
 
-import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -9,64 +7,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from rollwright.errors import SettingError, unknown
-from rollwright.learners.hooks import call_named
-from rollwright.maths.randomness import permutation
+from rollwright.errors import SettingError
+from rollwright.kernels.optimizer import global_norm, permutation
+from rollwright.learners.update_rules import is_small, update_rule
 from rollwright.maths.trees import Untrained, all_finite, typed_like, where
 
 Metrics = dict[str, Array]
 """What a loss reports, by name."""
 Loss = Callable[[Any, Any], tuple[Array, Metrics] | tuple[Array, Metrics, Any]]
-
-_MOST_FLATTENED = 2**15  # parameters; with more, copying them costs more than it saves
-
-
-# These take PyTorch's argument names and defaults, but SB3's epsilon for Adam.
-def _adam(eps: float = 1e-5, betas: Any = (0.9, 0.999), weight_decay: float = 0.0) -> list[Any]:
-    return [*_decay(weight_decay), optax.scale_by_adam(betas[0], betas[1], eps)]
-
-
-def _adamw(eps: float = 1e-8, betas: Any = (0.9, 0.999), weight_decay: float = 0.01) -> list[Any]:
-    return [optax.scale_by_adam(betas[0], betas[1], eps), *_decay(weight_decay)]
-
-
-def _rmsprop(
-    eps: float = 1e-8, alpha: float = 0.99, weight_decay: float = 0.0, momentum: float = 0.0
-) -> list[Any]:
-    scale = optax.scale_by_rms(alpha, eps, eps_in_sqrt=False)
-    return [*_decay(weight_decay), scale, *_momentum(momentum)]
-
-
-def _rmsprop_tf_like(
-    eps: float = 1e-8, alpha: float = 0.99, weight_decay: float = 0.0, momentum: float = 0.0
-) -> list[Any]:
-    scale = optax.scale_by_rms(alpha, eps, initial_scale=1.0, eps_in_sqrt=True)
-    return [*_decay(weight_decay), scale, *_momentum(momentum)]
-
-
-def _sgd(momentum: float = 0.0, weight_decay: float = 0.0, nesterov: bool = False) -> list[Any]:
-    return [*_decay(weight_decay), *_momentum(momentum, nesterov)]
-
-
-def _decay(rate: float) -> list[Any]:
-    return [optax.add_decayed_weights(rate)] if rate else []
-
-
-def _momentum(decay: float, nesterov: bool = False) -> list[Any]:
-    return [optax.trace(decay, nesterov)] if decay else []
-
-
-_NAMED: dict[str, Callable[..., list[Any]]] = {
-    "adam": _adam,
-    "adamw": _adamw,
-    "rmsprop": _rmsprop,
-    "rmsprop_tf_like": _rmsprop_tf_like,
-    "sgd": _sgd,
-}
 
 
 class Optimizer:
@@ -91,31 +41,8 @@ class Optimizer:
     ) -> None:
         self._untrained, rest = _split_untrained(networks)
         self._arrays, self._rest = eqx.partition(rest, eqx.is_inexact_array)
-        self._size = sum(array.size for array in jax.tree.leaves(self._arrays))
-        # Small networks are bound by the count of operations, so the named optimisers see one flat
-        # vector. A user's optimiser may care about shapes, and sees the arrays as they are.
-        self._flat = isinstance(optimizer, str) and self._size <= _MOST_FLATTENED
-        self._max_norm, options = max_norm, options or {}
-        if isinstance(optimizer, optax.GradientTransformation) or callable(learning_rate):
-            raise SettingError(
-                "Optimizer takes a name or a function such as optax.adam, uncalled, and a number "
-                "as its learning_rate. For a schedule, make that a hyperparameter."
-            )
-        if not isinstance(optimizer, str):
-            name = f"optimizer_class {getattr(optimizer, '__name__', optimizer)}"
-            self._transform = call_named(name, lambda: optimizer(learning_rate, **options))
-            if not isinstance(self._transform, optax.GradientTransformation):
-                found = type(self._transform).__name__
-                raise SettingError(f"{name} must give an Optax optimiser, but gave {found}.")
-            return
-        if optimizer not in _NAMED:
-            raise SettingError(unknown("optimizer", optimizer, _NAMED))
-        known = inspect.signature(_NAMED[optimizer]).parameters
-        if extra := options.keys() - known:
-            raise SettingError(unknown("optimizer_kwargs key", min(extra), known))
-        self._transform = optax.chain(
-            *_NAMED[optimizer](**options), optax.scale(-1.0 * learning_rate)
-        )
+        self._rule = update_rule(optimizer, options or {}, learning_rate)
+        self._max_norm = max_norm
 
     @classmethod
     def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None = None) -> Self:
@@ -128,27 +55,20 @@ class Optimizer:
 
     def initial_state(self) -> Any:
         """The optimiser's state before any step."""
-        parameters = np.zeros(self._size, np.float32) if self._flat else self._arrays
-        return self._transform.init(parameters)
+        return self._rule.initial_state(self._arrays)
 
     def once(self, loss: Loss, state: Any, batch: Any) -> tuple[Any, Any, Metrics]:
         """One step on a whole batch: new networks, new optimiser state, and the loss's metrics.
 
         Those include the `gradient_norm`. If that is not finite, the step is not taken.
         """
-        parameters, restore = self._parameters()
         gradient, norm, metrics, untrained = self._gradient(
-            loss, restore(parameters), self._untrained, batch
+            loss, self._arrays, self._untrained, batch
         )
-        step = functools.partial(self._step, gradient, norm)
         is_finite = jnp.isfinite(norm)
-        parameters, state = jax.lax.cond(is_finite, step, lambda *same: same, parameters, state)
+        arrays, state = self._rule.step(gradient, self._arrays, state, self._scale(norm), is_finite)
         untrained = where(is_finite, untrained, self._untrained)
-        return (
-            self._whole(restore(parameters), untrained),
-            state,
-            {**metrics, "gradient_norm": norm},
-        )
+        return self._whole(arrays, untrained), state, {**metrics, "gradient_norm": norm}
 
     def epochs(
         self,
@@ -166,29 +86,33 @@ class Optimizer:
         The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
         returned metrics are means over minibatches, and `n_updates`, the epochs begun.
         """
-        parameters, restore = self._parameters()
         rows = len(jax.tree.leaves(data)[0])
         whole = rows - rows % batch_size
 
+        @jax.jit  # so that the loss is traced once for each size of minibatch
+        def gradient_of(arrays: Any, untrained: Any, batch: Any) -> tuple[Any, Array, Metrics, Any]:
+            return self._gradient(loss, arrays, untrained, batch)
+
         def minibatch(before: _Epochs, batch: Any) -> _Epochs:
-            arrays = restore(before.parameters)
-            gradient, norm, metrics, untrained = self._gradient(
-                loss, arrays, before.untrained, batch
+            gradient, norm, metrics, untrained = gradient_of(before.arrays, before.untrained, batch)
+            totals = before.totals + jnp.array([1.0, *map(metrics.get, names)], jnp.float32)
+            stopped, is_taken = before.stopped, None
+            if should_stop is not None:
+                stopped = before.stopped | should_stop(metrics)
+                totals, is_taken = jnp.where(before.stopped, before.totals, totals), ~stopped
+                untrained = where(is_taken, untrained, before.untrained)
+            stepped = self._rule.step(
+                gradient, before.arrays, before.state, self._scale(norm), is_taken
             )
-            stepped = self._step(gradient, norm, before.parameters, before.state)
-            totals = jax.tree.map(jnp.add, before.totals, {**metrics, "steps": 1.0})
-            totals = typed_like(before.totals, totals)
-            after = _Epochs(*stepped, untrained, totals, before.epochs, before.stopped)
-            if should_stop is None:
-                return after
-            stopped = before._replace(totals=totals, stopped=jnp.array(True))
-            return where(before.stopped, before, where(should_stop(metrics), stopped, after))
+            return _Epochs(*stepped, untrained, totals, before.epochs, stopped)
 
         def taken(indices: Array) -> Any:
             return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
 
         def in_order(progress: _Epochs, indices: Array) -> _Epochs:
-            if self._flat:  # small data: gather it once, and leave each step fewer operations
+            if is_small(
+                self._arrays
+            ):  # small data: gather it once, and leave each step fewer operations
                 return _folded(minibatch, progress, taken(indices))
             return _folded(lambda before, each: minibatch(before, taken(each)), progress, indices)
 
@@ -200,22 +124,16 @@ class Optimizer:
             progress = in_order(progress, order[:whole].reshape(-1, batch_size))
             return minibatch(progress, taken(order[whole:])) if whole < rows else progress
 
-        networks = self._whole(self._arrays, self._untrained)
-        names = [*jax.eval_shape(lambda: _evaluated(loss, networks, data)[1]), "steps"]
-        totals = dict.fromkeys(names, jnp.float32(0))
+        first = jax.eval_shape(taken, np.arange(min(batch_size, rows), dtype=np.int32))
+        names = list(gradient_of.eval_shape(self._arrays, self._untrained, first)[2])
+        totals = jnp.zeros(1 + len(names), jnp.float32)
         end = jax.lax.while_loop(
             lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,
             epoch,
-            _Epochs(parameters, state, self._untrained, totals, jnp.int32(0), jnp.array(False)),
+            _Epochs(self._arrays, state, self._untrained, totals, jnp.int32(0), jnp.array(False)),
         )
-        steps = end.totals.pop("steps")
-        means = {name: total / steps for name, total in end.totals.items()}
-        networks = self._whole(restore(end.parameters), end.untrained)
-        return networks, end.state, {**means, "n_updates": end.epochs}
-
-    def _parameters(self) -> tuple[Any, Callable[[Any], Any]]:
-        """What the optimiser moves, and the way back from that to the trained arrays."""
-        return ravel_pytree(self._arrays) if self._flat else (self._arrays, lambda same: same)
+        means = dict(zip(names, end.totals[1:] / end.totals[0], strict=True))
+        return self._whole(end.arrays, end.untrained), end.state, {**means, "n_updates": end.epochs}
 
     def _whole(self, arrays: Any, untrained: Any) -> Any:
         return eqx.combine(arrays, untrained, self._rest)
@@ -235,19 +153,13 @@ class Optimizer:
             return value, (metrics, typed_like(untrained, after))
 
         gradient, (metrics, after) = jax.grad(of_arrays, has_aux=True)(arrays)
-        if self._flat:
-            gradient = ravel_pytree(gradient)[0]
-        norm = jnp.sqrt(sum(jnp.vdot(part, part) for part in jax.tree.leaves(gradient)))
+        norm = global_norm(gradient)
         if jax.tree.leaves(after):
             norm = jnp.where(all_finite(after), norm, jnp.nan)
         return gradient, norm, metrics, after
 
-    def _step(self, gradient: Any, norm: Array, parameters: Any, state: Any) -> tuple[Any, Any]:
-        if self._max_norm is not None:
-            scale = jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
-            gradient = jax.tree.map(lambda part: part * scale, gradient)
-        change, after = self._transform.update(gradient, state, parameters)
-        return optax.apply_updates(parameters, change), typed_like(state, after)
+    def _scale(self, norm: Array) -> ArrayLike:
+        return 1.0 if self._max_norm is None else jnp.minimum(1.0, self._max_norm / (norm + 1e-6))
 
 
 def _evaluated(loss: Loss, networks: Any, batch: Any) -> tuple[Any, ...]:
@@ -273,10 +185,11 @@ def _split_untrained(networks: Any) -> tuple[Any, Any]:
 class _Epochs(NamedTuple):
     """What passes from one minibatch to the next."""
 
-    parameters: Any
+    arrays: Any
     state: Any
     untrained: Any
-    totals: Metrics
+    totals: Array
+    """The count of minibatches, and the sum of each metric."""
     epochs: Array
     stopped: Array
 

@@ -82,17 +82,3 @@ def branch(key: PRNGKeyArray, index: ArrayLike) -> PRNGKeyArray:
 def numpy_generator(key: PRNGKeyArray) -> np.random.Generator:
     """A NumPy generator for a concrete key. Initialising with it compiles nothing."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
-
-
-def permutation(key: PRNGKeyArray, size: int) -> Int[Array, " size"]:
-    """A random order of `range(size)`.
-
-    Indices ride in the low bits of one sorted array, five times faster than JAX's own shuffle
-    on a CPU. Beyond 2²⁰ too few random bits remain, and JAX's own takes over.
-    """
-    if size > 2**20:
-        return jax.random.permutation(key, size)
-    low_bits = np.uint32(2 ** (size - 1).bit_length() - 1)
-    noise = jax.random.bits(key, (size,), jnp.uint32) & ~low_bits
-    order = jnp.sort(noise | jnp.arange(size, dtype=jnp.uint32), stable=False) & low_bits
-    return order.astype(jnp.int32)

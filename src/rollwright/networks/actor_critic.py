@@ -12,7 +12,7 @@ from rollwright.maths.distributions import FlatAction, Joint
 from rollwright.maths.layout import Spaces
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.heads import ActionHead, StateDependentNoise
-from rollwright.networks.layers import Dense, HiddenLayers, Initializer
+from rollwright.networks.layers import Dense, HiddenLayers, Initializer, in_turn
 from rollwright.networks.recurrent import RecurrentCore
 from rollwright.settings.networks import POLICIES, NetworkSettings
 
@@ -130,7 +130,7 @@ class ActorCritic(eqx.Module):
     def heads(self, features: Features, mask: Array | None) -> tuple[Joint, Array]:
         """The policy and the value."""
         for_actor, for_critic = features
-        value = self.value_head(self.critic(for_critic))[..., 0]
+        value = in_turn(for_critic, self.critic, self.value_head)[..., 0]
         return self.head(self.actor(for_actor), mask), value
 
     def explore(self, features: Features, key: PRNGKeyArray) -> FlatAction:

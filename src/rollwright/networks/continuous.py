@@ -88,10 +88,11 @@ class SquashedGaussianActor(eqx.Module):
     clip_mean: float = eqx.field(static=True, default=0.0)
 
     def __call__(self, observation: Any) -> SquashedGaussian:
-        latent = self.layers.hidden(self.encoder(observation))
+        features = self.encoder(observation)
         if self.noise is not None:
+            latent = self.layers.hidden(features)
             return SquashedGaussian(Gaussian(self._mean(latent), self.noise(latent)))
-        mean, log_std = jnp.split(self.layers.output(latent), 2, -1)
+        mean, log_std = jnp.split(self.layers(features), 2, -1)
         return SquashedGaussian(Gaussian(mean, jnp.clip(log_std, -20, 2)))
 
     def explore(self, observation: Any, key: PRNGKeyArray) -> UnitAction:

@@ -1,10 +1,12 @@
 """The convolutional encoder of Mnih et al. (2015).
 
-XLA's own is right for accelerators, and very slow inside a loop on a CPU. Here the batch is the
-last axis. So every copy moves whole runs of numbers, and no large array is ever transposed.
+XLA's own convolution is right for accelerators, and very slow inside a loop on a CPU. A CPU with no
+native kernels takes matrix products instead, with the batch as the last axis. So every copy moves
+whole runs of numbers, and no large array is ever transposed.
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -15,22 +17,12 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Shaped
 
 from rollwright.errors import SpaceError
+from rollwright.kernels.layers import convolution_stack
+from rollwright.kernels.primitives import are_floats, is_on
 from rollwright.maths.layout import Leaf
-from rollwright.networks.layers import Dense, Initializer
+from rollwright.networks.layers import Dense, Initializer, in_turn
 
 _apart: Any = jax.lax.optimization_barrier
-
-
-def convolve_natively(
-    images: Float[Array, "batch height width inputs"],
-    weight: Float[Array, "kernel kernel inputs outputs"],
-    *,
-    stride: int,
-) -> Float[Array, "batch rows columns outputs"]:
-    """XLA's convolution."""
-    return jax.lax.conv_general_dilated(
-        images, weight, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
 
 
 def to_blocks(
@@ -147,22 +139,26 @@ class NatureCNN(eqx.Module):
 
     def __call__(self, images: Array, scale: float = 1.0) -> Float[Array, "*batch size"]:
         """The features of images that are first divided by `scale`."""
-        features: Array = jax.lax.platform_dependent(
-            images.reshape(-1, *images.shape[-3:]),
-            cpu=functools.partial(self._in_pieces, scale=scale),
-            default=functools.partial(self._natively, scale=scale),
-        )
-        features = features.reshape(*images.shape[:-3], -1)
-        return features if self.output is None else jax.nn.relu(self.output(features))
+        rows = images.reshape(-1, *images.shape[-3:])
+        rows = rows if rows.dtype == np.uint8 else rows.astype(jnp.float32)
+        patches = [layer.patch for layer in self.convolutions]
+        arrays = [array for patch in patches for array in (patch.weight, patch.bias)]
+        windows = tuple((layer.kernel, layer.stride) for layer in self.convolutions)
 
-    def _natively(self, images: Array, scale: float) -> Array:
-        features = images.astype(jnp.float32) / scale
-        if self.channels_first:
-            features = jnp.moveaxis(features, 1, -1)
-        for layer in self.convolutions:
-            features = convolve_natively(features, layer.weight, stride=layer.stride)
-            features = jax.nn.relu(features + layer.patch.bias)
-        return features.reshape(len(images), -1)
+        def by(convolve: Callable[..., Array], rows: Array) -> Array:
+            options = {"channels_first": self.channels_first, "windows": windows}
+            return convolve(rows, np.float32(scale), *arrays, **options).reshape(len(rows), -1)
+
+        if is_on() and rows.size and are_floats(*arrays):
+            features = by(convolution_stack, rows)
+        else:
+            features = jax.lax.platform_dependent(
+                rows,
+                cpu=functools.partial(self._in_pieces, scale=scale),
+                default=functools.partial(by, convolution_stack.function),
+            )
+        features = features.reshape(*images.shape[:-3], -1)
+        return features if self.output is None else in_turn(features, self.output, "relu")
 
     def _in_pieces(self, images: Array, scale: float) -> Array:
         """A few images at a time. The gradient lines patches up again, rather than keep them."""

@@ -1,7 +1,9 @@
 """Dense layers that take any leading axes, initialised with NumPy so that nothing compiles."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,11 +13,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError
+from rollwright.kernels.layers import ACTIVATIONS, MOST_LAYERS, dense_stack
+from rollwright.kernels.primitives import are_floats, is_on
 from rollwright.maths.randomness import numpy_generator
 from rollwright.memory import claim_weights
 from rollwright.networks.normalization import BatchNorm, Dropout, LayerNorm, layers_of
 
 Activation = str | Callable[[Array], Array]
+Step = str | Callable[[Array], Array]
+"""A layer, or the name of an activation."""
 
 _NARROW = 8  # outputs
 
@@ -56,6 +62,8 @@ class Dense(eqx.Module):
     bias: Float[Array, " outputs"]
 
     def __call__(self, inputs: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        if _suits_kernel(self, inputs):
+            return _stack(inputs, [(self, None)])
         if inputs.ndim == 2 and 1 < len(self.bias) <= _NARROW:
             # A CPU is quick only at products with a long last axis, so the batch goes there.
             apart: Any = jax.lax.optimization_barrier
@@ -103,11 +111,14 @@ class HiddenLayers(eqx.Module):
         self.activation, self.size = activation, sizes[-1]
 
     def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch size"]:
+        return in_turn(features, *self._steps())
+
+    def _steps(self) -> Iterator[Step]:
         for index in range(len(self.layers)):
             for kind in (self.batch_norms, self.layers, self.dropouts, self.layer_norms):
-                features = kind[index](features) if kind else features
-            features = activate(self.activation, features)
-        return self.batch_norms[-1](features) if self.batch_norms else features
+                yield from kind[index : index + 1]
+            yield as_step(self.activation)
+        yield from self.batch_norms[-1:]
 
 
 class MLP(eqx.Module):
@@ -129,7 +140,50 @@ class MLP(eqx.Module):
         self.output = initializer.dense(self.hidden.size, outputs)
 
     def __call__(self, features: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return self.output(self.hidden(features))
+        return in_turn(features, self.hidden, self.output)
+
+
+_DENSE, _HIDDEN = Dense.__call__, HiddenLayers.__call__  # a user's class may have another
+
+
+def in_turn(features: Array, *steps: Step) -> Array:
+    """Apply one step after another. Dense layers that follow each other become one kernel."""
+    run: list[tuple[Any, str | None]] = []
+    for step in itertools.chain(*map(_parts_of, steps)):
+        if run and run[-1][1] is None and isinstance(step, str) and step in ACTIVATIONS:
+            run[-1] = run[-1][0], step
+        elif (
+            type(step).__call__ is _DENSE
+            and len(run) < MOST_LAYERS
+            and _suits_kernel(step, features)
+        ):
+            run.append((step, None))
+        else:
+            features, run = _stack(features, run), []
+            features = activate(step, features) if isinstance(step, str) else step(features)
+    return _stack(features, run)
+
+
+def as_step(activation: Activation) -> Step:
+    """An activation, for `in_turn`."""
+    return activation if isinstance(activation, str) else partial(activate, activation)
+
+
+def _parts_of(step: Any) -> Iterable[Step]:
+    return step._steps() if type(step).__call__ is _HIDDEN else [step]
+
+
+def _suits_kernel(layer: Any, inputs: Array) -> bool:
+    is_usual = are_floats(inputs, layer.weight, layer.bias) and inputs.ndim > 0
+    return is_usual and layer.weight.shape[1:] == layer.bias.shape == (layer.bias.size,) and is_on()
+
+
+def _stack(features: Array, run: Sequence[tuple[Dense, str | None]]) -> Array:
+    if not run:
+        return features
+    arrays = (array for layer, _ in run for array in (layer.weight, layer.bias))
+    rows, activations = features.reshape(-1, features.shape[-1]), tuple(name for _, name in run)
+    return dense_stack(rows, *arrays, activations=activations).reshape(*features.shape[:-1], -1)
 
 
 def holds_weights(tree: Any) -> bool:

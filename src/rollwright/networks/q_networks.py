@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,7 +16,15 @@ from rollwright.maths.projections import Support
 from rollwright.maths.randomness import branch
 from rollwright.networks.actor_critic import ActorCritic
 from rollwright.networks.encoders import Encoder, build_encoder
-from rollwright.networks.layers import Activation, Dense, HiddenLayers, Initializer, activate
+from rollwright.networks.layers import (
+    Activation,
+    Dense,
+    HiddenLayers,
+    Initializer,
+    Step,
+    as_step,
+    in_turn,
+)
 from rollwright.networks.normalization import Dropout, LayerNorm
 from rollwright.settings.networks import NetworkSettings, QNetworkSettings
 
@@ -53,18 +62,18 @@ class QHead(eqx.Module):
         return sum(sum(scale.weight.shape) for scale in self.scales or ())
 
     def __call__(self, features: Array, noise: Float[Array, " noise"] | None) -> Array:
-        for index, layer in enumerate(self.layers):
-            inputs = self._activated(features) if index else features
-            features = layer(inputs)
-            if self.scales is not None and noise is not None:
-                before, after, noise = jnp.split(noise, np.cumsum(layer.weight.shape))
-                features += self.scales[index](inputs * before) * after
-        return features
+        layers: list[Step] = list(self.layers)
+        for index, scale in enumerate(self.scales or ()):
+            if noise is not None:
+                before, after, noise = jnp.split(noise, np.cumsum(scale.weight.shape))
+                layers[index] = partial(_noisy, self.layers[index], scale, before, after)
+        *hidden, output = layers
+        between = filter(None, (self.dropout, self.layer_norm, as_step(self.activation)))
+        return in_turn(features, *hidden, *(between if hidden else ()), output)
 
-    def _activated(self, features: Array) -> Array:
-        features = self.dropout(features) if self.dropout else features
-        features = self.layer_norm(features) if self.layer_norm else features
-        return activate(self.activation, features)
+
+def _noisy(layer: Dense, scale: Dense, before: Array, after: Array, inputs: Array) -> Array:
+    return layer(inputs) + scale(inputs * before) * after
 
 
 class QNetwork(eqx.Module):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from rollwright import kernels
 from rollwright.envs.precision import Split
 from rollwright.interop.onnx.acting import Named
 from rollwright.interop.onnx.graph import BATCH, Graph, UntranslatableError
@@ -41,7 +42,8 @@ def translate(function: Callable[[Named], Named], examples: Named) -> Any:
 
     graph, outputs = Graph(inputs), {}
     values, likes = zip(*(_narrowed(graph, *each) for each in inputs.items()), strict=True)
-    program = jax.make_jaxpr(flat)(*likes)
+    with kernels.plain():
+        program = jax.make_jaxpr(flat)(*likes)
     results = _inline(graph, program, jax.tree.leaves(values))
     for name, value, like in zip(names, results, program.out_avals, strict=True):
         outputs[name] = (value, like)
