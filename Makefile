@@ -1,10 +1,12 @@
-# Each target makes its own virtual environment, so only Python 3.11+ and make are needed.
+# Each target makes its own virtual environment, so only Python 3.11+, make and a C++ compiler are needed.
 PYTHON ?= python3
 VENV = .venv$(addprefix -,$(filter-out python3,$(notdir $(PYTHON))))
 BIN = $(VENV)/bin
 PINS = pyproject.toml constraints.txt
 # Compiling all of PyTorch at install takes a minute. Let Python keep just what it imports.
 PIP = $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+# Does nothing unless the C++ has changed.
+KERNELS = $(BIN)/python -P src/rollwright/kernels/build.py
 unexport PYTHONDONTWRITEBYTECODE
 # The Pythons that `make installs` tries, the oldest first.
 PYTHONS ?= python3.11 python3.13
@@ -12,15 +14,17 @@ PYTHONS ?= python3.11 python3.13
 .PHONY: demo dev test lint pytest docs learning installs faults speed scores
 
 demo: $(VENV)/.base
+	-$(KERNELS)
 	$(BIN)/rollwright train ppo CartPole-v1
 
 dev: $(VENV)/.dev
+	$(KERNELS)
 
 # Side by side, since each check alone would leave a core idle.
-test: $(VENV)/.dev
+test: dev
 	$(MAKE) --no-print-directory --jobs 2 --keep-going pytest lint docs
 
-pytest: $(VENV)/.dev
+pytest: dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.dev
@@ -32,19 +36,20 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
-learning: $(VENV)/.dev
+learning: dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m long
 
 installs: $(VENV)/.dev
 	$(BIN)/python .ci/installs.py $(PYTHONS)
 
-faults: $(VENV)/.dev
+faults: dev
 	$(BIN)/python benchmarks/kills.py
 	$(BIN)/python benchmarks/fuzz.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/changes.py
 
 speed: $(VENV)/.benchmarks
+	$(KERNELS)
 	$(PIP) --no-deps slimevolleygym
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/slime.py
@@ -53,7 +58,7 @@ speed: $(VENV)/.benchmarks
 	$(BIN)/python benchmarks/seeds.py
 	$(BIN)/python benchmarks/report.py
 
-scores: $(VENV)/.dev
+scores: dev
 	$(BIN)/python benchmarks/scores.py
 	$(BIN)/python benchmarks/research.py
 	$(BIN)/python benchmarks/exploration.py

@@ -33,6 +33,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 BUNDLES = ("all", "benchmarks", "dev", "docs")
 EXTRAS = [extra for extra in PROJECT["optional-dependencies"] if extra not in BUNDLES]
 UV = (sys.executable, "-m", "uv", "--quiet")
+NO_COMPILER = {"CXX": "no-such-compiler", "ROLLWRIGHT_STRICT_BUILD": "0"}
 
 
 class CheckError(Exception):
@@ -44,8 +45,10 @@ def expect(condition, complaint):
         raise CheckError(complaint)
 
 
-def run(*command, folder=None):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+def run(*command, folder=None, **variables):
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
+    )
     expect(done.returncode == 0, f"{shlex.join(map(str, command))}\n{done.stdout}{done.stderr}")
     return done.stdout
 
@@ -62,7 +65,10 @@ def archives_hold_the_sources():
     with zipfile.ZipFile(wheel()) as archive:
         names = archive.namelist()
     held = {f"src/{name}" for name in names if ".dist-info/" not in name}
-    sources = {name for name in tracked if name.startswith("src/")}
+    built = {name for name in held if name.startswith("src/rollwright/kernels/lib/")}
+    expect(any(name.endswith("/baseline.so") for name in built), "the wheel has no kernels")
+    expect(re.search("-py3-none-(?!any)", wheel().name), f"{wheel().name} has the wrong tag")
+    sources = {name for name in tracked if name.startswith("src/")} | built
     expect(held == sources, f"the wheel and src/ differ in {held ^ sources}")
     expect(any(name.endswith("/LICENSE") for name in names), "the wheel has no licence")
 
@@ -122,12 +128,22 @@ def write_other_libraries_files():
 class Bare:
     """A new virtual environment that holds `requirements` and nothing else."""
 
-    def __init__(self, python, *requirements):
+    def __init__(self, python, *requirements, **variables):
         self.bin = Path("venv/bin").absolute()  # always the same, so that bytecode is reused
         run(*UV, "venv", "--clear", "--python", python, "venv")
-        run(*UV, "pip", "install", "--python", "venv", *requirements)
+        run(*UV, "pip", "install", "--python", "venv", *requirements, **variables)
         listing = json.loads(run(*UV, "pip", "list", "--python", "venv", "--format", "json"))
         self.versions = {package["name"]: package["version"] for package in listing}
+
+    def expect_solving(self, path):
+        """Run the main job, whose first line must name this path."""
+        shutil.rmtree("runs", ignore_errors=True)
+        first, *_ = run(self.bin / "rollwright", "train", "ppo", "CartPole-v1").splitlines()
+        expect(path in first, f"the run does not say that it uses {path}: {first}")
+        result = run(self.bin / "rollwright", "evaluate", "runs/ppo-CartPole-v1-1", "--json")
+        mean = json.loads(result)["mean"]
+        expect(mean >= 475, f"CartPole is not solved: {mean}")
+        return f"JAX {self.versions['jax']}, return {mean:g}"
 
     def refusals(self, *extras):
         return json.loads(run(self.bin / "python", "clone/.ci/uses.py", *extras))
@@ -143,12 +159,27 @@ class Bare:
 def the_main_job_runs(python, *requirements):
     bare = Bare(python, *requirements)
     expect("torch" not in bare.versions, "PyTorch was installed")
-    shutil.rmtree("runs", ignore_errors=True)
-    run(bare.bin / "rollwright", "train", "ppo", "CartPole-v1")
-    result = run(bare.bin / "rollwright", "evaluate", "runs/ppo-CartPole-v1-1", "--json")
-    mean = json.loads(result)["mean"]
-    expect(mean >= 475, f"CartPole is not solved: {mean}")
-    return f"JAX {bare.versions['jax']}, return {mean:g}"
+    run(bare.bin / "python", "clone/.ci/smoke.py")
+    return bare.expect_solving("native kernels (")
+
+
+def a_missing_compiler_gives_the_plain_path(python):
+    shutil.copytree("clone", "uncompiled")  # uv keeps what it has built from a folder
+    return Bare(python, "./uncompiled", **NO_COMPILER).expect_solving("plain JAX")
+
+
+def an_editable_install_is_never_stale(python):
+    shutil.copytree("clone", "edited")
+    kernels = Path("edited/src/rollwright/kernels")
+    bare = Bare(python, "--editable", "edited")
+    run(bare.bin / "python", "clone/.ci/smoke.py")
+    with (kernels / "csrc/vectors.h").open("a") as header:
+        header.write("#error changed\n")
+    ask = "from rollwright.kernels import library; print(library.describe())"
+    path = run(bare.bin / "python", "-c", ask)
+    expect(path.startswith("plain JAX"), f"after the C++ changed: {path}")
+    Bare(python, "--reinstall", "--editable", "edited", ROLLWRIGHT_STRICT_BUILD="0")
+    expect(not list(kernels.glob("lib/*")), "a failed build left the old libraries")
 
 
 def missing_extras_give_a_command(python):
@@ -179,6 +210,8 @@ def checks(pythons):
     yield "dependencies", imports_match_the_dependencies
     oldest = ("--resolution", "lowest-direct", "--requirements", "clone/pyproject.toml", wheel())
     yield f"{pythons[0]} oldest", the_main_job_runs, pythons[0], *oldest
+    yield f"{pythons[0]} no compiler", a_missing_compiler_gives_the_plain_path, pythons[0]
+    yield f"{pythons[0]} editable", an_editable_install_is_never_stale, pythons[0]
     for python in pythons:
         yield f"{python} git", the_main_job_runs, python, f"git+{Path('clone').resolve().as_uri()}"
         yield f"{python} wheel", the_main_job_runs, python, wheel()
@@ -195,10 +228,11 @@ def main():
     arguments = parser.parse_args()
     failures = 0
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE", "ROLLWRIGHT_KERNELS"):
             os.environ.pop(name, None)
         os.environ.setdefault("ROLLWRIGHT_CACHE", f"{scratch}/programs")
         os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{scratch}/bytecode")
+        os.environ["ROLLWRIGHT_STRICT_BUILD"] = "1"
         os.environ["MINARI_DATASETS_PATH"] = f"{scratch}/datasets"
         run("git", "clone", ROOT, "clone")
         run(*UV, "build", "--out-dir", "dist", "clone")  # the wheel is built from the sdist

@@ -5,8 +5,6 @@
 
 import itertools
 import json
-import os
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -73,11 +71,11 @@ MULTIPLICATIONS = {  # for each step of an environment
 
 def peak_rate():
     """Floating-point operations a second in a loop of fused multiply-adds on every core."""
-    compiler = shlex.split(os.environ.get("CXX", "c++"))
-    flags = ["-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
+    from rollwright.kernels import build
+
     with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("peak.cpp"), f"{folder}/peak"
-        subprocess.run([*compiler, *flags, source, "-o", program], check=True)
+        program = Path(folder, "peak")
+        build.compile_to(program, [Path(__file__).with_name("peak.cpp")], ["-march=native"])
         command = [program, str(psutil.cpu_count())]
         return max(float(subprocess.check_output(command)) for _ in range(10))
 
@@ -151,7 +149,9 @@ def bare_step(case):
 
 
 def main():
-    limits, steps = {"peak": peak_rate()}, {}
+    from rollwright.kernels import library
+
+    limits, steps = {"peak": peak_rate(), "path": library.describe()}, {}
     for name in sys.argv[1:]:
         case = CASES["cartpole" if name == "job" else name]
         environment = case.env, case.n_envs, case.backend

@@ -270,6 +270,7 @@ def main():
         if part == "job":
             results.measure(part, whole_job(), options.rounds)
     if results.parts:
+        print(f"rollwright ran on {results.parts['limits']['path']}.")
         for print_table in (print_speeds, print_limits, print_peer, print_job):
             print_table(results)
     if "objectives" in parts:

@@ -1,0 +1,113 @@
+"""Compiles `csrc/` into one library for each instruction set.
+
+The packaging hook runs this file before rollwright is installed, so it imports none of rollwright.
+As a script, it brings `lib/` up to date.
+"""
+
+import hashlib
+import importlib.util
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+SOURCES = Path(__file__).with_name("csrc")
+LIBRARIES = Path(__file__).with_name("lib")
+OLDEST_MACOS = "11.0"
+FLAGS = (
+    *("-std=c++17", "-O2", "-fPIC", "-fvisibility=hidden", "-pthread"),
+    *("-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra"),
+)
+TARGETS = {
+    "baseline": (),  # SSE2 or NEON
+    "avx2": ("-mavx2", "-mfma"),
+    "avx512": ("-mavx512f", "-mavx512dq", "-mavx512vl", "-mavx512bw", "-mfma"),
+}
+_DIGEST = "sources.sha256"
+
+
+class BuildError(Exception):
+    """There is no compiler, or it failed."""
+
+
+def is_strict() -> bool:
+    """Whether a warning fails the build, and a failed build the install."""
+    return os.environ.get("ROLLWRIGHT_STRICT_BUILD", "0") not in ("", "0")
+
+
+def is_x86() -> bool:
+    if sys.platform == "win32":  # there, `machine` names the processor even under emulation
+        return sysconfig.get_platform() == "win-amd64"
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def compiler() -> list[str]:
+    """`CXX`, or else the system's. MSVC lacks the vector extensions, so Windows takes Zig."""
+    if chosen := os.environ.get("CXX"):
+        return [chosen] if shutil.which(chosen) else shlex.split(chosen, posix=os.name == "posix")
+    if sys.platform == "win32":
+        processor = "x86_64" if is_x86() else "aarch64"  # without a target, Zig tunes for this one
+        return [sys.executable, "-m", "ziglang", "c++", "-target", f"{processor}-windows-gnu"]
+    for name in ("c++", "g++", "clang++"):
+        if shutil.which(name):
+            return [name]
+    raise BuildError("There is no C++ compiler. Install g++ or clang++, or name one in CXX.")
+
+
+def compile_to(output: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
+    """Compile and link with the usual flags, and then `flags`."""
+    jaxlib = importlib.util.find_spec("jaxlib")
+    if jaxlib is None or jaxlib.origin is None:
+        raise BuildError("jaxlib, which has XLA's header, is not installed.")
+    command = [*compiler(), *FLAGS, "-isystem", str(Path(jaxlib.origin).with_name("include"))]
+    if sys.platform == "darwin":
+        command.append(f"-mmacosx-version-min={OLDEST_MACOS}")
+    if is_strict():
+        command.append("-Werror")
+    command += [*flags, *map(str, sources), "-o", str(output)]
+    try:
+        subprocess.run(command, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BuildError(f"{shlex.join(command)}\nfailed: {error}") from error
+
+
+def compile_library(output: Path, flags: Sequence[str]) -> None:
+    compile_to(output, sorted(SOURCES.glob("*.cpp")), ["-shared", *flags])
+
+
+def build(folder: Path = LIBRARIES) -> None:
+    """Fill `folder` with this processor family's libraries, or on failure leave none in it."""
+    # Unlinking, unlike overwriting, does no harm to a process that has a library loaded.
+    shutil.rmtree(folder, ignore_errors=True)
+    targets, digest = list(TARGETS) if is_x86() else ["baseline"], _digest()
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
+        outputs = [Path(scratch, f"{target}.so") for target in targets]
+        list(pool.map(compile_library, outputs, [TARGETS[target] for target in targets]))
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _DIGEST).write_text(digest)
+        for output in outputs:
+            shutil.move(output, folder)
+
+
+def is_stale(folder: Path = LIBRARIES) -> bool:
+    """Whether the C++ has changed since it was built, as in an editable install after a pull."""
+    return (folder / _DIGEST).exists() and (folder / _DIGEST).read_text() != _digest()
+
+
+def _digest() -> str:
+    sources = sorted([Path(__file__), *SOURCES.glob("*.cpp"), *SOURCES.glob("*.h")])
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+if __name__ == "__main__" and (is_stale() or not (LIBRARIES / _DIGEST).exists()):
+    try:
+        build()
+    except BuildError as failure:
+        sys.exit(str(failure))
