@@ -130,6 +130,11 @@ def an_array_in_place(monkeypatch):
     return lambda: jnp.asarray(table)[1], table.fill
 
 
+def a_jax_array(monkeypatch):
+    held = {}
+    return lambda: held["pay"], lambda value: held.update(pay=jax.device_put(np.float32(value)))
+
+
 def a_replaced_function(monkeypatch):
     held = {}
     return lambda: held["f"](), lambda value: held.update(f=lambda: value)  # noqa: PLW0108
@@ -160,7 +165,7 @@ def a_vast_array(monkeypatch):
 
 FREE = [
     *(a_global, a_closure, a_nested_attribute, a_class_attribute_behind_a_property, a_slot),
-    *(a_module, an_array_in_place, a_replaced_function),
+    *(a_module, an_array_in_place, a_jax_array, a_replaced_function),
     *(an_attribute_that_a_helper_reads, an_attribute_by_its_name),
 ]
 SEEN = [*FREE, a_jitted_function, a_branch]
@@ -183,6 +188,15 @@ def test_each_learn_uses_the_value_of_the_moment(place, use, monkeypatch):
         change(0.0)
         assert rewards(use(read)) == {0}
     assert place in (a_jitted_function, a_branch) or not compiled
+
+
+def test_a_small_jax_array_counts_by_its_type_and_its_values():
+    def key(value):
+        return Survey([jax.device_put(value)]).key
+
+    assert key(np.float32(1)) == key(np.float32(1))
+    others = np.float32(2), 1.0, np.float32([1]), np.float32(1).view(np.int32), jax.random.key(1)
+    assert all(key(other) != key(np.float32(1)) for other in others)
 
 
 @DRIVERS

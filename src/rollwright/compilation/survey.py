@@ -177,7 +177,7 @@ _ATOMS = {type(None), type(...), str, bytes, bool, int, float, complex, range, t
 _SCALARS = (int, float, str, enum.Enum, np.generic, np.dtype)
 _SHAPES = (jax.tree_util.PyTreeDef, jax.ShapeDtypeStruct)
 _CONSTANTS = (
-    *(jax.Array, jax.core.Tracer, jax.Device, np.ufunc, type(np.sum)),
+    *(jax.core.Tracer, jax.Device, np.ufunc, type(np.sum)),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType),
     type(vars(Names)["names"]),
 )
@@ -196,6 +196,7 @@ _WRAPPERS = {
 _GENERIC = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 
 _MOST_VALUES = 2**12
+_MOST_JAX_BYTES = 2**10
 _MOST_BYTES = 2**20  # of an array that is checked for changes in place
 
 
@@ -284,6 +285,14 @@ class Survey:
             self._unseen(array)
         else:
             self._tokens += array.dtype, array.shape, zlib.crc32(array.tobytes())
+
+    def _jax_array(self, array: Any) -> None:
+        """A small one counts by its values, so that each new environment's need not be traced."""
+        is_readable = not jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended)
+        if is_readable and array.nbytes <= _MOST_JAX_BYTES and not array.is_deleted():
+            self._tokens += array.aval, array.sharding, np.asarray(array).tobytes()
+        else:
+            self._constant(array)
 
     def _box(self, box: gymnasium.spaces.Box) -> None:
         self._array(box.low)
@@ -432,6 +441,7 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
         (np.ndarray, Survey._array),
         ((_SCALARS, _SHAPES), Survey._scalar),
         (_CONSTANTS, Survey._constant),
+        (jax.Array, Survey._jax_array),
         (_CONTAINERS, Survey._container),
     )
     usual = Survey._wrapper if kind in _WRAPPERS else Survey._object
