@@ -25,7 +25,7 @@ from rollwright.maths.layout import Spaces
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import ConstructorSignature, Settings, checked, documented
+from rollwright.settings.declaration import ConstructorSignature, Docstring, Settings, checked
 from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.plain import missing_code
 from rollwright.settings.schedules import Schedule
@@ -83,7 +83,7 @@ class Agent:
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("algorithm"):
-            cls.__doc__ = documented(cls, cls._groups())
+            cls.__doc__ = Docstring(cls.__doc__)  # type: ignore[assignment]
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
@@ -779,7 +779,7 @@ class Agent:
             self._engine.load_replay(path)
 
 
-Agent.__doc__ = documented(Agent, Agent._groups())
+Agent.__doc__ = Docstring(Agent.__doc__)  # type: ignore[assignment]
 
 
 def _exploration_rate(learner: Any, remaining: float) -> float:

@@ -33,6 +33,8 @@ class NamedAgent(Agent):
             if not isinstance(cls.algorithm, str):
                 raise SettingError(f"{cls.__name__}.algorithm must be a name from rw.register.")
             cls.algorithm = registry.canonical(cls.algorithm)
+            if cls.algorithm not in registry.algorithms():
+                raise SettingError(unknown("learner", cls.algorithm, registry.algorithms()))
             if repr(_CLASSES.get(cls.algorithm, cls)) == repr(cls):  # a cell may be run again
                 _CLASSES[cls.algorithm] = cls
         super().__init_subclass__()

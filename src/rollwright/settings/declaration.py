@@ -66,14 +66,22 @@ def _is_given_as_dictionary(group: Any) -> bool:
     return not inspect.isabstract(group) and any(group.summaries().values())
 
 
-def documented(cls: type, groups: Sequence[Any]) -> str:
-    """The docstring of a class, and then a Markdown list of the settings that it takes."""
-    lines = []
-    for name, default, summary in (each for group in groups for each in declared(group)):
-        shown = name if default is dataclasses.MISSING else f"{name}={default!r}"
-        lines.append(f"{'    ' * name.count('[')}- `{shown}`" + (summary and f": {summary}"))
-    own = inspect.cleandoc(cls.__doc__ or "")
-    return "\n".join([own, "", "**Settings**", "", *lines]).strip() if lines else own
+class Docstring:
+    """A `__doc__`: the class's own, and then a Markdown list of the settings in its `_groups()`.
+
+    It is made when it is read, since finding those may import a learner.
+    """
+
+    def __init__(self, own: str | None) -> None:
+        self._own = own
+
+    def __get__(self, instance: Any, owner: Any) -> str:
+        lines = []
+        for name, default, summary in (e for group in owner._groups() for e in declared(group)):
+            shown = name if default is dataclasses.MISSING else f"{name}={default!r}"
+            lines.append(f"{'    ' * name.count('[')}- `{shown}`" + (summary and f": {summary}"))
+        own = inspect.cleandoc(self._own or "")
+        return "\n".join([own, "", "**Settings**", "", *lines]).strip() if lines else own
 
 
 class ConstructorSignature:
@@ -138,7 +146,7 @@ class Settings:
             for name, field in vars(base).get("__dataclass_fields__", {}).items()
             if name in inspect.get_annotations(base)
         }
-        cls.__doc__ = documented(cls, cls._groups())
+        cls.__doc__ = Docstring(cls.__doc__)  # type: ignore[assignment]
 
     @classmethod
     def _groups(cls) -> Sequence[type["Settings"]]:
