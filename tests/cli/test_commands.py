@@ -14,6 +14,7 @@ import yaml
 
 import rollwright as rw
 from rollwright.cli.main import main
+from rollwright.kernels import library
 from tests.instruments import same_bits, small_ppo
 
 COMMAND = [sys.executable, "-m", "rollwright"]
@@ -88,6 +89,7 @@ def test_a_run_that_is_interrupted_in_every_way_resumes_to_the_same_bits_and_row
         assert not Path("cut/model.zip").exists()
 
     main(["resume", "cut"])
+    assert f", with {library.describe()}." in capsys.readouterr().out.splitlines()[0]
     for name in ("model.zip", "best.zip"):
         assert same_bits(rw.load(f"cut/{name}"), rw.load(run / name))
     for name in ("progress.csv", "episodes.csv"):

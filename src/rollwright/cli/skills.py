@@ -41,9 +41,12 @@ def discover(
         episodes: Games to score for the report.
         video_frames: The length of its video, or 0 for none.
     """
+    import jax
+
     from rollwright import skills
     from rollwright.experiments import references, run_folder, trained
     from rollwright.experiments.run_folder import RunFolder
+    from rollwright.kernels import library
     from rollwright.storage import yaml_files
 
     checked("--episodes", episodes, checks.count())
@@ -61,7 +64,8 @@ def discover(
         chain = trained.chain_at(path, env, max_frames=max_frames, seed=seed, verbose=1, **settings)
         going_on = f", after {chain.frames_used:,}" if chain.frames_used else ""
         print(
-            f"Discovering skills in {env} within {max_frames:,.0f} frames{going_on}, in {folder}",
+            f"Discovering skills in {env} within {max_frames:,.0f} frames{going_on}, in {folder}, "
+            f"with {library.describe() if jax.default_backend() == 'cpu' else 'plain JAX'}",
             flush=True,
         )
         require_writable(path)  # now, and not once a stage has been learned

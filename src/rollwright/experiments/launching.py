@@ -271,7 +271,8 @@ def _start_one(folder: RunFolder, config: Config) -> Run:
     with _resumable(folder, config):
         print(
             f"Training {trained.name_of(model)} on {config.env} for {config.run.steps:,} steps "
-            f"({model.n_envs} × {model.backend}){under(model.protocol)} in {folder.path}",
+            f"({model.n_envs} × {model.backend}){under(model.protocol)} in {folder.path}, "
+            f"with {trained.code_path(model)}",
             flush=True,
         )
         return _concluded(folder, config, training.start())
@@ -288,11 +289,16 @@ def _finish_one(folder: RunFolder, config: Config) -> Run:
     with _resumable(folder, config):
         folder.prepare(config)
         if (model := trained.newest_checkpoint(folder, config)) is None:
-            print(f"{folder.path} has no checkpoint, so it starts from the first step.", flush=True)
-            training = runs.Training(folder, config, runs.build(config, folder))
+            training = runs.Training(folder, config, model := runs.build(config, folder))
+            print(
+                f"{folder.path} has no checkpoint, so it starts from the first step, "
+                f"with {trained.code_path(model)}.",
+                flush=True,
+            )
             return _concluded(folder, config, training.start())
         note = "" if model.backend == "compiled" else " Host environments restart their episodes."
-        print(f"Resuming {folder.path} at step {model.num_timesteps:,}.{note}", flush=True)
+        place = f"{folder.path} at step {model.num_timesteps:,}"
+        print(f"Resuming {place}, with {trained.code_path(model)}.{note}", flush=True)
         return _concluded(folder, config, runs.Training(folder, config, model).resume())
 
 

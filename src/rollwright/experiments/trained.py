@@ -6,7 +6,7 @@ import inspect
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
@@ -27,9 +27,12 @@ from rollwright.experiments.references import (
     with_code,
 )
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder, require_empty
+from rollwright.kernels import library
 from rollwright.settings.plain import holds_code, to_plain
-from rollwright.skills.chain import Chain
 from rollwright.storage import checkpoint, manifests
+
+if TYPE_CHECKING:
+    from rollwright.skills.chain import Chain
 
 _NEEDED_TO_PLAY = ("algorithm", "learner", "env", "env_kwargs", "env_wrapper", "policy_kwargs")
 _TAKE_FAMILIES = ("rl2", "reptile")
@@ -195,6 +198,15 @@ def name_of(model: Agent) -> str:
     return type(model.get_learner() if type(model) is Agent else model).__name__
 
 
+def code_path(model: Agent) -> str:
+    """Whether it trains with the native kernels or in plain JAX, and why."""
+    if (platform := model.device.platform) != "cpu":
+        return f"plain JAX (on {platform})"
+    if model.n_devices > 1:
+        return f"plain JAX (on {model.n_devices} devices)"
+    return library.describe()
+
+
 def newest_checkpoint(
     folder: RunFolder, config: Config, *, with_replay: bool = True
 ) -> Agent | None:
@@ -256,8 +268,10 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     return load(path, env, with_replay=with_replay, **objects(given))
 
 
-def chain_at(path: Path, env: str, **settings: Any) -> Chain:
+def chain_at(path: Path, env: str, **settings: Any) -> "Chain":
     """A new chain for an empty folder; or the one in it, if that was begun in the same way."""
+    from rollwright.skills.chain import Chain  # noqa: PLC0415 - no other run needs the skills
+
     new = Chain(env, **settings)
     if not path.exists():
         require_empty(path.parent)

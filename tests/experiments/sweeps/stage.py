@@ -45,6 +45,7 @@ class Staged(gymnasium.Env):
     def _record(self, path):
         if self.count == HELD_AT and path.with_suffix(".hold").exists():
             place = {"pid": os.getpid(), "parent": os.getppid(), "command": sys.argv[1]}
+            place["threads"] = os.environ.get("ROLLWRIGHT_THREADS")
             path.with_suffix(".part").write_text(json.dumps(place))
             path.with_suffix(".part").replace(path.with_suffix(".held"))
             wait_for(lambda: not path.with_suffix(".hold").exists())

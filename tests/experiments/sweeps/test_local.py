@@ -8,7 +8,8 @@ import yaml
 
 from rollwright.cli.main import main
 from rollwright.experiments.sweeps.dispatcher import Dispatcher
-from rollwright.experiments.sweeps.processes import Kind
+from rollwright.experiments.sweeps.processes import Kind, usable_cores
+from rollwright.kernels import library
 from tests.experiments.sweeps import stage
 from tests.experiments.sweeps.stage import STEPS, files_of, folder_of, logged_steps, steps_taken
 
@@ -19,6 +20,7 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
     stage.write_sweep(["early", "raises", "middle", "crashes", "jams", "late"], hold=["middle"])
     with stage.driver("--workers", "1") as driver:
         orphan = psutil.Process(stage.held("middle")["pid"])
+        assert 1 <= int(stage.held("middle")["threads"]) <= len(usable_cores())
         with pytest.raises(SystemExit, match="2"):
             main(SWEEP)
         assert "Another rollwright command is at work" in capsys.readouterr().err
@@ -30,6 +32,7 @@ def test_a_killed_driver_loses_and_repeats_nothing_and_a_failure_stops_nothing(c
         main(SWEEP)
     out, err = capsys.readouterr()
     assert "2 finished, 1 had finished before, 3 failed." in out
+    assert out.count(f"Workers train with {library.describe()}\n") == 1
     assert "the door is jammed" in err
     assert str(folder_of("raises")) in err
     assert (

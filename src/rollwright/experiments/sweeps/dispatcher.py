@@ -105,6 +105,11 @@ class Dispatcher:
     def unproposed(self) -> int:
         return 0 if self._planner is None else self._planner.left
 
+    @property
+    def code_paths(self) -> set[str]:
+        """Those that the workers have named so far."""
+        return {traits.code_path for traits in self._traits.values()}
+
     def poll(self) -> Iterator[Outcome]:
         """Do what there is to do within a moment, and give the runs that have ended."""
         if not self._outcomes:
@@ -150,7 +155,7 @@ class Dispatcher:
     def _start(self, worker: str) -> None:
         """Give it an even share of the first runs in line."""
         group = self._waiting[0]
-        width, accelerators, vectorised = self._traits[group.key]
+        width, accelerators, vectorised, _ = self._traits[group.key]
         places = max(min(self._pool.size, accelerators) if vectorised else self._pool.size, 1)
         shares = places * math.ceil(group.total / (places * width))
         size = 1 if group.alone else math.ceil(group.total / shares)

@@ -42,6 +42,7 @@ class _Display:
         )
         self._task = self._bar.add_task("starting", total=None)
         self._is_live = console.is_terminal
+        self._code_paths: set[str] = set()
 
     def __enter__(self) -> Self:
         if self._is_live:
@@ -59,6 +60,9 @@ class _Display:
             print(f"{state:<10}{outcome.run}  {detail}".rstrip(), flush=True)
 
     def refresh(self) -> None:
+        for path in sorted(self._dispatcher.code_paths - self._code_paths):
+            self._code_paths.add(path)
+            print(f"Workers train with {path}", flush=True)
         if time.monotonic() - self._refreshed_at < 0.2:
             return
         dispatcher, self._refreshed_at = self._dispatcher, time.monotonic()

@@ -66,12 +66,14 @@ class Message(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """What decides how runs of one kind are shared out."""
+    """What decides how runs of one kind are shared out, and how they will train."""
 
     width: int
     """How many can be mapped in one compiled program."""
     accelerators: int
     vectorised: bool
+    code_path: str
+    """Native kernels or plain JAX, in words."""
 
 
 class Batch(NamedTuple):
@@ -115,15 +117,18 @@ class Pool(abc.ABC):
 
 T = TypeVar("T")
 
+_MOST_THREADS = 8  # of the native kernels, as in a run by itself
+
 # Cores are chosen before the imports, since NumPy and XLA size their thread pools by them.
 _START = """
-import gc, json, os, sys
+import gc, importlib, json, os, sys
 sys.path[:], root, cores = json.loads(sys.argv[1])
 if cores:
     os.sched_setaffinity(0, cores)
 gc.set_threshold(100_000, 20, 100)
-from rollwright.experiments.sweeps.worker import serve
-serve(root)
+from rollwright.compilation.interpreter import importing, on_roomy_stack
+worker = importing(importlib.import_module, "rollwright.experiments.sweeps.worker")
+on_roomy_stack(worker.serve, root)
 gc.freeze()
 """
 
@@ -132,13 +137,18 @@ class WorkerProcess:
     """When its input ends, as it does if we are killed, it saves its runs and exits."""
 
     def __init__(
-        self, root: Path, listener: Callable[[Message], None], cores: Sequence[int] = ()
+        self,
+        root: Path,
+        listener: Callable[[Message], None],
+        cores: Sequence[int] = (),
+        threads: int = 1,
     ) -> None:
+        defaults = {"ROLLWRIGHT_THREADS": str(threads), "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _START, json.dumps([sys.path, str(root), cores])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **os.environ},  # they may share a GPU
+            env={**defaults, **os.environ},  # workers share the cores, and may share a GPU
             start_new_session=True,  # Ctrl-C is for us to pass on
         )
         self._reader = threading.Thread(target=self._read, args=[listener], daemon=True)
@@ -218,12 +228,14 @@ class LocalPool(Pool):
 
     def _start(self, name: str, seat: int) -> None:
         cores = usable_cores()
+        share = cores[seat :: self._size]
         can_pin = hasattr(os, "sched_setaffinity") and self._size <= len(cores)
         self._seats[name] = seat
         self._workers[name] = WorkerProcess(
             self._root,
             lambda message: self._inbox.put((name, message)),
-            cores[seat :: self._size] if can_pin else (),
+            share if can_pin else (),
+            min(max(len(share), 1), _MOST_THREADS),
         )
 
     def send(self, worker: str, message: Message) -> None:

@@ -178,12 +178,13 @@ def _with_own_callbacks(config: Config) -> Config:
 
 def _traits(model: Agent) -> Traits:
     accelerators = 0 if model.device.platform == "cpu" else jax.local_device_count()
+    path = trained.code_path(model)
     is_mappable = model.backend == "compiled" and model.n_devices == 1
     if not is_mappable or model.memory_needed() > _LARGEST_MAPPED:
-        return Traits(1, accelerators, False)
+        return Traits(1, accelerators, False, path)
     if accelerators and not model.has_replay:
-        return Traits(_WIDTH_AT_ONCE, accelerators, True)
-    return Traits(_WIDTH_IN_TURN, accelerators, False)
+        return Traits(_WIDTH_AT_ONCE, accelerators, True, path)
+    return Traits(_WIDTH_IN_TURN, accelerators, False, path)
 
 
 def _described(error: Exception) -> tuple[str, str]:
