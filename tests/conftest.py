@@ -8,6 +8,8 @@ import hypothesis
 import jax
 import pytest
 
+from rollwright.compilation.interpreter import on_roomy_stack
+
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 # Most of the suite's time is compilation, so ask XLA for less polish.
@@ -45,8 +47,8 @@ def pytest_collection_modifyitems(items):
     """Keep the optimised tests together: each change of kind drops every traced program."""
     items.sort(key=_is_rough)
     for item in items:
-        item.setup = functools.partial(_on_a_roomy_stack, item.setup)
-        item.runtest = functools.partial(_on_a_roomy_stack, item.runtest)
+        item.setup = functools.partial(on_roomy_stack, item.setup)
+        item.runtest = functools.partial(on_roomy_stack, item.runtest)
     gc.freeze()  # what was imported stays
 
 
@@ -58,18 +60,6 @@ def pytest_sessionfinish():
 
 def _is_rough(item):
     return item.get_closest_marker("optimised") is None
-
-
-def _on_a_roomy_stack(function):
-    """CPython maps and unmaps its stack in 16 kB pieces, and tracing keeps crossing their edges.
-
-    A huge frame makes it map one huge piece, whose other half serves all the calls below.
-    """
-    __tracebackhide__ = True
-    return function()
-
-
-_on_a_roomy_stack.__code__ = _on_a_roomy_stack.__code__.replace(co_stacksize=2**17)
 
 
 @pytest.hookimpl(tryfirst=True)

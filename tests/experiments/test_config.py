@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 import rollwright as rw
 from rollwright import learners, registry
@@ -89,6 +90,12 @@ BOMB = "a: &a0 [x, x]\n" + "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i
 def test_a_wrong_file_is_refused_with_its_line(content, message):
     with pytest.raises(rw.RollwrightError, match=message):
         resolve(content)
+
+
+def test_each_algorithms_presets_are_those_of_the_whole_file():
+    whole = yaml.safe_load(Path(presets.__file__).with_suffix(".yaml").read_text("utf-8"))
+    assert {name: presets.names(name) for name in whole} == {k: [*v] for k, v in whole.items()}
+    assert rw.preset("ppo_lstm", "CartPole-v1")["n_steps"] == whole["ppo"]["CartPole-v1"]["n_steps"]
 
 
 @pytest.mark.parametrize(

@@ -30,18 +30,27 @@ if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0").lower() in ("0", "false"
     jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
-Size = Literal["tiny", "small", "large"]
+Size = Literal["once", "tiny", "small", "large"]
+"""A program that runs `once` costs only its compilation."""
+
+_Options = dict[str, str | bool | int]
 
 _MOST_PRODUCTS = 2**20  # of a small layer, for one batch
 _MOST_TINY_ROWS = 32  # up to which XLA can write a product out in place of calling a library
 
 # XLA orders operations so that threads can share them. For small networks, handing them over
 # costs more than the work.
-_IN_TURN: dict[str, str | bool] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
-_INLINE: dict[str, str | bool] = {
+_IN_TURN: _Options = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_INLINE: _Options = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+_ROUGH: _Options = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    **({"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}),
+}
+_OPTIONS = {"once": _ROUGH, "tiny": _IN_TURN | _INLINE, "small": _IN_TURN}
 
 
 def size_for(networks: Any, rows: int) -> Size:
@@ -52,11 +61,11 @@ def size_for(networks: Any, rows: int) -> Size:
 
 
 @functools.cache
-def _tuning(size: Size) -> dict[str, str | bool]:
+def _tuning(size: Size) -> _Options:
     """The compiler's options for this size, if XLA knows them, except any that the user has set."""
     if size == "large" or jax.default_backend() != "cpu":
         return {}
-    ours, flags = _IN_TURN | _INLINE if size == "tiny" else _IN_TURN, os.getenv("XLA_FLAGS", "")
+    ours, flags = _OPTIONS[size], os.getenv("XLA_FLAGS", "")
     chosen = {name: value for name, value in ours.items() if f"--{name}" not in flags}
     try:
         jax.jit(lambda same: same).lower(np.float32(0)).compile(chosen)

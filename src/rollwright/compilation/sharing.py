@@ -11,6 +11,7 @@ import contextlib
 import contextvars
 import dataclasses
 import functools
+import itertools
 import sys
 import threading
 import time
@@ -59,11 +60,15 @@ def configuration() -> Static[Any]:
 def _configuration_in(round: object) -> Static[Any]:
     # Another thread may be importing, and only `copy` reads a dictionary in one piece.
     modules = [each for name, each in sys.modules.copy().items() if name.startswith("rollwright.")]
-    members = [member for module in modules for member in vars(module).copy().values()]
-    classes = dict.fromkeys(each for each in members if isinstance(each, type))
-    members += [member for kind in classes for member in vars(kind).values()]
-    functions = (each for each in members if type(each) is types.FunctionType)
-    patches = Survey(each for each in functions if origin(each) == "user")
+    scopes = [vars(module) for module in modules]
+    members = [*itertools.chain.from_iterable(scope.copy().values() for scope in scopes)]
+    classes = dict.fromkeys([each for each in members if isinstance(each, type)])
+    members += itertools.chain.from_iterable(vars(kind).values() for kind in classes)
+    ours, function = {*map(id, scopes)}, types.FunctionType
+    others = [
+        each for each in members if type(each) is function and id(each.__globals__) not in ours
+    ]
+    patches = Survey(each for each in others if origin(each) == "user")
     return Static((repr(jax.config.values), patches.key))
 
 

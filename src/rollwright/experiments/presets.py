@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from collections.abc import Mapping
 from importlib import resources
 from typing import Any
@@ -22,9 +23,20 @@ _STOCK_GAME = EnvSpec("ALE/Pong-v5")  # stands for any, so that ale-py need not 
 
 
 @functools.cache
-def _all() -> dict[str, dict[str, dict[str, Any]]]:
+def _sections() -> dict[str, str]:
+    """The file's text, by algorithm. Parsing all of it would take a tenth of a second."""
     text = resources.files(__package__).joinpath("presets.yaml").read_text(encoding="utf-8")
-    return dict(yaml_files.parse(text, "presets.yaml"))
+    return {each.partition(":")[0]: each for each in re.split(r"(?m)^(?=\w)", text)[1:]}
+
+
+@functools.cache
+def _presets(algorithm: str) -> dict[str, dict[str, Any]]:
+    own = _sections()[algorithm]
+    anchors = [f"&{alias}" for alias in re.findall(r"\*([\w-]+)", own)]
+    needed = (
+        text for text in _sections().values() if text is own or any(a in text for a in anchors)
+    )
+    return dict(yaml_files.parse("".join(needed), "presets.yaml")[algorithm])
 
 
 def family(algorithm: Any) -> str:
@@ -34,16 +46,16 @@ def family(algorithm: Any) -> str:
     """
     if isinstance(algorithm, str):
         registry.settings_class(algorithm)  # refuses an unknown name
-        if (name := registry.canonical(algorithm)) in _all() or registry.is_regime(name):
+        if (name := registry.canonical(algorithm)) in _sections() or registry.is_regime(name):
             return name
     kind = registry.learner_class(algorithm)
     named = map(registry.name_of, kind.__mro__)
-    return next((name for name in named if name in _all()), kind.__name__)
+    return next((name for name in named if name in _sections()), kind.__name__)
 
 
 def names(algorithm: str) -> list[str]:
     """The environments and suites that have a preset for this family."""
-    return list(_all().get(algorithm, ()))
+    return list(_presets(algorithm)) if algorithm in _sections() else []
 
 
 def usual(algorithm: str, env: str, env_kwargs: Mapping[str, Any]) -> str:
@@ -64,7 +76,7 @@ def whole_preset(algorithm: str, name: str, given: Mapping[str, Any]) -> dict[st
     """
     if name not in names(algorithm):
         raise SettingError(unknown(f"{algorithm} preset", name, names(algorithm)))
-    values = copy.deepcopy(_all()[algorithm][name])
+    values = copy.deepcopy(_presets(algorithm)[name])
     for key in [key for key in values if key.startswith("with_")]:
         dependent = values.pop(key)
         if given.get(key.removeprefix("with_"), True) is not None:
@@ -91,7 +103,7 @@ def preset(algorithm: Any, name: str, *, objective: str | None = None) -> dict[s
 
 def own_defaults(algorithm: Any) -> dict[str, Any]:
     """Those that a subclass of a shipped learner declares anew, which no preset replaces."""
-    if (parent := family(algorithm)) not in _all() or (
+    if (parent := family(algorithm)) not in _sections() or (
         isinstance(algorithm, str) and registry.canonical(algorithm) == parent
     ):
         return {}

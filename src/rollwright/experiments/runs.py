@@ -20,6 +20,7 @@ from rollwright.callbacks.checkpoints import (
 )
 from rollwright.callbacks.evaluating import EvalCallback
 from rollwright.callbacks.sequence import TaskSequence
+from rollwright.compilation.interpreter import on_roomy_stack
 from rollwright.errors import SettingError
 from rollwright.evaluation.evaluate import Evaluation
 from rollwright.experiments.config import Config
@@ -43,6 +44,16 @@ _LINES = {
     "rollout/ep_clipped_rew_mean": ("training: recent episodes, clipped rewards", "C2-"),
     "eval/mean_clipped_reward": ("evaluation, clipped rewards", "C3o--"),
 }
+
+
+_SECONDS_TO_TRACE = 1.0  # if the first chunk takes longer, it is being compiled
+
+
+def _prepare_to_draw(has_begun: threading.Event) -> None:
+    """Import while XLA compiles or trains. Any sooner, this would only take turns with tracing."""
+    has_begun.wait(_SECONDS_TO_TRACE)
+    for name in ("matplotlib.figure", "matplotlib.backends.backend_agg"):
+        on_roomy_stack(importlib.import_module, name)
 
 
 def plot_curve(folder: RunFolder, title: str) -> None:
@@ -144,7 +155,7 @@ class Training:
         has_champions = config.settings.get("match_every") and not run.best_by
         self._champions = SaveChampion(folder.best) if has_champions else None
         self._evaluations = self._sequence = None
-        self._tasks_written = -1
+        self._tasks_written, self._has_begun = -1, threading.Event()
         if run.tasks:
             self._sequence = TaskSequence(
                 [task_environment(config, task) for task in run.tasks],
@@ -199,7 +210,7 @@ class Training:
             self._sequence,
             _AfterEachChunk(self._write_tasks),
         ]
-        saving = [self._checkpoints, _AfterEachChunk(self._halt_if_asked)]
+        saving = [self._checkpoints, _AfterEachChunk(self._after_chunk)]
         tables = CSV(folder.progress).unshared(), EpisodeCSV(folder.episodes).unshared()
         sinks = [*tables, TensorBoard(folder.path)]
         return {
@@ -216,7 +227,9 @@ class Training:
             if self._tasks_written == len(sequence.names):
                 sequence.plot(path.with_suffix(".png"))
 
-    def _halt_if_asked(self) -> None:
+    def _after_chunk(self) -> None:
+        if self._model.num_timesteps:
+            self._has_begun.set()
         if self._should_halt() and not self._model.is_finished:
             self._checkpoints.on_interrupt()
             raise Halted
@@ -224,10 +237,12 @@ class Training:
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
         folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
-        # A second core can import what draws the curve, while compiled code trains.
-        threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
+        threading.Thread(target=_prepare_to_draw, args=[self._has_begun]).start()
         with contextlib.closing(model):
-            yield
+            try:
+                yield
+            finally:
+                self._has_begun.set()
             if model.has_replay and not folder.checkpoint_at(model.num_timesteps).exists():
                 self._checkpoints.on_interrupt()  # model.zip has no replay to extend the run from
         saved = saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX)  # a kill leaves strays

@@ -79,6 +79,11 @@ class Table(Schedule):
         return table
 
     @property
+    def function(self) -> Callable[[float], float] | None:
+        """The user's, while it is at hand."""
+        return None if self._source is None else self._source[0]
+
+    @property
     def values(self) -> Floats:
         """At the `points`."""
         self._ask_again(np.arange(len(self.points)))

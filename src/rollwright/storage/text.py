@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import charset_normalizer
-
 from rollwright.errors import StorageError
 
 LARGEST_TABLE = 2**30
@@ -22,6 +20,8 @@ def read(path: Path, limit: int) -> str:
         raise StorageError(f"Cannot read {str(path)!r}: {error}.") from None
     if is_large or len(data) > limit:
         raise StorageError(f"{path} is larger than the limit of {limit:,} bytes.")
+    import charset_normalizer  # noqa: PLC0415 - slow to import, and most runs read no text
+
     # With no sample to judge, the first encoding that fits is taken. Judged by its letters, a file
     # of numbers with one word of UTF-8 often passes for Korean.
     matches = charset_normalizer.from_bytes(
