@@ -344,17 +344,6 @@ def test_the_host_uses_an_act_that_is_assigned_to_a_shipped_class(monkeypatch):
     assert np.all(agent("PPO", backend="gymnasium").learn(16).last_rollout().action == 1)
 
 
-def test_a_subclass_that_acts_as_its_parent_does_keeps_the_shortcut(monkeypatch):
-    class Mine(rw.learners.PPO):
-        def value_loss(self, values, old):
-            return jnp.abs(values - old.target).mean(), {}
-
-    calls, call = [], rw.networks.NumpyPolicy.__call__
-    monkeypatch.setattr(rw.networks.NumpyPolicy, "__call__", lambda *a: calls.append(1) or call(*a))
-    agent("PPO", Mine, backend="gymnasium").learn(16)
-    assert len(calls) == 16
-
-
 class Quantiles(rw.learners.SAC):
     """TQC's outline: steps that agree on another shape declare it."""
 

@@ -7,13 +7,10 @@ import torch
 from gymnasium import spaces
 
 import rollwright as rw
-from rollwright.envs.base import Observed
 from rollwright.networks import ActorCritic
 from rollwright.networks.layers import Initializer
-from rollwright.networks.numpy_policy import NumpySampler
 from rollwright.networks.recurrent import RecurrentCore
 from tests.instruments import small_ppo
-from tests.probes import Strict
 
 
 def normal(*shape):
@@ -66,32 +63,6 @@ def test_initial_weights_are_orthogonal_with_sb3s_gains():
     for name, gain in {"actor.layers.1": 2**0.5, "head.logits": 0.01, "value_head": 1}.items():
         weight = weights[f"networks.{name}.weight"] / gain
         np.testing.assert_allclose(weight.T @ weight, np.eye(weight.shape[1]), atol=1e-5)
-
-
-@pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-@pytest.mark.parametrize("actions", [spaces.Box(-1, 1, (2, 3)), spaces.Discrete(5, start=-2)])
-def test_acting_in_numpy_gives_the_compiled_actions(
-    monkeypatch, actions, activation, deterministic
-):
-    env = Strict(spaces.Box(5, 9, (3, 2)), actions)
-    options = {"net_arch": [8, {"pi": [8]}], "activation_fn": activation}
-    model = small_ppo(
-        env, normalize={"clip_obs": 1}, policy_kwargs=options, learning_rate=0.03
-    ).learn(64)
-    mask = None if actions.shape else np.array([[True, False, True, True, False]] * 4)
-
-    def decisions():
-        actor = model._engine.actor(4, 7, deterministic=deterministic)
-        actor.step_count = 2**32 - 5
-        seen = [Observed(np.asarray(7 + each), mask) for each in normal(10, 4, 3, 2)]
-        return np.array([actor(each, np.zeros(4, bool))[0] for each in seen])
-
-    assert NumpySampler.of(model.networks, model._engine.spaces.action) is not None
-    in_numpy = decisions()
-    monkeypatch.setattr(NumpySampler, "of", lambda *_: None)
-    np.testing.assert_allclose(in_numpy, decisions(), atol=1e-5)
-    assert in_numpy.dtype == decisions().dtype
 
 
 def test_an_encoder_must_give_a_vector():

@@ -1,5 +1,6 @@
 """An agent's policy outside training: for `predict`, and as a pure function."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
-from rollwright.training.functions import ActingInput
+from rollwright.training.functions import ActingInput, AgentFunctions
 from rollwright.training.host.actor import LearnerActor
 from rollwright.transition import Decision
 
@@ -23,8 +24,7 @@ PurePolicy = Callable[[Any, Any, Any], Decision]
 
 def deterministic_policy(engine: Engine) -> tuple[PurePolicy, Any]:
     """The present policy's likeliest actions, and one environment's blank memory."""
-    remaining = float(engine.run.remaining_at(engine.run.num_timesteps))
-    functions, (row,) = engine.outside_training(remaining)
+    functions, (row,) = _outside_training(engine)
     policy, zero = engine.policy, np.zeros(2, np.uint32)
 
     def act(observation: Any, action_masks: Any, memory: Any) -> Decision:
@@ -41,8 +41,10 @@ class Predictor:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._calls = 0
+        self._lock = threading.RLock()  # an actor serves one thread at a time
         self._made_for: tuple[Any, ...] = (None, None, None)
         self._actor: LearnerActor
+        self._functions: AgentFunctions
         self._blank: Any
 
     def __call__(
@@ -50,30 +52,43 @@ class Predictor:
     ) -> tuple[Any, Any]:
         spaces = self._engine.spaces
         seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks)
-        actor = self._actor_for(len(starts), bool(deterministic))
-        require_state(state, self._blank)
-        self._calls += 1
-        actor.step_count, actor.rollout_step = self._calls, 0
-        actor.memory = self._blank if state is None else jax.device_put(state, self._engine.device)
-        raw, _ = actor(seen, starts)
+        with self._lock:
+            actor, blank = self._actor_for(len(starts), bool(deterministic)), self._blank
+            require_state(state, blank)
+            self._calls += 1
+            actor.step_count, actor.rollout_step = self._calls, 0
+            actor.memory = blank if state is None else jax.tree.map(_typed_as, blank, state)
+            raw, _ = actor(seen, starts)
+            memory = actor.memory
         action = values.action_for_environment(spaces.action, raw)
         if not is_batch:
             action = values.take(spaces.action, action, 0)
-        return action, jax.tree.map(np.array, actor.memory)
+        return action, None if memory is None else jax.tree.map(np.array, memory)
 
     def _actor_for(self, count: int, deterministic: bool) -> LearnerActor:
-        engine = self._engine
-        policy, functions, shape = self._made_for
-        if not (
-            policy is engine.policy
-            and functions is engine.functions
-            and shape == (count, deterministic)
-        ):
+        engine, policy, kind = self._engine, self._engine.policy, (count, deterministic)
+        held, functions, made = self._made_for
+        is_fit = functions is engine.functions and made == (*kind, engine.seed)
+        if is_fit and held is policy:
+            return self._actor
+        acting, rows = _outside_training(engine)
+        if not is_fit:
             seed = derived_seed(engine.seed, Stream.PREDICT)
-            self._actor = engine.actor(count, seed, deterministic=deterministic)
-            self._blank = self._actor.memory
-            self._made_for = (engine.policy, engine.functions, (count, deterministic))
+            self._actor = LearnerActor(count, seed, engine.device, deterministic=deterministic)
+            self._functions = acting
+        self._made_for, self._actor.memory = (None, None, None), None
+        self._actor.use(self._functions, policy, rows)
+        self._blank = self._actor.memory
+        self._made_for = (policy, engine.functions, (*kind, engine.seed))
         return self._actor
+
+
+def _outside_training(engine: Engine) -> tuple[AgentFunctions, values.Array]:
+    return engine.outside_training(float(engine.run.remaining_at(engine.run.num_timesteps)))
+
+
+def _typed_as(model: Any, array: Any) -> values.Array:
+    return np.asarray(array, model.dtype)
 
 
 def read_inputs(
@@ -96,7 +111,11 @@ def read_inputs(
     starts = np.asarray(False if episode_start is None else episode_start, bool).ravel()
     if len(starts) not in (1, count):
         raise SpaceError(f"episode_start has {len(starts)} entries for {count} observations.")
-    return Observed(observation, masks), np.broadcast_to(starts, count), bool(batch)
+    return (
+        Observed(observation, masks),
+        starts if len(starts) == count else starts.repeat(count),
+        bool(batch),
+    )
 
 
 def require_state(state: Any, blank: Any) -> None:

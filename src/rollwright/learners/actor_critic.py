@@ -13,11 +13,9 @@ from rollwright.learners.base import Learner
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.maths.distributions import Joint
-from rollwright.maths.layout import Layout
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
 from rollwright.networks.normalization import refuse_training_mode
-from rollwright.networks.numpy_policy import NumpyPolicy, NumpySampler
 from rollwright.settings.on_policy import ActorCriticSettings
 from rollwright.transition import Decision, Situation, Transition
 
@@ -82,11 +80,6 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
             action = policy.sample(key)
         extras = {"memory": situation.memory} if self.recurrent else {}
         return Decision(networks.head.unflatten(action), memory, extras)
-
-    def numpy_policy(
-        self, networks: Any, action_space: Layout, progress: Any
-    ) -> NumpyPolicy | None:
-        return NumpySampler.of(networks, action_space)
 
     @step.array(lambda values: (values.shape, values.shape))
     def compute_advantages(

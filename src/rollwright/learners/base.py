@@ -11,8 +11,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
 from rollwright.learners import step
-from rollwright.maths.layout import Layout
-from rollwright.networks.numpy_policy import NumpyPolicy
 from rollwright.replay.sampling import Parts
 from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
@@ -99,16 +97,6 @@ class Learner(Tunable, abc.ABC):
     def outside_training(self) -> Self:
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
-
-    def numpy_policy(
-        self, networks: Any, action_space: Layout, progress: Any
-    ) -> NumpyPolicy | None:
-        """`act` in NumPy, a shortcut for host environments.
-
-        `networks` hold indices in place of arrays, and each float is a column of rows. It is not
-        used once a subclass overrides `act`, or a method that `act` calls.
-        """
-        return None
 
     @abc.abstractmethod
     def init(

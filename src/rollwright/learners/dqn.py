@@ -16,7 +16,6 @@ from rollwright import Batch, Decision, Situation, Update
 from rollwright.errors import SettingError
 from rollwright.learners import Metrics, OffPolicyLearner, refuse_restart, require_discrete, step
 from rollwright.maths import (
-    Layout,
     Support,
     batched_index,
     branch,
@@ -25,7 +24,7 @@ from rollwright.maths import (
     polyak,
     when,
 )
-from rollwright.networks import NumpyEpsilonGreedy, NumpyPolicy, QNetwork, QNetworks
+from rollwright.networks import QNetwork, QNetworks
 from rollwright.replay import Prioritized, Sampler, parts_by_job
 from rollwright.settings.dqn import DQNSettings, RainbowSettings
 
@@ -94,11 +93,6 @@ class DQN(DQNSettings, OffPolicyLearner):
             explores = situation.warming_up | (draws[0] < self._epsilon(situation.progress))
             scores = jnp.where(explores, draws[1:], values)
         return Decision(networks.first_action + _best(scores, situation.action_mask))
-
-    def numpy_policy(
-        self, networks: Any, action_space: Layout, progress: Any
-    ) -> NumpyPolicy | None:
-        return NumpyEpsilonGreedy.of(networks.q, action_space, self._epsilon(progress))
 
     # The target and the loss
 

@@ -187,19 +187,6 @@ def _fields(kind: Any) -> dict[str, dataclasses.Field[Any]]:
     return {field.name: field for field in fields}
 
 
-def is_shortcut_valid(kind: type, shortcut: str, *replaced: str) -> bool:
-    """Whether the methods that a shortcut stands in for, and all the methods that those name, are
-    still the ones of the class that wrote it."""
-    author, names = next(base for base in kind.__mro__ if shortcut in vars(base)), list(replaced)
-    for name in names:  # which grows
-        if (function := _function(kind, name)) is not _function(author, name):
-            return False
-        if function and origin(author) == "pure" and origin(function) != "pure":
-            return False  # assigned to a shipped class
-        names += [each for each in _names_in(function) if each not in names]
-    return True
-
-
 def _function(kind: type, name: str) -> Any:
     return _unwrapped(getattr(kind, name, None))
 

@@ -22,7 +22,6 @@ from rollwright.networks.normalization import (
     with_batch_statistics,
     with_dropout,
 )
-from rollwright.networks.numpy_policy import NumpyEpsilonGreedy, NumpyPolicy, NumpySampler
 from rollwright.networks.q_networks import PolicyAndQ, PolicyAndQOutputs, QNetwork, QNetworks
 from rollwright.networks.recurrent import RecurrentCore
 
@@ -42,9 +41,6 @@ __all__ = [
     "Initializer",
     "LayerNorm",
     "NetworkBuilder",
-    "NumpyEpsilonGreedy",
-    "NumpyPolicy",
-    "NumpySampler",
     "PolicyAndQ",
     "PolicyAndQOutputs",
     "QNetwork",

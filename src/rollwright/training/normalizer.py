@@ -4,7 +4,6 @@ Statistics move only at updates. So a rollout is acted and learned from under th
 and the policy that acted can be evaluated again exactly.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -174,15 +173,3 @@ def _including_wide(
     near, rounding = seen._replace(mean=low_bits).including(_minus(samples, origin), rounding)
     mean = origin + near.mean
     return near._replace(mean=mean), near.mean - (mean - origin), rounding
-
-
-def in_numpy(mean: Any, variance: Any, bound: float, low_bits: Any = None) -> Callable[[Any], Any]:
-    """`Normalizer.observation` without JAX, for one leaf."""
-    mean, deviation = np.asarray(mean)[None], np.sqrt(np.asarray(variance)[None] + SMALLEST)
-    low, high = np.full_like(mean, -bound), np.full_like(mean, bound)
-    if low_bits is None:
-        return lambda raw: np.minimum(np.maximum((raw - mean) / deviation, low), high)
-    exact = np.add(mean, np.asarray(low_bits), dtype=np.float64)
-    return lambda raw: np.minimum(
-        np.maximum((raw - exact).astype(np.float32) / deviation, low), high
-    )
