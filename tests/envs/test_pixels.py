@@ -10,6 +10,7 @@ import cv2
 import gymnasium as gym
 import imageio.v3 as imageio
 import numpy as np
+import psutil
 import pytest
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -17,6 +18,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import rollwright as rw
 from rollwright.cli.main import main
 from rollwright.envs import registry
+from rollwright.envs.host import spread
 from rollwright.envs.suites import dm_control
 from rollwright.envs.suites.dm_control import choose_renderer
 from tests.instruments import logged, small
@@ -118,6 +120,30 @@ def test_atari_is_stored_a_frame_at_a_time_and_logged_by_whole_games(source):
     assert log.episodes
     if source != "ale":
         assert 5 * len(log.episodes) <= rows.terminated.sum() < 5 * len(log.episodes) + 5
+
+
+def test_atari_games_that_are_spread_over_processes_are_those_of_one(monkeypatch):
+    def played(cores):
+        monkeypatch.setenv("ROLLWRIGHT_THREADS", cores)
+        monkeypatch.setattr(spread, "_LEAST_SHARE", 1)
+        before = len(psutil.Process().children())
+        envs = rw.make_vec_env("Breakout-v0", 3, seed=0, env_kwargs={"max_episode_steps": 50})
+        assert len(psutil.Process().children()) - before == int(cores) - 1
+        seen = [envs.reset(), *(envs.step(np.arange(3) + step % 2) for step in range(60))]
+        with pytest.raises(rw.RollwrightError, match="no attribute 'lifes' in environment 0"):
+            envs.get_attr("lifes")
+        envs.get_attr("ale")[2].setRAM(57, 3)  # the lives
+        envs.get_attr("unwrapped")[1]._frameskip = 1
+        seen += [envs.step(np.ones(3, int)), [each.lives() for each in envs.get_attr("ale")]]
+        with pytest.raises(rw.RollwrightError, match=r"IndexError.* in environment 2"):
+            envs.step(np.array([0, 0, 99]))
+        envs.close()
+        return seen
+
+    apart, together = played("2"), played("1")
+    np.testing.assert_equal(apart, together)
+    assert apart[-1][2] == 3
+    assert apart[50][2].all()
 
 
 def test_the_command_line_names_the_protocol(capsys):

@@ -21,12 +21,15 @@ from rollwright.envs.host.processes import ProcessEnvs
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.spread import SpreadEnvs, processes_for
 from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
 from rollwright.envs.host.wrappers import layers_of
+from rollwright.envs.suites import atari
 from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
 from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.envs.vec_env import VecEnv
 from rollwright.errors import SettingError
+from rollwright.kernels import library
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
@@ -196,6 +199,10 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
             f"{env_id}{' with env_kwargs' if env_kwargs else ''} has no compiled twin. "
             f'As Gymnasium registers them, these do: {", ".join(TWINS)}. Use backend="auto".'
         )
+    if atari.can_spread(spec, env_kwargs):
+        processes = processes_for(checked("n_envs", n_envs, values.HOST_COPIES), library.threads())
+        if processes > 1:
+            return SpreadEnvs(first, factory, n_envs, processes)
     return _in_series([first], factory, n_envs)
 
 

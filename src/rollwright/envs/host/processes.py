@@ -1,4 +1,4 @@
-"""Environments in worker processes, one each.
+"""Environments in worker processes.
 
 Workers are fresh interpreters that run `serve`. Forking is unsafe once JAX has threads, and
 `multiprocessing`'s spawn would run the user's script again.
@@ -31,18 +31,23 @@ Worker = subprocess.Popen[bytes]
 
 
 class ProcessEnvs(SeparateEnvs):
-    """Steps all workers at once. If one fails, all are stopped; the next reset starts new ones."""
+    """Steps all workers at once. If one fails, all are stopped; the next reset starts new ones.
+
+    Each worker holds one of the `shares` of the environments; by default, a single one.
+    """
 
     backend = "subprocess"
 
-    def __init__(self, factory: Callable[[], Any], n_envs: int) -> None:
+    def __init__(
+        self, factory: Callable[[], Any], n_envs: int, shares: Sequence[range] | None = None
+    ) -> None:
         try:
             self._factory = cloudpickle.dumps(factory)
         except Exception as error:
             raise SettingError(f"The factory cannot be sent to a worker: {error}") from error
         self.n_envs = n_envs
-        # Constructors may draw from the global generators, so the workers' follow from this one's.
-        self._seed = random.getrandbits(32)
+        self._shares = shares or [range(index, index + 1) for index in range(n_envs)]
+        self._seed = self._draw_seed()
         self._workers: list[Worker] = []
         weakref.finalize(self, _stop, self._workers)
         try:
@@ -51,30 +56,48 @@ class ProcessEnvs(SeparateEnvs):
             self.close()
             raise
 
+    def _draw_seed(self) -> int:
+        """Constructors may draw from the global generators, so the workers' follow this one's."""
+        return random.getrandbits(32)
+
+    def _meanwhile(self, method: str, requests: Requests) -> dict[int, Any]:
+        """The answers of environments that no worker holds, found while the workers find theirs."""
+        return {}
+
     def _ask(self, method: str, requests: Requests) -> list[Any]:
         dumps = cloudpickle.dumps if method == "call" else pickle.dumps  # the quicker for steps
+        parts = ({i: requests[i] for i in share if i in requests} for share in self._shares)
         try:
-            messages = {index: dumps((method, arguments)) for index, arguments in requests.items()}
+            messages = {worker: dumps((method, part)) for worker, part in enumerate(parts) if part}
         except Exception as error:
             raise SettingError(f"The arguments cannot be sent to a worker: {error}") from error
+        answers, errors = {}, list[Exception]()
         try:
             if not self._workers:
                 self._start()
-            for index, message in messages.items():
-                self._send(index, message)
-            answers = [self._receive(index) for index in requests]
+            for worker, message in messages.items():
+                self._send(worker, message)
+            try:
+                answers = self._meanwhile(method, requests)
+            except Exception as error:  # noqa: BLE001 - raised once the workers have answered
+                errors.append(error)
+            for succeeded, answer in map(self._receive, messages):
+                if succeeded:
+                    answers |= answer
+                else:
+                    index, problem, trace = answer
+                    errors.append(EnvError(problem, index, f"The worker's traceback:\n{trace}"))
         except BaseException:
             _stop(self._workers, patience=0)
             raise
-        for index, (succeeded, answer) in zip(requests, answers, strict=True):
-            if not succeeded:
-                if method != "call":  # a misspelt attribute is no reason to lose the episodes
-                    self.close()
-                raise EnvError(answer[0], index, f"The worker's traceback:\n{answer[1]}")
-        return [answer for _, answer in answers]
+        if errors:
+            if method != "call":  # a misspelt attribute is no reason to lose the episodes
+                _stop(self._workers)
+            raise errors[0]
+        return [answers[index] for index in requests]
 
     def _start(self) -> None:
-        for index in range(self.n_envs):
+        for worker in range(len(self._shares)):
             # In a session of its own, a worker outlives Ctrl-C long enough for the run to save.
             self._workers.append(
                 subprocess.Popen(
@@ -84,26 +107,27 @@ class ProcessEnvs(SeparateEnvs):
                     start_new_session=True,
                 )
             )
-            self._send(index, pickle.dumps(sys.path))
-        for index in range(self.n_envs):
-            self._send(index, pickle.dumps((self._factory, self._seed + index)))
+            self._send(worker, pickle.dumps(sys.path))
+        for worker, share in enumerate(self._shares):
+            self._send(worker, pickle.dumps((self._factory, self._seed + share.start)))
 
-    def _send(self, index: int, message: bytes) -> None:
-        pipe = self._workers[index].stdin
+    def _send(self, worker: int, message: bytes) -> None:
+        pipe = self._workers[worker].stdin
         assert pipe is not None
         with contextlib.suppress(OSError):  # a dead worker is reported when its answer is due
             pipe.write(message)
             pipe.flush()
 
-    def _receive(self, index: int) -> tuple[bool, Any]:
-        worker = self._workers[index]
+    def _receive(self, number: int) -> tuple[bool, Any]:
+        worker = self._workers[number]
         assert worker.stdout is not None
         try:
             answer: tuple[bool, Any] = pickle.load(worker.stdout)  # from our own child
         except (EOFError, pickle.UnpicklingError):
             _stop([worker])
             raise EnvError(
-                f"the worker process exited with status {worker.returncode}", index
+                f"the worker process exited with status {worker.returncode}",
+                self._shares[number][0],
             ) from None
         return answer
 
@@ -134,20 +158,24 @@ def serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: None)
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the environment prints must stay out of the answers
-    single = None
+    singles: dict[int, SingleEnv] = {}
     with contextlib.suppress(EOFError, BrokenPipeError):
         factory, seed = pickle.load(requests)
         seed_globals(seed)
         while True:
-            method, arguments = pickle.load(requests)
+            method, asked = pickle.load(requests)
             try:
-                single = single or SingleEnv(pickle.loads(factory)(), in_worker=True)
-                answer = cloudpickle.dumps((True, getattr(single, method)(*arguments)))
+                results = {}
+                for index, arguments in asked.items():
+                    if index not in singles:
+                        singles[index] = SingleEnv(pickle.loads(factory)(), in_worker=True)
+                    results[index] = getattr(singles[index], method)(*arguments)
+                answer = cloudpickle.dumps((True, results))
             except Exception as error:  # noqa: BLE001 - the parent raises it
                 blamed = failure(error)
                 problem = blamed.problem if isinstance(blamed, EnvError) else str(blamed)
-                answer = pickle.dumps((False, (problem, traceback.format_exc())))
+                answer = pickle.dumps((False, (index, problem, traceback.format_exc())))
             answers.write(answer)
             answers.flush()
-    if single is not None:
+    for single in singles.values():
         single.env.close()

@@ -1,6 +1,7 @@
 """Batches of separate Gymnasium environments. All that one returns is copied and checked."""
 
 import abc
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -102,7 +103,8 @@ class SingleEnv:
         return observation, reward, raw, info, (terminated, truncated, *observed)
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        member = attribute(self.env, name)
+        outer, *inner = name.split(".")
+        member = functools.reduce(getattr, inner, attribute(self.env, outer))
         return member(*args, **kwargs) if callable(member) else member
 
     def _mask(self, info: Info) -> Array | None:

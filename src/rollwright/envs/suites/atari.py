@@ -2,12 +2,13 @@
 
 import math
 import re
+import types
 from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.spaces import Box
 from gymnasium.wrappers import (
     AtariPreprocessing,
@@ -44,6 +45,16 @@ def protocol_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> str | None:
         raise SettingError('The protocols observe the screen. obs_type="ram" needs protocol=None.')
     known = checks.optional(checks.choice("Atari protocol", list(_STICKINESS)))
     return checked("protocol", chosen, known)
+
+
+def can_spread(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
+    """Whether this is a game that a worker process would play just as this one does."""
+    if not is_atari(spec) or spec.additional_wrappers:
+        return False
+    game = load_env_creator(str(spec.entry_point))
+    methods = (each for each in vars(game).values() if isinstance(each, types.FunctionType))
+    is_stock = all(each.__globals__["__name__"] == game.__module__ for each in methods)
+    return is_stock and (spec.kwargs | env_kwargs).get("render_mode") != "human"
 
 
 def make(
