@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from rollwright.compilation.graphs import Outline
+from rollwright.compilation.regions import with_regions
 
 _MOST_OPERATIONS = 40_000
 """In all kept programs. PPO's has 1,200, and takes some 500 of the 65,530 maps of a process."""
@@ -93,7 +94,7 @@ class Program:
         def run(*arrays: Any) -> Any:
             if kinds_of(arrays) != expected:
                 raise MisfitError
-            return core.jaxpr_as_fun(closed)(*arrays)
+            return core.jaxpr_as_fun(with_regions(closed))(*arrays)
 
         expected, run.__name__ = kinds_of(closed.in_avals), name
         options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) or None

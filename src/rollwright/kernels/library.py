@@ -9,9 +9,9 @@ from typing import NamedTuple
 import jax
 
 from rollwright.errors import SettingError
+from rollwright.kernels import build
 
-TARGETS = ("baseline", "avx2", "avx512")
-_FOLDER = Path(__file__).with_name("lib")
+TARGETS = tuple(build.TARGETS)
 _KERNELS = (
     *("dense_stack", "dense_stack_backward", "convolution_stack", "convolution_stack_backward"),
     *("unroll", "unroll_backward", "global_norm", "adam", "sort"),
@@ -51,7 +51,7 @@ def _choose() -> _Choice:
                 f"ROLLWRIGHT_KERNELS={wanted} cannot be used: {error}. Give off, one of "
                 f"{', '.join(TARGETS)}, or the path of a library."
             ) from error
-        reason = f"did not load: {error}" if any(_FOLDER.glob("*.so")) else "were not built"
+        reason = f"did not load: {error}" if any(build.LIBRARIES.glob("*.so")) else "were not built"
         return _Choice(None, f"plain JAX (the native kernels {reason})")
     library.rw_use_threads(threads())
     return _Choice(library, f"native kernels ({path.stem})")
@@ -60,10 +60,12 @@ def _choose() -> _Choice:
 def _path_of(wanted: str | None) -> Path:
     if wanted and wanted not in TARGETS:
         return Path(wanted).absolute()
-    usable = TARGETS[: 1 + ctypes.CDLL(str(_FOLDER / "baseline.so")).rw_widest_target()]
+    if build.is_stale():
+        raise OSError("their C++ has changed since they were built, so install rollwright again")
+    usable = TARGETS[: 1 + ctypes.CDLL(str(build.LIBRARIES / "baseline.so")).rw_widest_target()]
     if wanted and wanted not in usable:
         raise OSError("this processor lacks those instructions")
-    return _FOLDER / f"{wanted or usable[-1]}.so"
+    return build.LIBRARIES / f"{wanted or usable[-1]}.so"
 
 
 def threads() -> int:

@@ -118,6 +118,7 @@ RW_KERNEL(convolution_stack_backward) {
   const Network network(call, count, operands);
   const Index images = network.images.shape[0], groups = std::min(ceil_div(images, 8), MOST_GROUPS);
   float* of_images = gradient_of(call, 0);
+  if (float* of_scale = gradient_of(call, 1)) *of_scale = 0;  // it counts as a constant
 
   std::vector<Packed> backs;
   std::vector<Index> starts{0};  // of each weight's and bias's gradient, within a group's

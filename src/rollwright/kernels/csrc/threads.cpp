@@ -98,7 +98,7 @@ class Pool {
       } else if (Clock::now() - idle_since > WATCH) {
         std::unique_lock lock(mutex_);
         ++sleepers_;
-        if (!has_parts(open_)) alarm_.wait(lock);
+        if (!has_parts(open_)) alarm_.wait_for(lock, 1h);  // `wait` needs a newer libstdc++
         --sleepers_;
         idle_since = Clock::now();
       }
