@@ -75,7 +75,7 @@ def peak_rate():
 
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "peak")
-        build.compile_to(program, [Path(__file__).with_name("peak.cpp")], ["-march=native"])
+        build.compile_to(program, [Path(__file__).with_name("peak.cpp")], "-march=native")
         command = [program, str(psutil.cpu_count())]
         return max(float(subprocess.check_output(command)) for _ in range(10))
 

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -61,25 +61,30 @@ def compiler() -> list[str]:
     raise BuildError("There is no C++ compiler. Install g++ or clang++, or name one in CXX.")
 
 
-def compile_to(output: Path, sources: Sequence[Path], flags: Sequence[str]) -> None:
-    """Compile and link with the usual flags, and then `flags`."""
+def compile_to(
+    output: Path, sources: Iterable[Path], *flags: str, target: str = "baseline"
+) -> None:
+    """Compile a program, or a library if the name ends in `.so`. `flags` follow the usual ones."""
     jaxlib = importlib.util.find_spec("jaxlib")
     if jaxlib is None or jaxlib.origin is None:
         raise BuildError("jaxlib, which has XLA's header, is not installed.")
-    command = [*compiler(), *FLAGS, "-isystem", str(Path(jaxlib.origin).with_name("include"))]
+    common = [*compiler(), *FLAGS, *flags]
     if sys.platform == "darwin":
-        command.append(f"-mmacosx-version-min={OLDEST_MACOS}")
+        common.append(f"-mmacosx-version-min={OLDEST_MACOS}")
+    compiling = [*TARGETS[target], "-isystem", str(Path(jaxlib.origin).with_name("include"))]
     if is_strict():
-        command.append("-Werror")
-    command += [*flags, *map(str, sources), "-o", str(output)]
-    try:
-        subprocess.run(command, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise BuildError(f"{shlex.join(command)}\nfailed: {error}") from error
+        compiling.append("-Werror")
+    with tempfile.TemporaryDirectory() as scratch:
+        objects = {source: Path(scratch, f"{index}.o") for index, source in enumerate(sources)}
+        for source, compiled in objects.items():
+            _run(*common, *compiling, "-c", source, "-o", compiled)
+        # Given the target's flags here, Zig would spend minutes on a C++ runtime for each target.
+        kind = ["-shared"] if output.suffix == ".so" else []
+        _run(*common, *kind, *objects.values(), "-o", output)
 
 
-def compile_library(output: Path, flags: Sequence[str]) -> None:
-    compile_to(output, sorted(SOURCES.glob("*.cpp")), ["-shared", *flags])
+def compile_library(output: Path, target: str, *flags: str) -> None:
+    compile_to(output, sorted(SOURCES.glob("*.cpp")), *flags, target=target)
 
 
 def build(folder: Path = LIBRARIES) -> None:
@@ -89,7 +94,7 @@ def build(folder: Path = LIBRARIES) -> None:
     targets, digest = list(TARGETS) if is_x86() else ["baseline"], _digest()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         outputs = [Path(scratch, f"{target}.so") for target in targets]
-        list(pool.map(compile_library, outputs, [TARGETS[target] for target in targets]))
+        list(pool.map(compile_library, outputs, targets))
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _DIGEST).write_text(digest)
         for output in outputs:
@@ -99,6 +104,13 @@ def build(folder: Path = LIBRARIES) -> None:
 def is_stale(folder: Path = LIBRARIES) -> bool:
     """Whether the C++ has changed since it was built, as in an editable install after a pull."""
     return (folder / _DIGEST).exists() and (folder / _DIGEST).read_text() != _digest()
+
+
+def _run(*command: str | Path) -> None:
+    try:
+        subprocess.run(list(map(str, command)), check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise BuildError(f"The native kernels could not be built: {error}") from error
 
 
 def _digest() -> str:
