@@ -5,7 +5,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
-import jax
 import numpy as np
 
 from rollwright import registry
@@ -337,12 +336,11 @@ class Agent:
 
     def last_rollout(self) -> Transition:
         """For a callback: the raw rollout of an update that has only just been taken."""
-        return self._engine.attached.last_rollout()
+        return self._engine.last_rollout()
 
     def last_samples(self) -> Arrays:
         """The per-sample arrays among the metrics of the latest update, such as `advantages`."""
-        driver = self._engine.driver
-        return {} if driver is None else jax.device_get(driver.samples)
+        return self._engine.last_samples()
 
     # Settings as attributes
 

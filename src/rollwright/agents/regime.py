@@ -195,6 +195,7 @@ class Regime(Agent):
 
     @restarted_at.setter
     def restarted_at(self, step: int) -> None:
+        self._engine.end_stretch()
         self._engine.run.warm_up_from = step
 
     def ordinary_agent(self, policy: Policy, envs: EnvBatch | None, seed: int) -> Agent:

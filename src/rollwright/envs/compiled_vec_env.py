@@ -36,11 +36,13 @@ class CompiledVecEnv(EnvBatch):
     own, unless they are `inseparable`, and then each copy is stepped by itself.
     """
 
+    catch_up: Callable[[], None] | None = None
+    """While training has run ahead of the step that callbacks see: has that step shown here."""
+
     def __init__(self, env: CompiledEnv, n_envs: int, *, inseparable: bool = False) -> None:
         self.env, self.n_envs, self.inseparable = env, n_envs, inseparable
         self.spaces = Spaces.of(env.observation_space, env.action_space)
-        self.episodes: Episodes | None = None
-        """Those of whoever stepped last, with any changes that the user has made to them."""
+        self._episodes: Episodes | None = None
         self.is_handed_over = False
         """Whether Python steps the copies in training too."""
         self._own: dict[int, CompiledEnv] = {}
@@ -48,6 +50,26 @@ class CompiledVecEnv(EnvBatch):
         """Those of their own whose attributes are still the same objects as `env`'s."""
         self._options: Options = None
         self.seed(np.random.SeedSequence().generate_state(1).item())
+
+    @property
+    def episodes(self) -> Episodes | None:
+        """Those of whoever stepped last, with any changes that the user has made to them."""
+        self._catch_up()
+        return self._episodes
+
+    @episodes.setter
+    def episodes(self, episodes: Episodes) -> None:
+        self._catch_up()
+        self._episodes = episodes
+
+    def _catch_up(self) -> None:
+        if (catch_up := self.catch_up) is not None:
+            catch_up()
+
+    @property
+    def may_lag(self) -> bool:
+        """Whether `env` stands for every copy, and nobody can see an episode without asking."""
+        return not (self._own or self.is_handed_over)
 
     @property
     def backend(self) -> str:  # type: ignore[override]

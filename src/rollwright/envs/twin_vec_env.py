@@ -40,7 +40,13 @@ class TwinVecEnv(CompiledVecEnv):
         self._make, self._opened_with = make, twin._physics()
         self._originals: list[_Original] = []
         self._actions: Callable[[], Any] | None = None
+        self._are_exposed = False
+        """Whether a user may hold an original, or a part of one, and so see it without asking."""
         super().__init__(twin, n_envs)
+
+    @property
+    def may_lag(self) -> bool:
+        return not (self.is_handed_over or self._are_exposed)
 
     def settle(self) -> bool:
         if self.is_handed_over or not self._originals:
@@ -126,6 +132,7 @@ class TwinVecEnv(CompiledVecEnv):
                     self._take(constant)
                     return [True] * self.n_envs
         answers = self._open_originals().call(name, indices, *args, **kwargs)
+        self._are_exposed |= not all(map(_is_detached, (*answers, *args, *kwargs.values())))
         for index in indices if name in PLAYING and not self.is_handed_over else ():
             steps = self._originals[index].count_steps()
             if self.episodes is not None and steps is not None:
@@ -133,6 +140,7 @@ class TwinVecEnv(CompiledVecEnv):
         return answers
 
     def _open_originals(self) -> SerialEnvs:
+        self._catch_up()
         if not self._originals:
             checked("n_envs", self.n_envs, HOST_COPIES)
             envs = [self._make() for _ in range(self.n_envs)]
@@ -147,6 +155,13 @@ class TwinVecEnv(CompiledVecEnv):
     def close(self) -> None:
         if self._originals:
             self._host.close()
+
+
+def _is_detached(value: Any) -> bool:
+    """Whether holding it is sure to give no way into an original at a later step."""
+    if type(value) in (tuple, dict):
+        return all(map(_is_detached, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, int | float | str | np.generic | np.ndarray)
 
 
 class _Original:

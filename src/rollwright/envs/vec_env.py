@@ -19,8 +19,8 @@ Indices = int | Iterable[int] | None
 def sb3_infos(layout: Layout, result: StepResult) -> list[dict[str, Any]]:
     """Each environment's info, with the keys that SB3 adds."""
     infos = [dict(info) for info in result.infos]
-    for index, info in enumerate(infos):
-        terminated, truncated = result.terminated[index], result.truncated[index]
+    endings = zip(infos, result.terminated.tolist(), result.truncated.tolist(), strict=True)
+    for index, (info, terminated, truncated) in enumerate(endings):
         info["TimeLimit.truncated"] = bool(truncated and not terminated)
         if terminated or truncated:
             info["terminal_observation"] = take(layout, result.next_observation, index)

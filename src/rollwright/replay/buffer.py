@@ -51,6 +51,9 @@ class Buffer:
         seed: For sampling, and for a keeper's choices.
     """
 
+    _catch_up: Callable[[], None] | None = None
+    """While training has run ahead with the contents: takes them back to the present step."""
+
     @spell_checked
     def __init__(
         self,
@@ -98,8 +101,7 @@ class Buffer:
         """The discount in `sample`."""
         self._hyperparameters = Hyperparameters(self._parts)
         self._base_key = base_keys(self._seed, Stream.SAMPLE)[0]
-        self._contents: Contents | None = None
-        """Allocated at the first write, which shows the extras."""
+        self._held: Contents | None = None
         self._writer: object = None
         """Stands for whoever the open episodes belong to."""
         self._infos: Sequence[str] | None = None
@@ -308,6 +310,19 @@ class Buffer:
             self._apply(Store.with_new_sampler)
 
     # The contents
+
+    @property
+    def _contents(self) -> Contents | None:
+        """Allocated at the first write, which shows the extras."""
+        if (catch_up := self._catch_up) is not None:
+            catch_up()
+        return self._held
+
+    @_contents.setter
+    def _contents(self, contents: Contents | None) -> None:
+        if (catch_up := self._catch_up) is not None:
+            catch_up()
+        self._held = contents
 
     @property
     def _allocator(self) -> Allocator:

@@ -318,6 +318,8 @@ class Dispatcher:
         self.children: list[BaseCallback] = []
         """Those of ours that other callbacks hold, once they have been started."""
         self._periodic_children: list[PeriodicCallback] = []
+        self.has_periodic = bool(self._periodic)
+        """Whether `on_chunk` and `on_settled` have anyone to call."""
         self._calls_in_a_row = (-1, 0)
         """A step count, and how many chunks have ended at it."""
 
@@ -335,6 +337,7 @@ class Dispatcher:
         for child in self.children:
             child._is_child = True
         self._periodic_children = [c for c in self.children if isinstance(c, PeriodicCallback)]
+        self.has_periodic |= bool(self._periodic_children)
 
     def on_training_start(self, locals_: dict[str, Any]) -> None:
         for each in (*self._callbacks, *self.children):
@@ -345,6 +348,8 @@ class Dispatcher:
             _all_go_on(self._between_chunks, "on_step")
 
     def due_in(self) -> int:
+        if not self.has_periodic:
+            return NEVER
         waiting = (child for child in self._periodic_children if child._is_waiting)
         return min(map(_due_in, (*self._between_chunks, *waiting)), default=NEVER)
 

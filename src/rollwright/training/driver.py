@@ -1,7 +1,8 @@
-"""What the engine asks of a driver: to run a chunk, which is a stretch of steps and updates."""
+"""What the engine asks of a driver: to run a chunk of steps and updates, at once or one by one."""
 
 import abc
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from rollwright.transition import Episode, Transition
 
 
 class ChunkInput(NamedTuple):
-    """A stretch of training to run."""
+    """Some training to run."""
 
     start: int
     """The total count of steps before it."""
@@ -37,11 +38,42 @@ class ChunkInput(NamedTuple):
 class ChunkOutput:
     """What happened in a chunk. After an error, all of it is from before the error."""
 
-    state: State
     steps: int = 0
     episodes: list[Episode] = dataclasses.field(default_factory=list)
     updates: list[dict[str, float]] = dataclasses.field(default_factory=list)
     error: BaseException | None = None
+
+
+class Stretch(abc.ABC):
+    """A chunk that is taken one step or update at a time, with its set-up paid once.
+
+    Until it is closed, only `cursor`, `running`, `last_step` and `take_writes` may be asked of its
+    driver. Where it gives None, it cannot go on, and a chunk must.
+    """
+
+    def __init__(self, length: int, code: Sequence[Any]) -> None:
+        self.length = length
+        """The most steps that it can give."""
+        self.code = code
+        """Whatever may hold code that it has compiled, and so would not see a change to."""
+        self.steps = self.updates = 0
+        self.is_closed = False
+
+    @abc.abstractmethod
+    def step(self) -> ChunkOutput | None:
+        """The next step. If that fills the rollout, the update waits."""
+
+    @abc.abstractmethod
+    def update(self) -> ChunkOutput | None:
+        """The update that waits."""
+
+    @abc.abstractmethod
+    def state(self) -> State:
+        """After the updates so far. Any thread may ask."""
+
+    def close(self) -> None:
+        """Leave the driver as a chunk of just the steps and updates so far would have."""
+        self.is_closed = True
 
 
 class Snapshot(NamedTuple):
@@ -91,8 +123,14 @@ class Driver(abc.ABC):
         """Whether the next step will go on with the episodes of the last."""
 
     @abc.abstractmethod
-    def advance(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> ChunkOutput:
+    def advance(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> tuple[State, ChunkOutput]:
         """Run a chunk."""
+
+    @abc.abstractmethod
+    def stretch(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> Stretch | None:
+        """Begin a chunk, or as much of it as can be taken one step at a time."""
 
     @abc.abstractmethod
     def last_step(self) -> tuple[Transition, StepResult]:

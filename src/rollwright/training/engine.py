@@ -31,7 +31,7 @@ from rollwright.storage import manifests, trees
 from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
 from rollwright.training import executors
 from rollwright.training.compiled.driver import CompiledDriver
-from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
+from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot, Stretch
 from rollwright.training.executors import Executor, ShardedExecutor
 from rollwright.training.functions import (
     AgentFunctions,
@@ -58,7 +58,8 @@ _MOST_TABULATED = 2**16  # beyond this many updates, Python schedules are interp
 class Engine:
     """What an agent is made of, and what a checkpoint holds."""
 
-    state: State
+    _state: State
+    _stretch: Stretch | None = None
 
     def __init__(
         self, learner: Learner, settings: AgentSettings, spaces: Spaces, seed: int
@@ -112,6 +113,11 @@ class Engine:
     # The state
 
     @property
+    def state(self) -> State:
+        stretch = self._stretch
+        return self._state if stretch is None else stretch.state()
+
+    @property
     def learner(self) -> Learner:
         return self.strategy.learner
 
@@ -122,7 +128,8 @@ class Engine:
 
     def put(self, state: State) -> None:
         """Take on a state, wherever its arrays are."""
-        self.state = jax.device_put(state, self.device)
+        self.end_stretch()
+        self._state = jax.device_put(state, self.device)
 
     def _initialised(self, part: Learner | Reward, index: int) -> Any:
         """What its `init` gives, under the hyperparameters of the start."""
@@ -250,6 +257,7 @@ class Engine:
     def snapshot(self) -> Snapshot:
         """The state of collection."""
         self._take_writes()
+        self.end_stretch()
         return self.detached if self.driver is None else self.driver.snapshot()
 
     @property
@@ -307,6 +315,7 @@ class Engine:
 
     def tabulate(self) -> None:
         """Evaluate Python schedules at the run's updates: the same ones, wherever it stands."""
+        self.end_stretch()
         points = self.update_steps(self.steps_left)
         points = range(points.start % points.step, points.stop, points.step)
         count = -((points.start - points.stop) // points.step)  # `len` fails from 2**63
@@ -363,8 +372,30 @@ class Engine:
 
     def advance(self, steps: int, *, hold_last_update: bool = False) -> tuple[ChunkOutput, range]:
         """Run one chunk. Also returns the step counts at which its updates fall."""
-        update_steps, strategy = self.update_steps(steps), self.strategy
-        rows = self.hyperparameters.at(self.run.remaining_at(update_steps))
+        update_steps = self.update_steps(steps)
+        functions, chunk = self._chunk(steps, update_steps, hold_last_update=hold_last_update)
+        self._state, output = self.attached.advance(functions, self._state, chunk)
+        return self.count(output), update_steps
+
+    def start_stretch(self, steps: int) -> Stretch | None:
+        """Begin a chunk that is taken one step at a time, if the driver can. `count` each step."""
+        steps = min(steps, self.attached.max_steps)
+        functions, chunk = self._chunk(steps, self.update_steps(steps), hold_last_update=True)
+        self._stretch = self.attached.stretch(functions, self._state, chunk)
+        return self._stretch
+
+    def end_stretch(self) -> None:
+        """Before anything that a stretch has taken for granted is changed, or it has put off."""
+        if (stretch := self._stretch) is not None:
+            stretch.close()
+            self._state = stretch.state()
+            self._stretch = None
+
+    def _chunk(
+        self, steps: int, update_steps: range, *, hold_last_update: bool
+    ) -> tuple[AgentFunctions, ChunkInput]:
+        self.end_stretch()
+        strategy, rows = self.strategy, self.hyperparameters.at(self.run.remaining_at(update_steps))
         if isinstance(driver := self.attached, CompiledDriver) and not driver.settle():
             host = self._host_driver(driver.envs, driver.spec)
             driver.hand_over(host, strategy.functions(self._sized_functions), self.state, rows[0])
@@ -373,23 +404,31 @@ class Engine:
             self.flush()
             strategy.new_episodes()
         strategy.before_chunk(rows, update_steps, self.run)
-        n_envs = driver.envs.n_envs
+        executor, start = self._executor_for(driver.envs.n_envs), self.run.num_timesteps
         chunk = ChunkInput(
-            self.run.num_timesteps,
-            steps,
-            rows,
-            hold_last_update,
-            strategy,
-            self._executor_for(n_envs),
-            self.steps_left,
+            start, steps, rows, hold_last_update, strategy, executor, self.steps_left
         )
-        output = driver.advance(strategy.functions(self._sized_functions), self.state, chunk)
-        output.error = strategy.after_chunk(len(output.updates), output.error)
-        self.state = output.state
-        self.run.num_timesteps += output.steps * n_envs
+        return strategy.functions(self._sized_functions), chunk
+
+    def count(self, output: ChunkOutput) -> ChunkOutput:
+        """Take note of what the driver has just done."""
+        driver = self.attached
+        output.error = self.strategy.after_chunk(len(output.updates), output.error)
         if output.steps:
+            self.run.num_timesteps += output.steps * driver.envs.n_envs
             self.inputs.note_steps(driver)
-        return output, update_steps
+        return output
+
+    def last_rollout(self) -> Transition:
+        """The raw rollout of the latest update. Valid until the next step."""
+        self.end_stretch()
+        return self.attached.last_rollout()
+
+    def last_samples(self) -> Arrays:
+        """The per-sample metrics of the latest update."""
+        if (stretch := self._stretch) is not None:
+            stretch.state()  # which takes back any later updates
+        return {} if self.driver is None else jax.device_get(self.driver.samples)
 
     def pretrain(self, phase: Phase) -> dict[str, float]:
         """Take the next block of a phase's gradient steps, and return its mean metrics.
@@ -413,10 +452,11 @@ class Engine:
         return 10 if self._has_images else 100
 
     def _train_offline(self, method: str, count: int) -> dict[str, float]:
+        self.end_stretch()
         run, replay = self.run, self.strategy.with_replay()
         replay.buffer._require_rows()
         key_words = base_keys(self.seed, Stream.PRETRAIN)[0] + step_count_at(run.n_updates)
-        self.state, contents, metrics = replay.functions(self._sized_functions).train_offline(
+        self._state, contents, metrics = replay.functions(self._sized_functions).train_offline(
             method, self._row_now(), self.state, replay.buffer._filled, count, key_words
         )
         replay.take_back(contents)
@@ -447,6 +487,7 @@ class Engine:
 
     def flush(self) -> None:
         """Bring any replay up to the latest closed step."""
+        self.end_stretch()
         self.strategy.flush(self._closed_steps, attached=self.driver is not None)
 
     def _closed_steps(self) -> Transition | None:

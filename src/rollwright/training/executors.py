@@ -40,6 +40,10 @@ def find_device(name: str) -> Any:
         raise SettingError(f"There is no device {name!r}. JAX has: {present}.") from None
 
 
+MOST_PAST_STEPS = 256
+"""In the rollouts that a chunk keeps a record of."""
+
+
 class Endings(NamedTuple):
     """The episodes that each step of a chunk finished. The length is 0 where none did."""
 
@@ -55,6 +59,8 @@ class LoopInput(NamedTuple):
     state: State
     replay: Contents | None
     collector: CollectorState
+    """Without its rollout, which alone is used up."""
+    rollout: Transition
     acting_keys: UInt32[Array, "2 envs 2"]
     update_key: UInt32[Array, "2"]
     env_inputs: EnvInputs
@@ -70,7 +76,10 @@ class LoopOutput(NamedTuple):
     collector: CollectorState
     steps: Int[Array, ""]
     endings: Endings
-    last_info: dict[str, Any]
+    infos: dict[str, Any]
+    """Of each of the first steps. The last row takes all later ones in turn."""
+    past: Transition | None
+    """The first rollouts, if they are small, in the same way."""
     step_is_finite: Bool[Array, ""]
     updates: Int[Array, ""]
     metrics: UpdateMetrics
@@ -81,7 +90,7 @@ class LoopOutput(NamedTuple):
         return self.step_is_finite & self.metrics.finite
 
 
-_DONATED = (LoopInput._fields.index("replay"), LoopInput._fields.index("collector"))
+_DONATED = (LoopInput._fields.index("replay"), LoopInput._fields.index("rollout"))
 """The arguments of `Loop.advance` that it updates in place."""
 
 
@@ -156,11 +165,11 @@ class ShardedExecutor(Executor):
                 cursor=self._put(now.cursor),
                 episodes=self._put(now.episodes, DEVICES),
                 memory=self._put(now.memory, DEVICES),
-                rollout=self._put(now.rollout, None, DEVICES),
             )
             given = given._replace(
                 state=self._put(given.state),
                 collector=collector,
+                rollout=self._put(given.rollout, None, DEVICES),
                 acting_keys=self._put(given.acting_keys, None, DEVICES),
                 update_key=self._put(given.update_key),
                 env_inputs=self._put(given.env_inputs),

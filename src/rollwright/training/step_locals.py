@@ -40,31 +40,33 @@ class StepLocals:
             "transition": transition,
         }
         self._layout, self._ended = spaces.observation, dones.tolist()
-        self._endings, self._finals = self._read_endings(), [info.get(_FINAL) for info in infos]
+        self._dones, self._timeouts = self._ended, [info[_TIMEOUT] for info in infos]
+        self._finals = [info.get(_FINAL) for info in infos] if True in self._ended else None
         is_shared = result.observed.observation is transition.next_observation
         self._new_obs = None if is_shared else fingerprint(result.observed.observation)
 
-    def _read_endings(self) -> list[tuple[bool, bool]]:
-        timeouts = (info.get(_TIMEOUT, False) for info in self.values["infos"])
-        return list(zip(self.values["dones"].tolist(), timeouts, strict=True))
-
     def write_back(self) -> None:
         """Put into the transition what has been written to `dones`, `infos` and `new_obs`."""
-        transition, new_obs = self.values["transition"], self.values["new_obs"]
-        if (endings := self._read_endings()) != self._endings:
-            for env, ((done, timeout), earlier) in enumerate(
-                zip(endings, self._endings, strict=True)
-            ):
-                if (done, timeout) != earlier:  # an episode that did end is at least cut
-                    transition.terminated[env] = done and not timeout
-                    transition.truncated[env] = timeout if done else self._ended[env]
-            self._endings = endings
+        infos, new_obs = self.values["infos"], self.values["new_obs"]
+        dones = self.values["dones"].tolist()
+        timeouts = [info.get(_TIMEOUT, False) for info in infos]
+        if dones != self._dones or timeouts != self._timeouts:
+            self._set_endings(dones, timeouts)
         if self._new_obs is not None and fingerprint(new_obs) != self._new_obs:
             going_on = ~np.array(self._ended)
             self._set_successors(going_on, jax.tree.map(lambda array: array[going_on], new_obs))
-        for env, (info, final) in enumerate(zip(self.values["infos"], self._finals, strict=True)):
-            if final is not None and info.get(_FINAL, final) is not final:
-                self._set_successors(env, info[_FINAL])
+        for env, final in enumerate(self._finals) if self._finals else ():
+            if final is not None and infos[env].get(_FINAL, final) is not final:
+                self._set_successors(env, infos[env][_FINAL])
+
+    def _set_endings(self, dones: list[bool], timeouts: list[bool]) -> None:
+        transition = self.values["transition"]
+        for env, (done, timeout) in enumerate(zip(dones, timeouts, strict=True)):
+            if (done, timeout) != (self._dones[env], self._timeouts[env]):
+                transition.terminated[env] = done and not timeout
+                # An episode that did end is at least cut.
+                transition.truncated[env] = timeout if done else self._ended[env]
+        self._dones, self._timeouts = dones, timeouts
 
     def _set_successors(self, index: Any, observations: Any) -> None:
         successors = self._layout.split(self.values["transition"].next_observation)

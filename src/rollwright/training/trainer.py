@@ -21,10 +21,12 @@ from rollwright.training.concurrency import DeferredSignals, Turns
 from rollwright.training.driver import ChunkOutput
 from rollwright.training.engine import Engine
 from rollwright.training.progress import LONGEST_RUN
+from rollwright.training.stepwise import Stepper
 from rollwright.transition import Episode
 
 _FIRST_PACE = 16  # steps in a chunk, until one has been timed
 _EPISODES_A_ROW = 4  # as in SB3
+_TICK_SECONDS = 0.2  # between ticks, when steps are taken one at a time
 _OWED = "owed"
 
 
@@ -145,6 +147,7 @@ class Trainer:
         self._first_step, self._first_second = run.num_timesteps, run.seconds
         self._unlogged: dict[str, float] | None = None
         self._in_rollout = False
+        stepper, next_tick = Stepper(engine, callbacks.due_in), 0.0
         sharing.renew()
         engine.logger.settle(run.num_timesteps)
         callbacks.on_settled()
@@ -155,13 +158,16 @@ class Trainer:
             going and not engine.finished and run.num_timesteps < stop and signals.received is None
         ):
             is_stepwise = callbacks.stepwise and callbacks.due_in()  # 0 is a call that is owed
-            going = self._one_step() if is_stepwise else self._one_chunk(stop)
+            going = self._one_step(stepper) if is_stepwise else self._one_chunk(stop)
             if engine.finished and self._unlogged is not None and run.log_interval:
                 self._record(self._unlogged, run.num_timesteps)
-            going &= callbacks.on_chunk()
+            going &= not callbacks.has_periodic or callbacks.on_chunk()
             engine.logger.settle(run.num_timesteps)
-            engine.logger.tick(run.num_timesteps, run.total_timesteps)
-            callbacks.on_settled()
+            if not (is_stepwise and going and run.seconds < next_tick) or engine.finished:
+                engine.logger.tick(run.num_timesteps, run.total_timesteps)
+                next_tick = run.seconds + _TICK_SECONDS
+            if callbacks.has_periodic:
+                callbacks.on_settled()
 
     def _pretrain(self, phase: Phase) -> bool:
         engine, run, logger = self._engine, self._engine.run, self._engine.logger
@@ -188,7 +194,8 @@ class Trainer:
         steps = min(engine.steps_left, engine.attached.max_steps, self._dispatcher.due_in())
         steps = min(steps, -((engine.run.num_timesteps - stop) // engine.attached.envs.n_envs))
         began, warm_up = engine.executor.now(), engine.warm_up_left
-        self._advance(min(steps, self._pace, warm_up or steps))
+        first = engine.run.num_timesteps, engine.run.seconds
+        self._note(*engine.advance(min(steps, self._pace, warm_up or steps)), *first)
         if warm_up and not engine.warm_up_left:
             self._pace = _FIRST_PACE  # steps are about to cost far more
         elif steps >= self._pace:
@@ -196,32 +203,37 @@ class Trainer:
             self._pace = max(round(self._pace * min(scale, 4)), 1)
         return True
 
-    def _one_step(self) -> bool:
+    def _one_step(self, stepper: Stepper) -> bool:
         """In SB3's order: the step, `on_step`, `on_rollout_end`, and only then the update."""
-        engine, callbacks = self._engine, self._dispatcher
-        going = True
+        engine, run, callbacks = self._engine, self._engine.run, self._dispatcher
+        going, length = True, engine.attached.spec.n_steps
         try:
-            if engine.attached.cursor < engine.learner.rollout_length:
+            if engine.attached.cursor < length:
                 if not self._in_rollout:
                     callbacks.on_rollout_start()
                     self._in_rollout = True
-                episodes = self._advance(1, hold_last_update=True).episodes
-                callbacks.update_locals(engine.open_step(episodes))
+                report = stepper.step()
+                self._note(report, (), run.num_timesteps, run.seconds)
+                callbacks.update_locals(engine.open_step(report.episodes))
                 going = callbacks.on_each_step()
-            if is_full := engine.attached.cursor == engine.learner.rollout_length:
+            if is_full := engine.attached.cursor == length:
                 callbacks.on_rollout_end()
         finally:
             engine.close_step()
         if is_full:
             self._in_rollout = False
-            self._advance(0)
+            step = run.num_timesteps
+            self._note(stepper.update(), [step], step, run.seconds)
         return going
 
-    def _advance(self, steps: int, *, hold_last_update: bool = False) -> ChunkOutput:
+    def _note(
+        self, report: ChunkOutput, update_steps: Sequence[int], first_step: int, first_second: float
+    ) -> None:
+        """Count and log what has happened since that step and second, and raise any error."""
         engine, run = self._engine, self._engine.run
-        first_step, first_second = run.num_timesteps, run.seconds
-        report, update_steps = engine.advance(steps, hold_last_update=hold_last_update)
         self._time()
+        if not (report.episodes or report.updates) and report.error is None:
+            return
 
         engine.logger.write_episodes(report.episodes)
         episodes = collections.deque(report.episodes)
@@ -243,7 +255,6 @@ class Trainer:
                 stopped = "Training stopped before any update used that step."
                 report.error.detail = f"{stopped} {report.error.detail}"
             raise report.error
-        return report
 
     def _count(self, episodes: collections.deque[Episode], until: float) -> None:
         while episodes and episodes[0].step <= until:

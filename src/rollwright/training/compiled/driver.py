@@ -1,7 +1,9 @@
 """The driver for compiled environments: a chunk is one call of one compiled loop."""
 
+import collections
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollwright.compilation.programs import Size
-from rollwright.compilation.sharing import Shared
+from rollwright.compilation.sharing import Bound, Shared
 from rollwright.envs.base import BatchedInfos, Observed, StepResult
 from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import action_for_environment
@@ -18,10 +20,13 @@ from rollwright.envs.vmap import EnvInputs, VmapEnv
 from rollwright.errors import StorageError
 from rollwright.maths.randomness import Stream, base_keys, derived_seed, step_count_at
 from rollwright.maths.trees import written, zeros
+from rollwright.replay import undo
+from rollwright.replay.allocation import size_of
 from rollwright.storage.trees import from_named, to_named
+from rollwright.training.compiled.ahead import Lookahead
 from rollwright.training.compiled.collector import CollectorState, CompiledCollector, diagnose
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
-from rollwright.training.executors import Endings, LoopInput, LoopOutput
+from rollwright.training.executors import MOST_PAST_STEPS, Endings, LoopInput, LoopOutput
 from rollwright.training.functions import (
     ActingInput,
     AgentFunctions,
@@ -35,7 +40,13 @@ from rollwright.training.host.actor import acting_base_keys
 from rollwright.training.host.driver import HostDriver
 from rollwright.training.rollout import RolloutSpec
 from rollwright.training.step_locals import fingerprint
+from rollwright.training.strategies import Strategy
 from rollwright.transition import Decision, Episode, Transition
+
+_RECORD_BYTES = 2**18  # of the infos, and of the rollouts, that a chunk keeps for callbacks
+_LONGEST_KEPT = 8  # steps of such a rollout
+_MOST_BYTES_AHEAD = 2**22
+_FIRST_WARINESS = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,7 +108,7 @@ class CompiledLoop:
                 collector=collector,
                 steps=now.steps + finite,
                 endings=written(now.endings, now.steps, ending),
-                last_info=info,
+                infos=written(now.infos, now.steps, info),
                 step_is_finite=finite,
             )
 
@@ -115,12 +126,15 @@ class CompiledLoop:
             # JAX leaves out of a loop or a branch whatever that passes on unchanged.
             row = table[now.updates]
             now = jax.lax.while_loop(can_step, functools.partial(collect, row), now)
+            if now.past is not None:
+                now = now._replace(past=written(now.past, now.updates, now.collector.rollout))
             due = update_is_due(now)
             now = jax.lax.cond(due, functools.partial(learn, row), lambda same: same, now)
             cursor = jnp.where(due & now.metrics.finite, 0, now.collector.cursor)
             return now._replace(collector=now.collector._replace(cursor=cursor))
 
-        state, replay, collector = given.state, given.replay, given.collector
+        state, replay = given.state, given.replay
+        collector = given.collector._replace(rollout=given.rollout)
         _, ending, info, _ = jax.eval_shape(step, table[0], state.policy, collector, *inputs)
         *_, shapes = jax.eval_shape(
             update, table[0], state, replay, collector.rollout, given.update_key
@@ -128,10 +142,20 @@ class CompiledLoop:
         zero, true = jnp.int32(0), jnp.array(True)
         endings = zeros(ending, self.max_steps)
         metrics = UpdateMetrics(zeros(shapes.scalars, len(table)), zeros(shapes.samples), true)
+        infos = zeros(info, min(_RECORD_BYTES // max(size_of(info), 1), MOST_PAST_STEPS) + 1)
+        kept = self.rollouts_kept(given.rollout)
+        past = zeros(given.rollout, kept) if kept else None
         blank = LoopOutput(
-            state, replay, collector, zero, endings, zeros(info), true, zero, metrics
+            state, replay, collector, zero, endings, infos, past, true, zero, metrics
         )
         return jax.lax.while_loop(unfinished, rollout, blank)
+
+    def rollouts_kept(self, rollout: Transition) -> int:
+        """How many a chunk keeps a record of. It pays only where updates are small and frequent."""
+        if len(rollout.reward) > _LONGEST_KEPT or self.size == "large":
+            return 0
+        count = min(MOST_PAST_STEPS // len(rollout.reward), _RECORD_BYTES // size_of(rollout))
+        return count if count > 1 else 0
 
     def _decide(self, row: Row, policy: Policy, keys: Array, now: CollectorState) -> Decision:
         mask = now.episodes.action_mask if self.collector.spec.masks else None
@@ -167,9 +191,20 @@ class CompiledDriver(Driver):
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape
         self._collector: CollectorState
         self._cursor = 0  # the collector's, which is slow to read
+        self._infos: dict[str, Any] = {}
+        self._infos_row = self._kept = 0
+        """The latest step's row of those, and how many rollouts a chunk keeps."""
+        self._last: tuple[Transition, StepResult] | None = None
+        self._writes: dict[int, dict[int, Any]] = collections.defaultdict(dict)
+        """What callbacks have written, by leaf and by row, that the rollout has yet to get."""
+        self._ahead: Lookahead | None = None
+        self._wariness, self._wary_until = _FIRST_WARINESS, 0
+        """After updates were run ahead in vain: for how many steps none is, and up to which."""
 
     @property
     def cursor(self) -> int:
+        if self._ahead is not None:
+            return self._ahead.cursor
         return self._cursor if self._waiting is None else self._waiting.cursor
 
     @property
@@ -178,7 +213,47 @@ class CompiledDriver(Driver):
             return bool(self._waiting.episodes)
         return self.envs.driven_by in (self, None)  # evaluation leaves None, and our episodes alone
 
-    def advance(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> ChunkOutput:
+    def advance(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> tuple[State, ChunkOutput]:
+        loop, given = self._prepared(functions, state, chunk)
+        done = self.run(chunk.executor.for_loop(loop), given, chunk.strategy)
+        self._last, self.envs.driven_by = None, self
+        self.arrive(done)
+        return done.state, self.read(done, chunk.start)
+
+    def stretch(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> Lookahead | None:
+        if self._waiting is not None or self.envs.driven_by is not self or not self.envs.may_lag:
+            return None
+        loop, given = self._prepared(functions, state, chunk)
+        program, self._kept = chunk.executor.for_loop(loop), loop.rollouts_kept(given.rollout)
+        if not (isinstance(program, Bound) and program.is_pure):
+            return None
+        buffer, within = chunk.strategy.buffer, self.spec.n_steps - self.cursor
+        learns = bool(self._kept) and chunk.steps > within and self._is_bold(chunk.start)
+        if learns and buffer is not None:
+            learns = undo.is_possible(buffer._store, buffer._parts, buffer._filled)
+        most = _MOST_BYTES_AHEAD * self.spec.n_steps // size_of(given.rollout)
+        if (steps := min(chunk.steps, self.steps_on_record(learns=learns), most)) < 2:
+            return None
+        given, chunk = given._replace(steps=np.int32(steps)), chunk._replace(steps=steps)  # type: ignore[arg-type]
+        self._ahead = Lookahead(self, functions, program, given, chunk, learns=learns)
+        return self._ahead
+
+    def _is_bold(self, step: int) -> bool:
+        return not 0 < self._wary_until - step <= self._wariness * self.envs.n_envs
+
+    def steps_on_record(self, *, learns: bool) -> int:
+        """Of how many steps from here a chunk keeps all that callbacks are shown."""
+        rows = self.spec.n_steps * (self._kept if learns else 1) - self._cursor
+        return min([rows, *map(len, jax.tree.leaves(self._infos))])
+
+    def _prepared(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> tuple[CompiledLoop, LoopInput]:
+        self._catch_up()
         rows = chunk.hyperparameters
         loop = self._ready(functions, state, rows[0])
         table = np.zeros((self.max_steps // self.spec.n_steps + 2, rows.shape[1]), np.float32)
@@ -187,35 +262,52 @@ class CompiledDriver(Driver):
         fields: dict[str, Any] = {
             "hyperparameters": table,
             "state": state,
-            "collector": now._replace(episodes=copies.fitted(now.episodes)),
             "replay": chunk.strategy.lend(now.rollout),
+            "collector": now._replace(episodes=copies.fitted(now.episodes), rollout=None),  # type: ignore[arg-type]
+            "rollout": now.rollout,
             "acting_keys": self._acting_keys,
             "update_key": self._update_key,
             "env_inputs": self._inputs_of(copies),
             "steps": np.int32(chunk.steps),
             "hold_last_update": np.bool_(chunk.hold_last_update),
         }
-        done = chunk.executor.for_loop(loop)(*LoopInput(**fields))
-        chunk.strategy.take_back(done.replay)
-        self._collector, self._cursor = done.collector, int(done.collector.cursor)
-        self._show()
-        return self._read(done, chunk.start)
+        return loop, LoopInput(**fields)
 
-    def _read(self, done: LoopOutput, start: int) -> ChunkOutput:
+    def run(
+        self, program: Callable[..., LoopOutput], given: LoopInput, strategy: Strategy
+    ) -> LoopOutput:
+        """Make the call, and keep the arrays that it gives for those that it has used up."""
+        done = program(*given)
+        strategy.take_back(done.replay)
+        self._collector = done.collector
+        if steps := int(done.steps):
+            self._infos, self._infos_row = done.infos, steps - 1
+        return done
+
+    def arrive(self, done: LoopOutput) -> None:
+        """Stand at the end of a call."""
+        self._cursor = int(done.collector.cursor)
+        if int(done.updates):
+            self.samples = done.metrics.samples
+        if (ahead := self._ahead) is not None and ahead.learns:
+            self._wariness = 2 * self._wariness if ahead.was_wasted else _FIRST_WARINESS
+            self._wary_until = ahead.reached + self._wariness * self.envs.n_envs * ahead.was_wasted
+        self._ahead = None
+        self._show()
+
+    def read(self, done: LoopOutput, start: int) -> ChunkOutput:
+        """What happened in a call that began at this count of steps."""
         steps, count, metrics = int(done.steps), int(done.updates), done.metrics
         names, tried = list(metrics.scalars), count + (not metrics.finite)
         columns = [np.asarray(column)[:tried].tolist() for column in metrics.scalars.values()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         rows = rows or [{} for _ in range(tried)]
         episodes = self._episodes(done.endings, steps, start)
-        output = ChunkOutput(done.state, steps, episodes, rows[:count])
-        if steps:
-            self._last_info = done.last_info
-        if count:
-            self.samples = metrics.samples
+        output = ChunkOutput(steps, episodes, rows[:count])
         reached = start + steps * self.envs.n_envs
         if not done.step_is_finite:
-            output.error = error = diagnose(self._rows(self.cursor), self.envs.spaces, self.spec)
+            row = self._rows(int(done.collector.cursor))
+            output.error = error = diagnose(row, self.envs.spaces, self.spec)
             error.step = reached + self.envs.n_envs
         elif not metrics.finite:
             output.error = divergence(rows[-1], reached)
@@ -246,7 +338,7 @@ class CompiledDriver(Driver):
             row = self._rows(self._cursor - 1)
             return action_for_environment(self.envs.spaces.action, row.action)
 
-        self._shown, self.envs.driven_by = self._collector.episodes, self
+        self._shown = self._collector.episodes
         self.envs.show(self._shown, actions)
 
     def settle(self) -> bool:
@@ -270,6 +362,7 @@ class CompiledDriver(Driver):
         if self.running:
             self._ready(functions, state, row)
             if self.envs.driven_by is not self:
+                self.envs.driven_by = self
                 self._show()
             live = self._collector.episodes._replace(state=None), self._collector.memory
             host.take_over(self.snapshot(), *jax.tree.map(np.array, live))
@@ -325,36 +418,67 @@ class CompiledDriver(Driver):
         )
 
     def last_step(self) -> tuple[Transition, StepResult]:
-        row: Any = self._rows(self.cursor - 1)
-        episodes = self._collector.episodes
-        observed, info = jax.tree.map(
-            np.array,
-            (Observed(episodes.observation, episodes.action_mask), self._last_info),  # type: ignore[arg-type]
-        )
-        if not row.ended.any():  # one array, as on the host
-            observed = observed._replace(observation=row.next_observation)
-        self._given, self._unwritten = (
-            (row, observed.observation),
-            fingerprint((row, observed.observation)),
-        )
-        infos = BatchedInfos(info, self.envs.n_envs)
-        return row, StepResult(
-            row.next_observation, row.reward, row.terminated, row.truncated, infos, observed
-        )
+        if self._last is None:
+            row: Any = self._rows(self.cursor - 1)
+            observation = row.next_observation  # one array unless an episode ends, as on the host
+            if row.ended.any():
+                observation = jax.tree.map(np.array, self._collector.episodes.observation)
+            info = jax.tree.map(
+                lambda rows: np.array(np.asarray(rows)[min(self._infos_row, len(rows) - 1)]),
+                self._infos,
+            )
+            outcome = row.next_observation, row.reward, row.terminated, row.truncated
+            infos = BatchedInfos(info, self.envs.n_envs)
+            self.hold_out(row, StepResult(*outcome, infos, Observed(observation, None)))
+        assert self._last is not None
+        return self._last
+
+    def hold_out(self, row: Transition, result: StepResult) -> None:
+        """Make this the latest step, whose arrays callbacks may write to."""
+        self._last, self._held_out = (row, result), (row, result.observed.observation)
+        self._unwritten = fingerprint(self._held_out)
 
     def take_writes(self) -> None:
-        if (now := fingerprint(self._given)) != self._unwritten:
-            (row, observation), self._unwritten = self._given, now
-            rollout = _rewritten(self._collector.rollout, np.int32(self.cursor - 1), row)
-            self._collector = self._collector._replace(rollout=rollout)
+        if (now := fingerprint(self._held_out)) == self._unwritten:
+            return
+        (row, observation), earlier, self._unwritten = self._held_out, self._unwritten, now
+        leaves = jax.tree.leaves(row)
+        for leaf, array in enumerate(leaves):
+            if now[leaf] != earlier[leaf]:
+                self._writes[leaf][self.cursor - 1] = np.array(array)
+        if now[len(leaves) :] != earlier[len(leaves) :]:  # the next step acts on it
+            self._catch_up()
             self._amend(observation=observation)
 
+    @property
+    def has_writes(self) -> bool:
+        """Whether callbacks have changed a step that compiled code has yet to hear of."""
+        return bool(self._writes)
+
+    def _catch_up(self) -> None:
+        """Have the collector's state be that of the latest step, as callbacks have left it."""
+        if self._ahead is not None:
+            self._ahead.close()
+        if not self._writes:
+            return
+        columns, structure = jax.tree.flatten(self._collector.rollout)
+        while self._writes:
+            leaf, written_rows = self._writes.popitem()
+            count = next(16**power for power in range(9) if 16**power >= len(written_rows))
+            index = np.arange(count) % len(written_rows)  # repeats, so that few sizes are compiled
+            rows = np.array([*written_rows], np.int32)
+            values = np.array([*written_rows.values()], columns[leaf].dtype)
+            columns[leaf] = _rewritten(columns[leaf], rows[index], values[index])
+        self._collector = self._collector._replace(rollout=structure.unflatten(columns))
+
     def last_rollout(self) -> Transition:
+        self._catch_up()
         return self._rows(slice(None))
 
     def snapshot(self) -> Snapshot:
         if self._waiting is not None:
             return self._waiting
+        self._catch_up()
         self.settle()
         high, low = np.asarray(self._collector.step_count).tolist()
         live = {"episodes": self._collector.episodes, "memory": self._collector.memory}
@@ -363,9 +487,12 @@ class CompiledDriver(Driver):
 
     def restore(self, snapshot: Snapshot) -> None:
         self._waiting = snapshot
+        self._writes.clear()
 
 
-_rewritten = jax.jit(written, donate_argnums=0)
+@functools.partial(jax.jit, donate_argnums=0)
+def _rewritten(column: Array, rows: Array, values: Array) -> Array:
+    return column.at[rows].set(values)
 
 
 def _padded(rows: Transition, empty: Transition) -> Transition:

@@ -1,18 +1,21 @@
 """The driver for host environments: Python steps them, and acting and updating are compiled."""
 
+import threading
 from operator import itemgetter
 from typing import Any
 
 import jax
 
 from rollwright.envs.base import EnvBatch, Observed, StepResult
+from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.host.wrappers import Tripwire
 from rollwright.envs.precision import is_low_bits, narrowed, widened
+from rollwright.envs.values import Array
 from rollwright.envs.vmap import Episodes
 from rollwright.errors import EnvError
 from rollwright.maths.randomness import Stream, derived_seed, step_count_at
-from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot
-from rollwright.training.functions import AgentFunctions, State, divergence
+from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot, Stretch
+from rollwright.training.functions import AgentFunctions, State, UpdateMetrics, divergence
 from rollwright.training.host.actor import LearnerActor
 from rollwright.training.host.collector import Aligner, HostCollector
 from rollwright.training.host.rows import stacked
@@ -40,6 +43,7 @@ class HostDriver(Driver):
         self._actor = LearnerActor(envs.n_envs, seed, device)
         self._aligner = Aligner(envs.n_envs)
         self._rows: list[Transition] = []
+        self._rollout: Any = None
         self._keeps_low_bits = False
         self._since_cut = 0
         self._is_aligning = False
@@ -53,35 +57,47 @@ class HostDriver(Driver):
     def running(self) -> bool:
         return self._collector.running and not self._tripwire.is_tripped
 
-    def advance(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> ChunkOutput:
-        output, updater = ChunkOutput(state), HostUpdater(functions, state, chunk)
+    def advance(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> tuple[State, ChunkOutput]:
+        stretch = self.stretch(functions, state, chunk)
+        output = self.take(stretch, chunk.steps, hold_last_update=chunk.hold_last_update)
+        return stretch.state(), output
+
+    def stretch(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> "HostStretch":
+        self._keeps_low_bits = bool(state.policy.normalizer.low_bits)
+        return HostStretch(self, functions, state, chunk)
+
+    def take(self, stretch: "HostStretch", steps: int, *, hold_last_update: bool) -> ChunkOutput:
+        """The next steps of a stretch, with their updates."""
+        output = ChunkOutput()
         if self._collector.running and self._tripwire.is_tripped:
             self.envs.driven_by = None
         self._tripwire.disarm()
         try:
-            self._advance(updater, chunk, output)
+            self._take(stretch, steps, hold_last_update, output)
         except BaseException as error:  # noqa: BLE001 - the trainer counts the steps, then raises it
             output.error = error
         if self._collector.running:
             self._tripwire.arm()
-        output.state = updater.state
         return output
 
-    def _advance(self, updater: HostUpdater, chunk: ChunkInput, output: ChunkOutput) -> None:
+    def _take(
+        self, stretch: "HostStretch", steps: int, hold_last_update: bool, output: ChunkOutput
+    ) -> None:
         n_steps = self.spec.n_steps
-        if chunk.steps and not self._collector.running:
-            self._restart(chunk.start)
-        self._keeps_low_bits = bool(output.state.policy.normalizer.low_bits)
-        self._actor.use(updater.functions, output.state.policy, chunk.hyperparameters)
-        for index, row in enumerate(chunk.hyperparameters):
-            if index:
-                self._actor.move_on(updater.arrays, index)
-            for _ in range(min(n_steps - self.cursor, chunk.steps - output.steps)):
-                self._rows.append(self._next_row(chunk, output))
+        if steps and not self._collector.running:
+            self._restart(stretch.chunk.start)
+        while True:
+            if count := min(n_steps - len(self._rows), steps - output.steps):
+                stretch.prepare(self._actor)
+            for _ in range(count):
+                self._rows.append(self._next_row(stretch, output))
                 output.steps += 1
-            if self.cursor < n_steps or (output.steps == chunk.steps and chunk.hold_last_update):
+                stretch.steps += 1
+            if len(self._rows) < n_steps or (output.steps == steps and hold_last_update):
                 return
-            self._update(updater, row, chunk, output)
+            self._update(stretch, output)
 
     def _restart(self, at: int) -> None:
         self.restore(self.snapshot())
@@ -91,8 +107,9 @@ class HostDriver(Driver):
         self._collector.restart(seed if is_ours else None, at=at)
         self._aligner.clear()
 
-    def _next_row(self, chunk: ChunkInput, output: ChunkOutput) -> Transition:
-        at = chunk.start + (output.steps + 1) * self.envs.n_envs
+    def _next_row(self, stretch: "HostStretch", output: ChunkOutput) -> Transition:
+        chunk = stretch.chunk
+        at = chunk.start + (stretch.steps + 1) * self.envs.n_envs
         if not self._is_aligning:
             self._last = transition, result = self._step(at)
             if result.idle is None:
@@ -102,7 +119,7 @@ class HostDriver(Driver):
             self._aligner.add(transition, result)
         wanted = self.spec.n_steps - self.cursor
         if chunk.strategy.off_policy:  # a replay takes steps from any policy, so they can wait
-            wanted = max(wanted, min(chunk.steps_left - output.steps, _LONGEST_LEAD))
+            wanted = max(wanted, min(chunk.steps_left - stretch.steps, _LONGEST_LEAD))
         if (popped := self._aligner.pop(wanted)) is not None:
             self._actor.step_count += 1  # or two updates could share a key
         while popped is None:
@@ -120,17 +137,17 @@ class HostDriver(Driver):
             return self._collector.cut(*step, at)
         return step
 
-    def _update(
-        self, updater: HostUpdater, row: Any, chunk: ChunkInput, output: ChunkOutput
-    ) -> None:
+    def _update(self, stretch: "HostStretch", output: ChunkOutput) -> None:
+        self._rollout = None  # so that two are never held
         try:
             self._rollout = stacked(self._rows)
         except (ValueError, KeyError) as error:
             raise EnvError("The recorded info or the action mask changed shape") from error
         key_words = self.update_key + step_count_at(self._actor.step_count)
-        metrics: Any = updater.update(row, self._narrowed(self._rollout), key_words)
+        metrics: Any = stretch.learn(self._narrowed(self._rollout), key_words)
         if not metrics.finite:
-            raise divergence(metrics.scalars, chunk.start + output.steps * self.envs.n_envs)
+            reached = stretch.chunk.start + stretch.steps * self.envs.n_envs
+            raise divergence(metrics.scalars, reached)
         output.updates.append(metrics.scalars)
         self._rows, self._actor.rollout_step, self.samples = [], 0, metrics.samples
 
@@ -162,3 +179,51 @@ class HostDriver(Driver):
         self._actor.memory = jax.device_put(memory, self.device)
         live: Any = episodes
         self._collector.join(Observed(live.observation, live.action_mask), live.reward, live.length)
+
+
+class HostStretch(Stretch):
+    """How far a chunk has come, with its state. Steps are taken only as they are asked for."""
+
+    def __init__(
+        self, driver: HostDriver, functions: AgentFunctions, state: State, chunk: ChunkInput
+    ) -> None:
+        # Each update looks for changes by itself, except in the goals of a compiled environment.
+        goals = [driver.envs.env] if isinstance(driver.envs, CompiledVecEnv) else []
+        super().__init__(chunk.steps, [functions.learner, functions.skeleton, *goals])
+        self.chunk, self._driver = chunk, driver
+        self._updater = HostUpdater(functions, state, chunk)
+        self._state: State | None = state
+        self._acting_row: int | None = None
+        self._lock = threading.RLock()  # an update may use up the arrays that a thread asks for
+
+    def prepare(self, actor: LearnerActor) -> None:
+        """Have it act with the policy and the hyperparameters of the rollout under way."""
+        if self._acting_row is None:
+            actor.use(self._updater.functions, self.state().policy, self.chunk.hyperparameters)
+            self._acting_row = 0
+        if self._acting_row != self.updates:
+            actor.move_on(self._updater.arrays, self.updates)
+            self._acting_row = self.updates
+
+    def learn(self, rollout: Transition, key_words: Array) -> UpdateMetrics:
+        """Take the next update."""
+        with self._lock:
+            self._state = None
+            row = self.chunk.hyperparameters[self.updates]
+            metrics = self._updater.update(row, rollout, key_words)
+            self.updates += 1
+        return metrics
+
+    def step(self) -> ChunkOutput | None:
+        if self.steps == self.length or (self.steps and not self._driver.running):
+            return None
+        return self._driver.take(self, 1, hold_last_update=True)
+
+    def update(self) -> ChunkOutput | None:
+        return self._driver.take(self, 0, hold_last_update=False) if self._driver.running else None
+
+    def state(self) -> State:
+        with self._lock:
+            if self._state is None:
+                self._state = self._updater.state
+            return self._state
