@@ -399,7 +399,7 @@ class CompiledDriver(Driver):
         counters = step_count_at(snapshot.step_count), np.int32(snapshot.cursor)
         bare = CollectorState._make((np.stack(streams), *counters, None, None, None))
         inputs = self._acting_keys, self._inputs_of(loop.collector.copies)
-        collector = Shared(CompiledLoop.start)(loop, row, state.policy, bare, *inputs)
+        collector = Shared(CompiledLoop.start, size="once")(loop, row, state.policy, bare, *inputs)
         if snapshot.episodes:
             live = {"episodes": collector.episodes, "memory": collector.memory}
             saved, blank = dict(snapshot.episodes), to_named(live)
