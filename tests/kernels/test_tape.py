@@ -54,14 +54,14 @@ ORDER = "eq ne lt le gt ge max min"
 BITS = "bitwise_and bitwise_or bitwise_xor"
 OF_WHOLE = f"{ORDER} {BITS} add sub mul div rem shift_left shift_right_logical"
 BINARY = {
-    "float": f"{ORDER} add sub mul div rem pow atan2",
+    "float": f"{ORDER} add sub mul div rem pow atan2 nextafter",
     "int": OF_WHOLE,
     "unsigned": OF_WHOLE,
     "flag": f"{ORDER} {BITS}",
 }
 UNARY = {
     "float": "neg abs sign floor ceil round sqrt rsqrt exp expm1 log log1p logistic tanh atanh sin "
-    "cos erf erfc erf_inv is_finite square stop_gradient",
+    "cos tan erf erfc erf_inv is_finite square stop_gradient",
     "int": "neg abs sign bitwise_not square",
     "unsigned": "neg bitwise_not",
     "flag": "bitwise_not",
@@ -100,6 +100,8 @@ def test_elements_move_as_in_jax():
             "tiled": jnp.tile(x, (1, 2, 1)),
             "padded": jnp.pad(x, ((0, 1), (2, 0), (1, 1)), constant_values=7),
             "summed": x.sum((0, 2)),
+            "running": x.cumsum(1) + 2 * lax.cumsum(x, 2, reverse=True),
+            "bits needed": jnp.log2(x * x),
             "counted": jnp.eye(3, 4) * x,
             "powers": x**-2 + x**0,
             "bits": lax.bitcast_convert_type(x, jnp.int32),
@@ -161,6 +163,7 @@ def test_random_draws_are_those_of_jax():
             "bits": jax.random.bits(key, (2, 3)),
             "uniform": jax.random.uniform(first, (3,)),
             "normal": jax.random.normal(second, (50,)),
+            "truncated": jax.random.truncated_normal(second, -1, 2, (3,)),
             "whole": jax.random.randint(third, (3,), -5, 90),
             "choice": jax.random.categorical(key, jnp.zeros((4, 5))),
         }

@@ -120,6 +120,19 @@ def test_a_tape_follows_the_numbers_of_a_hook():
     np.testing.assert_allclose(actions[2], 3 * actions[1], rtol=1e-5)
 
 
+def test_jaxs_older_draws_are_followed():
+    class Drawing(rw.learners.PPO):
+        def act(self, networks, situation, key):
+            return rw.Decision(jax.random.uniform(jax.random.wrap_key_data(words), (2, 3)))
+
+    words, seen = np.uint32([1, 2]), np.zeros((2, 3), np.float32)
+    for is_newer in (True, False):
+        with jax.threefry_partitionable(is_newer):
+            wanted = jax.random.uniform(jax.random.wrap_key_data(words), (2, 3))
+            found, _ = rw.Agent(Drawing(), Strict(BOX, BOX)).predict(seen)
+        np.testing.assert_array_equal(found, wanted)
+
+
 def test_threads_that_predict_at_once_each_get_their_own_action():
     model = small_ppo(Strict(BOX, BOX), batch_size=16)
     seen = np.random.default_rng(0).normal(size=(2000, 2, 3)).astype(np.float32)
@@ -127,3 +140,12 @@ def test_threads_that_predict_at_once_each_get_their_own_action():
     with ThreadPoolExecutor(4) as pool:
         found = [action for action, _ in pool.map(predict, seen)]
     np.testing.assert_allclose(found, predict(seen)[0], atol=1e-6)
+
+
+def test_a_change_to_a_reward_does_not_trace_acting_again():
+    knobs, seen = {"bonus": 0.0}, np.ones((2, 3), np.float32)
+    model = small_ppo(Strict(BOX, BOX), batch_size=16, reward_fn=lambda _: knobs["bonus"])
+    model.predict(seen)
+    trace, knobs["bonus"] = model._predictor._actor._trace, 1.0
+    model.predict(seen)
+    assert model._predictor._actor._trace is trace

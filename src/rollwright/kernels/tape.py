@@ -198,7 +198,7 @@ class TapeRunner:
         self._arena = arena
         self._inputs = [(place, view(span)) for place, span in tape.inputs.items()]
         self._outputs = [_reader(view(span), span.dtype) for span in tape.outputs]
-        self._sources = sorted(enumerate(tape.sources, 1), key=lambda each: -each[1].argument)
+        self._sources = [(source, *held) for source, held in enumerate(tape.sources, 1)]
         self._held: list[Any] = [None] * (1 + len(tape.sources))
         self._copies: dict[int, tuple[NDArray[Any], int]] = {}
         self._is_donated: Callable[[], bool] = bool
@@ -212,16 +212,24 @@ class TapeRunner:
         )
 
     def hold(self, arguments: Sequence[Any]) -> None:
-        """Take the held arguments. After a call that donates them, this must come first."""
-        held, first = self._held, None
-        for source, (argument, shape, dtype) in self._sources:
-            array = arguments[argument]
-            if array is not held[source]:
-                if array.shape != shape or array.dtype != dtype:
-                    raise TypeError(f"An array of {dtype}{list(shape)} changed its shape or type.")
-                self._addresses[source], held[source] = self._address(source, array, dtype), array
-            first = first if type(array) is np.ndarray else array
-        self._is_donated = getattr(first, "is_deleted", bool)  # a state is donated as a whole
+        """Take the held arguments. A call that donates the first of them may donate any others,
+        and then this must come before the next run."""
+        held, addresses = self._held, self._addresses
+        for source, argument, shape, dtype in self._sources:
+            if (array := arguments[argument]) is held[source]:
+                continue
+            if array.shape != shape or array.dtype != dtype:
+                raise TypeError(f"An array of {dtype}{list(shape)} changed its shape or type.")
+            # A NumPy view of a JAX array takes longer to make, and stops XLA reusing its memory.
+            if type(array) is np.ndarray or dtype.itemsize != 4:
+                addresses[source] = self._copied(source, array)
+            else:
+                try:
+                    addresses[source] = array.block_until_ready().unsafe_buffer_pointer()
+                except (AttributeError, ValueError, jax.errors.JaxRuntimeError):
+                    addresses[source] = self._copied(source, array)  # as from several devices
+            held[source] = array
+        self._is_donated = getattr(next(iter(arguments), None), "is_deleted", bool)
         self._prepare()
 
     def __call__(self, arguments: Sequence[Any]) -> list[NDArray[Any]]:
@@ -233,15 +241,9 @@ class TapeRunner:
         self._run()
         return [*map(operator.call, self._outputs)]
 
-    def _address(self, source: int, array: Any, dtype: Any) -> int:
-        # A NumPy view of a JAX array takes longer to make, and keeps XLA from reusing its memory.
-        if not isinstance(array, np.ndarray) and dtype.itemsize == 4:
-            try:
-                return array.block_until_ready().unsafe_buffer_pointer()
-            except (ValueError, jax.errors.JaxRuntimeError):  # it lies on several devices
-                pass
+    def _copied(self, source: int, array: Any) -> int:
         if source not in self._copies:
-            cells = np.empty(array.shape, WORDS[dtype])
+            cells = np.empty(array.shape, WORDS[array.dtype])
             self._copies[source] = cells, cells.ctypes.data
         cells, address = self._copies[source]
         cells[...] = array

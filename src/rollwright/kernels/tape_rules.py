@@ -18,6 +18,13 @@ _KEY = "key<fry>"  # Threefry's type. Such a value gives the first of each key's
 _ALL = 2**32 - 1
 
 
+def suits_settings() -> bool:
+    """Whether JAX draws as tapes do, and is not searching for values that are not finite."""
+    settings: Any = jax.config
+    is_debugging = settings.jax_debug_nans or settings.jax_debug_infs
+    return settings.jax_threefry_partitionable and not is_debugging
+
+
 def translate(library: ctypes.CDLL, closed: core.ClosedJaxpr, held: Sequence[bool]) -> Tape:
     """The tape of a trace, given which of its arguments are held. Raises `UntranslatableError`."""
     if closed.effects:
@@ -32,7 +39,10 @@ def translate(library: ctypes.CDLL, closed: core.ClosedJaxpr, held: Sequence[boo
             arguments.append(Held(place, kind.shape, _dtype(variable)))
         else:
             arguments.append(tape.input(place, kind.shape, _dtype(variable)))
-    results = _inline(tape, closed, arguments)
+    try:
+        results = _inline(tape, closed, arguments)
+    except (LookupError, TypeError, ValueError) as error:  # primitives change with JAX's versions
+        raise UntranslatableError("a form of some primitive that no rule knows") from error
     for value, variable in zip(results, closed.jaxpr.outvars, strict=True):
         tape.output(value, _dtype(variable))
     tape.finish()
@@ -84,7 +94,7 @@ def _apply(tape: Tape, equation: Any, operands: list[Value]) -> list[Value]:
         results = _MOVES[name](parameters, *map(tape.cells, operands))
     else:
         results = _RULES.get(name, _elementwise)(tape, equation, *operands)
-    results = results if equation.primitive.multiple_results else [results]
+    results = results if isinstance(results, list) else [results]
     return [
         tape.cells(value).reshape(_shape(variable))
         for value, variable in zip(results, equation.outvars, strict=True)
@@ -177,6 +187,16 @@ def _reduce(tape: Tape, equation: Any, value: Value, *, name: str) -> Cells:
     axes = equation.params["axes"]
     rows = _grouped(tape.cells(value), _others(len(value.shape), axes), axes)
     return tape.reduce(name, _kind(equation), rows)
+
+
+def _cumsum(tape: Tape, equation: Any, value: Value) -> Cells:
+    axis, zero = equation.params["axis"], tape.constant(0, _dtype(equation.invars[0]))
+    rows = np.moveaxis(tape.cells(value), axis, -1)
+    if rows.size * rows.shape[-1] > MOST_CELLS:
+        raise UntranslatableError("so long a running sum")
+    is_term = np.tri(rows.shape[-1], dtype=bool)
+    terms = np.where(is_term.T if equation.params["reverse"] else is_term, rows[..., None, :], zero)
+    return np.moveaxis(tape.reduce("add", _kind(equation), terms), -1, axis)
 
 
 def _grouped(cells: Cells, *groups: Sequence[int]) -> Cells:
@@ -280,8 +300,6 @@ def _require_signed(indices: Sequence[Any]) -> None:
 
 def _threefry(tape: Tape, keys: Value, counters: Cells, masks: Sequence[Any]) -> Cells:
     """For each key and counter, a last axis with a word for each pair of masks."""
-    if not jax.config.jax_threefry_partitionable:
-        raise UntranslatableError("JAX's older draws")
     first = tape.cells(keys)[..., None]
     words = (first, first + 1, counters[..., None], *tape.constant(masks, np.uint32).T)
     return tape.map("threefry", "u", *words)
@@ -307,6 +325,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "convert_element_type": _convert,
     "square": _power,
     "integer_pow": _power,
+    "cumsum": _cumsum,
     "iota": _iota,
     "cond": _cond,
     "dot_general": _dot,

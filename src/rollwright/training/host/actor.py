@@ -21,12 +21,15 @@ from rollwright.envs.precision import narrowing
 from rollwright.envs.values import Array
 from rollwright.kernels import library
 from rollwright.kernels.tape import Tape, TapeRunner, UntranslatableError
-from rollwright.kernels.tape_rules import translate
+from rollwright.kernels.tape_rules import suits_settings, translate
 from rollwright.maths.randomness import Stream, base_keys
 from rollwright.maths.trees import where_rows
-from rollwright.training.functions import ActingInput, AgentFunctions, Policy
+from rollwright.settings.hyperparameters import Static
+from rollwright.training.functions import ActingInput, AgentFunctions, Policy, Shaping, Skeleton
 
 _write_counters = struct.Struct("<QI").pack_into  # the step count, and the step of the rollout
+
+_NO_SHAPING = Shaping(Static(None), Skeleton(None), continuing=False)
 
 _tapes = weakref.WeakKeyDictionary[Program, Tape | None]()
 
@@ -72,7 +75,7 @@ class LearnerActor:
             self.refresh()
         else:
             self._functions, self._policy_structure = functions, structure
-            self._act = _act.of(functions, structure, self._deterministic)
+            self._act = _act.of(_acting_part(functions), structure, self._deterministic)
             self._runner = self._is_unmasked = None
             is_exact = bool(policy.normalizer.low_bits)
             self._narrow = narrowing(functions.spaces.observation, keep_low_bits=is_exact)
@@ -128,11 +131,15 @@ class LearnerActor:
             self._runner.hold(self._held + self._words)
 
 
+def _acting_part(functions: AgentFunctions) -> AgentFunctions:
+    """Without the code of rewards and replays, so that a change to it traces nothing here."""
+    return AgentFunctions(functions.learner, functions.skeleton, functions.spaces, _NO_SHAPING)
+
+
 def _tape_of(trace: Trace, held: int) -> Tape | None:
     """Of a trace of `_act`, whose first arrays and whose hooks' numbers last for many steps."""
     program, native = trace.program, library.load()
-    is_debugging = jax.config.jax_debug_nans or jax.config.jax_debug_infs
-    if native is None or is_debugging or (jaxpr := program.jaxpr) is None:
+    if native is None or not suits_settings() or (jaxpr := program.jaxpr) is None:
         return None
     if program not in _tapes:
         given = trace.arguments.num_leaves
