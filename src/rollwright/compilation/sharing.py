@@ -62,7 +62,8 @@ def _configuration_in(round: object) -> Static[Any]:
     modules = [each for name, each in sys.modules.copy().items() if name.startswith("rollwright.")]
     scopes = [vars(module) for module in modules]
     members = [*itertools.chain.from_iterable(scope.copy().values() for scope in scopes)]
-    classes = dict.fromkeys([each for each in members if isinstance(each, type)])
+    # `isinstance` would load a lazy module.
+    classes = dict.fromkeys([each for each in members if issubclass(type(each), type)])
     members += itertools.chain.from_iterable(vars(kind).values() for kind in classes)
     ours, function = {*map(id, scopes)}, types.FunctionType
     others = [

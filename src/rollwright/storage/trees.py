@@ -171,9 +171,9 @@ def to_shards(tree: Any, used: Mapping[str, int] | None = None) -> Iterator[Arra
                 first = min(start, len(array) - rows)
                 piece = np.asarray(_slice(array, first, rows))[start - first :]
             piece = piece[: length - start]
-            kept = np.flatnonzero(piece.reshape(len(piece), -1).view(np.uint8).max(-1, initial=0))
-            if len(kept):
-                yield {name: piece[: kept[-1] + 1], _START: np.array(start)}
+            if (stored := piece.reshape(-1).view(np.uint8)).max(initial=0):
+                kept = math.ceil(len(stored.tobytes().rstrip(b"\0")) / piece[:1].nbytes)
+                yield {name: piece[:kept], _START: np.array(start)}
 
 
 def from_shards(zeros: Tree, shards: Iterable[Arrays]) -> Tree:
