@@ -121,16 +121,13 @@ def test_a_tape_follows_the_numbers_of_a_hook():
 
 
 def test_jaxs_older_draws_are_followed():
-    class Drawing(rw.learners.PPO):
-        def act(self, networks, situation, key):
-            return rw.Decision(jax.random.uniform(jax.random.wrap_key_data(words), (2, 3)))
+    def draw(observation):
+        key = jax.random.wrap_key_data(observation[0, :2].astype(jnp.uint32))
+        return jax.random.uniform(key, (2, 3))
 
-    words, seen = np.uint32([1, 2]), np.zeros((2, 3), np.float32)
-    for is_newer in (True, False):
-        with jax.threefry_partitionable(is_newer):
-            wanted = jax.random.uniform(jax.random.wrap_key_data(words), (2, 3))
-            found, _ = rw.Agent(Drawing(), Strict(BOX, BOX)).predict(seen)
-        np.testing.assert_array_equal(found, wanted)
+    seen = np.ones((2, 3), np.float32)
+    with jax.threefry_partitionable(False):
+        np.testing.assert_array_equal(pushing(draw).predict(seen)[0], draw(seen))
 
 
 def test_threads_that_predict_at_once_each_get_their_own_action():

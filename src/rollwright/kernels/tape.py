@@ -3,7 +3,7 @@
 Shapes are static, so a value is a NumPy array that gives each element's cell in one arena. To
 reshape, slice or broadcast it is to rearrange those indices, which costs nothing at run time.
 
-A tape's first arguments are *held* for many calls, like weights. Whatever follows from them alone
+Some arguments are *held* for many calls, as weights are. Whatever follows from them alone
 is computed once, in cells from zero up. Whatever varies with each call has negative cells.
 """
 
@@ -41,6 +41,7 @@ class Held(NamedTuple):
     """An argument that is read where it lies."""
 
     argument: int
+    """Its place among the held ones."""
     shape: tuple[int, ...]
     dtype: Any
 
@@ -105,9 +106,8 @@ class Tape:
 
     def map(self, name: str, kind: str, *operands: Value) -> Cells:
         """An operation on each element of these values, which are broadcast together."""
-        return self.reduce(
-            name, kind, np.stack(np.broadcast_arrays(*map(self.cells, operands)), -1)
-        )
+        columns = np.broadcast_arrays(*map(self.cells, operands))
+        return self.reduce(name, kind, np.stack(columns, -1))
 
     def reduce(self, name: str, kind: str, operands: Cells) -> Cells:
         """An operation on each row of cells along the last axis."""
@@ -141,9 +141,9 @@ class Tape:
         del self._once, self._each_call, self._loaded
 
     def _place(self, value: Value) -> tuple[int, int]:
-        return (
-            (self._source(value), 0) if isinstance(value, Held) else (0, _start(self.packed(value)))
-        )
+        if isinstance(value, Held):
+            return self._source(value), 0
+        return 0, _start(self.packed(value))
 
     def _source(self, held: Held) -> int:
         if held not in self.sources:
@@ -158,10 +158,8 @@ class Tape:
         self._work += operands.size
         if self._work > _MOST_OPERANDS:
             raise UntranslatableError("so much work")
-        cells, code = (
-            self._allocate(shape, varies=varies),
-            self._each_call if varies else self._once,
-        )
+        cells = self._allocate(shape, varies=varies)
+        code = self._each_call if varies else self._once
         code += (operation, _start(cells), *operands.shape), operands
         return cells
 
@@ -242,6 +240,7 @@ class TapeRunner:
         return [*map(operator.call, self._outputs)]
 
     def _copied(self, source: int, array: Any) -> int:
+        """The address of a copy."""
         if source not in self._copies:
             cells = np.empty(array.shape, WORDS[array.dtype])
             self._copies[source] = cells, cells.ctypes.data

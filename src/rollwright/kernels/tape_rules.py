@@ -41,7 +41,8 @@ def translate(library: ctypes.CDLL, closed: core.ClosedJaxpr, held: Sequence[boo
             arguments.append(tape.input(place, kind.shape, _dtype(variable)))
     try:
         results = _inline(tape, closed, arguments)
-    except (LookupError, TypeError, ValueError) as error:  # primitives change with JAX's versions
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        # Primitives change with JAX's versions, and the compiled program serves for any.
         raise UntranslatableError("a form of some primitive that no rule knows") from error
     for value, variable in zip(results, closed.jaxpr.outvars, strict=True):
         tape.output(value, _dtype(variable))
@@ -310,6 +311,9 @@ def _new_keys(tape: Tape, keys: Value, counters: Cells) -> Cells:
 
 
 def _counted(tape: Tape, equation: Any, keys: Value) -> tuple[Cells, Cells]:
+    is_usual = getattr(equation.ctx, "threefry_partitionable", True)  # some versions keep it here
+    if not is_usual or equation.params.get("order") is not None:
+        raise UntranslatableError("draws in another order")
     counters = tape.constant(np.arange(math.prod(equation.params["shape"])), np.uint32)
     return tape.cells(keys)[..., None], counters
 

@@ -4,7 +4,6 @@ Beside a fast simulator, a call into JAX costs many times the arithmetic of a sm
 trace of `decide` is run as a tape where it can be, and as a compiled program where it cannot.
 """
 
-import contextlib
 import struct
 import weakref
 from collections.abc import Sequence
@@ -65,7 +64,7 @@ class LearnerActor:
         self._policy_structure: object = None
         self._runner: TapeRunner | None = None
         self._is_unmasked: bool | None = None
-        """In the trace; or None while there is no trace that holds."""
+        """Whether the trace is for steps without masks; None while there is no trace that holds."""
 
     def use(self, functions: AgentFunctions, policy: Policy, rows: Array) -> None:
         """Act with this policy, under the first of these rows of hyperparameters."""
@@ -144,9 +143,10 @@ def _tape_of(trace: Trace, held: int) -> Tape | None:
     if program not in _tapes:
         given = trace.arguments.num_leaves
         are_held = [not held <= index < given for index in range(len(jaxpr.in_avals))]
-        _tapes[program] = None
-        with contextlib.suppress(UntranslatableError):
+        try:
             _tapes[program] = translate(native, jaxpr, are_held)
+        except UntranslatableError:
+            _tapes[program] = None
     return _tapes[program]
 
 
