@@ -10,37 +10,37 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from rollwright.compilation.sharing import Shared
+from rollwright.compilation.sharing import Shared, shared
 from rollwright.envs.values import Array
 from rollwright.training.driver import ChunkInput
 from rollwright.training.functions import AgentFunctions, State, UpdateMetrics
 from rollwright.transition import Transition
 
-_LARGE = 2**23  # bytes
-
 
 class HostUpdater:
-    """Holds a state's arrays, the policy's first."""
+    """Holds a state's arrays, the policy's first.
+
+    A replay's many updates change them in place: allocating them would cost as much as a small
+    update. Others may keep the state that they gave or were shown, so that is copied first.
+    """
 
     def __init__(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> None:
         self.functions, self._strategy = functions, chunk.strategy
         self.arrays, self._structure = jax.tree.flatten(state)
-        # Fresh memory for a large state costs page faults at each of a replay's many updates.
-        is_large = chunk.strategy.off_policy and sum(a.nbytes for a in self.arrays) > _LARGE
-        update = Shared(
-            _update, static=3, donated=(0, 1) if is_large else (1,), size=functions.size
-        )
+        self._shown, self._is_in_place = self.arrays, chunk.strategy.off_policy
+        donated = (0, 1) if self._is_in_place else (1,)
+        update = Shared(_update, static=3, donated=donated, size=functions.size)
         self._compiled = update.of(functions, self._structure, chunk.executor.mesh)
-        self._update, self._must_copy = chunk.executor.for_update(self._compiled), is_large
+        self._update = chunk.executor.for_update(self._compiled)
 
     def update(self, row: Array, rollout: Transition, key_words: Array) -> UpdateMetrics:
         """Learn from a rollout. The scalars and the flag are Python's."""
         replay = self._strategy.lend(rollout)
-        if self._must_copy:  # others may hold the arrays that the chunk began with
-            self.arrays, self._must_copy = jax.device_put(self.arrays, may_alias=False), False
+        is_kept = self._is_in_place and self.arrays is self._shown
+        arrays = _copied(self.arrays) if is_kept else self.arrays
         self._compiled.refresh()
         self.arrays, replay, (names, packed), samples = self._update(
-            self.arrays, replay, row, rollout, key_words
+            arrays, replay, row, rollout, key_words
         )
         self._strategy.take_back(replay)
         finite, *scalars = np.asarray(packed).tolist()
@@ -48,7 +48,16 @@ class HostUpdater:
 
     @property
     def state(self) -> State:
+        """It stays whole. If an update was cut short with the arrays, it is the one last shown."""
+        if self.arrays is not self._shown and any(array.is_deleted() for array in self.arrays):
+            self.arrays = self._shown
+        self._shown = self.arrays
         return jax.tree.unflatten(self._structure, self.arrays)
+
+
+@shared(0)
+def _copied(arrays: list[jax.Array]) -> list[jax.Array]:
+    return [jnp.copy(array) for array in arrays]
 
 
 def _update(functions: AgentFunctions, structure: Any, mesh: Any, *arguments: Any) -> Any:
