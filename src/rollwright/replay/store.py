@@ -18,7 +18,7 @@ from rollwright.envs.precision import is_low_bits, without_low_bits
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import keys_at, tick
-from rollwright.maths.trees import typed_like
+from rollwright.maths.trees import typed_like, written
 from rollwright.replay.frames import Frames, Framing, same_bits
 from rollwright.replay.parts import Offer
 from rollwright.transition import Transition
@@ -208,8 +208,13 @@ class Store:
         recent = jnp.concatenate([slots[None], earlier])
         targets = self._targets(recent)
 
-        def put(table: Array, values: Array) -> Array:
-            return table.at[targets].set(values[None], mode="drop")
+        # A lone row that is sure to be kept needs no scatter, which XLA cannot join to the rest.
+        is_lone = n_envs == self.planes == 1 and parts.in_order
+
+        def put(table: Array, values: Array, index: Array = targets) -> Array:
+            if is_lone:
+                return written(table, index.reshape(()), values[0])
+            return table.at[index].set(values[None], mode="drop")
 
         frames, packed = self._framed(contents, row)
         step = jnp.where(row.ended, 0, (lanes.step + 1) & (_LONGEST_EPISODE - 1))
@@ -217,7 +222,7 @@ class Store:
         return Contents(
             jax.tree.map(put, contents.rows, packed),
             put(contents.places, jnp.stack([episode, lanes.step, stride], -1)),
-            contents.lengths.at[episode & (len(contents.lengths) - 1)].set(lanes.step + 1),
+            put(contents.lengths, lanes.step + 1, episode[None] & (len(contents.lengths) - 1)),
             frames,
             parts.sampler.added(contents.sampler, slots, transition),
             Lanes(episode, step, recent, row),
