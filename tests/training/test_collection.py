@@ -3,6 +3,7 @@
 import traceback
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tests.instruments import (
     recorded,
     same_bits,
     samples,
+    small,
     small_ppo,
 )
 from tests.probes import Counter
@@ -111,6 +113,24 @@ def test_a_non_finite_loss_is_discarded(backend):
     with pytest.raises(rw.RollwrightError, match=r"loss is (NaN|infinite).* at step 192"):
         model.learn(256)
     assert same_bits(model, agent().learn(256, rw.callbacks.StopAtStep(128)))
+
+
+def test_a_policy_that_someone_keeps_outlives_updates_in_place():
+    kept = []
+
+    class Keeping(rw.callbacks.BaseCallback):
+        def _on_step(self):
+            if self.num_timesteps % 12 == 0:
+                policy = self.model.policy_state
+                kept.append((policy, jax.tree.map(np.array, policy)))
+            return True
+
+    watched, alone = (small("DQN", "CartPole-v1", backend="gymnasium") for _ in range(2))
+    assert same_bits(watched.learn(60, Keeping()), alone.learn(60))
+    for policy, copy in kept:
+        np.testing.assert_equal(jax.tree.leaves(jax.device_get(policy)), jax.tree.leaves(copy))
+    first, last = (jax.tree.leaves(kept[index][1])[0] for index in (0, -1))
+    assert (first != last).any()
 
 
 def test_a_learner_that_changes_a_plain_number_is_told():
