@@ -147,10 +147,10 @@ class _Once(Hook):
         super().__init__(owner, name, self._note)
 
     def install(self) -> None:
-        if isinstance(earlier := vars(self._owner).get(self._name), _Once):
+        if type(earlier := self._owner.__dict__.get(self._name)) is _Once:
             earlier.is_wanted = False  # whoever arms has had a turn since
             earlier.remove()
-        super().install()
+        Hook.install(self)
 
     def _note(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.is_wanted = False
@@ -168,19 +168,27 @@ class Tripwire:
             if hasattr(source, "__dict__") and hasattr(type(source), name)
         ]
         self._hooks: list[Hook] = []
+        self._spares: list[Hook] = []
+        """Those that came off whole. A callback at each step has them put back at each step."""
 
     @property
     def is_tripped(self) -> bool:
-        return not all(hook.is_wanted for hook in self._hooks)
+        for hook in self._hooks:  # noqa: SIM110 - a generator takes twice as long
+            if not hook.is_wanted:
+                return True
+        return False
 
     def arm(self) -> None:
-        self._hooks = [_Once(source, name) for source, name in self._methods]
+        self._hooks, self._spares = self._spares or [_Once(*each) for each in self._methods], []
         for hook in self._hooks:
             hook.install()
 
     def disarm(self) -> None:
-        while self._hooks:
-            self._hooks.pop().remove()
+        hooks, self._hooks, are_whole = self._hooks, [], True
+        for hook in reversed(hooks):
+            are_whole &= hook.remove() and hook.is_wanted
+        if hooks and are_whole:
+            self._spares = hooks
 
 
 # Stacked frames, which a replay stores once each
