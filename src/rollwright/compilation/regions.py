@@ -17,14 +17,19 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _TESTED = ((0, 10, 2), (0, 13, 0))  # versions of JAX; the mark is XLA's own affair, and may change
-_MOST_ELEMENTS = 2048
+_MOST_ELEMENTS = int(
+    os.environ.get("MOST", 2**17)
+)  # beyond which XLA would share an operation among cores
+_MOST_CARRIED = 2**11  # through a loop or a branch, where it may be copied
 _LEAST_OPERATIONS = 4
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _CONTROL = {"while", "scan", "cond"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "stop_gradient", "transpose"}
 _READS = {"dynamic_slice", "gather", "slice"}
+_ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "neg"}
 _SIMPLE = {
+    *_ARITHMETIC,
     *_FREE,
     *_READS,
     *("abs", "add", "add_any", "atan2", "ceil", "clamp", "cos", "div", "erf", "erf_inv", "exp"),
@@ -121,7 +126,7 @@ def _is_small(equation: core.JaxprEqn) -> bool:
     arrays: list[Any] = [each.aval for each in (*equation.outvars, *equation.invars)]
     if name not in _SIMPLE:
         inner = (each for body in _bodies(equation) for each in body.jaxpr.eqns)
-        return all(each.size <= _MOST_ELEMENTS for each in arrays) and all(map(_is_small, inner))
+        return all(each.size <= _MOST_CARRIED for each in arrays) and all(map(_is_small, inner))
     # Reading or writing a row of a large table costs only that row.
     touched = (
         arrays[:1] if name in _READS else arrays[2:] if name == "dynamic_update_slice" else arrays
@@ -150,10 +155,10 @@ def _as_region(
         [each for each in used if each not in made],
         [each for each in made if each in needed],
     )
-    # XLA aborts on an operand that it has simplified away, so operands are results too. Not so a
-    # table with a new row, which is sure to be used, and which XLA would then have to copy.
-    tables = _written_tables(run, results)
-    kept = [each for each in operands if each not in tables]
+    # XLA aborts on an operand that it has simplified away, so any that it might are results too.
+    # That has the price of a copy, if they could have been changed in place.
+    sure = _surely_used(run, results)
+    kept = [each for each in operands if each not in sure]
     names = parent.debug_info._replace(arg_names=None, result_paths=None)
     body = core.ClosedJaxpr(core.Jaxpr([], operands, results + kept, run, debug_info=names), [])
     outvars = results + [core.Var(each.aval) for each in kept]
@@ -162,14 +167,17 @@ def _as_region(
     )
 
 
-def _written_tables(run: list[core.JaxprEqn], results: list[core.Var]) -> set[core.Var]:
-    tables = set(results)
+def _surely_used(run: list[core.JaxprEqn], results: list[core.Var]) -> set[core.Var]:
+    """No simplification drops a float from arithmetic, or a table that gets a new row."""
+    used = set(results)
     for equation in reversed(run):
-        if equation.primitive.name == "dynamic_update_slice" and equation.outvars[0] in tables:
+        name, (result, *_) = equation.primitive.name, equation.outvars
+        if result in used and name in _ARITHMETIC and result.aval.dtype.kind == "f":
+            used.update(_variables(equation.invars))
+        elif result in used and name == "dynamic_update_slice":
             table, row = equation.invars[:2]
-            if table.aval.shape != row.aval.shape:
-                tables.update(_variables([table]))
-    return tables
+            used.update(_variables([table] if table.aval.shape != row.aval.shape else []))
+    return used
 
 
 def _plainly(*operands: Any, body: core.ClosedJaxpr) -> Any:
