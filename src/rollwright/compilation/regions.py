@@ -17,9 +17,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _TESTED = ((0, 10, 2), (0, 13, 0))  # versions of JAX; the mark is XLA's own affair, and may change
-_MOST_ELEMENTS = int(
-    os.environ.get("MOST", 2**17)
-)  # beyond which XLA would share an operation among cores
+_MOST_ELEMENTS = 2**17  # beyond which XLA would share an operation among cores
 _MOST_CARRIED = 2**11  # through a loop or a branch, where it may be copied
 _LEAST_OPERATIONS = 4
 
