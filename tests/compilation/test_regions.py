@@ -86,3 +86,5 @@ def test_the_largest_operations_that_a_region_takes():
     wanted = (x * x).sum(), shown.mean(0), shown.max(1), np.concatenate([x[:9], x[99:]]).argmin(0)
     for ours, theirs in zip(statistics(x.astype(np.float32)), wanted, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
+    within_another = jax.jit(lambda x: statistics(x)[1])(x.astype(np.float32))
+    np.testing.assert_allclose(within_another, wanted[1], rtol=1e-5, atol=1e-6)

@@ -170,18 +170,18 @@ def transformed(network, x):
         return (jax.grad(loss, 1)(network, x) ** 2).sum()
 
     ensemble = jax.tree.map(lambda array: jnp.stack([array, -2 * array]), network)
-    of_each = jax.vmap(loss, (0, None))
+    of_each, by_row = jax.vmap(loss, (0, None)), jax.vmap(loss, (None, 1))
     return {
         "jvp": jax.jvp(loss, (network, x), (network, x)),
         "hessian × vector": jax.jvp(jax.grad(lambda each: loss(each, x)), (network,), (network,)),
         "gradient of a gradient": jax.grad(penalty)(network),
         "per-sample gradients": jax.vmap(jax.grad(loss), (None, 0))(network, x),
-        "gradient through vmap": jax.grad(lambda each: jax.vmap(loss, (None, 1))(each, x[None]).sum())(network),
+        "gradient through vmap": jax.grad(lambda each: by_row(each, x[None]).sum())(network),
         "ensemble": jax.value_and_grad(lambda each: of_each(each, x).sum())(ensemble),
         "rows of an ensemble": jax.vmap(lambda row: of_each(ensemble, row))(x),
         "jacobian": jax.jacrev(network)(x[0]),
         "checkpoint": jax.grad(jax.checkpoint(loss))(network, x),
-    }  # fmt: skip
+    }
 
 
 def test_vmap_forward_mode_and_second_derivatives_are_the_plain_paths():

@@ -19,6 +19,7 @@ _MOST_OPERATIONS = 40_000
 _LEAST_OPERATIONS = 200  # that a program counts as
 
 # From 32,769 rows, JAX 0.10.2 gets sums of products wrong on a CPU if it hands them to YNNPACK.
+# Nor can it compile a region that holds such a sum.
 _PRODUCTS_ONLY = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
 _REPAIRS = {"0.10.2": {"xla_cpu_experimental_ynn_fusion_type": _PRODUCTS_ONLY}}
 
@@ -91,10 +92,10 @@ class Program:
     """A function from arrays to arrays, which JAX compiles when it is first called."""
 
     def __init__(self, name: str, closed: core.ClosedJaxpr, key: Key) -> None:
-        def run(*arrays: Any) -> Any:
+        def run(*arrays: Any, is_nested: bool = False) -> Any:
             if kinds_of(arrays) != expected:
                 raise MisfitError
-            return core.jaxpr_as_fun(with_regions(closed))(*arrays)
+            return core.jaxpr_as_fun(closed if is_nested else with_regions(closed))(*arrays)
 
         expected, run.__name__ = kinds_of(closed.in_avals), name
         options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) or None

@@ -358,7 +358,7 @@ def _call(run: Any, *arrays: Any) -> Any:
     except ValueError as error:
         if "compiler_options" not in str(error):
             raise
-    return run.__wrapped__(*arrays)  # within another trace, where JAX refuses a program's options
+    return run.__wrapped__(*arrays, is_nested=True)  # there, JAX refuses a program's options
 
 
 def _foreign_in(owner: Any) -> list[Any]:

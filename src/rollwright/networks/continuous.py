@@ -54,7 +54,7 @@ class ActionScale:
         """Undo `to_unit`."""
         arrays = []
         for leaf in self.layout.leaves:
-            part, unit = jnp.split(unit, [leaf.size], -1)
+            part, unit = unit[..., : leaf.size], unit[..., leaf.size :]
             middle, half = _middle_and_half(leaf)
             array = middle + half * part.reshape((*part.shape[:-1], *leaf.shape))
             arrays.append(

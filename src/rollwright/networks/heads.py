@@ -120,7 +120,8 @@ class ActionHead(eqx.Module):
         rest: list[Any] = list(action)
         arrays = []
         for leaf in self.layout.leaves:
-            flat, rest[leaf.discrete] = jnp.split(rest[leaf.discrete], [leaf.size], -1)
+            left = rest[leaf.discrete]
+            flat, rest[leaf.discrete] = left[..., : leaf.size], left[..., leaf.size :]
             array = flat.reshape((*flat.shape[:-1], *leaf.shape))
             arrays.append(array + leaf.low.astype(np.int32) if leaf.discrete else array)
         return self.layout.join(arrays)

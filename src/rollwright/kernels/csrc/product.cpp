@@ -2,6 +2,8 @@
 // from a panel of the right one. The panel stays in the nearest cache, while tiles pass down it.
 #include "product.h"
 
+#include <limits>
+
 namespace rw {
 namespace {
 
@@ -20,6 +22,7 @@ struct Tile {
   Index addend_step;
   float* result;
   Index result_step, width;
+  float least;  // 0 applies ReLU
 };
 
 template <int ROWS, int VECTORS>
@@ -39,6 +42,7 @@ void compute(const Tile& tile) {
   }
   const auto [addend, addend_step] = std::pair{tile.addend, tile.addend_step};
   const auto [result, result_step] = std::pair{tile.result, tile.result_step};
+  const Vector least = filled(tile.least);
   const Index last = tile.width - (VECTORS - 1) * LANES;
 #pragma GCC unroll 6
   for (int row = 0; row < ROWS; ++row)
@@ -46,7 +50,7 @@ void compute(const Tile& tile) {
     for (int v = 0; v < VECTORS; ++v) {
       const Index lanes = v < VECTORS - 1 ? LANES : last;
       const Vector sum = sums[row][v] + load(addend + row * addend_step + v * LANES, lanes);
-      store(result + row * result_step + v * LANES, sum, lanes);
+      store(result + row * result_step + v * LANES, at_least(sum, least), lanes);
     }
 }
 
@@ -86,7 +90,7 @@ void activate(const Result& result, Index start, Index count) {
   if (result.activated)
     through_slope(result.activation, result.activated + start, data, data, count);
   else if (result.activation == RELU)
-    each_vector(count, [&](Index i, Index n) { store(data + i, relu(load(data + i, n)), n); });
+    each_vector(count, [&](Index i, Index n) { store(data + i, at_least(load(data + i, n), Vector{}), n); });
   else
     each_vector(count, [&](Index i, Index n) { store(data + i, tanh(load(data + i, n)), n); });
 }
@@ -103,7 +107,9 @@ void multiply_block(const Matrix& left, const Matrix& right, const Result& resul
   // Rows that lie far apart compete for the same lines of the cache, so they are copied too.
   const bool is_readable = right.columns.step == 1 && tile.width % LANES == 0 &&
                            (right.rows.step <= 2 * PANEL || bottom - top <= 2 * TILE_ROWS);
+  const bool is_relu = result.activation == RELU && !result.activated;
   for (Index k = 0; k < depth; k += DEPTH) {
+    tile.least = is_relu && k + DEPTH >= depth ? 0 : -std::numeric_limits<float>::infinity();
     tile.depth = std::min(DEPTH, depth - k), tile.panel = panel, tile.panel_step = PANEL;
     if (right.is_packed)
       tile.panel = right.data + column * depth + k * PANEL;
@@ -126,7 +132,7 @@ void multiply_block(const Matrix& left, const Matrix& right, const Result& resul
       compute(tile, rows, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{});
     }
   }
-  if (result.activation == IDENTITY) return;
+  if (result.activation == IDENTITY || is_relu) return;
   if (tile.width == columns) return activate(result, top * columns, (bottom - top) * columns);
   for (Index row = top; row < bottom; ++row) activate(result, row * columns + column, tile.width);
 }

@@ -35,7 +35,7 @@ constexpr int LANES = 4, REGISTERS = 16;
 #endif
 
 using Vector = float __attribute__((vector_size(4 * LANES)));
-using Words = std::uint32_t __attribute__((vector_size(4 * LANES)));
+using Lanes = std::int32_t __attribute__((vector_size(4 * LANES)));
 
 constexpr Index ceil_div(Index count, Index size) { return (count + size - 1) / size; }
 
@@ -97,7 +97,7 @@ inline Vector interleaved(Vector left, Vector right, std::integer_sequence<int, 
 #if defined(__clang__)
   return __builtin_shufflevector(left, right, (FROM + LANE / 2 + LANE % 2 * LANES)...);
 #else
-  return __builtin_shuffle(left, right, Words{(FROM + LANE / 2 + LANE % 2 * LANES)...});
+  return __builtin_shuffle(left, right, Lanes{(FROM + LANE / 2 + LANE % 2 * LANES)...});
 #endif
 }
 
@@ -145,26 +145,22 @@ inline Vector sqrt(Vector x) {
 
 // Every comparison with NaN is false, so NaN passes through all of these, as it does in JAX.
 
-inline Vector relu(Vector x) { return x < 0.0f ? Vector{} : x; }
+inline Vector at_least(Vector x, Vector least) { return x < least ? least : x; }
 
-// eˣ − 1 = 2ⁿ(eʳ − 1) + 2ⁿ − 1, where r = x − n ln 2 is small enough for Taylor's series.
-inline Vector expm1(Vector x) {
-  constexpr float MOST = 87.0f, ROUNDING = 0x1.8p23f;
-  x = x > MOST ? filled(MOST) : x;
-  x = x < -MOST ? filled(-MOST) : x;
-  Vector rounded = x * 1.44269504f + ROUNDING, n = rounded - ROUNDING;
-  Vector r = x - n * 0x1.62e4p-1f - n * 0x1.7f7d1cp-20f;
-  Vector series = r * (1.0f / 5040) + 1.0f / 720;
-  series = (((series * r + 1.0f / 120) * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f;
-  Vector power = reinterpret_cast<Vector>((reinterpret_cast<Words>(rounded) + 127) << 23);
-  return power * (series * r * r + r) + (power - 1.0f);
+inline Vector within(Vector x, float bound) {
+  x = at_least(x, filled(-bound));
+  return filled(bound) < x ? filled(bound) : x;
 }
 
+// The ratio of polynomials with the least relative error up to 9, where tanh rounds to 1.
 inline Vector tanh(Vector x) {
-  Vector grown = expm1(x + x);
-  return grown / (grown + 2.0f);
+  x = within(x, 9);
+  const Vector s = x * x;
+  const Vector odd = (((1.3419827e-8f * s + 2.06612658e-5f) * s + 3.49899638e-3f) * s + 0.133839801f) * s + 1;
+  const Vector even = (((7.80473158e-7f * s + 3.29103874e-4f) * s + 0.0258902069f) * s + 0.46717301f) * s + 1;
+  return within(x * odd / even, 1);
 }
 
-inline Vector sigmoid(Vector x) { return 1.0f / (expm1(-x) + 2.0f); }
+inline Vector sigmoid(Vector x) { return 0.5f * tanh(0.5f * x) + 0.5f; }
 
 }  // namespace rw
