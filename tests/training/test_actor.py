@@ -101,7 +101,7 @@ def test_an_act_that_no_tape_can_hold_is_compiled():
 def test_a_tape_follows_changes_in_the_code_and_in_its_numbers():
     knobs, seen = {"scale": 0.5, "function": jnp.abs}, np.full((2, 3), -1, np.float32)
     model = pushing(lambda observation: knobs["scale"] * knobs["function"](observation))
-    assert (model.predict(seen)[0] == 0.5).all()
+    assert all((model.predict(seen)[0] == 0.5).all() for _ in range(20))  # by now under a watch
     knobs["scale"] = 2.0
     assert (model.predict(seen)[0] == 2).all()
     knobs["function"] = jnp.sign
