@@ -119,12 +119,13 @@ def beside_libraries(part, skipped):
 
 
 def beside_the_peer(case, peer):
-    """Equal work after compiling, on one core each."""
+    """Equal work after compiling. The peer has one core; we have that one, and then all."""
     one_core = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))]
     ours = [sys.executable, TRIAL, "rollwright", case, str(PEER_STEPS[case])]
     return {
-        "rollwright": lambda cache: execute([*one_core, *ours], cache),
+        "one core": lambda cache: execute([*one_core, *ours], cache),
         "peer": lambda _: execute([*one_core, *shlex.split(peer), case]),
+        "every core": lambda cache: execute(ours, cache),
     }
 
 
@@ -193,13 +194,14 @@ def print_limits(results):
 
 
 def print_peer(results):
-    rows = {case: results.rounds(f"{case}, one core", "speed") for case in PEER_STEPS}
+    rows = {case: results.rounds(f"{case}, beside the peer", "speed") for case in PEER_STEPS}
     if any(rows.values()):
-        print_header("On one core", "Steps", "Seconds", "The peer's", "Faster than the peer by")
+        print_header("Job", "Steps", "Seconds", "The peer's, on one core", "Faster by")
     for case, speeds in rows.items():
-        if speeds:
-            seconds = [f"{PEER_STEPS[case] / median(each):.2f}" for each in speeds.values()]
-            print_row(case, f"{PEER_STEPS[case]:,}", *seconds, ratios(*speeds.values(), digits=2))
+        for name in ("one core", "every core") if speeds else ():
+            pair, steps = (speeds[name], speeds["peer"]), PEER_STEPS[case]
+            seconds = [f"{steps / median(each):.2f}" for each in pair]
+            print_row(f"{case}, {name}", f"{steps:,}", *seconds, ratios(*pair, digits=2))
 
 
 def print_job(results):
@@ -266,7 +268,7 @@ def main():
             results.measure(part, beside_libraries(part, options.skip), options.rounds)
         if part in PEER_STEPS and options.peer:
             contestants = beside_the_peer(part, options.peer)
-            results.measure(f"{part}, one core", contestants, options.rounds)
+            results.measure(f"{part}, beside the peer", contestants, options.rounds)
         if part == "job":
             results.measure(part, whole_job(), options.rounds)
     if results.parts:
