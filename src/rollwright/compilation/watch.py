@@ -37,12 +37,13 @@ class Watch:
         functions = [each for each in distinct if _is_users_function(each)]
         self._names = {name for each in functions for name in names_in(each.__code__).names}
         self._views: list[Collection[Any]] = []
-        self._entries: list[tuple[Any, str]] = []
+        self._entries: dict[tuple[int, str], dict[str, Any]] = {}
         self._attributes: list[tuple[Any, str]] = []
         self._arrays: list[Any] = []
         self._classes: set[type] = set()
         for value in distinct:
             self._add(value)
+        self._scopes, self._keys = [*self._entries.values()], [name for _, name in self._entries]
         self._seen = self._read()
 
     @property
@@ -57,8 +58,7 @@ class Watch:
 
     def _read(self) -> list[Any]:
         now = [*itertools.chain.from_iterable(self._views)]
-        if self._entries:
-            now += [scope.get(name) for scope, name in self._entries]
+        now += map(dict.get, self._scopes, self._keys)
         if self._attributes:
             now += [getattr(owner, name, None) for owner, name in self._attributes]
         if self._arrays:
@@ -70,14 +70,14 @@ class Watch:
         if kind is types.FunctionType:
             self._add_function(value)
         elif kind is ByName:
-            self._add_named(vars(value.value) if hasattr(value.value, "__dict__") else {})
+            self._add_named(getattr(value.value, "__dict__", {}), self._names)
             self._add_slots(value.value)
             self._add_class(type(value.value))
         elif issubclass(kind, types.ModuleType):
             if origin_of_module(value.__name__) == "user":
                 self._views.append(vars(value).values())
             else:
-                self._add_named(vars(value))
+                self._add_named(vars(value), self._names & vars(value).keys())
         elif issubclass(kind, type):
             self._add_class(value)
         elif issubclass(kind, np.ndarray):
@@ -96,15 +96,14 @@ class Watch:
     def _add_function(self, function: types.FunctionType) -> None:
         if origin(function) != "user":
             return
-        scope = function.__globals__
-        self._entries += [(scope, name) for name in names_in(function.__code__).names]
+        self._add_named(function.__globals__, names_in(function.__code__).names)
         self._views += vars(function).values(), (function.__kwdefaults__ or {}).values()
         self._attributes += (function, "__code__"), (function, "__defaults__")
         cells = function.__closure__ or ()
         self._attributes += [(cell, "cell_contents") for cell in cells if cell != types.CellType()]
 
-    def _add_named(self, scope: dict[str, Any]) -> None:
-        self._entries += [(scope, name) for name in self._names]
+    def _add_named(self, scope: dict[str, Any], names: Iterable[str]) -> None:
+        self._entries |= {(id(scope), name): scope for name in names}
 
     def _add_slots(self, value: Any) -> None:
         slots = attributes_of(value).keys() - getattr(value, "__dict__", {}).keys()

@@ -102,7 +102,7 @@ class Lookahead(Stretch):
 
     def close(self) -> None:
         driver = self._driver
-        with self._lock:
+        with self._lock, jax.core.eval_context():  # whoever asks may be inside a `jax.jit`
             if self.is_closed:
                 return
             self.is_closed, driver.envs.catch_up = True, None

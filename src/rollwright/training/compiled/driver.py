@@ -280,14 +280,14 @@ class CompiledDriver(Driver):
         done = program(*given)
         strategy.take_back(done.replay)
         self._collector = done.collector
-        if steps := int(done.steps):
+        if steps := _count(done.steps):
             self._infos, self._infos_row = done.infos, steps - 1
         return done
 
     def arrive(self, done: LoopOutput) -> None:
         """Stand at the end of a call."""
-        self._cursor = int(done.collector.cursor)
-        if int(done.updates):
+        self._cursor = _count(done.collector.cursor)
+        if _count(done.updates):
             self.samples = done.metrics.samples
         if (ahead := self._ahead) is not None and ahead.learns:
             self._wariness = 2 * self._wariness if ahead.was_wasted else _FIRST_WARINESS
@@ -297,19 +297,20 @@ class CompiledDriver(Driver):
 
     def read(self, done: LoopOutput, start: int) -> ChunkOutput:
         """What happened in a call that began at this count of steps."""
-        steps, count, metrics = int(done.steps), int(done.updates), done.metrics
-        names, tried = list(metrics.scalars), count + (not metrics.finite)
+        steps, count, metrics = _count(done.steps), _count(done.updates), done.metrics
+        is_finite = _count(metrics.finite)
+        names, tried = list(metrics.scalars), count + (not is_finite)
         columns = [np.asarray(column)[:tried].tolist() for column in metrics.scalars.values()]
         rows = [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         rows = rows or [{} for _ in range(tried)]
         episodes = self._episodes(done.endings, steps, start)
         output = ChunkOutput(steps, episodes, rows[:count])
         reached = start + steps * self.envs.n_envs
-        if not done.step_is_finite:
-            row = self._rows(int(done.collector.cursor))
+        if not _count(done.step_is_finite):
+            row = self._rows(_count(done.collector.cursor))
             output.error = error = diagnose(row, self.envs.spaces, self.spec)
             error.step = reached + self.envs.n_envs
-        elif not metrics.finite:
+        elif not is_finite:
             output.error = divergence(rows[-1], reached)
         return output
 
@@ -488,6 +489,10 @@ class CompiledDriver(Driver):
     def restore(self, snapshot: Snapshot) -> None:
         self._waiting = snapshot
         self._writes.clear()
+
+
+def _count(scalar: Array) -> int:
+    return int(np.asarray(scalar))  # several times quicker than JAX's own conversion
 
 
 @functools.partial(jax.jit, donate_argnums=0)
