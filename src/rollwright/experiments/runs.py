@@ -1,10 +1,8 @@
 """Training in a run folder: from the start, or from its newest checkpoint."""
 
 import contextlib
-import importlib
 import itertools
 import math
-import threading
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,10 +18,10 @@ from rollwright.callbacks.checkpoints import (
 )
 from rollwright.callbacks.evaluating import EvalCallback
 from rollwright.callbacks.sequence import TaskSequence
-from rollwright.compilation.interpreter import on_roomy_stack
 from rollwright.errors import SettingError
 from rollwright.evaluation.evaluate import Evaluation
 from rollwright.experiments.config import Config
+from rollwright.experiments.curve import plot_curve, preparing_to_draw
 from rollwright.experiments.references import Code, as_data, objects
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.experiments.trained import (
@@ -33,64 +31,10 @@ from rollwright.experiments.trained import (
     task_environment,
 )
 from rollwright.logging.displays import EVENTS, TensorBoard
-from rollwright.logging.logger import PRETRAINING_KEY, STEP_KEY, Sink
+from rollwright.logging.logger import STEP_KEY, Sink
 from rollwright.logging.tables import CSV, EpisodeCSV, read_rows
 from rollwright.storage.atomic import refresh, remove, replacing
 from rollwright.training.callbacks import NEVER, PeriodicCallback
-
-_LINES = {
-    "rollout/ep_rew_mean": ("training: recent episodes", "C0-"),
-    "eval/mean_reward": ("evaluation", "C1o--"),
-    "rollout/ep_clipped_rew_mean": ("training: recent episodes, clipped rewards", "C2-"),
-    "eval/mean_clipped_reward": ("evaluation, clipped rewards", "C3o--"),
-}
-
-
-_SECONDS_TO_TRACE = 1.0  # if the first chunk takes longer, it is being compiled
-
-
-def _prepare_to_draw(has_begun: threading.Event) -> None:
-    """Import while XLA compiles or trains. Any sooner, this would only take turns with tracing."""
-    has_begun.wait(_SECONDS_TO_TRACE)
-    for name in ("matplotlib.figure", "matplotlib.backends.backend_agg"):
-        on_roomy_stack(importlib.import_module, name)
-
-
-def plot_curve(folder: RunFolder, title: str) -> None:
-    """Draw returns against steps into `curve.png`."""
-    from matplotlib.figure import Figure  # noqa: PLC0415 - slow to import
-
-    rows = list(read_rows(folder.progress))
-    figure = Figure(figsize=(7, 4))
-    panels = {
-        "gradient steps offline": (PRETRAINING_KEY, [r for r in rows if PRETRAINING_KEY in r]),
-        "steps": (STEP_KEY, [row for row in rows if PRETRAINING_KEY not in row]),
-    }
-    shown = [name for name, (_, own) in panels.items() if any(r.keys() & _LINES for r in own)]
-    margins = {"left": 0.12, "right": 0.95, "bottom": 0.13, "top": 0.91, "wspace": 0.12}
-    row = figure.subplots(1, len(shown) or 1, sharey=True, squeeze=False, gridspec_kw=margins)[0]
-    for axes, name in zip(row, shown or ["steps"], strict=True):
-        axes.set_xlabel(name)
-        axes.locator_params("x", nbins=6 // len(row))
-        _draw(axes, *panels[name])
-    row[0].set_ylabel("return")
-    if row[-1].lines:
-        row[-1].legend(frameon=False)
-    figure.suptitle(title)
-    with replacing(folder.curve) as file:
-        figure.savefig(file, format="png", dpi=110)
-
-
-def _draw(axes: Any, along: str, rows: list[dict[str, str]]) -> None:
-    for key, (label, style) in _LINES.items():
-        points = [(int(row[along]), float(row[key])) for row in rows if key in row]
-        if points:
-            axes.plot(*zip(*points, strict=True), style, label=label, linewidth=1.5, markersize=4)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
-
 
 _MOST_LOG_ROWS = 1000
 
@@ -155,7 +99,7 @@ class Training:
         has_champions = config.settings.get("match_every") and not run.best_by
         self._champions = SaveChampion(folder.best) if has_champions else None
         self._evaluations = self._sequence = None
-        self._tasks_written, self._has_begun = -1, threading.Event()
+        self._tasks_written = -1
         if run.tasks:
             self._sequence = TaskSequence(
                 [task_environment(config, task) for task in run.tasks],
@@ -210,7 +154,7 @@ class Training:
             self._sequence,
             _AfterEachChunk(self._write_tasks),
         ]
-        saving = [self._checkpoints, _AfterEachChunk(self._after_chunk)]
+        saving = [self._checkpoints, _AfterEachChunk(self._halt_if_asked)]
         tables = CSV(folder.progress).unshared(), EpisodeCSV(folder.episodes).unshared()
         sinks = [*tables, TensorBoard(folder.path)]
         return {
@@ -227,9 +171,7 @@ class Training:
             if self._tasks_written == len(sequence.names):
                 sequence.plot(path.with_suffix(".png"))
 
-    def _after_chunk(self) -> None:
-        if self._model.num_timesteps:
-            self._has_begun.set()
+    def _halt_if_asked(self) -> None:
         if self._should_halt() and not self._model.is_finished:
             self._checkpoints.on_interrupt()
             raise Halted
@@ -237,12 +179,8 @@ class Training:
     @contextlib.contextmanager
     def _finishing(self) -> Iterator[None]:
         folder, model, keep = self._folder, self._model, self._config.run.keep_checkpoints
-        threading.Thread(target=_prepare_to_draw, args=[self._has_begun]).start()
-        with contextlib.closing(model):
-            try:
-                yield
-            finally:
-                self._has_begun.set()
+        with contextlib.closing(model), preparing_to_draw():
+            yield
             if model.has_replay and not folder.checkpoint_at(model.num_timesteps).exists():
                 self._checkpoints.on_interrupt()  # model.zip has no replay to extend the run from
         saved = saved_checkpoints(folder.checkpoints, CHECKPOINT_PREFIX)  # a kill leaves strays
