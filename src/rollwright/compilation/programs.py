@@ -47,12 +47,18 @@ _INLINE: _Options = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
+_LEVEL = "xla_backend_optimization_level"
+_SHORT_LOOPS: _Options = {_LEVEL: 2}  # they run as fast as with 3, and compile a sixth sooner
 _ROUGH: _Options = {
-    "xla_backend_optimization_level": 0,
+    _LEVEL: 0,
     "xla_cpu_parallel_codegen_split_count": 1,
     **({"xla_cpu_use_fusion_emitters": False} if jax.__version__.startswith("0.10.") else {}),
 }
-_OPTIONS = {"once": _ROUGH, "tiny": _IN_TURN | _INLINE, "small": _IN_TURN}
+_OPTIONS = {
+    "once": _ROUGH,
+    "tiny": _IN_TURN | _SHORT_LOOPS | _INLINE,
+    "small": _IN_TURN | _SHORT_LOOPS,
+}
 
 
 def size_for(networks: Any, rows: int) -> Size:
@@ -68,6 +74,8 @@ def _tuning(size: Size) -> _Options:
     if size == "large" or jax.default_backend() != "cpu":
         return {}
     ours, flags = _OPTIONS[size], os.getenv("XLA_FLAGS", "")
+    if jax.config.values["jax_disable_most_optimizations"]:
+        flags += f" --{_LEVEL}"
     chosen = {name: value for name, value in ours.items() if f"--{name}" not in flags}
     try:
         jax.jit(lambda same: same).lower(np.float32(0)).compile(chosen)
