@@ -233,6 +233,23 @@ def test_a_mistake_gives_status_2_and_one_line_and_leaves_nothing(arguments, mes
     assert not list(Path().iterdir())
 
 
+def test_a_run_imports_only_what_it_uses_and_leaves_pythons_settings_alone():
+    script = (
+        "import gc, sys, threading, rollwright as rw\n"
+        "def settings(): return gc.isenabled(), gc.get_threshold(), sys.getswitchinterval()\n"
+        "before = settings()\n"
+        "rw.train('ppo', 'CartPole-v1', steps=256, eval_every=0)\n"
+        "[each.join() for each in threading.enumerate()[1:] if not each.daemon]\n"
+        "print(settings() == before, gc.get_freeze_count(), *sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert printed[0].endswith(f", with {library.describe()}")
+    is_unchanged, frozen, *modules = printed[-1].split()
+    assert (is_unchanged, frozen) == ("True", "0")
+    assert "rollwright.learners.ppo" in modules
+    assert not {"optax._src", "rollwright.learners.sac", "rollwright.skills.chain"} & {*modules}
+
+
 @pytest.mark.parametrize(
     ("arguments", "text"), [("--help", "resume"), ("train a2c --help", "--rms-prop-eps")]
 )

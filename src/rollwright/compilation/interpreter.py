@@ -39,8 +39,9 @@ def importing(function: Callable[..., T], /, *arguments: Any) -> T:
     without being searched for garbage on the way."""
 
     def imported() -> T:
+        before = gc.get_count()[0]
         result = function(*arguments)
-        if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+        if gc.get_count()[0] - before > _MANY_OBJECTS and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()
         return result
