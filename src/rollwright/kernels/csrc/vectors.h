@@ -132,25 +132,25 @@ inline Vector sums(Vector (&square)[LANES]) {
   return square[0];
 }
 
-inline Vector sqrt(Vector x) {
+// Compilers do not find these three instructions by themselves. If x is NaN, so is the result.
 #if defined(__AVX512F__)
-  return _mm512_maskz_sqrt_ps(0xffff, x);
+inline Vector sqrt(Vector x) { return _mm512_maskz_sqrt_ps(0xffff, x); }
+inline Vector at_least(Vector x, Vector least) { return _mm512_maskz_max_ps(0xffff, least, x); }
+inline Vector at_most(Vector x, Vector most) { return _mm512_maskz_min_ps(0xffff, most, x); }
 #elif defined(__AVX2__)
-  return _mm256_sqrt_ps(x);
+inline Vector sqrt(Vector x) { return _mm256_sqrt_ps(x); }
+inline Vector at_least(Vector x, Vector least) { return _mm256_max_ps(least, x); }
+inline Vector at_most(Vector x, Vector most) { return _mm256_min_ps(most, x); }
 #else
+inline Vector sqrt(Vector x) {
   for (int lane = 0; lane < LANES; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
   return x;
-#endif
 }
-
-// Every comparison with NaN is false, so NaN passes through all of these, as it does in JAX.
-
 inline Vector at_least(Vector x, Vector least) { return x < least ? least : x; }
+inline Vector at_most(Vector x, Vector most) { return x > most ? most : x; }
+#endif
 
-inline Vector within(Vector x, float bound) {
-  x = at_least(x, filled(-bound));
-  return filled(bound) < x ? filled(bound) : x;
-}
+inline Vector within(Vector x, float bound) { return at_most(at_least(x, filled(-bound)), filled(bound)); }
 
 // The ratio of polynomials with the least relative error up to 9, where tanh rounds to 1.
 inline Vector tanh(Vector x) {
