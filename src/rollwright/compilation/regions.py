@@ -13,21 +13,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 _TESTED = ((0, 10, 2), (0, 13, 0))  # versions of JAX; the mark is XLA's own affair, and may change
 _MOST_ELEMENTS = 2**17  # beyond which XLA would share an operation among cores
-_MOST_CARRIED = 2**11  # through a loop or a branch, where it may be copied
 _LEAST_OPERATIONS = 4
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
 _CONTROL = {"while", "scan", "cond"}
 _FREE = {"broadcast_in_dim", "reshape", "squeeze", "stop_gradient", "transpose"}
 _READS = {"dynamic_slice", "gather", "slice"}
-_ARITHMETIC = {"add", "add_any", "sub", "mul", "div", "neg"}
 _SIMPLE = {
-    *_ARITHMETIC,
     *_FREE,
     *_READS,
     *("abs", "add", "add_any", "atan2", "ceil", "clamp", "cos", "div", "erf", "erf_inv", "exp"),
@@ -98,7 +96,7 @@ def _inlined(
         if equation.primitive.name in _CALLS and not (body := _bodies(equation)[0]).consts:
             results = _inlined(body.jaxpr, read(equation.invars), equations)
         else:
-            results = [core.Var(each.aval) for each in equation.outvars]
+            results = _like(equation.outvars)
             equations.append(equation.replace(invars=read(equation.invars), outvars=results))
         names.update(zip(equation.outvars, results, strict=True))
     return read(jaxpr.outvars)
@@ -124,7 +122,7 @@ def _is_small(equation: core.JaxprEqn) -> bool:
     arrays: list[Any] = [each.aval for each in (*equation.outvars, *equation.invars)]
     if name not in _SIMPLE:
         inner = (each for body in _bodies(equation) for each in body.jaxpr.eqns)
-        return all(each.size <= _MOST_CARRIED for each in arrays) and all(map(_is_small, inner))
+        return all(map(_is_small, inner))
     # Reading or writing a row of a large table costs only that row.
     touched = (
         arrays[:1] if name in _READS else arrays[2:] if name == "dynamic_update_slice" else arrays
@@ -147,35 +145,31 @@ def _with_gathered_bodies(equation: core.JaxprEqn) -> core.JaxprEqn:
 def _as_region(
     run: list[core.JaxprEqn], needed: set[core.Var], parent: core.Jaxpr
 ) -> core.JaxprEqn:
+    names = parent.debug_info._replace(arg_names=None, result_paths=None)
+
+    def call(operands: list[Any], results: list[Any], *body: Any) -> core.JaxprEqn:
+        closed = core.ClosedJaxpr(core.Jaxpr([], *body, debug_info=names), [])
+        return run[0].replace(
+            primitive=_region, invars=operands, outvars=results, params={"body": closed}
+        )
+
     made = dict.fromkeys(each for equation in run for each in equation.outvars)
     used = dict.fromkeys(each for equation in run for each in _variables(equation.invars))
     operands, results = (
         [each for each in used if each not in made],
         [each for each in made if each in needed],
     )
-    # XLA aborts on an operand that it has simplified away, so any that it might are results too.
-    # That has the price of a copy, if they could have been changed in place.
-    sure = _surely_used(run, results)
-    kept = [each for each in operands if each not in sure]
-    names = parent.debug_info._replace(arg_names=None, result_paths=None)
-    body = core.ClosedJaxpr(core.Jaxpr([], operands, results + kept, run, debug_info=names), [])
-    outvars = results + [core.Var(each.aval) for each in kept]
-    return run[0].replace(
-        primitive=_region, invars=operands, outvars=outvars, params={"body": body}
-    )
+    # XLA aborts on an operand that it has simplified away. So all pass through an empty inner call
+    # first, which one more result keeps alive.
+    flag = core.Literal(np.False_, jax.typeof(np.False_))
+    given, (passed, unread) = _like(operands), _like([flag, flag])
+    same = _like([*operands, flag])
+    entry = call([*given, flag], [*operands, passed], same, same, [])
+    return call(operands, [*results, unread], given, [*results, passed], [entry, *run])
 
 
-def _surely_used(run: list[core.JaxprEqn], results: list[core.Var]) -> set[core.Var]:
-    """No simplification drops a float from arithmetic, or a table that gets a new row."""
-    used = set(results)
-    for equation in reversed(run):
-        name, (result, *_) = equation.primitive.name, equation.outvars
-        if result in used and name in _ARITHMETIC and result.aval.dtype.kind == "f":
-            used.update(_variables(equation.invars))
-        elif result in used and name == "dynamic_update_slice":
-            table, row = equation.invars[:2]
-            used.update(_variables([table] if table.aval.shape != row.aval.shape else []))
-    return used
+def _like(atoms: Sequence[Any]) -> list[core.Var]:
+    return [core.Var(each.aval) for each in atoms]
 
 
 def _plainly(*operands: Any, body: core.ClosedJaxpr) -> Any:
