@@ -140,7 +140,7 @@ def adam(
     fits = are_floats(*gradients, *changed[1:]) and state.count.dtype == np.int32
     fits &= not any(each.shape for each in numbers)
     results = _run(_adam, fits, *numbers, *gradients, *changed, arrays=len(gradients))
-    count, parameters, *moments = structure.unflatten(results)
+    count, parameters, *moments = jax.tree.unflatten(structure, results)
     return parameters, AdamState(count, *moments)
 
 

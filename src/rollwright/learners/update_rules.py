@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
-import lazy_loader
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
@@ -19,6 +18,8 @@ from rollwright.maths.trees import typed_like
 if TYPE_CHECKING:
     import optax
 else:
+    import lazy_loader
+
     optax = lazy_loader.load("optax")  # it is slow to import
 
 _MOST_FLATTENED = 2**15  # parameters; with more, copying them costs more than it saves

@@ -67,7 +67,7 @@ def keys_at(
     Threefry is a block cipher: distinct keys give independent draws, even neighbouring ones.
     So an addition does the work of a `fold_in`, which costs as much as a small network's step.
     """
-    return as_key(base_keys + step_count)
+    return as_key(base_keys + step_count)  # type: ignore[arg-type]
 
 
 def branch(key: PRNGKeyArray, index: ArrayLike) -> PRNGKeyArray:

@@ -42,8 +42,10 @@ class _Trained(NamedTuple):
 class _Carry(NamedTuple):
     trained: _Trained
     taken: Int[Array, ""]
-    metrics: Metrics
-    """Sums of the scalars, and the latest of the rest."""
+    totals: Array
+    """Of the scalar metrics. XLA would hand the setting up of many scalars to another thread."""
+    samples: Metrics
+    """The latest of the other metrics."""
     finite: Bool[Array, ""]
 
 
@@ -157,23 +159,20 @@ class ReplayFunctions(AgentFunctions):
 
         def advance(before: _Carry) -> _Carry:
             trained, metrics, finite = step(before.trained, before.taken)
-            totals = {
-                name: value if value.ndim else before.metrics[name] + value
-                for name, value in metrics.items()
-            }
-            return _Carry(trained, before.taken + 1, totals, finite)
+            totals = before.totals + jnp.array([metrics.pop(name) for name in scalars], jnp.float32)
+            return _Carry(trained, before.taken + 1, totals, metrics, finite)
 
         start, zero = _Trained(state.arrays, state.reward, replay.sampler), jnp.zeros((), jnp.int32)
         _, shapes, _ = jax.eval_shape(step, start, zero)
+        scalars = [name for name in shapes if not shapes[name].ndim]
+        samples = zeros({name: shape for name, shape in shapes.items() if shape.ndim})
         end = jax.lax.while_loop(
             lambda now: (now.taken < count) & now.finite,
             advance,
-            _Carry(start, zero, zeros(shapes), jnp.array(True)),
+            _Carry(start, zero, jnp.zeros(len(scalars), jnp.float32), samples, jnp.array(True)),
         )
-        metrics = {
-            name: value if value.ndim else value / jnp.maximum(end.taken, 1)
-            for name, value in end.metrics.items()
-        }
+        means = end.totals / jnp.maximum(end.taken, 1)
+        metrics = end.samples | dict(zip(scalars, means, strict=True))
         state = state.holding(end.trained.learner)._replace(reward=end.trained.reward)
         return (
             state,

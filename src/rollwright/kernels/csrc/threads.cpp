@@ -19,7 +19,8 @@ using namespace std::chrono_literals;
 constexpr Index LEAST_WORK = 1 << 19;  // for a thread: some 5 µs
 constexpr Index LONG_WORK = 1 << 24;   // beyond which smaller parts even out unequal cores
 constexpr auto WATCH = 300us;          // for the next job, before a helper sleeps
-constexpr int PATIENCE = 20;           // held-up helpers waste at most a twentieth of the time
+constexpr int PATIENCE = 10;           // held-up helpers waste at most a tenth of the time,
+constexpr auto MEMORY = 200ms;         // over this long
 
 struct Job {
   Callback<Index, Index> run;
@@ -84,7 +85,8 @@ class Pool {
     while (!soon([&] { return job.done == job.parts; })) continue;
     // A helper that is this late has lost its core to another program.
     const auto now = Clock::now();
-    if (now - finished > finished - began + 200us) alone_until_ = now + PATIENCE * (now - finished);
+    if (const auto wait = now - finished; wait > finished - began + 200us)
+      alone_until_ = std::max(alone_until_, now - MEMORY) + PATIENCE * wait;
   }
 
   void help() {
