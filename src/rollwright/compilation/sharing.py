@@ -27,6 +27,7 @@ from rollwright.compilation.graphs import Graph, Outline, Words
 from rollwright.compilation.interpreter import on_roomy_stack, uncollected
 from rollwright.compilation.programs import Key, MisfitError, Program, Size, kinds_of, program_for
 from rollwright.compilation.survey import Survey, held_by, origin
+from rollwright.compilation.watch import Watch
 from rollwright.errors import SettingError
 from rollwright.settings.hyperparameters import Static
 
@@ -108,6 +109,7 @@ def warranted(
 
 _MOST_OWNERS = 256
 _MOST_WORDS = 2**12  # of all the hooks in one program
+_SURVEYS_FOR_WATCH = 8  # a watch costs a few surveys to make, and then a small share of one
 
 _lock = threading.RLock()
 _NO_CODE = Survey(())
@@ -217,11 +219,17 @@ class Bound:
         self._shared, self._owner = shared, owner
         self._traces, has_code = _traces_of(shared, owner)
         self._foreign = _foreign_in(owner) if has_code else []
+        self._watch: Watch | None = None
+        self._surveys = 0
         self.refresh()
 
     def refresh(self) -> None:
         """Take up any change in the code, or in what it reads."""
-        self._now = self._survey()
+        if self._watch is None or self._watch.has_changed:
+            self._surveys += 1
+            is_due = self._foreign and self._surveys % _SURVEYS_FOR_WATCH == 0
+            self._watch = Watch(self._foreign) if is_due else None
+            self._now = self._survey()
         latest = next(iter(self._traces), None)
         self._trace = latest if latest is not None and self.holds(latest) else None
 
