@@ -35,7 +35,7 @@ if os.environ.get("JAX_CPU_ENABLE_ASYNC_DISPATCH", "0").lower() in ("0", "false"
 Size = Literal["once", "tiny", "small", "large"]
 """A program that runs `once` costs only its compilation."""
 
-_Options = dict[str, str | bool | int]
+_Options = dict[str, Any]
 
 _MOST_PRODUCTS = 2**20  # of a small layer, for one batch
 _MOST_TINY_ROWS = 32  # up to which XLA can write a product out in place of calling a library

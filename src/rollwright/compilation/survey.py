@@ -288,7 +288,7 @@ class Survey:
 
     def _jax_array(self, array: Any) -> None:
         """A small one counts by its values, so that each new environment's need not be traced."""
-        is_readable = not jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended)
+        is_readable = not jax.numpy.issubdtype(array.dtype, jax.dtypes.extended)
         if is_readable and array.nbytes <= _MOST_JAX_BYTES and not array.is_deleted():
             self._tokens += array.aval, array.sharding, np.asarray(array).tobytes()
         else:
