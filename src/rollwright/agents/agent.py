@@ -1,5 +1,7 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
+import dataclasses
+import functools
 import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
@@ -351,7 +353,7 @@ class Agent:
 
     def _group_with(self, name: str) -> Settings | None:
         groups = [] if name.startswith("_") else self._settings()
-        return next((group for group in groups if name in group.values()), None)
+        return next((group for group in groups if name in _names_of(type(group))), None)
 
     def __getattr__(self, name: str) -> Any:
         if name in self._unknown:
@@ -778,6 +780,11 @@ class Agent:
 
 
 Agent.__doc__ = Docstring(Agent.__doc__)  # type: ignore[assignment]
+
+
+@functools.lru_cache(maxsize=256)  # a callback may read a setting at every step
+def _names_of(kind: type[Settings]) -> frozenset[str]:
+    return frozenset(field.name for field in dataclasses.fields(kind))
 
 
 def _exploration_rate(learner: Any, remaining: float) -> float:

@@ -44,26 +44,28 @@ class Watch:
         for value in distinct:
             self._add(value)
         self._scopes, self._keys = [*self._entries.values()], [name for _, name in self._entries]
-        self._seen = self._read()
+        self._seen, self._bytes = self._read()
 
     @property
     def has_changed(self) -> bool:
         try:
-            now = self._read()
+            now, contents = self._read()
         except (ValueError, RuntimeError):  # a variable was deleted, or another thread is writing
             return True
-        if len(now) != len(self._seen):
+        if len(now) != len(self._seen) or contents != self._bytes:
             return True
-        return any(map(operator.is_not, now, self._seen)) and not all(map(_same, now, self._seen))
+        if any(map(operator.is_not, now, self._seen)):
+            differ = map(operator.is_not, now, self._seen)
+            pairs = itertools.compress(zip(now, self._seen, strict=True), differ)
+            return not all(itertools.starmap(_are_equal, pairs))
+        return False
 
-    def _read(self) -> list[Any]:
+    def _read(self) -> tuple[list[Any], list[bytes]]:
         now = [*itertools.chain.from_iterable(self._views)]
         now += map(dict.get, self._scopes, self._keys)
         if self._attributes:
             now += [getattr(owner, name, None) for owner, name in self._attributes]
-        if self._arrays:
-            now += [array.tobytes() for array in self._arrays]
-        return now
+        return now, [*map(np.ndarray.tobytes, self._arrays)]
 
     def _add(self, value: Any) -> None:
         kind: type = type(value)
@@ -120,5 +122,5 @@ def _is_users_function(value: Any) -> bool:
     return type(value) is types.FunctionType and origin(value) == "user"
 
 
-def _same(one: Any, other: Any) -> bool:
-    return one is other or (type(one) is type(other) and isinstance(one, _VALUES) and one == other)
+def _are_equal(one: Any, other: Any) -> bool:
+    return type(one) is type(other) and isinstance(one, _VALUES) and bool(one == other)

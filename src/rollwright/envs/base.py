@@ -1,7 +1,7 @@
 """The one interface to a batch of environments, compiled or not, and the records of a step."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -72,19 +72,27 @@ class BatchedInfos(Sequence[Info]):
     def __getitem__(self, index: Any) -> Any:
         if index >= self._n_envs:
             raise IndexError(index)
-        return self._row(self._infos, index)
+        return self._rows(self._infos, [index])[0]
 
-    def _row(self, infos: Info, index: int) -> dict[str, Any]:
-        row = {}
+    def __iter__(self) -> Iterator[Info]:
+        return iter(self._rows(self._infos, range(self._n_envs)))
+
+    def _rows(self, infos: Info, indices: Sequence[int]) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = [{} for _ in indices]
         for name, batch in infos.items():
-            is_flags = name.startswith("_") and name[1:] in infos
-            if is_flags or (f"_{name}" in infos and not infos[f"_{name}"][index]):
+            if name.startswith("_") and name[1:] in infos:
                 continue
             if isinstance(batch, Mapping):
-                row[name] = self._row(batch, index)
+                column = self._rows(batch, indices)
             elif hasattr(batch, "__len__") and np.shape(batch)[:1] == (self._n_envs,):
-                row[name] = batch[index]
-        return row
+                column = [batch[index] for index in indices]
+            else:
+                continue
+            flags = infos.get(f"_{name}")
+            for index, row, value in zip(indices, rows, column, strict=True):
+                if flags is None or flags[index]:
+                    row[name] = value
+        return rows
 
 
 class EnvBatch(abc.ABC):

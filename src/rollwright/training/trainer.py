@@ -26,7 +26,7 @@ from rollwright.transition import Episode
 
 _FIRST_PACE = 16  # steps in a chunk, until one has been timed
 _EPISODES_A_ROW = 4  # as in SB3
-_TICK_SECONDS = 0.2  # between ticks, when steps are taken one at a time
+_TICK_SECONDS = 0.2  # between ticks, while single steps give the sinks nothing to flush
 _OWED = "owed"
 
 
@@ -146,8 +146,8 @@ class Trainer:
         self._pace, self._last_tick = _FIRST_PACE, engine.executor.now()
         self._first_step, self._first_second = run.num_timesteps, run.seconds
         self._unlogged: dict[str, float] | None = None
-        self._in_rollout = False
-        stepper, next_tick = Stepper(engine, callbacks.due_in), 0.0
+        self._in_rollout, self._next_tick = False, 0.0
+        stepper = Stepper(engine, callbacks.due_in)
         sharing.renew()
         engine.logger.settle(run.num_timesteps)
         callbacks.on_settled()
@@ -163,9 +163,9 @@ class Trainer:
                 self._record(self._unlogged, run.num_timesteps)
             going &= not callbacks.has_periodic or callbacks.on_chunk()
             engine.logger.settle(run.num_timesteps)
-            if not (is_stepwise and going and run.seconds < next_tick) or engine.finished:
+            if not (is_stepwise and going and run.seconds < self._next_tick) or engine.finished:
                 engine.logger.tick(run.num_timesteps, run.total_timesteps)
-                next_tick = run.seconds + _TICK_SECONDS
+                self._next_tick = run.seconds + _TICK_SECONDS
             if callbacks.has_periodic:
                 callbacks.on_settled()
 
@@ -235,7 +235,9 @@ class Trainer:
         if not (report.episodes or report.updates) and report.error is None:
             return
 
-        engine.logger.write_episodes(report.episodes)
+        if report.episodes:
+            engine.logger.write_episodes(report.episodes)
+            self._next_tick = 0.0
         episodes = collections.deque(report.episodes)
         for step, scalars in zip(update_steps, report.updates, strict=False):
             self._count(episodes, until=step)
@@ -274,7 +276,7 @@ class Trainer:
             **{f"train/{name}": scalars[name] for name in scalars if trained and "/" not in name},
         }
         logger.record_row(row)
-        self._unlogged = None
+        self._unlogged, self._next_tick = None, 0.0
 
 
 class Logging(NamedTuple):

@@ -145,6 +145,7 @@ class Lookahead(Stretch):
             done.collector.episodes.observation,
         )
         infos = jax.tree.map(lambda rows: np.asarray(rows)[:steps].copy(), done.infos)
+        structure: Any
         columns, structure = jax.tree.flatten(table)
         has_ended, no_infos = table.ended.any(1).tolist(), [infos] * n_envs
 

@@ -436,13 +436,13 @@ class CompiledDriver(Driver):
 
     def hold_out(self, row: Transition, result: StepResult) -> None:
         """Make this the latest step, whose arrays callbacks may write to."""
-        self._last, self._held_out = (row, result), (row, result.observed.observation)
+        self._last, self._held_out = (row, result), (*row, result.observed.observation)
         self._unwritten = fingerprint(self._held_out)
 
     def take_writes(self) -> None:
         if (now := fingerprint(self._held_out)) == self._unwritten:
             return
-        (row, observation), earlier, self._unwritten = self._held_out, self._unwritten, now
+        (*row, observation), earlier, self._unwritten = self._held_out, self._unwritten, now
         leaves = jax.tree.leaves(row)
         for leaf, array in enumerate(leaves):
             if now[leaf] != earlier[leaf]:
@@ -470,7 +470,7 @@ class CompiledDriver(Driver):
             rows = np.array([*written_rows], np.int32)
             values = np.array([*written_rows.values()], columns[leaf].dtype)
             columns[leaf] = _rewritten(columns[leaf], rows[index], values[index])
-        self._collector = self._collector._replace(rollout=structure.unflatten(columns))
+        self._collector = self._collector._replace(rollout=jax.tree.unflatten(structure, columns))
 
     def last_rollout(self) -> Transition:
         self._catch_up()
