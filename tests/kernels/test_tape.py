@@ -41,7 +41,7 @@ def check(function, *arguments):
     """`function` gives a dictionary. Its first arguments are held, from none of them to all."""
     expected = jax.jit(function)(*arguments)
     for count in range(len(arguments) + 1):
-        held, given = jax.device_put(arguments[:count]), arguments[count:]
+        held, given = jax.block_until_ready(jax.device_put(arguments[:count])), arguments[count:]
         results = runner_of(function, held, given)(given)
         for (name, wanted), found in zip(sorted(expected.items()), results, strict=True):
             if wanted.dtype == np.float32:

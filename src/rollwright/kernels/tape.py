@@ -210,24 +210,29 @@ class TapeRunner:
         )
 
     def hold(self, arguments: Sequence[Any]) -> None:
-        """Take the held arguments. A call that donates the first of them may donate any others,
-        and then this must come before the next run."""
+        """Take the held arguments, and read them in place from now on.
+
+        The first speaks for all, as if they came from one call and went to another: none may be
+        ready later than it is, or be donated without it.
+        """
         held, addresses = self._held, self._addresses
+        first: Any = next(iter(arguments), None)
+        self._is_donated = first.block_until_ready().is_deleted if hasattr(first, "aval") else bool
         for source, argument, shape, dtype in self._sources:
             if (array := arguments[argument]) is held[source]:
                 continue
-            if array.shape != shape or array.dtype != dtype:
+            is_alike = getattr(array, "aval", True) is getattr(held[source], "aval", False)
+            if not is_alike and (array.shape != shape or array.dtype != dtype):
                 raise TypeError(f"An array of {dtype}{list(shape)} changed its shape or type.")
             # A NumPy view of a JAX array takes longer to make, and stops XLA reusing its memory.
             if type(array) is np.ndarray or dtype.itemsize != 4:
                 addresses[source] = self._copied(source, array)
             else:
                 try:
-                    addresses[source] = array.block_until_ready().unsafe_buffer_pointer()
+                    addresses[source] = array.unsafe_buffer_pointer()
                 except (AttributeError, ValueError, jax.errors.JaxRuntimeError):
                     addresses[source] = self._copied(source, array)  # as from several devices
             held[source] = array
-        self._is_donated = getattr(next(iter(arguments), None), "is_deleted", bool)
         self._prepare()
 
     def __call__(self, arguments: Sequence[Any]) -> list[NDArray[Any]]:

@@ -94,7 +94,8 @@ def _apply(tape: Tape, equation: Any, operands: list[Value]) -> list[Value]:
     if name in _MOVES:
         results = _MOVES[name](parameters, *map(tape.cells, operands))
     else:
-        results = _RULES.get(name, _elementwise)(tape, equation, *operands)
+        rule: Callable[..., Any] = _RULES.get(name, _elementwise)
+        results = rule(tape, equation, *operands)
     results = results if isinstance(results, list) else [results]
     return [
         tape.cells(value).reshape(_shape(variable))

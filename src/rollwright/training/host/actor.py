@@ -58,8 +58,8 @@ class LearnerActor:
         self.memory: Any = None
         self._n_envs, self._device = n_envs, device
         self._deterministic, self._period = deterministic, period
-        self._base_keys = jax.device_put(acting_base_keys(seed, n_envs), device)
-        self._counters = np.zeros(3, "<u4")
+        self._base_keys = jax.device_put(acting_base_keys(seed, n_envs), device).block_until_ready()
+        self._counters: Any = np.zeros(3, "<u4")
         self._functions: AgentFunctions | None = None
         self._policy_structure: object = None
         self._runner: TapeRunner | None = None
@@ -83,12 +83,12 @@ class LearnerActor:
             blank = functions.blank_memory(rows[0], policy, self._n_envs)
             self.memory, self._has_memory = jax.device_put(blank, self._device), blank is not None
         self._rows, self._count = rows, len(arrays)
-        self.move_on(arrays, 0)
+        self.move_on(jax.block_until_ready(arrays), 0)
 
     def move_on(self, arrays: Sequence[Any], row: int) -> None:
-        """Act under another row, with the policy whose arrays begin this list.
+        """Act under another row, with the policy whose arrays begin these results of an update.
 
-        They are read in place, so call this after an update that donates them.
+        They are read in place, so this must follow any update that donates them.
         """
         self._held = [*arrays[: self._count], self._rows[row], self._base_keys]
         if self._runner is not None:
@@ -123,7 +123,8 @@ class LearnerActor:
 
     def _prepare(self, given: tuple[Any, ...]) -> None:
         self._trace = trace = self._act.trace_for(self._held, *given)
-        self._runner, self._words, self._given = None, trace.words, jax.tree.structure(given)
+        self._runner, self._words = None, trace.words
+        self._given: Any = jax.tree.structure(given)
         is_on_cpu = all(each.platform == "cpu" for each in self._base_keys.devices())
         if is_on_cpu and (tape := _tape_of(trace, len(self._held))) is not None:
             self._runner = TapeRunner(tape)
