@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rollwright as rw
+from rollwright.training.host.rows import Inbox
 from rollwright.training.progress import Progress
 from rollwright.transition import Episode
 from tests.instruments import (
@@ -131,6 +132,17 @@ def test_a_policy_that_someone_keeps_outlives_updates_in_place():
         np.testing.assert_equal(jax.tree.leaves(jax.device_get(policy)), jax.tree.leaves(copy))
     first, last = (jax.tree.leaves(kept[index][1])[0] for index in (0, -1))
     assert (first != last).any()
+
+
+def test_an_inbox_gives_the_numbers_of_each_call_whatever_their_shapes_and_types():
+    inbox, doubled = (
+        Inbox(jax.devices()[0]),
+        jax.jit(lambda tree: jax.tree.map(jnp.add, tree, tree)),
+    )
+    kinds = [(3, "f"), (3, "f"), (3, "i"), (1, "i"), (1, "d"), (2**15, "f"), (3, "f")]
+    for start, (size, dtype) in enumerate(kinds):
+        numbers = np.arange(start, start + size, dtype=dtype)
+        np.testing.assert_equal(jax.device_get(doubled(inbox({"x": numbers}))), {"x": 2 * numbers})
 
 
 def test_a_learner_that_changes_a_plain_number_is_told():

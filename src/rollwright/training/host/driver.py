@@ -1,7 +1,8 @@
 """The driver for host environments: Python steps them, and acting and updating are compiled.
 
 With a small network, walking pytrees and fetching scalars one by one would cost more than the
-update. So for the length of a chunk the state is a plain list, and the scalars are one array.
+update. So for the length of a chunk the state and the replay are plain lists, and the scalars are
+one array.
 """
 
 import threading
@@ -21,11 +22,12 @@ from rollwright.envs.values import Array
 from rollwright.envs.vmap import Episodes
 from rollwright.errors import EnvError
 from rollwright.maths.randomness import Stream, derived_seed, step_count_at
+from rollwright.replay.store import Contents
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot, Stretch
 from rollwright.training.functions import AgentFunctions, State, UpdateMetrics, divergence
 from rollwright.training.host.actor import LearnerActor
 from rollwright.training.host.collector import Aligner, HostCollector
-from rollwright.training.host.rows import stacked
+from rollwright.training.host.rows import Inbox, stacked
 from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Transition
 
@@ -48,6 +50,7 @@ class HostDriver(Driver):
         self._collector = HostCollector(envs, spec)
         self._actor = LearnerActor(envs.n_envs, seed, device)
         self._aligner = Aligner(envs.n_envs)
+        self.inbox = Inbox(device)
         self._rows: list[Transition] = []
         self._rollout: Any = None
         self._keeps_low_bits = False
@@ -197,7 +200,7 @@ class HostStretch(Stretch):
         goals = [driver.envs.env] if isinstance(driver.envs, CompiledVecEnv) else []
         super().__init__(chunk.steps, [functions.learner, functions.skeleton, *goals])
         self.chunk, self._driver = chunk, driver
-        self._updater = HostUpdater(functions, state, chunk)
+        self._updater = HostUpdater(functions, state, chunk, driver.inbox)
         self._state: State | None = state
         self._acting_row: int | None = None
         self._lock = threading.RLock()  # an update may use up the arrays that a thread asks for
@@ -242,8 +245,12 @@ class HostUpdater:
     update. Others may keep the state that they gave or were shown, so that is copied first.
     """
 
-    def __init__(self, functions: AgentFunctions, state: State, chunk: ChunkInput) -> None:
-        self.functions, self._strategy = functions, chunk.strategy
+    def __init__(
+        self, functions: AgentFunctions, state: State, chunk: ChunkInput, inbox: Inbox
+    ) -> None:
+        self.functions, self._strategy, self._inbox = functions, chunk.strategy, inbox
+        self._replay: Contents | None = None
+        self._flat_replay = _flat(None)
         self.arrays, self._structure = jax.tree.flatten(state)
         self._shown, self._is_in_place = self.arrays, chunk.strategy.off_policy
         donated = (0, 1) if self._is_in_place else (1,)
@@ -253,14 +260,17 @@ class HostUpdater:
 
     def update(self, row: Array, rollout: Transition, key_words: Array) -> UpdateMetrics:
         """Learn from a rollout. The scalars and the flag are Python's."""
-        replay = self._strategy.lend(rollout)
+        if (replay := self._strategy.lend(rollout)) is not self._replay:
+            self._flat_replay = _flat(replay)
+        inputs = row, rollout, key_words
         is_kept = self._is_in_place and self.arrays is self._shown
         arrays = _copied(self.arrays) if is_kept else self.arrays
         self._compiled.refresh()
-        self.arrays, replay, (names, packed), samples = self._update(
-            arrays, replay, row, rollout, key_words
+        self.arrays, self._flat_replay, (names, packed), samples = self._update(
+            arrays, self._flat_replay, *(self._inbox(inputs) if self._is_in_place else inputs)
         )
-        self._strategy.take_back(replay)
+        self._replay = _whole(self._flat_replay)
+        self._strategy.take_back(self._replay)
         finite, *scalars = np.asarray(packed).tolist()
         return UpdateMetrics(dict(zip(names, scalars, strict=True)), samples, finite)
 
@@ -273,6 +283,17 @@ class HostUpdater:
         return jax.tree.unflatten(self._structure, self.arrays)
 
 
+def _flat(tree: Any) -> dict[Any, list[Any]]:
+    """Its leaves, under its structure."""
+    leaves, structure = jax.tree.flatten(tree)
+    return {structure: leaves}
+
+
+def _whole(flat: dict[Any, list[Any]]) -> Any:
+    ((structure, leaves),) = flat.items()
+    return structure.unflatten(leaves)
+
+
 @shared(0)
 def _copied(arrays: list[jax.Array]) -> list[jax.Array]:
     return [jnp.copy(array) for array in arrays]
@@ -281,7 +302,7 @@ def _copied(arrays: list[jax.Array]) -> list[jax.Array]:
 def _update(functions: AgentFunctions, structure: Any, mesh: Any, *arguments: Any) -> Any:
     arrays, replay, row, rollout, key = arguments
     state = structure.unflatten(arrays)
-    state, replay, metrics = functions.update(row, state, replay, rollout, key)
+    state, replay, metrics = functions.update(row, state, _whole(replay), rollout, key)
     names = dict.fromkeys(sorted(metrics.scalars))
     packed = jnp.array([metrics.finite, *map(metrics.scalars.get, names)], jnp.float32)
-    return jax.tree.leaves(state), replay, (names, packed), metrics.samples
+    return jax.tree.leaves(state), _flat(replay), (names, packed), metrics.samples
