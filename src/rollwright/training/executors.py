@@ -297,13 +297,12 @@ def _answer(
 
 
 def in_turn(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
-    """With `lax.map`, which gives each run the very results that it would have alone.
+    """Through the program of a run alone, so each has the very same results.
 
-    Chunks of no steps fill the `width`, so that one compilation serves any number up to it.
+    Stacking the chunks for `lax.map` would save no time, and take twice as long to compile.
     """
-    nothing: dict[str, Any] = {"steps": np.int32(0), "hold_last_update": np.True_}
-    padded = [*chunks, *[chunks[0]._replace(**nothing)] * (width - len(chunks))]
-    return Shared(_in_turn, size=loop.size)(loop, padded)[: len(chunks)]
+    advance = Executor().for_loop(loop)
+    return [advance(*chunk) for chunk in chunks]
 
 
 def at_once(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOutput]:
@@ -314,10 +313,6 @@ def at_once(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOut
     if outputs[0].step_is_finite and outputs[0].metrics.finite:
         return outputs[: len(chunks)]
     return in_turn(loop, chunks, width)  # one run's fault has stopped all, and only it should stop
-
-
-def _in_turn(loop: Loop, chunks: list[LoopInput]) -> list[LoopOutput]:
-    return _apart(jax.lax.map(lambda chunk: loop.advance(*chunk), _stacked(chunks)), len(chunks))
 
 
 def _at_once(loop: Loop, chunks: list[LoopInput]) -> list[LoopOutput]:
