@@ -24,7 +24,8 @@ def learn_together(models, *, vectorised):
         def learn(executor):
             models[index].use_executor(executor)
             try:
-                models[index].learn(STEPS)
+                runs_ahead = index == 3 and not vectorised
+                models[index].learn(STEPS, (lambda *_: True) if runs_ahead else None)
             except DivergenceError as error:
                 errors[index] = error
 

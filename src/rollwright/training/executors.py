@@ -16,7 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from rollwright.compilation.programs import Size
-from rollwright.compilation.sharing import Shared, shared
+from rollwright.compilation.sharing import Bound, Shared, shared
 from rollwright.envs.vmap import EnvInputs
 from rollwright.errors import SettingError
 from rollwright.learners.base import Learner
@@ -110,6 +110,8 @@ class Executor:
     """The aim, so that signals and the display are served within a second."""
     mesh: Mesh | None = None
     """The devices that each call is split among."""
+    gives_solo_results = True
+    """Whether its results are identical to those of a run alone on one device."""
 
     def now(self) -> float:
         """A clock of the seconds that the run has cost."""
@@ -117,11 +119,20 @@ class Executor:
 
     def for_loop(self, loop: Loop) -> Callable[..., LoopOutput]:
         """The compiled driver's `loop.advance`. It may stop before the end of its chunk."""
-        return Shared(type(loop).advance, donated=_DONATED, size=loop.size).of(loop)
+        return _alone(loop)
+
+    def for_running_ahead(self, loop: Loop) -> Bound | None:
+        """The same, if a second call would give identical results and do nothing else twice."""
+        program = _alone(loop) if self.gives_solo_results else None
+        return program if program is not None and program.is_pure else None
 
     def for_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         """The host driver's compiled update, on rollouts that Python has collected."""
         return update
+
+
+def _alone(loop: Loop) -> Bound:
+    return Shared(type(loop).advance, donated=_DONATED, size=loop.size).of(loop)
 
 
 # Several devices
@@ -135,6 +146,7 @@ class ShardedExecutor(Executor):
     """
 
     mesh: Mesh
+    gives_solo_results = False
 
     def __init__(self, first: Any, count: int, learner: Learner, n_envs: int) -> None:
         if (batch_sizes := learner.batch_sizes(n_envs)) is None:
@@ -214,7 +226,8 @@ def run_together(jobs: Sequence[Job], width: int, *, vectorised: bool) -> None:
     nothing else share it. Each is an ordinary `learn`, in a thread of its own. One thread runs at
     a time, until it asks for a chunk. When all have asked, the chunks are mapped.
     """
-    everyone = runs = [_MappedExecutor(job, _CALL_SECONDS / len(jobs)) for job in jobs]
+    seconds = _CALL_SECONDS / len(jobs)
+    everyone = runs = [_MappedExecutor(job, seconds, vectorised=vectorised) for job in jobs]
     while runs := [run for run in runs if run.take_turn()]:
         alike: dict[Hashable, list[_MappedExecutor]] = collections.defaultdict(list)
         for run in runs:
@@ -230,8 +243,9 @@ def run_together(jobs: Sequence[Job], width: int, *, vectorised: bool) -> None:
 class _MappedExecutor(Executor):
     """That of one run among several. Its clock counts its own turns, and its share of each call."""
 
-    def __init__(self, job: Job, chunk_seconds: float) -> None:
+    def __init__(self, job: Job, chunk_seconds: float, *, vectorised: bool) -> None:
         self.chunk_seconds, self.seconds = chunk_seconds, 0.0
+        self.gives_solo_results = not vectorised
         self.request: tuple[Loop, LoopInput] | None = None
         self.answer: LoopOutput | Exception | None = None
         self.error: BaseException | None = None
@@ -301,7 +315,7 @@ def in_turn(loop: Loop, chunks: Sequence[LoopInput], width: int) -> list[LoopOut
 
     Stacking the chunks for `lax.map` would save no time, and take twice as long to compile.
     """
-    advance = Executor().for_loop(loop)
+    advance = _alone(loop)
     return [advance(*chunk) for chunk in chunks]
 
 

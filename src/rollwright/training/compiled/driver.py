@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from rollwright.compilation.programs import Size
-from rollwright.compilation.sharing import Bound, Shared
+from rollwright.compilation.sharing import Shared
 from rollwright.envs.base import BatchedInfos, Observed, StepResult
 from rollwright.envs.compiled_vec_env import CompiledVecEnv
 from rollwright.envs.values import action_for_environment
@@ -228,9 +228,9 @@ class CompiledDriver(Driver):
         if self._waiting is not None or self.envs.driven_by is not self or not self.envs.may_lag:
             return None
         loop, given = self._prepared(functions, state, chunk)
-        program, self._kept = chunk.executor.for_loop(loop), loop.rollouts_kept(given.rollout)
-        if not (isinstance(program, Bound) and program.is_pure):
+        if (program := chunk.executor.for_running_ahead(loop)) is None:
             return None
+        self._kept = loop.rollouts_kept(given.rollout)
         buffer, within = chunk.strategy.buffer, self.spec.n_steps - self.cursor
         learns = bool(self._kept) and chunk.steps > within and self._is_bold(chunk.start)
         if learns and buffer is not None:
