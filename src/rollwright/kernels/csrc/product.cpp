@@ -200,9 +200,10 @@ Packed::Packed(const Matrix& matrix)
 void add_rows(const float* rows, Index count, Index width, float* result) {
   for (Index top = 0; top < count; top += DEPTH)
     each_vector(width, [&](Index j, Index lanes) {
-      Vector sum{};
-      for (Index i = top; i < std::min(top + DEPTH, count); ++i) sum += load(rows + i * width + j, lanes);
-      store(result + j, load(result + j, lanes) + sum, lanes);
+      Vector sum{}, other{};  // in turn, so that neither waits for its last addition
+      for (Index i = top; i < std::min(top + DEPTH, count); ++i)
+        sum = std::exchange(other, sum + load(rows + i * width + j, lanes));
+      store(result + j, load(result + j, lanes) + (sum + other), lanes);
     });
 }
 

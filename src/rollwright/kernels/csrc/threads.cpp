@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr Index LEAST_WORK = 1 << 19;  // for a thread: some 5 µs
-constexpr Index LONG_WORK = 1 << 24;   // beyond which smaller parts even out unequal cores
+constexpr Index LONG_WORK = 1 << 21;   // beyond which smaller parts even out unequal cores
 constexpr auto WATCH = 300us;          // for the next job, before a helper sleeps
 constexpr int PATIENCE = 10;           // held-up helpers waste at most a tenth of the time,
 constexpr auto MEMORY = 200ms;         // over this long
