@@ -10,6 +10,7 @@ from jax.extend import core
 
 from rollwright.compilation.regions import with_regions
 from rollwright.compilation.sharing import shared
+from rollwright.maths.randomness import as_key, branch
 
 
 def in_regions(function, *arguments):
@@ -50,6 +51,16 @@ def test_operands_that_are_constants_or_that_all_fold_away():
 
     total, found = in_regions(function, 5)(5)
     assert (total, found.tolist()) == (pytest.approx(6 / np.e), [5, 4, 10])
+
+
+def test_a_constant_among_other_operands():
+    def function(words, x):
+        keys = jax.vmap(lambda each: branch(as_key(each), 3))(words)
+        return jax.vmap(jax.random.uniform)(keys) * np.float32([1, 2]) + x * np.float32([3, 4])
+
+    arguments = np.ones((2, 2), np.uint32), np.float32(2)
+    found = in_regions(function, *arguments)(*arguments)[0]
+    np.testing.assert_allclose(found, jax.jit(function)(*arguments), rtol=1e-6)
 
 
 def test_a_table_is_written_in_place_and_effects_keep_their_order():

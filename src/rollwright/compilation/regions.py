@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir
 
 _TESTED = ((0, 10, 2), (0, 13, 0))  # versions of JAX; the mark is XLA's own affair, and may change
@@ -177,6 +178,8 @@ def _plainly(*operands: Any, body: core.ClosedJaxpr) -> Any:
 
 
 def _lower(context: Any, *operands: Any, body: core.ClosedJaxpr) -> Any:
+    if operands:  # or XLA would move constants in, and abort on the operands that they replace
+        operands = stablehlo.OptimizationBarrierOp(operands).results
     results = mlir.core_call_lowering(context, *operands, name="region", call_jaxpr=body)
     marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
     results[0].owner.attributes["mhlo.frontend_attributes"] = mlir.ir_attribute(marks)
