@@ -352,8 +352,11 @@ class Agent:
         return [] if engine is None else [engine.learner, engine.settings]
 
     def _group_with(self, name: str) -> Settings | None:
-        groups = [] if name.startswith("_") else self._settings()
-        return next((group for group in groups if name in _names_of(type(group))), None)
+        for group in [] if name.startswith("_") else self._settings():
+            kind: type = type(group)
+            if name in _names_of(kind):
+                return group
+        return None
 
     def __getattr__(self, name: str) -> Any:
         if name in self._unknown:
@@ -783,7 +786,7 @@ Agent.__doc__ = Docstring(Agent.__doc__)  # type: ignore[assignment]
 
 
 @functools.lru_cache(maxsize=256)  # a callback may read a setting at every step
-def _names_of(kind: type[Settings]) -> frozenset[str]:
+def _names_of(kind: type) -> frozenset[str]:
     return frozenset(field.name for field in dataclasses.fields(kind))
 
 
