@@ -55,6 +55,12 @@ class Results:
                     print(part, name, trials[name][-1], file=sys.stderr, flush=True)
                     self.save()
 
+    def measure_limits(self, cases):
+        """The peak is the best so far, since the machine's speed drifts."""
+        old, new = self.parts.get("limits", {}), run(LIMITS, *cases)
+        self.parts["limits"] = old | new | {"peak": max(old.get("peak", 0), new["peak"])}
+        self.save()
+
     def save(self):
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.write_text(json.dumps(self.parts, indent=1))
@@ -70,6 +76,7 @@ def execute(command, cache="off"):
     """Run in a scratch folder: its seconds, its peak MB, and the JSON that it printed, if any."""
     began = time.time()
     environment = {**os.environ, "ROLLWRIGHT_CACHE": cache, "TRIAL_BEGAN": str(began)}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(
             command, cwd=folder, env=environment, stdout=output, stderr=output
@@ -262,7 +269,7 @@ def main():
     parts = [part for part in options.only if part not in options.skip]
     results = Results(options.results)
     if cases := [case for part in parts if part != "objectives" for case in cases_of(part)]:
-        results.parts["limits"] = results.parts.get("limits", {}) | run(LIMITS, *cases)
+        results.measure_limits(cases)
     for part in parts:
         if part in LIBRARIES:
             results.measure(part, beside_libraries(part, options.skip), options.rounds)
@@ -271,6 +278,8 @@ def main():
             results.measure(f"{part}, beside the peer", contestants, options.rounds)
         if part == "job":
             results.measure(part, whole_job(), options.rounds)
+    if cases:
+        results.measure_limits([])
     if results.parts:
         print(f"rollwright ran on {results.parts['limits']['path']}.")
         for print_table in (print_speeds, print_limits, print_peer, print_job):
