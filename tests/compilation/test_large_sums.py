@@ -16,7 +16,7 @@ def squares(weight, rows):
 
 def test_a_mapped_product_and_sum_is_right_beyond_32768_rows():
     """With its usual options, JAX 0.10.2 gets this wrong on a CPU."""
-    found = Shared(squares, 0, (), ())(WEIGHT, ROWS)
+    found = Shared(squares, 0)(WEIGHT, ROWS)
     np.testing.assert_allclose(found, ((ROWS @ WEIGHT) ** 2).sum(1), 1e-5)
 
 
@@ -25,4 +25,4 @@ def test_so_is_its_gradient():
     last = ROWS[-8:].astype(float)
     outputs = last @ WEIGHT
     expected = (outputs / np.linalg.norm(outputs, axis=1, keepdims=True)).T @ last
-    np.testing.assert_allclose(Shared(gradient, 0, (), ())(WEIGHT, ROWS), expected, 1e-5)
+    np.testing.assert_allclose(Shared(gradient, 0)(WEIGHT, ROWS), expected, 1e-5)
