@@ -86,6 +86,7 @@ class Optimizer:
         The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
         returned metrics are means over minibatches, and `n_updates`, the epochs begun.
         """
+        data = jax.tree.map(jnp.asarray, data)
         rows = len(jax.tree.leaves(data)[0])
         whole = rows - rows % batch_size
 
@@ -110,9 +111,7 @@ class Optimizer:
             return jax.tree.map(lambda array: array.at[indices].get(mode="promise_in_bounds"), data)
 
         def in_order(progress: _Epochs, indices: Array) -> _Epochs:
-            if is_small(
-                self._arrays
-            ):  # small data: gather it once, and leave each step fewer operations
+            if is_small(self._arrays):  # so are the data; gathering once leaves each step less
                 return _folded(minibatch, progress, taken(indices))
             return _folded(lambda before, each: minibatch(before, taken(each)), progress, indices)
 
