@@ -8,7 +8,12 @@ import pytest
 from rollwright.compilation.interpreter import importing, uncollected
 
 
-@pytest.mark.parametrize("call", [uncollected, importing])
+def paused(function, *arguments):
+    with uncollected():
+        return function(*arguments)
+
+
+@pytest.mark.parametrize("call", [paused, importing])
 @pytest.mark.parametrize("is_enabled", [True, False])
 def test_the_collector_is_paused_and_then_restored_even_after_an_error(call, is_enabled, request):
     request.addfinalizer(gc.enable)

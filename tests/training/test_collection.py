@@ -193,6 +193,7 @@ def test_a_reader_crosses_at_most_ten_files_from_learn_to_ppos_loss(backend):
     learner = Watched(n_steps=16, batch_size=32, n_epochs=2)
     rw.Agent(learner, "CartPole-v1", n_envs=4, backend=backend).learn(1)
     package = Path(rw.__file__).parent
-    files = {str(f.relative_to(package)) for f in stacks[0] if f.is_relative_to(package)}
+    from_learn = stacks[0][stacks[0].index(Path(__file__)) :]
+    files = {str(f.relative_to(package)) for f in from_learn if f.is_relative_to(package)}
     assert {"agent.py", "optimizer.py"} <= {Path(file).name for file in files}
     assert len(files) <= 10, files

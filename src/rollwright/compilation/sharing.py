@@ -24,7 +24,7 @@ import numpy as np
 
 from rollwright.compilation import cache, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
-from rollwright.compilation.interpreter import on_roomy_stack, uncollected
+from rollwright.compilation.interpreter import on_roomy_stack, roomy, uncollected
 from rollwright.compilation.programs import Key, MisfitError, Program, Size, kinds_of, program_for
 from rollwright.compilation.survey import Survey, held_by, origin
 from rollwright.compilation.watch import Watch
@@ -278,7 +278,8 @@ class Bound:
         if (trace := next(alike, None)) is not None:
             self._traces[:] = [each for each in self._traces if each is not trace]
         if not (trace and trace.program.run and (self.holds(trace) or self._mended(trace))):
-            trace = uncollected(self._traced, structure, leaves)
+            with uncollected():
+                trace = self._traced(structure, leaves)
         self._traces[:] = [trace, *self._traces[:7]]
         self._now = trace.warranty.survey
         return trace
@@ -306,6 +307,7 @@ class Bound:
         trace.words, trace.warranty = [_packed([each.words for each in hooks])], warranty
         return True
 
+    @roomy
     def _traced(self, structure: Any, leaves: list[Any]) -> Trace:
         shared = self._shared
         words = [_packed([])] if self._foreign else []
