@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rollwright as rw
-from rollwright.learners import optimizer
+from rollwright.learners import update_rules
 from rollwright.storage import checkpoint, migrations, trees
 from tests.fixtures import facts
 
@@ -56,14 +56,13 @@ def test_a_step_can_change_a_replay_as_it_streams(monkeypatch):
 
 def test_an_optimisers_layout_in_memory_is_no_part_of_the_format(monkeypatch):
     saved = checkpoint.read(OLD / "ddpg.zip").parts["learner"]
-    monkeypatch.setattr(optimizer, "_MOST_FLATTENED", 0)
-    # Weight decay adds a link before Adam's in Optax's chain.
+    monkeypatch.setattr(update_rules, "_MOST_FLATTENED", 0)
     model = rw.load(
         OLD / "ddpg.zip",
         policy_kwargs={"optimizer_kwargs": {"weight_decay": 0.1}},
         with_replay=False,
     )
-    adam = model._engine.state.learner.optimizers.actor[1]
+    (adam,) = model._engine.state.learner.optimizers.actor
     assert adam.mu.layers.output.bias == saved["state.optimizers.actor.mu"][-1] != 0
     model.save("again.zip")
     np.testing.assert_equal(checkpoint.read("again.zip").parts["learner"], saved)

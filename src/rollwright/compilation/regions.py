@@ -149,7 +149,8 @@ def _as_region(
     names = parent.debug_info._replace(arg_names=None, result_paths=None)
 
     def call(operands: list[Any], results: list[Any], *body: Any) -> core.JaxprEqn:
-        closed = core.ClosedJaxpr(core.Jaxpr([], *body, debug_info=names), [])
+        inputs, outputs, equations = body
+        closed = core.ClosedJaxpr(core.Jaxpr([], inputs, outputs, equations, debug_info=names), [])
         return run[0].replace(
             primitive=_region, invars=operands, outvars=results, params={"body": closed}
         )
@@ -179,7 +180,7 @@ def _plainly(*operands: Any, body: core.ClosedJaxpr) -> Any:
 
 def _lower(context: Any, *operands: Any, body: core.ClosedJaxpr) -> Any:
     if operands:  # or XLA would move constants in, and abort on the operands that they replace
-        operands = stablehlo.OptimizationBarrierOp(operands).results
+        operands = tuple(stablehlo.OptimizationBarrierOp(operands).results)
     results = mlir.core_call_lowering(context, *operands, name="region", call_jaxpr=body)
     marks = {"xla_cpu_small_call": "true", "inlineable": "false"}
     results[0].owner.attributes["mhlo.frontend_attributes"] = mlir.ir_attribute(marks)

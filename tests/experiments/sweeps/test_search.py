@@ -106,7 +106,7 @@ class FullPool:
 
     def send(self, worker, message):
         if message.kind == Kind.TRY:
-            self.news += [Message(Kind.TRIED, value=(8, 0, False)), Message(Kind.READY)]
+            self.news += [Message(Kind.TRIED, value=(8, 0, False, "")), Message(Kind.READY)]
         else:
             self.news += [Message(Kind.BLOCKED, message.value.runs[0], "No space left.")]
 
