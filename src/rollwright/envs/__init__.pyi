@@ -8,7 +8,7 @@ from .classic import (
 from .compiled import CompiledEnv, Outcome
 from .games.joint import CompiledGame
 from .games.slime_volley import SlimeVolley, SlimeVolleyGame
-from .tasks.objects import ObjectBreakout, ObjectPushing
+from .tasks.objects import ObjectBreakout, ObjectPushing, PixelBreakout, PixelPushing
 from .tasks.toys import Bandit, BitFlipping, Catch, Forgetting, PointNavigation, Routes, Shortcuts
 
 __all__ = [
@@ -26,6 +26,8 @@ __all__ = [
     "ObjectPushing",
     "Outcome",
     "Pendulum",
+    "PixelBreakout",
+    "PixelPushing",
     "PointNavigation",
     "Routes",
     "Shortcuts",

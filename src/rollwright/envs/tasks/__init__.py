@@ -12,6 +12,8 @@ _MODULES = {
     "PointNavigation": "tasks.toys",
     "ObjectBreakout": "tasks.objects",
     "ObjectPushing": "tasks.objects",
+    "PixelBreakout": "tasks.objects",
+    "PixelPushing": "tasks.objects",
     "SlimeVolley": "games.slime_volley",
 }
 

@@ -1,4 +1,4 @@
-"""Games of boxes on an 84×84 grid, observed as objects: each a row, a column and an attribute."""
+"""Games of boxes on an 84×84 grid: as objects (a row, a column and an attribute), or as pixels."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -7,13 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt8
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 
 _SIDE, _ZOOM = 84, 4
+_DARK, _WHITE = 24, (240, 240, 240)
+_GREY, _ORANGE, _BLUE = (110, 110, 120), (225, 130, 60), (90, 160, 230)
 
 Colour = tuple[int, int, int]
 
@@ -37,11 +39,22 @@ def overlap(corner: Any, size: Any, other: Any, other_size: Any) -> Bool[Array, 
 
 def picture(layers: Iterable[tuple[Any, Any, Colour]]) -> Any:
     """Paint `(corners, sizes, colour)` in turn."""
-    pixels = np.full((_SIDE * _ZOOM, _SIDE * _ZOOM, 3), 24, np.uint8)
+    pixels = np.full((_SIDE * _ZOOM, _SIDE * _ZOOM, 3), _DARK, np.uint8)
     for corners, sizes, colour in layers:
         starts = np.reshape(corners, (-1, 2))
         for box in np.rint(np.c_[starts, starts + sizes] * _ZOOM).astype(int):
             pixels[box[0] : box[2], box[1] : box[3]] = colour
+    return pixels
+
+
+def screen(layers: Iterable[tuple[Any, Any, Colour]]) -> UInt8[Array, "84 84 3"]:
+    """The same in JAX, with a pixel for each cell."""
+    pixels, cells = jnp.full((_SIDE, _SIDE, 3), _DARK, jnp.uint8), np.arange(_SIDE)
+    for corners, sizes, colour in layers:
+        starts = jnp.rint(jnp.reshape(corners, (-1, 2)))
+        spans = 1.0 * ((starts[..., None] <= cells) & (cells < (starts + sizes)[..., None]))
+        is_covered = spans[:, 0].T @ spans[:, 1] > 0
+        pixels = jnp.where(is_covered[..., None], np.array(colour, np.uint8), pixels)
     return pixels
 
 
@@ -50,6 +63,7 @@ _TOP, _BOTTOM, _LEFT, _RIGHT, _PADDLE_ROW = 8, 80, 12, 72, 71
 _BLOCKS = np.array([(22 + 2 * row, 12 + 3 * column) for row in range(5) for column in range(20)])
 _WALLS = np.array([(4, 8), (80, 8), (8, 8), (8, 72)])
 _WALL_SIZES = np.array([(4, 68), (4, 68), (72, 4), (72, 4)])
+_LIVES = np.array([(1, 8 + 3 * life) for life in range(5)])
 _PADDLE_MOVES = np.array([0, 0, -1, 1])
 _BOUNCES = np.array([(-1, -1), (-2, -1), (-2, 1), (-1, 1)])  # along the paddle, from its left
 
@@ -83,9 +97,11 @@ class ObjectBreakout(CompiledEnv):
         self.paddle_speed = checked("paddle_speed", paddle_speed, checks.number(0, 52))
         # Any faster, and the ball could pass through the paddle between frames.
         self.ball_speed = checked("ball_speed", ball_speed, checks.number(0, 1.75, above=True))
+        self.observation_space, self.action_space = self._observations(), spaces.Discrete(4)
+
+    def _observations(self) -> spaces.Space[Any]:
         counts = {"Ball": (), "Paddle": (), "Block": (100,), "Wall": (4,)}
-        self.observation_space = spaces.Dict({k: object_space(*n) for k, n in counts.items()})
-        self.action_space = spaces.Discrete(4)
+        return spaces.Dict({name: object_space(*count) for name, count in counts.items()})
 
     def initial(self, key: PRNGKeyArray) -> Board:
         paddle = jnp.array([_PADDLE_ROW, 42.0])
@@ -134,7 +150,7 @@ class ObjectBreakout(CompiledEnv):
         board = jax.tree.map(lambda *both: jnp.where(is_cleared, *both), self.initial(key), board)
         return Outcome(board, 1.0 * scores, is_over, info={"lives": board.lives})
 
-    def observe(self, state: Board) -> dict[str, Array]:
+    def observe(self, state: Board) -> Any:
         return {
             "Ball": as_object(state.ball, _BALL),
             "Paddle": as_object(state.paddle, _PADDLE),
@@ -143,13 +159,30 @@ class ObjectBreakout(CompiledEnv):
         }
 
     def draw(self, state: Board) -> Any:
-        lives = [(1, 8 + 3 * life) for life in range(state.lives)]
         return picture(
             [
-                (_WALLS, _WALL_SIZES, (110, 110, 120)),
-                (_BLOCKS[state.blocks], np.subtract(_BLOCK, 0.25), (225, 130, 60)),
-                (state.paddle, _PADDLE, (90, 160, 230)),
-                ([state.ball, *lives], _BALL, (240, 240, 240)),
+                (_WALLS, _WALL_SIZES, _GREY),
+                (_BLOCKS[state.blocks], np.subtract(_BLOCK, 0.25), _ORANGE),
+                (state.paddle, _PADDLE, _BLUE),
+                ([state.ball, *_LIVES[: state.lives]], _BALL, _WHITE),
+            ]
+        )
+
+
+class PixelBreakout(ObjectBreakout):
+    """The same game, seen as 84×84 colour frames, with the lives that are left above the board."""
+
+    def _observations(self) -> spaces.Space[Any]:
+        return spaces.Box(0, 255, (_SIDE, _SIDE, 3), np.uint8)
+
+    def observe(self, state: Board) -> Any:
+        return screen(
+            [
+                (_WALLS, _WALL_SIZES, _GREY),
+                (_BLOCKS, state.blocks[:, None] * np.array(_BLOCK), _ORANGE),
+                (state.paddle, np.array(_PADDLE), _BLUE),
+                (state.ball, np.array(_BALL), _WHITE),
+                (_LIVES, (np.arange(5) < state.lives)[:, None] * np.array(_BALL), _WHITE),
             ]
         )
 
@@ -179,9 +212,11 @@ class ObjectPushing(CompiledEnv):
 
     def __init__(self, *, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        names = ("Gripper", "Block", "Target")
-        self.observation_space = spaces.Dict({name: object_space() for name in names})
+        self.observation_space = self._observations()
         self.action_space = spaces.Discrete(len(_GRIPPER_MOVES))
+
+    def _observations(self) -> spaces.Space[Any]:
+        return spaces.Dict({name: object_space() for name in ("Gripper", "Block", "Target")})
 
     def initial(self, key: PRNGKeyArray) -> Floor:
         draws = jax.random.uniform(key, (3, 2))
@@ -202,15 +237,27 @@ class ObjectPushing(CompiledEnv):
         floor = Floor(gripper, block, state.target)
         return Outcome(floor, reward, arrived, info={"is_success": arrived})
 
-    def observe(self, state: Floor) -> dict[str, Array]:
+    def observe(self, state: Floor) -> Any:
         return {name.title(): as_object(corner, _SIZE) for name, corner in state._asdict().items()}
 
     def draw(self, state: Floor) -> Any:
-        return picture(
-            [
-                ((_FIRST, _FIRST), _LAST - _FIRST + _SIZE[0], (60, 60, 68)),
-                (state.target - 2, np.add(_SIZE, 4), (70, 150, 90)),
-                (state.block, _SIZE, (225, 130, 60)),
-                (state.gripper, _SIZE, (90, 160, 230)),
-            ]
-        )
+        return picture(_layers_of(state))
+
+
+class PixelPushing(ObjectPushing):
+    """The same game, seen as 84×84 colour frames."""
+
+    def _observations(self) -> spaces.Space[Any]:
+        return spaces.Box(0, 255, (_SIDE, _SIDE, 3), np.uint8)
+
+    def observe(self, state: Floor) -> Any:
+        return screen(_layers_of(state))
+
+
+def _layers_of(state: Floor) -> list[tuple[Any, Any, Colour]]:
+    return [
+        (np.array([_FIRST, _FIRST]), _LAST - _FIRST + _SIZE[0], (60, 60, 68)),
+        (state.target - 2, np.add(_SIZE, 4), (70, 150, 90)),
+        (state.block, np.array(_SIZE), _ORANGE),
+        (state.gripper, np.array(_SIZE), _BLUE),
+    ]
