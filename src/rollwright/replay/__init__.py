@@ -3,6 +3,7 @@
 from rollwright.replay.buffer import Buffer
 from rollwright.replay.hindsight import Hindsight
 from rollwright.replay.parts import (
+    Decisions,
     Keeper,
     Offer,
     OldestFirst,
@@ -15,6 +16,7 @@ from rollwright.replay.sampling import parts_by_job
 
 __all__ = [
     "Buffer",
+    "Decisions",
     "Hindsight",
     "Keeper",
     "Offer",

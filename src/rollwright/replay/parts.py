@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray, UInt32
 
+from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.schedules import Linear, Tunable, scheduled
@@ -92,6 +93,13 @@ class Sampler(Part, abc.ABC):
     def learned(self, state: Any, slots: Int[Array, " batch"], errors: Array) -> Any:
         """The state once a learner has reported its `errors` on these `slots`. Skip any −1."""
         return state
+
+    def is_held(self, transition: Any) -> Bool[Array, " batch"] | None:
+        """For each row: whether its action goes on in the next step, with no new choice.
+
+        A batch sums over such steps as one of its `n_steps`. None means that no action is held.
+        """
+        return None
 
 
 class Uniform(Sampler):
@@ -206,6 +214,33 @@ class Prioritized(Sampler):
         priority = (jnp.abs(errors).astype(jnp.float32) + self.epsilon) ** self.alpha
         tree = assigned(state.tree, slots, priority)
         return Priorities(tree, jnp.maximum(state.highest, priority.max()))
+
+
+class Decisions(Sampler):
+    """An option that is held for k steps is one row, with reward Σγⁱrᵢ and discount γᵏ.
+
+    A step with a single legal action only holds the choice before it, and is never drawn itself.
+    """
+
+    name = "decisions"
+
+    def init(self, capacity: int) -> Tree:
+        return empty(capacity)
+
+    def added(self, state: Tree, slots: Array, transition: Any) -> Tree:
+        if "action_mask" not in transition.extras:
+            raise SettingError(
+                "Decisions needs action masks, by which an environment shows a held action."
+            )
+        is_choice = transition.extras["action_mask"].sum(-1) > 1
+        # With no choice in the store at all, the trace of weight on the others makes it uniform.
+        return assigned(state, slots, jnp.where(is_choice, 1.0, 1e-12))
+
+    def draw(self, state: Tree, size: Array, batch_size: int, key: Array) -> tuple[Array, Array]:
+        return stratified(state, batch_size, key)[0], jnp.ones(batch_size, jnp.float32)
+
+    def is_held(self, transition: Any) -> Array:
+        return transition.extras["next_action_mask"].sum(-1) == 1
 
 
 # Random slots and chances, without the bias of 32 bits

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
 from rollwright.maths.trees import where_rows
 from rollwright.replay.hindsight import ACHIEVED, Goals, Hindsight, new_goals, relabelled
 from rollwright.replay.parts import (
+    Decisions,
     Keeper,
     OldestFirst,
     Part,
@@ -25,7 +26,7 @@ from rollwright.settings.declaration import Expected, Missing, Settings
 from rollwright.transition import Batch, Transition
 
 _NAMED: dict[str, type[Part]] = {
-    part.name: part for part in (OldestFirst, Reservoir, Uniform, Prioritized, Hindsight)
+    part.name: part for part in (OldestFirst, Reservoir, Uniform, Prioritized, Decisions, Hindsight)
 }
 _JOBS = {"keeper": Keeper, "sampler": Sampler, "hindsight": Hindsight}
 
@@ -46,6 +47,12 @@ class Parts(Settings):
         if self.hindsight is not None and not self.in_order:
             raise SettingError(
                 f"Hindsight needs whole episodes, which {type(self.keeper).__name__} does not keep."
+            )
+        holds = getattr(type(self.sampler), "is_held", Sampler.is_held) is not Sampler.is_held
+        if holds and not self.in_order:
+            raise SettingError(
+                f"{type(self.sampler).__name__} needs each step's successors, which "
+                f"{type(self.keeper).__name__} does not keep."
             )
 
     @property
@@ -93,6 +100,23 @@ class Drawn(NamedTuple):
     batch: Batch
     raw: Transition
     """The single steps that were drawn, along one axis: relabelled, but not prepared."""
+
+
+class _Sum(NamedTuple):
+    """Of the steps from each drawn row onwards."""
+
+    reward: Float[Array, " batch"]
+    discount: Float[Array, " batch"]
+    reached: Int[Array, " batch"]
+    going: Bool[Array, " batch"]
+    choices: Any
+    """How many have run their course."""
+    steps: Any
+
+
+def _ends_choice(sampler: Sampler, rows: Transition) -> Any:
+    is_held = sampler.is_held(rows)
+    return 1 if is_held is None else 1 - is_held.astype(jnp.int32)
 
 
 class Sampling(NamedTuple):
@@ -171,16 +195,32 @@ class Sampling(NamedTuple):
             return self.prepare(relabel(self.store.read(contents, slots)))
 
         first = last = self.prepare(raw)
-        reward, discount = first.reward, jnp.full(len(slots), self.gamma, jnp.float32)
-        going, reached = ~first.ended, slots
-        for steps in range(1, self.n_steps):  # XLA drops the reading of fields that go unused
-            later, found = self.store.away(contents, slots, steps)
-            row, going = read(later), going & found
-            reward += jnp.where(going, discount * row.reward, 0.0)
-            discount = jnp.where(going, discount * self.gamma, discount)
-            going, reached = going & ~row.ended, jnp.where(going, later, reached)
-        if self.n_steps > 1:
-            last = read(reached)
+        gamma, sampler = jnp.full(len(slots), self.gamma, jnp.float32), self.parts.sampler
+
+        def with_next(so_far: _Sum) -> _Sum:
+            later, found = self.store.away(contents, slots, so_far.steps)
+            row, going = read(later), so_far.going & found
+            choices = so_far.choices + _ends_choice(sampler, row)
+            return _Sum(
+                so_far.reward + jnp.where(going, so_far.discount * row.reward, 0.0),
+                jnp.where(going, so_far.discount * self.gamma, so_far.discount),
+                jnp.where(going, later, so_far.reached),
+                going & ~row.ended & (choices < self.n_steps),
+                choices,
+                so_far.steps + 1,
+            )
+
+        choices = _ends_choice(sampler, first)
+        total = _Sum(
+            first.reward, gamma, slots, ~first.ended & (choices < self.n_steps), choices, 1
+        )
+        if holds := sampler.is_held(first) is not None:
+            total = jax.lax.while_loop(lambda so_far: so_far.going.any(), with_next, total)
+        for _ in range(1, 0 if holds else self.n_steps):  # XLA drops fields that go unused
+            total = with_next(total)
+        reward, discount = total.reward, total.discount
+        if holds or self.n_steps > 1:
+            last = read(total.reached)
         extras = dict(first.extras)
         if "next_action_mask" in extras:
             extras["next_action_mask"] = last.extras["next_action_mask"]
