@@ -24,6 +24,7 @@ _ALIASES = {"recurrentppo": "ppo_lstm"}
 MODELS = {
     "chain": "rollwright.skills.chain:Chain",
     "cmaes": "rollwright.skills.learning.evolution:CMAES",
+    "tracker": "rollwright.skills.vision.tracker:Tracker",
 }
 """What `rw.load` opens besides agents, by the name in its checkpoint."""
 IMPORTER = "rollwright.interop.sb3.importing"

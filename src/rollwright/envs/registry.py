@@ -100,6 +100,12 @@ def limit_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> int | None:
     return values.episode_steps(spec.max_episode_steps if given is None else given)
 
 
+def for_whole_frames(env_id: str, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """These arguments, with any that an id needs to show its screen neither shrunk nor stacked."""
+    spec = find_spec(env_id)
+    return atari.for_whole_frames(spec, env_kwargs) if atari.is_atari(spec) else env_kwargs
+
+
 def protocol_of(env_id: str, env_kwargs: dict[str, Any]) -> str | None:
     """The Atari protocol that an id is played under, if any."""
     spec = find_spec(env_id)

@@ -47,6 +47,14 @@ def protocol_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> str | None:
     return checked("protocol", chosen, known)
 
 
+def for_whole_frames(spec: EnvSpec, env_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Unless they name a protocol: none, but with actions that still last for four frames."""
+    if "protocol" in env_kwargs:
+        return env_kwargs
+    repeats = {"frameskip": _REPEAT} if spec.kwargs.get("frameskip", 1) == 1 else {}
+    return {"protocol": None, **repeats, **env_kwargs}
+
+
 def can_spread(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
     """Whether this is a game that a worker process would play just as this one does."""
     if not is_atari(spec) or spec.additional_wrappers:

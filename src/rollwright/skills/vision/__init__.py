@@ -1,0 +1,1 @@
+"""From frames to the positions of objects, without labels."""
