@@ -113,8 +113,12 @@ def compiled_class(envs: EnvBatch) -> str | None:
 
 
 def is_shipped(code: Any) -> bool:
-    """Whether this class or function is the library's. Its name is then no part of a checkpoint."""
-    return bool(code.__module__.startswith("rollwright."))
+    """Whether this class or function is the library's. Its name is then no part of a checkpoint.
+
+    The learners of `rw.skills` have no registered names, and so count as a user's do.
+    """
+    module = code.__module__
+    return bool(module.startswith("rollwright.") and not module.startswith("rollwright.skills."))
 
 
 def own_members(agent_class: type) -> dict[str, Any]:

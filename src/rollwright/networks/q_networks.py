@@ -152,6 +152,14 @@ class QNetwork(eqx.Module):
         value = self.value_stream(features, for_value).reshape(shape)
         return value + outputs - outputs.mean(-2, keepdims=True)
 
+    def last_hidden(self, observation: Any) -> Float[Array, "*batch units"]:
+        """What the actions' output layer reads, without noise."""
+        stream, features = self.stream, self.body(self.encoder(observation))
+        if len(stream.layers) == 1:
+            return features
+        after = filter(None, (stream.layer_norm, as_step(stream.activation)))
+        return in_turn(features, stream.layers[0], *after)
+
     def _noises(self, key: PRNGKeyArray | None) -> list[Any]:
         if key is None or self.stream.scales is None:
             return [None, None]

@@ -1,0 +1,1 @@
+"""The rest of HyPE's training loop, as parts for any agent."""
