@@ -65,6 +65,7 @@ scores: dev
 	$(BIN)/python benchmarks/regimes.py
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/skills.py
+	$(BIN)/python benchmarks/vision.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -125,7 +125,7 @@ def flat_score(learner, seed):
     from rollwright.skills.learning import lessons
     from rollwright.skills.options.aims import Subject, Task
     from rollwright.skills.options.course import Course
-    from rollwright.skills.options.levels import Pilot, Wanderer
+    from rollwright.skills.options.pilots import Pilot, Wanderer
 
     chain = rw.skills.Chain(BREAKOUT)
     game, graph, subject = chain._game, chain._graph, None

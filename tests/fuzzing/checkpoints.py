@@ -92,6 +92,16 @@ def checkpoint_use(random):
         assert str(held)
 
 
+def trackers(random):
+    """Whatever opens can track, alone or in a chain."""
+    name = random.choice(["tracker", "chain-pixels"])
+    _restructured(facts.FOLDER / f"format-2/{name}.zip", random)
+    held = rw.load("bad.zip")
+    held.save("again.zip")
+    if (tracker := getattr(held, "tracker", held)) is not None:
+        assert facts.of_tracker(tracker)["tracks"]
+
+
 def checkpoint_resume(random):
     """Whatever opens can train on."""
     name = random.choice(

@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 import rollwright as rw
 from rollwright.cli.main import main
+from tests.fixtures import facts
 
 
 class Slider(gymnasium.Env):
@@ -115,7 +116,7 @@ def chaser(level):
 def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_options():
     env = Slider()
     quick = {"gamma": 0.9, "n_steps": 128, "learning_rate": 2e-3}
-    chain = rw.skills.Chain(env, max_frames=10_000, task={"learner_kwargs": quick})
+    chain = rw.skills.Chain(env, max_frames=11_500, task={"learner_kwargs": quick})
     skill = chain.learn_edge("Action", "Cart", 2000)
     assert chain.frames_used == env.frames
     assert skill.modes[:, 1].round().tolist() == [-1, 0, 1]
@@ -142,7 +143,7 @@ def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_option
     with pytest.warns(UserWarning, match="too few frames to try .* Cart → anything"):
         chain.resume(), loaded.resume()
     assert chain.edges == [("Action", "Cart")]
-    assert chain.frames_used == env.frames <= 10_000
+    assert chain.frames_used == env.frames <= 11_500
     np.testing.assert_equal(chain.task_agent.get_parameters(), loaded.task_agent.get_parameters())
     chain.save("whole.zip")
     assert rw.evaluate(rw.load("whole.zip"), Slider(), 3, seed=0).mean > 40  # of at most 55.5
@@ -154,6 +155,24 @@ def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_option
     assert chain.predict(batch)[0].shape == (2,)
     with pytest.raises(rw.RollwrightError, match="state must be None, or what predict returned"):
         chain.predict(batch, state)
+
+
+def test_a_lone_option_beyond_a_contact_leaves_the_task_its_choice():
+    chain = rw.load(facts.FOLDER / "format-1/chain.zip")
+    first = chain._graph.edges["Gripper"]
+
+    def beyond(parent, target, modes):
+        kept = type(first.hypothesis.modes)._make(each[:modes] for each in first.hypothesis.modes)
+        changes = {"parent": parent, "target": target, "determiner": "proximity", "modes": kept}
+        hypothesis = dataclasses.replace(first.hypothesis, **changes)
+        chain._record(dataclasses.replace(first, hypothesis=hypothesis))
+        return chain._graph.top
+
+    assert chain.task_agent is not None
+    assert beyond("Gripper", "Block", 1) == "Block"
+    assert chain.task_agent is None  # it chose among the gripper's options
+    assert beyond("Block", "Target", 1) == "Block"
+    assert beyond("Block", "Target", 2) == "Target"
 
 
 def test_an_option_learns_a_place_by_hindsight():

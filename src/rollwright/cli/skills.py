@@ -28,8 +28,8 @@ def discover(
     """Find what the actions control, level by level, and learn a chain of options.
 
     Args:
-        env: A Gymnasium id, or module:id, whose observation is a Dict of objects.
-        out: The folder. If it holds this chain's first stages, the rest are run. Default:
+        env: A Gymnasium id, or module:id, whose observations are images, or a Dict of objects.
+        out: The folder. If it holds the start of this chain, the rest is run. Default:
             runs/discover-ENV-SEED.
         max_frames: Of the game, in all stages.
         seed: Of every stage.
@@ -74,7 +74,7 @@ def discover(
             chain.save(path)
             print(f"Wrote {path}")
             return
-        chain.resume(path)
+        chain.resume(path, log_folder=folder / "logs")
         edges = ", ".join(map(" → ".join, chain.edges))
         print(f"Found {edges} in {chain.frames_used:,} frames", flush=True)
         print(f"Games: {skills.report(chain, folder, episodes, video_frames=video_frames)}")

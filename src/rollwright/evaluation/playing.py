@@ -134,6 +134,8 @@ def _staged(
         if not isinstance(env, EnvSpec):
             asked = None if is_own(policy, env) else env
             env, env_kwargs = policy.evaluation_env(asked, env_kwargs or {}, render_mode)
+    elif (own := getattr(policy, "own_env", None)) and env_kwargs is None:  # a chain's
+        env_kwargs = own.env_kwargs if isinstance(env, str) and env == own.env else None
     if env is None:
         raise SettingError("env is needed, unless the policy is an agent with one of its own.")
     return EnvSpec(env, dict(env_kwargs or {}))

@@ -34,6 +34,13 @@ class EvolutionSettings(Settings):
     rollout_frames: tuple[int, ...] = setting(
         (100, 200, 300), _some_counts, "that a candidate plays, each for an equal part of training"
     )
+    retests: int = setting(1, checks.count(), "runs that a candidate's fitness is the mean of")
+    retest_every: int | None = setting(
+        None, checks.optional(checks.count()), "generations after which there is one run more"
+    )
+    episodes_after: float | None = setting(
+        None, checks.optional(checks.number(0, 1)), "the share of training before whole episodes"
+    )
     seed: int = setting(0, checks.count(0), "of the candidates and the environments")
 
 

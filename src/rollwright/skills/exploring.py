@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from rollwright.skills.game import Game
 from rollwright.skills.graph import Exploration, Graph
 from rollwright.skills.hypotheses.proposing import Hypothesis, hypotheses
-from rollwright.skills.learning.trials import Game
-from rollwright.skills.options.levels import Pilot, Wanderer
+from rollwright.skills.options.aims import Motion, Task
+from rollwright.skills.options.course import Course, Options
+from rollwright.skills.options.pilots import Pilot, Roamer, Wanderer
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 
@@ -30,7 +32,11 @@ def explore(
 ) -> Exploration:
     """In rounds of growing length. Each tests all that has been played so far."""
     course, subject = graph.bare_course(parent), graph.subject(parent)
-    pilot = Pilot(course, Wanderer.of(course.controls), game.spaces, seed)
+    controls, player = course.controls, Wanderer.of(course.controls)
+    if isinstance(controls, Options) and isinstance(controls.aim, Motion):
+        course = Course(graph.scene, Task(graph.scene, subject, whole_groups=False), controls)
+        player = Roamer(controls)
+    pilot = Pilot(course, player, game.spaces, seed)
     targets = graph.uncontrolled if target is None else [target]
     if parent == ROOT and target is None and graph.edges:  # it only looks for any others
         most_frames = min(most_frames, _FIRST_FRAMES)
@@ -48,9 +54,10 @@ def explore(
 
 
 def _is_enough(found: Sequence[Hypothesis], significance: float, frames: int) -> bool:
-    if not found or found[0].parent == ROOT:
-        return frames >= _PATIENCE or any(each.is_proposed(significance) for each in found)
     sizes = [each.modes.sizes for each in found if each.is_proposed(significance)]
+    if not found or found[0].parent == ROOT:
+        return frames >= _PATIENCE or any(each.min() >= _ENOUGH_OF_A_MODE for each in sizes)
     return bool(sizes) and all(
-        each.sum() >= _ENOUGH_CONTACTS and each.min() >= _ENOUGH_OF_A_MODE for each in sizes
+        each.sum() >= _ENOUGH_CONTACTS * (1 if each.min() >= _ENOUGH_OF_A_MODE else 2)
+        for each in sizes
     )

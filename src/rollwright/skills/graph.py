@@ -1,12 +1,11 @@
-"""The stages of a discovery, and what they amount to: accepted edges, levels, the next stage.
+"""The stages of a discovery, and what they amount to: accepted edges, and their levels.
 
 A saved chain holds the names of these classes and their fields, and of the records within them.
 """
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,25 @@ from rollwright.settings.skills import Lesson
 from rollwright.skills.hypotheses.proposing import Hypothesis
 from rollwright.skills.learning.lessons import player_of
 from rollwright.skills.learning.trials import Trial
-from rollwright.skills.options.aims import Aim, Contact, Motion, Subject, Task, aim_of
+from rollwright.skills.options.aims import Motion, Place, Subject, Task
+from rollwright.skills.options.contact import Contact
 from rollwright.skills.options.course import Controls, Course, Options, Primitives
 from rollwright.skills.scene import ROOT, Scene
+from rollwright.skills.vision.screen import is_image
+from rollwright.skills.vision.tracker import Tracker
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sight:
+    """What watching random play found in a game's frames."""
+
+    tracker: Tracker
+    frames: int
+
+    name = "watch"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.frames:,} frames; {self.tracker}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -92,6 +107,11 @@ class Edge:
         return self.trial.is_passed
 
     @property
+    def triggers(self) -> tuple[int, ...]:
+        """The game's actions that the level above can choose besides these options."""
+        return () if self.parameter else tuple(self.hypothesis.response.triggers.tolist())
+
+    @property
     def skill(self) -> Skill:
         """What users see of it."""
         return Skill(
@@ -131,7 +151,7 @@ class TaskPolicy:
         )
 
 
-Stage = Exploration | Edge | TaskPolicy
+Stage = Sight | Exploration | Edge | TaskPolicy
 
 
 class Graph:
@@ -139,15 +159,23 @@ class Graph:
 
     def __init__(self, spaces: Spaces, stages: Sequence[Stage]) -> None:
         self.actions: Any = spaces.action.space
-        self.scene = Scene.of(spaces.observation.space, self.actions)
+        self.tracker = next((each.tracker for each in stages if isinstance(each, Sight)), None)
+        self.is_blind = self.tracker is None and is_image(spaces.observation.space)
+        objects = (
+            spaces.observation.space if self.tracker is None else self.tracker.observation_space
+        )
+        self.scene = Scene((), ()) if self.is_blind else Scene.of(objects, self.actions)
         edges = [stage for stage in stages if isinstance(stage, Edge)]
         explorations = [stage for stage in stages if isinstance(stage, Exploration)]
         self.edges = {edge.hypothesis.target: edge for edge in edges if edge.is_accepted}
         self.tried = {(edge.hypothesis.parent, edge.hypothesis.target) for edge in edges}
         self.explored = {each.parent for each in explorations if each.target is None}
         self.hypotheses = [one for each in explorations for one in each.hypotheses]
-        tasks = (each for each in stages[::-1] if isinstance(each, TaskPolicy))
-        self.task = next((each for each in tasks if each.top == self.top), None)
+        self.task: TaskPolicy | None = None
+        for index, stage in enumerate(stages):
+            if isinstance(stage, TaskPolicy):
+                is_latest = not any(each in stages[index:] for each in self.edges.values())
+                self.task = stage if stage.top == self.top or is_latest else self.task
 
     def require(self, name: str) -> None:
         """Refuse an object that no edge leads to."""
@@ -190,10 +218,19 @@ class Graph:
 
     @property
     def top(self) -> str:
-        """The object that is furthest from the root; of several, the first that was found."""
+        """The object that is furthest from the root; of several, the first that was found.
+
+        A lone option beyond a contact would only take away the task's choice among contacts.
+        """
         if not self.edges:
             raise SettingError("This chain has no options yet. Call resume or learn_edge.")
-        return max(self.edges, key=self.depth)
+
+        def is_lone(edge: Edge) -> bool:
+            before = self.edges.get(edge.hypothesis.parent)
+            has_choice = edge.parameter is not None or edge.hypothesis.mode_count > 1
+            return not has_choice and before is not None and before.hypothesis.is_contact
+
+        return max((name for name, edge in self.edges.items() if not is_lone(edge)), key=self.depth)
 
     @property
     def uncontrolled(self) -> list[str]:
@@ -211,10 +248,12 @@ class Graph:
             return Primitives(self.actions)
         edge = self.edges[name]
         own = self.edge_course(edge.hypothesis, edge.parameter, edge.lesson)
-        return Options(own.aim, player_of(edge.agent, samples=False), own.controls, holds=holds)
+        player = player_of(edge.agent, samples=False)
+        return Options(own.aim, player, own.controls, edge.triggers, holds=holds)
 
     def edge_course(self, hypothesis: Hypothesis, parameter: str | None, lesson: Lesson) -> Course:
-        aim = aim_of(hypothesis, self._subject(hypothesis), parameter)
+        subject, kind = self._subject(hypothesis), Contact if hypothesis.is_contact else Motion
+        aim = kind(hypothesis, subject) if parameter is None else Place(subject)
         return Course(self.scene, aim, self.controls(hypothesis.parent, holds=bool(lesson.hold)))
 
     def task_course(self, top: str, lesson: Lesson) -> Course:
@@ -227,73 +266,3 @@ class Graph:
         """For a player that needs to see nothing."""
         task = Task(self.scene, None, whole_groups=False)
         return Course(self.scene, task, self.controls(name, holds=False))
-
-
-_EXPLORING, _LEARNING = 0.25, 0.35
-_LEAST_STAGE = 2000
-_DENSE_FRAMES = 4000  # are plenty for DQN, where every step is rewarded
-
-
-class Explore(NamedTuple):
-    """Play with a parent's options, to find what it controls."""
-
-    parent: str
-
-
-class LearnTask(NamedTuple):
-    """The last stage."""
-
-    top: str
-
-
-def _open_steps(graph: Graph, significance: float) -> list[Hypothesis | Explore]:
-    """Proposals, of which the oldest is nearest to the root; and then parents to explore."""
-    proposals = (
-        each
-        for each in graph.hypotheses
-        if each.is_proposed(significance)
-        and each.target not in graph.edges
-        and (each.parent, each.target) not in graph.tried
-    )
-    parents = (name for name in (ROOT, *graph.edges) if name not in graph.explored)
-    return [*proposals, *(map(Explore, parents) if graph.uncontrolled else ())]
-
-
-def next_step(
-    graph: Graph, left: int, significance: float
-) -> Hypothesis | Explore | LearnTask | None:
-    """The first open step that there are frames for; or else the task."""
-    if graph.task is not None:
-        return None
-    steps = _open_steps(graph, significance)
-    for step in steps:
-        if (_EXPLORING if isinstance(step, Explore) else _LEARNING) * left >= _LEAST_STAGE:
-            return step
-    if steps:
-        names = (f"{each.parent} → {getattr(each, 'target', 'anything')}" for each in steps)
-        warnings.warn(f"max_frames leaves too few frames to try {', '.join(names)}.", stacklevel=4)
-    return LearnTask(graph.top) if graph.edges and left >= _LEAST_STAGE else None
-
-
-def require_frames(left: int, stages: float = 1) -> None:
-    """Refuse to pass `max_frames` unasked."""
-    if left < stages * _LEAST_STAGE:
-        raise SettingError(f"Only {max(left, 0):,} frames are left. Raise max_frames.")
-
-
-def exploring_frames(left: int) -> int:
-    require_frames(left)
-    return max(int(_EXPLORING * left), _LEAST_STAGE)
-
-
-def learning_frames(aim: Aim, lesson: Lesson, left: int) -> int:
-    require_frames(left, 1.5)  # with its trial
-    share = max(int(_LEARNING * left), _LEAST_STAGE)
-    if isinstance(aim, Contact):
-        return share
-    is_quick = isinstance(aim, Motion) and lesson.learner in ("auto", "dqn")
-    return min(share, _DENSE_FRAMES * (1 if is_quick else 4))
-
-
-def trial_frames(aim: Aim, learned: int) -> int:
-    return max(learned // 5, 1000) if isinstance(aim, Contact) else 1000

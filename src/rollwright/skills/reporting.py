@@ -10,13 +10,16 @@ import numpy as np
 
 from rollwright.errors import RollwrightError, SettingError, spell_checked
 from rollwright.evaluation import video
+from rollwright.evaluation.collect import collect
 from rollwright.evaluation.evaluate import Evaluation, evaluate
 from rollwright.plots import canvas, plot_returns
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.skills.chain import Chain
 from rollwright.skills.graph import Edge, Graph, Stage
+from rollwright.skills.options.pilots import Pilot
 from rollwright.skills.scene import ROOT
+from rollwright.skills.vision.tracker import Tracker
 from rollwright.storage.atomic import PathLike, replacing, require_own_page
 
 _TEXT = {"parse_math": False}  # a name with dollars in it is no formula
@@ -32,6 +35,44 @@ def _option_names(graph: Graph, target: str, edge: Edge | None = None) -> list[s
     steps = edge.hypothesis.modes.steps
     shown = steps if steps[:, 2].any() else steps[:, :2]
     return [f"({', '.join(f'{value:z.2g}' for value in step.round(2))})" for step in shown]
+
+
+def _choice_names(graph: Graph, parent: str) -> list[str]:
+    """Of the actions of a level above this parent."""
+    triggers = () if parent == ROOT else graph.edges[parent].triggers
+    return [*_option_names(graph, parent), *(f"action {each}" for each in triggers)]
+
+
+def choices_of(chain: Chain, parent: str | None) -> list[str]:
+    """What each action of the level above a parent, or else the task's, stands for."""
+    graph = chain._graph
+    parent = parent or graph.top
+    names, count = (
+        _choice_names(graph, parent),
+        0 if parent == ROOT else len(_option_names(graph, parent)),
+    )
+    return [
+        f"{parent}'s step {name}" if i < count else f"the game's {name}"
+        for i, name in enumerate(names)
+    ]
+
+
+def plot_objects(path: PathLike, tracker: Tracker, pictures: Sequence[Any]) -> None:
+    """Frames on which the tracker has drawn, with a key to its colours."""
+    height, width, _ = pictures[0].shape
+    with canvas(path, 12, 12 / len(pictures) * height / width + 0.8) as figure:
+        for axes, picture in zip(
+            figure.subplots(1, len(pictures), squeeze=False)[0], pictures, strict=True
+        ):
+            axes.imshow(picture)
+            axes.set_axis_off()
+        keys = [
+            figure.axes[0].plot([], [], "s", color=np.divide(ink, 255), label=name)[0]
+            for name, ink in tracker.inks().items()
+        ]
+        figure.legend(
+            handles=keys, loc="outside lower center", ncols=min(len(keys), 8), frameon=False
+        )
 
 
 def plot_graph(path: PathLike, graph: Graph, edges: Sequence[Edge]) -> None:
@@ -76,7 +117,7 @@ def plot_edge(path: PathLike, graph: Graph, edge: Edge) -> None:
         _modes(panels["modes"], edge)
         names = _option_names(graph, edge.hypothesis.target, edge)
         _rates(panels["rates"], edge, names)
-        _actions(panels["actions"], edge, names, _option_names(graph, edge.hypothesis.parent))
+        _actions(panels["actions"], edge, names, _choice_names(graph, edge.hypothesis.parent))
 
 
 def _track(axes: Any, edge: Edge) -> None:
@@ -149,7 +190,8 @@ def plot_frames(path: PathLike, stages: Sequence[Stage]) -> None:
 
 _LONGEST_GAME = 50_000
 _BEGINNING = '<!doctype html>\n<meta charset="utf-8">\n<title>Skills in '
-_FILES = ("graph.png", "frames.png", "scores.png", "video.mp4")
+_FILES = ("graph.png", "frames.png", "scores.png", "objects.png", "video.mp4")
+_SHOWN, _SHOWN_FROM = 4, 400  # frames with their objects, and the steps that they are spread over
 _STYLE = (
     "body { font-family: sans-serif; max-width: 70em; margin: 2em auto } img { max-width: 100% }"
 )
@@ -160,6 +202,8 @@ def report(
     chain: Chain, folder: PathLike, episodes: int = 10, *, video_frames: int = 3000, seed: int = 0
 ) -> Evaluation:
     """Write a page with a chain's graph, stages, scores, a video, and a picture of each edge.
+
+    If it plays from pixels, the objects that it tracks are drawn on some frames and on the video.
 
     The games that it plays teach the chain nothing, and are not among its `frames_used`.
 
@@ -175,7 +219,7 @@ def report(
     """
     if not isinstance(chain, Chain):
         raise SettingError(f"chain must be a rw.skills.Chain, got {chain!r:.60}.")
-    folder, graph, game = Path(folder), chain._graph, chain._game
+    folder, graph, game = Path(folder), chain._graph, chain._raw_game
     video_frames = checked("video_frames", video_frames, checks.count(0))
     copies = min(checked("episodes", episodes, checks.count()), 32) if game.can_copy else None
     edges = [stage for stage in chain._stages if isinstance(stage, Edge)]
@@ -194,12 +238,18 @@ def report(
         "Stages": f"<pre>{html.escape(str(chain))}</pre>{_image('frames.png')}",
         "Scores": f"<p>Chain: {scores}.<br>Random play: {chance}.</p>{_image('scores.png')}",
     }
+    if graph.tracker is not None:
+        played = collect(*_drawn(chain, graph.tracker), steps=_SHOWN_FROM, seed=seed, frames=True)
+        assert played.frames is not None
+        shown = list(played.frames[_SHOWN_FROM // _SHOWN - 1 :: _SHOWN_FROM // _SHOWN])
+        plot_objects(folder / "objects.png", graph.tracker, shown)
+        sections = {"Objects": _image("objects.png"), **sections}
     if video_frames and _filmed(chain, folder / "video.mp4", video_frames, seed):
         sections["Video"] = '<video src="video.mp4" controls></video>'
     for number, edge in enumerate(edges, 1):
         plot_edge(folder / f"edge-{number}.png", graph, edge)
         sections[f"Edge {number}: {edge.name}"] = _image(f"edge-{number}.png")
-    place = html.escape(chain.env_id or "an object environment")
+    place = html.escape(chain.env_id or "an environment")
     body = "".join(f"<h2>{html.escape(name)}</h2>\n{part}\n" for name, part in sections.items())
     head = f"{_BEGINNING}{place}</title>\n<style>{_STYLE}</style>"
     with replacing(folder / "report.html") as file:
@@ -211,12 +261,22 @@ def _image(name: str) -> str:
     return f'<img src="{name}" alt="{name.removesuffix(".png")}">'
 
 
+def _drawn(chain: Chain, tracker: Tracker) -> tuple[Pilot, Any]:
+    """The chain's policy on objects, and its game with those drawn on the frames."""
+    game = chain._raw_game.through(tracker, draw=True)
+    return Pilot(*chain._top_player(), game.spaces, chain.settings.seed), game.env
+
+
 def _filmed(chain: Chain, path: Path, frames: int, seed: int) -> bool:
     """A game that cannot be drawn is no reason to go without the rest."""
     env_kwargs = None if chain.env_id is None else chain.settings.env_kwargs
-    options: dict[str, Any] = {"env": chain.env_id or chain._game.env, "env_kwargs": env_kwargs}
+    policy: Any = chain
+    options: dict[str, Any] = {"env": chain.env_id or chain._raw_game.env, "env_kwargs": env_kwargs}
+    if chain.tracker is not None:
+        policy, env = _drawn(chain, chain.tracker)
+        options = {"env": env}
     try:
-        video.record(chain, path, seed=seed, deterministic=True, max_steps=frames, **options)
+        video.record(policy, path, seed=seed, deterministic=True, max_steps=frames, **options)
     except RollwrightError as error:
         warnings.warn(f"The report has no video. {error}", stacklevel=4)
         return False

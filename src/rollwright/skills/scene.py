@@ -9,13 +9,21 @@ import numpy as np
 from gymnasium import spaces
 
 from rollwright.errors import SettingError, SpaceError, unknown
+from rollwright.skills.vision.screen import is_image
 
 ROOT = "Action"
 
 _WANTED = (
-    "Skill discovery needs an object environment: Discrete actions, and a Dict observation of "
-    "name → (row, column, attribute), or name → an (n, 3) array for a group."
+    "Skill discovery needs an object environment or one of images: Discrete actions, and as "
+    "observations either frames, or a Dict of name → (row, column, attribute), or name → an (n, 3) "
+    "array for a group."
 )
+
+
+def require_playable(observations: Any, actions: Any) -> None:
+    """Refuse spaces in which no chain could be found."""
+    if not (is_image(observations) and isinstance(actions, spaces.Discrete)):
+        Scene.of(observations, actions)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 def _to_format_2(saved: "Checkpoint") -> "Checkpoint":
     """Format 2 says whether training had masks. In format 1, only its stored steps may show it."""
     manifest, parts = saved.manifest, saved.parts
+    if manifest["kind"] == "chain":
+        _chain_to_format_2(saved)
     if "agent" not in manifest:  # a replay, a chain or CMA-ES
         return saved
     names = [*parts["rollout"], *parts["episodes"]]
@@ -32,6 +34,32 @@ def _to_format_2(saved: "Checkpoint") -> "Checkpoint":
     if episodes := parts["episodes"]:  # format 1 summed each return in float32 alone
         episodes["episodes.low_bits"] = np.zeros_like(episodes["episodes.reward"])
     return saved
+
+
+def _chain_to_format_2(saved: "Checkpoint") -> None:
+    """In format 1, objects never hid, actions worked at once, and a trial needed odds of 3."""
+    arrays = saved.parts["arrays"]
+
+    def upgrade(value: object) -> None:
+        for item in value if isinstance(value, list) else ():
+            upgrade(item)
+        if not isinstance(value, dict):
+            return
+        upgrade([*value.values()])
+        if value.get("record") == "Scale":
+            value["hiding"] = {"array": "never hiding"}
+        if value.get("record") == "Hypothesis":
+            none, effects = {"array": "no actions"}, {"array": "no effects"}
+            fields = {"delay": 0, "actions": none, "effects": effects, "triggers": none}
+            value.update(
+                response={"record": "Response", **fields}, approach=None, is_sustained=False
+            )
+        if value.get("record") == "Trial":
+            value["is_passed"] = value["odds_ratio"] >= 3 and value["p_value"] < 0.01
+
+    upgrade(saved.manifest["stages"])
+    arrays |= {"never hiding": np.full(3, np.inf), "no actions": np.zeros(0, int)}
+    arrays["no effects"], saved.manifest["unfinished"] = np.zeros((0, 3)), None
 
 
 STEPS: list[Callable[["Checkpoint"], "Checkpoint"]] = [_to_format_2]

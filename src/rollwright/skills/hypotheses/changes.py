@@ -1,20 +1,16 @@
-"""An object's segments in recorded play, their transforms, and what its motion depends on.
-
-A shift keeps all that each does alone, such as where it lingers, and breaks only their link.
-"""
+"""An object's segments in recorded play, and their transforms."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from rollwright.envs.values import Array
-from rollwright.errors import import_extra
 from rollwright.skills.changepoints.segmentation import segment
+from rollwright.skills.hypotheses.presence import JUMP, shown
 
 BEFORE = 3
 """Proximity looks at a changepoint's frame, and this many before it."""
 _ONWARD = 7
-_JUMP = 4  # times the usual speed; such a step is a respawn, not motion
 _PARTICLES = 16
 
 
@@ -29,6 +25,8 @@ class Scale(NamedTuple):
     """The deviation of a step's error."""
     correlation: Array
     """The share of that error's variance that is noise on the positions."""
+    hiding: Array
+    """The value that means that the object is absent, or infinity."""
 
 
 class Changes(NamedTuple):
@@ -41,8 +39,12 @@ class Changes(NamedTuple):
     """Its mean step."""
     onward: Array
     """The median of its first few steps."""
+    earlier: Array
+    """The velocity before it, and before any blend."""
     is_changepoint: Array
     """Whether it follows other motion, rather than a reset or a jump."""
+    is_late: Array
+    """Whether it began within the step before, which is thus a blend of two velocities."""
 
     def only(self, chosen: Array) -> "Changes":
         return Changes._make(column[chosen] for column in self)
@@ -57,23 +59,28 @@ class Changes(NamedTuple):
         return np.concatenate(list(map(np.arange, self.start, self.stop)))
 
 
-def changes_of(members: Array, starts: Array) -> tuple[Changes, Scale]:
+def changes_of(members: Array, starts: Array, hiding: Array) -> tuple[Changes, Scale]:
     """Segment `(frames, members, 3)` tracks. `starts` marks the first frame after each reset."""
-    found = [_member(index, members[:, index], starts) for index in range(members.shape[1])]
+    is_absent, members = (members == hiding).any(2), shown(members, hiding)
+    found = [
+        _member(index, members[:, index], starts[1:] | is_absent[:-1, index])
+        for index in range(members.shape[1])
+    ]
     changes = Changes._make(map(np.concatenate, zip(*(each for each, _, _ in found), strict=True)))
     noise, correlation = max((each[1:] for each in found), key=lambda fit: fit[0].max())
     speed = _usual_speed(changes.velocity[:, :2], changes.lengths, noise)
     flips = np.abs(changes.velocity[:, 2])
     unit = np.array([speed, speed, np.median(flips[flips > 0]) if flips.any() else 1.0])
-    low, high = members.min((0, 1)), members.max((0, 1))
+    low, high = members[~is_absent].min(0), members[~is_absent].max(0)
     measures = ((low + high) / 2, (high - low) / 2, unit, np.r_[noise, 0], np.array(correlation))
-    return changes, Scale(*measures)
+    return changes, Scale(*measures, hiding)
 
 
-def _member(index: int, track: Array, starts: Array) -> tuple[Changes, Array, float]:
-    steps, is_cut = np.diff(track, axis=0), starts[1:].copy()
+def _member(index: int, track: Array, is_cut: Array) -> tuple[Changes, Array, float]:
+    """A step that `is_cut` is no motion."""
+    steps = np.diff(track, axis=0)
     begins, noise, correlation = np.zeros(len(track), bool), np.zeros(2), 0.0
-    if _moves(track[:, :2], starts):
+    if _moves(track[:, :2], np.r_[True, is_cut]):
         found = segment(track[:, :2], models="constant", max_particles=_PARTICLES)
         noise = np.sqrt(found.step_noise**2 + 2 * found.position_noise**2)
         correlation = float(2 * (found.position_noise**2).sum() / (noise**2).sum())
@@ -81,7 +88,7 @@ def _member(index: int, track: Array, starts: Array) -> tuple[Changes, Array, fl
         velocities = np.array([each.parameters for each in found.segments])
         lengths = np.array([each.stop - each.start for each in found.segments])
         usual = _usual_speed(velocities[~is_cut[np.cumsum(lengths) - 1]], None, noise)
-        is_cut |= (np.abs(steps[:, :2]) > _JUMP * usual + 6 * noise).any(1)
+        is_cut = is_cut | (np.abs(steps[:, :2]) > JUMP * usual + 6 * noise).any(1)
     else:
         steps[:, :2] = 0
     flips = (steps[:, 2] != 0) & ~is_cut
@@ -94,15 +101,29 @@ def _member(index: int, track: Array, starts: Array) -> tuple[Changes, Array, fl
     edges = np.flatnonzero(begins)
     start, stop = (ends[~is_cut[edges[:-1]]] for ends in (edges[:-1], edges[1:]))
     sums, cuts = np.cumsum(np.r_[[[0, 0, 0]], steps], 0), np.cumsum(np.r_[0, is_cut])
+    velocity = ((sums[stop] - sums[start]) / (stop - start)[:, None]).round(9)
+    is_blend = _blends(start, stop, velocity)
     changes = Changes(
         np.full(len(start), index),
         start,
         stop,
-        ((sums[stop] - sums[start]) / (stop - start)[:, None]).round(9),
+        velocity,
         _first_medians(steps, start, stop),
-        (start >= BEFORE) & (cuts[start] == cuts[np.maximum(start - BEFORE, 0)]),
+        velocity.take(np.arange(len(start)) - 1 - np.roll(is_blend, 1), 0, mode="wrap"),
+        (start >= BEFORE) & (cuts[start] == cuts[np.maximum(start - BEFORE, 0)]) & ~is_blend,
+        np.roll(is_blend, 1),
     )
     return changes, noise, correlation
+
+
+def _blends(start: Array, stop: Array, velocity: Array) -> Array:
+    """Single steps between two other motions, as where a bounce falls within a step."""
+    lengths, is_moving = stop - start, velocity[:, :2].any(1)
+    is_joined = (np.roll(stop, 1) == start) & (stop == np.roll(start, -1)) & (velocity[:, 2] == 0)
+    goes_on = np.roll(is_moving, 1) & np.roll(is_moving, -1)
+    goes_on &= np.maximum(np.roll(lengths, 1), np.roll(lengths, -1)) > 1
+    turns = (np.roll(velocity, 1, 0) != np.roll(velocity, -1, 0)).any(1)
+    return (lengths == 1) & is_joined & goes_on & turns
 
 
 def _first_medians(steps: Array, start: Array, stop: Array) -> Array:
@@ -126,78 +147,3 @@ def _usual_speed(velocities: Array, lengths: Array | None, noise: Array) -> floa
     speeds = speeds if lengths is None else np.repeat(speeds, lengths)
     moving = speeds[speeds > 2 * noise.max()]
     return float(np.median(moving)) if len(moving) else 1.0
-
-
-def action_counts(changes: Changes, actions: Array) -> Array:
-    """How often each action was begun in each segment. Held for longer, it may meet a wall."""
-    is_new = np.r_[True, actions[1:] != actions[:-1]]
-    begun = (actions[:, None] == np.unique(actions)) & is_new[:, None]
-    sums = np.cumsum(np.r_[0 * begun[:1], begun], 0)
-    return sums[changes.stop] - sums[changes.start]
-
-
-def proximity(changes: Changes, members: Array, parent: Array) -> Array:
-    """The target's least offset from the parent, at each segment's start or just before it."""
-    frames = changes.start[:, None] - np.arange(BEFORE + 1)
-    offsets = members[frames, changes.member[:, None], :2] - parent[frames, :2]
-    return offsets[np.arange(len(offsets)), np.abs(offsets).sum(2).argmin(1)]
-
-
-_SHIFTS = 100
-_RADII = (0.01, 0.03, 0.1, 0.2)  # as quantiles of the distances under shifts
-
-
-class Nearness(NamedTuple):
-    """L1 distances from the parent at the target's changepoints."""
-
-    observed: Array
-    shifted: Array
-    """With a row for each shift."""
-
-    @classmethod
-    def of(cls, changes: Changes, members: Array, parent: Array) -> "Nearness":
-        parents = [np.roll(parent, shift, 0) for shift in (0, *_shifts(len(parent)))]
-        distances = np.abs([proximity(changes, members, each) for each in parents]).sum(2)
-        return cls(distances[0], distances[1:])
-
-    def only(self, chosen: Array) -> "Nearness":
-        return Nearness(self.observed[chosen], self.shifted[:, chosen])
-
-    def p_value(self, *radii: float) -> float:
-        """That so many changepoints would be this near by chance, at the best of the radii."""
-        tried = radii or np.quantile(self.shifted, _RADII)
-        each = [_tail(int((self.observed <= r).sum()), (self.shifted <= r).sum(1)) for r in tried]
-        return min(min(each) * len(each), 1.0)
-
-    def reach(self) -> float:
-        """The radius within which changepoints most exceed what chance would put there."""
-        radii = np.sort(self.observed)
-        expected = np.searchsorted(np.sort(self.shifted, None), radii, "right") / _SHIFTS
-        return float(radii[(np.searchsorted(radii, radii, "right") - expected).argmax()])
-
-
-def action_p_value(labels: Array, actions: Array) -> float:
-    """That frames' velocity clusters would share so much information with actions by chance."""
-    _, actions = np.unique(actions, return_inverse=True)
-    shape = labels.max() + 1, actions.max() + 1
-
-    def information(shift: int) -> float:
-        cells = np.ravel_multi_index((labels, np.roll(actions, shift)), shape)
-        counts = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-        expected = counts.sum(0) * counts.sum(1)[:, None] / len(labels)
-        seen = counts > 0
-        return 2 * float((counts[seen] * np.log(counts[seen] / expected[seen])).sum())
-
-    return _tail(information(0), np.array([information(each) for each in _shifts(len(labels))]))
-
-
-def _shifts(frames: int) -> Array:
-    return np.random.default_rng(0).integers(frames // 10, frames - frames // 10, _SHIFTS)
-
-
-def _tail(observed: float, shifted: Array) -> float:
-    """Under a gamma distribution with the shifts' moments, never tighter than a Poisson count's."""
-    mean = max(shifted.mean(), 1.0)
-    variance = max(shifted.var(), mean)
-    special = import_extra("scipy.special", "Skill discovery", "skills")
-    return float(special.gammaincc(mean**2 / variance, max(observed, 0) * mean / variance))

@@ -1,14 +1,16 @@
 """Determiners: which clusters of a target's motion become modes, each the aim of one option."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.errors import import_extra
-from rollwright.skills.hypotheses.changes import Changes, Nearness, Scale, action_counts
+from rollwright.skills.hypotheses.changes import Changes, Scale
+from rollwright.skills.hypotheses.nearness import Nearness
+from rollwright.skills.hypotheses.responses import held, is_at_wall
 
 _COMPONENTS, _MOST_POINTS = 10, 1000
 _ALIKE = 0.15  # of a unit: centres that are this close are one
@@ -54,9 +56,11 @@ def centre_and_spread(points: Array) -> tuple[Array, Array]:
 
 
 _LEAST_MEMBERS = 5
-_OBEDIENCE = 0.3  # the share of an action's first frames that a mode needs; walls take some
+_OBEDIENCE = 0.3  # the share of an action's first steps that a mode needs; obstacles take some
+_PREFERENCE = 0.2  # by which that share must pass some other action's
+_SCATTERED = 1.15  # times as many contacts as velocities explain, that directions must
 _SLACK = 0.25  # of a unit, however exact the motion is
-_MODE_LEVEL = 0.01
+_MODE_LEVEL, _LEAST_EXCESS = 0.01, 2.3  # deviations, for the same level
 
 
 class Modes(NamedTuple):
@@ -104,11 +108,24 @@ def behaviour(changes: Changes, labels: Array, members: Array, scale: Scale) -> 
     return _table(rows)
 
 
-def overlap(changes: Changes, labels: Array, members: Array, scale: Scale, actions: Array) -> Modes:
-    """The same, of the clusters that some action brings about, if there are at least two."""
-    counts = np.zeros((labels.max(initial=0) + 1, len(np.unique(actions))))
-    np.add.at(counts, labels, action_counts(changes, actions))
-    is_kept = ((counts / counts.sum(0).clip(min=1)).max(1) >= _OBEDIENCE)[labels]
+def overlap(changes: Changes, members: Array, scale: Scale, actions: Array, delay: int) -> Modes:
+    """The same, of the velocities that some action settles into, if there are at least two.
+
+    Only an action's first settled step counts, and only if it does not end at a wall.
+    """
+    frames = np.intersect1d(held(actions, delay), changes.frames)
+    frames = frames[~is_at_wall(members[frames + 1, changes.member[0]], scale).any(1)]
+    owners = changes.start.searchsorted(frames, "right") - 1
+    settled, rows = np.unique(owners, return_inverse=True)
+    if not len(settled):
+        return _table([])
+    changes = changes.only(settled)
+    labels = velocity_clusters(changes.velocity, scale)
+    _, kinds = np.unique(actions[frames], return_inverse=True)
+    counts = np.zeros((labels.max() + 1, kinds.max() + 1))
+    np.add.at(counts, (labels[rows], kinds), 1)
+    shares = counts / counts.sum(0)
+    is_kept = ((shares.max(1) >= _OBEDIENCE) & (np.ptp(shares, axis=1) >= _PREFERENCE))[labels]
     modes = behaviour(changes.only(is_kept), labels[is_kept], members, scale)
     return modes if len(modes.sizes) > 1 else _table([])
 
@@ -125,26 +142,47 @@ def contacts(
     """The modes of changepoints within `reach` of the parent, and which changepoints belong to one.
 
     Each outgoing velocity must be near the parent more often than chance has it. That leaves out
-    bounces off a wall that the parent happened to be beside.
+    bounces off a wall that the parent happened to be beside. Where speeds vary so much that few
+    velocities recur, a mode is a direction.
     """
-    near = np.flatnonzero(nearness.observed <= reach)
-    labels, groups = velocity_clusters(changes.onward[near], scale), []
-    for label in np.flatnonzero(np.bincount(labels) >= _LEAST_MEMBERS):
-        step, tolerance = _bounds(changes.onward[near[labels == label]], scale)
-        is_alike = (np.abs(changes.onward - step) <= tolerance).all(1)
-        if nearness.only(is_alike).p_value(reach) < _MODE_LEVEL:
-            groups.append((near[labels == label], step, tolerance))
-    # Coming to rest only ends another mode, unless it is all that the parent does.
-    groups = [each for each in groups if (np.abs(each[1]) > each[2]).any()] or groups
+    near, onward = np.flatnonzero(nearness.observed <= reach), changes.onward
+
+    def telling(labels: Array, alike: Callable[[Array], Array]) -> list[tuple[Array, Array, Array]]:
+        groups = []
+        for label in np.flatnonzero(np.bincount(labels) >= _LEAST_MEMBERS):
+            own = near[labels == label]
+            test = nearness.only(alike(own))
+            is_caused = test.following_p_value(reach) < _MODE_LEVEL
+            if is_caused and test.excess(reach)[0] >= _LEAST_EXCESS:
+                groups.append((own, *_bounds(onward[own], scale)))
+        # Coming to rest only ends another mode, unless it is all that the parent does.
+        return [each for each in groups if (np.abs(each[1]) > _SLACK * scale.unit).any()] or groups
+
+    def with_velocity_of(own: Array) -> Array:
+        step, tolerance = _bounds(onward[own], scale)
+        return (np.abs(onward - step) <= tolerance).all(1)
+
+    groups = telling(velocity_clusters(onward[near], scale), with_velocity_of)
+    sectors = _sectors(onward, scale)
+    by_sector = telling(sectors[near], lambda own: sectors == sectors[own[0]])
+    if sum(len(each[0]) for each in by_sector) > _SCATTERED * sum(len(each[0]) for each in groups):
+        groups = [(own, step, _SLACK * scale.unit) for own, step, _ in by_sector]
     if groups and not by_velocity:
-        own, steps, tolerances = map(list, zip(*groups, strict=True))
+        found, steps, tolerances = map(list, zip(*groups, strict=True))
         low, high = np.subtract(steps, tolerances).min(0), np.add(steps, tolerances).max(0)
-        groups = [(np.concatenate(own), (low + high) / 2, (high - low) / 2)]
+        groups = [(np.concatenate(found), (low + high) / 2, (high - low) / 2)]
     rows = [
-        (step, tolerance, np.zeros((3, 3)), np.r_[np.median(offsets[own], 0), 0], len(own))
-        for own, step, tolerance in groups
+        (step, tolerance, np.zeros((3, 3)), np.r_[np.median(offsets[each], 0), 0], len(each))
+        for each, step, tolerance in groups
     ]
-    return _table(rows), np.concatenate([near[:0], *(own for own, _, _ in groups)])
+    return _table(rows), np.concatenate([near[:0], *(each for each, _, _ in groups)])
+
+
+def _sectors(velocities: Array, scale: Scale) -> Array:
+    """One of eight directions; or for what does not move, one of three changes of attribute."""
+    eighths = np.rint(np.arctan2(velocities[:, 0], velocities[:, 1]) * 4 / np.pi) % 8
+    moves = (np.abs(velocities) > _SLACK * scale.unit)[:, :2].any(1)
+    return np.where(moves, eighths, 9 + np.sign(velocities[:, 2])).astype(int)
 
 
 def _bounds(velocities: Array, scale: Scale) -> tuple[Array, Array]:

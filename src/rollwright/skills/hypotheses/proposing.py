@@ -2,21 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown
 from rollwright.settings import checks
-from rollwright.skills.hypotheses.changes import (
-    Changes,
-    Nearness,
-    Scale,
-    action_p_value,
-    changes_of,
-    proximity,
-)
+from rollwright.skills.hypotheses.changes import Changes, Scale, changes_of
 from rollwright.skills.hypotheses.modes import (
     Modes,
     behaviour,
@@ -24,10 +17,21 @@ from rollwright.skills.hypotheses.modes import (
     overlap,
     velocity_clusters,
 )
+from rollwright.skills.hypotheses.nearness import (
+    Nearness,
+    can_meet,
+    contact_test,
+    follows,
+    proximity,
+)
+from rollwright.skills.hypotheses.presence import hiding_values, shown
+from rollwright.skills.hypotheses.responses import Calls, Response, motion_p_value, response
 from rollwright.skills.recordings import Recording
 from rollwright.skills.scene import ROOT
 
 _LEAST_FRAMES, _EXCERPT, _MOST_POINTS = 100, 300, 500
+_SUSTAINED = 0.9  # the share of a sustained mode's segments that end near the parent
+_LATE = 0.2  # the share of contacts within a step, from which their results are awaited
 
 
 class Evidence(NamedTuple):
@@ -59,6 +63,11 @@ class Hypothesis:
     modes: Modes
     scale: Scale
     evidence: Evidence
+    response: Response
+    approach: int | None
+    """The axis along which the target must come to the parent, if the parent keeps to a line."""
+    is_sustained: bool
+    """Whether a mode lasts only while the parent is near, as a push does and a bounce does not."""
 
     @property
     def is_contact(self) -> bool:
@@ -139,26 +148,27 @@ def hypotheses(
 ) -> list[Hypothesis]:
     """One for each target that ever changes, the strongest first."""
     found, tests, determiner = [], 0, determiner_for(parent, determiner)
+    actions, starts = recording.actions, recording.starts
+    tracks = {
+        name: np.asarray(track, float).reshape(len(recording), -1, 3)
+        for name, track in recording.objects.items()
+    }
+    hidings = {name: hiding_values(members, starts) for name, members in tracks.items()}
+    calls = Calls.of([*tracks.values()], [*hidings.values()], recording) if parent == ROOT else None
     for target in targets:
-        members = np.asarray(recording.objects[target], float).reshape(len(recording), -1, 3)
-        changes, scale = changes_of(members, recording.starts)
+        changes, scale = changes_of(tracks[target], starts, hidings[target])
+        members = shown(tracks[target], hidings[target])
         if not changes.is_changepoint.any():
             continue
         if parents_track is not None:
             changes = changes.only(changes.is_changepoint)
             each = [_by_contact(parent, target, determiner, changes, members, scale, parents_track)]
         else:
-            each = [
-                _by_action(
-                    determiner,
-                    target,
-                    changes.only(changes.member == index),
-                    members,
-                    scale,
-                    recording.actions,
-                )
-                for index in np.unique(changes.member[changes.is_changepoint])
-            ]
+            assert calls is not None
+            movers = np.unique(changes.member[changes.is_changepoint])
+            parts = (changes.only(changes.member == index) for index in movers)
+            given: dict[str, Any] = {"actions": actions, "calls": calls}
+            each = [_by_action(determiner, target, own, members, scale, **given) for own in parts]
         tests += len(each)
         found.append(min(each, key=lambda one: (not one.mode_count, one.p_value)))
     corrected = [dataclasses.replace(one, p_value=min(one.p_value * tests, 1.0)) for one in found]
@@ -171,18 +181,21 @@ def _by_action(
     changes: Changes,
     members: Array,
     scale: Scale,
+    *,
     actions: Array,
+    calls: Calls,
 ) -> Hypothesis:
-    labels = velocity_clusters(changes.velocity, scale)
-    p_value = action_p_value(np.repeat(labels, changes.lengths), actions[changes.frames])
+    labels, member = velocity_clusters(changes.velocity, scale), int(changes.member[0])
+    p_value = motion_p_value(changes, labels, actions, calls)
+    answer = response(changes, members[:, member], scale, actions, calls)
     if determiner == "behaviour":
         modes = behaviour(changes, labels, members, scale)
     else:
-        modes = overlap(changes, labels, members, scale, actions)
+        modes = overlap(changes, members, scale, actions, answer.delay)
     in_mode = (np.abs(changes.velocity[:, None] - modes.steps) <= modes.tolerances).all(2).any(1)
-    evidence = _evidence(changes, members, changes.velocity, np.zeros((0, 2)), in_mode)
-    member = int(changes.member[0])
-    return Hypothesis(ROOT, target, determiner, p_value, member, 0.0, modes, scale, evidence)
+    evidence = _evidence(changes, members, changes.velocity, np.zeros((0, 2)), in_mode, of=changes)
+    found = modes, scale, evidence, answer
+    return Hypothesis(ROOT, target, determiner, p_value, member, 0.0, *found, None, False)
 
 
 def _by_contact(
@@ -194,27 +207,54 @@ def _by_contact(
     scale: Scale,
     track: Array,
 ) -> Hypothesis:
-    offsets, nearness = proximity(changes, members, track), Nearness.of(changes, members, track)
-    reach = nearness.reach()
+    every = changes
+    if (axis := _approach(changes, track)) is not None and determiner != "behaviour":
+        # What only changes along the parent's line is a wall's doing, even just beside the parent.
+        is_turned = (np.abs(changes.onward - changes.earlier) > scale.unit / 4)[:, [axis, 2]].any(1)
+        changes = changes.only(is_turned) if is_turned.any() else changes
+    offsets = proximity(changes.start, changes.member, members, track)
+    around = changes.start[:, None] - np.arange(2)
+    midway = (members[around, changes.member[:, None]] - track[around])[..., :2].mean(1)
+    offsets = np.where(changes.is_late[:, None], midway, offsets)
+    nearness = Nearness.of(changes, members, track, scale)
+    p_value, reach = contact_test(changes, nearness, scale)
     if determiner == "behaviour":
         labels = velocity_clusters(changes.velocity, scale)
         modes, chosen = behaviour(changes, labels, members, scale), np.arange(len(labels))
     else:
         by_velocity = determiner == "proximity_velocity"
         modes, chosen = contacts(changes, offsets, nearness, reach, scale, by_velocity=by_velocity)
+        if follows(members, track) or not can_meet(members, track):
+            modes, chosen = Modes._make(column[:0] for column in modes), chosen[:0]
     in_mode = np.isin(np.arange(len(offsets)), chosen)
-    evidence = _evidence(changes, members, changes.onward, offsets, in_mode)
+    evidence = _evidence(every, members, changes.onward, offsets, in_mode, of=changes)
     member = 0 if members.shape[1] == 1 else None
-    p_value = nearness.p_value()
-    return Hypothesis(parent, target, determiner, p_value, member, reach, modes, scale, evidence)
+    answer = Response.after(int(changes.is_late[in_mode].sum() > _LATE * in_mode.sum()))
+    ends = np.abs(proximity(changes.stop, changes.member, members, track)).sum(1)
+    is_sustained = (ends[in_mode] <= reach).sum() > _SUSTAINED * in_mode.sum()
+    found = modes, scale, evidence, answer, axis, bool(is_sustained)
+    return Hypothesis(parent, target, determiner, p_value, member, reach, *found)
+
+
+def _approach(changes: Changes, parent: Array) -> int | None:
+    spans = parent[:, :2].std(0)
+    axis = int(spans.argmin())
+    return axis if spans[axis] < spans.max() / 10 and changes.velocity[:, axis].any() else None
 
 
 def _evidence(
-    changes: Changes, members: Array, velocities: Array, offsets: Array, in_mode: Array
+    every: Changes,
+    members: Array,
+    velocities: Array,
+    offsets: Array,
+    in_mode: Array,
+    *,
+    of: Changes,
 ) -> Evidence:
+    """The last three arrays have a row for each change that they are `of`."""
     example = in_mode.argmax()
-    first = max(changes.start[example] - _EXCERPT // 4, 0)
-    own = changes.only((changes.member == changes.member[example]) & changes.is_changepoint)
+    first, member = max(of.start[example] - _EXCERPT // 4, 0), of.member[example]
+    own = every.only((every.member == member) & every.is_changepoint)
     marks = own.start[(own.start > first) & (own.start < first + _EXCERPT)] - first
     points = (each[:_MOST_POINTS] for each in (velocities, offsets, in_mode))
-    return Evidence(members[first : first + _EXCERPT, changes.member[example]], marks, *points)
+    return Evidence(members[first : first + _EXCERPT, member], marks, *points)

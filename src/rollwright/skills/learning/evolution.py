@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,7 @@ from rollwright.settings.networks import EncoderSettings
 from rollwright.settings.skills import EvolutionSettings
 from rollwright.storage import checkpoint
 from rollwright.storage import spaces as stored_spaces
+from rollwright.training.callbacks import stops
 from rollwright.training.frozen import Player
 
 _MOST_FULL_COVARIANCE = 300  # weights; beyond that it is diagonal
@@ -94,6 +96,28 @@ class _Population:
         return action if is_batch else values.take(layouts.action, action, 0), None
 
 
+class _Plan(NamedTuple):
+    """How each candidate of a generation is tested."""
+
+    frames: int
+    retests: int
+    is_whole: bool
+    """Whether it plays one episode, which is cut at those frames."""
+
+
+class _Search(NamedTuple):
+    """One `learn`. Telling a new search the same fitnesses gives the same covariance again."""
+
+    total: int
+    start: int
+    """The agent's frames before it."""
+    weights: Any
+    told: list[Any]
+    """The fitnesses of each generation's candidates."""
+    spent: list[int]
+    """Each generation's frames."""
+
+
 class CMAES:
     """A gradient-free agent for Discrete or Box actions. A candidate's fitness is its total reward.
 
@@ -101,7 +125,10 @@ class CMAES:
         env: Any environment. An id, a factory or a compiled one gets a copy for each candidate.
         **settings: `net_arch=()`, the hidden widths of a tanh policy; `population=10`, the
             candidates in a generation; `sigma=1`, the first step size; `rollout_frames=(100, 200,
-            300)`, that a candidate plays, each for an equal part of training; and `seed=0`.
+            300)`, that a candidate plays, each for an equal part of training; `retests=1`, the runs
+            that its fitness is the mean of, and one more every `retest_every=None` generations;
+            `episodes_after=None`, the share of training after which a run is a whole episode; and
+            `seed=0`.
     """
 
     algorithm = "cmaes"
@@ -128,6 +155,7 @@ class CMAES:
         if not isinstance(spaces_.action.space, spaces.Discrete | spaces.Box):
             raise SpaceError(f"CMA-ES needs Discrete or Box actions, not {spaces_.action.space}.")
         self.spaces, self.num_timesteps, self.fitnesses = spaces_, 0, []
+        self._search: _Search | None = None
         size = _Evolved(spaces_, self._settings.net_arch, samples=False).size
         if saved is not None and not (
             saved.shape == (size,) and saved.dtype == np.float32 and np.isfinite(saved).all()
@@ -158,48 +186,85 @@ class CMAES:
         self.spaces.require(envs._batch.spaces)
         self._envs = envs
 
-    def learn(self, total_timesteps: int) -> Self:
-        """Search from the present weights, for as many whole generations as these frames allow."""
+    def learn(self, total_timesteps: int, callback: Callable[[Self], Any] | None = None) -> Self:
+        """Search from the present weights, for as many whole generations as these frames allow.
+
+        Args:
+            total_timesteps: The most frames that all candidates may play.
+            callback: Is given the agent after each generation. It may save it, or return False to
+                stop; `resume` then goes on.
+        """
         total, settings = (
             checked("total_timesteps", total_timesteps, checks.count()),
             self._settings,
         )
-        lengths, size = settings.rollout_frames, settings.population
+        if total < (least := settings.population * settings.retests * settings.rollout_frames[0]):
+            raise SettingError(f"One generation takes {least:,} frames, not {total:,}.")
+        self._search = _Search(total, self.num_timesteps, self._weights, [], [])
+        return self.resume(callback)
+
+    def resume(self, callback: Callable[[Self], Any] | None = None) -> Self:
+        """Finish a `learn` that was stopped or loaded, as if it had not been."""
+        if (past := self._search) is None:
+            return self
         if self._envs is None:
             raise SettingError("This agent has no environment. Pass env= to load(), or set_env.")
-        if total < size * lengths[0]:
-            raise SettingError(f"One generation takes {size * lengths[0]:,} frames, not {total:,}.")
-        random = np.random.default_rng([settings.seed, self.num_timesteps])
+        settings, random = self._settings, np.random.default_rng([self._settings.seed, past.start])
         options = {
-            "popsize": size,
+            "popsize": settings.population,
             "verbose": -9,
             "seed": np.nan,  # leaves NumPy's own seed alone
             "randn": lambda *shape: random.standard_normal(shape),
             "CMA_diagonal": len(self._weights) > _MOST_FULL_COVARIANCE,
         }
         cma = import_extra("cma", "CMA-ES", "skills")
-        search = cma.CMAEvolutionStrategy(self._weights.astype(float), settings.sigma, options)
-        used = 0
-        while used < total:
-            frames = lengths[used * len(lengths) // total]
-            if used + size * frames > total:
+        search = cma.CMAEvolutionStrategy(past.weights.astype(float), settings.sigma, options)
+        for generation in itertools.count():
+            plan = self._plan(generation, sum(past.spent[:generation]), past.total)
+            if plan is None:
                 break
             candidates = search.ask()
             batches = np.reshape(candidates, (-1, self._envs.num_envs, len(self._weights)))
-            fitness = np.ravel(
-                [self._play(each, frames, random.integers(2**30)) for each in batches]
-            )
-            search.tell(candidates, (-fitness).tolist())
-            self.fitnesses.append(float(fitness.mean()))
-            used += size * frames
-        self.num_timesteps += used
+            seeds = random.integers(2**30, size=(plan.retests, len(batches)))
+            is_new = generation == len(past.told)  # the others are only told again
+            if is_new:
+                self._test(batches, seeds, plan, past)
+            search.tell(candidates, (-past.told[generation]).tolist())
+            if is_new and callback is not None:
+                self._take(search.mean)
+                if stops(callback(self)):
+                    return self
         self._take(search.mean)
+        self._search = None
         return self
 
-    def _play(self, candidates: Any, frames: int, seed: Any) -> Any:
-        policy = _Population(self.player(samples=False), candidates, 0)
-        played = collect(policy, self._envs, steps=len(candidates) * frames, seed=int(seed))
-        return played.rewards.reshape(len(candidates), frames).mean(1)
+    def _plan(self, generation: int, used: int, total: int) -> _Plan | None:
+        """None if too few frames are left."""
+        settings, lengths = self._settings, self._settings.rollout_frames
+        retests = settings.retests + generation // (settings.retest_every or generation + 1)
+        room = (total - used) // (settings.population * retests)
+        frames = lengths[min(used * len(lengths) // total, len(lengths) - 1)]
+        is_whole = settings.episodes_after is not None and used >= settings.episodes_after * total
+        return _Plan(room if is_whole else frames, retests, is_whole) if room >= frames else None
+
+    def _test(self, batches: Any, seeds: Any, plan: _Plan, search: _Search) -> None:
+        """Play a generation, and record it."""
+        fitness, rewards, played, spent = np.zeros(batches.shape[:2]), 0.0, 0, 0
+        for (_, index), seed in np.ndenumerate(seeds):
+            count = batches.shape[1]
+            length: dict[str, Any] = {"steps": count * plan.frames}
+            if plan.is_whole:
+                length = {"episodes": count, "horizon": plan.frames}
+            policy = _Population(self.player(samples=False), batches[index], 0)
+            run = collect(policy, self._envs, seed=int(seed), **length)
+            totals = np.bincount(run.env_indices, run.rewards)
+            fitness[index] += totals / plan.retests / (1 if plan.is_whole else plan.frames)
+            rewards, played = rewards + totals.sum(), played + len(run)
+            spent += count * int(np.bincount(run.env_indices).max())  # all step until the last ends
+        search.told.append(fitness.ravel())
+        search.spent.append(spent)
+        self.fitnesses.append(float(rewards / played))
+        self.num_timesteps += spent
 
     def predict(
         self,
@@ -216,13 +281,27 @@ class CMAES:
         predictor = self._predictors[bool(deterministic)]
         return predictor.predict(observation, None, episode_start, True, action_masks)
 
+    def get_parameters(self) -> dict[str, Any]:
+        """A copy of the policy's weights, as one vector."""
+        return {"weights": self._weights.copy()}
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Take on what `get_parameters` gave. The next `learn` searches from there."""
+        if (
+            parameters.keys() != {"weights"}
+            or np.shape(parameters["weights"]) != self._weights.shape
+        ):
+            raise SettingError(f"The parameters must be {len(self._weights):,} weights of CMA-ES.")
+        self._take(parameters["weights"])
+        self._search = None
+
     def close(self) -> None:
         """Close its environments."""
         if self._envs is not None:
             self._envs.close()
 
     def save(self, path: checkpoint.Target) -> None:
-        """Write the mean of the search, for `rw.load`. Its covariance is not kept."""
+        """Write the search's mean, for `rw.load`; and if it is unfinished, all that it needs."""
         checkpoint.write(path, self.to_checkpoint(replay=False))
 
     def to_checkpoint(self, *, replay: bool) -> checkpoint.Checkpoint:
@@ -235,9 +314,12 @@ class CMAES:
             "num_timesteps": self.num_timesteps,
             "fitnesses": self.fitnesses,
         }
-        return checkpoint.Checkpoint(
-            manifest, {"policy": {"weights": self._weights}, "spaces": bounds}
-        )
+        parts = {"policy": {"weights": self._weights}, "spaces": bounds}
+        if self._search is not None:
+            parts["search"] = {
+                name: np.array(each) for name, each in self._search._asdict().items()
+            }
+        return checkpoint.Checkpoint(manifest, parts)
 
     @classmethod
     def load(cls, path: checkpoint.Target, env: Any = None, **settings: Any) -> Self:
@@ -257,6 +339,13 @@ class CMAES:
             agent._begin(saved_spaces(saved), saved.parts["policy"]["weights"])
             agent.num_timesteps = int(saved.manifest["num_timesteps"])
             agent.fitnesses = [float(each) for each in saved.manifest["fitnesses"]]
+            if held := saved.parts.get("search"):
+                spent = held["spent"].astype(int).tolist()
+                told = held["told"].reshape(len(spent), agent._settings.population)
+                weights = held["weights"].reshape(agent._weights.shape)
+                agent._search = _Search(
+                    int(held["total"]), int(held["start"]), weights, [*told], spent
+                )
         if env is not None:
             agent.set_env(env)
         return agent

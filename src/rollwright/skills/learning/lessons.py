@@ -1,13 +1,14 @@
 """Training an ordinary agent on a level."""
 
-from collections.abc import Callable, Mapping
+import bisect
+from collections.abc import Mapping
 from typing import Any
 
 from gymnasium import spaces
 
 from rollwright import registry
 from rollwright.agents.agent import Agent
-from rollwright.agents.algorithms import make_agent
+from rollwright.agents.algorithms import from_checkpoint, make_agent
 from rollwright.agents.keywords import refuse_unknown
 from rollwright.agents.regime import Regime
 from rollwright.callbacks.stopping import StopAtStep
@@ -16,17 +17,24 @@ from rollwright.learners import DQN, PPO, Learner, Rainbow, RecurrentPPO, Replay
 from rollwright.maths.layout import Spaces
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Settings
-from rollwright.settings.plain import missing_code, to_plain
+from rollwright.settings.plain import holds_code, missing_code, to_plain
 from rollwright.settings.skills import EvolutionSettings, Lesson
+from rollwright.skills.game import Game
 from rollwright.skills.learning.attention import ObjectAttention
 from rollwright.skills.learning.evolution import CMAES
-from rollwright.skills.learning.trials import Game
-from rollwright.skills.options.aims import Aim, Contact, Place, Task
-from rollwright.skills.options.course import Course
+from rollwright.skills.learning.supervision import Supervisor
+from rollwright.skills.options.aims import Place, Task
+from rollwright.skills.options.contact import Contact
+from rollwright.skills.options.course import Course, Options
+from rollwright.skills.parts.behaviour import BoltzmannDQN, EpsilonPPO
+from rollwright.skills.parts.traces import TracePPO
 from rollwright.training.frozen import Player
 
 _FRAMES_AN_UPDATE, _FRAMES_A_ROLLOUT = 4, 512  # of Q-learning, and of PPO
+_FRAMES_OF_RALLIES = 2000
 _Q_LEARNING = {"learning_rate": "lin_2e-3", "batch_size": 64, "target_update_interval": 200}
+_OUR_LEARNERS = {kind.__name__: kind for kind in (BoltzmannDQN, EpsilonPPO, TracePPO)}
+_BEGUN = "The unfinished stage"
 _ATTENTION = {"features_extractor_class": ObjectAttention}
 
 
@@ -66,30 +74,81 @@ def _require_code(lesson: Lesson) -> None:
         )
 
 
-def trained(game: Game, course: Course, lesson: Lesson, frames: int, seed: int) -> Any:
+def trained(
+    game: Game,
+    course: Course,
+    lesson: Lesson,
+    frames: int,
+    seed: int,
+    *,
+    supervisor: Supervisor = Supervisor(),  # noqa: B008 - it is a tuple
+) -> Any:
     """An agent that has taken at most these frames."""
     _require_code(lesson)
-    learner, lengths = _learner_for(lesson, course), lesson.rollout_frames
-    if learner == "cmaes":
-        settings: dict[str, Any] = {"seed": seed} | ({"rollout_frames": lengths} if lengths else {})
-        agent: Any = CMAES(game.levels(course), **settings | lesson.learner_kwargs).learn(frames)
-    else:
-
-        def level(horizon: int) -> Any:
-            return game.levels(Course(course.scene, course.aim, course.controls, horizon))
-
-        settings = _usual(registry.learner_class(learner), course.aim, frames, game.n_envs)
-        settings |= learner.changed() if isinstance(learner, Learner) else {}
-        settings = _with_encoder(lesson, {"seed": seed} | settings | lesson.learner_kwargs)
-        agent = make_agent(learner, level((*lengths, 0)[0]), **settings)
-        _learn(agent, frames, lengths[1:], level, closes=game.can_copy)
+    if supervisor.start_from is not None:
+        require_fit(supervisor.start_from, course)
+    train = _evolved if _learner_for(lesson, course) == "cmaes" else _learned
+    agent = train(game, course, lesson, frames, seed, supervisor)
     if game.can_copy:
         agent.close()
     return agent
 
 
-def _usual(kind: type[Learner], aim: Aim, frames: int, n_envs: int) -> dict[str, Any]:
+def _evolved(
+    game: Game, course: Course, lesson: Lesson, frames: int, seed: int, supervisor: Supervisor
+) -> CMAES:
+    lengths, level = lesson.rollout_frames, game.levels(course)
+    with supervisor.of_generations() as callback:
+        if (begun := supervisor.begun) is not None:
+            return CMAES.from_checkpoint(begun.agent, _BEGUN, level, {}).resume(callback)
+        settings: dict[str, Any] = {"seed": seed} | ({"rollout_frames": lengths} if lengths else {})
+        agent = CMAES(level, **settings | lesson.learner_kwargs)
+        supervisor.warm_start(agent)
+        return agent.learn(frames, callback)
+
+
+def _learned(
+    game: Game, course: Course, lesson: Lesson, frames: int, seed: int, supervisor: Supervisor
+) -> Agent:
+    """One run of whole rollouts, which moves to a level with each of the lesson's horizons."""
+
+    def level(horizon: int) -> Any:
+        return game.levels(Course(course.scene, course.aim, course.controls, horizon))
+
+    learner, horizons = _learner_for(lesson, course), lesson.rollout_frames or (0,)
+    settings = _usual(registry.learner_class(learner), course, frames, game.n_envs)
+    settings |= learner.changed() if isinstance(learner, Learner) else {}
+    settings = _with_encoder(lesson, {"seed": seed} | settings | lesson.learner_kwargs)
+    agent = make_agent(learner, level(horizons[0]), **settings)
+    rollout = agent.rollout_length * agent.n_envs
+    if frames < rollout:
+        raise SettingError(f"A stage of {frames:,} frames is less than a rollout of {rollout:,}.")
+    total = frames // rollout * rollout
+    ends = [total * (part + 1) // len(horizons) for part in range(len(horizons))]
+    first, (callbacks, logging) = 0, supervisor.of_steps(course, total)
+    if (begun := supervisor.begun) is None:
+        supervisor.warm_start(agent)
+    else:
+        first = bisect.bisect_left(ends, begun.frames, hi=len(ends) - 1)
+        code = {name: value for name, value in settings.items() if holds_code(value)}
+        code |= {} if isinstance(learner, str) else {"learner": registry.learner_class(learner)}
+        agent = from_checkpoint(begun.agent, _BEGUN, level(horizons[first]), code)
+    for part, end in list(enumerate(ends))[first:]:
+        stops = [*callbacks, StopAtStep(end)] if end < total else callbacks
+        if part > first:
+            if game.can_copy:
+                agent.close()
+            agent.set_env(level(horizons[part]))
+        if part == 0 and begun is None:
+            agent.learn(total, stops, **logging)
+        elif agent.num_timesteps < end or end == total:
+            agent.resume(stops, sinks=logging["sinks"])
+    return agent
+
+
+def _usual(kind: type[Learner], course: Course, frames: int, n_envs: int) -> dict[str, Any]:
     """The settings that suit a short stage. A variant of DQN or PPO gets those of its baseline."""
+    aim, controls = course.aim, course.controls
     settings: dict[str, Any] = {"gamma": aim.discount, "n_envs": n_envs}
     if issubclass(kind, DQN):
         settings |= _Q_LEARNING | {"buffer_size": frames, "train_freq": _FRAMES_AN_UPDATE // n_envs}
@@ -104,6 +163,10 @@ def _usual(kind: type[Learner], aim: Aim, frames: int, n_envs: int) -> dict[str,
             "learning_rate": "lin_1e-3",
             "ent_coef": 0.1 if isinstance(aim, Task) else 0.01,
         }
+        held = controls.aim if isinstance(controls, Options) and controls.holds else None
+        if isinstance(held, Contact) and not held.is_sustained:  # a choice pays a whole rally later
+            steps = min(frames, _FRAMES_OF_RALLIES) // n_envs
+            settings |= {"gae_lambda": 1.0, "n_steps": steps, "batch_size": steps}
     has_rows = issubclass(kind, ReplayLearner) and not kind.learns_from_trajectories
     if has_rows and isinstance(aim, Place):
         settings |= {"replay": "hindsight", "n_steps": 1}
@@ -124,24 +187,9 @@ def own_code(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """What `load` needs again for a saved agent, of the code that a lesson can choose."""
     saved = manifest.get("learner", {}).get("policy_kwargs", {})
     attends = to_plain(_ATTENTION, {}).items() <= saved.items()
-    return {"policy_kwargs": _ATTENTION} if attends else {}
-
-
-def _learn(
-    agent: Any, frames: int, later: tuple[int, ...], level: Callable[[int], Any], *, closes: bool
-) -> None:
-    """One run of whole rollouts, which moves to a level with each `later` horizon in turn."""
-    rollout = agent.rollout_length * agent.n_envs
-    if frames < rollout:
-        raise SettingError(f"A stage of {frames:,} frames is less than a rollout of {rollout:,}.")
-    total = frames // rollout * rollout
-    ends = [total * (part + 1) // (len(later) + 1) for part in range(len(later) + 1)]
-    agent.learn(total, StopAtStep(ends[0]) if later else None, log_interval=None)
-    for horizon, end in zip(later, ends[1:], strict=True):
-        if closes:
-            agent.close()
-        agent.set_env(level(horizon))
-        agent.resume(StopAtStep(end) if end < total else [])
+    code: dict[str, Any] = {"policy_kwargs": _ATTENTION} if attends else {}
+    ours = _OUR_LEARNERS.get(str(manifest.get("learner_class")))
+    return code if ours is None else code | {"learner": ours}
 
 
 def require_fit(agent: Any, course: Course) -> None:

@@ -10,9 +10,7 @@ from gymnasium import spaces
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.envs.traceable import Traceable
-from rollwright.skills.changepoints.champ import WINDOW, Detector
-from rollwright.skills.changepoints.models import Noise
-from rollwright.skills.hypotheses.changes import BEFORE
+from rollwright.skills.changepoints.champ import WINDOW
 from rollwright.skills.hypotheses.proposing import Hypothesis
 from rollwright.skills.scene import Scene
 
@@ -20,17 +18,22 @@ _FASTEST = 4.0  # usual steps; a respawn's jump is no velocity to learn from
 
 
 class Past(NamedTuple):
-    """The latest frames of an episode, oldest first."""
+    """The latest frames of an episode, and the game's actions between them, oldest first."""
 
     frames: Float[Array, "time members 3"]
+    actions: Int[Array, " steps"]
     age: Int[Array, ""]
 
     @classmethod
     def begun(cls, frame: Array) -> "Past":
-        return cls(jnp.broadcast_to(frame, (WINDOW + 1, *frame.shape)), jnp.int32(0))
+        frames = jnp.broadcast_to(frame, (WINDOW + 1, *frame.shape))
+        return cls(frames, jnp.full(WINDOW, np.iinfo(np.int32).min, jnp.int32), jnp.int32(0))
+
+    def taking(self, action: Array) -> "Past":
+        return self._replace(actions=jnp.append(self.actions[1:], action).astype(jnp.int32))
 
     def then(self, frame: Array) -> "Past":
-        return Past(jnp.concatenate([self.frames[1:], frame[None]]), self.age + 1)
+        return Past(jnp.concatenate([self.frames[1:], frame[None]]), self.actions, self.age + 1)
 
 
 def on_device(tree: Any) -> Any:
@@ -57,10 +60,24 @@ class Subject(Traceable):
         self.parent, self.scale = parent, on_device(hypothesis.scale)
         is_pooled = modes.tolerances > hypothesis.scale.unit
         self.is_mobile = on_device(((np.abs(modes.steps) > modes.tolerances) | is_pooled).any(0))
+        self.can_hide = bool(np.isfinite(hypothesis.scale.hiding).any())
+        response = hypothesis.response
+        self.delay = response.delay if parent is None else 0
+        self.actions = jax.device_put(response.actions.astype(np.int32))
+        self.effects = on_device(response.effects)
+        self.triggers: tuple[int, ...] = (
+            tuple(response.triggers.tolist()) if parent is None else parent.triggers
+        )
 
     def track(self, frames: Float[Array, "time members 3"], lag: int = 0) -> Float[Array, "time 3"]:
-        """Of the member that was nearest to the parent `lag` steps ago, or that then changed."""
+        """Of the member that was nearest to the parent `lag` steps ago, or that then changed.
+
+        One that is absent is in the middle, with 0 as its attribute.
+        """
         members = frames[:, self.rows.start : self.rows.stop]
+        if self.can_hide:
+            is_absent = (members == self.scale.hiding).any(-1, keepdims=True)
+            members = jnp.where(is_absent, self.scale.centre * np.array([1, 1, 0]), members)
         if len(self.rows) == 1:
             return members[:, 0]
         assert self.parent is not None
@@ -70,25 +87,40 @@ class Subject(Traceable):
             ranks -= 2e6 * (members[-lag, :, 2] != then[:, 2])
         return members[:, ranks.argmin()]
 
+    def is_present(self, track: Float[Array, "time 3"]) -> Bool[Array, " time"]:
+        return (track[:, 2] != 0) | (not self.can_hide)
+
+    def steps(self, track: Float[Array, "time 3"]) -> Float[Array, "steps 3"]:
+        """To vanish or to appear is not to move."""
+        is_present = self.is_present(track)
+        is_motion = (is_present[1:] & is_present[:-1])[:, None] | np.array([False, False, True])
+        return jnp.diff(track, axis=0) * is_motion
+
     def motion(self, past: Past) -> tuple[Array, Array]:
         """Its position, from −1 to 1, and its velocity in usual steps."""
-        before, now = self.track(past.frames)[-2:]
-        position = (now - self.scale.centre) / jnp.maximum(self.scale.spread, self.scale.unit)
-        return position, ((now - before) / self.scale.unit).clip(-_FASTEST, _FASTEST)
+        track, scale = self.track(past.frames), self.scale
+        position = (track[-1] - scale.centre) / jnp.maximum(scale.spread, scale.unit)
+        return position, (self.steps(track)[-1] / scale.unit).clip(-_FASTEST, _FASTEST)
+
+    def pending(self, past: Past) -> dict[str, Array]:
+        """Where the actions that have yet to show in full are taking it, in usual steps."""
+        return {
+            f"pending {ago}": (past.actions[-ago] == self.actions) @ self.effects / self.scale.unit
+            for ago in range(1, self.delay + 1)
+        }
 
     def features(self, past: Past, wanted_offset: Array) -> dict[str, Array]:
         """Its motion; and any parent's, with how far their offset is from the wanted one."""
         features = dict(zip(("position", "velocity"), self.motion(past), strict=True))
         if (parent := self.parent) is None:
-            return features
+            return features | self.pending(past)
         offset = (self.track(past.frames) - parent.track(past.frames))[-1] - wanted_offset
         features["parent_position"], features["parent_velocity"] = parent.motion(past)
-        return {**features, "offset": compressed(offset * np.array([1, 1, 0]), parent.scale.unit)}
+        features["offset"] = compressed(offset * np.array([1, 1, 0]), parent.scale.unit)
+        return features | parent.pending(past)
 
 
 Features = dict[str, Array]
-
-_PULL = 0.05
 
 
 class Verdict(NamedTuple):
@@ -114,7 +146,7 @@ class Aim(Traceable, abc.ABC):
     space: Any
     patience: ClassVar[int]
     """Frames that a goal lasts: on average in training, and at most when it is held."""
-    discount: ClassVar[float]
+    discount: float
     """The usual γ of its learner."""
     ends_when_met: ClassVar[bool] = False
 
@@ -129,7 +161,9 @@ class Aim(Traceable, abc.ABC):
     def judge(self, past: Past, goal: Array) -> Verdict: ...
 
 
-class _OfModes(Aim):
+class OfModes(Aim):
+    """An option for each of a hypothesis's modes."""
+
     def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
         self.subject, self.modes = subject, on_device(hypothesis.modes)
         self.space = spaces.Discrete(hypothesis.mode_count)
@@ -139,53 +173,32 @@ class _OfModes(Aim):
         return {**self.subject.features(past, self.modes.offsets[goal]), "goal": wanted}
 
 
-class Motion(_OfModes):
+class Motion(OfModes):
     """The learned Markov reward: +2 for each step that the mode's model predicts, or about −1."""
 
     patience = 6
-    discount = 0.1  # looking further ahead only teaches it to back off from walls
-
-    def judge(self, past: Past, goal: Array) -> Verdict:
-        before, now = self.subject.track(past.frames)[-2:]
-        modes, scale = self.modes, self.subject.scale
-        errors = jnp.abs(now - before - modes.steps - modes.slopes @ (before - scale.centre))
-        misses = (errors / scale.unit).sum(1)
-        met = (errors <= modes.tolerances).all(1) & (misses == misses.min())
-        # A near miss costs less, or an option at a wall would back off in order to move again.
-        return Verdict(jnp.where(met[goal], 2.0, -jnp.minimum(misses[goal], 2)), met, met)
-
-
-class Contact(_OfModes):
-    """The changepoint reward: +1 at a changepoint of the mode, near the parent; or else −0.01.
-
-    Contacts are rare, so each step also costs a little for the parent's distance from where it
-    has caused that mode, along the axes that it can move on.
-    """
-
-    patience, discount, ends_when_met = 100, 0.85, True
 
     def __init__(self, hypothesis: Hypothesis, subject: Subject) -> None:
         super().__init__(hypothesis, subject)
-        scale = hypothesis.scale
-        self.detector = Detector.of(Noise(scale.noise[:2], float(scale.correlation)))
-        self.reach = on_device(hypothesis.reach + scale.unit[0] / 100)
-        # Noise hides a new velocity until it has lasted for a few steps.
-        self.lag = int(np.clip(np.ceil((6 * scale.noise / scale.unit).max()), 1, WINDOW - BEFORE))
+        # Looking further ahead than the delay only teaches it to back off from walls.
+        self.discount = 0.5 if subject.delay else 0.1
+        _, actions, effects, _ = hypothesis.response
+        are_alike = (np.abs(effects - effects[:, None]) <= hypothesis.scale.unit / 4).all(2)
+        self.twins = tuple(actions[np.tril(are_alike, -1).any(1)].tolist())
+        """Actions that move it as an earlier one does, and so probably do something else too."""
 
     def judge(self, past: Past, goal: Array) -> Verdict:
-        parent = self.subject.parent
-        assert parent is not None
-        track, at = self.subject.track(past.frames, self.lag), WINDOW - self.lag
-        steps, offsets = jnp.diff(track, axis=0), (track - parent.track(past.frames))[:, :2]
-        flip = steps[at, 2] * self.modes.steps[:, 2].any()
-        changed = self.detector.changed(steps[:, :2], self.lag) | (flip != 0)
-        onward = jnp.append(steps[at:, :2].mean(0), flip)
-        is_alike = jnp.abs(onward - self.modes.steps) <= self.modes.tolerances
-        occurred = changed & is_alike.all(1) & (past.age >= self.lag + BEFORE)
-        met = occurred & (jnp.abs(offsets[at - BEFORE : at + 1]).sum(1).min() <= self.reach)
-        gap = jnp.abs(offsets[-1] - self.modes.offsets[goal, :2]) / parent.scale.unit[:2]
-        pull = _PULL * (jnp.arcsinh(gap) * parent.is_mobile[:2]).sum()
-        return Verdict(jnp.where(met[goal], 1.0, -0.01) - pull, met, occurred)
+        track, modes, scale = self.subject.track(past.frames), self.modes, self.subject.scale
+        expected = modes.steps + modes.slopes @ (track[-2] - scale.centre)
+        errors = jnp.abs(self.subject.steps(track)[-1] - expected)
+        misses = (errors / scale.unit).sum(1)
+        met = (errors <= modes.tolerances).all(1) & (misses == misses.min())
+        # A near miss costs less, or an option at a wall would back off in order to move again.
+        reward = jnp.where(met[goal], 2.0, -jnp.minimum(misses[goal], 2))
+        if pending := self.subject.pending(past):  # or it would rest by going to and fro
+            reward -= 3 * jnp.abs(pending["pending 1"] - modes.steps[goal] / scale.unit).sum()
+        is_twin = (past.actions[-1] == np.array(self.twins, np.int32)).any()
+        return Verdict(reward - 0.5 * is_twin, met, met)
 
 
 class Place(Aim):
@@ -216,12 +229,6 @@ class Place(Aim):
         return Verdict(reward, reward[None] == 0, reward[None] == 0)
 
 
-def aim_of(hypothesis: Hypothesis, subject: Subject, parameter: str | None) -> Aim:
-    if parameter is not None:
-        return Place(subject)
-    return (Contact if hypothesis.is_contact else Motion)(hypothesis, subject)
-
-
 class Task(Aim):
     """The motion of the chain's objects, and where every other is from the one on top.
 
@@ -243,6 +250,7 @@ class Task(Aim):
         while subject is not None:
             depth = len(features) // 2
             features[f"position {depth}"], features[f"velocity {depth}"] = subject.motion(past)
+            features |= subject.pending(past)
             subject = subject.parent
         origin = top.track(past.frames)[-1] * np.array([1, 1, 0])
         for index, name in enumerate(self.scene.names):

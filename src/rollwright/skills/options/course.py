@@ -47,11 +47,17 @@ class Primitives(Traceable):
 
 
 class Options(Traceable):
-    """The frozen options of one edge. With `holds`, one that is chosen runs until its reward."""
+    """The frozen options of one edge. With `holds`, one that is chosen runs until its reward.
 
-    def __init__(self, aim: Aim, player: Player, below: "Controls", *, holds: bool) -> None:
+    Any `triggers` are actions of the game, which are further choices after the options.
+    """
+
+    def __init__(
+        self, aim: Aim, player: Player, below: "Controls", triggers: tuple[int, ...], *, holds: bool
+    ) -> None:
         self.aim, self.player, self.below, self.holds = aim, player, below, holds
-        self.space = aim.space
+        self.triggers = triggers
+        self.space = spaces.Discrete(aim.space.n + len(triggers)) if triggers else aim.space
 
     def blank(self) -> Running:
         """At the start of an episode."""
@@ -63,7 +69,7 @@ class Options(Traceable):
         """A held option is the only legal one, so that a learner gets no credit for choosing it."""
         if not (self.holds and isinstance(self.space, spaces.Discrete)):
             return None
-        return (running.held_for == 0) | (np.arange(int(self.space.n)) == running.goal)
+        return (running.held_for <= 0) | (np.arange(int(self.space.n)) == running.goal)
 
     def act(
         self, past: Past, running: Running, choice: Array, key: PRNGKeyArray
@@ -71,10 +77,14 @@ class Options(Traceable):
         """The primitive action that this choice comes to."""
         is_held = running.held_for > 0
         goal = jnp.where(is_held, running.goal, choice).astype(running.goal.dtype)
+        choice, goal = goal, jnp.minimum(goal, self.aim.space.n - 1) if self.triggers else goal
         seen, legal = self.aim.observe(past, goal), self.below.legal(running.below)
         lower, memory = self.player.act(seen, legal, running.memory, key)
         action, below = self.below.act(past, running.below, lower, branch(key, 16))
         held_for = jnp.where(is_held, running.held_for, self.aim.patience * self.holds)
+        for index, trigger in enumerate(self.triggers):
+            is_chosen = choice == self.aim.space.n + index
+            action, held_for = jnp.where(is_chosen, trigger, action), held_for * ~is_chosen
         return action, Running(goal, held_for, memory, below)
 
     def settle(self, past: Past, running: Running) -> Running:
@@ -118,7 +128,7 @@ class Course(Traceable):
     def act(self, progress: Progress, choice: Array, key: PRNGKeyArray) -> tuple[Array, Progress]:
         """The primitive action."""
         action, running = self.controls.act(progress.past, progress.running, choice, key)
-        return action, progress._replace(running=running)
+        return action, Progress(progress.past.taking(action), running, progress.goal)
 
     def follow(self, progress: Progress, frame: Array, key: PRNGKeyArray) -> Outcome:
         """Take in the frame that the action led to, and now and then draw another goal."""

@@ -1,4 +1,4 @@
-"""A level of a chain as an ordinary environment, and playing the game itself through one."""
+"""A level of a chain as an ordinary environment."""
 
 import functools
 from collections.abc import Callable
@@ -10,26 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from rollwright.agents.policy import read_inputs, require_state
 from rollwright.compilation.sharing import shared
-from rollwright.envs import values
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.traceable import Traceable
-from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import (
-    Stream,
     as_key,
-    base_keys,
     branch,
-    keys_at,
     random_words,
-    step_count_at,
 )
-from rollwright.maths.trees import where
 from rollwright.settings.hyperparameters import Static
-from rollwright.skills.options.aims import Features, Motion, Place, at_random
-from rollwright.skills.options.course import Controls, Course, Options, Progress
-from rollwright.training.frozen import Player
+from rollwright.skills.options.aims import Features, Place
+from rollwright.skills.options.course import Course, Progress
 
 
 def bound(function: Callable[..., Any], rules: Traceable) -> Callable[..., Any]:
@@ -156,104 +147,3 @@ def _act(course: Course, progress: Progress, choice: Any, words: Array) -> Any:
 def _follow(course: Course, progress: Progress, frame: Array, words: Array) -> Any:
     outcome = course.follow(progress, frame, as_key(words))
     return outcome.state, outcome._replace(state=None), _seen(course, outcome.state)
-
-
-class Wanderer(Player):
-    """Chooses at random, and keeps each choice for `mean_hold` frames on average."""
-
-    def __init__(self, space: Any, mean_hold: float) -> None:
-        self.space, self.mean_hold = space, mean_hold
-
-    @classmethod
-    def of(cls, controls: Controls) -> "Wanderer":
-        """For as long as these take to show an effect."""
-        return cls(
-            controls.space, (controls.aim if isinstance(controls, Options) else Motion).patience
-        )
-
-    def blank_memory(self) -> tuple[Array, Array]:
-        return at_random(self.space, jax.random.key(0)), jnp.array(True)
-
-    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        is_over = memory[1] | (jax.random.uniform(key) * self.mean_hold < 1)
-        choice = jnp.where(is_over, at_random(self.space, branch(key, 1)), memory[0])
-        return choice, (choice, jnp.array(False))
-
-
-class Steady(Player):
-    """Always makes one choice."""
-
-    def __init__(self, choice: Any) -> None:
-        self.choice = jax.device_put(choice)
-
-    def act(self, observation: Any, mask: Any, memory: Any, key: PRNGKeyArray) -> tuple[Any, Any]:
-        return self.choice, None
-
-
-class _Playing(Traceable):
-    """A player on a course, fed the frames of a game that something else steps."""
-
-    def __init__(self, course: Course, player: Player) -> None:
-        self.course, self.player = course, player
-
-    def begin(self, frame: Array) -> Any:
-        return self.course.begin(frame, jax.random.key(0)), self.player.blank_memory()
-
-    def step(
-        self, state: Any, frame: Array, starts: Array, key: PRNGKeyArray, repeats: Array
-    ) -> Any:
-        course = self.course
-        followed = course.follow(state[0], frame, key).state, state[1]
-        progress, memory = where(starts, self.begin(frame), followed)
-        key = jax.lax.select(repeats, jax.random.fold_in(jax.random.key(0), progress.past.age), key)
-        choice, memory = self.player.act(
-            course.observe(progress), course.legal(progress), memory, key
-        )
-        action, progress = course.act(progress, choice, branch(key, 32))
-        return action, (progress, memory)
-
-
-def _step(
-    playing: _Playing, state: Any, frames: Array, starts: Array, clock: Array, repeats: Array
-) -> Any:
-    keys = jax.random.split(keys_at(clock[:2], clock[2:]), len(frames))
-    return jax.vmap(playing.step, (0, 0, 0, 0, None))(state, frames, starts, keys, repeats)
-
-
-class Pilot:
-    """A policy for the game. Its `state` carries the latest frames, and the options under way."""
-
-    def __init__(self, course: Course, player: Player, spaces: Spaces, seed: int) -> None:
-        self._playing, self._spaces = _Playing(course, player), spaces
-        self._step = bound(_step, self._playing)
-        self._origin, self._calls = base_keys(seed, Stream.PREDICT)[0], 0
-        self._blanks: dict[int, Any] = {}
-
-    def predict(
-        self,
-        observation: Any,
-        state: Any = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-    ) -> tuple[Any, Any]:
-        """The game's action for an observation, or a batch; and the history to pass back in."""
-        seen, starts, is_batch = read_inputs(self._spaces, observation, episode_start, None)
-        frames = self._playing.course.scene.frame(seen.observation, starts.shape)
-        starts, blank = starts | (state is None), self._blank(frames)
-        require_state(state, blank)
-        self._calls += 1
-        clock, state = (
-            np.r_[self._origin, step_count_at(self._calls)],
-            blank if state is None else state,
-        )
-        action, state = self._step(state, frames, starts, clock, bool(deterministic))
-        action = values.action_for_environment(self._spaces.action, np.asarray(action))
-        action = action if is_batch else values.take(self._spaces.action, action, 0)
-        return action, jax.tree.map(np.asarray, state)
-
-    def _blank(self, frames: Any) -> Any:
-        if len(frames) not in self._blanks:
-            shapes = jax.eval_shape(jax.vmap(self._playing.begin), frames)
-            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-            self._blanks[len(frames)] = zeros
-        return self._blanks[len(frames)]
