@@ -26,6 +26,7 @@ _COMMANDS = {
     "resume": "training",
     "evaluate": "playing",
     "record": "playing",
+    "play": "keyboard",
     "robustness": "playing",
     "sweep": "training",
     "report": "playing",

@@ -213,13 +213,19 @@ def _open(run: Path, trust: bool, code: str, **options: bool) -> "Opened":
 def _stage(
     opened: "Opened", env: str | None, env_kwargs: str, wrappers: tuple[str, ...]
 ) -> "EnvSpec":
+    chosen = wrappers_in(wrappers) if wrappers else None
+    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen)
+
+
+def wrappers_in(texts: tuple[str, ...]) -> list[object]:
+    """What the uses of `--env-wrapper` name."""
     from rollwright.storage import yaml_files
 
     chosen = []
-    for text in wrappers:
+    for text in texts:
         given = yaml_files.parse(text, "--env-wrapper") or []
         chosen += given if isinstance(given, list) else [given]
-    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen if wrappers else None)
+    return chosen
 
 
 def export(

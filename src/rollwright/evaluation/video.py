@@ -45,7 +45,7 @@ def record(
     import_extra("imageio", "Recording", "video")
     recorded: list[tuple[Episode, bool]] = []
     with (
-        _drawn_env(model, env, env_kwargs, seed) as envs,
+        drawn_env(model, env, env_kwargs, seed) as envs,
         playing(model, envs, RolloutSpec(), deterministic=deterministic, seed=seed) as players,
         drafting(path) as draft,
     ):
@@ -67,9 +67,10 @@ def record(
 
 
 @contextlib.contextmanager
-def _drawn_env(
+def drawn_env(
     model: Any, env: Any, env_kwargs: Mapping[str, Any] | None, seed: int
 ) -> Iterator[EnvBatch]:
+    """One environment that gives pictures."""
     borrowed = borrowed_envs(
         model, env, 1, seed=seed, env_kwargs=env_kwargs, render_mode="rgb_array"
     )

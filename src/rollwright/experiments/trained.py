@@ -94,6 +94,13 @@ def wrapped(env: str | Code, wrappers: tuple[Code, ...], algorithm: object = Non
     return EnvFactory(env, wrappers, make)
 
 
+def named_game(env: str, env_kwargs: dict[str, Any], wrappers: Any) -> EnvSpec:
+    """One that a user names on the command line, with no run behind it."""
+    source = environment_of(env)
+    chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, is_class=True))
+    return EnvSpec(wrapped(source, chosen), env_kwargs)
+
+
 def environment(config: Config) -> Any:
     """That of a run."""
     return wrapped(config.env, config.run.env_wrapper, config.algorithm)
@@ -135,7 +142,9 @@ class Opened:
                 return EnvSpec(None, changes)
             env_kwargs = objects(self.env_kwargs) if own else model.get_settings().env_kwargs
         else:  # a chain names its own, but a file may not have a module imported
-            own, env_kwargs = getattr(model, "env_id", None), model.settings.env_kwargs
+            if not hasattr(model, "predict"):
+                raise SettingError(f"A {type(model).__name__} takes no actions, so it cannot play.")
+            own, env_kwargs = getattr(model, "own_env", None) or (None, {})
             is_own = asked in (None, own)
             if asked is None and own is not None and ":" in own:
                 raise SettingError(f"Name the environment to play in: --env {own}")

@@ -1,0 +1,1 @@
+"""Demonstrations from a person at the keyboard."""
