@@ -56,6 +56,8 @@ nav:
       - Two players: two-players.md
       - Many tasks: meta-learning.md
       - skills.md
+      - vision.md
+      - HyPE's parts: skill-parts.md
       - changepoints.md
   - Guides:
       - environments.md
