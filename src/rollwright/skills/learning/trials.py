@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from rollwright.envs.values import Array
 from rollwright.evaluation.collect import Experience
@@ -89,4 +89,4 @@ def _p_value(more: Array, less: Array) -> float:
     """
     more, less = np.sqrt(more), np.sqrt(less)
     error = np.sqrt((more.var(ddof=1) + less.var(ddof=1)) / len(more))
-    return float(stats.t.sf((more.mean() - less.mean()) / max(error, 1e-9), 2 * len(more) - 2))
+    return float(special.stdtr(2 * len(more) - 2, (less.mean() - more.mean()) / max(error, 1e-9)))
