@@ -216,8 +216,9 @@ class Sampling(NamedTuple):
         )
         if holds := sampler.is_held(first) is not None:
             total = jax.lax.while_loop(lambda so_far: so_far.going.any(), with_next, total)
-        for _ in range(1, 0 if holds else self.n_steps):  # XLA drops fields that go unused
-            total = with_next(total)
+        else:
+            for _ in range(1, self.n_steps):  # XLA drops the reading of fields that go unused
+                total = with_next(total)
         reward, discount = total.reward, total.discount
         if holds or self.n_steps > 1:
             last = read(total.reached)
