@@ -24,8 +24,8 @@ def opened(game, source):
 
 
 def discovery(game, source, seed):
-    """Its edges, stages, seconds and score; and for our Breakout, the score with no task policy."""
-    began = time.perf_counter()
+    """Its edges, stages, processor seconds and score; for our Breakout, also with no task policy."""
+    began = time.process_time()
     import rollwright as rw
 
     env, env_kwargs = opened(game, source)
@@ -35,7 +35,7 @@ def discovery(game, source, seed):
         chain.resume()
     except rw.errors.DiscoveryError as error:
         return {"edges": "none", "stages": str(error), "seconds": 0, "scores": []}
-    found = {"stages": str(chain), "seconds": time.perf_counter() - began}
+    found = {"stages": str(chain), "seconds": time.process_time() - began}
     found["edges"] = ", ".join(" → ".join(edge) for edge in chain.edges)
 
     def score():
