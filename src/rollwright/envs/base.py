@@ -106,6 +106,8 @@ class EnvBatch(abc.ABC):
     """The `EnvSpec` that makes more of these, unless they came as an object."""
     given: Any = None
     """The user's own object that these step."""
+    vec_env: Any = None
+    """Their `VecEnv`, once there is one; see `vec_env_of`."""
     driven_by: object = None
     """Whoever reset these last. Anyone else's idea of the current observation is stale."""
     next_seed: int | None = None

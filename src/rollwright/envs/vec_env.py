@@ -8,6 +8,7 @@ import numpy as np
 
 from rollwright.envs import assignments
 from rollwright.envs.base import EnvBatch, StepResult
+from rollwright.envs.host.sb3 import is_vec_env
 from rollwright.envs.host.scoring import Scores
 from rollwright.envs.values import Array, action_for_environment, take
 from rollwright.errors import SettingError
@@ -34,7 +35,7 @@ class VecEnv:
     """
 
     def __init__(self, batch: EnvBatch, seed: int | None = None) -> None:
-        self._batch = batch
+        self._batch, batch.vec_env = batch, self
         self.num_envs = batch.n_envs
         """How many environments there are."""
         self.observation_space = batch.spaces.observation.space
@@ -123,3 +124,10 @@ class VecEnv:
     def close(self) -> None:
         """Release the environments."""
         self._batch.close()
+
+
+def vec_env_of(batch: EnvBatch) -> Any:
+    """The one `VecEnv` of these environments: the user's own, if they gave one."""
+    if is_vec_env(batch.given):
+        return batch.given
+    return VecEnv(batch) if batch.vec_env is None else batch.vec_env
