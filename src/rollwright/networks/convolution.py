@@ -6,7 +6,7 @@ whole runs of numbers, and no large array is ever transposed.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -16,7 +16,6 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Shaped
 
-from rollwright.errors import SpaceError
 from rollwright.kernels.layers import convolution_stack
 from rollwright.kernels.primitives import are_floats, is_on
 from rollwright.maths.layout import Leaf
@@ -92,9 +91,19 @@ def _pull_back(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, Arra
 _product.defvjp(lambda *factors: (_product(*factors), factors), _pull_back)
 
 
-LAYERS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
+LAYERS: tuple[tuple[int, int, int], ...] = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+"""Channels, kernel and stride."""
 _SMALLEST_SIDE = 36
 _PIXELS_AT_ONCE = 16 * 84 * 84  # on a CPU, so that patches stay in the cache
+
+
+def _grid_layers(height: int, width: int) -> Iterator[tuple[int, int, int]]:
+    """For a grid too small for `LAYERS`: 2×2 kernels, which halve it while it is large."""
+    for channels in (16, 32, 64):
+        kernel = min(2, height, width)
+        stride = kernel if height * width > 12 * 12 else 1
+        yield channels, kernel, stride
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
 
 
 class Convolution(eqx.Module):
@@ -111,7 +120,10 @@ class Convolution(eqx.Module):
 
 
 class NatureCNN(eqx.Module):
-    """Three convolutions and a dense layer. The smaller outer axis is taken for the channels."""
+    """Three convolutions and a dense layer. The smaller outer axis is taken for the channels.
+
+    A grid under 36×36, such as MiniGrid's, gets smaller convolutions.
+    """
 
     convolutions: tuple[Convolution, ...]
     output: Dense | None
@@ -120,16 +132,16 @@ class NatureCNN(eqx.Module):
 
     def __init__(self, leaf: Leaf, size: int, initializer: Initializer) -> None:
         """A `size` of 0 leaves the dense layer out."""
-        self.channels_first = leaf.shape[0] < leaf.shape[2]
+        channels_first = leaf.shape[0] < leaf.shape[2]
         first, second, third = leaf.shape
-        height, width, channels = (second, third, first) if self.channels_first else leaf.shape
+        height, width, channels = (second, third, first) if channels_first else leaf.shape
+        layers = LAYERS
         if min(height, width) < _SMALLEST_SIDE:
-            raise SpaceError(
-                f"{leaf.label} is a {height}×{width} image, but the CNN needs at least "
-                f"{_SMALLEST_SIDE}×{_SMALLEST_SIDE}. Use MlpPolicy, or an encoder of your own."
-            )
-        convolutions = []
-        for outputs, kernel, stride in LAYERS:
+            if first == second:  # a square grid, which may have more channels than cells in a row
+                channels_first, (height, width, channels) = False, leaf.shape
+            layers = tuple(_grid_layers(height, width))
+        self.channels_first, convolutions = channels_first, []
+        for outputs, kernel, stride in layers:
             patch = initializer.dense(kernel * kernel * channels, outputs)
             convolutions.append(Convolution(patch, kernel, stride))
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
