@@ -116,7 +116,7 @@ def test_the_console_gets_plain_lines_when_it_is_no_terminal(capsys):
     assert capsys.readouterr().out == ""
     small_ppo(verbose=1).learn(640, progress_bar=True)
     out = capsys.readouterr().out
-    assert out.count("train/value_loss=") == 10
+    assert out.count("|    value_loss ") == 10
     assert "640/640" in out
     assert "steps/s  0:00:00 left" in out
     assert "\x1b" not in out

@@ -1,26 +1,22 @@
-"""Sinks that show the log: the console, a progress bar, TensorBoard and Weights & Biases.
-
-tensorboardX cannot reopen a file, and imports PyTorch wherever that is installed, which takes as
-long as a small run. So the few protobuf fields of a scalar event are written here.
-"""
+"""Sinks that show the log: a progress bar, TensorBoard and Weights & Biases."""
 
 import contextlib
 import datetime
-import functools
+import importlib
+import io
 import math
 import os
 import re
-import struct
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 
 from rollwright.errors import SettingError
-from rollwright.logging.logger import Sink, charted
+from rollwright.logging import events, media
+from rollwright.logging.logger import STEP_KEY, Sink, charted
 from rollwright.storage import manifests
 from rollwright.storage.atomic import PathLike, WriteError, append, patiently, writing
 
@@ -34,15 +30,6 @@ def _pairs(values: Mapping[str, Any]) -> str:
         f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in values.items()
     )
-
-
-class Console(Sink):
-    """Prints every row as one line: `verbose=1`."""
-
-    kind = "stdout"
-
-    def write(self, step: int, values: Mapping[str, Any]) -> None:
-        print(_pairs(values), flush=True)
 
 
 class ProgressBar(Sink):
@@ -109,14 +96,9 @@ class ProgressBar(Sink):
 EVENTS = "events.out.tfevents."
 """How the name of a file of events begins."""
 
-# Field numbers with their wire types: of Event, of its Summary, and of that one's Value.
-_WALL_TIME, _STEP, _VERSION, _SUMMARY = b"\x09", b"\x10", b"\x1a", b"\x2a"
-_VALUE = b"\x0a"
-_TAG, _NUMBER = b"\x0a", b"\x15"
-
 
 class TensorBoard(Sink):
-    """Writes each row's numbers as one event, to a new file in `folder`.
+    """Writes each row's numbers, text and media to a new file of events in `folder`.
 
     A resumed run cuts its file back to the length at the checkpoint, and so repeats no step.
     """
@@ -126,8 +108,10 @@ class TensorBoard(Sink):
     def __init__(self, folder: PathLike) -> None:
         self._folder = self._path = Path(folder)
         self._size, self._waiting = 0, bytearray()
+        self._is_closed = False
 
     def open(self, state: Any) -> None:
+        self._is_closed = False
         with writing(self._folder):
             self._folder.mkdir(parents=True, exist_ok=True)
             known = {path.name: path for path in self._folder.glob(f"{EVENTS}*")}
@@ -142,11 +126,10 @@ class TensorBoard(Sink):
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         _, step, values = charted(step, values)
-        numbers = {key: value for key, value in values.items() if isinstance(value, int | float)}
-        with np.errstate(over="ignore"):
-            packed = np.array([*numbers.values()], "<f4").tobytes()
-        summary = b"".join(_label(key) + packed[4 * i : 4 * i + 4] for i, key in enumerate(numbers))
-        self._waiting += _record(_STEP + _varint(int(step)) + _nested(_SUMMARY, summary))
+        self._add(events.event(step, values))
+
+    def write_media(self, step: int, values: Mapping[str, Any]) -> None:
+        self._add(events.event(step, values))
 
     def tick(self, step: int, total: int) -> None:
         self._flush()
@@ -157,42 +140,26 @@ class TensorBoard(Sink):
         return {"name": self._path.name, "size": self._size, "waiting": self._waiting.hex()}
 
     def close(self) -> None:
+        self._is_closed = True
         self._flush()
+
+    def _add(self, content: bytes) -> None:
+        """Once a run is over, no tick will flush it."""
+        self._waiting += content
+        if self._is_closed:
+            self._flush()
 
     def _begin_file(self) -> None:
         """TensorBoard reads a folder's files in the order of their names."""
         self._path = self._folder / f"{EVENTS}{time.time():.6f}.{os.urandom(4).hex()}"
-        append(self._path, first := _record(_nested(_VERSION, b"brain.Event:2")))
+        append(self._path, first := events.beginning())
         self._size = len(first)
 
     def _flush(self) -> None:
-        if self._waiting:
+        if self._waiting and self._size:  # or else there is no file yet
             append(self._path, bytes(self._waiting))
             self._size += len(self._waiting)
             self._waiting.clear()
-
-
-def _record(fields: bytes) -> bytes:
-    """One TFRecord: a length and an event, each with its masked checksum."""
-    event, record = _WALL_TIME + struct.pack("<d", time.time()) + fields, b""
-    for piece in (struct.pack("<Q", len(event)), event):
-        crc = google_crc32c.value(piece)
-        record += piece + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-    return record
-
-
-@functools.lru_cache(1024)
-def _label(key: str) -> bytes:
-    """A Value, except for the four bytes of its number."""
-    return _nested(_VALUE, _nested(_TAG, key.encode()) + _NUMBER + bytes(4))[:-4]
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
-
-
-def _nested(field: bytes, content: bytes) -> bytes:
-    return field + _varint(len(content)) + content
 
 
 def numbered_folder(parent: PathLike, name: str, *, fresh: bool) -> Path:
@@ -221,8 +188,24 @@ class WeightsAndBiases(Sink):
 
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         axis, step, values = charted(step, values)
-        row = {key: value for key, value in values.items() if value is not None}
+        self._log(axis, step, {key: value for key, value in values.items() if value is not None})
+
+    def write_media(self, step: int, values: Mapping[str, Any]) -> None:
+        wandb, row = importlib.import_module("wandb"), {}  # the user's run comes from it
+        for key, value in values.items():
+            if isinstance(value, media.HParam):
+                self._run.config.update(media.hyperparameters(value), allow_val_change=True)
+            elif isinstance(value, media.Video):
+                row[key] = wandb.Video(io.BytesIO(media.encoded(value)[1]), format="gif")
+            elif not isinstance(value, np.ndarray):
+                row[key] = wandb.Image(media.encoded(value)[0])
+            elif (numbers := media.finite(value)).size:
+                row[key] = wandb.Histogram(numbers)
+        self._log(STEP_KEY, step, row)
+
+    def _log(self, axis: str, step: int, row: Mapping[str, Any]) -> None:
         for key in sorted(row.keys() - self._defined):  # one by one: the run may have others
             self._run.define_metric(key, step_metric=axis)
             self._defined.add(key)
-        self._run.log({axis: step, **row})
+        if row:
+            self._run.log({axis: step, **row})

@@ -2,12 +2,14 @@
 
 import abc
 import collections
+import tempfile
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from rollwright.errors import SettingError
+from rollwright.logging import key_values
+from rollwright.logging.key_values import DISABLED, INFO, NOWHERE, Exclude, Excluded, Messages
+from rollwright.logging.media import PLAIN, loggable, suited_to
 
 if TYPE_CHECKING:
     from rollwright.transition import Episode
@@ -25,6 +27,9 @@ class Sink(abc.ABC):
     @abc.abstractmethod
     def write(self, step: int, values: Mapping[str, Any]) -> None:
         """Take one row: numbers and text under SB3's keys, as of `step` total steps."""
+
+    def write_media(self, step: int, values: Mapping[str, Any]) -> None:  # noqa: B027 - optional
+        """Take the rest of a row: each an `Image`, `Figure`, `Video`, `HParam` or NumPy array."""
 
     def write_episodes(self, episodes: Sequence["Episode"]) -> None:  # noqa: B027 - optional
         """Take the training episodes that have just finished.
@@ -61,51 +66,185 @@ def charted(step: int, values: Mapping[str, Any]) -> tuple[str, int, dict[str, A
     return PRETRAINING_KEY, values[PRETRAINING_KEY], apart
 
 
-class Logger:
-    """`model.logger`. As in SB3, it has `record`, `record_mean`, `dump` and `name_to_value`."""
+def deliver(sink: Sink, step: int, values: Mapping[str, Any], excluded: Excluded) -> None:
+    """Give a sink what it is not excluded from."""
+    row, rest = {STEP_KEY: step}, {}
+    for key in sorted(values):
+        if sink.kind not in (excluded.get(key) or ()):
+            if isinstance(value := values[key], PLAIN) or isinstance(
+                value := loggable(value), PLAIN
+            ):
+                row[key] = value  # type: ignore[assignment]
+            else:
+                rest[key] = value
+    if len(row) > 1 or not rest:
+        sink.write(step, row)
+    if rest:
+        sink.write_media(step, rest)
+
+
+def update_row(scalars: Mapping[str, float], n_updates: int) -> dict[str, float]:
+    """An update's metrics under their keys, when it has brought the count to `n_updates`."""
+    row = {name: value for name, value in scalars.items() if "/" in name}
+    if scalars.get("n_updates", 1):
+        row |= {f"train/{name}": value for name, value in scalars.items() if "/" not in name}
+    return row | {"train/n_updates": n_updates}
+
+
+class _Values(collections.ChainMap[str, Any]):
+    """As in SB3, a key that is absent reads as 0."""
+
+    def __getitem__(self, key: str) -> Any:
+        return next((each[key] for each in self.maps if key in each), 0.0)
+
+
+class Logger(Messages):
+    """`model.logger`, which has the methods of SB3's.
+
+    Its rows go to the sinks of the `learn` that is under way, and to its `output_formats`.
+    """
 
     def __init__(self) -> None:
         self.sinks: list[Sink] = []
-        self.name_to_value: dict[str, Any] = {}
-        """The values of the next row."""
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._excluded: dict[str, Sequence[str]] = {}
+        self.is_adopted = False
+        self.run_name: str | None = None
+        self.last_update: tuple[Mapping[str, float], int] | None = None
+        self._row: Any = key_values.Logger(None, [])
         self._row_is_due = False
         self._phase = ""
+        self._behind_formats: list[Sink] = []
+        self._lasting_formats: list[Any] = []
+        self._expired_formats: list[Any] = []
 
-    def record(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
-        """Set a value in the next row. `exclude` names sinks by `kind`, such as "stdout"."""
-        if hasattr(value, "shape") and np.size(value) == 1:
-            value = value.item()
-        if not (value is None or isinstance(value, int | float | str)):
-            raise SettingError(f"Only numbers and text can be logged, but {key} is {value!r:.60}.")
-        self.name_to_value[key] = value
-        if exclude:
-            self._excluded[key] = [exclude] if isinstance(exclude, str) else list(exclude)
+    def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
+        """Set a value in the next row. `exclude` names sinks by `kind`, such as "stdout".
 
-    def record_mean(self, key: str, value: Any, exclude: str | Sequence[str] | None = None) -> None:
+        The value may be a number or text; an `Image`, `Figure`, `Video` or `HParam`; or an array,
+        for a histogram.
+        """
+        if not isinstance(key, str):
+            raise SettingError(f"A key of the log must be text, got {key!r:.60}.")
+        if self.is_adopted:
+            value, exclude = suited_to(self._row, value), key_values.Logger.to_tuple(exclude)
+        self._row.record(key, value, exclude)
+
+    def record_mean(self, key: str, value: Any, exclude: Exclude = None) -> None:
         """Log the mean of the values recorded under this key since the last row."""
-        self._counts[key] += 1
-        mean = self.name_to_value.get(key, 0.0)
-        self.record(key, mean + (value - mean) / self._counts[key], exclude)
+        self._row.record_mean(key, value, exclude and key_values.Logger.to_tuple(exclude))
 
     def record_row(self, values: Mapping[str, Any]) -> None:
         """Set values, and have the row written once everything at this step has had its say."""
-        self.name_to_value.update(values)
+        if self.is_adopted:
+            for key, value in values.items():
+                self._row.record(key, value)
+        else:
+            self._row.name_to_value.update(values)
         self._row_is_due = True
 
     def dump(self, step: int = 0) -> None:
         """Write the row now, as that of `step` total steps."""
-        row = {STEP_KEY: step, **dict(sorted(self.name_to_value.items()))}
-        excluded, is_empty = self._excluded, not self.name_to_value
-        self.name_to_value, self._excluded, self._row_is_due = {}, {}, False
-        self._counts.clear()
-        for sink in () if is_empty else self.sinks:
-            own = dict(row)
-            for key, kinds in excluded.items():
-                if sink.kind in kinds:
-                    own.pop(key, None)
-            sink.write(step, own)
+        row, was_due, self._row_is_due = self._row, self._row_is_due, False
+        if not row.name_to_value:
+            return
+        if was_due and row.output_formats:
+            row.record(STEP_KEY, step, "tensorboard")
+        if self.is_adopted:  # SB3's formats need an entry for each key
+            for key in row.name_to_value:
+                row.name_to_excluded.setdefault(key, NOWHERE)
+        values, excluded = dict(row.name_to_value), dict(row.name_to_excluded)
+        row.dump(step)
+        for sink in self.sinks if row.level != DISABLED else ():
+            if sink not in self._behind_formats:
+                deliver(sink, step, values, excluded)
+
+    @property
+    def name_to_value(self) -> collections.ChainMap[str, Any]:
+        """The values of the next row, and the `train/` values of the latest update."""
+        latest = {} if self.last_update is None else update_row(*self.last_update)
+        return _Values(self._row.name_to_value, latest)
+
+    @property
+    def name_to_count(self) -> dict[str, int]:
+        """How many values each of the next row's means is of."""
+        return self._row.name_to_count
+
+    @property
+    def name_to_excluded(self) -> Excluded:
+        """The `exclude` of each value that has been recorded for the next row."""
+        return self._row.name_to_excluded
+
+    @property
+    def output_formats(self) -> list[Any]:
+        """SB3's writers: the table of `verbose=1` and TensorBoard's, or those of `set_logger`."""
+        return self._row.output_formats
+
+    @output_formats.setter
+    def output_formats(self, formats: list[Any]) -> None:
+        self._row.output_formats = key_values.Logger(None, formats).output_formats
+
+    @property
+    def level(self) -> int:
+        """What `set_level` has set."""
+        return self._row.level
+
+    @level.setter
+    def level(self, level: int) -> None:
+        self.set_level(level)
+
+    @property
+    def dir(self) -> str | None:
+        """What `get_dir` gives."""
+        return self.get_dir()
+
+    def log(self, *args: Any, level: int = INFO) -> None:
+        """Write a line to the console of `verbose=1` and to text logs, if `level` is enough."""
+        self._row.log(*args, level=level)
+
+    def set_level(self, level: int) -> None:
+        """Drop the messages below this level. At 50, drop the rows too."""
+        self._row.set_level(level)
+
+    def get_dir(self) -> str | None:
+        """The folder of `set_logger` or of TensorBoard; or else, as in SB3, a temporary one."""
+        if self._row.dir is None and not self.is_adopted:
+            self._row.dir = tempfile.mkdtemp(prefix="rollwright-")
+        return self._row.get_dir()
+
+    def close(self) -> None:
+        """Close the output formats."""
+        self._row.close()
+
+    def adopt(self, logger: Any) -> None:
+        """Gather rows in this logger, ours or SB3's, whose formats replace the default ones."""
+        row = logger._row if isinstance(logger, Logger) else logger
+        if not all(hasattr(row, name) for name in ("dump", "name_to_excluded", "output_formats")):
+            raise SettingError(
+                f"set_logger needs what configure() or Logger() gives, got {logger!r:.60}."
+            )
+        earlier, self._row, self.is_adopted = self._row, row, True
+        if row is not earlier:
+            self._behind_formats = []
+            for key, value in earlier.name_to_value.items():
+                self.record(key, value, earlier.name_to_excluded.get(key))
+            row.name_to_count.update(earlier.name_to_count)
+
+    # For the trainer
+
+    @property
+    def has_values(self) -> bool:
+        return bool(self._row.name_to_value)
+
+    def begin_run(self, formats: list[Any], behind: Sequence[Sink], folder: str | None) -> None:
+        """Replace the last run's formats. Some sinks get their rows from `behind` the new ones."""
+        if not self.is_adopted:
+            kept = [each for each in self.output_formats if each not in self._expired_formats]
+            self._row.output_formats, self._row.dir = [*formats, *kept], folder
+            self._lasting_formats, self._behind_formats = kept, list(behind)
+
+    def end_run(self) -> None:
+        """Its formats stay until the next, for what a script logs after `learn`."""
+        self._expired_formats = [f for f in self.output_formats if f not in self._lasting_formats]
+        self.sinks, self._behind_formats = [], []
 
     def settle(self, step: int) -> None:
         """Write the row, if one is due."""
@@ -124,16 +263,20 @@ class Logger:
             sink.tick(step, total)
 
     def state(self) -> dict[str, Any]:
-        """The row that is not yet written."""
+        """The numbers and text of the row that is not yet written."""
+        row = self._row
+        values = {key: loggable(value) for key, value in row.name_to_value.items()}
+        values = {key: value for key, value in values.items() if isinstance(value, PLAIN)}
+        excluded = {key: row.name_to_excluded.get(key) or NOWHERE for key in values}
         return {
-            "values": self.name_to_value,
-            "counts": self._counts,
-            "excluded": self._excluded,
+            "values": values,
+            "counts": {key: count for key, count in row.name_to_count.items() if key in values},
+            "excluded": {key: list(kinds) for key, kinds in excluded.items() if kinds != NOWHERE},
             "due": self._row_is_due,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self.name_to_value = dict(state["values"])
-        self._excluded = dict(state["excluded"])
-        self._counts = collections.Counter(state["counts"])
+        for key, value in state["values"].items():
+            self.record(key, value, state["excluded"].get(key))
+        self._row.name_to_count.update(state["counts"])
         self._row_is_due = bool(state["due"])

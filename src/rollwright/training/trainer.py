@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from rollwright.compilation import sharing
 from rollwright.errors import EnvError, SettingError
 from rollwright.learners.base import Learner, Phase
-from rollwright.logging.displays import EVENTS, Console, ProgressBar, TensorBoard, numbered_folder
-from rollwright.logging.logger import PRETRAINING_KEY, Sink
+from rollwright.logging.displays import EVENTS, ProgressBar, TensorBoard, numbered_folder
+from rollwright.logging.formats import HumanOutputFormat, TensorBoardOutputFormat
+from rollwright.logging.logger import PRETRAINING_KEY, Sink, update_row
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
@@ -49,6 +50,8 @@ class Trainer:
         self.states: dict[str, Any] = {}
         self._engine, self._dispatcher = engine, Dispatcher([])
         self._live: dict[str, Any] = {}
+        self._unlogged: dict[str, float] | None = None
+        self._first_step, self._first_second = 0, 0.0
         for sink in self.sinks:
             if not isinstance(sink, Sink):
                 raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
@@ -88,8 +91,11 @@ class Trainer:
             stack.callback(setattr, engine, "learning", False)
             stack.callback(engine.inputs.pause)
             stack.callback(engine.flush)
+            sinks = self._choose_outputs()
+            stack.callback(engine.logger.end_run)
+            self._first_step, self._first_second = engine.run.num_timesteps, engine.run.seconds
             callbacks.start(model)
-            self._open(stack)
+            self._open(sinks, stack)
             engine.tabulate()
             callbacks.on_training_start(
                 {"self": model, "total_timesteps": engine.run.total_timesteps}
@@ -107,16 +113,28 @@ class Trainer:
 
     def run_until(self, stop: int) -> None:
         """Train up to a step within another agent's run, which minds callbacks and signals."""
-        self._engine.logger.sinks = self.sinks
+        run, self._engine.logger.sinks = self._engine.run, self.sinks
+        self._first_step, self._first_second = run.num_timesteps, run.seconds
         self._loop(DeferredSignals(), stop)
 
-    def _open(self, stack: contextlib.ExitStack) -> None:
-        engine, sinks = self._engine, list(self.sinks)
-        if engine.run.tensorboard_folder is not None:
-            sinks.append(TensorBoard(engine.run.tensorboard_folder))
-        sinks += [Console()] if engine.settings.verbose else []
-        sinks += [ProgressBar()] if self.progress_bar else []
+    def dump_logs(self) -> None:
+        """Write a row now, with the metrics of the latest update unless a row has had them."""
+        step = self._engine.run.num_timesteps
+        self._record(self._unlogged or {}, step)
+        self._engine.logger.settle(step)
 
+    def _choose_outputs(self) -> list[Sink]:
+        """Give the logger its formats, and return the sinks. As in SB3, `set_logger` overrides."""
+        engine, sinks = self._engine, list(self.sinks)
+        if engine.run.tensorboard_folder is not None and not engine.logger.is_adopted:
+            sinks.append(TensorBoard(engine.run.tensorboard_folder))
+        boards = [sink for sink in sinks if type(sink) is TensorBoard]
+        formats: list[Any] = [HumanOutputFormat(sys.stdout)] if engine.settings.verbose else []
+        formats += map(TensorBoardOutputFormat.of, boards)
+        engine.logger.begin_run(formats, boards, formats[-1].writer.log_dir if boards else None)
+        return sinks + ([ProgressBar()] if self.progress_bar else [])
+
+    def _open(self, sinks: list[Sink], stack: contextlib.ExitStack) -> None:
         companions, seen = {}, collections.Counter[str]()
         for each in (*self.callbacks.callbacks, *self._dispatcher.children, *sinks):
             kind = type(each).__name__
@@ -131,12 +149,12 @@ class Trainer:
             if isinstance(each, Sink):
                 stack.callback(each.close)
             companions[name] = each
-        self._live, engine.logger.sinks = companions, sinks
+        self._live, self._engine.logger.sinks = companions, sinks
         stack.callback(self._let_go)
 
     def _let_go(self) -> None:
         self.companion_states()
-        self._live, self._engine.logger.sinks = {}, []
+        self._live = {}
 
     # The loop
 
@@ -144,8 +162,6 @@ class Trainer:
         """However this ends, every step that was taken has been counted and kept."""
         engine, run, callbacks = self._engine, self._engine.run, self._dispatcher
         self._pace, self._last_tick = _FIRST_PACE, engine.executor.now()
-        self._first_step, self._first_second = run.num_timesteps, run.seconds
-        self._unlogged: dict[str, float] | None = None
         self._in_rollout, self._next_tick = False, 0.0
         stepper = Stepper(engine, callbacks.due_in)
         sharing.renew()
@@ -177,7 +193,7 @@ class Trainer:
         if run.log_interval:
             logger.record_row({f"{phase.name}/{name}": value for name, value in scalars.items()})
         going = self._dispatcher.on_pretraining(before, phase_ended=engine.phase != phase)
-        if logger.name_to_value:
+        if logger.has_values:
             logger.record_row({PRETRAINING_KEY: run.pretraining_steps})
         logger.settle(run.num_timesteps)
         logger.tick(run.pretrained[phase.name], phase.steps, phase.name)
@@ -242,7 +258,9 @@ class Trainer:
         for step, scalars in zip(update_steps, report.updates, strict=False):
             self._count(episodes, until=step)
             run.iterations += 1
-            run.n_updates += int(scalars.get("n_updates", 1))
+            if taken := int(scalars.get("n_updates", 1)):
+                run.n_updates += taken
+                engine.logger.last_update = scalars, run.n_updates
             self._unlogged = scalars
             if run.log_is_due(step):
                 later = (run.num_timesteps - step) / max(run.num_timesteps - first_step, 1)
@@ -264,16 +282,14 @@ class Trainer:
 
     def _record(self, scalars: dict[str, float], step: int, seconds_ago: float = 0.0) -> None:
         run, logger = self._engine.run, self._engine.logger
-        seconds, trained = run.seconds - seconds_ago, scalars.pop("n_updates", 1)
+        seconds = run.seconds - seconds_ago
         row = {
             **run.means(),
             "time/iterations": run.iterations,
             "time/episodes": run.episodes,
             "time/fps": int((step - self._first_step) / max(seconds - self._first_second, 1e-9)),
             "time/time_elapsed": round(seconds, 3),
-            "train/n_updates": run.n_updates,
-            **{name: value for name, value in scalars.items() if "/" in name},
-            **{f"train/{name}": scalars[name] for name in scalars if trained and "/" not in name},
+            **update_row(scalars, run.n_updates),
         }
         logger.record_row(row)
         self._unlogged, self._next_tick = None, 0.0
@@ -303,6 +319,7 @@ class Logging(NamedTuple):
         """Log the engine's run like this; for TensorBoard, in a folder with this name."""
         run, parent = engine.run, engine.settings.tensorboard_log
         run.log_interval, run.log_unit = self
+        engine.logger.run_name = name
         run.log_is_due(run.num_timesteps)
         run.tensorboard_folder = None
         if parent is not None:
