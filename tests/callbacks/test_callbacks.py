@@ -291,7 +291,7 @@ class Halving(callbacks.PeriodicCallback):
 def test_a_users_periodic_callback_acts_on_time_with_no_call_at_each_step(period, steps):
     model = small_ppo(learning_rate=0.008).learn(640, halving := Halving(**period))
     assert (halving.steps, model.num_timesteps, model.learning_rate) == (steps, steps[-1], 0.001)
-    assert "new_obs" not in halving.locals  # which only single steps fill
+    assert "new_obs" not in dict(halving.locals)  # which only single steps fill
 
 
 @pytest.mark.parametrize(

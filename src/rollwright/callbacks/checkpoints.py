@@ -10,7 +10,14 @@ from rollwright.errors import SettingError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage import manifests
-from rollwright.storage.atomic import PathLike, RefusedError, drafting, remove, remove_drafts
+from rollwright.storage.atomic import (
+    PathLike,
+    RefusedError,
+    drafting,
+    remove,
+    remove_drafts,
+    writing,
+)
 from rollwright.storage.manifests import Count
 from rollwright.training.callbacks import PeriodicCallback, require_one_period
 
@@ -64,30 +71,50 @@ class CheckpointCallback(PeriodicCallback):
         save_freq: int | None = None,
         save_path: PathLike | None = None,
         name_prefix: str = "rl_model",
+        save_replay_buffer: bool = True,
+        save_vecnormalize: bool = False,
+        verbose: int = 0,
         *,
         every: int | None = None,
         keep: int | None = None,
         at_start: bool = False,
-        save_replay_buffer: bool = True,
-        save_vecnormalize: bool = False,
-        verbose: int = 0,
     ) -> None:
         require_one_period(every, "save_freq", save_freq)
         super().__init__(every, verbose, every_calls=save_freq)
         if save_path is None:
             raise SettingError("CheckpointCallback needs a save_path: a folder for checkpoints.")
-        self.save_freq, self.save_path, self.name_prefix = save_freq, Path(save_path), name_prefix
+        self.save_path, self.name_prefix = save_path, name_prefix
         self.save_replay_buffer, self.save_vecnormalize = save_replay_buffer, save_vecnormalize
         self._keep: int | None = checked("keep", keep, checks.optional(checks.count()))
         self._wanted = at_start
         self._saved: list[int] = []
 
+    @property
+    def save_freq(self) -> int | None:
+        """None if `every` was given. It may be assigned."""
+        return self._period if self._counts_calls else None
+
+    @save_freq.setter
+    def save_freq(self, calls: int) -> None:
+        self._period, self._counts_calls = checked("save_freq", calls, checks.count()), True
+
+    @property
+    def _folder(self) -> Path:
+        return Path(self.save_path)
+
+    def _checkpoint_path(self, checkpoint_type: str = "", extension: str = "") -> str:
+        """For a subclass that saves more beside each checkpoint, as in SB3."""
+        name = f"{self.name_prefix}_{checkpoint_type}{self.num_timesteps}_steps.{extension}"
+        return str(self._folder / name)
+
     def _init_callback(self) -> None:
+        with writing(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
         if self.model.num_timesteps < max(self._saved, default=0):  # this is another run
             self._saved = []
 
     def _on_training_start(self) -> None:
-        remove_drafts(self.save_path, f"{glob.escape(self.name_prefix)}_*_steps.*")
+        remove_drafts(self._folder, f"{glob.escape(self.name_prefix)}_*_steps.*")
 
     def _on_period(self) -> None:
         self._wanted = True
@@ -110,15 +137,15 @@ class CheckpointCallback(PeriodicCallback):
         super().restore(state)
         self._wanted &= not self._path.exists()  # the one that is being resumed
         saved = manifests.typed(state.get("saved", []), list[Count], "saved checkpoints")
-        if saved and _checkpoint_path(self.save_path, self.name_prefix, saved[-1]).exists():
+        if saved and _checkpoint_path(self._folder, self.name_prefix, saved[-1]).exists():
             self._saved = list(saved)
 
     @property
     def _path(self) -> Path:
-        return _checkpoint_path(self.save_path, self.name_prefix, self.model.num_timesteps)
+        return _checkpoint_path(self._folder, self.name_prefix, self.model.num_timesteps)
 
     def _save(self) -> Path:
-        place, step = (self.save_path, self.name_prefix), self.model.num_timesteps
+        place, step = (self._folder, self.name_prefix), self.model.num_timesteps
         if self.save_vecnormalize and (wrapper := find_vec_normalize(self.training_env)):
             with drafting(_statistics_path(*place, step)) as draft:
                 wrapper.save(draft)

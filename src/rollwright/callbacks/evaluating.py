@@ -3,36 +3,39 @@
 import contextlib
 import io
 import math
+import numbers
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rollwright.callbacks.events import EventCallback, as_child
 from rollwright.envs import assignments
 from rollwright.envs.values import Array
-from rollwright.errors import StorageError, import_extra, spell_checked
+from rollwright.errors import SettingError, StorageError, import_extra, spell_checked
 from rollwright.evaluation.evaluate import Evaluation, evaluate_in
 from rollwright.evaluation.playing import borrowed_envs, has_own_seed, is_own, share_statistics
 from rollwright.evaluation.video import LONGEST_FILM, record
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
+from rollwright.settings.plain import to_plain
 from rollwright.storage import checkpoint, manifests
-from rollwright.storage.atomic import PathLike, refresh
+from rollwright.storage.atomic import PathLike, refresh, writing
 from rollwright.storage.manifests import Count
-from rollwright.training.callbacks import CallbackList, PeriodicCallback, require_one_period, stops
+from rollwright.training.callbacks import PeriodicCallback, require_one_period, stops
 from rollwright.training.rollout import CLIPPED, SUCCESS
 
 _SCORES = ("best_mean_reward", "last_mean_reward", "best_score")
 _HISTORY = {
-    "timesteps": list[Count],
-    "results": list[list[float]],
-    "ep_lengths": list[list[Count]],
-    "successes": list[list[float | bool]],
+    "timesteps": ("evaluations_timesteps", list[Count]),
+    "results": ("evaluations_results", list[list[float]]),
+    "ep_lengths": ("evaluations_length", list[list[Count]]),
+    "successes": ("evaluations_successes", list[list[float | bool]]),
 }
 
 
-class EvalCallback(PeriodicCallback):
+class EvalCallback(EventCallback, PeriodicCallback):
     """Evaluate at intervals, on new episodes each time.
 
     They follow from the seed of `eval_env`, if it has been given one, or else from the agent's.
@@ -45,12 +48,14 @@ class EvalCallback(PeriodicCallback):
             stop training.
         n_eval_episodes: Episodes in each evaluation.
         eval_freq: The interval in calls, as in SB3: steps of each environment. Default: 10,000.
+            With 0 or less, it never comes.
         log_path: A folder for SB3's `evaluations.npz`.
         best_model_save_path: Where the best model goes: a `.zip`, or a folder for
             `best_model.zip`.
         deterministic: Take the likeliest actions.
         render: Call the environments' `render` at each step.
         verbose: From 1, print each result.
+        warn: SB3's warning that there is no `Monitor` never applies, since none is needed.
         every: The interval in total steps, in place of `eval_freq`.
         best_by: The info number whose mean is the score. Default: the return.
         horizon: Cut episodes after this many steps. Default: as in `rw.evaluate`.
@@ -71,6 +76,7 @@ class EvalCallback(PeriodicCallback):
         deterministic: bool = True,
         render: bool = False,
         verbose: int = 1,
+        warn: bool = True,
         *,
         every: int | None = None,
         best_by: str | None = None,
@@ -80,17 +86,17 @@ class EvalCallback(PeriodicCallback):
     ) -> None:
         if every is None and eval_freq is None:
             eval_freq = 10_000
-        require_one_period(every, "eval_freq", eval_freq)
-        super().__init__(every, verbose, every_calls=eval_freq)
-        self.eval_env, self.eval_freq = eval_env, eval_freq
-        self.callback_on_new_best = _as_child(callback_on_new_best)
-        self.callback = _as_child(callback_after_eval)
+        require_one_period(every, "eval_freq", None if eval_freq is None else 1)
+        PeriodicCallback.__init__(self, every, verbose, every_calls=None if every else 1)
+        if eval_freq is not None:
+            self.eval_freq = eval_freq
+        self.eval_env, self.warn = eval_env, warn
+        self.callback_on_new_best = as_child(callback_on_new_best, self)
+        self.callback = as_child(callback_after_eval, self)
         self.n_eval_episodes: int = checked("n_eval_episodes", n_eval_episodes, checks.count())
         self.deterministic, self.render = deterministic, render
-        self._log_path = None if log_path is None else Path(log_path) / "evaluations.npz"
-        self._best_path = None if best_model_save_path is None else Path(best_model_save_path)
-        if self._best_path is not None and self._best_path.suffix != ".zip":
-            self._best_path /= "best_model.zip"
+        self.log_path = None if log_path is None else str(Path(log_path, "evaluations"))
+        self.best_model_save_path = best_model_save_path
         self._best_by: str | None = checked("best_by", best_by, checks.optional(checks.text))
         self._horizon: int | None = checked("horizon", horizon, checks.optional(checks.count()))
         self._at_end = at_end
@@ -106,19 +112,57 @@ class EvalCallback(PeriodicCallback):
         self.best_score = -math.inf
         """The highest score so far: the same, unless there is a `best_by`."""
         self._saved_score, self._unsaved_at = -math.inf, None
-        self._history: dict[str, list[Any]] = {name: [] for name in _HISTORY}
+        self.evaluations_timesteps: list[int] = []
+        """With a `log_path`, the total steps at each evaluation."""
+        self.evaluations_results: list[list[float]] = []
+        """Likewise, its episodes' returns."""
+        self.evaluations_length: list[list[int]] = []
+        """Likewise, their lengths."""
+        self.evaluations_successes: list[list[float]] = []
+        """Likewise, their `is_success`."""
+        self._is_success_buffer: list[float] = []
         self._opened = contextlib.ExitStack()
 
-    def _init_callback(self) -> None:
-        self._is_owed = False
+    @property
+    def eval_freq(self) -> int | None:
+        """None if `every` was given. It may be assigned."""
+        return self._period if self._counts_calls else None
+
+    @eval_freq.setter
+    def eval_freq(self, calls: int) -> None:
+        is_off = calls == math.inf or (isinstance(calls, numbers.Real) and calls <= 0)
+        self._period = 0 if is_off else checked("eval_freq", calls, checks.count())
+        self._counts_calls = True
+
+    @property
+    def _best_path(self) -> Path | None:
+        if self.best_model_save_path is None:
+            return None
+        path = Path(self.best_model_save_path)
+        return path if path.suffix == ".zip" else path / "best_model.zip"
+
+    @property
+    def _history(self) -> dict[str, list[Any]]:
+        return {name: getattr(self, attribute) for name, (attribute, _) in _HISTORY.items()}
+
+    def _log_success_callback(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        """For a subclass that calls `evaluate_policy` by itself, as SB3's does."""
+        if locals_["done"] and locals_["info"].get(SUCCESS) is not None:
+            self._is_success_buffer.append(locals_["info"][SUCCESS])
+
+    def init_callback(self, model: Any) -> None:
+        self.model, self._is_owed = model, False
         self._evaluated_at: int | None = None
         self._open_envs()
-        for child in self._children():
-            child.parent = self
-            child.init_callback(self.model)
+        for path in (self.log_path, self._best_path):  # subclasses write there too
+            if path is not None:
+                with writing(path):
+                    Path(path).parent.mkdir(parents=True, exist_ok=True)
+        super().init_callback(model)
 
     def _open_envs(self) -> None:
         self._opened.close()
+        self._opened_env = self.eval_env
         self._envs = self._opened.enter_context(
             borrowed_envs(self.model, self.eval_env, self.n_eval_episodes, seed=self._seed(0))
         )
@@ -127,7 +171,8 @@ class EvalCallback(PeriodicCallback):
 
     def _follow_training(self) -> None:
         """Copies of the agent's own environments change as those do."""
-        if self.eval_env is None and self._leader is not self.model.training_envs:
+        has_moved = self.eval_env is None and self._leader is not self.model.training_envs
+        if has_moved or self.eval_env is not self._opened_env:
             self._open_envs()
         elif self._leader is not None and self._leader is not self._envs:
             assignments.follow(self._envs, self._leader)
@@ -138,15 +183,6 @@ class EvalCallback(PeriodicCallback):
 
     def _children(self) -> list[Any]:
         return [child for child in (self.callback_on_new_best, self.callback) if child is not None]
-
-    def _on_training_start(self) -> None:
-        for child in self._children():
-            child.on_training_start(self.locals, self.globals)
-
-    def update_locals(self, locals_: dict[str, Any]) -> None:
-        super().update_locals(locals_)
-        for child in self._children():
-            child.update_locals(locals_)
 
     def due_in(self) -> int:
         return 0 if self._is_owed else super().due_in()
@@ -172,13 +208,14 @@ class EvalCallback(PeriodicCallback):
             if is_last and self._evaluated_at != self.model.num_timesteps:
                 self.num_timesteps = self.model.num_timesteps
                 self._on_period()
-            for child in self._children():
-                child.on_training_end()
+            super()._on_training_end()
 
     def _on_period(self) -> bool:
         """Evaluate now, and say whether training should go on."""
         self._is_owed = True  # a signal may cut this short
         self._follow_training()
+        if self._best_by is None and self.best_mean_reward != self.best_score:  # it was assigned
+            self.best_score = self._saved_score = self.best_mean_reward
         wanted = [*self.model.log_info, *([self._best_by] if self._best_by else [])]
         seed = self._seed(self.num_timesteps + self.model.pretraining_steps)
         result = evaluate_in(
@@ -197,14 +234,13 @@ class EvalCallback(PeriodicCallback):
         self._is_owed, self._evaluated_at = False, self.num_timesteps
         self._log(result)
         score = result.mean if self._best_by is None else float(result.info[self._best_by].mean())
-        children = [self.callback]
-        if score > self.best_score:
+        if is_best := score > self.best_score:
             self.best_score = score
-            children.insert(0, self.callback_on_new_best)
             if score > self._saved_score:
                 self._save_best()
         self._write_history()
-        answers = [child.on_step() for child in children if child is not None]
+        child = self.callback_on_new_best if is_best else None
+        answers = [child is None or child.on_step(), self._on_event()]
         return not any(map(stops, answers))
 
     def _record_video(self, path: Path, seed: int) -> None:
@@ -213,13 +249,13 @@ class EvalCallback(PeriodicCallback):
         record(self.model, path, seed=seed, **options)
 
     def _write_history(self) -> None:
-        if self._log_path is not None:
+        if self.log_path is not None:
             tables = {name: rows for name, rows in self._history.items() if name != "timesteps"}
             arrays: dict[str, Any] = {
                 name: _table(rows) for name, rows in tables.items() if any(rows)
             }
             np.savez(file := io.BytesIO(), timesteps=self._history["timesteps"], **arrays)
-            refresh(self._log_path, file.getvalue())
+            refresh(Path(f"{str(self.log_path).removesuffix('.npz')}.npz"), file.getvalue())
 
     def _save_best(self) -> None:
         if self._best_path is not None:
@@ -244,17 +280,22 @@ class EvalCallback(PeriodicCallback):
         self.logger.record_row(row)
         if self.verbose:
             print(f"Evaluation at step {self.num_timesteps:,}: {result}")
-        if self._log_path is not None:
-            self._history["timesteps"].append(self.num_timesteps)
-            self._history["results"].append(result.returns.tolist())
-            self._history["ep_lengths"].append(result.lengths.tolist())
-            self._history["successes"].append(np.ravel(result.info.get(SUCCESS, [])).tolist())
+        self._is_success_buffer = np.ravel(result.info.get(SUCCESS, [])).tolist()
+        if self.log_path is not None:
+            self.evaluations_timesteps.append(self.num_timesteps)
+            self.evaluations_results.append(result.returns.tolist())
+            self.evaluations_length.append(result.lengths.tolist())
+            self.evaluations_successes.append(self._is_success_buffer)
 
     def state(self) -> dict[str, Any]:
         children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
-        own = {"history": self._history, "best_by": self._best_by, "children": children}
+        own = {
+            "history": to_plain(self._history, {}),
+            "best_by": self._best_by,
+            "children": children,
+        }
         latest = {"owed": self._is_owed, "evaluated_at": self._evaluated_at}
-        scores = {name: getattr(self, name) for name in _SCORES}
+        scores = {name: float(getattr(self, name)) for name in _SCORES}
         return {**super().state(), **scores, **own, **latest}
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -262,13 +303,14 @@ class EvalCallback(PeriodicCallback):
         for name in _SCORES:
             setattr(self, name, manifests.typed(state[name], float, name))
         history = {"successes": [[] for _ in state["history"]["timesteps"]], **state["history"]}
-        self._history = {
-            name: manifests.typed(history[name], kind, name) for name, kind in _HISTORY.items()
-        }
+        for name, (attribute, kind) in _HISTORY.items():
+            setattr(self, attribute, manifests.typed(history[name], kind, name))
         self._is_owed = bool(state.get("owed"))
         self._evaluated_at = state.get("evaluated_at")
         if state["best_by"] != self._best_by:
             self.best_score = -math.inf
+            if self._best_by is None:
+                self.best_mean_reward = -math.inf
         for child, saved in zip(self._children(), state["children"], strict=False):
             if hasattr(child, "restore"):
                 child.restore(saved)
@@ -284,8 +326,24 @@ class EvalCallback(PeriodicCallback):
         return -math.inf
 
 
-def _as_child(callback: Any) -> Any:
-    return callback if callback is None or hasattr(callback, "n_calls") else CallbackList(callback)
+class MaskableEvalCallback(EvalCallback):
+    """sb3-contrib's name for `EvalCallback`, which uses any action masks by itself.
+
+    Args:
+        use_masking: False is only for an agent that trains without masks.
+    """
+
+    def __init__(self, *args: Any, use_masking: bool = True, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.use_masking: bool = checked("use_masking", use_masking, checks.flag)
+
+    def _on_period(self) -> bool:
+        if self.model.inputs.masks and not self.use_masking:
+            raise SettingError(
+                "This agent trains under action masks, and would choose illegal actions without "
+                "them. Leave use_masking on, or train with action_masks=False."
+            )
+        return super()._on_period()
 
 
 def _table(rows: list[list[float]]) -> Array:

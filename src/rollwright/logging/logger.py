@@ -115,6 +115,7 @@ class Logger(Messages):
         self._behind_formats: list[Sink] = []
         self._lasting_formats: list[Any] = []
         self._expired_formats: list[Any] = []
+        self._added: list[Sink] = []
 
     def record(self, key: str, value: Any, exclude: Exclude = None) -> None:
         """Set a value in the next row. `exclude` names sinks by `kind`, such as "stdout".
@@ -228,6 +229,11 @@ class Logger(Messages):
                 self.record(key, value, earlier.name_to_excluded.get(key))
             row.name_to_count.update(earlier.name_to_count)
 
+    def add_sink(self, sink: Sink) -> None:
+        """Open a sink for the rest of this `learn`. Its state is not saved."""
+        sink.open(None)
+        self.sinks, self._added = [*self.sinks, sink], [*self._added, sink]
+
     # For the trainer
 
     @property
@@ -245,6 +251,8 @@ class Logger(Messages):
         """Its formats stay until the next, for what a script logs after `learn`."""
         self._expired_formats = [f for f in self.output_formats if f not in self._lasting_formats]
         self.sinks, self._behind_formats = [], []
+        while self._added:
+            self._added.pop().close()
 
     def settle(self, step: int) -> None:
         """Write the row, if one is due."""

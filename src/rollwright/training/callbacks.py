@@ -48,7 +48,7 @@ class BaseCallback:
         self.num_timesteps = 0
         """The agent's total steps at the latest call."""
         self.locals: dict[str, Any] = {}
-        """`actions`, `clipped_actions`, `rewards`, `dones`, `infos`, `new_obs` and `transition`."""
+        """SB3's, such as `actions`, `rewards`, `dones`, `infos` and `new_obs`; and `transition`."""
         self.globals: dict[str, Any] = {}
         """Empty; SB3's callbacks expect it."""
 
@@ -107,6 +107,10 @@ class BaseCallback:
 
     def update_locals(self, locals_: dict[str, Any]) -> None:
         self.locals.update(locals_)
+        self.update_child_locals(locals_)
+
+    def update_child_locals(self, locals_: dict[str, Any]) -> None:
+        pass
 
     def on_step(self) -> bool:
         self.n_calls += 1
@@ -220,6 +224,15 @@ def _writer(callback: object, method: str) -> type:
     return next(base for base in type(callback).__mro__ if method in vars(base))
 
 
+def may_overwrite_its_state(companion: object) -> bool:
+    """Whether it is a callback whose user has written both `restore` and `_on_training_start`."""
+    return all(
+        any(hook in vars(base) for base in type(companion).__mro__)
+        and not _writer(companion, hook).__module__.startswith("rollwright.")
+        for hook in ("restore", "_on_training_start")
+    )
+
+
 def _needs_every_step(callback: object) -> bool:
     """Whether it has a hook for single steps or rollouts, whose writer did not say when it is due.
 
@@ -257,8 +270,7 @@ class CallbackList(BaseCallback):
         for each in self.callbacks:
             each.on_rollout_start()
 
-    def update_locals(self, locals_: dict[str, Any]) -> None:
-        super().update_locals(locals_)
+    def update_child_locals(self, locals_: dict[str, Any]) -> None:
         for each in self.callbacks:
             each.update_locals(locals_)
 
@@ -275,13 +287,20 @@ class CallbackList(BaseCallback):
             each.on_training_end()
 
 
-class _FromFunction(BaseCallback):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self._function = function
+class ConvertCallback(BaseCallback):
+    """Makes a callback of a function, as `learn` does by itself.
+
+    Args:
+        callback: A function of `(locals, globals)`, which returns False to stop; or None.
+        verbose: How much to print.
+    """
+
+    def __init__(self, callback: Callable[..., Any] | None, verbose: int = 0) -> None:
+        super().__init__(verbose)
+        self.callback = checked("callback", callback, checks.optional(checks.function))
 
     def _on_step(self) -> bool:
-        return not stops(self._function(self.locals, self.globals))
+        return self.callback is None or not stops(self.callback(self.locals, self.globals))
 
 
 def flatten(callback: Any) -> Iterator[Any]:
@@ -298,7 +317,7 @@ def flatten(callback: Any) -> Iterator[Any]:
             raise SettingError(f"{type(callback).__name__}.__init__ must call super().__init__().")
         yield callback
     elif callable(callback):
-        yield _FromFunction(callback)
+        yield ConvertCallback(callback)
     elif callback is not None:
         raise SettingError(f"callback must be a BaseCallback, or a list of them, got {callback!r}.")
 
@@ -343,7 +362,7 @@ class Dispatcher:
         for each in (*self._callbacks, *self.children):
             if each in self._callbacks or not each._has_started:
                 with contextlib.suppress(Interrupted):
-                    each.on_training_start(dict(locals_), {})
+                    each.on_training_start(locals_.copy(), {})
         if self._model.is_finished and not self.due_in():  # a signal cut its last work short
             _all_go_on(self._between_chunks, "on_step")
 

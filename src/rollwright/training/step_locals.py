@@ -12,6 +12,7 @@ from rollwright.envs.vec_env import sb3_infos
 from rollwright.maths.layout import Spaces
 from rollwright.transition import Episode, Transition
 
+STEP_KEYS = ("actions", "clipped_actions", "rewards", "dones", "infos", "new_obs", "transition")
 _TIMEOUT, _FINAL = "TimeLimit.truncated", "terminal_observation"
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import copy
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,10 +18,11 @@ from rollwright.logging.logger import PRETRAINING_KEY, Sink, update_row
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 from rollwright.storage.checkpoint import interpreting
-from rollwright.training.callbacks import CallbackList, Dispatcher
+from rollwright.training.callbacks import CallbackList, Dispatcher, may_overwrite_its_state
 from rollwright.training.concurrency import DeferredSignals, Turns
 from rollwright.training.driver import ChunkOutput
 from rollwright.training.engine import Engine
+from rollwright.training.lazy_locals import RunLocals
 from rollwright.training.progress import LONGEST_RUN
 from rollwright.training.stepwise import Stepper
 from rollwright.transition import Episode
@@ -52,6 +54,7 @@ class Trainer:
         self._live: dict[str, Any] = {}
         self._unlogged: dict[str, float] | None = None
         self._first_step, self._first_second = 0, 0.0
+        self._locals = RunLocals(engine, None, None)
         for sink in self.sinks:
             if not isinstance(sink, Sink):
                 raise SettingError(f"sinks must hold instances of rw.sinks.Sink, got {sink!r}.")
@@ -97,9 +100,7 @@ class Trainer:
             callbacks.start(model)
             self._open(sinks, stack)
             engine.tabulate()
-            callbacks.on_training_start(
-                {"self": model, "total_timesteps": engine.run.total_timesteps}
-            )
+            self._start(model)
             self._loop(signals)
             self.states[_OWED] = signals.received is not None and not callbacks.due_in()
             saved = callbacks.on_interrupt() if signals.received else []
@@ -151,6 +152,18 @@ class Trainer:
             companions[name] = each
         self._live, self._engine.logger.sinks = companions, sinks
         stack.callback(self._let_go)
+
+    def _start(self, model: Any) -> None:
+        """A callback whose `_on_training_start` sets up its state gets the saved one again."""
+        saved = [
+            (each, copy.deepcopy(self.states[name]))
+            for name, each in self._live.items()
+            if name in self.states and may_overwrite_its_state(each)
+        ]
+        self._locals = RunLocals(self._engine, model, self.callbacks)
+        self._dispatcher.on_training_start(self._locals.at_start(progress_bar=self.progress_bar))
+        for each, state in saved:
+            each.restore(state)
 
     def _let_go(self) -> None:
         self.companion_states()
@@ -233,8 +246,10 @@ class Trainer:
                 callbacks.update_locals(engine.open_step(report.episodes))
                 going = callbacks.on_each_step()
             if is_full := engine.attached.cursor == length:
+                self._locals.is_rollout_end = True
                 callbacks.on_rollout_end()
         finally:
+            self._locals.is_rollout_end = False
             engine.close_step()
         if is_full:
             self._in_rollout = False
@@ -253,7 +268,7 @@ class Trainer:
 
         if report.episodes:
             engine.logger.write_episodes(report.episodes)
-            self._next_tick = 0.0
+            self._locals.episodes, self._next_tick = report.episodes, 0.0
         episodes = collections.deque(report.episodes)
         for step, scalars in zip(update_steps, report.updates, strict=False):
             self._count(episodes, until=step)
