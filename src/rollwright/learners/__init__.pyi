@@ -9,6 +9,7 @@ from .off_policy import OffPolicyLearner, OptimizerStates, require_discrete
 from .offpac import OffPAC
 from .optimizer import Metrics, Optimizer
 from .ppo import PPO, RecurrentPPO
+from .prediction import Prediction, critics_at
 from .risk_sac import RiskSAC
 from .sac import SAC
 from .td3 import DDPG, TD3
@@ -30,6 +31,7 @@ __all__ = [
     "Optimizer",
     "OptimizerStates",
     "Phase",
+    "Prediction",
     "Rainbow",
     "RecurrentPPO",
     "ReplayLearner",
@@ -38,6 +40,7 @@ __all__ = [
     "Round",
     "Update",
     "call_hook",
+    "critics_at",
     "refuse_restart",
     "require_discrete",
     "step",

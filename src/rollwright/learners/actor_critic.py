@@ -12,6 +12,7 @@ from rollwright.learners import step
 from rollwright.learners.base import Learner
 from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.optimizer import Metrics, Optimizer
+from rollwright.learners.prediction import Prediction
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
@@ -80,6 +81,10 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
             action = policy.sample(key)
         extras = {"memory": situation.memory} if self.recurrent else {}
         return Decision(networks.head.unflatten(action), memory, extras)
+
+    def prediction(self, networks: ActorCritic, situation: Situation) -> Prediction:
+        features, memory = networks.step(situation.observation, situation.memory)
+        return Prediction(*networks.heads(features, situation.action_mask), memory=memory)
 
     @step.array(lambda values: (values.shape, values.shape))
     def compute_advantages(

@@ -9,7 +9,15 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from rollwright import Batch, Decision, Situation, Update
-from rollwright.learners import Metrics, OffPolicyLearner, OptimizerStates, Phase, step
+from rollwright.learners import (
+    Metrics,
+    OffPolicyLearner,
+    OptimizerStates,
+    Phase,
+    Prediction,
+    critics_at,
+    step,
+)
 from rollwright.maths import branch
 from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.awac import AWACSettings
@@ -54,6 +62,9 @@ class AWAC(AWACSettings, OffPolicyLearner):
     def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
         action = self.choose_action(networks, situation, key)
         return networks.decide(action, situation, key, self.action_noise)
+
+    def prediction(self, networks: ActorAndCritics, situation: Situation) -> Prediction:
+        return Prediction(networks.actor(situation.observation), q=critics_at(networks, situation))
 
     def initial_memory(self, networks: ActorAndCritics) -> Any:
         return networks.initial_noise(self.action_noise)

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError
 from rollwright.learners import step
+from rollwright.learners.prediction import Prediction
 from rollwright.replay.sampling import Parts
 from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
@@ -111,6 +112,10 @@ class Learner(Tunable, abc.ABC):
     @abc.abstractmethod
     def act(self, networks: Any, situation: Situation, key: PRNGKeyArray) -> Decision:
         """Choose an action in one environment."""
+
+    def prediction(self, networks: Any, situation: Situation) -> Prediction:
+        """The distribution and the values that `model.policy` shows. Training never asks."""
+        return Prediction()
 
     @abc.abstractmethod
     def update(

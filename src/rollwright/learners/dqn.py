@@ -14,7 +14,14 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from rollwright import Batch, Decision, Situation, Update
 from rollwright.errors import SettingError
-from rollwright.learners import Metrics, OffPolicyLearner, refuse_restart, require_discrete, step
+from rollwright.learners import (
+    Metrics,
+    OffPolicyLearner,
+    Prediction,
+    refuse_restart,
+    require_discrete,
+    step,
+)
 from rollwright.maths import (
     Support,
     batched_index,
@@ -93,6 +100,9 @@ class DQN(DQNSettings, OffPolicyLearner):
             explores = situation.warming_up | (draws[0] < self._epsilon(situation.progress))
             scores = jnp.where(explores, draws[1:], values)
         return Decision(networks.first_action + _best(scores, situation.action_mask))
+
+    def prediction(self, networks: QNetworks, situation: Situation) -> Prediction:
+        return Prediction(q=networks.q(situation.observation))
 
     # The target and the loss
 

@@ -12,8 +12,17 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright import Batch, Decision, Situation, Update
 from rollwright.errors import SettingError
-from rollwright.learners import Metrics, OffPolicyLearner, require_discrete, step
-from rollwright.maths import Categorical, batched_index, linear_decay, polyak, retrace, when, where
+from rollwright.learners import Metrics, OffPolicyLearner, Prediction, require_discrete, step
+from rollwright.maths import (
+    Categorical,
+    Joint,
+    batched_index,
+    linear_decay,
+    polyak,
+    retrace,
+    when,
+    where,
+)
 from rollwright.networks import PolicyAndQ, PolicyAndQOutputs, refuse_training_mode
 from rollwright.settings.offpac import OffPACSettings
 
@@ -124,6 +133,12 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
             action = jax.random.categorical(key, jnp.log(probs))
             chance = probs[action]
         return Decision(networks.first_action + action, extras={"probability": chance})
+
+    def prediction(self, networks: OffPACNetworks, situation: Situation) -> Prediction:
+        outputs = networks.live(situation.observation)
+        policy = Categorical.of(outputs.logits, situation.action_mask)
+        joint = Joint(None, Categorical(policy.log_probs[None]))
+        return Prediction(joint, self._value(outputs, policy.probs), outputs.q)
 
     # The target and the losses. A batch's axes are time and trajectories, and in these steps its
     # actions count from 0.

@@ -17,6 +17,8 @@ from rollwright.learners import (
     OffPolicyLearner,
     Optimizer,
     OptimizerStates,
+    Prediction,
+    critics_at,
     refuse_restart,
     step,
 )
@@ -75,6 +77,9 @@ class SAC(SACSettings, OffPolicyLearner):
     def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
         action, uniform = self.choose_action(networks, situation, key), not self.use_sde_at_warmup
         return networks.decide(action, situation, key, self.action_noise, uniform_warm_up=uniform)
+
+    def prediction(self, networks: ActorAndCritics, situation: Situation) -> Prediction:
+        return Prediction(networks.actor(situation.observation), q=critics_at(networks, situation))
 
     def initial_memory(self, networks: ActorAndCritics) -> Any:
         return networks.initial_noise(self.action_noise)

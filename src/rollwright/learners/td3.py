@@ -10,7 +10,14 @@ from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from rollwright import Batch, Decision, Situation, Update
-from rollwright.learners import Metrics, OffPolicyLearner, OptimizerStates, step
+from rollwright.learners import (
+    Metrics,
+    OffPolicyLearner,
+    OptimizerStates,
+    Prediction,
+    critics_at,
+    step,
+)
 from rollwright.maths import branch, when
 from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.td3 import DDPGSettings, TD3Settings
@@ -59,6 +66,9 @@ class DDPG(DDPGSettings, OffPolicyLearner):
     def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
         action = self.choose_action(networks, situation, key)
         return networks.decide(action, situation, key, self.action_noise)
+
+    def prediction(self, networks: ActorAndCritics, situation: Situation) -> Prediction:
+        return Prediction(q=critics_at(networks, situation))
 
     def initial_memory(self, networks: ActorAndCritics) -> Any:
         return networks.initial_noise(self.action_noise)

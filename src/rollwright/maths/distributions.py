@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from rollwright.maths.layout import Layout
 
 _ILLEGAL = -1e9  # finite, so that 0 × log 0 and its gradient are 0 without special cases
 
@@ -136,6 +139,29 @@ class FlatAction(NamedTuple):
 
     continuous: Float[Array, "*batch size"] | None
     discrete: Int[Array, "*batch choices"] | None
+
+    @classmethod
+    def of(cls, layout: Layout, action: Any) -> "FlatAction":
+        """From an action that is nested like its space."""
+        reals, choices = [], []
+        for leaf, array in layout.pairs(action):
+            flat = array.reshape(*leaf.batch_shape(array), leaf.size)
+            if leaf.discrete:
+                choices.append(flat - leaf.low.ravel().astype(np.int32))
+            else:
+                reals.append(flat)
+        return cls(*(jnp.concatenate(part, -1) if part else None for part in (reals, choices)))
+
+    def nested(self, layout: Layout) -> Any:
+        """Undo `of`. Real numbers are not clipped: that is for the environment alone."""
+        rest: list[Any] = list(self)
+        arrays = []
+        for leaf in layout.leaves:
+            left = rest[leaf.discrete]
+            flat, rest[leaf.discrete] = left[..., : leaf.size], left[..., leaf.size :]
+            array = flat.reshape((*flat.shape[:-1], *leaf.shape))
+            arrays.append(array + leaf.low.astype(np.int32) if leaf.discrete else array)
+        return layout.join(arrays)
 
 
 class Joint(NamedTuple):

@@ -104,24 +104,8 @@ class ActionHead(eqx.Module):
 
     def flatten(self, action: Any) -> FlatAction:
         """An action of the space, as the distribution sees it."""
-        reals, choices = [], []
-        for leaf, array in self.layout.pairs(action):
-            flat = array.reshape(*leaf.batch_shape(array), leaf.size)
-            if leaf.discrete:
-                choices.append(flat - leaf.low.ravel().astype(np.int32))
-            else:
-                reals.append(flat)
-        return FlatAction(
-            *(jnp.concatenate(part, -1) if part else None for part in (reals, choices))
-        )
+        return FlatAction.of(self.layout, action)
 
     def unflatten(self, action: FlatAction) -> Any:
         """Undo `flatten`. Real numbers are not clipped: that is for the environment alone."""
-        rest: list[Any] = list(action)
-        arrays = []
-        for leaf in self.layout.leaves:
-            left = rest[leaf.discrete]
-            flat, rest[leaf.discrete] = left[..., : leaf.size], left[..., leaf.size :]
-            array = flat.reshape((*flat.shape[:-1], *leaf.shape))
-            arrays.append(array + leaf.low.astype(np.int32) if leaf.discrete else array)
-        return self.layout.join(arrays)
+        return action.nested(self.layout)
