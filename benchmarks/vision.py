@@ -24,7 +24,7 @@ def opened(game, source):
 
 
 def discovery(game, source, seed):
-    """Its edges, stages, processor seconds and score; for our Breakout, also with no task policy."""
+    """Its edges, stages, processor time and score; for our Breakout, also with no task policy."""
     began = time.process_time()
     import rollwright as rw
 

@@ -66,21 +66,21 @@ def _is_given_as_dictionary(group: Any) -> bool:
     return not inspect.isabstract(group) and any(group.summaries().values())
 
 
-class Docstring:
+class Docstring(str):
     """A `__doc__`: the class's own, and then a Markdown list of the settings in its `_groups()`.
 
-    It is made when it is read, since finding those may import a learner.
+    It is made when it is read, since finding those may import a learner. For an abstract class,
+    `help` takes this object as it is, and so shows the first part.
     """
 
-    def __init__(self, own: str | None) -> None:
-        self._own = own
+    __slots__ = ()
 
     def __get__(self, instance: Any, owner: Any) -> str:
         lines = []
         for name, default, summary in (e for group in owner._groups() for e in declared(group)):
             shown = name if default is dataclasses.MISSING else f"{name}={default!r}"
             lines.append(f"{'    ' * name.count('[')}- `{shown}`" + (summary and f": {summary}"))
-        own = inspect.cleandoc(self._own or "")
+        own = inspect.cleandoc(self)
         return "\n".join([own, "", "**Settings**", "", *lines]).strip() if lines else own
 
 
@@ -146,11 +146,11 @@ class Settings:
             for name, field in vars(base).get("__dataclass_fields__", {}).items()
             if name in inspect.get_annotations(base)
         }
-        cls.__doc__ = Docstring(cls.__doc__)  # type: ignore[assignment]
+        cls.__doc__ = Docstring(cls.__doc__)
 
     @classmethod
     def _groups(cls) -> Sequence[type["Settings"]]:
-        return [cls]
+        return [cls] if dataclasses.is_dataclass(cls) else []  # `help` asks this base too
 
     def __init__(self, *positional: Any, **values: Any) -> None:
         defaults, in_order = self.defaults(), dict(zip(self._positional, positional, strict=False))
