@@ -1,5 +1,7 @@
 """What functions and methods give back. Read these; only the library constructs them."""
 
+from rollwright.agents.policy_view import PolicyView
+from rollwright.agents.queries import Distribution
 from rollwright.envs.vec_env import VecEnv
 from rollwright.evaluation.collect import Experience
 from rollwright.evaluation.evaluate import Evaluation
@@ -14,12 +16,14 @@ from rollwright.transition import Episode
 
 __all__ = [
     "Adaptation",
+    "Distribution",
     "Episode",
     "Evaluation",
     "Experience",
     "Exported",
     "Logger",
     "Match",
+    "PolicyView",
     "Report",
     "Robustness",
     "Run",

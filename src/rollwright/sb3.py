@@ -12,6 +12,7 @@ from rollwright.agents.algorithms import (
     SAC,
     TD3,
     HerReplayBuffer,
+    MaskablePPO,
     RecurrentPPO,
 )
 from rollwright.callbacks import *  # noqa: F403
@@ -29,6 +30,7 @@ __all__ = [
     "TD3",
     "BaseAlgorithm",
     "HerReplayBuffer",
+    "MaskablePPO",
     "NormalActionNoise",
     "OrnsteinUhlenbeckActionNoise",
     "RecurrentPPO",

@@ -4,8 +4,10 @@ All the tests of one subject run one compiled program.
 """
 
 import collections
+import copy
 import functools
 import io
+import pickle
 import sys
 
 import jax
@@ -125,6 +127,15 @@ def test_predict_takes_one_observation_or_a_batch(it):
     anew = model.predict(**it.observations(3), state=states, episode_start=True, deterministic=True)
     np.testing.assert_equal(anew, (actions, states))
     assert space.contains(model.predict(**it.observations())[0])
+
+
+def test_a_copy_trains_on_as_the_original_would_and_leaves_it_alone(it):
+    original = it.stopped[0]
+    is_pickled = len(it.run.subject.name) % 2
+    other = pickle.loads(pickle.dumps(original)) if is_pickled else copy.deepcopy(original)
+    assert type(other) is type(original)
+    it.assert_unbroken(other.resume())
+    assert original.num_timesteps == STOP
 
 
 def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):

@@ -127,7 +127,7 @@ def test_an_imported_agent_acts_and_judges_as_sb3s_does(
     if policy == "MultiInput":  # a Dict is the same space in any order
         observations = spaces.Dict(list(observations.items())[::-1])
     ours = rw.load("theirs", Anything(observations, actions))
-    assert (type(ours).__name__, ours.policy) == (algorithm, f"{policy}Policy")
+    assert (type(ours).__name__, ours.get_learner().policy) == (algorithm, f"{policy}Policy")
     seen = batch_of(observations)
     wanted = theirs.predict(seen, deterministic=True)[0]
     np.testing.assert_allclose(ours.predict(seen, deterministic=True)[0], wanted, atol=1e-4)
@@ -135,10 +135,11 @@ def test_an_imported_agent_acts_and_judges_as_sb3s_does(
 
     tensor, unit = theirs.policy.obs_to_tensor(seen)[0], np.full((24, 2), 0.3, np.float32)
     if algorithm in ("PPO", "A2C"):
-        value, _, entropy = theirs.policy.evaluate_actions(tensor, torch.tensor(wanted))
-        judged = torch.stack([value[:, 0], entropy])
-        judge = lambda net: [net.value(seen), net.distribution(seen).entropy()]  # noqa: E731
-    elif algorithm == "DQN":
+        judged = theirs.policy.evaluate_actions(tensor, torch.tensor(wanted).float())
+        for own, expected in zip(ours.policy.evaluate_actions(seen, wanted), judged, strict=True):
+            np.testing.assert_allclose(own, expected.detach(), 1e-4, 1e-4, strict=True)
+        return
+    if algorithm == "DQN":
         judged, judge = theirs.q_net_target(tensor), lambda net: net.target(seen)
     else:
         judged = torch.stack(theirs.critic_target(tensor, torch.tensor(unit)))[..., 0]

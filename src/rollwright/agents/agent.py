@@ -1,24 +1,26 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
 import dataclasses
+import difflib
 import functools
 import pkgutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rollwright import registry
-from rollwright.agents import loading, saving
+from rollwright.agents import copying, loading, saving, sb3_attributes
 from rollwright.agents.keywords import refuse_learners_own, refuse_unread, seed_for
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
+from rollwright.agents.policy_view import PolicyView
 from rollwright.envs.base import EnvBatch
-from rollwright.envs.host.sb3 import find_vec_normalize, is_vec_env
+from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.seeding import GlobalGenerators
 from rollwright.envs.opening import EnvSpec, open_envs
 from rollwright.envs.registry import protocol_of
-from rollwright.envs.vec_env import VecEnv
+from rollwright.envs.vec_env import VecEnv, vec_env_of
 from rollwright.errors import SettingError, StorageError, spell_checked
 from rollwright.learners.base import Learner
 from rollwright.logging.logger import Logger, Sink
@@ -28,7 +30,7 @@ from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import ConstructorSignature, Docstring, Settings, checked
 from rollwright.settings.hyperparameters import is_adjustable
-from rollwright.settings.plain import missing_code
+from rollwright.settings.plain import holds_code, missing_code
 from rollwright.settings.schedules import Schedule
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Arrays, Checkpoint, Target
@@ -45,6 +47,7 @@ from rollwright.training.trainer import Logging, Trainer, keep_log_within
 from rollwright.transition import Transition
 
 _ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
+_OF_POLICY = ("q_net", "actor", "critic")  # SB3's agents have these of their policies'
 
 
 class Agent:
@@ -84,7 +87,7 @@ class Agent:
 
     def __init_subclass__(cls) -> None:
         if vars(cls).get("algorithm"):
-            cls.__doc__ = Docstring(cls.__doc__)  # type: ignore[assignment]
+            cls.__doc__ = Docstring(cls.__doc__ or "")
 
     @classmethod
     def _groups(cls) -> Sequence[type[Settings]]:
@@ -95,6 +98,7 @@ class Agent:
         self._engine, self._predictor, self._turns = engine, Predictor(engine), Turns()
         self._env, self._seed, self._trainer = env, engine.seed, Trainer(engine)
         self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
+        self._policy_view = PolicyView(self)
         self._refuse_unread_overrides()
 
     def _refuse_unread_overrides(self) -> None:
@@ -105,7 +109,7 @@ class Agent:
         for name in saving.own_members(kind):
             if self._group_with(name) is None:
                 refuse_unread(who, name, baseline)
-            elif passes_nothing_on and not hasattr(Agent, name):
+            elif passes_nothing_on and (name == "policy" or not hasattr(Agent, name)):
                 raise SettingError(f"{who}.{name} only hides a setting. Pass it as {name}=.")
 
     def __repr__(self) -> str:
@@ -139,6 +143,11 @@ class Agent:
         refuse_fork()
         self._engine.inputs.require_masks(action_masks, "pass action_masks= to predict")
         return self._predictor(observation, state, episode_start, deterministic, action_masks)
+
+    @property
+    def policy(self) -> PolicyView:
+        """The policy, to ask for values, Q-values and distributions, or to save alone."""
+        return self._policy_view
 
     def freeze(self, policy_state: Policy | None = None, *, deterministic: bool = False) -> Frozen:
         """A copy of the policy that later training leaves alone, to evaluate or to play against.
@@ -188,13 +197,17 @@ class Agent:
 
     @spell_checked
     def set_parameters(
-        self, load_path_or_dict: Mapping[str, Any] | Target, exact_match: bool = True
+        self,
+        load_path_or_dict: Mapping[str, Any] | Target,
+        exact_match: bool = True,
+        device: Any = "auto",
     ) -> None:
         """Take on other parameters. If they do not fit, nothing changes.
 
         Args:
             load_path_or_dict: What `get_parameters` gave, or a checkpoint.
             exact_match: Refuse a dictionary that holds only some of the names.
+            device: As in SB3, where a file is read to. The parameters stay on the agent's device.
         """
         engine, parameters = self._engine, _parameters_in(load_path_or_dict)
         if not checked("exact_match", exact_match, checks.flag):
@@ -332,6 +345,14 @@ class Agent:
         """Records values of your own in the log."""
         return self._engine.logger
 
+    def set_logger(self, logger: Any) -> None:
+        """From now on, log to the outputs of this logger, which `configure` made."""
+        self._engine.logger.adopt(logger)
+
+    def dump_logs(self) -> None:
+        """Write a row of the log now."""
+        self._trainer.dump_logs()
+
     def last_step(self) -> Transition:
         """For a callback: the latest step of every environment, with raw observations."""
         return self._engine.attached.last_step()[0]
@@ -361,31 +382,64 @@ class Agent:
     def __getattr__(self, name: str) -> Any:
         if name in self._unknown:
             raise AttributeError(f"SB3's file held {name} only as a pickle.")
-        if (group := self._group_with(name)) is None:
-            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
-        value = getattr(group, name)
-        return value.changed() if name == "policy_kwargs" and isinstance(value, Settings) else value
+        if (group := self._group_with(name)) is not None:
+            value = getattr(group, name)
+            is_group = name == "policy_kwargs" and isinstance(value, Settings)
+            return value.changed() if is_group else value
+        if name in _OF_POLICY:
+            return getattr(self.policy, name)
+        if name == "lr_schedule":
+            return _as_function(self.learning_rate)
+        raise AttributeError(sb3_attributes.of_agent(type(self).__name__, name, dir(self)))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if (group := self._group_with(name)) is None:
-            is_data = not (callable(value) or saving.is_shipped(type(self)))  # a subclass's own
-            if "_engine" in vars(self) and not is_data and name != "exploration_rate":
-                refuse_unread(type(self).__name__, name, type(self._engine.learner))
+        if name == "policy" or (group := self._group_with(name)) is None:
+            if "_engine" in vars(self) and name not in vars(self):
+                self._refuse_unread_assignment(name, value)
             super().__setattr__(name, value)
             return
         engine = self._engine
         if group is engine.settings and name in _ADJUSTABLE:
             engine.settings = engine.settings.replace(**{name: value})
+        elif group is engine.settings and name == "freeze_normalization":
+            with self._turns.taken():
+                engine.settings = engine.settings.replace(freeze_normalization=value)
+                engine.use(engine.learner)
+        elif group is engine.settings and name == "seed":
+            self.set_random_seed(value)
         elif group is engine.learner and (is_adjustable(group, name) or name == "replay"):
             with self._turns.taken():
-                engine.use(engine.learner.adjusted(name, value))
+                engine.adjust(engine.learner.adjusted(name, value))
                 self._unknown -= {name}
-                if engine.learning:
-                    engine.tabulate()
         else:
             raise SettingError(
                 f"{name} is fixed when the agent is made. Pass it to load() instead."
             )
+
+    def _refuse_unread_assignment(self, name: str, value: Any) -> None:
+        """A subclass may keep any data of its own, but on ours some names are sure mistakes."""
+        who, member = type(self).__name__, getattr(type(self), name, None)
+        if isinstance(member, property):
+            if member.fset is None:
+                advice = sb3_attributes.READ_ONLY.get(name, "")
+                raise SettingError(f"{who}.{name} cannot be assigned. {advice}".rstrip())
+        elif callable(value) or saving.is_shipped(type(self)):
+            refuse_unread(who, name, type(self._engine.learner))
+            advice = (sb3_attributes.OF_AGENT | sb3_attributes.READ_ONLY).get(name, "")
+            settings = [each for group in self._settings() for each in group.defaults()]
+            for meant in difflib.get_close_matches(name, settings * (name[0] != "_"), 1, 0.9):
+                advice = f"Did you mean {meant}?"
+            if advice:
+                raise SettingError(f"Assigning {who}.{name} would change nothing. {advice}")
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Take every later draw from this seed, starting with new episodes. None does nothing."""
+        if seed is not None:
+            with self._turns.taken():
+                self._engine.reseed(seed)
+                self._seed = self._engine.seed
+                self._generators = GlobalGenerators(self._seed, 1, self.num_timesteps)
+                self.action_space.seed(self._seed)
 
     def __dir__(self) -> list[str]:
         settings = {name for group in self._settings() for name in group.values()}
@@ -540,8 +594,12 @@ class Agent:
 
     @property
     def env(self) -> Any:
-        """What `get_env` gives."""
+        """What `get_env` gives. Assigning it calls `set_env`."""
         return self.get_env()
+
+    @env.setter
+    def env(self, env: Any) -> None:
+        self.set_env(env)
 
     def get_vec_normalize_env(self) -> Any:
         """SB3's `VecNormalize` around the training environments, or None."""
@@ -551,6 +609,7 @@ class Agent:
     def set_env(
         self,
         env: Any,
+        force_reset: bool = True,
         *,
         n_envs: int | None = None,
         backend: str = "auto",
@@ -561,6 +620,8 @@ class Agent:
 
         Args:
             env: Anything that the constructor takes, with the same spaces.
+            force_reset: As in SB3. It may be False for the training environments themselves,
+                whose episodes then go on.
             n_envs: By default, as many as now. With another count, the steps since the last
                 update cannot join the next rollout.
             backend: As in the constructor.
@@ -570,9 +631,13 @@ class Agent:
         resets = checked("reset_optimizer", reset_optimizer, checks.flag)
         if env is None:
             raise SettingError("set_env needs an environment, got None.")
-        asked: dict[str, Any] = {"n_envs": n_envs, "backend": backend, "env_kwargs": env_kwargs}
+        asked = AgentSettings(n_envs=n_envs, backend=backend, env_kwargs=env_kwargs)  # type: ignore[arg-type]
+        moves = checked("force_reset", force_reset, checks.flag)
+        if not moves and (asked.changed() or env is not self.get_env()):
+            raise SettingError("Other environments always start new episodes: drop force_reset.")
         with self._turns.taken(), self._generators:
-            self._move_to(env, AgentSettings(**asked))
+            if moves:
+                self._move_to(env, asked)
             if resets:
                 self._engine.reset_optimizer()
             if self._engine.learning:
@@ -641,8 +706,7 @@ class Agent:
         if self._engine.driver is None:
             with GlobalGenerators(self._engine.settings.seed):  # as when they were first made
                 self._go_on_in(loading.rebuild(self._env, {}, self._open))
-        envs = self._engine.attached.envs
-        return envs.given if is_vec_env(envs.given) else VecEnv(envs)
+        return vec_env_of(self._engine.attached.envs)
 
     def _move_to(self, env: Any, asked: AgentSettings) -> None:
         given = {"backend": asked.backend, "env_kwargs": asked.env_kwargs} | asked.changed()
@@ -659,17 +723,47 @@ class Agent:
     # Files
 
     @spell_checked
-    def save(self, path: Target, *, replay: bool = False) -> None:
+    def save(
+        self,
+        path: Target,
+        exclude: Sequence[str] | None = None,
+        include: Sequence[str] | None = None,
+        *,
+        replay: bool = False,
+    ) -> None:
         """Write a checkpoint, to predict and resume from. Any thread may, also during `learn`.
 
         Args:
             path: A file's name, which gets `.zip` if it has no suffix; or an open binary file.
+            exclude: As in SB3, for what cannot be pickled. No such attribute is saved anyway.
+            include: As in SB3. `["replay_buffer"]` means `replay=True`.
             replay: Put any replay in too, so that training goes on exactly.
         """
+        left_out, added = (
+            {*checked(name, list(names or ()), checks.names)}
+            for name, names in (("exclude", exclude), ("include", include))
+        )
+        kept = {name for name in left_out - added if self._group_with(name) is not None}
+        for name in kept | added - {"replay_buffer"}:
+            if name not in kept or not holds_code(getattr(self, name)):
+                raise SettingError(
+                    f"{name} cannot be {'excluded' if name in kept else 'included'}: a checkpoint "
+                    "holds every setting, and no code, environment or attribute of yours."
+                )
+        replay = checked("replay", replay, checks.flag) or "replay_buffer" in added
         with self._turns.taken():
-            checkpoint.write(
-                path, self.to_checkpoint(replay=checked("replay", replay, checks.flag))
-            )
+            checkpoint.write(path, self.to_checkpoint(replay=replay))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """An agent that trains on as this one would, with its own replay and environments."""
+        return copying.duplicate(self, memo)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copying.unpickled, (copying.pickled(self),)
+
+    def _users_attributes(self) -> dict[str, Any]:
+        ours = ("_engine", "_predictor", "_turns", "_env", "_seed", "_trainer", "_generators")
+        return {k: v for k, v in vars(self).items() if k not in (*ours, "_policy_view")}
 
     @classmethod
     def load(cls, path: Target, env: Any = None, **settings: Any) -> Self:
@@ -776,18 +870,27 @@ class Agent:
             self._engine.require_buffer().save(path)
 
     @spell_checked
-    def load_replay_buffer(self, path: Target) -> None:
+    def load_replay_buffer(self, path: Target, truncate_last_traj: bool = True) -> None:
         """Replace the replay with a saved one, or a checkpoint's, under this agent's settings."""
+        if not checked("truncate_last_traj", truncate_last_traj, checks.flag):
+            raise SettingError(
+                "A loaded replay's last episodes are always cut. To go on with them, save the "
+                "agent with replay=True."
+            )
         with self._turns.taken():
             self._engine.load_replay(path)
 
 
-Agent.__doc__ = Docstring(Agent.__doc__)  # type: ignore[assignment]
+Agent.__doc__ = Docstring(Agent.__doc__)
 
 
 @functools.lru_cache(maxsize=256)  # a callback may read a setting at every step
 def _names_of(kind: type) -> frozenset[str]:
     return frozenset(field.name for field in dataclasses.fields(kind))
+
+
+def _as_function(value: Any) -> Callable[[float], float]:
+    return value if callable(value) else lambda progress_remaining: value
 
 
 def _exploration_rate(learner: Any, remaining: float) -> float:

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from rollwright import registry
 from rollwright.agents import loading
@@ -12,6 +12,7 @@ from rollwright.errors import SettingError, StorageError, unknown
 from rollwright.replay.hindsight import Hindsight
 from rollwright.settings.declaration import Settings
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
+from rollwright.training.callbacks import NEVER, PeriodicCallback
 
 _CLASSES: dict[str, type["NamedAgent"]] = {}
 
@@ -24,7 +25,7 @@ class NamedAgent(Agent):
 
     algorithm: ClassVar[str]
 
-    def __init__(self, policy: str | None, env: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | type | None, env: Any, **settings: Any) -> None:
         learner, rest = build_learner(type(self).__name__, self.algorithm, policy, settings)
         super().__init__(learner, env, **rest)
 
@@ -130,6 +131,39 @@ class PPO(NamedAgent):
     algorithm = "ppo"
 
 
+class MaskablePPO(PPO):
+    """`PPO`, which finds an environment's action masks by itself, under sb3-contrib's name.
+
+    Unlike `PPO`, it refuses to learn in an environment that has none.
+    """
+
+    def learn(self, *args: Any, use_masking: bool | None = None, **kwargs: Any) -> Self:
+        """`Agent.learn`. `use_masking` sets `action_masks`, from now on."""
+        if use_masking not in (None, self.action_masks):
+            with self._turns.taken():
+                self._engine.settings = self._engine.settings.replace(action_masks=use_masking)
+                self.use_envs(self.require_envs())
+        return super().learn(*args, **kwargs)
+
+    def _regime_callback(self) -> PeriodicCallback | None:
+        return _RequireMasks() if self.action_masks and not self.inputs.masks else None
+
+
+class _RequireMasks(PeriodicCallback):
+    """Masks may come in an `info`, so only a step can tell."""
+
+    def due_in(self) -> int:
+        return NEVER if self.model.inputs.masks else 1
+
+    def on_step(self) -> bool:
+        if self.model.inputs.masks is False:
+            raise SettingError(
+                "This environment gives no action masks. Give it a method action_masks(), or wrap "
+                "it in ActionMasker; or else pass use_masking=False to learn()."
+            )
+        return True
+
+
 class RecurrentPPO(NamedAgent):
     """`PPO` for recurrent policies, with sb3-contrib's defaults."""
 
@@ -194,7 +228,7 @@ class AWAC(NamedAgent):
     algorithm = "awac"
 
     def __init__(
-        self, policy: str | None, env: Any, demonstrations: Any = None, **settings: Any
+        self, policy: str | type | None, env: Any, demonstrations: Any = None, **settings: Any
     ) -> None:
         super().__init__(policy, env, demonstrations=demonstrations, **settings)
 

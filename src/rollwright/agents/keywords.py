@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rollwright import registry
+from rollwright.agents.sb3_attributes import NEVER_CALLED, OF_AGENT, OWN_POLICY
 from rollwright.errors import SettingError, unknown
 from rollwright.learners.base import Learner, ReplayLearner
 from rollwright.settings.agent import AgentSettings
@@ -22,11 +23,20 @@ _REASONS = {
     "action_noise": "it explores by drawing its actions at random",
     "prioritized": 'it has that under replay="prioritized"',
 }
-_ONLY_SB3_READS = {
-    "train": "Subclass the learner in rw.learners, and override one of its steps.",
-    "collect_rollouts": "To see or change each step, write a callback.",
-    "lr_schedule": "Assign learning_rate, which takes a schedule too.",
-    "exploration_schedule": "Subclass rw.learners.DQN, and override exploration_rate.",
+_ONLY_AS_IN_SB3: dict[str, tuple[Any, ...]] = {
+    "rollout_buffer_class": (None,),
+    "rollout_buffer_kwargs": (None, {}),
+    "_init_setup_model": (True,),
+}
+"""SB3's keywords that are taken with their default values alone."""
+_POLICIES = {
+    "ActorCriticPolicy": "MlpPolicy",
+    "ActorCriticCnnPolicy": "CnnPolicy",
+    "MultiInputActorCriticPolicy": "MultiInputPolicy",
+    "RecurrentActorCriticPolicy": "MlpLstmPolicy",
+    "RecurrentActorCriticCnnPolicy": "CnnLstmPolicy",
+    "RecurrentMultiInputActorCriticPolicy": "MultiInputLstmPolicy",
+    **dict.fromkeys(("DQNPolicy", "SACPolicy", "TD3Policy"), "MlpPolicy"),
 }
 
 
@@ -42,7 +52,7 @@ def setting_groups(kind: type[Learner]) -> list[type[Settings]]:
 def build_learner(
     who: str,
     algorithm: Any,
-    policy: str | None,
+    policy: str | type | None,
     settings: Mapping[str, Any],
     others: Sequence[type[Settings]] = (),
 ) -> tuple[Learner, dict[str, Any]]:
@@ -55,7 +65,10 @@ def build_learner(
         raise SettingError(
             f"{kind.__name__} builds its own networks, so policy must be None, got {policy!r:.60}."
         )
-    settings = {**settings} if policy is None else {"policy": policy, **settings}
+    settings = {**settings} if policy is None else {"policy": _name_of(policy), **settings}
+    for name, defaults in _ONLY_AS_IN_SB3.items():
+        if settings.pop(name, defaults[0]) not in defaults:
+            raise SettingError(f"{name} can only be {defaults[0]}. {OF_AGENT[name]}")
     refuse_unknown(who, settings, [*others, *setting_groups(kind)])
     if issubclass(kind, ReplayLearner):
         as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
@@ -67,6 +80,21 @@ def build_learner(
     if not isinstance(algorithm, Learner):
         return kind(**own), rest
     return algorithm.replace(**own) if own else algorithm, rest
+
+
+def _name_of(policy: Any) -> Any:
+    """That of a policy which is given as one of SB3's classes, or of our stand-ins for those."""
+    if not isinstance(policy, type):
+        return policy
+    package = policy.__module__.partition(".")[0]
+    if package not in (
+        "stable_baselines3",
+        "sb3_contrib",
+        "rollwright",
+    ):
+        raise SettingError(f"{policy.__name__} cannot be the policy. {OWN_POLICY}")
+    name = policy.__name__.removeprefix("Maskable")
+    return _POLICIES.get(name, name)
 
 
 def split_settings(
@@ -118,10 +146,8 @@ def refuse_learners_own(learner: Settings, names: Iterable[str]) -> None:
 
 def refuse_unread(who: str, name: str, kind: type[Learner]) -> None:
     """Refuse an attribute of an agent that looks as if it would change training, but would not."""
-    if name in _ONLY_SB3_READS:
-        raise SettingError(
-            f"Unlike in SB3, learn never calls {who}.{name}. {_ONLY_SB3_READS[name]}"
-        )
+    if name in NEVER_CALLED:
+        raise SettingError(f"Unlike in SB3, learn never calls {who}.{name}. {NEVER_CALLED[name]}")
     is_common = name.startswith("_") or hasattr(Learner, name)  # any class might have these names
     if not is_common and inspect.isfunction(getattr(kind, name, None)):
         raise SettingError(

@@ -24,7 +24,7 @@ PurePolicy = Callable[[Any, Any, Any], Decision]
 
 def deterministic_policy(engine: Engine) -> tuple[PurePolicy, Any]:
     """The present policy's likeliest actions, and one environment's blank memory."""
-    functions, (row,) = _outside_training(engine)
+    functions, (row,) = outside_training(engine)
     policy, zero = engine.policy, np.zeros(2, np.uint32)
 
     def act(observation: Any, action_masks: Any, memory: Any) -> Decision:
@@ -71,7 +71,7 @@ class Predictor:
         is_fit = functions is engine.functions and made == (*kind, engine.seed)
         if is_fit and held is policy:
             return self._actor
-        acting, rows = _outside_training(engine)
+        acting, rows = outside_training(engine)
         if not is_fit:
             seed = derived_seed(engine.seed, Stream.PREDICT)
             self._actor = LearnerActor(count, seed, engine.device, deterministic=deterministic)
@@ -83,7 +83,8 @@ class Predictor:
         return self._actor
 
 
-def _outside_training(engine: Engine) -> tuple[AgentFunctions, values.Array]:
+def outside_training(engine: Engine) -> tuple[AgentFunctions, values.Array]:
+    """The functions that act outside training, and their row of hyperparameters as it is now."""
     return engine.outside_training(float(engine.run.remaining_at(engine.run.num_timesteps)))
 
 

@@ -45,7 +45,7 @@ class Regime(Agent):
     _takes_more = True
     _served_at = 0
 
-    def __init__(self, policy: str | None, env: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | type | None, env: Any, **settings: Any) -> None:
         if "algorithm" in settings:
             raise SettingError(f"{type(self).__name__} calls its algorithm learner=.")
         own, rest = self.settings_class.taken_from(settings)
@@ -77,6 +77,9 @@ class Regime(Agent):
 
     def _settings(self) -> list[Settings]:
         return [*filter(None, [vars(self).get("regime_settings")]), *super()._settings()]
+
+    def _users_attributes(self) -> dict[str, Any]:
+        return {}  # they cannot be told from its own, which `restore` sets
 
     # What a regime writes
 

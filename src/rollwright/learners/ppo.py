@@ -163,7 +163,11 @@ class PPO(PPOSettings, ActorCriticLearner):
 
     def _to_rows(self, data: Rows) -> Rows:
         """From time × environments to the rows that are shuffled: steps, or sequences of them."""
-        row = (self.sequence_length,) if self.recurrent else ()
+        length = self.sequence_length
+        row = (length,) if self.recurrent else ()
+        if spare := self.n_steps % length:  # the last sequence then overlaps the one before it
+            steps = np.r_[: self.n_steps - spare, self.n_steps - length : self.n_steps]
+            data = jax.tree.map(lambda array: array[steps], data)
         return jax.tree.map(
             lambda array: array.swapaxes(0, 1).reshape(-1, *row, *array.shape[2:]), data
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, Settings, setting
 
@@ -16,8 +17,8 @@ class Normalization(Settings):
 
     norm_obs: bool = setting(True, checks.flag, "standardise Box observations, images apart")
     norm_reward: bool = setting(True, checks.flag, "divide rewards by the spread of returns")
-    clip_obs: float = setting(10.0, checks.number(0, above=True), "bound on observations")
-    clip_reward: float = setting(10.0, checks.number(0, above=True), "bound on rewards")
+    clip_obs: float = setting(10.0, checks.bound, "bound on observations")
+    clip_reward: float = setting(10.0, checks.bound, "bound on rewards")
 
 
 def _normalization(value: Any) -> bool | Normalization:
@@ -34,6 +35,10 @@ def _logged_names(value: Any) -> tuple[str, ...]:
     if set(names) & {"r", "l", "rew", "len"}:
         raise Expected("other names than r, l, rew and len, which are the return and the length")
     return names
+
+
+def _verbosity(value: Any) -> int:
+    return checks.count(0)(int(value) if isinstance(value, bool) else value)
 
 
 def _reward(value: Any) -> Any:
@@ -58,6 +63,9 @@ class AgentSettings(Settings):
     normalize: bool | Normalization = setting(
         False, _normalization, "running normalisation of observations and rewards"
     )
+    freeze_normalization: bool = setting(
+        False, checks.flag, "keep the statistics of normalize as they are, as for fine-tuning"
+    )
     action_masks: bool = setting(True, checks.flag, "obey any masks that the environment gives")
     horizon: int | None = setting(
         None, checks.optional(checks.count()), "reset every environment after this many steps"
@@ -76,10 +84,17 @@ class AgentSettings(Settings):
     tensorboard_log: str | None = setting(
         None, checks.optional(checks.text), "folder for TensorBoard runs"
     )
-    verbose: int = setting(0, checks.count(0), "1 prints the log to the console")
+    verbose: int = setting(0, _verbosity, "1 prints the log to the console")
     seed: int | None = setting(None, checks.optional(checks.count(0)), "seed of every random draw")
     device: str = setting("auto", str, "auto, cpu, cuda, cuda:1, tpu, ...")
     n_devices: int = setting(1, checks.count(), "devices that share the environments and gradients")
+
+    def validate(self) -> None:
+        if self.freeze_normalization and not self.normalize:
+            raise SettingError(
+                "freeze_normalization needs normalize=True. To freeze a VecNormalize wrapper, set "
+                "its training to False."
+            )
 
     @property
     def normalization(self) -> Normalization:

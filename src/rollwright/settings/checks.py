@@ -38,6 +38,12 @@ def number(low: float = -math.inf, high: float = math.inf, *, above: bool = Fals
     return check
 
 
+def bound(value: Any) -> float:
+    """A positive limit. Infinity switches it off."""
+    is_infinite = isinstance(value, numbers.Real) and value == math.inf
+    return math.inf if is_infinite else number(0, above=True)(value)
+
+
 def count(least: int = 1, most: float = math.inf) -> Check:
     """A whole number; `1e6` counts as one."""
 

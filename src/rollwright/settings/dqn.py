@@ -5,7 +5,7 @@ from typing import Any
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
-from rollwright.settings.hyperparameters import Fixed
+from rollwright.settings.hyperparameters import Adjustable, Fixed
 from rollwright.settings.networks import QNetworkSettings
 from rollwright.settings.off_policy import OffPolicySettings, refuse_empty_support
 
@@ -17,10 +17,10 @@ class DQNSettings(OffPolicySettings):
         None, QNetworkSettings.coerce, "network and optimiser, as in {net_arch: [256, 256]}"
     )
     learning_rate: float = redeclared(OffPolicySettings, "learning_rate", 1e-4)
-    batch_size: int = redeclared(OffPolicySettings, "batch_size", 32)
+    batch_size: Adjustable = redeclared(OffPolicySettings, "batch_size", 32)
     tau: float = redeclared(OffPolicySettings, "tau", 1.0)
     train_freq: int | tuple[int, str] = redeclared(OffPolicySettings, "train_freq", 4)
-    target_update_interval: int = setting(
+    target_update_interval: Adjustable = setting(
         10_000, checks.compiled_count(), "steps between target updates"
     )
     exploration_fraction: float = setting(
@@ -33,9 +33,7 @@ class DQNSettings(OffPolicySettings):
         checks.optional(checks.number(0, 1)),
         "ε of sampled actions outside training, if not training's",
     )
-    max_grad_norm: float = setting(
-        10.0, checks.number(0, above=True), "bound on the gradient's norm"
-    )
+    max_grad_norm: float = setting(10.0, checks.bound, "bound on the gradient's norm")
     double: bool = setting(False, checks.flag, "the online network picks the target's action")
     dueling: bool = setting(False, checks.flag, "separate streams for value and advantages")
     categorical: bool = setting(False, checks.flag, "learn the distribution of returns")

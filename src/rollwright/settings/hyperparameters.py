@@ -51,6 +51,8 @@ S = TypeVar("S", bound=Settings)
 
 Fixed = Annotated[float, "fixed"]
 """A number that is built into the networks, and so cannot be assigned later."""
+Adjustable = Annotated[int, "adjustable"]
+"""A count that may be assigned later, as any float may."""
 
 # The first columns of a row say where its rollout stands in the run.
 PROGRESS = 0
@@ -109,9 +111,9 @@ class Hyperparameters(Generic[S]):
 
 
 def is_adjustable(settings: Settings, name: str) -> bool:
-    """Whether this is a hyperparameter that holds a float or a schedule, if anything."""
+    """Whether this is a hyperparameter that may be assigned."""
     field = settings.__dataclass_fields__.get(name)
-    return field is not None and field.type in (float, "float", float | None)
+    return field is not None and field.type in (float, "float", float | None, Adjustable)
 
 
 def with_row(structure: Static[T], row: Any) -> T:

@@ -6,6 +6,7 @@ from typing import Any
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, Settings, setting
+from rollwright.settings.hyperparameters import Adjustable
 from rollwright.settings.networks import (
     FEED_FORWARD,
     POLICIES,
@@ -72,13 +73,13 @@ class ReplaySettings(Settings):
     buffer_size: int = setting(
         1_000_000, checks.count(1, 2**63), "transitions that the replay holds"
     )
-    learning_starts: int = setting(100, checks.count(0), "steps of random warm-up")
-    batch_size: int = setting(256, checks.compiled_count(), "transitions in a gradient step")
+    learning_starts: Adjustable = setting(100, checks.count(0), "steps of random warm-up")
+    batch_size: Adjustable = setting(256, checks.compiled_count(), "transitions in a gradient step")
     gamma: float = setting(0.99, checks.number(0, 1), "discount")
     train_freq: int | tuple[int, str] = setting(
         1, _frequency, "steps of each environment between updates, or [count, episode]"
     )
-    gradient_steps: int = setting(
+    gradient_steps: Adjustable = setting(
         1,
         checks.compiled_count(-1),
         "gradient steps in an update; -1 for one for each new transition",

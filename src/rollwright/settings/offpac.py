@@ -77,9 +77,7 @@ class OffPACSettings(OffPolicySettings):
     logit_coef: float = setting(0.0, scheduled(0), "weight of the logits' norm")
     vf_coef: float = setting(0.5, scheduled(0), "weight of the critic's loss")
     value_head: bool = setting(False, checks.flag, "learn V apart, in place of Σπ·Q")
-    max_grad_norm: float = setting(
-        0.5, checks.number(0, above=True), "bound on the gradient's norm"
-    )
+    max_grad_norm: float = setting(0.5, checks.bound, "bound on the gradient's norm")
 
     def __init__(self, **values: Any) -> None:
         if values.get("n_steps", self.defaults()["n_steps"]) is None:

@@ -1,11 +1,13 @@
 """The hyperparameters of PPO and RecurrentPPO, with SB3's names and defaults."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, redeclared, setting
+from rollwright.settings.hyperparameters import Adjustable
 from rollwright.settings.on_policy import ActorCriticSettings
 from rollwright.settings.schedules import scheduled
 
@@ -19,15 +21,15 @@ def _objective(value: Any) -> Any:
 class PPOSettings(ActorCriticSettings):
     """Proximal policy optimisation."""
 
-    batch_size: int = setting(64, checks.compiled_count(), "transitions in a minibatch")
-    n_epochs: int = setting(10, checks.compiled_count(), "passes over each rollout")
+    batch_size: Adjustable = setting(64, checks.compiled_count(), "transitions in a minibatch")
+    n_epochs: Adjustable = setting(10, checks.compiled_count(), "passes over each rollout")
     clip_range: float = setting(0.2, scheduled(0, above=True), "ε, the ratio's range around 1")
     clip_range_vf: float | None = setting(
         None, checks.optional(scheduled(0, above=True)), "how far a value may move in an update"
     )
     target_kl: float | None = setting(
         None,
-        checks.optional(checks.number(0, above=True)),
+        checks.optional(checks.bound),
         "end an update once its KL passes 1.5 times this",
     )
     objective: Any = setting("ratio", _objective, "the surrogate: a name, or {name: ..., ...}")
@@ -48,11 +50,6 @@ class PPOSettings(ActorCriticSettings):
             raise SettingError("batch_size must be at least 2 with normalize_advantage=True.")
         if self.pessimistic_value_clip and self.clip_range_vf is None:
             raise SettingError("pessimistic_value_clip needs a clip_range_vf.")
-        if max(self.n_steps, self.batch_size) % self.sequence_length and self.recurrent:
-            raise SettingError(
-                "A recurrent policy trains on whole sequences, so one of n_steps "
-                f"({self.n_steps}) and batch_size ({self.batch_size}) must divide the other."
-            )
 
     def standardizes(self, scope: str) -> bool:
         """Whether advantages are standardised over this scope."""
@@ -60,8 +57,9 @@ class PPOSettings(ActorCriticSettings):
 
     @property
     def sequence_length(self) -> int:
-        """How many consecutive steps stay together in a minibatch."""
-        return min(self.n_steps, self.batch_size) if self.recurrent else 1
+        """How many consecutive steps stay together in a minibatch: the most that fill it evenly."""
+        sequences = math.ceil(self.batch_size / self.n_steps)
+        return self.batch_size // sequences if self.recurrent else 1
 
 
 class RecurrentPPOSettings(PPOSettings):
@@ -69,7 +67,7 @@ class RecurrentPPOSettings(PPOSettings):
 
     policy: str = redeclared(PPOSettings, "policy", "MlpLstmPolicy")
     n_steps: int = redeclared(PPOSettings, "n_steps", 128)
-    batch_size: int = redeclared(PPOSettings, "batch_size", 128)
+    batch_size: Adjustable = redeclared(PPOSettings, "batch_size", 128)
 
     def validate(self) -> None:
         if not self.recurrent:

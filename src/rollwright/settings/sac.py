@@ -5,6 +5,7 @@ from typing import Any
 from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, redeclared, setting
+from rollwright.settings.hyperparameters import Adjustable
 from rollwright.settings.networks import SquashedNetworkSettings
 from rollwright.settings.off_policy import ContinuousSettings
 from rollwright.settings.schedules import scheduled
@@ -31,7 +32,7 @@ class SACSettings(ContinuousSettings):
     target_entropy: float = setting(
         "auto", checks.or_auto(scheduled()), "auto is minus the number of actions"
     )
-    target_update_interval: int = setting(
+    target_update_interval: Adjustable = setting(
         1, checks.compiled_count(), "gradient steps between target updates"
     )
     use_sde: bool = setting(False, checks.flag, "state-dependent exploration (gSDE)")

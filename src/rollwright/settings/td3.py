@@ -2,6 +2,7 @@
 
 from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
+from rollwright.settings.hyperparameters import Adjustable
 from rollwright.settings.off_policy import ContinuousSettings
 from rollwright.settings.schedules import scheduled
 
@@ -15,7 +16,7 @@ class DDPGSettings(ContinuousSettings):
 class TD3Settings(DDPGSettings):
     """Twin delayed deep deterministic policy gradient."""
 
-    policy_delay: int = setting(
+    policy_delay: Adjustable = setting(
         2, checks.compiled_count(), "critic steps for each step of the actor"
     )
     target_policy_noise: float = setting(0.2, scheduled(0), "deviation of the target's noise")

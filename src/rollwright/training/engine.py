@@ -187,8 +187,29 @@ class Engine:
         reward_fn: Any = self.hyperparameters.include(self.settings.reward_fn)
         shaping = Shaping(reward_fn, self._reward_skeleton, self.settings.continuing)
         self.functions = AgentFunctions(
-            self.hyperparameters.structure, self._skeleton, self.spaces, shaping
+            self.hyperparameters.structure,
+            self._skeleton,
+            self.spaces,
+            shaping,
+            is_normalizer_frozen=self.settings.freeze_normalization,
         )
+
+    def adjust(self, learner: Learner) -> None:
+        """`use`, for a hyperparameter that the user has assigned."""
+        if self.driver is not None:
+            learner.require_envs(self.driver.envs.n_envs)
+        self.use(learner)
+        if self.learning:
+            self.tabulate()
+
+    def reseed(self, seed: int) -> None:
+        """Take every later draw from this seed, starting with new episodes."""
+        self.settings = self.settings.replace(seed=seed)
+        self.seed = int(seed)
+        if self.driver is None:
+            self.detached = self.detached._replace(episodes={})
+        else:
+            self.attach(self.driver.envs)
 
     # Environments
 

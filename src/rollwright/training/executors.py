@@ -5,6 +5,7 @@ import functools
 import queue
 import threading
 import time
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
@@ -33,6 +34,9 @@ def find_device(name: str) -> Any:
         default = jax.config.values["jax_default_device"]  # a device, or the name of a platform
         return jax.devices(default)[0] if isinstance(default, str | None) else default
     platform, _, index = name.partition(":")
+    if platform in ("cuda", "mps") and jax.default_backend() == "cpu":  # as in SB3
+        warnings.warn(f"JAX finds no device {name!r}, so this runs on the CPU.", stacklevel=2)
+        return jax.devices()[0]
     try:
         return jax.devices(platform)[int(index or 0)]
     except (RuntimeError, ValueError, IndexError):

@@ -230,6 +230,7 @@ class AgentFunctions:
     spaces: Spaces
     shaping: Shaping
     size: Size = "large"
+    is_normalizer_frozen: bool = False
 
     def networks(self, policy: Policy) -> PyTree:
         """The networks, whole."""
@@ -339,6 +340,8 @@ class AgentFunctions:
         normalizer, returns, rounding = state.policy.normalizer.absorb(
             shaped, state.returns, state.rounding, learner.gamma
         )
+        if self.is_normalizer_frozen:
+            return state._replace(returns=returns)
         policy = Policy(state.policy.networks, normalizer)
         return state._replace(policy=policy, returns=returns, rounding=rounding)
 
