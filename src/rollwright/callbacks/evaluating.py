@@ -19,7 +19,6 @@ from rollwright.evaluation.video import LONGEST_FILM, record
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.settings.plain import to_plain
 from rollwright.storage import checkpoint, manifests
 from rollwright.storage.atomic import PathLike, refresh, writing
 from rollwright.storage.manifests import Count
@@ -290,7 +289,7 @@ class EvalCallback(EventCallback, PeriodicCallback):
     def state(self) -> dict[str, Any]:
         children: list[Any] = [getattr(child, "state", dict)() for child in self._children()]
         own = {
-            "history": to_plain(self._history, {}),
+            "history": self._history,
             "best_by": self._best_by,
             "children": children,
         }

@@ -183,7 +183,10 @@ def _require_axes(what: str, array: Any, axes: Any, needed: str) -> None:
             f"{what}'s dataformats must have each of {needed} once, and may have N and C, "
             f"got {axes!r}."
         )
-    shape = tuple(np.shape(array))
+    try:
+        shape = tuple(np.shape(array))
+    except ValueError:
+        raise SettingError(f"{what} needs an array, but its parts differ in shape.") from None
     sizes = dict(zip(letters, shape, strict=False))
     if len(shape) != len(letters) or 0 in shape or sizes.get("C", 1) not in (1, 3, 4):
         got = f"the shape {shape}" if shape else f"{array!r:.60}"

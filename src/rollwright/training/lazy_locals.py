@@ -10,7 +10,7 @@ from gymnasium import spaces
 from rollwright.errors import RollwrightError, unknown
 from rollwright.training.engine import Engine
 from rollwright.training.step_locals import STEP_KEYS, StepLocals
-from rollwright.transition import Episode
+from rollwright.transition import Episode, Transition
 
 _INSTEAD = {
     "rollout_buffer": (
@@ -119,14 +119,24 @@ class RunLocals:
         return step.values[key] if key == "infos" else jax.tree.map(_read_only, step.values[key])
 
     def _values(self, known: Locals) -> Any:
-        if self.is_rollout_end:  # as in SB3, they are then the next observations'
-            return self._model.policy.predict_values(known["new_obs"])
-        return self._evaluated(known)[0]
+        if not self.is_rollout_end:
+            return self._evaluated(known)[0]
+        # As in SB3, they are now those of the next observations.
+        step, policy = known["transition"], self._model.policy
+        if "memory" not in step.extras:
+            return policy.predict_values(known["new_obs"])
+        _, memory = policy.get_distribution(step.observation, **_context(step))
+        return policy.predict_values(known["new_obs"], memory, step.ended)
 
     def _evaluated(self, known: Locals) -> Any:
         step = known["transition"]
-        masks = {"action_masks": step.extras["action_mask"]} if "action_mask" in step.extras else {}
-        return self._model.policy.evaluate_actions(step.observation, step.action, **masks)
+        return self._model.policy.evaluate_actions(step.observation, step.action, **_context(step))
+
+
+def _context(step: Transition) -> dict[str, Any]:
+    """What the policy acted on besides the observation, under its keywords."""
+    names = {"action_mask": "action_masks", "memory": "lstm_states"}
+    return {names[name]: value for name, value in step.extras.items() if name in names}
 
 
 def _read_only(array: Any) -> np.ndarray:
