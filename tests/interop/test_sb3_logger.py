@@ -39,16 +39,17 @@ def test_the_files_and_the_console_are_as_sb3_writes_them(capsys):
                 logger.record_mean("mean/value", value)
             logger.dump(step)
         logger.debug("unseen")
-        logger.warn("seen", 2)
+        logger.log("seen", 2, level=library.WARN)
         logger.set_level(library.DISABLED)
         logger.error("unseen")
         logger.record("unseen", 1)
         logger.dump()
         logger.close()
         tables = [
-            getattr(reader, f"read_{kind}")(f"logs/progress.{kind}")
-            for reader in (sb3, ours)
-            for kind in ("csv", "json")
+            pandas.read_csv("logs/progress.csv"),
+            pandas.read_json("logs/progress.json", lines=True),
+            ours.read_csv("logs/progress.csv"),
+            ours.read_json("logs/progress.json"),
         ]
         printed[library] = capsys.readouterr().out, Path("logs/log.txt").read_text(), tables
     assert printed[ours][:2] == printed[sb3][:2]
@@ -71,7 +72,7 @@ def test_a_logger_that_is_set_gets_everything_across_calls_of_learn(library, cap
     model.learn(4, lambda *_: model.logger.record_mean("mean", 3), reset_num_timesteps=False)
     model.logger.record("after", 4)
     logger.dump(99)
-    model.logger.info("the", "end")
+    model.logger.warn("the end")
     table = pandas.read_csv("progress.csv").fillna(0)
     assert table[[STEPS, "early", "direct", "mean", "after"]].to_numpy().tolist() == [
         [4, 1, 2, 0, 0],
