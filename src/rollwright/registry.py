@@ -29,6 +29,8 @@ MODELS = {
 """What `rw.load` opens besides agents, by the name in its checkpoint."""
 IMPORTER = "rollwright.interop.sb3.importing"
 """The module that `rw.load` hands SB3's zips to."""
+TRANSLATOR = "rollwright.interop.torch.translation"
+"""The module that `build_encoder` hands a PyTorch features extractor to."""
 
 
 class _Entry(NamedTuple):

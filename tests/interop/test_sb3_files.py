@@ -427,7 +427,10 @@ class Policy(sb3.ppo.MlpPolicy):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"policy_kwargs": {"features_extractor_class": Encoder}}, "an encoder of its own"),
+        (
+            {"policy_kwargs": {"features_extractor_class": Encoder}},
+            "a features extractor of its own",
+        ),
         ({"policy_kwargs": {"activation_fn": Tanh}}, "activation_fn=.*Tanh.*, which is code"),
         ({"policy_kwargs": {"squash_output": True}, "use_sde": True}, "squash_output"),
         ({"policy": Policy}, "with a standard policy"),

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rollwright import registry
-from rollwright.agents import saving
+from rollwright.agents import extractors, saving
 from rollwright.agents.keywords import seed_for, split_settings
 from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
@@ -227,6 +227,11 @@ def restore(
     for_learner, for_agent = split_settings(learner_class, given)
     with interpreting(path):
         learner_values = learner_class.overridden(learner_values, for_learner)
+        if manifest.extractor is not None:
+            options = learner_values["policy_kwargs"], before["policy_kwargs"]
+            learner_values["policy_kwargs"] = extractors.restored(
+                manifest.extractor, *options, saved.parts["policy"], spaces.observation
+            )
         needed = ["policy_kwargs", *(["replay"] if manifest.replay else [])]
         if missing := list(missing_code({name: learner_values.get(name) for name in needed})):
             raise SettingError(ask_for(missing, "To open this agent"))

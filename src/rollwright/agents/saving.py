@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from rollwright import registry
+from rollwright.agents import extractors
 from rollwright.envs import assignments
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.compiled_vec_env import CompiledVecEnv
@@ -75,6 +76,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     companions: dict[str, Any]
     """The state of each callback and sink."""
     replay: dict[str, Any] | None
+    extractor: extractors.ExtractorRecord | None = None
 
     @classmethod
     def of(cls, saved: Checkpoint, path: Target) -> "Manifest":
@@ -153,13 +155,14 @@ def pack(
     engine.flush()
     snapshot, state = engine.snapshot(), engine.state
     layout, shards = engine.pack_replay() if replay else (None, ())
-    learner_class = type(engine.learner)
+    learner_class, settings = type(engine.learner), to_plain(engine.learner.values(), tables)
     manifest = Manifest(
         algorithm=agent_class.algorithm,
         agent_class=agent_class.__name__ if _changes_behaviour(agent_class) else None,
         learner_name=registry.name_of(learner_class),
         learner_class=None if is_shipped(learner_class) else learner_class.__name__,
-        learner=to_plain(engine.learner.values(), tables),
+        learner=settings,
+        extractor=extractors.described(engine, settings),
         agent=to_plain(engine.settings.values(), tables),
         unknown=sorted(unknown),
         seed=engine.seed,

@@ -1,6 +1,7 @@
 """Encoders: from an observation of any space, with any leading axes, to a feature vector."""
 
 import functools
+import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, Float
 
+from rollwright import registry
 from rollwright.compilation.sharing import hook
 from rollwright.errors import SettingError, SpaceError, unknown
 from rollwright.maths.layout import Layout, Leaf, flattened
 from rollwright.networks.convolution import NatureCNN
 from rollwright.networks.layers import Initializer, holds_weights
 from rollwright.networks.normalization import layers_of, map_rows
+from rollwright.networks.translated.encoder import SavedExtractor, TranslatedEncoder
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.settings.networks import POLICIES, EncoderSettings
+from rollwright.settings.networks import POLICIES, EncoderSettings, is_pytorch
 
 _CNN_WIDTH = {"Cnn": ("features_dim", 512), "MultiInput": ("cnn_output_dim", 256)}
 
@@ -43,14 +46,18 @@ class StandardEncoder(eqx.Module):
     ) -> None:
         options = dict(settings.features_extractor_kwargs)
         width_name, width = _CNN_WIDTH.get(kind, ("", 0))
+        are_scaled = not settings.normalize_images
         if width_name:
+            are_scaled |= checked(
+                "normalized_image", options.pop("normalized_image", False), checks.flag
+            )
             width = checked(width_name, options.pop(width_name, width), checks.count(0))
         if options:
-            known = [width_name] if width_name else []
+            known = [width_name, "normalized_image"] if width_name else []
             raise SettingError(unknown("features_extractor_kwargs key", min(options), known))
 
         def is_picture(leaf: Leaf) -> bool:
-            prescaled = len(leaf.shape) == 3 and not (leaf.discrete or settings.normalize_images)
+            prescaled = len(leaf.shape) == 3 and are_scaled and not leaf.discrete
             return bool(width_name) and (leaf.is_image or prescaled)
 
         if kind == "Cnn" and not any(map(is_picture, layout.leaves)):
@@ -89,9 +96,7 @@ class CustomEncoder(eqx.Module):
 
     def __init__(self, layout: Layout, settings: EncoderSettings, initializer: Initializer) -> None:
         build = settings.features_extractor_class
-        assert build is not None
-        if any(base.__module__.startswith("torch.") for base in getattr(build, "__mro__", ())):
-            raise SettingError("features_extractor_class must be an Equinox module, not PyTorch's.")
+        assert callable(build)
         key = jax.random.key(initializer.generator.integers(2**31))
         self.module = build(layout.space, key=key, **settings.features_extractor_kwargs)
         is_opaque = jax.tree_util.all_leaves([self.module])
@@ -128,7 +133,7 @@ class CustomEncoder(eqx.Module):
         return features.reshape(*self.layout.batch_shape(observation), self.size)
 
 
-Encoder = StandardEncoder | CustomEncoder
+Encoder = StandardEncoder | CustomEncoder | TranslatedEncoder
 
 
 def build_encoder(
@@ -143,7 +148,11 @@ def build_encoder(
     """
     layout = Layout(observation_space, "observation")
     settings = EncoderSettings.coerce(policy_kwargs)
-    kind = POLICIES[checks.choice("policy", list(POLICIES))(policy)].encoder
-    if settings.features_extractor_class is not None:
-        return CustomEncoder(layout, settings, initializer)
-    return StandardEncoder(layout, kind, settings, initializer)
+    if kind := settings.standard_encoder(checks.choice("policy", list(POLICIES))(policy)):
+        return StandardEncoder(layout, kind, settings, initializer)
+    if isinstance(chosen := settings.features_extractor_class, SavedExtractor):
+        return chosen(layout, scale_images=settings.normalize_images)
+    if is_pytorch(chosen):
+        translator = pkgutil.resolve_name(registry.TRANSLATOR)
+        return translator.translate(layout, settings, initializer).encoder
+    return CustomEncoder(layout, settings, initializer)

@@ -8,6 +8,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -195,11 +196,21 @@ def layers_of(kind: type[Layer], networks: Any) -> list[Layer]:
 
 
 def refuse_training_mode(networks: Any, algorithm: str) -> None:
-    """Refuse `Dropout` and `BatchNorm`, for an algorithm that must see the policy as it acted."""
-    if found := [*layers_of(Dropout, networks), *layers_of(BatchNorm, networks)]:
+    """Refuse `Dropout` and `BatchNorm`, for an algorithm that must see the policy as it acted.
+
+    Those of a PyTorch extractor, which SB3 would take, stay in the mode that they act in.
+    """
+    layers = [*layers_of(Dropout, networks), *layers_of(BatchNorm, networks)]
+    if found := [layer for layer in layers if not hasattr(layer, "follows_pytorch")]:
         raise SettingError(
             f"{algorithm} cannot train a {type(found[0]).__name__} layer: its update must see the "
             "very policy that acted, and that layer would change it. Use LayerNorm."
+        )
+    if layers:
+        warnings.warn(
+            f"{algorithm} keeps the features extractor in eval mode, so that its update sees the "
+            "very policy that acted: dropout is off, and BatchNorm's statistics do not move.",
+            stacklevel=1,  # so that it is given once
         )
 
 

@@ -1,5 +1,7 @@
 """Policy names and `policy_kwargs`."""
 
+import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,10 +31,13 @@ ACTIVATIONS = (
 )
 """Under their names in `jax.nn`. Each equals the class in `torch.nn` with its default arguments."""
 OPTIMIZERS = ("adam", "adamw", "rmsprop", "rmsprop_tf_like", "sgd")
+EXTRACTORS = {"FlattenExtractor": "Mlp", "NatureCNN": "Cnn", "CombinedExtractor": "MultiInput"}
+"""SB3's standard features extractors, and the kind of our own encoder that stands for each."""
 
 _RECURRENT = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic_lstm")
 _STATE_DEPENDENT = ("full_std", "use_expln")
 _LIBRARIES = ("torch", "stable_baselines3")
+_OF_EXTRACTORS = ("stable_baselines3.", "rollwright.interop.torch.")
 _dropout = checks.number(0, 0.999)
 _networks = checks.count(most=1024)  # each is built and traced in turn
 
@@ -58,6 +63,27 @@ def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
 
 def _library(value: Any) -> str:
     return (getattr(value, "__module__", None) or "").partition(".")[0]
+
+
+def _extractor(value: Any) -> Any:
+    """One of SB3's standard classes becomes its name."""
+    name = value if isinstance(value, str) else getattr(value, "__name__", "")
+    module = getattr(value, "__module__", None) or ""
+    if name in EXTRACTORS and (isinstance(value, str) or module.startswith(_OF_EXTRACTORS)):
+        return name
+    if "torch" in map(_library, type(value).__mro__):
+        raise Expected("a class, not an instance of one")
+    return checks.function(value)
+
+
+def is_pytorch(extractor: Any) -> bool:
+    """Whether this is a PyTorch module's class; or a function that, unlike ours, takes no key."""
+    inner = getattr(extractor, "func", extractor)  # of a functools.partial
+    if inspect.isfunction(inner):
+        takes = inspect.signature(inner).parameters.values()
+        takes_key = any(each.name == "key" or each.kind is each.VAR_KEYWORD for each in takes)
+        return "torch" in sys.modules and not takes_key
+    return "torch" in map(_library, getattr(inner, "__mro__", ()))
 
 
 def _betas(value: Any) -> tuple[float, ...]:
@@ -110,8 +136,10 @@ class EncoderSettings(Settings):
     activation_fn: str | Callable[..., Any] = setting(
         "relu", _named_or_custom("activation", ACTIVATIONS), "a name, or a JAX function"
     )
-    features_extractor_class: Callable[..., Any] | None = setting(
-        None, checks.optional(checks.function), "f(observation_space, key=) giving an encoder"
+    features_extractor_class: str | Callable[..., Any] | None = setting(
+        None,
+        checks.optional(_extractor),
+        "a PyTorch module's class, or f(observation_space, key=) giving an Equinox module",
     )
     features_extractor_kwargs: dict[str, Any] = setting(
         None, checks.keywords, "keyword arguments for the encoder"
@@ -142,7 +170,14 @@ class EncoderSettings(Settings):
 
     def uses_nature_cnn(self, policy: str) -> bool:
         """Whether the encoder is `CnnPolicy`'s own, which changes the default widths."""
-        return POLICIES[policy].encoder == "Cnn" and self.features_extractor_class is None
+        return self.standard_encoder(policy) == "Cnn"
+
+    def standard_encoder(self, policy: str) -> str | None:
+        """The kind of the encoder, unless it is the user's own."""
+        chosen = self.features_extractor_class
+        if isinstance(chosen, str):
+            return EXTRACTORS[chosen]
+        return POLICIES[policy].encoder if chosen is None else None
 
 
 class QNetworkSettings(EncoderSettings):

@@ -32,10 +32,16 @@ class Graph:
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """The output of a new node. An input that is not a name becomes a constant."""
+        return self.add_with_outputs(1, operator, *inputs, **attributes)[0]
+
+    def add_with_outputs(
+        self, count: int, operator: str, *inputs: Any, **attributes: Any
+    ) -> list[str]:
+        """The same, for a node with several outputs."""
         names = [value if isinstance(value, str) else self.constant(value) for value in inputs]
-        output = self._name(operator)
-        self._nodes.append(onnx.helper.make_node(operator, names, [output], **attributes))
-        return output
+        outputs = [self._name(operator) for _ in range(count)]
+        self._nodes.append(onnx.helper.make_node(operator, names, outputs, **attributes))
+        return outputs
 
     def constant(self, value: Any) -> str:
         """Lists hold axes, sizes or indices."""
@@ -79,7 +85,7 @@ class Graph:
         last = [helper.make_node("Identity", [outputs[name][0]], [name]) for name in outputs]
         needed, nodes = set(outputs), []
         for node in reversed(self._nodes + last):
-            if node.output[0] in needed:
+            if needed.intersection(node.output):
                 needed.update(node.input)
                 nodes.append(node)
         if gaps := [what for name, what in self._gaps.items() if name in needed]:

@@ -291,6 +291,24 @@ def _extreme(operator: str, graph: Graph, equation: Any, value: str) -> str:
     return graph.cast(index, equation.params["index_dtype"])
 
 
+def _top(graph: Graph, equation: Any, value: str) -> list[str]:
+    count, axis = equation.params["k"], int(equation.params.get("axis", -1))
+    values, places = graph.add_with_outputs(2, "TopK", value, [count], axis=axis)
+    return [values, graph.cast(places, np.int32)]
+
+
+def _angle(graph: Graph, equation: Any, y: str, x: str) -> str:
+    zero, half_turn = _as(equation, 0), _as(equation, math.pi)
+    ratio = graph.add("Where", graph.add("Equal", y, zero), zero, graph.add("Div", y, x))
+    turn = graph.add("Where", graph.add("Less", y, zero), -half_turn, half_turn)
+    beyond = graph.add("Where", graph.add("Less", x, zero), turn, zero)
+    return graph.add("Add", graph.add("Atan", ratio), beyond)
+
+
+def _is_finite(graph: Graph, equation: Any, value: str) -> str:
+    return graph.add("Not", graph.add("Or", graph.add("IsNaN", value), graph.add("IsInf", value)))
+
+
 def _each(rule: Rule, operators: dict[str, str]) -> dict[str, Rule]:
     return {name: functools.partial(rule, operator) for name, operator in operators.items()}
 
@@ -316,6 +334,9 @@ RULES: dict[str, Rule] = {
         "CumSum", x, np.int64(equation.params["axis"]), reverse=int(equation.params["reverse"])
     ),
     "convert_element_type": lambda graph, equation, x: graph.cast(x, equation.params["new_dtype"]),
+    "atan2": _angle,
+    "is_finite": _is_finite,
+    "top_k": _top,
     "square": _power,
     "integer_pow": _power,
     "round": _round,

@@ -154,6 +154,7 @@ def _arrays(tensors: Mapping[str, Any], stored: int, name: str) -> Arrays:
         for key, value in tensors.items()
     }
     for key, array in arrays.items():
-        if not np.isfinite(array).all():
+        is_masked = np.isneginf(array) & ("features_extractor." in key)  # a buffer, for attention
+        if not (np.isfinite(array) | is_masked).all():
             raise ValueError(f"{key} in {name} is not finite")
     return {key: np.asarray(array) for key, array in arrays.items()}

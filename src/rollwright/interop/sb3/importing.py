@@ -12,12 +12,14 @@ from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import settings as translated
 from rollwright.interop.sb3 import spaces
 from rollwright.interop.sb3.archive import read
+from rollwright.interop.sb3.extractors import OwnExtractor
 from rollwright.interop.sb3.weights import Translation, restored
 from rollwright.learners.base import Learner
 from rollwright.maths.layout import Spaces
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
+from rollwright.settings.networks import EncoderSettings
 from rollwright.settings.plain import holds_code
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
 from rollwright.storage.trees import from_named, to_named
@@ -27,6 +29,7 @@ from rollwright.training.progress import Progress
 __all__ = ["read", "restore"]
 
 _ROLES = ("observation", "action")
+_EXTRACTOR = "features_extractor_class"
 
 
 def restore(
@@ -46,9 +49,13 @@ def restore(
         options = translated.of_policy(saved.manifest, asked)
         shared = options.get("share_features_extractor", algorithm in ("ppo", "a2c"))
         seen, done = (spaces.described(data[f"{role}_space"]) for role in _ROLES)
+        chosen = EncoderSettings.check_field(_EXTRACTOR, options.get(_EXTRACTOR))
+        extractor = OwnExtractor(layouts.observation, options) if callable(chosen) else None
 
         def translate(tensors: Any) -> Translation:
-            return Translation(tensors, layouts.observation, seen, done, shared).of(algorithm)
+            return Translation(
+                tensors, layouts.observation, seen, done, shared=shared, extractor=extractor
+            ).of(algorithm)
 
         weights, run = translate(saved.parts["weights"]), _counters(data)
     translated.check_provenance(data, path, for_agent.get("normalize"), envs and envs.given, seen)
@@ -71,7 +78,7 @@ def restore(
         state = _in_phase(engine.state.learner, learner, data)
         if "optimizer_class" not in asked:
             state = restored(
-                state, policy.networks, saved, lambda tensors: translate(tensors).arrays
+                state, policy.networks, saved, lambda tensors: translate(tensors).arrays, extractor
             )
     engine.put(engine.state._replace(policy=policy, learner=state))
     engine.run, engine.inputs.masks = run, False

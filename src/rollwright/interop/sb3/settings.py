@@ -14,6 +14,7 @@ from rollwright.maths.layout import Layout
 from rollwright.settings import checks
 from rollwright.settings.agent import Normalization
 from rollwright.settings.declaration import Settings, checked, setting
+from rollwright.settings.networks import EXTRACTORS
 from rollwright.storage.checkpoint import Arrays
 from rollwright.training.normalizer import SMALLEST
 
@@ -27,7 +28,6 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {
     ),
 }
 _FROM_WEIGHTS = ("net_arch", "n_critics", "features_extractor_kwargs", "use_sde")
-_STANDARD_ENCODERS = ("FlattenExtractor", "NatureCNN", "CombinedExtractor")
 _USUAL_BUFFERS = (None, "stable_baselines3.common.buffers")
 _GSDE = ("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean")
 
@@ -74,8 +74,8 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
     if values.pop("squash_output", False):
         raise SettingError("SB3's agent has squash_output=True, which our PPO and A2C lack.")
     encoder = values.pop("features_extractor_class", None)
-    if encoder is not None and _class_name(encoder) not in _STANDARD_ENCODERS:
-        raise SettingError(f"SB3's agent has an encoder of its own, {encoder}, which is code.")
+    if encoder is not None and _class_name(encoder) not in EXTRACTORS:
+        values |= _of_own_extractor(encoder, data["policy_kwargs"], given)
     if "optimizer_class" in given:
         values.pop("optimizer_kwargs", None)
     else:  # SB3's epsilon depends on which other options were given, so take the one in force
@@ -93,6 +93,23 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
     if not (has_deviation or data.get("use_sde")):
         values.pop("log_std_init", None)
     return _used(values, data) | dict(given)
+
+
+def _of_own_extractor(
+    text: Any, saved: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The keywords of a user's own extractor, which the file spells out if they are plain data."""
+    name = str(text).rstrip("'>").rpartition(".")[2][:60]
+    keywords = saved.get("features_extractor_kwargs") or {}
+    wanted = {"features_extractor_class": name}
+    if not isinstance(keywords, Mapping):
+        wanted["features_extractor_kwargs"] = f"{keywords!s:.300}"
+    if any(given.get(key) is None for key in wanted):
+        raise SettingError(
+            f"SB3's agent has a features extractor of its own, {name}, which is code. Pass it to "
+            f"load(), as policy_kwargs=dict({', '.join(map('='.join, wanted.items()))})."
+        )
+    return {"features_extractor_kwargs": keywords}
 
 
 def _used(values: dict[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:

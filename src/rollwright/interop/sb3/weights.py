@@ -8,11 +8,14 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from rollwright.errors import SpaceError, StorageError
+from rollwright.interop.sb3.extractors import OwnExtractor
 from rollwright.interop.sb3.spaces import Parts, key_of
 from rollwright.maths.layout import Layout, Leaf
+from rollwright.maths.trees import Untrained
 from rollwright.networks.convolution import LAYERS
 from rollwright.storage.checkpoint import Arrays, Checkpoint
 from rollwright.storage.trees import by_name, from_named, laid_out_as, portable, to_named
@@ -27,11 +30,18 @@ class Translation:
     """Fills `arrays`, and finds the `shape` of the networks: the `policy_kwargs` that fit them."""
 
     def __init__(
-        self, tensors: Arrays, observations: Layout, theirs: Parts, actions: Parts, shared: bool
+        self,
+        tensors: Arrays,
+        observations: Layout,
+        theirs: Parts,
+        actions: Parts,
+        *,
+        shared: bool,
+        extractor: OwnExtractor | None,
     ) -> None:
         self._tensors, self._unused = tensors, set(tensors)
         self._layout, self._theirs, self._actions = observations, theirs, actions[None]
-        self._shared = shared
+        self._shared, self._extractor = shared, extractor
         self.arrays: Arrays = {}
         self.shape: dict[str, Any] = {}
         self.policy = "MlpPolicy" if None in theirs else "MultiInputPolicy"
@@ -123,6 +133,11 @@ class Translation:
 
     def _encoder(self, theirs: str, ours: str) -> Any:
         """For each of our features, the index of SB3's."""
+        if self._extractor is not None:
+            arrays = self._extractor.arrays(self._tensors, f"{theirs}.")
+            self.arrays |= {f"{ours}.{path}": array for path, array in arrays.items()}
+            self._ignore(f"{theirs}.")
+            return np.arange(self._extractor.size)
         orders = {}
         for index, leaf in enumerate(self._layout.leaves):
             key = key_of(leaf)
@@ -162,6 +177,8 @@ class Translation:
 
     def _take(self, name: str) -> Any:
         self._unused.discard(name)
+        if not np.isfinite(self._tensors[name]).all():
+            raise ValueError(f"{name} is not finite")
         return self._tensors[name]
 
     def _ignore(self, *prefixes: str) -> None:
@@ -219,7 +236,13 @@ _MOMENTS = {"exp_avg": "mu", "exp_avg_sq": "nu", "square_avg": "nu", "momentum_b
 _FIELD = re.compile(r"(?:optimizers\.)?(?:(?P<owner>\w+)\.)?(?P<field>count|mu|nu|trace)")
 
 
-def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[..., Arrays]) -> Any:
+def restored(
+    state: Any,
+    networks: Any,
+    saved: Checkpoint,
+    translate: Callable[..., Arrays],
+    extractor: OwnExtractor | None,
+) -> Any:
     """A learner's state with the saved moments. `translate` is the way that the weights took."""
     is_dqn, weights = saved.manifest["algorithm"] == "dqn", saved.parts["weights"]
     whole = ("policy.optimizer", "q_net.", "q.") if is_dqn else ("policy.optimizer", "", "")
@@ -230,6 +253,8 @@ def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[.
         "critics": ("critic.optimizer", "critic.", "critics."),
         "temperature": ("ent_coef_optimizer", "log_ent_coef", "log_ent_coef"),
     }
+    optimized = [name for name in weights if extractor is None or extractor.is_optimized(name)]
+    trained = by_name(jax.tree.map(_if_trained, networks, is_leaf=_is_untrained))
     template = portable(state)
     arrays = to_named(template)
     for name in arrays:
@@ -242,14 +267,22 @@ def restored(state: Any, networks: Any, saved: Checkpoint, translate: Callable[.
             steps = max(count for key, count in kept.items() if key.endswith(".step"))
             arrays[name] = np.array(np.clip(int(steps), 0, 2**31 - 1))
             continue
-        names = _parameters(weights, theirs, len(saved.manifest["optimizers"][member]["params"]))
+        names = _parameters(optimized, theirs, len(saved.manifest["optimizers"][member]["params"]))
         moments = translate(_by_weight(kept, found["field"], names, weights))
-        pieces = (moments[each].ravel() for each in by_name(networks) if each.startswith(ours))
+        pieces = (moments[each].ravel() for each in trained if each.startswith(ours))
         arrays[name] = np.concatenate(list(pieces))
     return laid_out_as(state, from_named(template, arrays))
 
 
-def _parameters(weights: Arrays, prefix: str, count: int) -> list[str]:
+def _is_untrained(node: Any) -> bool:
+    return isinstance(node, Untrained)
+
+
+def _if_trained(node: Any) -> Any:
+    return None if _is_untrained(node) else node
+
+
+def _parameters(weights: list[str], prefix: str, count: int) -> list[str]:
     """The names of an optimiser's parameters, which it only numbers.
 
     They are in the order of the weights, less those of an encoder that is another's.
