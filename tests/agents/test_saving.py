@@ -228,4 +228,4 @@ def test_an_sb3_script_runs_with_other_imports():
         endings += [infos[i]["terminal_observation"] for i in np.flatnonzero(dones)]
     assert len(endings) > 3
     assert all(abs(last[2]) > 0.2 for last in endings)
-    assert vec_env.render().shape == (400, 600, 3)
+    assert vec_env.render().shape == (800, 1200, 3)

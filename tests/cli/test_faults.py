@@ -162,7 +162,7 @@ def test_an_agent_that_met_a_full_disk_goes_on_in_the_same_process(moment):
 def test_ffmpegs_failure_is_not_taken_for_a_film():
     frames = iter(rw.collect("random", "CartPole-v1", steps=2, n_envs=1, frames=True).frames)
     with pytest.raises(OSError, match="No space left"):
-        video._encode_mp4(Path("/dev/full"), frames, 30)
+        video.encode_mp4(Path("/dev/full"), frames, 30)
 
 
 def test_a_folder_that_cannot_be_written_can_be_read(capsys, monkeypatch):

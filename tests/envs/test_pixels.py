@@ -138,6 +138,8 @@ def test_atari_games_that_are_spread_over_processes_are_those_of_one(monkeypatch
         with pytest.raises(rw.RollwrightError, match=r"IndexError.* in environment 2"):
             envs.step(np.array([0, 0, 99]))
         envs.close()
+        for info in (info for step in seen[1:-1] for info in step[3]):
+            info.get("episode", {}).pop("t", None)  # the clock's
         return seen
 
     apart, together = played("2"), played("1")

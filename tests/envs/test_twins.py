@@ -57,7 +57,8 @@ class Mirror:
 
     def __init__(self, env_id, vector):
         self.id, self.vector = env_id, vector
-        self.envs = [gym.make(env_id, disable_env_checker=True) for _ in range(vector.num_envs)]
+        as_in_sb3 = {"render_mode": "rgb_array", "disable_env_checker": True}
+        self.envs = [gym.make(env_id, **as_in_sb3) for _ in range(vector.num_envs)]
 
     def start(self, index, seen):
         self.envs[index].reset()
@@ -290,7 +291,7 @@ def test_a_callback_renders_what_gymnasium_draws():
         original.state = state_of("Pendulum-v1", values["new_obs"][1])
         original.last_u = values["clipped_actions"][1, 0]
         assert np.mean(frames[-1] != original.render()) < 1e-3
-        assert model.get_env().render().shape == (500, 500, 3)
+        assert model.get_env().render().shape == (N_ENVS * 500, 500, 3)
 
     original, frames = PendulumEnv("rgb_array"), []
     model = rw.Agent(Recorder(n_steps=6), "Pendulum-v1", n_envs=N_ENVS, seed=0)

@@ -1,6 +1,7 @@
 """The one interface to a batch of environments, compiled or not, and the records of a step."""
 
 import abc
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -112,6 +113,10 @@ class EnvBatch(abc.ABC):
     """Whoever reset these last. Anyone else's idea of the current observation is stale."""
     next_seed: int | None = None
     """What the user has given these for their next reset, as with a `VecEnv`'s `seed`."""
+    next_options: Sequence[Options] | None = None
+    """Likewise each environment's options, which hold for that reset alone."""
+    takes_options = False
+    """Whether `reset` heeds `next_options`."""
     clips_rewards = False
     """Whether the rewards are clipped where no score can be had from beneath."""
     assigned: Mapping[str, Mapping[str, Any]] = {}
@@ -137,6 +142,31 @@ class EnvBatch(abc.ABC):
         """Call a method that changes nothing, in any one of the environments."""
         return self.call(name, [0], *args)[0]
 
+    def set_options(self, options: Sequence[Options]) -> None:
+        """Keep these for the next reset."""
+        if any(options) and not self.takes_options:
+            raise EnvError(
+                "These environments cannot be given reset options one by one",
+                detail="Pass an id, a factory or a single environment.",
+            )
+        self.next_options = options if any(options) else None
+
+    def reset_infos(self) -> list[dict[str, Any]]:
+        """The info of each environment's latest reset, as far as it is kept."""
+        return [{} for _ in range(self.n_envs)]
+
+    def members(self) -> Sequence[Any]:
+        """The environments, if each is an object of its own in this process."""
+        return ()
+
+    def visit(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
+        """`function(env)` wherever these run; nothing if they are not Gymnasium's objects."""
+        members = self.members()
+        return [function(members[index]) for index in indices if members]
+
+    def expect_single_steps(self) -> None:  # noqa: B027 - optional
+        """From now on Python takes each step, so they may run in whatever way is best for that."""
+
     def sources(self) -> Sequence[Any]:
         """The objects in this process that anyone must step or reset, to disturb the episodes."""
         return ()
@@ -149,6 +179,13 @@ class EnvBatch(abc.ABC):
     def metadata(self) -> Mapping[str, Any]:
         """Gymnasium's, if these have any."""
         return self.ask("metadata")
+
+    @property
+    def render_mode(self) -> str | None:
+        """Gymnasium's, if these have one."""
+        with contextlib.suppress(EnvError):
+            return self.ask("render_mode")
+        return getattr(self.given, "render_mode", None)
 
     def close(self) -> None:
         """Release the environments."""

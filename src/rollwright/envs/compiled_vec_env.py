@@ -39,6 +39,8 @@ class CompiledVecEnv(EnvBatch):
     catch_up: Callable[[], None] | None = None
     """While training has run ahead of the step that callbacks see: has that step shown here."""
 
+    takes_options = True
+
     def __init__(self, env: CompiledEnv, n_envs: int, *, inseparable: bool = False) -> None:
         self.env, self.n_envs, self.inseparable = env, n_envs, inseparable
         self.spaces = Spaces.of(env.observation_space, env.action_space)
@@ -105,14 +107,29 @@ class CompiledVecEnv(EnvBatch):
         streams = (Stream.STEP, Stream.RESET)
         self._base_keys = np.stack([base_keys(seed, stream, self.n_envs) for stream in streams])
         self._count, self._random = 0, np.random.default_rng(seed)
+        if self.next_options is not None and self.next_seed is None:
+            self.next_seed = seed  # training calls `reset` only for a seed
 
     def reset(self, seed: int | None, options: Options = None) -> Observed:
+        once, self.next_options = self.next_options, None
         if seed is not None:
             self.seed(seed)
-        self._options = options
-        episodes = self._run(_start, None)
+        episodes = self._start_with(options, once or [None])
         self.show(episodes)
         return Observed(*_to_numpy((episodes.observation, episodes.action_mask)))
+
+    def _start_with(self, options: Options, once: Sequence[Options]) -> Episodes:
+        """`once` holds further options for each copy, or for all."""
+        starts = []
+        try:
+            for own in once[:1] if all(is_alike(own, once[0]) for own in once) else once:
+                self._options = {**own, **(options or {})} if own else options
+                starts.append(self._run(_start, None))
+        finally:
+            self._options = options
+        if len(starts) == 1:
+            return starts[0]
+        return jax.tree.map(_joined, *(_rows(s, slice(i, i + 1)) for i, s in enumerate(starts)))
 
     def step(self, actions: Any) -> StepResult:
         outcome, episodes = self._run(_step, self.episodes, actions)
@@ -147,6 +164,10 @@ class CompiledVecEnv(EnvBatch):
     def render(self) -> Sequence[Any]:
         states = jax.device_get(self.open_episodes().state)
         return [self._env_of(i).draw(_rows(states, i)) for i in range(self.n_envs)]
+
+    @property
+    def render_mode(self) -> str | None:
+        return "rgb_array" if wrappers.can_draw(self.metadata) else None
 
     def ask(self, name: str, *args: Any) -> Any:
         return _called(self._env_of(0), name, *args)

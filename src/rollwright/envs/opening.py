@@ -12,15 +12,15 @@ from gymnasium.envs.registration import load_env_creator
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from rollwright.envs import registry, values
+from rollwright.envs import factories, registry, values
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.classic import TWINS, Twin
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.compiled_vec_env import CompiledVecEnv, is_alike
-from rollwright.envs.host.processes import ProcessEnvs
+from rollwright.envs.host.processes import Factory, ProcessEnvs, with_registrations
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators
-from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.separate import SerialEnvs, refuse_game
 from rollwright.envs.host.spread import SpreadEnvs, processes_for
 from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
 from rollwright.envs.host.wrappers import layers_of
@@ -28,11 +28,12 @@ from rollwright.envs.suites import atari
 from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
 from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.envs.vec_env import VecEnv
-from rollwright.errors import SettingError
+from rollwright.errors import SettingError, spell_checked
 from rollwright.kernels import library
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
+from rollwright.storage.atomic import PathLike
 
 _MOST_COPIES = {
     "auto": values.COMPILED_COPIES,
@@ -158,7 +159,7 @@ def _single(env_id: str, env_kwargs: dict[str, Any], compiled: bool) -> Any:
 def twin_of(env_id: str) -> type[Twin] | None:
     """The compiled twin of an id, unless that id or its class has been changed in more than the
     time limit."""
-    if env_id not in TWINS:
+    if (env_id := registry.with_version(env_id)) not in TWINS:
         return None
     twin, spec = TWINS[env_id], registry.find_spec(env_id)
     kind = twin.original_class
@@ -191,7 +192,7 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
         return ProcessEnvs(factory, n_envs)
     first = _single(env_id, env_kwargs, backend != "gymnasium")
     if isinstance(first, Twin) and twin_of(env_id) is not None:
-        return TwinVecEnv(first, n_envs, factory)
+        return TwinVecEnv(first, n_envs, functools.partial(factory, render_mode="rgb_array"))
     if isinstance(first, CompiledEnv) and backend != "gymnasium":
         return _if_alike(first, lambda: _single(env_id, env_kwargs, True), n_envs, backend)
     if backend == "compiled":
@@ -211,7 +212,7 @@ def _from_factory(factory: Callable[[], Any], asked: AgentSettings) -> EnvBatch:
     if asked.backend == "envpool":
         raise SettingError('backend="envpool" needs an environment id.')
     if asked.backend == "subprocess":
-        return ProcessEnvs(factory, n_envs)
+        return ProcessEnvs(with_registrations([factory])[0], n_envs)
     first = _as_compiled(factory())
     if isinstance(first, CompiledEnv) and asked.backend != "gymnasium":
         return _if_alike(first, factory, n_envs, asked.backend)
@@ -243,14 +244,17 @@ def _in_series(made: list[Any], factory: Callable[[], Any], n_envs: int) -> EnvB
 
 
 def _adapt(env: Any) -> EnvBatch:
-    if isinstance(env, VecEnv | EnvBatch):
-        return env._batch if isinstance(env, VecEnv) else env
+    if isinstance(env, EnvBatch):
+        return env
+    if isinstance(env, VecEnv) and _steps_as_ours(env):
+        return env._batch
+    refuse_game(env)
     envs: EnvBatch
     if is_envpool(env):
         envs = EnvPool(env)
     elif type(env) is SyncVectorEnv:  # which only loops over `envs`, and more slowly
         envs = SerialEnvs(env.envs)
-    elif type(env).__name__ == "DummyVecEnv":
+    elif type(env).__name__ == "DummyVecEnv" and not isinstance(env, VecEnv):
         envs = SB3DummyVecEnv(env)
     elif isinstance(env, VectorEnv):
         envs = GymnasiumVector(env)
@@ -267,6 +271,12 @@ def _adapt(env: Any) -> EnvBatch:
     return envs
 
 
+def _steps_as_ours(env: VecEnv) -> bool:
+    """A subclass's own steps must not be bypassed."""
+    names = ("reset", "step", "step_async", "step_wait")
+    return all(getattr(type(env), name) is getattr(VecEnv, name) for name in names)
+
+
 def _check_fit(envs: EnvBatch, asked: AgentSettings) -> EnvBatch:
     advice = "An environment object is used as it is: pass an id or a factory instead."
     if asked.n_envs not in (None, envs.n_envs):
@@ -278,15 +288,20 @@ def _check_fit(envs: EnvBatch, asked: AgentSettings) -> EnvBatch:
     return envs
 
 
+@spell_checked
 def make_vec_env(
     env_id: str | Callable[..., Any],
     n_envs: int = 1,
     seed: int | None = None,
-    *,
+    start_index: int = 0,
+    monitor_dir: PathLike | None = None,
     wrapper_class: Callable[..., Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     vec_env_cls: type | None = None,
+    vec_env_kwargs: Mapping[str, Any] | None = None,
+    monitor_kwargs: Mapping[str, Any] | None = None,
     wrapper_kwargs: Mapping[str, Any] | None = None,
+    *,
     backend: str = "auto",
 ) -> VecEnv:
     """SB3's `make_vec_env`. The result has `VecEnv`'s methods, and keeps the compiled speed.
@@ -295,25 +310,45 @@ def make_vec_env(
         env_id: A Gymnasium id, or a function that makes one environment.
         n_envs: How many copies to make.
         seed: Seeds the first reset, and an agent that has no seed of its own.
+        start_index: The number of the first copy's file, and what is added to the seed of
+            `action_space`.
+        monitor_dir: A folder in which each copy's episodes are written, as by `Monitor`.
         wrapper_class: Wraps each copy, which is then stepped from Python.
         env_kwargs: Arguments for the environment.
-        vec_env_cls: SB3's `DummyVecEnv` or `SubprocVecEnv`, in place of `backend`.
+        vec_env_cls: `DummyVecEnv` or `SubprocVecEnv`, in place of `backend`; or a class of your
+            own, which is given a list of factories.
+        vec_env_kwargs: Arguments for `vec_env_cls`.
+        monitor_kwargs: Arguments for a `Monitor` around each copy, within `wrapper_class`.
         wrapper_kwargs: Arguments for `wrapper_class`.
         backend: `"auto"`, `"compiled"`, `"gymnasium"`, `"subprocess"` or `"envpool"`.
     """
-    if vec_env_cls is not None:
-        by_class = {"DummyVecEnv": backend, "SubprocVecEnv": "subprocess"}
-        if getattr(vec_env_cls, "__name__", None) not in by_class:
-            raise SettingError("vec_env_cls must be DummyVecEnv or SubprocVecEnv; or use backend=.")
-        backend = by_class[vec_env_cls.__name__]
+    seed = checked("seed", seed, checks.optional(checks.count(0)))
+    first = checked("start_index", start_index, checks.count(0))
     if wrapper_class is None and wrapper_kwargs:
         raise SettingError("wrapper_kwargs needs a wrapper_class.")
-    env = env_id if wrapper_class is None else _wrapped(env_id, wrapper_class, wrapper_kwargs or {})
-    with GlobalGenerators(checked("seed", seed, checks.optional(checks.count(0)))):
-        return VecEnv(open_envs(env, n_envs, backend, env_kwargs), seed)
+    wrap = functools.partial(wrapper_class, **wrapper_kwargs or {}) if wrapper_class else None
+    plain = EnvSpec(factories.wrapped(env_id, wrap) if wrap else env_id, dict(env_kwargs or {}))
+    is_monitored = monitor_dir is not None or bool(monitor_kwargs)
 
+    def each() -> list[Factory]:
+        ranks = range(first, first + checked("n_envs", n_envs, values.HOST_COPIES))
+        if not is_monitored:
+            return [factories.factory_of(*plain)] * len(ranks)
+        return factories.monitored(
+            env_id, plain.env_kwargs, wrap, ranks, monitor_dir, monitor_kwargs or {}
+        )
 
-def _wrapped(make: Any, wrapper: Callable[..., Any], options: Mapping[str, Any]) -> Any:
-    if not callable(make):  # the wrapper may be SB3's for Atari, so an id's environment is bare
-        make = functools.partial(registry.make_bare, registry.find_spec(make))
-    return lambda **env_kwargs: wrapper(make(**env_kwargs), **options)
+    with GlobalGenerators(seed):
+        chosen = factories.backend_for(vec_env_cls, dict(vec_env_kwargs or {}), backend)
+        if chosen is None:
+            assert vec_env_cls is not None
+            vector: VecEnv = vec_env_cls(each(), **vec_env_kwargs or {})
+        elif is_monitored:
+            vector = VecEnv(factories.open_separately(each(), chosen))
+            vector._batch.spec = plain  # copies for evaluation must not write to these files
+        else:
+            vector = VecEnv(open_envs(plain.env, n_envs, chosen, plain.env_kwargs))
+    if seed is not None:
+        vector.seed(seed)
+        vector.action_space.seed(seed + first)
+    return vector

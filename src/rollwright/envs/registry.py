@@ -10,9 +10,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollwright.envs import values
-from rollwright.envs.host.wrappers import StackedFrames, is_compiled
+from rollwright.envs.host.wrappers import StackedFrames, is_compiled, let_draw
 from rollwright.envs.suites import atari, dm_control
-from rollwright.errors import SettingError, import_extra, missing_extra, unknown
+from rollwright.envs.unregistered import unregistered
+from rollwright.errors import SettingError, import_extra, missing_extra
 from rollwright.settings.declaration import checked
 
 _EXTRAS = {"gymnasium.envs.mujoco": "mujoco", "gymnasium.envs.box2d": "box2d"}
@@ -41,9 +42,17 @@ def find_spec(env_id: str) -> EnvSpec:
     elif name not in gymnasium.registry:
         with contextlib.suppress(ImportError):
             importlib.import_module("ale_py")  # Pong-v4 and the like look like any other id
-    if name not in gymnasium.registry:
-        raise SettingError(unknown("environment", name, gymnasium.registry))
+    if (name := with_version(name)) not in gymnasium.registry:
+        raise SettingError(unregistered(name))
     return gymnasium.registry[name]
+
+
+def with_version(env_id: str) -> str:
+    """As in Gymnasium, an id with no version stands for the latest that is registered."""
+    if env_id in gymnasium.registry:
+        return env_id
+    own = [spec for spec in gymnasium.registry.values() if spec.id == f"{env_id}-v{spec.version}"]
+    return max(own, key=lambda spec: spec.version or 0).id if own else env_id
 
 
 def make(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
@@ -78,6 +87,8 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
     if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
         dm_control.choose_renderer()
+    if atari.is_atari(spec) and isinstance(env_kwargs.get("frameskip"), list):  # as YAML gives it
+        env_kwargs["frameskip"] = tuple(env_kwargs["frameskip"])
     limit = limit_of(spec, env_kwargs)
     options = {"disable_env_checker": True, **env_kwargs, "max_episode_steps": limit or -1}
     try:
@@ -91,6 +102,13 @@ def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
         raise SettingError(f"Cannot make {spec.id}: {error}") from error
     if env_kwargs.get("max_episode_steps") is not None and is_compiled(env.unwrapped):
         env.unwrapped.max_episode_steps = limit  # or its own would still end episodes
+    return env
+
+
+def make_to_wrap(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
+    """The same, for a user's wrapper. As in SB3, it can give pictures."""
+    env = make_bare(spec, **env_kwargs)
+    let_draw(env)
     return env
 
 

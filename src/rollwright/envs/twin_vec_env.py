@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rollwright.envs.base import Observed, Options, StepResult
+from rollwright.envs.base import Observed, Options, StepResult, T
 from rollwright.envs.classic import Twin, as_constant, paint
-from rollwright.envs.compiled_vec_env import GET, PLAYING, SET, CompiledVecEnv
+from rollwright.envs.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
 from rollwright.envs.host import wrappers
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.values import HOST_COPIES
@@ -27,6 +27,7 @@ _DRAWING = {
     "clock",
     "isopen",
 }
+_QUICKER_ON_THE_HOST = 16  # up to this many originals take a step sooner than one call into JAX
 
 
 class TwinVecEnv(CompiledVecEnv):
@@ -104,7 +105,15 @@ class TwinVecEnv(CompiledVecEnv):
 
     def reset(self, seed: int | None, options: Options = None) -> Observed:
         self.is_handed_over = not self.settle()
-        return (self._host.reset if self.is_handed_over else super().reset)(seed, options)
+        if not self.is_handed_over:
+            return super().reset(seed, options)
+        self._host.next_options, self.next_options = self.next_options, None
+        return self._host.reset(seed, options)
+
+    def expect_single_steps(self) -> None:
+        if self.n_envs <= _QUICKER_ON_THE_HOST:
+            self._open_originals()
+            self.is_handed_over = True
 
     def step(self, actions: Any) -> StepResult:
         self.is_handed_over = not self.settle()
@@ -116,6 +125,13 @@ class TwinVecEnv(CompiledVecEnv):
             self.open_episodes()
         return [paint(original.core) for original in self._originals]
 
+    def members(self) -> Sequence[Any]:
+        self._are_exposed = True
+        return self._open_originals().members()
+
+    def visit(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
+        return self._open_originals().visit(function, indices)
+
     def sources(self) -> Sequence[Any]:
         return self._host.sources() if self._originals else ()
 
@@ -126,6 +142,9 @@ class TwinVecEnv(CompiledVecEnv):
         if not (self._originals or self.is_handed_over):  # a curriculum needs none, however many
             if name == GET and args and isinstance(self._opened_with.get(args[0]), float):
                 return [getattr(self.env, args[0])] * len(indices)
+            if name == HAS:
+                (spare := self._make()).reset()
+                return [spare.has_wrapper_attr(*args, **kwargs)] * len(indices)
             if name == SET and len(args) == 2 and len(set(indices)) == self.n_envs:
                 constant = {args[0]: as_constant(args[1])}
                 if self._fits(constant):

@@ -11,7 +11,15 @@ import numpy as np
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
-from rollwright.evaluation.playing import Tally, borrowed_envs, has_own_seed, is_agent, playing
+from rollwright.evaluation.playing import (
+    Tally,
+    borrowed_envs,
+    has_own_seed,
+    is_agent,
+    playing,
+    unmasked,
+)
+from rollwright.evaluation.step_callback import Caller, StepCallback
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.maths.risk import cvar
 from rollwright.plots import plot_returns
@@ -150,6 +158,8 @@ def evaluate_in(
     log_info: tuple[str, ...] = (),
     horizon: int | None = None,
     render: bool = False,
+    use_masking: bool = True,
+    callback: StepCallback | None = None,
 ) -> Evaluation:
     """`evaluate`, in environments that are already open."""
     with playing(
@@ -159,12 +169,16 @@ def evaluate_in(
         deterministic=deterministic,
         seed=seed,
         reseed=reseed,
-    ) as (collector, actor):
+    ) as (collector, acting):
         tally, count = Tally(collector, episodes, horizon), 0
+        actor = acting if use_masking else unmasked(policy, acting, envs)
+        caller = None if callback is None else Caller(callback, policy, envs, tally)
         while tally.wanted.any():
             give_way()
             count += envs.n_envs
-            _, step = collector.step(actor, count)
+            transition, step = collector.step(actor, count)
+            if caller is not None:
+                caller.show(transition, step)
             if render:
                 envs.render()
             tally.add(step, count)
@@ -178,15 +192,21 @@ def evaluate_policy(
     n_eval_episodes: int = 10,
     deterministic: bool = True,
     render: bool = False,
-    *,
+    callback: StepCallback | None = None,
     reward_threshold: float | None = None,
     return_episode_rewards: bool = False,
     warn: bool = True,
+    use_masking: bool = True,
 ) -> tuple[float, float] | tuple[list[float], list[int]]:
     """SB3's form of `evaluate`. There is never a `Monitor` to `warn` about: none is needed.
 
     Each call plays new episodes. They follow from the environment's seed, or else the model's.
+
+    `callback(locals, globals)` is called for each step of each episode that counts, with SB3's
+    names: `reward`, `done`, `info`, `i`, `actions`, `observations` and so on. Any action masks are
+    obeyed, unless `use_masking` is False.
     """
+    callback = checked("callback", callback, checks.optional(checks.function))
     episodes, seed = checked("n_eval_episodes", n_eval_episodes, checks.count()), _next_seed(model)
     with borrowed_envs(model, env, episodes, seed=seed) as envs:
         result = evaluate_in(
@@ -197,6 +217,8 @@ def evaluate_policy(
             seed=seed,
             reseed=not has_own_seed(envs),
             render=render,
+            use_masking=checked("use_masking", use_masking, checks.flag),
+            callback=callback,
         )
     if result.cut.any():  # SB3's results have no room for the mark
         warnings.warn(
@@ -216,7 +238,16 @@ def evaluate_policy(
 def _next_seed(model: Any) -> int | None:
     """Another at each call, if the model has a seed: ours do, and SB3's may."""
     seed = model.base_seed if is_agent(model) else getattr(model, "seed", None)
-    if not isinstance(seed, int):
+    if not (isinstance(seed, int) and _can_be_counted(model)):
         return None
     _EVALUATIONS[model] = count = _EVALUATIONS.get(model, 0) + 1
     return derived_seed(seed, Stream.EVALUATE, -count % 2**64)  # apart from the callbacks' seeds
+
+
+def _can_be_counted(model: Any) -> bool:
+    """A dataclass, say, may be no key of a dictionary."""
+    try:
+        _EVALUATIONS.setdefault(model, 0)
+    except TypeError:
+        return False
+    return True

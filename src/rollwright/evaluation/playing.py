@@ -37,6 +37,7 @@ from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Episode
 
 _MOST_COPIES = {"host": 10, "compiled": 256}
+_PREDICTS_KEYWORDS = ("state", "episode_start", "deterministic")
 _SEEDED_BY_USERS = weakref.WeakSet[EnvBatch]()
 
 
@@ -240,6 +241,18 @@ def actor_for(policy: Any, spaces: Spaces, n_envs: int, seed: int, *, determinis
     return act
 
 
+def unmasked(policy: Any, actor: Actor, envs: EnvBatch) -> Actor:
+    """The actor, told that every action is legal."""
+    every = np.ones((envs.n_envs, sum(envs.spaces.action.options)), bool)
+    needs_masks = is_agent(policy) and policy.inputs.masks
+
+    def act(observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
+        is_masked = needs_masks or observed.action_mask is not None
+        return actor(Observed(observed.observation, every if is_masked else None), starts)
+
+    return act
+
+
 def _stacked(layout: Layout, actions: list[Any]) -> Any:
     arrays = [
         np.array([read_numbers(leaf.label, leaf.pick(action), leaf.shape) for action in actions])
@@ -257,13 +270,22 @@ class _Predicting:
     def __init__(self, model: Any, layout: Layout, deterministic: bool) -> None:
         self._model, self._layout, self._deterministic = model, layout, deterministic
         self._state = None
-        self._takes_masks = "action_masks" in inspect.signature(model.predict).parameters
+        names = list(inspect.signature(model.predict).parameters)
+        takes_any = inspect.getfullargspec(model.predict).varkw is not None
+        self._keywords = {*names, *(_PREDICTS_KEYWORDS if takes_any else ())}
+        self._by_position = len(names) > 3 and names[3] == "deterministic"  # under any names
 
     def __call__(self, observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
-        masks = {"action_masks": observed.action_mask} if self._takes_masks else {}
-        action, self._state = self._model.predict(
-            observed.observation, self._state, starts, deterministic=self._deterministic, **masks
+        known = dict(
+            zip(_PREDICTS_KEYWORDS, (self._state, starts, self._deterministic), strict=True)
         )
+        known["action_masks"] = observed.action_mask
+        leading = (known.pop("state"), known.pop("episode_start")) if self._by_position else ()
+        keywords = {name: known[name] for name in known.keys() & self._keywords}
+        result = self._model.predict(observed.observation, *leading, **keywords)
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise SettingError(f"predict must return actions and a state, got {result!r:.60}.")
+        action, self._state = result
         return action, {}
 
 

@@ -39,7 +39,7 @@ def record(
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Evaluation:
     """Write frames as they are drawn. Returns the episodes; one under way at `max_steps` is cut."""
-    encode = {".mp4": _encode_mp4, ".gif": _encode_gif}.get(path.suffix.lower())
+    encode = {".mp4": encode_mp4, ".gif": _encode_gif}.get(path.suffix.lower())
     if encode is None:
         raise SettingError(f"A video's name must end in .mp4 or .gif, got {path}.")
     import_extra("imageio", "Recording", "video")
@@ -103,7 +103,7 @@ def _encode_gif(path: Path, frames: Iterator[Array], fps: float) -> None:
     path.write_bytes(imageio.imwrite("<bytes>", stills, extension=".gif", **options))
 
 
-def _encode_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
+def encode_mp4(path: Path, frames: Iterator[Array], fps: float) -> None:
     """imageio's own writer would not say if ffmpeg failed at the end, as on a full disk."""
     first = next(frames)
     height, width, _ = first.shape

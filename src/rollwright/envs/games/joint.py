@@ -4,6 +4,7 @@ import abc
 import copy
 import functools
 import importlib
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,8 +19,16 @@ from rollwright.envs.compiled import CompiledEnv, Forwarded, Outcome
 from rollwright.envs.games import OTHER_REWARD
 from rollwright.envs.opening import is_factory, takes_render_mode
 from rollwright.envs.traceable import Traceable
+from rollwright.envs.unregistered import PETTINGZOO
 from rollwright.envs.values import read_mask, read_scalar
-from rollwright.errors import EnvError, RollwrightError, SettingError, SpaceError, import_extra
+from rollwright.errors import (
+    EnvError,
+    RollwrightError,
+    SettingError,
+    SpaceError,
+    import_extra,
+    unknown,
+)
 from rollwright.maths.layout import Layout
 
 PLAYER_INFOS = "rollwright.player_infos"
@@ -112,10 +121,7 @@ class JointParallelEnv(gymnasium.Env[Any, Any]):
                 "rw.envs.CompiledGame."
             )
         if hasattr(game, "agent_iter"):
-            raise SpaceError(
-                f"{name} has PettingZoo's turn-based interface. Use its parallel_env, or "
-                "pettingzoo.utils.turn_based_aec_to_parallel."
-            )
+            raise SpaceError(_turn_based(name, "game"))
         self.game, self.players = game, list(game.possible_agents)
         if len(self.players) != 2:
             listing = ", ".join(map(str, self.players))
@@ -176,9 +182,6 @@ class JointParallelEnv(gymnasium.Env[Any, Any]):
         self.game.close()
 
 
-_PETTINGZOO = ("atari", "butterfly", "classic", "sisl")  # the namespaces of its ids
-
-
 def _is_game(env: Any) -> bool:
     """Whether this is plainly for two players."""
     return isinstance(env, CompiledGame) or is_pettingzoo(env)
@@ -187,7 +190,7 @@ def _is_game(env: Any) -> bool:
 def gives_game(env: Any, env_kwargs: Mapping[str, Any]) -> bool:
     """Whether this is a game, its name or its factory, rather than an ordinary environment's."""
     if isinstance(env, str):
-        return env.partition("/")[0] in _PETTINGZOO or env.partition(":")[2].isidentifier()
+        return env.partition("/")[0] in PETTINGZOO or env.partition(":")[2].isidentifier()
     if _is_game(env) or not is_factory(env):
         return _is_game(env)
     made = env(**env_kwargs)
@@ -228,11 +231,10 @@ def game_maker(game: Any) -> Callable[..., Any]:
     """A function that makes this game, from its id, its `module:function` or itself."""
     if not isinstance(game, str):
         return game if callable(game) else lambda: game
-    if game.partition("/")[0] in _PETTINGZOO:
-        make = getattr(import_extra("pettingzoo", game, "pettingzoo"), "make", None)
-        if make is None:
+    if game.partition("/")[0] in PETTINGZOO:
+        if not hasattr(import_extra("pettingzoo", game, "pettingzoo"), "make"):
             raise SettingError(f"This PettingZoo has no ids such as {game}. Use module:function.")
-        return functools.partial(make, "parallel", game)
+        return functools.partial(_pettingzoo_game, game)
     module, _, name = game.rpartition(":")
     if not (module and name.isidentifier()):
         return functools.partial(registry.make, registry.find_spec(game))
@@ -240,6 +242,27 @@ def game_maker(game: Any) -> Callable[..., Any]:
         return getattr(importlib.import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise SettingError(f"Cannot find the game {game!r}: {error}.") from error
+
+
+def _pettingzoo_game(env_id: str, **env_kwargs: Any) -> Any:
+    pettingzoo = import_extra("pettingzoo", env_id, "pettingzoo")
+    name = re.sub(r"[-_]v\d+$", "", env_id)
+    parallel, turn_based = (
+        any(re.fullmatch(rf"{re.escape(name)}([-_]v\d+)?", known) for known in ids)
+        for ids in (pettingzoo.parallel_registry, pettingzoo.aec_registry)
+    )
+    if turn_based and not parallel:
+        raise SettingError(_turn_based(env_id, f'pettingzoo.make("aec", "{env_id}")'))
+    if not parallel:
+        raise SettingError(unknown("PettingZoo game", env_id, pettingzoo.aec_registry))
+    return pettingzoo.make("parallel", env_id, **env_kwargs)
+
+
+def _turn_based(name: str, game: str) -> str:
+    return (
+        f"{name} has PettingZoo's turn-based interface. Use its parallel_env if it has one, or "
+        f"pass a function that returns pettingzoo.utils.turn_based_aec_to_parallel({game})."
+    )
 
 
 def _joint(make: Callable[[], Any]) -> JointParallelEnv:

@@ -5,6 +5,7 @@ Workers are fresh interpreters that run `serve`. Forking is unsafe once JAX has 
 """
 
 import contextlib
+import functools
 import os
 import pickle
 import random
@@ -12,11 +13,13 @@ import signal
 import subprocess
 import sys
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import cloudpickle
+import gymnasium
 
 from rollwright.envs.base import failure
 from rollwright.envs.host.seeding import seed_globals
@@ -27,22 +30,48 @@ _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
     "from rollwright.envs.host.processes import serve; serve()"
 )
+_ASIDE = ("call", "visit")  # the requests that carry users' code
 Worker = subprocess.Popen[bytes]
+Factory = Callable[[], Any]
+
+
+def with_registrations(factories: Sequence[Factory]) -> list[Factory]:
+    """The same for workers, which have not run the script that registered their ids."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        if not str(spec.entry_point).startswith(("gymnasium.", "rollwright.")):
+            with contextlib.suppress(Exception):  # it matters only if it is the one to be made
+                specs.append(cloudpickle.dumps(spec))
+    return [functools.partial(_make_registered, factory, specs) for factory in factories]
+
+
+def _make_registered(factory: Factory, specs: list[bytes]) -> Any:
+    with contextlib.suppress(gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv):
+        return factory()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # as its package is imported
+        for pickled in specs:
+            with contextlib.suppress(Exception):
+                spec = pickle.loads(pickled)  # from our own parent
+                gymnasium.registry.setdefault(spec.id, spec)
+        return factory()
 
 
 class ProcessEnvs(SeparateEnvs):
     """Steps all workers at once. If one fails, all are stopped; the next reset starts new ones.
 
-    Each worker holds one of the `shares` of the environments; by default, a single one.
+    Each worker holds one of the `shares` of the environments; by default, a single one. There is
+    one factory for all, or one for each worker.
     """
 
     backend = "subprocess"
 
     def __init__(
-        self, factory: Callable[[], Any], n_envs: int, shares: Sequence[range] | None = None
+        self, factory: Factory | list[Factory], n_envs: int, shares: Sequence[range] | None = None
     ) -> None:
         try:
-            self._factory = cloudpickle.dumps(factory)
+            factories = factory if isinstance(factory, list) else [factory]
+            self._factories = [cloudpickle.dumps(each) for each in factories]
         except Exception as error:
             raise SettingError(f"The factory cannot be sent to a worker: {error}") from error
         self.n_envs = n_envs
@@ -65,7 +94,7 @@ class ProcessEnvs(SeparateEnvs):
         return {}
 
     def _ask(self, method: str, requests: Requests) -> list[Any]:
-        dumps = cloudpickle.dumps if method == "call" else pickle.dumps  # the quicker for steps
+        dumps = cloudpickle.dumps if method in _ASIDE else pickle.dumps  # the quicker for steps
         parts = ({i: requests[i] for i in share if i in requests} for share in self._shares)
         try:
             messages = {worker: dumps((method, part)) for worker, part in enumerate(parts) if part}
@@ -91,7 +120,7 @@ class ProcessEnvs(SeparateEnvs):
             _stop(self._workers, patience=0)
             raise
         if errors:
-            if method != "call":  # a misspelt attribute is no reason to lose the episodes
+            if method not in _ASIDE:  # a misspelt attribute is no reason to lose the episodes
                 _stop(self._workers)
             raise errors[0]
         return [answers[index] for index in requests]
@@ -109,7 +138,8 @@ class ProcessEnvs(SeparateEnvs):
             )
             self._send(worker, pickle.dumps(sys.path))
         for worker, share in enumerate(self._shares):
-            self._send(worker, pickle.dumps((self._factory, self._seed + share.start)))
+            factory = self._factories[worker % len(self._factories)]
+            self._send(worker, pickle.dumps((factory, self._seed + share.start)))
 
     def _send(self, worker: int, message: bytes) -> None:
         pipe = self._workers[worker].stdin

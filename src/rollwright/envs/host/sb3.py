@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rollwright.envs.base import (
+    LIFE_LOST,
     EnvBatch,
     Info,
     Observed,
@@ -17,9 +18,12 @@ from rollwright.envs.base import (
 )
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.envs.host.vector import WrappedBatch
-from rollwright.envs.host.wrappers import layers_of
+from rollwright.envs.host.wrappers import batch_within, layers_of
 from rollwright.envs.values import Array, take
+from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Spaces
+
+_LAST = "terminal_observation"
 
 
 def is_vec_env(env: Any) -> bool:
@@ -68,8 +72,25 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
     def __init__(self, env: Any) -> None:
         super().__init__(env, Spaces.of(env.observation_space, env.action_space))
         self._base = layers_of(env)[-1]
-        self._has_lives = _all_have(env, "was_real_done")  # EpisodicLife
-        self._has_mask_method = _all_have(env, "action_masks")
+        self._ours: EnvBatch | None = batch_within(env)
+        """The batch beneath the wrappers, which has read the masks and the lives already."""
+        self._has_lives = not self._ours and _all_have(env, "was_real_done")  # EpisodicLife
+        self._has_mask_method = not self._ours and _all_have(env, "action_masks")
+        self._driver: object = None
+        if self._ours is not None:
+            self._ours.expect_single_steps()
+
+    @property
+    def driven_by(self) -> object:
+        is_taken = self._ours is not None and self._ours.driven_by is not self._base
+        return None if is_taken else self._driver
+
+    @driven_by.setter
+    def driven_by(self, driver: object) -> None:
+        self._driver = driver
+
+    def sources(self) -> Sequence[Any]:
+        return super().sources() if self._ours is None else [self._base, *self._ours.sources()]
 
     def reset(self, seed: int | None, options: Options = None) -> Observed:
         refuse_options(options, "a VecEnv")
@@ -88,9 +109,7 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
             truncated = np.zeros(self.n_envs, bool)
             if ended.any():
                 truncated = ended & [bool(info.get("TimeLimit.truncated")) for info in infos]
-                next_observation, truncated = self._successors(
-                    observation, ended, truncated, infos, "terminal_observation"
-                )
+                next_observation, truncated = self._endings(observation, ended, truncated, infos)
             reward = self._column("reward", reward, float)
             return StepResult(
                 next_observation,
@@ -103,12 +122,29 @@ class SB3VecEnv(_OwnSeeds, WrappedBatch):
                 life_lost=self._life_lost(ended & ~truncated, infos),
             )
 
+    def _endings(
+        self, observation: Any, ended: Array, truncated: Array, infos: Sequence[Info]
+    ) -> tuple[Any, Array]:
+        """A wrapper may forget the last observations. As in SB3, only a timeout needs its own."""
+        with contextlib.suppress(SpaceError):
+            return self._successors(observation, ended, truncated, infos, _LAST)
+        try:
+            return self._successors(observation, truncated, truncated, infos, _LAST)
+        except SpaceError as error:
+            cure = "A VecEnvWrapper that changes the observations must change that one too."
+            raise EnvError(f"info[{_LAST!r}] does not fit: {error}", detail=cure) from None
+
     def _life_lost(self, terminated: Array, infos: Sequence[Info]) -> Array | None:
+        if self._ours is not None:
+            lost = [LIFE_LOST in info and "episode" not in info for info in infos]
+            return np.array(lost) if True in lost else None
         if not (self._has_lives and terminated.any()):
             return None
         return terminated & [info.get("lives", 0) > 0 and "episode" not in info for info in infos]
 
     def _mask(self, fresh: Array, infos: Sequence[Info]) -> Array | None:
+        if self._ours is not None:
+            return self._base.action_masks()
         if self._has_mask_method:
             return self._masks(self.given.env_method("action_masks"))
         reset_infos = getattr(self._base, "reset_infos", [{}] * self.n_envs)

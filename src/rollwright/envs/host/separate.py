@@ -3,11 +3,12 @@
 import abc
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Dict
 
 from rollwright.envs.base import (
     LIFE_LOST,
@@ -16,16 +17,26 @@ from rollwright.envs.base import (
     Observed,
     Options,
     StepResult,
+    T,
     blaming,
     record,
     stacked_masks,
 )
 from rollwright.envs.host.scoring import RewardTap, detached
 from rollwright.envs.host.seeding import seed_sources
-from rollwright.envs.host.wrappers import Stacking, attribute, innermost, parameters, stacking_of
+from rollwright.envs.host.wrappers import (
+    Stacking,
+    attribute,
+    innermost,
+    is_a,
+    parameters,
+    stacking_of,
+)
 from rollwright.envs.values import Array, read_mask, read_observation, read_scalar, stack, take
 from rollwright.errors import SettingError, SpaceError
-from rollwright.maths.layout import Spaces
+from rollwright.maths.layout import Layout, Spaces
+
+FOR_GAMES = 'If it has two, train on it with rw.SelfPlay("MlpPolicy", game).'
 
 Answer = tuple[Any, float, float, Info, tuple[bool, bool, Any, Array | None] | None]
 """A step's successor, reward, raw reward and info; then whether it terminated, whether it was
@@ -40,12 +51,14 @@ class SingleEnv:
     """
 
     def __init__(self, env: Any, *, in_worker: bool = False) -> None:
+        refuse_game(env)
         if not all(hasattr(env, name) for name in ("step", "observation_space", "action_space")):
             raise SpaceError(
                 f"Expected a Gymnasium environment with both spaces, but got {type(env).__name__}."
             )
         self.env, self._in_worker = env, in_worker
-        self.spaces = Spaces.of(env.observation_space, env.action_space)
+        self.spaces = _spaces_of(env)
+        self._reset_info: dict[str, Any] = {}
         self._options: Options = None
         self._mask_method = attribute(env, "action_masks", None)
         self._tap = RewardTap.beneath(env)
@@ -58,6 +71,12 @@ class SingleEnv:
 
     def parameters(self) -> dict[str, Any]:
         return parameters(self.env)
+
+    def reset_info(self) -> dict[str, Any]:
+        return self._reset_info
+
+    def visit(self, function: Callable[[Any], T]) -> T:
+        return function(self.env)
 
     def reset(self, seed: int | None, options: Options, once: Options = None) -> tuple[Any, Any]:
         """The observation and any mask. Later resets reuse `options`, but not those of `once`."""
@@ -72,6 +91,7 @@ class SingleEnv:
         result = reset(**arguments) if tap is None else tap.call(reset, **arguments)
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise SpaceError("reset must return (observation, info), as Gymnasium requires")
+        self._reset_info = result[1]
         return read_observation(self.spaces.observation, result[0]), self._mask(result[1])
 
     def step(self, action: Any) -> Answer:
@@ -112,12 +132,47 @@ class SingleEnv:
         return None if mask is None else read_mask(self.spaces.action, mask)
 
 
+def refuse_game(env: Any) -> None:
+    """Say what takes a game for several players."""
+    if hasattr(env, "possible_agents") or is_a(env, "CompiledGame"):
+        name = getattr(env, "metadata", {}).get("name") or type(env).__name__
+        raise SpaceError(f"{name} is a game for several players. {FOR_GAMES}")
+
+
+def _spaces_of(env: Any) -> Spaces:
+    try:
+        return Spaces.of(env.observation_space, env.action_space)
+    except SpaceError as error:
+        parts = env.observation_space.spaces if isinstance(env.observation_space, Dict) else {}
+        usable = [key for key, space in parts.items() if _is_usable(space)]
+        if len(usable) in (0, len(parts)):
+            raise
+        cure = f"To leave it out, wrap it: gymnasium.wrappers.FilterObservation(env, {usable})."
+        if "mission" in parts:
+            cure += (
+                " MiniGrid has its own wrappers, which --env-wrapper takes too: "
+                "minigrid.wrappers:FlatObsWrapper encodes the mission, and "
+                "minigrid.wrappers:ImgObsWrapper keeps only the grid."
+            )
+        raise SpaceError(f"{error} {cure}") from None
+
+
+def _is_usable(space: Any) -> bool:
+    try:
+        Layout(space, "observation")
+    except SpaceError:
+        return False
+    return True
+
+
 Requests = dict[int, tuple[Any, ...]]
 """Arguments, by the index of the environment that gets them."""
 
 
 class SeparateEnvs(EnvBatch):
     """Asks each `SingleEnv`, wherever it runs, and stacks the answers."""
+
+    takes_options = True
 
     @abc.abstractmethod
     def _ask(self, method: str, requests: Requests) -> list[Any]:
@@ -144,7 +199,14 @@ class SeparateEnvs(EnvBatch):
 
     def _own_options(self) -> Sequence[Options]:
         """Each environment's, for the next reset alone."""
-        return [None] * self.n_envs
+        options, self.next_options = self.next_options, None
+        return options or [None] * self.n_envs
+
+    def reset_infos(self) -> list[dict[str, Any]]:
+        return self._ask("reset_info", dict.fromkeys(range(self.n_envs), ()))
+
+    def visit(self, function: Callable[[Any], T], indices: Sequence[int]) -> list[T]:
+        return self._ask("visit", dict.fromkeys(indices, (function,)))
 
     def _step_each(self, actions: Any) -> list[Answer]:
         return self._ask("step", {i: (actions[i],) for i in range(self.n_envs)})
@@ -209,6 +271,9 @@ class SerialEnvs(SeparateEnvs):
             with blaming(len(answers)):
                 raise
         return answers
+
+    def members(self) -> Sequence[Any]:
+        return [single.env for single in self._envs]
 
     def sources(self) -> Sequence[Any]:
         return [layer for single in self._envs for layer in innermost(single.env)]

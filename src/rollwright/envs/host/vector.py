@@ -23,6 +23,7 @@ from rollwright.envs.base import (
 from rollwright.envs.host.scoring import RewardTap, add_reporters, has_autoreset
 from rollwright.envs.host.wrappers import (
     Stacking,
+    batch_within,
     innermost,
     is_a,
     layers_of,
@@ -44,6 +45,9 @@ class BatchedEnvs(EnvBatch):
 
     def sources(self) -> Sequence[Any]:
         return [layer for env in (self.given, *local_envs(self.given)) for layer in innermost(env)]
+
+    def members(self) -> Sequence[Any]:
+        return local_envs(self.given)
 
     def _observation(self, batch: Any) -> Any:
         return read_observation(self.spaces.observation, batch, (self.n_envs,))
@@ -73,7 +77,7 @@ class WrappedBatch(BatchedEnvs):
         self.given, self.n_envs, self.spaces = vector, vector.num_envs, spaces
         self.stacking = stacking_of(vector)
         self._tap = RewardTap.beneath(vector)
-        self._are_rewards_reported = add_reporters(vector)
+        self._are_rewards_reported = batch_within(vector) is None and add_reporters(vector)
 
     def _step(self, actions: Any) -> Any:
         step = self.given.step

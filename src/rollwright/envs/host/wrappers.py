@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -73,6 +73,34 @@ def is_compiled(env: Any) -> bool:
 def is_a(env: Any, class_name: str) -> bool:
     """`isinstance`, for a library that may not be installed."""
     return any(kind.__name__ == class_name for kind in type(env).__mro__)
+
+
+def can_draw(metadata: Mapping[str, Any]) -> bool:
+    """Whether an environment says that it can give pictures."""
+    return "rgb_array" in metadata.get("render_modes", ())
+
+
+def let_draw(env: Any) -> None:
+    """Have an environment that was made with no render mode give pictures, if it can."""
+    if env.unwrapped.render_mode is None and can_draw(env.unwrapped.metadata):
+        env.unwrapped.render_mode = "rgb_array"
+
+
+def set_render_mode(mode: str | None, env: Any) -> None:
+    env.unwrapped.render_mode = mode
+
+
+def lies_in(wrapper_class: type, env: Any) -> bool:
+    """Whether an environment has such a wrapper. Our `Monitor` and SB3's stand for each other."""
+    if wrapper_class.__name__ == "Monitor":
+        return any(is_a(layer, "Monitor") for layer in layers(env))
+    return any(isinstance(layer, wrapper_class) for layer in layers(env))
+
+
+def batch_within(vector: Any) -> Any:
+    """The `EnvBatch` beneath a vector's wrappers, if they lie around our own `VecEnv`."""
+    batch = getattr(layers_of(vector)[-1], "__dict__", {}).get("_batch")
+    return batch if is_a(batch, "EnvBatch") else None
 
 
 def local_envs(vector: Any) -> list[Any]:
@@ -229,7 +257,7 @@ def stacking_of(env: Any) -> Stacking:
     """What the wrappers of a Gymnasium environment, a vector or an SB3 `VecEnv` say."""
     while env is not None:
         attributes, name = getattr(env, "__dict__", {}), type(env).__name__
-        if isinstance(env, StackedFrames):
+        if isinstance(attributes.get("stacking"), Stacking):
             return env.stacking
         if isinstance(env, FrameStackObservation):
             return Stacking(env.stack_size, last=False)
@@ -238,6 +266,8 @@ def stacking_of(env: Any) -> Stacking:
             return Stacking(env.stacked_obs.n_stack, None if first is None else not first)
         if name == "AtariVectorEnv":
             return Stacking(env.single_observation_space.shape[0], last=False)
+        if is_a(attributes.get("_batch"), "EnvBatch"):
+            return env._batch.stacking
         if name in ("SyncVectorEnv", "DummyVecEnv"):
             return stacking_of(env.envs[0])
         env = attributes.get("env", attributes.get("venv"))

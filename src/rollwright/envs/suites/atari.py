@@ -21,7 +21,7 @@ from rollwright.envs import values
 from rollwright.envs.base import LIFE_LOST
 from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
-from rollwright.settings.declaration import checked
+from rollwright.settings.declaration import Expected, checked
 
 _REPEAT, _MOST_STEPS = 4, 27_000
 _STICKINESS = {"classic": 0.0, "dopamine": 0.25}
@@ -29,7 +29,7 @@ _STICKINESS = {"classic": 0.0, "dopamine": 0.25}
 
 def looks_like_atari(env_id: str) -> bool:
     """Whether ale-py would be the one to know this id."""
-    return bool(re.fullmatch(r"ALE/.*|\w+NoFrameskip-v[04]", env_id))
+    return bool(re.fullmatch(r"ALE/.*|\w+NoFrameskip(-v[04])?", env_id))
 
 
 def is_atari(spec: EnvSpec) -> bool:
@@ -78,10 +78,6 @@ def make(
     is_named = options.pop("protocol", None) is not None
     if protocol is None:
         return make_bare(**options)
-    if "frameskip" in options:
-        raise SettingError(
-            "The protocols repeat actions themselves. frameskip needs protocol=None."
-        )
     import_extra("cv2", spec.id, "atari")
     depth = checked("frame_stack", options.pop("frame_stack", 4), values.FRAMES)
     asked = options.pop("max_episode_steps", None), spec.max_episode_steps, _MOST_STEPS
@@ -92,6 +88,7 @@ def make(
     seen = options.pop("obs_type", spec.kwargs.get("obs_type", "grayscale"))
     is_grey = checked("obs_type", seen, checks.choice("obs_type", ["grayscale", "rgb"])) != "rgb"
     skip = _REPEAT if is_named or spec.kwargs.get("frameskip", 1) == 1 else spec.kwargs["frameskip"]
+    skip = checked("frameskip", options.pop("frameskip", skip), _frameskip)
     is_drawn = not isinstance(skip, int)  # by the emulator, from a range
 
     # RAM is the cheapest, since the preprocessing reads the screen by itself.
@@ -107,6 +104,15 @@ def make(
     env = _stacked(AtariProtocol(env, is_classic, limit, counts_lives), depth)
     env.metadata = {**env.metadata, "render_fps": 60 / float(np.mean(skip))}
     return env
+
+
+def _frameskip(value: Any) -> int | tuple[int, ...]:
+    if not isinstance(value, list | tuple):
+        return int(checks.count()(value))
+    ends = tuple(map(checks.count(), value))
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise Expected("a count, or a range such as [2, 5]")
+    return ends
 
 
 def _stacked(env: Any, depth: int) -> Any:

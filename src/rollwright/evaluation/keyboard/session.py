@@ -11,9 +11,9 @@ import numpy as np
 from rollwright.envs.base import EnvBatch, Observed
 from rollwright.envs.host.wrappers import attribute
 from rollwright.envs.values import Array
+from rollwright.envs.window import Window
 from rollwright.evaluation.keyboard.bindings import Bindings, bindings_for
 from rollwright.evaluation.keyboard.demonstrations import Demonstrations
-from rollwright.evaluation.keyboard.window import Window
 from rollwright.evaluation.playing import pictures, playing
 from rollwright.evaluation.video import drawn_env
 from rollwright.training.concurrency import DeferredSignals

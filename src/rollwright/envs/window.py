@@ -13,15 +13,15 @@ _UNSEEN = ("dummy", "offscreen")
 class Window:
     """Escape closes it too."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
+    def __init__(self, keys: Iterable[str], purpose: str = "Playing") -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        self._pygame = pygame = import_extra("pygame", "Playing at the keyboard", "video")
+        self._pygame = pygame = import_extra("pygame", purpose, "video")
         try:
             pygame.display.init()
         except pygame.error as error:
-            raise SettingError(f"Playing needs a screen: {error}.") from None
+            raise SettingError(f"{purpose} needs a screen: {error}.") from None
         if pygame.display.get_driver() in _UNSEEN and "SDL_VIDEODRIVER" not in os.environ:
-            raise SettingError("Playing needs a screen, and there is none here.")
+            raise SettingError(f"{purpose} needs a screen, and there is none here.")
         self._names = {self._code_of(name): name for name in keys}
         self._clock, self._down = pygame.time.Clock(), set[str]()
         self.is_closed = False
