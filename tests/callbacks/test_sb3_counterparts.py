@@ -151,10 +151,13 @@ class Reading(callbacks.BaseCallback):
         self.ends.append([self.locals[key] for key in self.keys])
 
 
-@pytest.mark.parametrize("policy", ["MlpPolicy", "MlpLstmPolicy"])
-def test_values_and_log_probs_are_those_that_the_update_uses(policy):
+MEMORY = {"policy": "MlpLstmPolicy", "policy_kwargs": {"net_arch": [], "lstm_hidden_size": 3}}
+
+
+@pytest.mark.parametrize("settings", [{}, MEMORY], ids=["plain", "memory"])
+def test_values_and_log_probs_are_those_that_the_update_uses(settings):
     reader = Reading("values", "log_probs", "obs_tensor", "n_steps", "iteration", "tb_log_name")
-    model = small_ppo(policy=policy)
+    model = small_ppo(**settings)
     log = logged(model, 128, callback=reader, tb_log_name="mine")
     values, log_probs, observations, *counts = map(np.array, zip(*reader.steps[16:], strict=True))
     np.testing.assert_allclose(values[..., 0], model.last_samples()["values"], atol=1e-5)

@@ -19,6 +19,7 @@ from rollwright.logging import media
 _STRING_TENSOR = 7
 _STRING, _BOOL, _FLOAT = 1, 2, 3  # the types of hyperparameters
 _SUCCESS = 1
+_NUMBERS = (float, int)
 
 
 def beginning() -> bytes:
@@ -28,7 +29,7 @@ def beginning() -> bytes:
 
 def event(step: int, values: Mapping[str, Any], wall_time: float | None = None) -> bytes:
     """For the results of `media.loggable`. Numbers and text share one event."""
-    numbers = {key: value for key, value in values.items() if isinstance(value, int | float)}
+    numbers = {key: value for key, value in values.items() if isinstance(value, _NUMBERS)}
     with np.errstate(over="ignore"):
         packed = np.array([*numbers.values()], "<f4").tobytes()
     summary = b"".join(_label(key) + packed[4 * i : 4 * i + 4] for i, key in enumerate(numbers))

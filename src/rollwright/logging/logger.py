@@ -54,6 +54,7 @@ class Sink(abc.ABC):
 STEP_KEY = "time/total_timesteps"
 PRETRAINING_KEY = "time/pretraining_steps"
 """Tells apart the rows from before the first step."""
+_PLAIN_TYPES = frozenset(PLAIN)
 
 
 def charted(step: int, values: Mapping[str, Any]) -> tuple[str, int, dict[str, Any]]:
@@ -68,15 +69,14 @@ def charted(step: int, values: Mapping[str, Any]) -> tuple[str, int, dict[str, A
 
 def deliver(sink: Sink, step: int, values: Mapping[str, Any], excluded: Excluded) -> None:
     """Give a sink what it is not excluded from."""
-    row, rest = {STEP_KEY: step}, {}
-    for key in sorted(values):
-        if sink.kind not in (excluded.get(key) or ()):
-            if isinstance(value := values[key], PLAIN) or isinstance(
-                value := loggable(value), PLAIN
-            ):
-                row[key] = value  # type: ignore[assignment]
-            else:
-                rest[key] = value
+    row: dict[str, Any] = {STEP_KEY: step, **{key: values[key] for key in sorted(values)}}
+    for key, kinds in excluded.items():
+        if kinds is not NOWHERE and kinds and sink.kind in kinds and key != STEP_KEY:
+            row.pop(key, None)
+    rest = {}
+    if not _PLAIN_TYPES.issuperset(map(type, row.values())):
+        row = {key: loggable(value) for key, value in row.items()}
+        rest = {key: row.pop(key) for key in list(row) if not isinstance(row[key], PLAIN)}
     if len(row) > 1 or not rest:
         sink.write(step, row)
     if rest:
@@ -152,7 +152,7 @@ class Logger(Messages):
         if self.is_adopted:  # SB3's formats need an entry for each key
             for key in row.name_to_value:
                 row.name_to_excluded.setdefault(key, NOWHERE)
-        values, excluded = dict(row.name_to_value), dict(row.name_to_excluded)
+        values, excluded = row.name_to_value.copy(), row.name_to_excluded.copy()
         row.dump(step)
         for sink in self.sinks if row.level != DISABLED else ():
             if sink not in self._behind_formats:
