@@ -3,11 +3,13 @@
     pip download --no-deps rl-zoo3 && python benchmarks/zoo.py rl_zoo3-*.whl
 
 Each row is resolved for its environment, saved and reloaded as a run folder's config, and built
-into an agent. With `--steps`, each agent also trains that far.
+into an agent. With `--steps`, each agent also trains that far. Some rows need other packages:
+rl-zoo3 itself, minigrid, highway-env and panda-gym are used if they are installed.
 """
 
 import argparse
 import collections
+import re
 import tempfile
 import warnings
 import zipfile
@@ -22,7 +24,8 @@ from rollwright.experiments.config import Config
 from rollwright.storage import yaml_files
 
 FILES = ("ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg")
-OUTCOMES = ("works", "refused for a wrapper", "environment not installed", "refused otherwise")
+OUTCOMES = ("works", "package not installed", "refused otherwise")
+PACKAGES = {"MiniGrid": "minigrid", "parking": "highway_env", "Panda": "panda_gym"}
 
 
 def environment_for(row, algorithm):
@@ -31,6 +34,9 @@ def environment_for(row, algorithm):
         return "PongNoFrameskip-v4"
     if row == "default":  # one that has no row
         return "rollwright/" + ("Catch-v0" if algorithm == "dqn" else "Forgetting-v0")
+    for prefix, package in PACKAGES.items():
+        if row.startswith(prefix):
+            return f"{package}:{row}"
     newest = row.replace("-v2", "-v5")
     return newest if newest in gymnasium.registry else row
 
@@ -44,9 +50,8 @@ def outcome_of(algorithm, env, file, steps):
         model = runs.build(config)
     except RollwrightError as error:
         message = str(error).replace(str(file), file.name)
-        if "env_wrapper names" in message:
-            return OUTCOMES[1], message
-        return OUTCOMES[2 if message.startswith("Unknown environment") else 3], message
+        is_absent = re.search("Unknown environment|there is no module|No module named", message)
+        return OUTCOMES[1 if is_absent else 2], message
     if steps:
         model.learn(steps)
     model.close()

@@ -14,9 +14,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 import rollwright as rw
 from rollwright.envs import registry
 from rollwright.envs.base import LIFE_LOST
-from rollwright.experiments import runs
+from rollwright.experiments import runs, trust
 from rollwright.experiments.config import Config
 from rollwright.experiments.reports.report import compare
+from rollwright.experiments.trained import environment
 
 ROWS = """\
 default:
@@ -171,12 +172,17 @@ def test_a_novel_task_hides_the_velocities_alone(name, hidden):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (row("env_wrapper: [{a.B: {x: 1}}, c.D]"), "line 3: env_wrapper names a.B, c.D"),
-        (row("vec_env_wrapper: a.B"), "line 3: vec_env_wrapper names a.B"),
-        (row("callback: [a.B]"), "line 3: callback names a.B"),
+        (row("env_wrapper: [{a.B: {x: 1}}, c.D]"), "line 3: Cannot import a:B: there is no module"),
+        (row("vec_env_wrapper: os.system"), "line 3: os:system is in Python's own library"),
+        (row("callback: [Mine]"), "line 3: Give Mine with its module"),
+        (row("env_wrapper: [{a.B: null, x: 1}]"), "line 3: x stands beside a.B. Indent"),
+        (row("env_wrapper: [{a.B: {name: x}}]"), "line 3: a.B cannot be given an argument called"),
+        (row("env_wrapper: [{a.B: 3}]"), "line 3: The arguments of a.B must be a dictionary"),
+        (row("env_wrapper: rl_zoo3.wrappers.FrameSkip"), "line 3: .* Run pip install rl-zoo3"),
+        (row("policy_kwargs: dict(features_extractor_class=Net)"), "line 3: Give Net with its"),
         (row("env_wrapper: 3"), "line 3: env_wrapper must be a class's dotted name"),
         (row("policy_kwargs: dict(net_arch=open('made', 'w'))"), r"line 3: open\(.* is code"),
-        (row("policy_kwargs: dict(activation_fn=mine.ReLU)"), "line 3: mine.ReLU is code"),
+        (row("policy_kwargs: dict(activation_fn=mine.ReLU)"), "line 3: Cannot import mine:ReLU"),
         (row("policy_kwargs: dict(**{})"), "line 3: dict.* is code"),
         (row("policy_kwargs: dict(net_arch=[1]"), "line 3: Cannot read"),
         (row("policy_kwargs: dict(a=1, a=2)"), "line 3: a is given twice"),
@@ -202,9 +208,16 @@ def test_what_cannot_be_honoured_is_refused_with_its_line(text, message):
     assert not Path("made").exists()
 
 
-def test_an_atari_option_that_we_lack_is_refused():
-    with pytest.raises(rw.RollwrightError, match="AtariWrapper's noop_max=0 cannot be honoured"):
-        resolve(ROWS.replace("terminal_on_life_loss: False", "noop_max: 0"), "ALE/Pong-v5")
+@pytest.mark.parametrize(
+    "change", ["noop_max: 0", "noop_max: 30\n    - gymnasium.wrappers.RecordEpisodeStatistics"]
+)
+def test_an_atari_wrapper_that_is_unusual_or_not_alone_wraps_the_bare_game(change):
+    config = resolve(ROWS.replace("terminal_on_life_loss: False", change), "ALE/Pong-v5")
+    env = environment(config)(**config.settings["env_kwargs"])
+    assert (config.settings["env_kwargs"], env.reset().shape) == (
+        {"protocol": None},
+        (1, 84, 84, 2),
+    )
 
 
 def save_as_zoo(folder, settings, **arguments):
@@ -220,7 +233,8 @@ def save_as_zoo(folder, settings, **arguments):
 
 
 def saved(name):
-    return Config.resolve("ppo", "Pendulum-v1", {}, Path(name))
+    with trust.granted(True):
+        return Config.resolve("ppo", "Pendulum-v1", {}, Path(name))
 
 
 def test_the_files_that_zoo_saves_beside_an_agent_are_configs():
@@ -241,7 +255,7 @@ def test_the_files_that_zoo_saves_beside_an_agent_are_configs():
     ("settings", "arguments", "message"),
     [
         ({"gama": 1}, {}, "config.yml, line 2: Unknown setting 'gama'"),
-        ({"env_wrapper": [Path]}, {}, "line 2: env_wrapper names pathlib.*Path"),
+        ({"env_wrapper": [Path]}, {}, "line 2: pathlib.*Path is in Python's own library"),
         ({"gamma": Path("a")}, {}, "line 3: !!python/object/apply:pathlib.* is not plain data"),
         ({}, {"algo": "sac"}, "args.yml, line 2: algo is sac, but the command says ppo"),
         ({}, {"env": "Ant-v3"}, "args.yml, line 4: env is Ant-v3"),

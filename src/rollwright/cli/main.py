@@ -17,9 +17,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+from rollwright.cli import zoo_flags
 from rollwright.cli.training import Job
 from rollwright.compilation.interpreter import on_roomy_stack
-from rollwright.errors import RollwrightError, SettingError, unknown
+from rollwright.errors import RollwrightError, SettingError
 
 _COMMANDS = {
     "train": "training",
@@ -119,11 +120,12 @@ def _dispatch(arguments: list[str]) -> None:
 
         print(f"rollwright {metadata.version('rollwright')}")
     elif name not in _COMMANDS:
-        raise SettingError(unknown("command", name, _COMMANDS))
+        raise SettingError(zoo_flags.unknown_command(name, _COMMANDS))
     elif name == "train":
         _command(name)(*parse_train(rest))
     else:
-        parse(name, _command(name), rest)
+        zoo_flags.refuse_for(name, command := _command(name), rest)
+        parse(name, command, rest)
 
 
 def _overview() -> str:
@@ -146,8 +148,17 @@ _OWN: dict[str, Callable[[str], Any]] = {
     "--preset": str,
     "--seeds": int,
     "--workers": int,
+    "--log-folder": Path,
 }
-_LISTS = ("record_info", "log_info", "tasks", "callback", "env_wrapper")
+_LISTS: tuple[str, ...] = (
+    "record_info",
+    "log_info",
+    "tasks",
+    "callback",
+    "env_wrapper",
+    "vec_env_wrapper",
+)
+_LISTS += ("gym_packages", "hyperparams", "wandb_tags")
 """Their flags take several values, and may be repeated."""
 
 
@@ -161,7 +172,7 @@ def parse(name: str, command: Callable[..., Any], arguments: Sequence[str]) -> A
 
 def parse_train(arguments: Sequence[str]) -> tuple[Job, dict[str, Any]]:
     """The job, and the settings."""
-    own, settings = _split(arguments)
+    own, settings = _split(zoo_flags.respelt(arguments))
     if (job := _plain_job(own)) is not None:
         return job, settings
 
@@ -187,7 +198,10 @@ def _plain_job(words: list[str]) -> Job | None:
     if len(words) < 2 or any(word.startswith("-") for word in words[:2] + values):
         return None
     try:
-        given = {name[2:]: _OWN[name](value) for name, value in zip(names, values, strict=True)}
+        given = {
+            name[2:].replace("-", "_"): _OWN[name](value)
+            for name, value in zip(names, values, strict=True)
+        }
     except (KeyError, ValueError):
         return None
     return Job(words[0], words[1], **given)
@@ -195,8 +209,6 @@ def _plain_job(words: list[str]) -> Job | None:
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
     """The command's own arguments, and the settings. A value is YAML; a bare flag is true."""
-    from rollwright.storage import yaml_files
-
     own: list[str] = []
     settings: dict[str, Any] = {}
     queue = list(reversed(arguments))
@@ -213,9 +225,9 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
         # Before the algorithm and the environment, what follows --no-normalize is one of those.
         if not has_value and _is_value(queue) and (own[1:] or not name.startswith("no_")):
             words.append(queue.pop())
-        while name in _LISTS and words and _is_value(queue):
+        while words and _is_value(queue) and (name in _LISTS or zoo_flags.is_pair(name, queue[-1])):
             words.append(queue.pop())
-        values = [each if name == "start_from" else yaml_files.parse(each, flag) for each in words]
+        values = _values(name, flag, words)
         if not values:
             name, values = name.removeprefix("no_"), [not name.startswith("no_")]
         if name in _LISTS and name in settings:
@@ -225,6 +237,21 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
             raise SettingError(f"{flag} is given twice.")
         settings[name] = values[0] if len(values) == 1 else values
     return own, settings
+
+
+def _values(name: str, flag: str, words: list[str]) -> list[Any]:
+    from rollwright.storage import yaml_files
+
+    if name in ("start_from", "trained_agent", "hyperparams"):
+        return words
+    if words and all(zoo_flags.is_pair(name, word) for word in words):
+        return [zoo_flags.pairs(flag, words)]
+    return [
+        zoo_flags.python_value(flag, word)
+        if word.startswith("dict(")
+        else yaml_files.parse(word, flag)
+        for word in words
+    ]
 
 
 def _is_value(queue: list[str]) -> bool:
@@ -242,6 +269,7 @@ def _describe(algorithm: str, learner: Any = None) -> str:
     introduction = (
         f"Algorithms: {', '.join(registry.algorithms())}.",
         f"Regimes: {', '.join(registry.regimes())}.",
+        "RL Zoo's flags work too, such as --algo, --env, --conf-file, -n and --hyperparams.",
         f"Settings for {algorithm}, with the defaults where no preset applies. Values are YAML.",
         "Name a function or class of your own as module:object, or with arguments, as in "
         '"{name: module:Class, scale: 2}".',

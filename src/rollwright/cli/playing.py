@@ -1,6 +1,9 @@
 """The commands that play, export or compare trained agents. The docstrings are the help."""
 
+import contextlib
 import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +34,7 @@ def evaluate(
     json: bool = False,
     no_normalize: bool = False,
     env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
+    vec_env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
     trust: bool = False,
     code: str = "{}",
 ) -> None:
@@ -50,6 +54,7 @@ def evaluate(
         json: Print one JSON object.
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
         env_wrapper: A wrapper to play in, as module:object, or a list. Default: the run's own.
+        vec_env_wrapper: The same, for wrappers of SB3's VecEnv.
         trust: Import modules that only the run folder names.
         code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
@@ -61,18 +66,20 @@ def evaluate(
     from rollwright.experiments.trained import explores_in_evaluation
 
     cvar = checked("--cvar", cvar, checks.optional(checks.number(0, 1, above=True)))
-    opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
-    model, (place, changes) = opened.model, _stage(opened, env, env_kwargs, env_wrapper)
-    result = evaluation.evaluate(
-        model,
-        place,
-        checked("--episodes", episodes, checks.count()),
-        deterministic=not (stochastic or explores_in_evaluation(model)),
-        seed=checked("--seed", seed, checks.count(0)),
-        env_kwargs=changes,
-        log_info=getattr(model, "log_info", ()),
-        horizon=checked("--horizon", horizon, checks.optional(checks.count())),
-    )
+    with _output_aside() if json else contextlib.nullcontext():
+        opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
+        model = opened.model
+        place, changes = _stage(opened, env, env_kwargs, env_wrapper, vec_env_wrapper)
+        result = evaluation.evaluate(
+            model,
+            place,
+            checked("--episodes", episodes, checks.count()),
+            deterministic=not (stochastic or explores_in_evaluation(model)),
+            seed=checked("--seed", seed, checks.count(0)),
+            env_kwargs=changes,
+            log_info=getattr(model, "log_info", ()),
+            horizon=checked("--horizon", horizon, checks.optional(checks.count())),
+        )
     protocol = model.protocol if place is None else None
     if isinstance(place, str):
         protocol = registry.protocol_of(place, changes)
@@ -96,6 +103,19 @@ def evaluate(
         result.plot(plot, cvar or 0.3)
 
 
+@contextlib.contextmanager
+def _output_aside() -> Iterator[None]:
+    """Send to stderr whatever an environment prints, even from C as PyBullet does."""
+    kept = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
 def record(
     run: Path,
     /,
@@ -110,6 +130,7 @@ def record(
     env_kwargs: str = "{}",
     no_normalize: bool = False,
     env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
+    vec_env_wrapper: tyro.conf.UseAppendAction[tuple[str, ...]] = (),
     trust: bool = False,
     code: str = "{}",
 ) -> None:
@@ -128,6 +149,7 @@ def record(
         env_kwargs: Changes to the environment's, in YAML, such as "{video_camera: 1}".
         no_normalize: For SB3's zip: say that it was not trained under VecNormalize.
         env_wrapper: A wrapper to play in, as module:object, or a list. Default: the run's own.
+        vec_env_wrapper: The same, for wrappers of SB3's VecEnv.
         trust: Import modules that only the run folder names.
         code: What it cannot import, in YAML, such as "{learner: mine:Median}".
     """
@@ -138,7 +160,8 @@ def record(
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     path = out or beside(run, "video.mp4")
     opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
-    model, (place, changes) = opened.model, _stage(opened, env, env_kwargs, env_wrapper)
+    model = opened.model
+    place, changes = _stage(opened, env, env_kwargs, env_wrapper, vec_env_wrapper)
     result = video.record(
         model,
         path,
@@ -211,19 +234,24 @@ def _open(run: Path, trust: bool, code: str, **options: bool) -> "Opened":
 
 
 def _stage(
-    opened: "Opened", env: str | None, env_kwargs: str, wrappers: tuple[str, ...]
+    opened: "Opened",
+    env: str | None,
+    env_kwargs: str,
+    wrappers: tuple[str, ...],
+    around: tuple[str, ...],
 ) -> "EnvSpec":
     chosen = wrappers_in(wrappers) if wrappers else None
-    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen)
+    vec_wrappers = wrappers_in(around, "--vec-env-wrapper") if around else None
+    return opened.stage(env, keywords("--env-kwargs", env_kwargs), chosen, vec_wrappers)
 
 
-def wrappers_in(texts: tuple[str, ...]) -> list[object]:
-    """What the uses of `--env-wrapper` name."""
+def wrappers_in(texts: tuple[str, ...], flag: str = "--env-wrapper") -> list[object]:
+    """What the uses of a flag name."""
     from rollwright.storage import yaml_files
 
     chosen = []
     for text in texts:
-        given = yaml_files.parse(text, "--env-wrapper") or []
+        given = yaml_files.parse(text, flag) or []
         chosen += given if isinstance(given, list) else [given]
     return chosen
 

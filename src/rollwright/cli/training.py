@@ -4,6 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+from rollwright.errors import SettingError
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -15,11 +17,12 @@ class Job:
         env: A Gymnasium id; module:id to import the module that registers it; or module:object
             for a class or a function. A PettingZoo game is an id such as classic/rps-v2.
         out: The run folder, which must be new or empty. Default: runs/ALGORITHM-ENV-NUMBER.
-        config: A YAML file of settings.
+        config: A YAML file of settings, ours or RL Zoo's.
         preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.
         seeds: Train this many seeds, counting from --seed, into seed-N folders within --out.
         workers: How many processes train the seeds. Default: one for each core.
         trust: Import the modules that a run folder in --config or --from names.
+        log_folder: Without --out, where the numbered run folder is made. Default: runs.
     """
 
     algorithm: str
@@ -30,16 +33,23 @@ class Job:
     seeds: int | None = None
     workers: int | None = None
     trust: bool = False
+    log_folder: Path | None = None
 
 
 def train(job: Job, settings: dict[str, Any]) -> None:
     """Train an agent into a new run folder."""
+    from rollwright.cli import zoo_flags
     from rollwright.experiments import launching, trust
     from rollwright.experiments.config import Config
+    from rollwright.experiments.run_folder import RUNS
 
+    if job.out and job.log_folder:
+        raise SettingError("Give one of --out, the run's own folder, and --log-folder.")
+    env, settings, hyperparams = zoo_flags.translated(job.algorithm, job.env, settings)
     with trust.granted(job.trust):
-        config = Config.resolve(job.algorithm, job.env, settings, job.config, job.preset)
-    launching.start(config, job.out, job.seeds, job.workers, may_resume=False)
+        config = Config.resolve(job.algorithm, env, settings, job.config, job.preset, hyperparams)
+    within = job.log_folder or RUNS
+    launching.start(config, job.out, job.seeds, job.workers, may_resume=False, within=within)
 
 
 def resume(
@@ -63,8 +73,7 @@ def resume(
     """
     from rollwright.experiments import launching
 
-    given = keywords("--code", code)
-    launching.resume(run, steps=steps, n_devices=n_devices, workers=workers, trust=trust, **given)
+    launching.resume_with(keywords("--code", code), run, steps, n_devices, workers, trust=trust)
 
 
 def sweep(

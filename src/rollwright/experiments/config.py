@@ -13,10 +13,11 @@ from typing import Any
 import gymnasium
 
 from rollwright import registry
-from rollwright.errors import SettingError, unknown
-from rollwright.experiments import presets, references, trust
+from rollwright.errors import SettingError
+from rollwright.experiments import other_names, presets, references, trust
 from rollwright.experiments.config_files import ConfigFile, read_saved, with_underscores
 from rollwright.experiments.references import Code, as_data, code_in, objects, with_code
+from rollwright.interop import zoo
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import Check, Expected, Missing, Settings, checked, setting
@@ -30,7 +31,8 @@ _RESERVED = (
     *("out", "config", "preset", "seeds", "workers", "trust"),
 )
 """The keys of `config.yaml`, and the arguments of `train`, that are not settings."""
-_OMITTED_IF_EMPTY = ("callback", "env_wrapper", "start_from", "registered", "digests")
+WRAPPERS = ("env_wrapper", "vec_env_wrapper")
+_OMITTED_IF_EMPTY = ("callback", *WRAPPERS, "start_from", "registered", "digests")
 _TEXT = (str, "str", str | None, "str | None", tuple[str, ...], "tuple[str, ...]")
 _PLAIN_FIELDS: dict[Any, Check] = dict.fromkeys((int, "int"), checks.count(-(2**63)))
 _PLAIN_FIELDS |= dict.fromkeys((bool, "bool"), checks.flag)
@@ -51,6 +53,7 @@ _ARGUMENTS = {
     "reward_fn": ["a transition"],
     "callback": ["locals", "globals"],
     "env_wrapper": ["an environment"],
+    "vec_env_wrapper": ["a VecEnv"],
 }
 """What a function is called with, so that the wrong one is refused before a folder is made."""
 _PYTHON = "python"
@@ -62,6 +65,8 @@ def _code_list(wanted: str, is_fit: Callable[[Any], bool]) -> Check:
     def check(value: Any) -> tuple[Code, ...]:
         items = value if isinstance(value, list | tuple) else [value] * (value is not None)
         for item in items:
+            if isinstance(item, str) and "." in item:
+                raise Expected(f"module:object, as in {zoo.reference_to(item)}")
             if not (isinstance(item, Code) and (item.is_missing or is_fit(item.target))):
                 raise Expected(f"{wanted}, as module:object, or a list of them")
         return tuple(items)
@@ -74,7 +79,13 @@ def _is_callback(target: Any) -> bool:
 
 
 def _is_wrapper(target: Any) -> bool:
-    return hasattr(target, "step") if isinstance(target, type) else callable(target)
+    if not isinstance(target, type):
+        return callable(target)
+    return hasattr(target, "step") and not hasattr(target, "step_wait")
+
+
+def _is_vec_wrapper(target: Any) -> bool:
+    return hasattr(target, "step_wait") if isinstance(target, type) else callable(target)
 
 
 def _tasks(value: Any) -> tuple[Any, ...]:
@@ -89,7 +100,7 @@ class RunSettings(Settings):
 
     steps: int = setting(1_000_000, checks.count(0), "steps to train for, over all environments")
     checkpoint_every: int | None = setting(
-        None, checks.optional(checks.count()), "steps between checkpoints; a tenth of the run"
+        None, checks.optional(checks.count(0)), "steps between checkpoints; a tenth; 0 for none"
     )
     keep_checkpoints: int = setting(3, checks.count(), "how many of the newest checkpoints stay")
     eval_every: int | None = setting(
@@ -115,8 +126,13 @@ class RunSettings(Settings):
     )
     env_wrapper: tuple[Code, ...] = setting(
         (),
-        _code_list("a wrapper", _is_wrapper),
+        _code_list("a wrapper of one environment (vec_env_wrapper takes a VecEnv's)", _is_wrapper),
         "wrappers, as module:object; the first is innermost",
+    )
+    vec_env_wrapper: tuple[Code, ...] = setting(
+        (),
+        _code_list("a wrapper of a VecEnv (env_wrapper takes one environment's)", _is_vec_wrapper),
+        "wrappers of SB3's VecEnv, around all the environments together",
     )
     start_from: str | None = setting(
         None, checks.optional(checks.text), "fine-tune this checkpoint or run folder; also --from"
@@ -143,6 +159,7 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
     if isinstance(given, str) and ":" not in given:
         if "." in given:
             raise SettingError(f"Write a learner of your own as module:Class, got {given}.")
+        other_names.refuse_algorithm(given)
         return registry.canonical(given), {}
     if isinstance(given, str) and not given.startswith(references.IN_PYTHON):
         module, name = references.import_module(given), given.rpartition(":")[2]
@@ -234,14 +251,21 @@ class Config:
         flags: Mapping[str, Any],
         file: Path | None = None,
         preset: str | None = None,
+        hyperparams: Mapping[str, Any] | None = None,
     ) -> "Config":
         """Layer what the user has asked for, and remember the modules that it names.
 
         `preset` defaults to the environment's, and "none" takes none. A row of RL Zoo's was tuned
-        over SB3's defaults, so under one the default is "none".
+        over SB3's defaults, so under one the default is "none". `hyperparams` are keys of such a
+        row, which change the file's, or else count as flags.
         """
         env = environment_of(env)
-        source = None if file is None else ConfigFile(file, as_data(env))
+        source = None if file is None else ConfigFile(file, as_data(env), hyperparams)
+        if hyperparams and not (source and source.is_zoo):
+            more = zoo.translated(
+                Keyed(hyperparams), as_data(env), _blaming_nothing, is_whole=False
+            )
+            flags = presets.overlaid(more, flags)
         if source is not None and "start_from" not in flags:
             source.keep_start()
         config = cls._layered(algorithm, env, flags, source, preset)
@@ -327,6 +351,10 @@ class Config:
             settings |= {name: _stored(own.get(name), value) for name, value in normal.items()}
         if run.tasks and registry.is_regime(algorithm):
             raise SettingError(f"tasks is for a sequence of tasks, which {algorithm} cannot take.")
+        if run.vec_env_wrapper and registry.is_regime(algorithm):
+            raise SettingError(
+                f"{algorithm} arranges its own environments: use no vec_env_wrapper."
+            )
         for text in trust.mentioned(as_data([run.tasks, settings["env_kwargs"]])):
             if text in run.tasks or references.is_own(text.rpartition(":")[0]):
                 references.make_importable(text)
@@ -462,7 +490,10 @@ def _replace_code(values: Keyed, given: Mapping[str, Any], path: Path) -> None:
         elif name == "env" and (":" in str(saved) or str(value).endswith(f":{saved}")):
             values[name] = value  # which may name the module that registers its id
         elif not wanted:
-            raise SettingError(f"{path} names no code for {key}. A run keeps its other settings.")
+            advice = " To extend it, use resume --steps." * (key == "steps")
+            raise SettingError(
+                f"{path} names no code for {key}. A run keeps its other settings.{advice}"
+            )
         elif isinstance(value, Mapping | list | tuple):
             values[name] = presets.overlaid(values, {name: value})[name]
         elif len(wanted) == 1:
@@ -533,8 +564,10 @@ def _inherited(
         load = pkgutil.resolve_name("rollwright.agents.algorithms:load")  # which needs JAX
         with contextlib.closing(load(start, with_replay=False, **objects(code))) as model:
             values = {name: getattr(model, name) for name in known if hasattr(model, name)}
+            if "policy" in known:  # the agent's own is a view of its networks
+                values["policy"] = model.get_learner().values()["policy"]
             is_same_env = isinstance(env, str) and model.is_own_id(env)
-    names = {*known, "env_wrapper"} - {*_NOT_INHERITED, *([] if is_same_env else ["env_kwargs"])}
+    names = {*known, *WRAPPERS} - {*_NOT_INHERITED, *([] if is_same_env else ["env_kwargs"])}
     names -= given.keys() - set(presets.KEYWORD_DICTIONARIES)
     values = {name: value for name, value in values.items() if name in names}
     trust.require(as_data(values), start)
@@ -562,7 +595,7 @@ def _group_of(declared: tuple[type[Settings], ...], name: str) -> type[Settings]
         if name in group.defaults():
             return group
     known = [each for group in declared for each in group.defaults()]
-    raise SettingError(unknown("setting", name, known))
+    raise SettingError(other_names.unknown_setting(name, known))
 
 
 def _with_all_code(

@@ -19,17 +19,29 @@ from rollwright.storage.yaml_files import Keyed
 
 START = "start.zip"
 """In a run folder: a copy of the agent that it fine-tunes."""
-_OF_A_RUN_FOLDER = ("progress.csv", "model.zip", "best.zip", "checkpoints", "seeds.yaml")
-"""A config beside one of these may be a stranger's, and so needs trust."""
+_OF_A_RUN_FOLDER = (
+    "progress.csv",
+    "model.zip",
+    "best.zip",
+    "checkpoints",
+    "seeds.yaml",
+    "args.yml",
+)
+"""A config beside one of these may be a stranger's, and so needs trust. The last is RL Zoo's."""
 
 
 class ConfigFile:
     """Our own flat list of settings, this environment's row in one of RL Zoo's files, or the
-    `config.yml` or `args.yml` that Zoo saved."""
+    `config.yml` or `args.yml` that Zoo saved. `changes` replace keys of Zoo's."""
 
     _command_line: "ConfigFile | None" = None
 
-    def __init__(self, path: Path, env: str) -> None:
+    def __init__(self, path: Path, env: str, changes: Mapping[str, Any] | None = None) -> None:
+        if path.suffix == ".py":
+            raise SettingError(
+                f"{path} is code, which a config file never runs. Write its settings in YAML, with "
+                "module:object for each class."
+            )
         self.path, document = path, yaml_files.read(path)
         if not isinstance(document, Keyed):
             problem = "is empty. It " * (document is None)
@@ -39,8 +51,12 @@ class ConfigFile:
         self.values = with_underscores(self.values, path)
         self.is_zoo = has_rows or "n_timesteps" in self.values
         if zoo.is_command_line(self.values):
-            self._lay_over_saved_config(env)
+            self._lay_over_saved_config(env, changes)
         elif self.is_zoo:
+            self.values.update(changes or {})
+            self.values.lines = {
+                k: v for k, v in self.values.lines.items() if k not in (changes or ())
+            }
             self.values = zoo.translated(self.values, env, self.blaming)
         if any(path.with_name(name).exists() for name in _OF_A_RUN_FOLDER):
             trust.require(self.values, path)
@@ -65,7 +81,7 @@ class ConfigFile:
             )
             self.values["start_from"] = str(kept)
 
-    def _lay_over_saved_config(self, env: str) -> None:
+    def _lay_over_saved_config(self, env: str, typed: Mapping[str, Any] | None) -> None:
         self.require("env", [env], lambda name: re.sub(r"^.*:|-v\d+$", "", name))  # of any version
         changes = zoo.from_command_line(self.values, self.blaming)
         beside = self.path.with_name("config.yml")
@@ -73,7 +89,7 @@ class ConfigFile:
             raise SettingError(
                 f"{self.path} is RL Zoo's command line, and needs its config.yml beside it."
             )
-        config, self._command_line = ConfigFile(beside, env), copy.copy(self)
+        config, self._command_line = ConfigFile(beside, env, typed), copy.copy(self)
         self.path, self.values, self.is_zoo = beside, config.values, True
         if "env_kwargs" in changes:
             with self.blaming("env_kwargs"):

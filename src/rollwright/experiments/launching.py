@@ -23,6 +23,7 @@ from rollwright.experiments import trust as trusting
 from rollwright.experiments.config import Config
 from rollwright.experiments.config_files import read_saved
 from rollwright.experiments.run_folder import (
+    RUNS,
     SEEDS,
     RunFolder,
     advising,
@@ -112,9 +113,18 @@ def train(
 
 
 def start(
-    config: Config, out: Path | None, seeds: int | None, workers: int | None, *, may_resume: bool
+    config: Config,
+    out: Path | None,
+    seeds: int | None,
+    workers: int | None,
+    *,
+    may_resume: bool,
+    within: Path = RUNS,
 ) -> Run | list[Run]:
-    """The same for a config. Unless it `may_resume`, the folder must be new."""
+    """The same for a config. Unless it `may_resume`, the folder must be new.
+
+    Without `out`, that is a numbered one `within` another.
+    """
     config.require_code()
     workers = _count_or_none("--workers", workers)
     if seeds is None and workers is not None:
@@ -126,7 +136,7 @@ def start(
             stack.enter_context(claimed(path := out))
         else:
             names = (str(getattr(each, "name", each)) for each in (config.algorithm, config.env))
-            path = stack.enter_context(claimed_new(out, "-".join(names)))
+            path = stack.enter_context(claimed_new(out, "-".join(names), within))
         if seeds is not None:
             return _start_seeds(path, config, seeds, workers)
         folder = RunFolder(path)
@@ -158,6 +168,19 @@ def resume(
     Returns:
         The run; or for a folder of seeds, a list of them.
     """
+    return resume_with(code, run, steps, n_devices, workers, trust=trust)
+
+
+def resume_with(
+    code: Mapping[str, Any],
+    run: PathLike,
+    steps: float | None,
+    n_devices: int | None,
+    workers: int | None,
+    *,
+    trust: bool,
+) -> Run | list[Run]:
+    """The same, for `code` that may have any keys."""
     from rollwright.experiments.sweeps.variants import seeds_in
 
     path = Path(checked("run", run, checks.text))
@@ -212,7 +235,7 @@ def sweep(
         keys, file = {**file, **keys}, None
     with trusting.granted(trust):
         plan = sweep_file.read(source := _path("file", file), keys)
-    root = _path("out", out) or Path("runs", source.stem if source else "sweep")
+    root = _path("out", out) or RUNS / (source.stem if source else "sweep")
     total = len(plan.runs) + len(plan.seeds) * sum(search.trials for _, search in plan.searches)
     advice = "run the same command again"
     with contextlib.ExitStack() as stack:

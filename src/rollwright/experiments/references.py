@@ -29,6 +29,14 @@ from rollwright.settings.schedules import Linear
 IN_PYTHON = "<python>"
 """Stands for the module of code that cannot be imported, such as a script's or a lambda."""
 _REFERENCE = re.compile(rf"({IN_PYTHON}:.+|[^\W\d][\w.]*:[^\W\d][\w.]*)")
+_DISTRIBUTIONS = {
+    name: name.replace("_", "-")
+    for name in (
+        *("rl_zoo3", "stable_baselines3", "sb3_contrib"),
+        *("minigrid", "highway_env", "panda_gym", "gymnasium_robotics"),
+    )
+}
+"""What to install for the modules that RL Zoo's files and their users name."""
 
 
 # Finding modules
@@ -95,6 +103,8 @@ def import_module(text: str) -> types.ModuleType:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             problem = f"there is no module {name}, installed or in the current folder."
             problem += " Leave out the .py." * name.endswith(".py")
+            if error.name in _DISTRIBUTIONS:
+                problem += f" Run pip install {_DISTRIBUTIONS[error.name]}."
         raise SettingError(f"Cannot import {text}: {problem}") from error
 
 

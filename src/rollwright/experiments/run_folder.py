@@ -27,6 +27,8 @@ from rollwright.storage.atomic import (
     writing,
 )
 
+RUNS = Path("runs")
+"""Where folders go that the user has not named."""
 SEEDS = "seeds.yaml"
 """In the folder of `train --seeds`: what was asked for."""
 
@@ -39,10 +41,10 @@ def claimed(folder: Path, *, wait: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def claimed_new(out: Path | None, name: str) -> Iterator[Path]:
-    """The same for `out`, which must be empty; or else for the first free `runs/NAME-NUMBER`."""
+def claimed_new(out: Path | None, name: str, within: Path = RUNS) -> Iterator[Path]:
+    """The same for `out`, which must be empty; or else for the first free `NAME-NUMBER`."""
     if out is None:
-        paths = (default_folder(f"{name}-{number}") for number in itertools.count(1))
+        paths = (default_folder(f"{name}-{number}", within) for number in itertools.count(1))
         made = next(filter(None, map(_make, paths)))
     else:
         made = _make(out)
@@ -51,9 +53,9 @@ def claimed_new(out: Path | None, name: str) -> Iterator[Path]:
         yield folder
 
 
-def default_folder(name: str) -> Path:
-    """Within `runs/`."""
-    return Path("runs", re.sub(r"[^\w.-]", "-", name))
+def default_folder(name: str, within: Path = RUNS) -> Path:
+    """With only such letters as every system takes."""
+    return within / re.sub(r"[^\w.-]", "-", name)
 
 
 def require_empty(folder: Path) -> None:

@@ -25,6 +25,7 @@ from rollwright.experiments.curve import plot_curve, preparing_to_draw
 from rollwright.experiments.references import Code, as_data, objects
 from rollwright.experiments.run_folder import CHECKPOINT_PREFIX, RunFolder
 from rollwright.experiments.trained import (
+    Vector,
     environment,
     explores_in_evaluation,
     name_of,
@@ -46,11 +47,9 @@ class Halted(BaseException):
 def build(config: Config, folder: RunFolder | None = None) -> Agent:
     """A new agent. For a folder, that has the state of any agent that the run fine-tunes."""
     config.require_code()
-    algorithm, env, settings = (
-        objects(config.algorithm),
-        environment(config),
-        objects(config.settings),
-    )
+    algorithm, env = objects(config.algorithm), environment(config)
+    config = config.replace(backend=Vector.of(config).agents_backend)
+    settings = objects(config.settings)
     if folder is None or config.run.start_from is None:
         model = make_agent(algorithm, env, **settings)
     else:
@@ -92,7 +91,7 @@ class Training:
         self._checkpoints = CheckpointCallback(
             save_path=folder.checkpoints,
             name_prefix=CHECKPOINT_PREFIX,
-            every=run.checkpoint_every or tenth,
+            every=tenth if run.checkpoint_every is None else run.checkpoint_every or NEVER,
             keep=run.keep_checkpoints,
             at_start=True,
         )

@@ -13,10 +13,10 @@ from rollwright.agents.algorithms import load
 from rollwright.callbacks.checkpoints import saved_checkpoints
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.games.joint import game_maker
-from rollwright.envs.opening import EnvSpec, is_factory
+from rollwright.envs.opening import EnvSpec, is_factory, make_vec_env
 from rollwright.errors import RollwrightError, SettingError, StorageError
 from rollwright.experiments import trust
-from rollwright.experiments.config import Config, RunSettings, environment_of, learner_of
+from rollwright.experiments.config import WRAPPERS, Config, RunSettings, environment_of, learner_of
 from rollwright.experiments.references import (
     Code,
     as_data,
@@ -34,7 +34,7 @@ from rollwright.storage import checkpoint, manifests
 if TYPE_CHECKING:
     from rollwright.skills.chain import Chain
 
-_NEEDED_TO_PLAY = ("algorithm", "learner", "env", "env_kwargs", "env_wrapper", "policy_kwargs")
+_NEEDED_TO_PLAY = ("algorithm", "learner", "env", "env_kwargs", *WRAPPERS, "policy_kwargs")
 _TAKE_FAMILIES = ("rl2", "reptile")
 """Their `env` makes a task from a key or a seed, or has a `sample_task` that does."""
 
@@ -64,6 +64,45 @@ class EnvFactory:
         return any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in taken)
 
 
+@dataclasses.dataclass(frozen=True)
+class Vector:
+    """The wrappers around all of a run's environments together, and how those are run."""
+
+    wrappers: tuple[Code, ...] = ()
+    n_envs: int = 1
+    backend: str = "auto"
+    render_mode: str | None = None
+
+    @classmethod
+    def of(cls, config: Config) -> "Vector":
+        """That of a run."""
+        settings = config.settings
+        drawn = settings["env_kwargs"].get("render_mode")
+        return cls(config.run.vec_env_wrapper, settings["n_envs"] or 1, settings["backend"], drawn)
+
+    @property
+    def agents_backend(self) -> str:
+        """An agent takes a wrapped vector as it is."""
+        return "auto" if self.wrappers else self.backend
+
+
+@dataclasses.dataclass(frozen=True)
+class VecEnvFactory:
+    """Makes a `VecEnv` within its wrappers. For a video, that holds one environment."""
+
+    single: EnvFactory
+    vector: Vector
+
+    def __call__(self, *, render_mode: str | None = None, **env_kwargs: Any) -> Any:
+        vector = self.vector
+        n_envs = vector.n_envs if render_mode in (None, vector.render_mode) else 1
+        env_kwargs["render_mode"] = render_mode
+        env = make_vec_env(self.single, n_envs, env_kwargs=env_kwargs, backend=vector.backend)
+        for wrapper in vector.wrappers:
+            env = _made(wrapper, wrapper.make(), env)
+        return env
+
+
 def _made(source: str | Code, make: Any, /, *inner: Any, **env_kwargs: Any) -> Any:
     try:
         env = make(*inner, **env_kwargs)
@@ -76,7 +115,12 @@ def _made(source: str | Code, make: Any, /, *inner: Any, **env_kwargs: Any) -> A
     return env
 
 
-def wrapped(env: str | Code, wrappers: tuple[Code, ...], algorithm: object = None) -> Any:
+def wrapped(
+    env: str | Code,
+    wrappers: tuple[Code, ...],
+    algorithm: object = None,
+    vector: Vector | None = None,
+) -> Any:
     """What to pass to an agent of this algorithm as its `env`."""
     target = objects(env)
     if algorithm in _TAKE_FAMILIES:
@@ -87,29 +131,34 @@ def wrapped(env: str | Code, wrappers: tuple[Code, ...], algorithm: object = Non
             )
         return target
     if is_factory(target):
-        return EnvFactory(env, wrappers, target)
-    if not wrappers:
+        make = target
+    elif wrappers or (vector and vector.wrappers):
+        make = game_maker(env) if isinstance(env, str) else lambda: copy.deepcopy(target)
+    else:
         return target
-    make = game_maker(env) if isinstance(env, str) else lambda: copy.deepcopy(target)
-    return EnvFactory(env, wrappers, make)
+    single = EnvFactory(env, wrappers, make)
+    return VecEnvFactory(single, vector) if vector and vector.wrappers else single
+
+
+def _wrappers_named(setting: str, given: Any) -> tuple[Code, ...]:
+    return RunSettings.check_field(setting, with_code(given, is_class=True))
 
 
 def named_game(env: str, env_kwargs: dict[str, Any], wrappers: Any) -> EnvSpec:
     """One that a user names on the command line, with no run behind it."""
     source = environment_of(env)
-    chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, is_class=True))
-    return EnvSpec(wrapped(source, chosen), env_kwargs)
+    return EnvSpec(wrapped(source, _wrappers_named("env_wrapper", wrappers)), env_kwargs)
 
 
 def environment(config: Config) -> Any:
     """That of a run."""
-    return wrapped(config.env, config.run.env_wrapper, config.algorithm)
+    return wrapped(config.env, config.run.env_wrapper, config.algorithm, Vector.of(config))
 
 
 def task_environment(config: Config, task: Any) -> EnvSpec:
     """That of one of its `tasks`."""
     if isinstance(task, str):
-        return EnvSpec(wrapped(task, config.run.env_wrapper), {})
+        return EnvSpec(wrapped(task, config.run.env_wrapper, None, Vector.of(config)), {})
     return EnvSpec(environment(config), objects({**config.settings["env_kwargs"], **task}))
 
 
@@ -121,6 +170,7 @@ class Opened:
     env: str | Code | None = None
     env_kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     wrappers: tuple[Code, ...] = ()
+    vector: Vector = dataclasses.field(default_factory=Vector)
 
     def agent(self, path: Path, purpose: str) -> Agent:
         """The model, for a command that cannot take a chain."""
@@ -130,15 +180,20 @@ class Opened:
             )
         return model
 
-    def stage(self, env: str | None, changes: dict[str, Any], wrappers: Any) -> EnvSpec:
+    def stage(
+        self, env: str | None, changes: dict[str, Any], wrappers: Any, vec_wrappers: Any = None
+    ) -> EnvSpec:
         """Where to play, when asked for these. An agent finds its own environment from None."""
         model, asked = self.model, None if env is None else environment_of(env)
-        chosen = RunSettings.check_field("env_wrapper", with_code(wrappers, is_class=True))
-        trust.record(as_data([asked, chosen]))
+        chosen, vector = _wrappers_named("env_wrapper", wrappers), self.vector
+        around = _wrappers_named("vec_env_wrapper", vec_wrappers)
+        trust.record(as_data([asked, chosen, around]))
+        if vec_wrappers is not None:
+            vector = dataclasses.replace(vector, wrappers=around)
         if isinstance(model, Agent):
             own, is_own = self.env, asked is None or as_data(asked) == as_data(self.env)
             is_own = is_own or model.is_own_id(env)
-            if is_own and wrappers is None and model.get_env() is not None:
+            if is_own and wrappers is vec_wrappers is None and model.get_env() is not None:
                 return EnvSpec(None, changes)
             env_kwargs = objects(self.env_kwargs) if own else model.get_settings().env_kwargs
         else:  # a chain names its own, but a file may not have a module imported
@@ -151,7 +206,7 @@ class Opened:
         if (source := asked or own) is None:
             raise SettingError("Name the environment to play in with --env, and any --env-wrapper.")
         algorithm = getattr(model, "algorithm", None)
-        made = wrapped(source, self.wrappers if wrappers is None else chosen, algorithm)
+        made = wrapped(source, self.wrappers if wrappers is None else chosen, algorithm, vector)
         return EnvSpec(made, {**env_kwargs, **changes} if is_own else changes)
 
 
@@ -176,7 +231,7 @@ def open_model(
         if config.run.tasks:
             task = _task_at(config.run, model.num_timesteps)
             env, env_kwargs = (task, {}) if isinstance(task, str) else (env, {**env_kwargs, **task})
-        return Opened(model, env, env_kwargs, config.run.env_wrapper)
+        return Opened(model, env, env_kwargs, config.run.env_wrapper, Vector.of(config))
     file = folder.chain if path.is_dir() else path
     given = {
         name: objects(with_code(value, is_class=takes_class(name)))
@@ -185,6 +240,10 @@ def open_model(
     }
     if code and "learner" in code:
         given["learner"] = objects(learner_of(code["learner"])[0])
+    if taken := given.keys() & {"path", "with_replay", *["normalize"] * no_normalize}:
+        raise SettingError(
+            f"--code is for code that {file} cannot hold, which {min(taken)} is not."
+        )
     trust.record(code)
     model = load(file, with_replay=False, **given, **{"normalize": False} if no_normalize else {})
     if best:
@@ -260,7 +319,7 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     trust.require(sorted(texts), path)
     if run.tasks and recorded is None:
         env, env_kwargs = task_environment(config, _task_at(run, steps_in(path)))
-    elif recorded in run.tasks and not run.env_wrapper:
+    elif recorded in run.tasks and not (run.env_wrapper or run.vec_env_wrapper):
         env = recorded
     given: dict[str, Any] = {
         name: settings[name] for name in ("n_devices", "opponent") if name in settings
@@ -273,7 +332,7 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     if isinstance(config.algorithm, Code):
         given["learner"] = config.algorithm
     if not isinstance(env, str) or any(code_in(settings["env_kwargs"])):
-        given |= {"env_kwargs": env_kwargs, "backend": settings["backend"]}
+        given |= {"env_kwargs": env_kwargs, "backend": Vector.of(config).agents_backend}
     return load(path, env, with_replay=with_replay, **objects(given))
 
 

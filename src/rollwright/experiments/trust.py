@@ -21,8 +21,12 @@ from rollwright.settings.declaration import checked
 
 _IS_GRANTED = contextvars.ContextVar("is_granted", default=False)
 _INSTALLED, _ABSENT = "installed", "absent"
-_PARTS = {("rollwright", "Settings"), ("rollwright", "BaseCallback")}
-_PARTS |= {("gymnasium", "Env"), ("equinox", "Module")}
+_PARTS = {("rollwright", "Settings"), ("gymnasium", "Env"), ("equinox", "Module")}
+_PARTS |= {
+    (package, name)
+    for package in ("rollwright", "stable_baselines3")
+    for name in ("BaseCallback", "VecEnvWrapper", "BaseFeaturesExtractor")
+}
 """The bases of the classes that are made to be given settings."""
 
 _recorded_here: set[tuple[Path, str, str]] = set()

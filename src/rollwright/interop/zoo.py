@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-import functools
+import importlib
 import re
 import warnings
 from collections.abc import Callable, Mapping
@@ -20,10 +20,15 @@ from rollwright.storage.yaml_files import LONGEST_NUMBER, Keyed, as_meant
 _LONGEST = 10_000
 _MOST = 10**LONGEST_NUMBER
 _CLASS = re.compile(r"((th|torch)\.)?(nn|optim)\.(?P<name>\w+)|(?P<bare>[A-Z]\w*)")
+_DOTTED = re.compile(r"([^\W\d]\w*\.)+[^\W\d]\w*")
+_COUNTERPARTS = "rollwright.sb3"
 
 
 def parse(text: str) -> Any:
-    """Literals and `dict(...)`. A class, such as `nn.ReLU` or `RMSpropTFLike`, gives its name."""
+    """Literals and `dict(...)`. A class, such as `nn.ReLU` or `RMSpropTFLike`, gives its name.
+
+    Any other dotted name gives a reference, such as `mine:Net`. Nothing of it is imported.
+    """
     if len(text) > _LONGEST:
         raise SettingError(f"This text is longer than the limit of {_LONGEST:,} characters.")
     try:
@@ -53,10 +58,27 @@ def _value(node: ast.expr | None) -> Any:
     assert node is not None
     if found := _CLASS.fullmatch(ast.unparse(node)):
         return found["name"] or found["bare"]
+    if _DOTTED.fullmatch(name := ast.unparse(node)):
+        return name.rpartition(".")[2] if _is_known_by_name(name) else reference_to(name)
     raise SettingError(
         f"{ast.unparse(node):.80} is code, which a config file never runs. Use numbers, strings, "
         "lists, dict(...) and names such as nn.ReLU."
     )
+
+
+def _is_known_by_name(name: str) -> bool:
+    return name.startswith("stable_baselines3.") and name.endswith(("RMSpropTFLike", "Buffer"))
+
+
+def reference_to(dotted: str) -> str:
+    """`module:object` for `module.object`. SB3's names give our counterparts, if there are any."""
+    module, _, name = dotted.rpartition(".")
+    is_sb3 = module.partition(".")[0] in ("stable_baselines3", "sb3_contrib")
+    return f"{_COUNTERPARTS if is_sb3 and _has_counterpart(name) else module}:{name}"
+
+
+def _has_counterpart(name: str) -> bool:
+    return hasattr(importlib.import_module(_COUNTERPARTS), name)
 
 
 def _dictionary(names: list[str], items: list[ast.expr]) -> dict[str, Any]:
@@ -82,7 +104,11 @@ _ARGUMENTS = {
     "eval_episodes": "eval_episodes",
     "save_freq": "checkpoint_every",
 }
-_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+_NAME_CODE = ("env_wrapper", "vec_env_wrapper", "callback")
+_ATARI_WRAPPERS = (
+    f"{_COUNTERPARTS}:AtariWrapper",
+    "stable_baselines3.common.atari_wrappers:AtariWrapper",
+)
 _CLASSIC_PROTOCOL = {"noop_max": 30, "frame_skip": 4, "screen_size": 84, "clip_reward": True}
 _ATARI_OPTIONS = {
     "terminal_on_life_loss": "terminal_on_life_loss",
@@ -149,8 +175,11 @@ def _is_atari(env: str) -> bool:
     return False
 
 
-def translated(row: Keyed, env: str, blaming: Blaming) -> Keyed:
-    """A row under our names. A new setting has the line of the key that it came from."""
+def translated(row: Keyed, env: str, blaming: Blaming, *, is_whole: bool = True) -> Keyed:
+    """A row under our names. A new setting has the line of the key that it came from.
+
+    Unless it `is_whole`, what it leaves out means nothing.
+    """
     values = Keyed(row)
     values.lines = dict(row.lines)
 
@@ -160,23 +189,25 @@ def translated(row: Keyed, env: str, blaming: Blaming) -> Keyed:
         with blaming(old):
             if (value := checked(old, values.pop(old), convert)) is None:
                 return
-            if new == "env_kwargs":
-                value = {**value, **checked(new, values.get(new), checks.keywords)}
-            elif new in values:
+            if new in values:
                 raise SettingError(f"Give one of {old} and {new}.")
         values[new] = value
         if old in row.lines:
             values.lines.setdefault(new, row.lines[old])
 
-    for name in ("vec_env_wrapper", "callback"):
-        replace(name, name, functools.partial(_refuse_classes, name))
-    values.setdefault("env_wrapper", None)
     for name in values.keys() & {"frame_stack", "n_timesteps", "noise_std"}:
         values[name] = as_meant(values[name], checks.number())
-    replace("frame_stack", "env_kwargs", lambda depth: {"frame_stack": checks.count()(depth)})
-    replace("env_wrapper", "env_kwargs", lambda value: _wrappers(value, env))
+    replace("frame_stack", "frame_stack", checks.optional(checks.count()))
+    for name in _NAME_CODE:
+        replace(name, name, _classes)
+    if is_whole or "env_wrapper" in values:
+        with blaming("env_wrapper"):
+            _prepare_game(values, env)
+    with blaming("env_kwargs"):
+        _stack_frames(values)
     for name in _HOLD_PYTHON:
         replace(name, name, lambda value: parse(value) if type(value) is str else value)
+    replace("policy_kwargs", "policy_kwargs", _with_extractor)
     replace("n_timesteps", "steps", checks.count())
     if "n_episodes_rollout" in values and values.get("train_freq") == -1:  # before SB3 1.0
         del values["train_freq"]
@@ -196,44 +227,73 @@ def translated(row: Keyed, env: str, blaming: Blaming) -> Keyed:
     return values
 
 
-def _classes(value: Any) -> dict[str, dict[str, Any]]:
-    """Arguments by class, from a dotted name, `{name: arguments}` or a list of those."""
-    classes = {}
-    for item in value if isinstance(value, list) else filter(None, [value]):
-        if not isinstance(item, str | Mapping):
-            raise Expected("a class's dotted name, or a list of them")
-        for name, options in ({item: None} if isinstance(item, str) else item).items():
-            classes[str(name)] = checks.keywords(options)
-    return classes
+def _classes(value: Any) -> list[dict[str, Any]]:
+    """Each as `{name: module:object, argument: value}`, from Zoo's forms or from that one."""
+    return [*map(_class, value if isinstance(value, list) else filter(None, [value]))]
 
 
-def _refuse_classes(key: str, value: Any) -> None:
-    if names := _classes(value):
+def _class(item: Any) -> dict[str, Any]:
+    if isinstance(item, Mapping) and ":" in str(item.get("name")):
+        return dict(item)
+    if not (isinstance(item, str | Mapping) and item):
+        raise Expected("a class's dotted name, or a list of them")
+    (name, options), *others = ({item: None} if isinstance(item, str) else item).items()
+    if others:
         raise SettingError(
-            f"{key} names {', '.join(names)}, and RL Zoo's files never import code. Remove it "
-            "there, and give --env-wrapper or --callback a module:object of your own."
+            f"{others[0][0]} stands beside {name}. Indent an argument further than its class, and "
+            "start each class with a dash."
         )
+    name, options = str(name).strip(), checked(f"The arguments of {name}", options, checks.keywords)
+    if ":" not in name and not _DOTTED.fullmatch(name):
+        raise SettingError(f"Give {name} with its module, as in my_module.MyClass.")
+    if "name" in options:
+        raise SettingError(f"{name} cannot be given an argument called name. Set it in a subclass.")
+    return {"name": name if ":" in name else reference_to(name), **options}
 
 
-def _wrappers(value: Any, env: str) -> dict[str, Any] | None:
-    """The `env_kwargs` that do what the wrappers would. Without any, a game is bare."""
-    wrappers = _classes(value)
-    options = wrappers.pop(_ATARI_WRAPPER, None)
-    _refuse_classes("env_wrapper", wrappers)
+def _with_extractor(options: Any) -> Any:
+    """`policy_kwargs`, with a reference for a features extractor's dotted or bare name."""
+    name = options.get("features_extractor_class") if isinstance(options, dict) else None
+    if not isinstance(name, str) or ":" in name:
+        return options
+    if not (_DOTTED.fullmatch(name) or _has_counterpart(name)):
+        raise SettingError(f"Give {name} with its module, as in my_module.{name}.")
+    found = reference_to(name) if "." in name else f"{_COUNTERPARTS}:{name}"
+    return {**options, "features_extractor_class": found}
+
+
+def _add_env_kwargs(values: Keyed, more: dict[str, Any]) -> None:
+    values["env_kwargs"] = more | checked("env_kwargs", values.get("env_kwargs"), checks.keywords)
+
+
+def _prepare_game(values: Keyed, env: str) -> None:
+    """An Atari game is bare. But our classic protocol stands in for a usual, lone AtariWrapper."""
+    wrappers = values.get("env_wrapper", [])
+    theirs = [dict(each) for each in wrappers if each["name"] in _ATARI_WRAPPERS]
     if not _is_atari(env):
-        if options is not None:
+        if theirs:
             raise SettingError(f"AtariWrapper needs an Atari game, not {env}.")
-        return None
-    if options is None:
-        return {"protocol": None}
-    for name in options.keys() - _ATARI_OPTIONS.keys():
-        if (name, options[name]) not in _CLASSIC_PROTOCOL.items():
-            raise SettingError(
-                f"AtariWrapper's {name}={options[name]!r} cannot be honoured. Only "
-                f"{' and '.join(_ATARI_OPTIONS)} may differ from their defaults."
-            )
-    kept = {ours: options[name] for name, ours in _ATARI_OPTIONS.items() if name in options}
-    return {"protocol": "classic", "frame_stack": 1, **kept}
+        return
+    protocol: dict[str, Any] = {"protocol": None}
+    if theirs and len(wrappers) == 1 and not values.get("vec_env_wrapper"):
+        rest = theirs[0]
+        kept = {ours: rest.pop(name) for name, ours in _ATARI_OPTIONS.items() if name in rest}
+        if all(item in _CLASSIC_PROTOCOL.items() for item in rest.items() if item[0] != "name"):
+            protocol = {"protocol": "classic", "frame_stack": values.get("frame_stack", 1), **kept}
+            del values["env_wrapper"]
+    _add_env_kwargs(values, protocol)
+
+
+def _stack_frames(values: Keyed) -> None:
+    """Outside all wrappers, as Zoo does."""
+    if "frame_stack" not in values:
+        return
+    depth = values.pop("frame_stack")
+    if values.get("env_wrapper") or values.get("vec_env_wrapper"):
+        stack = {"name": f"{_COUNTERPARTS}:VecFrameStack", "n_stack": depth}
+        values["vec_env_wrapper"] = [*values.get("vec_env_wrapper", []), stack]
+    else:
+        _add_env_kwargs(values, {"frame_stack": depth})
 
 
 def _info_keywords(value: Any) -> Any:

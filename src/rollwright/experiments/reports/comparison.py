@@ -154,7 +154,8 @@ class Comparison:
             if tasks := [
                 n
                 for n in names
-                if n.startswith("env_kwargs.") or n in ("tasks", "horizon", "env_wrapper")
+                if n.startswith("env_kwargs.")
+                or n in ("tasks", "horizon", "env_wrapper", "vec_env_wrapper")
             ]:
                 notes.append(
                     f"In {env}, variants differ in {_some(tasks)}, so their tasks may too."
