@@ -43,6 +43,7 @@ Corridor-v0:
 def _grids(mine, monkeypatch):
     shutil.copy(Path(__file__).with_name("users_package.py"), "grids.py")
     monkeypatch.setattr(runs, "plot_curve", lambda *_: None)
+    monkeypatch.delenv("SDL_VIDEODRIVER")
     yield
     sys.modules.pop("grids", None)
     gymnasium.registry.pop("Corridor-v0", None)
@@ -84,11 +85,12 @@ def test_sb3s_names_are_recorded_as_our_counterparts():
     config = resolve(
         "env_wrapper: stable_baselines3.common.monitor.Monitor",
         "vec_env_wrapper: {stable_baselines3.common.vec_env.VecFrameStack: {n_stack: 3}}",
-        "callback: [sb3_contrib.common.maskable.callbacks.MaskableEvalCallback]",
+        "callback: [stable_baselines3.common.callbacks.ProgressBarCallback]",
     )
     saved = yaml.safe_load(config.to_yaml())
     assert saved["env_wrapper"] == ["rollwright.sb3:Monitor"]
     assert saved["vec_env_wrapper"] == [{"name": "rollwright.sb3:VecFrameStack", "n_stack": 3}]
+    assert saved["callback"] == [{"name": "rollwright.sb3:ProgressBarCallback"}]
     assert config.run.vec_env_wrapper[0].target is sb3.VecFrameStack
 
 

@@ -1,6 +1,7 @@
-"""Stands in for a package of environments, with the quirks of MiniGrid and PyBullet.
+"""Stands in for a package of environments, with the quirks of MiniGrid, PyBullet and highway-env.
 
-Importing it registers its id. It prints past `sys.stdout`, and observes text beside a small grid.
+Importing it registers its id. It observes text beside a small grid, prints past `sys.stdout`, and
+draws nothing under SDL's dummy screen.
 """
 
 import os
@@ -39,7 +40,8 @@ class Corridor(gym.Env):
         return self._observation(), self.pay, self.count == 5, False, {}
 
     def render(self):
-        return np.full((16, 16, 3), 50 * self.count, np.uint8) if self.render_mode else None
+        shade = 50 * self.count * (os.environ.get("SDL_VIDEODRIVER") != "dummy")
+        return np.full((16, 16, 3), shade, np.uint8) if self.render_mode else None
 
 
 class Corner(gym.ObservationWrapper):

@@ -180,6 +180,7 @@ def test_a_novel_task_hides_the_velocities_alone(name, hidden):
         (row("env_wrapper: [{a.B: 3}]"), "line 3: The arguments of a.B must be a dictionary"),
         (row("env_wrapper: rl_zoo3.wrappers.FrameSkip"), "line 3: .* Run pip install rl-zoo3"),
         (row("policy_kwargs: dict(features_extractor_class=Net)"), "line 3: Give Net with its"),
+        (row("callback: rl_zoo3.callbacks.ParallelTrainCallback"), "line 3: Leave out rl_zoo3"),
         (row("env_wrapper: 3"), "line 3: env_wrapper must be a class's dotted name"),
         (row("policy_kwargs: dict(net_arch=open('made', 'w'))"), r"line 3: open\(.* is code"),
         (row("policy_kwargs: dict(activation_fn=mine.ReLU)"), "line 3: Cannot import mine:ReLU"),

@@ -157,7 +157,8 @@ def record(
     from rollwright.experiments.trained import explores_in_evaluation
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame need not look for a sound card
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if sys.platform == "linux":  # nor for a screen; but under "dummy", highway-env draws nothing
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
     path = out or beside(run, "video.mp4")
     opened = _open(run, trust, code, best=best, no_normalize=no_normalize)
     model = opened.model

@@ -109,6 +109,10 @@ _ATARI_WRAPPERS = (
     f"{_COUNTERPARTS}:AtariWrapper",
     "stable_baselines3.common.atari_wrappers:AtariWrapper",
 )
+_NEED_SB3 = {
+    "rl_zoo3.callbacks.ParallelTrainCallback": "trains SB3's own networks in a thread",
+    "rl_zoo3.callbacks.RawStatisticsCallback": "needs SB3's logger; see a run's episodes.csv",
+}
 _CLASSIC_PROTOCOL = {"noop_max": 30, "frame_skip": 4, "screen_size": 84, "clip_reward": True}
 _ATARI_OPTIONS = {
     "terminal_on_life_loss": "terminal_on_life_loss",
@@ -246,6 +250,8 @@ def _class(item: Any) -> dict[str, Any]:
     name, options = str(name).strip(), checked(f"The arguments of {name}", options, checks.keywords)
     if ":" not in name and not _DOTTED.fullmatch(name):
         raise SettingError(f"Give {name} with its module, as in my_module.MyClass.")
+    if name in _NEED_SB3:
+        raise SettingError(f"Leave out {name}, which {_NEED_SB3[name]}.")
     if "name" in options:
         raise SettingError(f"{name} cannot be given an argument called name. Set it in a subclass.")
     return {"name": name if ":" in name else reference_to(name), **options}
