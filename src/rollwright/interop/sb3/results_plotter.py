@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rollwright.envs.host.monitor import get_monitor_files
 from rollwright.errors import SettingError, StorageError, spell_checked, unknown
 from rollwright.interop.sb3.frames import data_frame, import_pandas
 from rollwright.logging.reading import EPISODE_COLUMNS, Monitor, read_log
@@ -38,11 +39,6 @@ EPISODES_WINDOW = 100
 
 class LoadMonitorResultsError(StorageError):
     """A folder has no Monitor files."""
-
-
-def get_monitor_files(path: PathLike) -> list[str]:
-    """The files in a folder whose names end in `monitor.csv`."""
-    return sorted(map(str, Path(path).glob("*monitor.csv")))
 
 
 def load_results(path: PathLike) -> Any:
