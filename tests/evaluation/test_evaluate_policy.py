@@ -57,3 +57,8 @@ def test_masks_are_obeyed_unless_that_is_switched_off():
     assert rw.evaluate_policy(FirstLegal(), envs, 1) == (4, 0)
     with pytest.raises(rw.RollwrightError, match="illegal action"):
         rw.evaluate_policy(FirstLegal(), envs, 1, use_masking=False)
+
+
+def test_an_agents_policy_is_given_the_masks():
+    model = rw.PPO("MlpPolicy", FewLegalByMethod, policy_kwargs={"net_arch": []})
+    assert rw.evaluate_policy(model.policy, model.get_env(), 2) == (4, 0)

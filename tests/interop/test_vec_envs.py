@@ -18,6 +18,7 @@ from stable_baselines3.common import env_checker, env_util, monitor, vec_env
 from stable_baselines3.common import envs as sb3s_envs
 
 import rollwright as rw
+from rollwright.envs.host import seeding
 from rollwright.envs.host.monitor import Monitor, get_monitor_files
 from rollwright.envs.host.separate import SerialEnvs
 from rollwright.interop.sb3 import masking, toy_envs, vec_envs, vec_normalize, vec_wrappers
@@ -303,7 +304,14 @@ def test_check_env_gives_advice():
         check_env(gym.make("Pendulum-v1", render_mode="rgb_array"), skip_render_check=False)
 
 
-def test_set_random_seed_seeds_the_global_generators():
+def test_set_random_seed_seeds_the_global_generators_and_later_vectors(monkeypatch):
+    def starts():
+        set_random_seed(4)
+        return [rw.make_vec_env(lambda: Noise(VECTOR)).reset().tolist() for _ in range(2)]
+
+    monkeypatch.setattr(seeding, "_later_seeds", [])
+    first, second = starts()
+    assert [first, second] == starts() != [first, first]
     set_random_seed(4)
     assert random.random() == random.Random(4).random()
     assert np.random.random() == np.random.RandomState(4).random()

@@ -19,7 +19,7 @@ from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.compiled_vec_env import CompiledVecEnv, is_alike
 from rollwright.envs.host.processes import Factory, ProcessEnvs, with_registrations
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
-from rollwright.envs.host.seeding import GlobalGenerators
+from rollwright.envs.host.seeding import GlobalGenerators, later_seed
 from rollwright.envs.host.separate import SerialEnvs, refuse_game
 from rollwright.envs.host.spread import SpreadEnvs, processes_for
 from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
@@ -323,6 +323,7 @@ def make_vec_env(
         backend: `"auto"`, `"compiled"`, `"gymnasium"`, `"subprocess"` or `"envpool"`.
     """
     seed = checked("seed", seed, checks.optional(checks.count(0)))
+    seed = later_seed() if seed is None else seed
     first = checked("start_index", start_index, checks.count(0))
     if wrapper_class is None and wrapper_kwargs:
         raise SettingError("wrapper_kwargs needs a wrapper_class.")

@@ -10,7 +10,13 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rollwright.envs import values
-from rollwright.envs.host.wrappers import StackedFrames, is_compiled, let_draw
+from rollwright.envs.host.wrappers import (
+    StackedFrames,
+    can_draw,
+    is_a,
+    is_compiled,
+    set_render_mode,
+)
 from rollwright.envs.suites import atari, dm_control
 from rollwright.envs.unregistered import unregistered
 from rollwright.errors import SettingError, import_extra, missing_extra
@@ -110,6 +116,14 @@ def make_to_wrap(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     env = make_bare(spec, **env_kwargs)
     let_draw(env)
     return env
+
+
+def let_draw(env: Any) -> None:
+    """Have an environment that was made with no render mode give pictures, if it can."""
+    if env.render_mode is None and can_draw(env.metadata):
+        if is_a(env.unwrapped, "MujocoEnv"):
+            dm_control.choose_renderer()
+        set_render_mode("rgb_array", env)
 
 
 def limit_of(spec: EnvSpec, env_kwargs: dict[str, Any]) -> int | None:

@@ -13,7 +13,7 @@ from rollwright.envs.base import EnvBatch, Options, StepResult
 from rollwright.envs.compiled_vec_env import GET, HAS, SET
 from rollwright.envs.host.sb3 import is_vec_env
 from rollwright.envs.host.scoring import Scores
-from rollwright.envs.host.wrappers import can_draw, let_draw, lies_in, set_render_mode
+from rollwright.envs.host.wrappers import can_draw, lies_in, set_render_mode
 from rollwright.envs.values import Array, action_for_environment, stack, take
 from rollwright.envs.vec_base import BaseVecEnv, Indices, Step, introduce_to_sb3
 from rollwright.errors import EnvError, SettingError
@@ -172,7 +172,7 @@ class VecEnv(BaseVecEnv):
     def _let_draw(self) -> None:
         """Only now, since some environments draw at every step once they have a mode."""
         if self._env_id and self._batch.render_mode is None:
-            self._batch.visit(let_draw, range(self.num_envs))
+            self._batch.visit(registry.let_draw, range(self.num_envs))
 
     # The environments within
 
@@ -218,7 +218,7 @@ class VecEnv(BaseVecEnv):
 
     def set_attr(self, attr_name: str, value: Any, indices: Indices = None) -> None:
         """Set an attribute of each environment, or of those at `indices`."""
-        if attr_name == "render_mode":  # Gymnasium's wrappers only show it
+        if attr_name == "render_mode":
             self._batch.visit(functools.partial(set_render_mode, value), self._get_indices(indices))
             self.render_mode = value
         else:

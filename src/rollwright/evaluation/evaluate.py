@@ -13,6 +13,7 @@ from rollwright.envs.values import Array
 from rollwright.errors import RollwrightError, spell_checked
 from rollwright.evaluation.playing import (
     Tally,
+    behind_view,
     borrowed_envs,
     has_own_seed,
     is_agent,
@@ -130,7 +131,7 @@ def evaluate(
             after 10,000 if the observations keep repeating, and else after 100,000.
         render: Call the environments' `render` after each step.
     """
-    episodes = checked("episodes", episodes, checks.count())
+    policy, episodes = behind_view(policy), checked("episodes", episodes, checks.count())
     seed = checked("seed", seed, checks.optional(checks.count(0)))
     with borrowed_envs(
         policy, env, episodes, seed=seed, n_envs=n_envs, backend=backend, env_kwargs=env_kwargs
@@ -206,6 +207,7 @@ def evaluate_policy(
     names: `reward`, `done`, `info`, `i`, `actions`, `observations` and so on. Any action masks are
     obeyed, unless `use_masking` is False.
     """
+    model = behind_view(model)
     callback = checked("callback", callback, checks.optional(checks.function))
     episodes, seed = checked("n_eval_episodes", n_eval_episodes, checks.count()), _next_seed(model)
     with borrowed_envs(model, env, episodes, seed=seed) as envs:

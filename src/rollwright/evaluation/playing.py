@@ -66,6 +66,11 @@ def is_agent(policy: object) -> TypeGuard[Playable]:
     return hasattr(type(policy), "evaluation_env")
 
 
+def behind_view(policy: Any) -> Any:
+    """`model.policy` plays as its agent does, with that one's masks and statistics."""
+    return policy._agent if type(policy).__name__ == "PolicyView" else policy
+
+
 def _training_envs(policy: Any) -> EnvBatch | None:
     return policy.training_envs if is_agent(policy) else None
 

@@ -10,6 +10,18 @@ import numpy as np
 from rollwright.envs.host.wrappers import is_compiled, layers_of
 
 _SPACES = ("observation_space", "action_space")
+_later_seeds: list[np.random.Generator] = []
+"""Empty, unless the program has asked for seeds that repeat."""
+
+
+def seed_later_seeds(seed: int) -> None:
+    """Have the seeds that nobody chooses follow from this one."""
+    _later_seeds[:] = [np.random.default_rng(seed)]
+
+
+def later_seed() -> int | None:
+    """The next of those; None if they are left to chance."""
+    return int(_later_seeds[0].integers(2**32)) if _later_seeds else None
 
 
 def seed_globals(*entropy: int) -> None:

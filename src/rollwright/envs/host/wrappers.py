@@ -80,14 +80,12 @@ def can_draw(metadata: Mapping[str, Any]) -> bool:
     return "rgb_array" in metadata.get("render_modes", ())
 
 
-def let_draw(env: Any) -> None:
-    """Have an environment that was made with no render mode give pictures, if it can."""
-    if env.unwrapped.render_mode is None and can_draw(env.unwrapped.metadata):
-        env.unwrapped.render_mode = "rgb_array"
-
-
 def set_render_mode(mode: str | None, env: Any) -> None:
-    env.unwrapped.render_mode = mode
+    """In the layer that holds it. Gymnasium's wrappers only show that of what they wrap."""
+    for layer in layers_of(env):
+        if getattr(getattr(type(layer), "render_mode", None), "fset", True) is not None:
+            layer.render_mode = mode
+            return
 
 
 def lies_in(wrapper_class: type, env: Any) -> bool:

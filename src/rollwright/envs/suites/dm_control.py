@@ -101,8 +101,12 @@ class Control(gymnasium.Wrapper[Any, Any, Any, Any]):
             self.observation_space = spaces.Box(-np.inf, np.inf, (size,), np.float32)
 
     @property
-    def render_mode(self) -> str | None:  # type: ignore[override]
+    def render_mode(self) -> str | None:
         return self._render_mode
+
+    @render_mode.setter
+    def render_mode(self, mode: str | None) -> None:
+        self._render_mode = mode
 
     def _check_camera(self, setting: str, camera: int | str) -> None:
         model = self._task.physics.model
