@@ -3,8 +3,8 @@
     pip download --no-deps rl-zoo3 && python benchmarks/zoo.py rl_zoo3-*.whl
 
 Each row is resolved for its environment, saved and reloaded as a run folder's config, and built
-into an agent. With `--steps`, each agent also trains that far. Some rows need other packages:
-rl-zoo3 itself, minigrid, highway-env and panda-gym are used if they are installed.
+into an agent. With `--steps`, each agent also trains that far. Some rows need minigrid, or rl-zoo3
+itself, to be installed.
 """
 
 import argparse
@@ -25,7 +25,6 @@ from rollwright.storage import yaml_files
 
 FILES = ("ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg")
 OUTCOMES = ("works", "package not installed", "refused otherwise")
-PACKAGES = {"MiniGrid": "minigrid", "parking": "highway_env", "Panda": "panda_gym"}
 
 
 def environment_for(row, algorithm):
@@ -34,9 +33,8 @@ def environment_for(row, algorithm):
         return "PongNoFrameskip-v4"
     if row == "default":  # one that has no row
         return "rollwright/" + ("Catch-v0" if algorithm == "dqn" else "Forgetting-v0")
-    for prefix, package in PACKAGES.items():
-        if row.startswith(prefix):
-            return f"{package}:{row}"
+    if row.startswith("MiniGrid"):
+        return f"minigrid:{row}"
     newest = row.replace("-v2", "-v5")
     return newest if newest in gymnasium.registry else row
 

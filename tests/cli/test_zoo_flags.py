@@ -57,6 +57,10 @@ def test_either_of_algo_and_env_may_be_a_flag(asked):
     assert asked("a2c --env=CartPole-v1") == asked("CartPole-v1 --algo a2c") == usual
 
 
+def test_an_id_with_no_version_is_the_latest_with_its_preset(asked):
+    assert asked("ppo CartPole") == asked("ppo CartPole-v1")
+
+
 def test_seed_minus_one_is_any_seed(asked):
     assert len({asked("ppo CartPole-v1 --seed -1")["seed"] for _ in range(3)}) > 1
 

@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 
 from rollwright import registry
+from rollwright.envs.registry import with_version
 from rollwright.errors import SettingError
 from rollwright.experiments import other_names, presets, references, trust
 from rollwright.experiments.config_files import ConfigFile, read_saved, with_underscores
@@ -217,7 +218,7 @@ def environment_of(given: Any) -> str | Code:
     if isinstance(given, str):
         if not references.is_reference(given):
             references.make_importable(given)
-            return given
+            return with_version(given)  # which finds its preset, and stays the same on resuming
         if not given.startswith(references.IN_PYTHON):
             references.import_module(given)
             if given.rpartition(":")[2] in gymnasium.registry:
