@@ -102,6 +102,18 @@ def trackers(random):
         assert facts.of_tracker(tracker)["tracks"]
 
 
+def extractor_graphs(random):
+    """Whatever opens can act, and be saved again."""
+    members = _members(facts.FOLDER / "format-2/td3-pytorch.zip")
+    manifest = json.loads(members["manifest.json"])
+    manifest["extractor"] = mutations.of_data(manifest["extractor"], random)
+    changed = members | {"manifest.json": json.dumps(manifest)}
+    Path("bad.zip").write_bytes(mutations.zipped(changed.items()))
+    model = rw.load("bad.zip", with_replay=False)
+    assert model.predict(np.ones(3), deterministic=True)[0].shape == (1,)
+    model.save("again.zip")
+
+
 def checkpoint_resume(random):
     """Whatever opens can train on."""
     name = random.choice(

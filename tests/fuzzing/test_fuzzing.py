@@ -19,6 +19,7 @@ _FEW = ["ppo", "dqn"]  # whose programs the fixtures' own tests compile
         (checkpoints.checkpoint_structure, 120, [*_FEW, "replay", "rarl", "selfplay", "chain"]),
         (checkpoints.checkpoint_resume, 30, _FEW),
         (checkpoints.trackers, 150, None),
+        (checkpoints.extractor_graphs, 60, None),
         (foreign.sb3_zips, 50, None),
         (foreign.sb3_statistics, 20, None),
         (foreign.npz_datasets, 100, None),

@@ -84,7 +84,7 @@ class Impala(BaseFeaturesExtractor):
     def forward(self, x):
         for stage in self.stages:
             x = stage(x)
-        return self.head(x.relu().view(x.size(0), -1)).relu()
+        return self.head(x.relu().reshape(x.size(0), -1)).relu()
 
 
 class Residual(BaseFeaturesExtractor):

@@ -56,6 +56,8 @@ def restored(
     layout: Layout,
 ) -> Mapping[str, Any]:
     """The `policy_kwargs`, with the graph in place of a class that `load` was not given."""
+    if isinstance(options.get(_CLASS), SavedExtractor):  # a loaded agent is being copied
+        return {**options, _KEYWORDS: {}}
     if not isinstance(missing := options.get(_CLASS), Missing):
         return options
     keywords = to_plain(saved[_KEYWORDS], {})

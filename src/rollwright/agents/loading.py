@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rollwright import registry
-from rollwright.agents import extractors, saving
+from rollwright.agents import extractors, overrides, saving
 from rollwright.agents.keywords import seed_for, split_settings
 from rollwright.agents.saving import EnvRecord, Manifest
 from rollwright.envs import assignments
@@ -17,10 +17,12 @@ from rollwright.envs.base import EnvBatch
 from rollwright.envs.opening import can_copy
 from rollwright.errors import RollwrightError, SettingError, StorageError
 from rollwright.learners.base import Learner
+from rollwright.maths.layout import Spaces
 from rollwright.memory import at_most_weights
 from rollwright.replay.files import saved_spaces
+from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import Missing, Settings
+from rollwright.settings.declaration import Missing, Settings, checked
 from rollwright.settings.plain import holds_code, missing_code, refuse_misplaced, to_plain
 from rollwright.settings.schedules import Table
 from rollwright.storage import checkpoint, manifests, names
@@ -40,11 +42,7 @@ _NAMES_A_MODULE_OR_PATH = re.compile(
 _MOST_REBUILT = {"subprocess": 1024, "gymnasium": 2**14, "envpool": 2**14}
 _MOST_UNVOUCHED = 2**16  # environments, for an agent that never had any: one imported from SB3
 
-
-def flattened(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The keywords of `load`, with those in SB3's `custom_objects` among them."""
-    given = dict(given)
-    return {**(given.pop("custom_objects", None) or {}), **given}
+flattened = overrides.flattened
 
 
 def ask_for(missing: Sequence[str], purpose: str) -> str:
@@ -210,7 +208,10 @@ def restore(
     given: Mapping[str, Any],
 ) -> tuple[Engine, EnvRecord]:
     """The engine as it was saved, except for any learner that is `asked` for, and what is given."""
-    manifest, given = Manifest.of(saved, path), dict(given)
+    manifest = Manifest.of(saved, path)
+    requests, given = overrides.Requests.taken_from(given, learner_class, saved)
+    if "policy_kwargs" in given and not isinstance(given["policy_kwargs"], Settings):
+        checked("policy_kwargs", given["policy_kwargs"], checks.keywords)
     if not given.pop("with_replay", True):
         manifest.replay = None
     with interpreting(path):
@@ -218,7 +219,8 @@ def restore(
         before = learner_values | agent_values
         if not is_own_log(saved.manifest):
             agent_values["tensorboard_log"] = None
-        record, spaces = _env_record(saved), saved_spaces(saved)
+        record, own_spaces = _env_record(saved), saved_spaces(saved)
+    spaces = Spaces(*map(overrides.space_for, own_spaces, requests.spaces))
 
     is_custom = asked is not None or not saving.is_shipped(learner_class)
     if is_custom:
@@ -248,6 +250,9 @@ def restore(
         to_plain(before.get(n), {}) == to_plain(after.get(n), {}) for n in _SHAPE_OF_ROLLOUT
     )
     with interpreting(path):
+        saved = overrides.refitted(saved, engine, before, after)
+        if requests.force_reset or spaces != own_spaces:
+            saved.parts["episodes"], is_alike = {}, False
         saving.unpack(manifest, saved, engine, keep_rollout=is_alike)
     return engine, record
 

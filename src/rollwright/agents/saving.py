@@ -179,7 +179,7 @@ def pack(
     )
     parts = {
         "policy": to_named(engine.policy),
-        "learner": to_named(_beside_policy(state)),
+        "learner": to_named(beside_policy(state)),
         "reward": engine.pack_reward(),
         "rollout": to_named(snapshot.rollout and snapshot.rollout.by_leaf(engine.spaces)),
         "episodes": snapshot.episodes,
@@ -211,7 +211,8 @@ def _inputs(record: InputsRecord, arrays: Arrays) -> Inputs:
     return Inputs(record.masks, Statistics(means=means, variances=variances, **fields))
 
 
-def _beside_policy(state: State) -> dict[str, Any]:
+def beside_policy(state: State) -> dict[str, Any]:
+    """The rest of the state, as a checkpoint's part `learner` has it."""
     learner = trees.portable(state.learner)
     carried = {"returns": state.returns, "backlog": state.backlog, "rounding": state.rounding}
     return {"state": learner, **carried}
@@ -242,7 +243,7 @@ def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
     returns: Any = np.zeros(len(parts["learner"]["returns"]), np.float32)
     try:
         policy = from_named(fresh.policy, parts["policy"])
-        rest = from_named(_beside_policy(fresh._replace(returns=returns)), parts["learner"])
+        rest = from_named(beside_policy(fresh._replace(returns=returns)), parts["learner"])
     except StorageError as error:
         raise SettingError(f"{MISFIT} {error}") from error
     for (name, array), like in zip(

@@ -151,7 +151,7 @@ def build_encoder(
     if kind := settings.standard_encoder(checks.choice("policy", list(POLICIES))(policy)):
         return StandardEncoder(layout, kind, settings, initializer)
     if isinstance(chosen := settings.features_extractor_class, SavedExtractor):
-        return chosen(layout, scale_images=settings.normalize_images)
+        return chosen(layout, settings)
     if is_pytorch(chosen):
         translator = pkgutil.resolve_name(registry.TRANSLATOR)
         return translator.translate(layout, settings, initializer).encoder

@@ -35,6 +35,8 @@ def read(archive: zipfile.ZipFile, source: object) -> Checkpoint:
     manifests.count(data["n_envs"], "n_envs", 1, _MOST_ENVS)
     data = _up_to_date({name: _without_pickle(value) for name, value in data.items()})
     manifest = {"kind": SB3, "algorithm": _algorithm(data, source), "data": data, "replay": None}
+    if "system_info.txt" in members:
+        manifest["system"] = zips.read(archive, "system_info.txt").decode(errors="replace")
     parts, optimizers = {"weights": {}}, {}  # type: ignore[var-annotated]
     for name in ("policy.pth", "pytorch_variables.pth", "tensors.pth"):  # the last, before SB3 0.10
         try:

@@ -1,5 +1,6 @@
 """From SB3's file, an environment and whatever the caller supplies, to an engine."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from rollwright.agents.keywords import seed_for, split_settings
 from rollwright.agents.loading import building
+from rollwright.agents.overrides import Requests, space_for
 from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import settings as translated
@@ -14,22 +16,22 @@ from rollwright.interop.sb3 import spaces
 from rollwright.interop.sb3.archive import read
 from rollwright.interop.sb3.extractors import OwnExtractor
 from rollwright.interop.sb3.weights import Translation, restored
-from rollwright.learners.base import Learner
-from rollwright.maths.layout import Spaces
+from rollwright.learners.base import Learner, refuse_restart
+from rollwright.maths.layout import Layout, Spaces
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import checked
 from rollwright.settings.networks import EncoderSettings
 from rollwright.settings.plain import holds_code
 from rollwright.storage.checkpoint import Checkpoint, Target, interpreting
-from rollwright.storage.trees import from_named, to_named
+from rollwright.storage.trees import by_name, from_named, to_named
 from rollwright.training.engine import Engine
 from rollwright.training.progress import Progress
 
 __all__ = ["read", "restore"]
 
 _ROLES = ("observation", "action")
-_EXTRACTOR = "features_extractor_class"
+_EXTRACTOR, _TEMPERATURE = "features_extractor_class", "networks.log_ent_coef"
 
 
 def restore(
@@ -40,11 +42,14 @@ def restore(
     given: Mapping[str, Any],
 ) -> tuple[Engine, set[str]]:
     """The engine, and the names of the settings that training would need to be told."""
+    requests, given = Requests.taken_from(given, learner_class, saved)
+    if requests.force_reset is False:
+        warnings.warn("SB3 pickles the open episodes, so new ones start anyway.", stacklevel=2)
     for_learner, for_agent = split_settings(learner_class, given)
     asked = checked("policy_kwargs", for_learner.pop("policy_kwargs", None), checks.keywords)
     data, algorithm = saved.manifest["data"], saved.manifest["algorithm"]
     with interpreting(path):
-        layouts = _spaces(saved, envs)
+        layouts = _spaces(saved, envs, requests.spaces)
         values, unknown = translated.of_learner(data, learner_class)
         options = translated.of_policy(saved.manifest, asked)
         shared = options.get("share_features_extractor", algorithm in ("ppo", "a2c"))
@@ -62,13 +67,20 @@ def restore(
     for_agent["normalize"], moments = translated.of_normalizer(
         for_agent.get("normalize"), layouts[0]
     )
+    keeps_optimizer = translated.make_way(values, options, data, for_learner)
     values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
     settings = AgentSettings(**translated.of_agent(data) | for_agent)
     with building(saved, path, blames_file=not holds_code(given)):
         learner = learner_class(**values | for_learner)
         engine = Engine(learner, settings, layouts, seed_for(settings))
 
+    _refuse_other_starts(learner, data, asked, for_learner)
+
     arrays = {f"networks.{name}": array for name, array in weights.arrays.items()}
+    if "ent_coef" in for_learner:  # SAC's temperature may be learned no longer, or only from now
+        fresh, learned = by_name(engine.state.policy), arrays.pop(_TEMPERATURE, None)
+        if _TEMPERATURE in fresh:
+            arrays[_TEMPERATURE] = fresh[_TEMPERATURE] if learned is None else learned
     arrays |= {f"normalizer.{name}": array for name, array in moments.items()}
     try:
         policy = from_named(engine.state.policy, arrays)
@@ -76,7 +88,7 @@ def restore(
         raise SettingError(f"SB3's weights do not fit these settings. {error}") from None
     with interpreting(path):
         state = _in_phase(engine.state.learner, learner, data)
-        if "optimizer_class" not in asked:
+        if keeps_optimizer and "optimizer_class" not in asked:
             state = restored(
                 state, policy.networks, saved, lambda tensors: translate(tensors).arrays, extractor
             )
@@ -86,15 +98,25 @@ def restore(
     return engine, unknown - for_learner.keys()
 
 
-def _spaces(saved: Checkpoint, envs: EnvBatch | None) -> Spaces:
+def _refuse_other_starts(
+    learner: Any, data: Mapping[str, Any], asked: Mapping[str, Any], given: Mapping[str, Any]
+) -> None:
+    if names := asked.keys() & {"log_std_init", "ortho_init"}:
+        refuse_restart(learner.policy_kwargs.defaults() | data["policy_kwargs"], asked, *names)
+    if str(given.get("ent_coef")).startswith("auto_") and isinstance(data["ent_coef"], str):
+        refuse_restart(data, given, "ent_coef")
+
+
+def _spaces(saved: Checkpoint, envs: EnvBatch | None, asked: list[Layout | None]) -> Spaces:
     texts = [saved.manifest["data"][f"{role}_space"] for role in _ROLES]
     if envs is None:
         widest = sum(array.size for array in saved.parts["weights"].values())
-        layouts = Spaces.of(*map(spaces.rebuilt, texts, _ROLES, [widest] * 2))
+        rows = zip(asked, texts, _ROLES, strict=True)
+        layouts = Spaces(*(own or Layout(spaces.rebuilt(t, r, widest), r) for own, t, r in rows))
     else:
-        layouts = envs.spaces
-    for text, layout in zip(texts, layouts, strict=True):
-        spaces.require_fit(text, layout)
+        layouts = Spaces(*map(space_for, envs.spaces, asked))
+    for text, layout, own in zip(texts, layouts, asked, strict=True):
+        spaces.require_fit(text, layout, any_bounds=own is not None)
     return layouts
 
 

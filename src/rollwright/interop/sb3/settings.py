@@ -95,6 +95,25 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
     return _used(values, data) | dict(given)
 
 
+def make_way(
+    values: dict[str, Any],
+    options: dict[str, Any],
+    data: Mapping[str, Any],
+    given: Mapping[str, Any],
+) -> bool:
+    """Drop what SB3 derived from settings that are now `given`. Is the optimiser still its own?"""
+    if not isinstance(given.get("ent_coef", "auto"), str):
+        values.pop("target_entropy", None)
+    if not given.keys() & {"use_rms_prop", "rms_prop_eps"}:
+        return True
+    saved = data["policy_kwargs"].get("optimizer_class")
+    values["use_rms_prop"] = was_rms_prop = _class_name(saved) == "RMSprop"
+    if was_rms_prop:
+        options.pop("optimizer_class")
+        options.pop("optimizer_kwargs", None)
+    return bool(given.get("use_rms_prop", was_rms_prop) == was_rms_prop)
+
+
 def _of_own_extractor(
     text: Any, saved: Mapping[str, Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:

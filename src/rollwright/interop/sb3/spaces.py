@@ -94,7 +94,7 @@ def key_of(leaf: Leaf) -> Any:
     return leaf.path[0] if leaf.path else None
 
 
-def require_fit(saved: Mapping[str, Any], layout: Layout) -> None:
+def require_fit(saved: Mapping[str, Any], layout: Layout, *, any_bounds: bool = False) -> None:
     """Refuse a space in which SB3's network would mean something else."""
     theirs, ours = described(saved), {}
     for leaf in layout.leaves:
@@ -115,7 +115,7 @@ def require_fit(saved: Mapping[str, Any], layout: Layout) -> None:
             f"The environment's {layout.role} space is {layout.space}, "
             f"but SB3's agent has {listing}."
         )
-    if layout.role == "action" and theirs[None].kind == "Box":
+    if layout.role == "action" and theirs[None].kind == "Box" and not any_bounds:
         for end in ("low", "high"):
             bound, own = numbers(saved[end]), getattr(layout.leaves[0], end).ravel()
             if bound is not None and not np.allclose(bound, own, rtol=1e-6, atol=1e-7):

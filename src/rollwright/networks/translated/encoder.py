@@ -19,6 +19,7 @@ from rollwright.networks.normalization import BatchNorm, Dropout, RunningStatist
 from rollwright.networks.translated.graph import Graph, Node, sized
 from rollwright.networks.translated.layers import Run, convolve, linear, runs_of
 from rollwright.networks.translated.operations import OPERATIONS
+from rollwright.settings.networks import EncoderSettings
 
 _MOST_NUMBERS = 2**27  # in all the results for one observation, besides the weights
 _MOST_AXES = 8
@@ -189,13 +190,13 @@ class SavedExtractor:
     def __repr__(self) -> str:
         return f"<saved {self.__name__}>"
 
-    def __call__(self, layout: Layout, *, scale_images: bool) -> TranslatedEncoder:
-        if layout != self.encoder.layout:
+    def __call__(self, layout: Layout, settings: EncoderSettings) -> TranslatedEncoder:
+        if layout != self.encoder.layout or settings.features_extractor_kwargs:
             raise SettingError(
-                f"The saved {self.__name__} takes {self.encoder.layout.space}, not {layout.space}. "
-                "Pass the class itself as features_extractor_class."
+                f"The saved {self.__name__} takes only {self.encoder.layout.space}, and no "
+                "features_extractor_kwargs. Pass the class itself as features_extractor_class."
             )
         claim_weights(sum(array.size for array in self.encoder.weights.values()))
         encoder = jax.tree.map(np.array, self.encoder)
-        vars(encoder)["scale_images"] = scale_images
+        vars(encoder)["scale_images"] = settings.normalize_images
         return encoder
