@@ -21,6 +21,7 @@ import rollwright as rw
 from rollwright.envs.host import seeding
 from rollwright.envs.host.monitor import Monitor, get_monitor_files
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.vec_base import BaseVecEnv
 from rollwright.interop.sb3 import masking, toy_envs, vec_envs, vec_normalize, vec_wrappers
 from rollwright.interop.sb3.atari_wrappers import make_atari_env
 from rollwright.interop.sb3.env_checker import check_env
@@ -152,6 +153,28 @@ def test_a_users_wrapper_trains_until_a_timeout_needs_its_last_observation():
     assert ours.unwrap_vec_normalize(envs) is None
     with pytest.raises(rw.RollwrightError, match="must change that one too"):
         recorded(Forgetful(rw.make_vec_env(Counter, env_kwargs={"timeout": True})), 4)
+
+
+def test_a_monitor_adds_to_its_file_and_keeps_texts_as_text():
+    noted = functools.partial(Faulty, lambda *step: (*step[:2], True, False, {"why": "=1,2"}), at=1)
+    for _ in range(2):
+        (env := Monitor(noted(), ".", info_keywords=["why"], override_existing=False)).reset()
+        assert env.step(0)[-1]["episode"]["why"] == "=1,2"
+    assert monitor.load_results(".")["why"].tolist() == ["'=1,2"] * 2
+
+
+def test_a_users_own_vector_trains():
+    class Own(BaseVecEnv):
+        def reset(self):
+            return np.zeros((2, 1), np.float32)
+
+        def step_wait(self):
+            return self.reset(), np.float32(self._seeds), np.zeros(2, bool), [{}, {}]
+
+        step_async = close = get_attr = set_attr = env_method = env_is_wrapped = lambda *_: None
+
+    envs = ours.VecCheckNan(Own(2, Counter.observation_space, Counter.action_space))
+    assert recorded(envs, 4)["reward"].tolist() == [[0, 1]] * 4
 
 
 def test_wrappers_of_one_environment_are_found():

@@ -213,7 +213,7 @@ class Unequal(HostBids):
         (Crowd, {}, r"bids has 3 players \(a, b, c\)"),
         (Unequal(), {}, r"action space of first is Discrete\(5\), and that of second"),
         (lambda: make("aec", "classic/rps-v2"), {}, "parallel_env"),
-        ("classic/rsp-v2", {}, "Cannot make the game"),
+        ("classic/rsp-v2", {}, "Did you mean 'classic/rps-v2'"),
         ("os:nothing", {}, "Cannot find the game"),
         ("CartPole-v1", {}, "not a two-player game"),
         (Bids(), {"opponent": "chmapion"}, "Did you mean 'champion'"),

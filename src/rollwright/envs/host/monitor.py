@@ -61,8 +61,13 @@ class ResultsWriter:
 
 def _as_csv(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(rows)
+    csv.writer(text).writerows(map(_as_text, row) for row in rows)
     return text.getvalue().encode()
+
+
+def _as_text(cell: Any) -> Any:
+    """A spreadsheet would run a text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def header_of(spec: Any, t_start: float) -> dict[str, Any]:

@@ -143,7 +143,8 @@ class VecFrameStack(VecEnvWrapper):
     def _box(self, leaf: Leaf, axis: int) -> Space[Any]:
         """With SB3's bounds, so that agents of either library fit the other's wrapper."""
         low, high = (bound.repeat(self.n_stack, axis) for bound in (leaf.low, leaf.high))
-        return spaces.Box(low, high, dtype=low.dtype)
+        dtype: Any = leaf.dtype
+        return spaces.Box(low, high, dtype=dtype)
 
     def _forget(self) -> None:
         self._stacks = [
