@@ -73,6 +73,9 @@ class Batch(NamedTuple):
     slot: Int[Array, " batch"]
     """Where the replay holds the first step."""
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"A batch has no {name!r}. It has: {', '.join(self._fields)}.")
+
 
 class Situation(NamedTuple):
     """What a policy knows when it acts in one environment."""

@@ -179,6 +179,12 @@ class Buffer:
         """`len`, under SB3's name."""
         return len(self)
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"A replay has no attribute {name!r}. Read its rows with transitions() or sample(), "
+            "and its size with len(), capacity and offered."
+        )
+
     @property
     def capacity(self) -> int:
         """The most transitions that it holds."""
