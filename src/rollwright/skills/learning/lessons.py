@@ -132,6 +132,8 @@ def _learned(
         first = bisect.bisect_left(ends, begun.frames, hi=len(ends) - 1)
         code = {name: value for name, value in settings.items() if holds_code(value)}
         code |= {} if isinstance(learner, str) else {"learner": registry.learner_class(learner)}
+        if game.can_copy:
+            agent.close()
         agent = from_checkpoint(begun.agent, _BEGUN, level(horizons[first]), code)
     for part, end in list(enumerate(ends))[first:]:
         stops = [*callbacks, StopAtStep(end)] if end < total else callbacks
