@@ -7,7 +7,7 @@ import gymnasium as gym
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import rollwright as rw
 from tests.instruments import CompiledCounter, logged, program_text, same_bits, samples, small
@@ -280,9 +280,31 @@ def test_a_long_schedule_is_tabulated_alike_after_a_stop():
     assert np.array_equal(model.learning_rate.points, before)
 
 
-def test_vec_normalize_is_refused_since_it_hides_raw_rows():
-    with pytest.raises(rw.RollwrightError, match="pass normalize=True"):
-        small("DQN", VecNormalize(DummyVecEnv([Counter])))
+class Showing(rw.learners.DQN):
+    """Reports the batch that it is given."""
+
+    def update(self, networks, state, batch, key, progress):
+        seen = {"seen": batch.observation, "next": batch.next_observation, "paid": batch.reward}
+        return rw.Update(networks, state, seen)
+
+
+def test_under_vec_normalize_raw_rows_are_stored_and_drawn_with_the_latest_statistics():
+    envs = VecNormalize(DummyVecEnv([lambda: Counter(timeout=True)]), clip_obs=2)
+    model = rw.Agent(Showing(learning_starts=0, buffer_size=200, batch_size=16), envs).learn(12)
+    rows, batch = model.replay_buffer.transitions(), model.last_samples()
+    assert rows.observation.ravel().tolist() == [0, 1, 2] * 4
+    assert rows.next_observation.ravel().tolist() == [1, 2, 3] * 4
+    assert rows.reward.tolist() == [1] * 12
+    steps = envs.normalize_obs(np.arange(4.0)[:, None])
+    drawn = np.abs(batch["seen"] - steps.T).argmin(1)
+    np.testing.assert_allclose(batch["seen"], steps[drawn], atol=1e-5)
+    np.testing.assert_allclose(batch["next"], steps[drawn + 1], atol=1e-4)
+    np.testing.assert_allclose(batch["paid"], envs.normalize_reward(np.ones(16)), rtol=1e-5)
+
+
+def test_a_wrapper_that_hides_vec_normalizes_raw_rows_is_refused():
+    with pytest.raises(rw.RollwrightError, match="Put VecNormalize outermost"):
+        small("DQN", VecFrameStack(VecNormalize(DummyVecEnv([Counter])), 2))
 
 
 def test_a_large_state_is_updated_in_place_without_spoiling_networks_that_were_taken():

@@ -476,9 +476,11 @@ class Engine:
         self.end_stretch()
         run, replay = self.run, self.strategy.with_replay()
         replay.buffer._require_rows()
+        self.inputs.require_wrapper()
+        scales = None if replay.raw_rows is None else replay.raw_rows.scales()
         key_words = base_keys(self.seed, Stream.PRETRAIN)[0] + step_count_at(run.n_updates)
         self._state, contents, metrics = replay.functions(self._sized_functions).train_offline(
-            method, self._row_now(), self.state, replay.buffer._filled, count, key_words
+            method, self._row_now(), self.state, replay.buffer._filled, count, key_words, scales
         )
         replay.take_back(contents)
         scalars = {name: float(value) for name, value in jax.device_get(metrics.scalars).items()}

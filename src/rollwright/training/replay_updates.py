@@ -26,6 +26,7 @@ from rollwright.training.functions import (
     UpdateMetrics,
     are_finite,
 )
+from rollwright.training.raw_rows import SCALES, Scales
 from rollwright.transition import Batch, Transition
 
 _KEYS_IN_A_STEP = 8  # one for sampling, and the rest for the learner to branch into
@@ -63,6 +64,9 @@ class ReplayFunctions(AgentFunctions):
     def _learn(
         self, learner: Any, row: Row, state: State, replay: Any, rollout: Transition, key: Array
     ) -> tuple[State, Contents, Metrics]:
+        extras = dict(rollout.extras)
+        scales: Any = extras.pop(SCALES, None)
+        rollout = rollout._replace(extras=extras)
         unstored = row[STORED].astype(jnp.int32), learner.rollout_length
         replay = self.store.extend(replay, learner.replay, rollout, *unstored)
         state, observed = self._observe(row, state, rollout)
@@ -73,7 +77,7 @@ class ReplayFunctions(AgentFunctions):
         )
         count, backlog = _due(learner, state.backlog, rollout, jnp.maximum(row[WARM_UP], row[IDLE]))
         state = state.holding(start)._replace(backlog=backlog)
-        state, replay, metrics = self._steps(learner, None, row, state, replay, count, key)
+        state, replay, metrics = self._steps(learner, None, row, state, replay, count, key, scales)
 
         def after_round(arrays: LearnerArrays) -> LearnerArrays:
             networks, _ = self.skeleton.combine(start)
@@ -100,11 +104,14 @@ class ReplayFunctions(AgentFunctions):
         replay: Contents,
         count: Int[Array, ""],
         key_words: UInt32[Array, "2"],
+        scales: Scales | None,
     ) -> tuple[State, Contents, UpdateMetrics]:
         """Take gradient steps on the replay as it is, with this method of the learner."""
         learner: Any = with_row(self.learner, row)
         key = as_key(key_words)
-        updated, replay, metrics = self._steps(learner, method, row, state, replay, count, key)
+        updated, replay, metrics = self._steps(
+            learner, method, row, state, replay, count, key, scales
+        )
         kept, reported = self._if_finite(learner, state, updated, metrics)
         return kept, replay, reported
 
@@ -117,6 +124,7 @@ class ReplayFunctions(AgentFunctions):
         replay: Contents,
         count: Int[Array, ""],
         key: PRNGKeyArray,
+        scales: Scales | None,
     ) -> tuple[State, Contents, Metrics]:
         """Take `count` gradient steps, or stop at one that is not finite. Scalars are means."""
         size, sampler, normalizer = (
@@ -129,6 +137,8 @@ class ReplayFunctions(AgentFunctions):
         def step(before: _Trained, index: Array) -> tuple[_Trained, Metrics, Array]:
             def prepare(rows: Transition) -> Transition:
                 rows = self.shaping.apply(row, before.reward, rows)
+                if scales is not None:
+                    return scales.applied(self.spaces.observation, rows)
                 return normalizer.rewards(normalizer.observations_of(rows))
 
             sampling = Sampling(

@@ -14,7 +14,6 @@ import jax
 import numpy as np
 
 from rollwright.envs.base import EnvBatch
-from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
@@ -31,6 +30,7 @@ from rollwright.settings.hyperparameters import IDLE, STORED, WARM_UP
 from rollwright.storage.checkpoint import Arrays
 from rollwright.training.functions import AgentFunctions, Backlog
 from rollwright.training.progress import Progress
+from rollwright.training.raw_rows import RawRows
 from rollwright.training.replay_updates import ReplayFunctions
 from rollwright.transition import Transition
 
@@ -52,6 +52,8 @@ class Strategy:
     """That of a new state."""
     phases: Sequence[Phase] = ()
     needs_demonstrations = False
+    raw_rows: RawRows | None = None
+    """If a replay lies beneath `VecNormalize`."""
 
     def with_replay(self) -> "FromReplay":
         """Itself, for what only a replay can do; or an error."""
@@ -203,12 +205,7 @@ class FromReplay(Strategy):
             self.buffer._refit(self._planned(), learner.replay)
 
     def attach(self, envs: EnvBatch) -> None:
-        wrapper = find_vec_normalize(envs.given)
-        if wrapper is not None and (wrapper.norm_obs or wrapper.norm_reward):
-            raise SettingError(
-                "A replay must hold raw transitions, which VecNormalize hides. "
-                "Take that wrapper off, and pass normalize=True."
-            )
+        raw_rows = RawRows.of(envs, normalize=bool(self._settings.normalize))
         if (hindsight := self.learner.replay.hindsight) is not None:
             require_goals(self._spaces.observation)
             own = getattr(hindsight, "compute_reward", None)
@@ -216,6 +213,7 @@ class FromReplay(Strategy):
         if self.buffer._contents is None:
             self._stacking = envs.stacking
             self.buffer._refit(self._planned(), self.learner.replay)
+        self.raw_rows = raw_rows
 
     def reset(self) -> None:
         self.buffer.reset()

@@ -28,6 +28,7 @@ from rollwright.training.functions import AgentFunctions, State, UpdateMetrics, 
 from rollwright.training.host.actor import LearnerActor
 from rollwright.training.host.collector import Aligner, HostCollector
 from rollwright.training.host.rows import Inbox, stacked
+from rollwright.training.raw_rows import SCALES, RawRows
 from rollwright.training.rollout import RolloutSpec
 from rollwright.transition import Transition
 
@@ -119,6 +120,8 @@ class HostDriver(Driver):
     def _next_row(self, stretch: "HostStretch", output: ChunkOutput) -> Transition:
         chunk = stretch.chunk
         at = chunk.start + (stretch.steps + 1) * self.envs.n_envs
+        if (raw_rows := chunk.strategy.raw_rows) is not None:
+            return self._raw_row(raw_rows, at, output)
         if not self._is_aligning:
             self._last = transition, result = self._step(at)
             if result.idle is None:
@@ -139,8 +142,19 @@ class HostDriver(Driver):
         output.episodes += [episode._replace(step=at) for episode in result.episodes]
         return stored
 
+    def _raw_row(self, raw_rows: RawRows, at: int, output: ChunkOutput) -> Transition:
+        """The actor and callbacks see the wrapper's values. A `VecEnv` has no idle steps."""
+        step, raw = raw_rows.around(lambda: self._collector.step(self._actor, at))
+        self._last = transition, result = self._within_horizon(step, at)
+        output.episodes += result.episodes
+        return transition._replace(**raw)
+
     def _step(self, at: int) -> tuple[Transition, StepResult]:
-        step = self._collector.step(self._actor, at)
+        return self._within_horizon(self._collector.step(self._actor, at), at)
+
+    def _within_horizon(
+        self, step: tuple[Transition, StepResult], at: int
+    ) -> tuple[Transition, StepResult]:
         self._since_cut += 1
         if self.spec.horizon is not None and self._since_cut % self.spec.horizon == 0:
             return self._collector.cut(*step, at)
@@ -262,6 +276,9 @@ class HostUpdater:
         """Learn from a rollout. The scalars and the flag are Python's."""
         if (replay := self._strategy.lend(rollout)) is not self._replay:
             self._flat_replay = _flat(replay)
+        if (raw_rows := self._strategy.raw_rows) is not None:
+            scales: Any = raw_rows.scales()
+            rollout = rollout._replace(extras={**rollout.extras, SCALES: scales})
         inputs = row, rollout, key_words
         is_kept = self._is_in_place and self.arrays is self._shown
         arrays = _copied(self.arrays) if is_kept else self.arrays
