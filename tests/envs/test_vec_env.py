@@ -161,6 +161,17 @@ def test_monitor_files_are_sb3s_and_evaluation_leaves_them_alone():
     assert sorted(monitor.get_monitor_files("ours")) == ["ours/5.monitor.csv", "ours/6.monitor.csv"]
 
 
+@pytest.mark.parametrize("callback", [None, lambda *_: True])
+def test_monitor_files_are_written_at_compiled_speed(callback):
+    envs = rw.make_vec_env(CompiledCounter, 2, monitor_dir="logs")
+    assert rw.Agent(Recorder(n_steps=4), envs).learn(16, callback).backend == "compiled"
+    envs.reset()
+    for _ in range(3):
+        envs.step([0, 0])
+    rows = monitor.load_results("logs")
+    assert rows[["index", "r", "l"]].values.tolist() == [[n // 2, 3, 3] for n in range(6)]
+
+
 def test_a_users_own_class_of_vector_is_made():
     class Own(vec_env.DummyVecEnv):
         def __init__(self, env_fns, label):

@@ -117,6 +117,8 @@ class EnvBatch(abc.ABC):
     """Likewise each environment's options, which hold for that reset alone."""
     takes_options = False
     """Whether `reset` heeds `next_options`."""
+    monitor_files: Any = None
+    """Their `MonitorFiles`, to which whoever steps them adds the finished episodes."""
     clips_rewards = False
     """Whether the rewards are clipped where no score can be had from beneath."""
     assigned: Mapping[str, Mapping[str, Any]] = {}

@@ -57,11 +57,16 @@ def monitored(
     kind = ScoreMonitor if isinstance(env, str) else Monitor
 
     def factory(rank: int) -> Factory:
-        path = None if folder is None else Path(folder, f"{rank}.{Monitor.EXT}")
+        path = None if folder is None else monitor_path(folder, rank)
         monitor: Wrap = functools.partial(kind, filename=path, **monitor_kwargs)
         return lambda: wrap(monitor(make())) if wrap else monitor(make())
 
     return list(map(factory, ranks))
+
+
+def monitor_path(folder: PathLike, rank: int) -> Path:
+    """SB3's name for the file of one copy."""
+    return Path(folder, f"{rank}.{Monitor.EXT}")
 
 
 def _bare(env: Any) -> Any:

@@ -17,6 +17,7 @@ from rollwright.envs.base import EnvBatch
 from rollwright.envs.classic import TWINS, Twin
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.compiled_vec_env import CompiledVecEnv, is_alike
+from rollwright.envs.host.monitor import MonitorFiles
 from rollwright.envs.host.processes import Factory, ProcessEnvs, with_registrations
 from rollwright.envs.host.sb3 import SB3DummyVecEnv, SB3VecEnv, is_vec_env
 from rollwright.envs.host.seeding import GlobalGenerators, later_seed
@@ -344,6 +345,11 @@ def make_vec_env(
         if chosen is None:
             assert vec_env_cls is not None
             vector: VecEnv = vec_env_cls(each(), **vec_env_kwargs or {})
+        elif monitor_dir is not None and not monitor_kwargs and _is_compiled(plain, chosen):
+            vector = VecEnv(batch := open_envs(plain.env, n_envs, chosen, plain.env_kwargs))
+            ranks = range(first, first + checked("n_envs", n_envs, values.HOST_COPIES))
+            paths = (factories.monitor_path(monitor_dir, rank) for rank in ranks)
+            batch.monitor_files = MonitorFiles(paths, vector.spec)
         elif is_monitored:
             vector = VecEnv(factories.open_separately(each(), chosen))
             vector._batch.spec = plain  # copies for evaluation must not write to these files
@@ -353,3 +359,14 @@ def make_vec_env(
         vector.seed(seed)
         vector.action_space.seed(seed + first)
     return vector
+
+
+def _is_compiled(spec: EnvSpec, backend: str) -> bool:
+    """Whether copies will be. No factory is called to find out, since that may have effects."""
+    env, env_kwargs = spec
+    if backend != "auto":
+        return backend == "compiled"
+    if isinstance(env, str):
+        entry = str(registry.find_spec(env).entry_point)
+        return (twin_of(env) is not None and not env_kwargs) or entry.startswith("rollwright.envs.")
+    return issubclass(env, CompiledEnv) if isinstance(env, type) else spec.is_compiled

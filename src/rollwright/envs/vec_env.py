@@ -131,6 +131,8 @@ class VecEnv(BaseVecEnv):
             reward, length = self._scores.finish(index, infos[index])
             seconds = round(time.time() - self._began, 6)
             infos[index].setdefault("episode", {"r": reward, "l": length, "t": seconds})
+            if self._batch.monitor_files is not None:
+                self._batch.monitor_files.write([(index, reward, length)])
         return layout.map(_as_declared, observation), result.reward.astype(np.float32), dones, infos
 
     def action_masks(self) -> Array | None:

@@ -438,6 +438,8 @@ class Engine:
         if output.steps:
             self.run.num_timesteps += output.steps * driver.envs.n_envs
             self.inputs.note_steps(driver)
+        if output.episodes and (files := driver.envs.monitor_files) is not None:
+            files.write((each.env, each.reward, each.length) for each in output.episodes)
         return output
 
     def last_rollout(self) -> Transition:

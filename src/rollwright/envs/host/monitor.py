@@ -1,5 +1,6 @@
 """SB3's `Monitor` and its files. Worker processes import this, so it needs no JAX."""
 
+import collections
 import csv
 import io
 import json
@@ -85,6 +86,24 @@ def summary(
             raise EnvError(problem, detail=unknown("info key", name, map(str, info)))
     kept = {name: info[name] for name in keywords}
     return {"r": round(reward, 6), "l": length, "t": round(time.time() - t_start, 6), **kept}
+
+
+class MonitorFiles:
+    """A file for each copy of a compiled environment, which no `Monitor` can wrap."""
+
+    def __init__(self, paths: Iterable[Path], spec: Any) -> None:
+        self._t_start, self._latest = time.time(), 0.0
+        self._writers = [ResultsWriter(path, header_of(spec, self._t_start)) for path in paths]
+
+    def write(self, episodes: Iterable[tuple[int, float, int]]) -> None:
+        """Add episodes, each as its copy, return and length. Their times keep their order."""
+        rows = collections.defaultdict(list)
+        self._latest = max(self._latest, time.time() - self._t_start)
+        for env, reward, length in episodes:
+            self._latest = round(self._latest + 1e-6, 6)
+            rows[env].append({"r": round(reward, 6), "l": length, "t": self._latest})
+        for env, own in rows.items():
+            self._writers[env].write_rows(own)
 
 
 def get_monitor_files(path: PathLike) -> list[str]:
