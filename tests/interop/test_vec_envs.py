@@ -335,6 +335,8 @@ def test_set_random_seed_seeds_the_global_generators_and_later_vectors(monkeypat
     monkeypatch.setattr(seeding, "_later_seeds", [])
     first, second = starts()
     assert [first, second] == starts() != [first, first]
+    seeds = [(set_random_seed(4), rw.Agent(Recorder(), Counter).base_seed) for _ in range(2)]
+    assert seeds[0] == seeds[1]
     set_random_seed(4)
     assert random.random() == random.Random(4).random()
     assert np.random.random() == np.random.RandomState(4).random()

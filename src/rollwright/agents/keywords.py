@@ -9,6 +9,7 @@ import numpy as np
 
 from rollwright import registry
 from rollwright.agents.sb3_attributes import NEVER_CALLED, OF_AGENT, OWN_POLICY
+from rollwright.envs.host.seeding import later_seed
 from rollwright.errors import SettingError, unknown
 from rollwright.learners.base import Learner, ReplayLearner
 from rollwright.settings.agent import AgentSettings
@@ -116,9 +117,8 @@ def split_settings(
 
 def seed_for(settings: AgentSettings) -> int:
     """The seed that was given, or else a random one."""
-    if settings.seed is None:
-        return np.random.SeedSequence().generate_state(1).item()
-    return settings.seed
+    seed = later_seed() if settings.seed is None else settings.seed
+    return np.random.SeedSequence().generate_state(1).item() if seed is None else seed
 
 
 def refuse_unknown(who: str, names: Iterable[str], groups: Sequence[type[Settings]]) -> None:
