@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +13,9 @@ import numpy as np
 from rollwright.errors import RollwrightError, StorageError
 from rollwright.experiments.run_folder import RunFolder
 from rollwright.logging.logger import STEP_KEY
+from rollwright.logging.reading import Monitor, read_log, require_ordinary, unbroken, usable
 from rollwright.settings.schedules import Floats
-from rollwright.storage import tables, text, yaml_files, zips
+from rollwright.storage import text, yaml_files, zips
 
 TRAINING_RETURN, EVALUATION_RETURN = "rollout/ep_rew_mean", "eval/mean_reward"
 EVALUATED = {
@@ -26,11 +26,8 @@ EVALUATED = {
 """The log keys that an `evaluations.npz` gives too, with their arrays."""
 _MONITORED = {TRAINING_RETURN: 0, "rollout/ep_len_mean": 1}
 """The log keys that a monitor's episodes give too, with their columns."""
-_EPISODE_COLUMNS = ("r", "l", "t")
-_USUAL_NAME = re.compile(r"[rlt]|(time|rollout|eval|train)/.+")
 _SECONDS_KEY = "time/time_elapsed"
 _WINDOW = 100  # episodes in a logged mean, unless a run sets its own
-_LARGEST = 1e100  # sums of more could overflow, and no axis can show them
 
 
 class Curve(NamedTuple):
@@ -48,24 +45,6 @@ class Curve(NamedTuple):
         return Curve(*(np.append(row[before], np.interp(step, self.steps, row)) for row in self))
 
 
-def read_log(path: Path) -> tables.Table:
-    """A CSV log, without any row that its run is still writing."""
-    _require_ordinary(path)
-    lines = tables.read_lines(path)
-    log = tables.parse(path, lines, _USUAL_NAME.fullmatch)
-    is_cut = log.names and lines[-1].count(log.separator) < len(log.names) - 1
-    return dataclasses.replace(log, lines=log.lines[:-1]) if is_cut else log
-
-
-def _require_ordinary(path: Path) -> None:
-    if path.exists() and not path.is_file():  # reading a pipe would wait for ever
-        raise StorageError(f"{path} is not an ordinary file.")
-
-
-def _usable(numbers: Floats) -> Floats:
-    return np.where(abs(numbers) < _LARGEST, numbers, np.nan)
-
-
 def is_monitor(path: Path) -> bool:
     """By its content, for a file whose name does not tell."""
     return read_log(path).find(STEP_KEY) is None
@@ -75,12 +54,12 @@ def from_progress(path: Path, metric: str) -> Curve:
     """A column of the log."""
     log = read_log(path)
     clock = [] if log.find(_SECONDS_KEY) is None else [_SECONDS_KEY]
-    return _curve(path, metric, *_usable(log.named(STEP_KEY, metric, *clock)))
+    return _curve(path, metric, *usable(log.named(STEP_KEY, metric, *clock)))
 
 
 def from_evaluations(path: Path, metric: str) -> Curve:
     """The mean over each evaluation's episodes. The file has no clock."""
-    _require_ordinary(path)
+    require_ordinary(path)
     arrays = zips.read_npz(path)
     steps, episodes = arrays.get("timesteps"), arrays.get(EVALUATED.get(metric, ""))
     if steps is None or episodes is None or not episodes.size:
@@ -88,9 +67,9 @@ def from_evaluations(path: Path, metric: str) -> Curve:
     is_numbers = {steps.dtype.kind, episodes.dtype.kind} <= set("biuf")
     if not is_numbers or steps.shape != episodes.shape[:1] or not steps.ndim:
         raise StorageError(f"{path} must hold a row of {EVALUATED[metric]} for each of timesteps.")
-    padded = np.ma.masked_invalid(_usable(episodes.astype(float)))  # NaN ends a shorter row
+    padded = np.ma.masked_invalid(usable(episodes.astype(float)))  # NaN ends a shorter row
     means = padded.reshape(len(steps), -1).mean(1).filled(np.nan)
-    return _curve(path, metric, _usable(steps.astype(float)), means)
+    return _curve(path, metric, usable(steps.astype(float)), means)
 
 
 def _curve(path: Path, metric: str, steps: Floats, values: Floats, *times: Floats) -> Curve:
@@ -104,58 +83,14 @@ def _curve(path: Path, metric: str, steps: Floats, values: Floats, *times: Float
         )
     seconds = np.full_like(steps, np.nan)
     if times and (timed := np.isfinite(steps + times[0])).any():
-        unbroken = _unbroken(times[0][timed])
-        seconds = np.interp(steps, steps[timed], unbroken)  # evaluations' rows may have none
-        seconds[timed] = unbroken
+        clock = unbroken(times[0][timed])
+        seconds = np.interp(steps, steps[timed], clock)  # evaluations' rows may have none
+        seconds[timed] = clock
     rows = np.flatnonzero(np.isfinite(steps + values))
     if not len(rows):
         raise StorageError(f"{path} holds no {metric} yet.")
     rows = rows[np.append(np.diff(steps[rows]) > 0, True)]
     return Curve(steps[rows], seconds[rows], values[rows])
-
-
-def _unbroken(seconds: Floats) -> Floats:
-    """SB3's clocks start again with each `learn`, or each process that appends."""
-    restarts = np.where(np.diff(seconds) < 0, seconds[:-1], 0)
-    return seconds + np.append(0, np.cumsum(restarts))
-
-
-class Monitor(NamedTuple):
-    """One file of SB3's `Monitor` or `VecMonitor`."""
-
-    env: str | None
-    began: float
-    """NaN if the file does not say."""
-    episodes: Floats
-    """Rows of returns, lengths, and seconds since it began."""
-
-    @classmethod
-    def read(cls, path: Path) -> "Monitor":
-        """The episodes in a file, on one clock however often it was appended to."""
-        log = read_log(path)
-        if not log.names and log.width >= len(_EPISODE_COLUMNS):  # it appended to a new file
-            names = [*_EPISODE_COLUMNS, *[""] * (log.width - len(_EPISODE_COLUMNS))]
-            log = dataclasses.replace(log, names=names)
-        episodes = _usable(log.named(*_EPISODE_COLUMNS))
-        # The first line was JSON, until a spreadsheet cut it into cells and quoted them.
-        top = "\n".join(log.lines[: log.start])
-        env = re.search(r'env_id"+: *"+([^"]+)', top)
-        start = re.search(r't_start"+: *(\d{1,18}([.,]\d+)?)', top)
-        lacking = ~np.isfinite(episodes).all(0) | (episodes[1] < 1) | (episodes[1] % 1 > 0)
-        for index in np.flatnonzero(lacking):
-            problem = "this episode lacks a finite return, a whole length or a time"
-            raise log.error(log.rows[index].line, problem)
-        if (np.diff(episodes[2]) < 0).sum() > 1 + episodes.shape[1] / 4:  # too often for restarts
-            raise StorageError(f"The episodes in {path} are not in order of time.")
-        if episodes.size:
-            episodes[2] = _unbroken(episodes[2])
-        began = float(start[1].replace(",", ".")) if start else np.nan
-        return cls(env[1] if env and env[1] != "None" else None, began, episodes)
-
-    @property
-    def ended(self) -> float:
-        """When its last episode did; never, if it has none."""
-        return self.began + (self.episodes[2, -1] if self.episodes.size else np.inf)
 
 
 def ran_together(monitors: Sequence[Monitor]) -> bool:
@@ -353,7 +288,7 @@ def _logged(
     """The run with the first of its logs that is usable, or else with these monitor files."""
     monitors, run = [], Run(path, only_evaluations=not files and _PROGRESS not in logs)
     try:
-        monitors = [Monitor.read(file) for file in files]
+        monitors = [Monitor.of(read_log(file)) for file in files]
     except StorageError as error:
         run.remark = str(error)
     run.env, run.monitors = next((each.env for each in monitors if each.env), None), len(monitors)

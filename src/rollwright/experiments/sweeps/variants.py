@@ -15,9 +15,9 @@ from rollwright.experiments.config import Config
 from rollwright.experiments.config_files import read_saved
 from rollwright.experiments.presets import KEYWORD_DICTIONARIES
 from rollwright.experiments.references import Code, as_data, is_reference, with_code
-from rollwright.experiments.reports.finding import read_log
 from rollwright.experiments.run_folder import SEEDS, RunFolder
 from rollwright.logging.logger import STEP_KEY
+from rollwright.logging.reading import read_log
 from rollwright.settings import checks
 from rollwright.settings.declaration import Check, checked
 from rollwright.storage.atomic import write_file
