@@ -77,7 +77,7 @@ def test_q_values_are_those_of_sb3s_networks():
     unit = torch.as_tensor(theirs.policy.scale_action(actions))
     close(ours.policy.q_values(SEEN, actions), torch.cat(theirs.critic(tensor, unit), 1))
     close(ours.critic(tensor, unit)[1], theirs.critic(tensor, unit)[1])
-    close(ours.policy.actor(tensor, deterministic=True), theirs.actor(tensor, deterministic=True))
+    close(ours.actor(tensor, deterministic=True), theirs.actor(tensor, deterministic=True))
     mean, log_std, _ = theirs.actor.get_action_dist_params(tensor)
     of_unit = theirs.actor.action_dist.proba_distribution(mean, log_std).log_prob(unit)
     density = ours.policy.get_distribution(SEEN).log_prob(actions)

@@ -20,7 +20,7 @@ import equinox as eqx
 import gymnasium
 
 import rollwright as rw
-from rollwright import registry
+from rollwright import registry, sb3
 from rollwright.cli import main, training
 from rollwright.experiments.config import groups
 from rollwright.settings import agent, networks
@@ -28,11 +28,21 @@ from rollwright.settings.declaration import Settings, declared
 
 _ONLY = {
     "CallbackList": (),
-    "Logger": ("record", "record_mean", "dump", "name_to_value"),
+    "Logger": (
+        "record",
+        "record_mean",
+        "dump",
+        "name_to_value",
+        "output_formats",
+        "log",
+        "set_level",
+        "get_dir",
+        "close",
+    ),
 }
 _BETWEEN_LAYERS = {
     "Agent": (
-        *("actor", "inputs", "spaces", "base_seed", "deterministic_policy", "get_settings"),
+        *("host_actor", "inputs", "spaces", "base_seed", "deterministic_policy", "get_settings"),
         *("has_replay", "pretraining_steps", "total_pretraining_steps", "take_turn"),
         *("use_executor", "memory_needed", "training_envs", "require_envs", "use_envs"),
         *("evaluation_env", "is_own_id", "to_checkpoint", "from_checkpoint"),
@@ -242,3 +252,4 @@ def _choices():
         "env": [name for name in gymnasium.registry if name.startswith("rollwright/")],
     }.items():
         yield f"{setting}=", Entry("names", tuple(f'"{name}"' for name in sorted(names)))
+    yield "rollwright.sb3", Entry("names", tuple(sorted(sb3.__all__)))

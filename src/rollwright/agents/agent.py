@@ -167,7 +167,7 @@ class Agent:
         """
         return deterministic_policy(self._engine)
 
-    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+    def host_actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The policy, with a memory and random draws of its own, for a batch of environments."""
         return self._engine.actor(n_envs, seed, deterministic=deterministic)
 

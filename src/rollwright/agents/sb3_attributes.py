@@ -18,11 +18,12 @@ OWN_POLICY = (
 )
 
 
-def _by_name(advice: dict[str, str]) -> dict[str, str]:
+def by_name(advice: dict[str, str]) -> dict[str, str]:
+    """From a table in which a key may list several names."""
     return {name: text for names, text in advice.items() for name in names.split()}
 
 
-NEVER_CALLED = _by_name(
+NEVER_CALLED = by_name(
     {
         "train": _STEP,
         "collect_rollouts": "To see or change each step, write a callback; or use rw.collect.",
@@ -31,15 +32,14 @@ NEVER_CALLED = _by_name(
         "_sample_action": "Subclass the learner in rw.learners, and override act or choose_action.",
         "_store_transition": "Pass reward_fn= or a part as replay=, or write a callback.",
         "_setup_model _create_aliases": "Override the learner's steps that build networks.",
-        "_setup_learn _update_info_buffer _dump_logs _update_current_progress_remaining": (
-            "Write a callback."
-        ),
+        "_setup_learn _update_info_buffer _update_current_progress_remaining": "Write a callback.",
+        "dump_logs _dump_logs": "Record values from a callback, or write a sink.",
         "_excluded_save_params _get_torch_save_params": "Checkpoints hold no attributes of yours.",
     }
 )
 """Methods that change SB3's training if they are overridden, but would not change ours."""
 
-OF_AGENT = NEVER_CALLED | _by_name(
+OF_AGENT = NEVER_CALLED | by_name(
     {
         "rollout_buffer rollout_buffer_class rollout_buffer_kwargs": (
             "In a callback, read model.last_rollout() and model.last_samples(), and change rewards "
@@ -69,7 +69,7 @@ OF_AGENT = NEVER_CALLED | _by_name(
     }
 )
 
-READ_ONLY = _by_name(
+READ_ONLY = by_name(
     {
         "policy q_net actor critic networks policy_state": _WEIGHTS,
         "logger": "Call model.set_logger().",
@@ -79,7 +79,7 @@ READ_ONLY = _by_name(
     }
 )
 
-_OF_POLICY = _by_name(
+_OF_POLICY = by_name(
     {
         "optimizer optimizer_class optimizer_kwargs": f"{_RATE} To add a loss, pass extra_loss=.",
         "net_arch net_args activation_fn features_extractor_class features_extractor_kwargs "

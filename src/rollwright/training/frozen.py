@@ -67,7 +67,7 @@ class Frozen(Player):
         )
         return _first((decision.action, decision.memory))
 
-    def actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
+    def host_actor(self, n_envs: int, seed: int, *, deterministic: bool) -> LearnerActor:
         """The same policy, for environments that Python steps."""
         is_greedy = deterministic or self.deterministic
         actor = _FrozenActor(n_envs, seed, self.device, deterministic=is_greedy, period=1)

@@ -211,7 +211,7 @@ def check_provenance(
 ) -> None:
     """Refuse to feed raw observations to an agent that learned from normalised ones."""
     wrapper, is_off_policy = find_vec_normalize(env), "buffer_size" in data
-    if wrapper is not None and (given or is_off_policy):
+    if wrapper is not None and given:
         raise SettingError(
             "The agent will normalise for itself: pass the VecNormalize as normalize=, and the "
             "environment inside it as env=."

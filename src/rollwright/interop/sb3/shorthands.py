@@ -12,6 +12,9 @@ from rollwright.settings.schedules import Linear
 Schedule = Callable[[float], float]
 """A function of the remaining progress, which falls from 1 to 0."""
 
+GymEnv = MaybeCallback = TensorDict = Any
+"""For annotations."""
+
 RMSpropTFLike = "rmsprop_tf_like"
 """For `optimizer_class`."""
 
@@ -30,6 +33,10 @@ def constant_fn(val: float) -> Schedule:
 def get_schedule_fn(value_schedule: Schedule | float) -> Schedule:
     """A schedule as it is, or a number as a schedule."""
     return value_schedule if callable(value_schedule) else constant_fn(value_schedule)
+
+
+ConstantSchedule, FloatSchedule = constant_fn, get_schedule_fn
+LinearSchedule = get_linear_fn = Linear
 
 
 def VectorizedActionNoise(base_noise: Any, n_envs: int) -> Any:  # noqa: N802 - SB3's class
