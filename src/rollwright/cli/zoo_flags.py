@@ -132,19 +132,17 @@ def translated(
     hyperparams: dict[str, Any] = {}
     for name, value in flags.items():
         listed = value if isinstance(value, list) else [value]
-        if name in foreign and name == "gym_packages":
+        if name not in {*foreign, "seed", "log_interval"}:
+            settings[name] = value
+        elif name == "gym_packages":
             env = _registered_by(listed, env)
-        elif name in foreign and name == "hyperparams":
+        elif name == "hyperparams":
             hyperparams = pairs("--hyperparams", listed)
-        elif not (name in foreign and name in _ALWAYS_ON and value is True):
-            ours = SYNONYMS.get(name, name) if name in foreign else name
-            if ours in settings:
+        elif not (name in _ALWAYS_ON and value is True):
+            ours = SYNONYMS.get(name, name)
+            if ours != name and (ours in flags or ours in settings):
                 raise SettingError(f"Two flags give {ours}. Leave one out.")
-            settings |= (
-                _meant(name, ours, value)
-                if name in foreign | {"seed", "log_interval"}
-                else {name: value}
-            )
+            settings |= _meant(name, ours, value)
     if twice := settings.keys() & {SYNONYMS.get(name, name) for name in hyperparams}:
         raise SettingError(f"Both a flag and --hyperparams give {min(twice)}. Leave one out.")
     return env, settings, hyperparams
