@@ -19,6 +19,7 @@ CASES = {
     checkpoints.checkpoint_structure: 3000,
     checkpoints.checkpoint_use: 500,
     checkpoints.trackers: 1000,
+    checkpoints.extractor_graphs: 1000,
     checkpoints.checkpoint_resume: 500,
     checkpoints.run_resume: 100,
     foreign.sb3_zips: 1500,

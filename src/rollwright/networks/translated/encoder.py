@@ -17,7 +17,7 @@ from rollwright.maths.trees import Untrained
 from rollwright.memory import claim_weights
 from rollwright.networks.normalization import BatchNorm, Dropout, RunningStatistics
 from rollwright.networks.translated.graph import Graph, Node, sized
-from rollwright.networks.translated.layers import Run, convolve, linear, runs_of
+from rollwright.networks.translated.layers import Run, by_xla, convolve, linear, runs_of
 from rollwright.networks.translated.operations import OPERATIONS
 from rollwright.settings.networks import EncoderSettings
 
@@ -103,7 +103,7 @@ class TranslatedEncoder(eqx.Module):
         *_, features = self._results(rows)
         return features.astype(jnp.float32).reshape(*self.layout.batch_shape(observation), -1)
 
-    def _results(self, rows: list[Array]) -> Iterator[Any]:
+    def _results(self, rows: list[Array], convolve: Any = convolve) -> Iterator[Any]:
         """Of each node in turn; None for those within a run of layers."""
         results: list[Any] = []
         runs = runs_of(self.graph)
@@ -111,7 +111,9 @@ class TranslatedEncoder(eqx.Module):
             if index not in runs:
                 results.append(self._apply(index, node, results, rows))
             else:
-                results.append((run := runs[index]) and self._apply_run(run, results, rows))
+                results.append(
+                    (run := runs[index]) and self._apply_run(run, results, rows, convolve)
+                )
             yield results[-1]
 
     def _apply(self, index: int, node: Node, results: list[Any], rows: list[Array]) -> Any:
@@ -134,7 +136,7 @@ class TranslatedEncoder(eqx.Module):
             raise ValueError("there is no such operation")
         return OPERATIONS[node.operation](*inputs, *sized(node.options, rows[0].shape[0]))
 
-    def _apply_run(self, run: Run, results: list[Any], rows: list[Array]) -> Array:
+    def _apply_run(self, run: Run, results: list[Any], rows: list[Array], convolve: Any) -> Array:
         layers = []
         for layer in run.layers:
             weight = results[layer.weight]
@@ -158,7 +160,7 @@ class TranslatedEncoder(eqx.Module):
 
         def trace(encoder: TranslatedEncoder, rows: list[Array]) -> None:
             total = 0
-            for result in encoder._results(rows):
+            for result in encoder._results(rows, by_xla):
                 total += math.prod(shape := np.shape(result))
                 if total > most or len(shape) > _MOST_AXES:
                     raise ValueError(f"its result is too large, of shape {shape}")
