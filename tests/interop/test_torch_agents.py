@@ -75,7 +75,7 @@ def test_a_checkpoint_trains_on_exactly_with_no_class_and_exports(trained):
     model, before, path = trained
     assert all((model.get_parameters()[n] != a).any() for n, a in before.items() if "weights" in n)
     rw.load(path).save("again.zip")
-    loaded = rw.load("again.zip")
+    loaded = rw.load("again.zip", policy_kwargs={"features_extractor_class": None})
     rw.export(loaded, "policy.onnx")  # which compares it with `predict`
     np.testing.assert_array_equal(actions(loaded), actions(model))
     given = rw.load("again.zip", policy_kwargs=using(Plain, activation=nn.Tanh))

@@ -58,7 +58,13 @@ def restored(
     """The `policy_kwargs`, with the graph in place of a class that `load` was not given."""
     if isinstance(options.get(_CLASS), SavedExtractor):  # a loaded agent is being copied
         return {**options, _KEYWORDS: {}}
-    if not isinstance(missing := options.get(_CLASS), Missing):
+    if options.get(_CLASS) is None:  # as among the settings of a run that starts from this file
+        options = {
+            **options,
+            _CLASS: saved[_CLASS],
+            _KEYWORDS: options[_KEYWORDS] or saved[_KEYWORDS],
+        }
+    if not isinstance(missing := options[_CLASS], Missing):
         return options
     keywords = to_plain(saved[_KEYWORDS], {})
     if to_plain(options[_KEYWORDS], {}) != keywords:

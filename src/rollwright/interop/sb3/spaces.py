@@ -86,7 +86,9 @@ def rebuilt(saved: Mapping[str, Any], role: str, widest: int) -> spaces.Space[An
         if low is not None and high is not None and len(part.sizes) < 3:  # SB3 transposes images
             low, high = (end.astype(saved["dtype"]).reshape(part.sizes) for end in (low, high))
             return spaces.Box(low, high, dtype=low.dtype)
-    raise SettingError(f"SB3's file does not spell out this {role} space. Pass env=... to load().")
+    raise SettingError(
+        f"SB3's file does not spell out this {role} space. Pass env=... to load(), or {role}_space."
+    )
 
 
 def key_of(leaf: Leaf) -> Any:

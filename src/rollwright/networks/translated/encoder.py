@@ -21,7 +21,7 @@ from rollwright.networks.translated.layers import Run, by_xla, convolve, linear,
 from rollwright.networks.translated.operations import OPERATIONS
 from rollwright.settings.networks import EncoderSettings
 
-_MOST_NUMBERS = 2**27  # in all the results for one observation, besides the weights
+_MOST_NUMBERS = 2**27  # in all the results for two observations, besides the weights
 _MOST_AXES = 8
 
 

@@ -123,7 +123,10 @@ def _by_patches(images: Array, layer: Layer) -> Array:
     spare = np.subtract(images.shape[1:-1], np.multiply(np.subtract(window, 1), dilations))
     for place in np.ndindex(*window):
         first = np.multiply(place, dilations)
-        ends = (0, *first.tolist(), 0), (images.shape[0], *(first + spare).tolist(), images.shape[-1])
+        ends = (
+            (0, *first.tolist(), 0),
+            (images.shape[0], *(first + spare).tolist(), images.shape[-1]),
+        )
         parts.append(jax.lax.slice(images, *ends, (1, *strides, 1)))
     flat = layer._replace(weight=layer.weight.reshape(-1, len(layer.bias)))
     return linear(jnp.concatenate(parts, -1), [flat])
