@@ -296,11 +296,11 @@ def test_statistics_come_from_an_argument(algorithm):
     scale = rw.load("ours").get_parameters()["normalizer.returns.variance"]
     assert scale == pytest.approx(wrapper.ret_rms.var + 3)
 
+    found = rw.load("theirs", wrapper).predict(wrapper.normalize_obs(seen), deterministic=True)
+    np.testing.assert_allclose(found[0], wanted, atol=1e-4)
     if algorithm == "PPO":
         with pytest.raises(rw.RollwrightError, match="was trained under VecNormalize"):
             rw.load("theirs", Anything(space))
-        found = rw.load("theirs", wrapper).predict(wrapper.normalize_obs(seen), deterministic=True)
-        np.testing.assert_allclose(found[0], wanted, atol=1e-4)
     else:
         with pytest.raises(rw.RollwrightError, match=r"does not show whether.*normalize=False"):
             rw.load("theirs", Anything(space))

@@ -10,7 +10,14 @@ import numpy as np
 from rollwright.envs.values import Array, action_for_environment
 from rollwright.errors import SettingError, spell_checked
 from rollwright.evaluation.evaluate import Evaluation
-from rollwright.evaluation.playing import Tally, borrowed_envs, pictures, playing, quotas
+from rollwright.evaluation.playing import (
+    Tally,
+    behind_view,
+    borrowed_envs,
+    pictures,
+    playing,
+    quotas,
+)
 from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -104,7 +111,7 @@ def collect(
     spec = RolloutSpec(record_info=checked("record_info", record_info, checks.names))
     seed = checked("seed", seed, checks.optional(checks.count(0)))
     mode = "rgb_array" if frames else "human" if render else None
-    rows, finished = [], []
+    policy, rows, finished = behind_view(policy), [], []
     making: dict[str, Any] = {"n_envs": n_envs, "backend": backend, "env_kwargs": env_kwargs}
     with (
         borrowed_envs(policy, env, 1, seed=seed, render_mode=mode, **making) as envs,

@@ -19,7 +19,7 @@ from rollwright.envs.opening import EnvSpec, open_envs
 from rollwright.envs.values import action_for_environment, check_finite, check_observation
 from rollwright.envs.vmap import as_given, as_seen
 from rollwright.errors import SettingError
-from rollwright.evaluation.playing import actor_for, is_agent
+from rollwright.evaluation.playing import actor_for, behind_view, is_agent
 from rollwright.maths.layout import Layout, Spaces, is_bounded
 from rollwright.maths.randomness import branch
 from rollwright.maths.trees import where
@@ -359,6 +359,7 @@ class Seating(EnvSpec):
 
 def as_other(policy: Any, *, deterministic: bool = False) -> Any:
     """A policy as `seat` takes it: an agent is copied, so that it stays as it is now."""
+    policy = behind_view(policy)
     return policy.freeze(deterministic=deterministic) if is_agent(policy) else policy
 
 

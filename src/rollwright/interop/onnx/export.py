@@ -13,6 +13,7 @@ import numpy as np
 from rollwright.agents.agent import Agent
 from rollwright.errors import RollwrightError, SettingError, import_extra, spell_checked
 from rollwright.evaluation.collect import collect
+from rollwright.evaluation.playing import behind_view
 from rollwright.interop.onnx.acting import Acting, Named, names
 from rollwright.maths.layout import WIDEST, Leaf
 from rollwright.settings import checks
@@ -170,7 +171,7 @@ def export(model: Agent, path: PathLike, *, masks: bool | None = None) -> Export
     onnx = import_extra("onnx", "Exporting", "onnx")  # only now, so that the name needs no extra
     from rollwright.interop.onnx.translation import translate  # noqa: PLC0415
 
-    if not isinstance(model, Agent):
+    if not isinstance(model := behind_view(model), Agent):
         raise SettingError(f"model must be a rollwright agent, got {model!r:.60}.")
     refuse_fork()
     acting, inputs = Acting(model), model.inputs
