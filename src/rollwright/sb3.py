@@ -128,6 +128,7 @@ from rollwright.interop.sb3.shorthands import (
     obs_as_tensor,
     safe_mean,
 )
+from rollwright.interop.sb3.time_feature import TimeFeatureWrapper
 from rollwright.interop.sb3.toy_envs import (
     BitFlippingEnv,
     InvalidActionEnvDiscrete,
@@ -264,6 +265,7 @@ __all__ = [
     "TD3Policy",
     "TensorBoardOutputFormat",
     "TensorDict",
+    "TimeFeatureWrapper",
     "VecCheckNan",
     "VecEnv",
     "VecEnvIndices",

@@ -141,19 +141,20 @@ def test_tensorboard_log_is_used_only_if_given_or_if_it_holds_the_runs_own_log(c
     def loaded(**settings):
         return rw.load("half", Counter(), learner=Recorder, **settings)
 
-    (file,) = Path("logs/Agent_1").iterdir()
+    (file,) = Path("logs/Recorder_1").iterdir()
     size = file.stat().st_size
     loaded().resume().learn(5)
-    assert (events("."), file.stat().st_size > size) == (["logs/Agent_1", "logs/Agent_2"], True)
+    assert events(".") == ["logs/Recorder_1", "logs/Recorder_2"]
+    assert file.stat().st_size > size
 
     shutil.rmtree("logs")  # as on another person's machine, who may have such a folder too
-    Path("logs/Agent_1").mkdir(parents=True)
+    Path("logs/Recorder_1").mkdir(parents=True)
     loaded().resume()
     loaded().learn(5)
     assert events(".") == []
     assert "Not logging to 'logs'" in capsys.readouterr().err
     loaded(tensorboard_log="mine").resume()
-    assert events(".") == ["mine/Agent_1"]
+    assert events(".") == ["mine/Recorder_1"]
 
 
 @pytest.mark.parametrize("folder", ["elsewhere", "mine/../elsewhere"])
@@ -164,7 +165,7 @@ def test_a_run_cannot_name_a_folder_outside_tensorboard_log(folder):
     checkpoint.write("half", saved)
     for settings in ({}, {"tensorboard_log": "mine"}):
         rw.load("half", Counter(), learner=Recorder, **settings).resume()
-    assert events(".") == ["mine/Agent_1"]
+    assert events(".") == ["mine/Recorder_1"]
 
 
 def test_a_saved_opponent_is_opened_only_when_it_is_named_again():

@@ -482,7 +482,7 @@ class Agent:
             if resets:
                 self._start_over()
             engine.run.total_timesteps = engine.run.num_timesteps + total
-            logging.begin(engine, tb_log_name or type(self).__name__, fresh=resets)
+            logging.begin(engine, tb_log_name or self._log_name, fresh=resets)
             self._train(trainer)
         return self
 
@@ -507,7 +507,7 @@ class Agent:
             if total_timesteps is not None:
                 self.total_timesteps = total_timesteps
             if not engine.finished or trainer.is_owed:
-                keep_log_within(self._ready(), type(self).__name__)
+                keep_log_within(self._ready(), self._log_name)
                 self._train(trainer)
         return self
 
@@ -550,6 +550,11 @@ class Agent:
         self._trainer, self._foreign_log = trainer, None
         with self._generators:
             trainer.run(self, self._regime_callback(), self._turns)
+
+    @property
+    def _log_name(self) -> str:
+        """That of its class; or of its learner's, if that is all that sets it apart."""
+        return type(self.get_learner() if type(self) is Agent else self).__name__
 
     def _start_over(self) -> None:
         self._engine.start_over()

@@ -91,7 +91,7 @@ def stacks_frames(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
 def make_bare(spec: EnvSpec, **env_kwargs: Any) -> gymnasium.Env[Any, Any]:
     """One environment. Gymnasium's own checker is off, since every result is checked anyway."""
     gymnasium.registry.setdefault(spec.id, spec)  # a worker process never saw the registration
-    if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point):
+    if env_kwargs.get("render_mode") and "mujoco" in str(spec.entry_point).lower():
         dm_control.choose_renderer()
     if atari.is_atari(spec) and isinstance(env_kwargs.get("frameskip"), list):  # as YAML gives it
         env_kwargs["frameskip"] = tuple(env_kwargs["frameskip"])

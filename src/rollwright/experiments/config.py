@@ -184,14 +184,22 @@ def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:
 
 
 def _chosen_in(settings: Settings) -> dict[str, Any]:
-    """Those that differ from their defaults; within `policy_kwargs`, key by key."""
+    """Those that were set, or differ from their defaults; within `policy_kwargs`, key by key."""
     chosen = {}
     for name, default in settings.defaults().items():
         value = getattr(settings, name)
         usual = default if default is dataclasses.MISSING else settings.check_field(name, default)
         if name == "policy_kwargs" and isinstance(value, Settings):
-            chosen[name] = {k: v for k, v in value.values().items() if v != getattr(usual, k)}
-        elif holds_code(value) or to_plain(value, {}) != to_plain(usual, {}):
+            chosen[name] = {
+                key: item
+                for key, item in value.values().items()
+                if key in value._set_fields or item != getattr(usual, key)
+            }
+        elif (
+            name in settings._set_fields
+            or holds_code(value)
+            or to_plain(value, {}) != to_plain(usual, {})
+        ):
             chosen[name] = value
     return chosen
 

@@ -93,7 +93,7 @@ def train(
 
     Args:
         algorithm: A name such as "sac", a learner's class, or "module:Class". A subclass of a
-            shipped learner takes its parent's preset. An instance adds its non-default values.
+            shipped learner takes its parent's preset. An instance adds the values set on it.
         env: An id, or a class or function that makes an environment.
         out: The run folder. Default: a new one in `runs/`.
         config: A YAML file of settings.

@@ -127,6 +127,8 @@ class Settings:
     """What an error calls one of the fields."""
     _positional: ClassVar[tuple[str, ...]] = ()
     """The fields that may also be given in order."""
+    _set_fields: ClassVar[frozenset[str]] = frozenset()
+    """Of an instance: the fields that its maker set, even if to their defaults."""
     __signature__ = ConstructorSignature()
 
     def __init_subclass__(cls) -> None:
@@ -167,6 +169,7 @@ class Settings:
             if value is dataclasses.MISSING:
                 raise SettingError(f"{type(self).__name__} needs a value for {field.name}.")
             object.__setattr__(self, field.name, self.check_field(field.name, value))
+        object.__setattr__(self, "_set_fields", frozenset(values))
         self.validate()
 
     @classmethod
@@ -230,7 +233,9 @@ class Settings:
 
     def replace(self, **changes: Any) -> Self:
         """A checked copy with some fields changed."""
-        return type(self)(**{**self.values(), **changes})
+        made = type(self)(**{**self.values(), **changes})
+        object.__setattr__(made, "_set_fields", self._set_fields | changes.keys())
+        return made
 
 
 def _refuse_assignment(self: Settings, name: str, value: Any) -> None:

@@ -24,7 +24,6 @@ _ADVICE = by_name(
         "get_device": 'Pass device="auto", and read model.device.',
         "get_system_info": "Pass print_system_info=True to load().",
         "configure_logger": "Use configure.",
-        "TimeFeatureWrapper": "Use gymnasium.wrappers.TimeAwareObservation.",
     }
 )
 
