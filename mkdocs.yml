@@ -44,6 +44,8 @@ nav:
       - getting-started.md
       - own-environment.md
       - Coming from SB3: from-sb3.md
+      - PyTorch extractors: pytorch.md
+      - RL Zoo: zoo.md
   - Algorithms:
       - Overview: algorithms.md
       - on-policy.md
@@ -62,6 +64,7 @@ nav:
   - Guides:
       - environments.md
       - training.md
+      - policy.md
       - extending.md
       - Rewards: rewards.md
       - examples.md
