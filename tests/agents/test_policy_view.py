@@ -60,6 +60,8 @@ def test_calling_it_gives_actions_values_and_log_probabilities():
     scores = (draws - policy.distribution.mean) / policy.distribution.stddev
     assert stats.kstest(scores.ravel(), "norm").pvalue > 0.01
     assert ours.policy.obs_to_tensor(SEEN[0])[1] is False
+    with refused("cannot trace it. For an ONNX file, call rw.export"):
+        torch.jit.trace(lambda seen: torch.as_tensor(ours.policy(seen)[0]), tensor)
     with refused("PPO has no Q-values. Use get_distribution or predict_values"):
         ours.policy.q_values(SEEN)
     with refused("Cannot evaluate these actions: action has shape"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from rollwright.agents import copying, sb3_attributes
 from rollwright.agents.policy import read_inputs
-from rollwright.agents.queries import Distribution, Query, tensors
+from rollwright.agents.queries import Distribution, Query, refuse_tracing, tensors
 from rollwright.errors import SettingError, spell_checked
 from rollwright.maths.randomness import Stream, base_keys, step_count_at
 from rollwright.networks.continuous import ActionScale
@@ -56,6 +56,7 @@ class PolicyView:
 
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
         """A checked batch of the observations, still raw; and whether they came as a batch."""
+        refuse_tracing()
         seen, _, is_batch = read_inputs(self._agent.spaces, observation, None, None)
         return tensors(seen.observation), is_batch
 

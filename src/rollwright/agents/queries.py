@@ -1,6 +1,7 @@
 """Asking a policy about a batch of observations: for its values, and its distribution."""
 
 import dataclasses
+import sys
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -55,6 +56,16 @@ def tensors(tree: Any) -> Any:
     return jax.tree.map(lambda array: np.array(array).view(Tensor), tree)
 
 
+def refuse_tracing() -> None:
+    """PyTorch's exporters would fail obscurely, or record the results as constants."""
+    torch = sys.modules.get("torch")
+    if torch is not None and (torch.jit.is_tracing() or torch.compiler.is_compiling()):
+        raise SettingError(
+            "model.policy is not a PyTorch module, so PyTorch cannot trace it. For an ONNX file, "
+            'call rw.export(model, "policy.onnx").'
+        )
+
+
 class Query:
     """Some observations, and the policy as it was when they were given."""
 
@@ -66,6 +77,7 @@ class Query:
         episode_start: Any = None,
         masks: Any = None,
     ) -> None:
+        refuse_tracing()
         sharing.renew()
         self.spaces, policy = engine.spaces, jax.tree.map(jnp.copy, engine.policy)
         self._functions, (row,) = outside_training(engine)
