@@ -37,9 +37,12 @@ def moved(text):
 
 
 class Shorter(ast.NodeTransformer):
+    def __init__(self, text):
+        self.asserts_a_score = re.search(r"evaluate_policy\(.*reward_threshold", text)
+
     def visit_Call(self, node):
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if name == "learn" and node.args:
+        if name == "learn" and node.args and not self.asserts_a_score:
             node.args[0] = ast.Constant(STEPS)
         if name == "range" and getattr(node.args[0], "value", 0) > LOOPS:
             node.args[0] = ast.Constant(LOOPS)
@@ -59,7 +62,7 @@ class Shorter(ast.NodeTransformer):
 def failure(text, python):
     """The last line of the script's error, or None if it runs."""
     try:
-        text = ast.unparse(ast.fix_missing_locations(Shorter().visit(ast.parse(text))))
+        text = ast.unparse(ast.fix_missing_locations(Shorter(text).visit(ast.parse(text))))
     except SyntaxError as error:
         return f"SyntaxError: {error.msg}"
     with tempfile.TemporaryDirectory() as folder:
