@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rollwright import registry
-from rollwright.agents import loading, saving
+from rollwright.agents import loading, overrides, saving
 from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import agent_class
 from rollwright.agents.keywords import build_learner, refuse_unknown, setting_groups
@@ -281,7 +281,7 @@ class Regime(Agent):
             self.regime_settings = self.settings_class(**values)
             refuse_misplaced(self.regime_settings)
         groups = [self.settings_class, *setting_groups(kind)]
-        refuse_unknown(self._who, rest.keys() - {"with_replay"}, groups)
+        refuse_unknown(self._who, rest.keys() - {"with_replay", *overrides.KEYWORDS}, groups)
         self._unpack(saved, path, kind, asked, rest)
         self.require_learner(self.get_learner())
         with interpreting(path):

@@ -249,6 +249,8 @@ class Survey:
                 self._tokens += kind, value
             elif places.setdefault(id(value), place) != place:
                 self._tokens.append(places[id(value)])
+            elif not whole and _is_translated(value):
+                self._constant(value)
             elif not whole and _is_foreign(value):
                 self.foreign.append(value)
             else:
@@ -451,6 +453,12 @@ def _visitor(kind: type) -> Callable[[Survey, Any], None]:
 @functools.cache
 def _environments_in(kind: type) -> list[type]:
     return [base for base in kind.__mro__ if base.__module__.startswith("rollwright.envs")]
+
+
+def _is_translated(value: Any) -> bool:
+    """A PyTorch module or its class, among settings. It is read when networks are built."""
+    kind = value if isinstance(value, type) else type(value)
+    return any(base.__module__.startswith("torch.nn.") for base in kind.__mro__)
 
 
 def _is_foreign(value: Any) -> bool:

@@ -575,6 +575,9 @@ def _inherited(
             values = {name: getattr(model, name) for name in known if hasattr(model, name)}
             if "policy" in known:  # the agent's own is a view of its networks
                 values["policy"] = model.get_learner().values()["policy"]
+            options = values.get("policy_kwargs") or {}
+            if hasattr(options.get("features_extractor_class"), "encoder"):
+                del options["features_extractor_class"]  # a saved graph, which stays in the file
             is_same_env = isinstance(env, str) and model.is_own_id(env)
     names = {*known, *WRAPPERS} - {*_NOT_INHERITED, *([] if is_same_env else ["env_kwargs"])}
     names -= given.keys() - set(presets.KEYWORD_DICTIONARIES)
