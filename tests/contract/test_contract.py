@@ -16,6 +16,7 @@ import pytest
 
 import rollwright as rw
 from rollwright.callbacks import CheckpointCallback, EvalCallback, StopAtStep
+from rollwright.storage import checkpoint
 from tests.contract import features, runs, subjects, world
 from tests.contract.subjects import N_ENVS, ROLLOUT, STEPS, Subject
 from tests.instruments import Rows, run_module, same_bits
@@ -136,6 +137,15 @@ def test_a_copy_trains_on_as_the_original_would_and_leaves_it_alone(it):
     assert type(other) is type(original)
     it.assert_unbroken(other.resume())
     assert original.num_timesteps == STOP
+
+
+def test_its_policy_can_be_saved_alone(it):
+    model = it.unbroken[0]
+    model.policy.save("policy")
+    loaded = rw.load("policy", **it.code(to_train=False))
+    assert loaded.get_env() is None
+    np.testing.assert_equal(loaded.get_parameters(), model.get_parameters())
+    assert not any(name.startswith("state") for name in checkpoint.read("policy").parts["learner"])
 
 
 def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):

@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -128,8 +129,33 @@ def test_a_replay_learner_moves_the_statistics_but_no_frozen_weight():
     before, after = model.get_parameters(), model.learn(16).get_parameters()
     moved = {n.split(".")[3] for n in after if ".q.encoder" in n and (after[n] != before[n]).any()}
     assert moved == {"weights", "norms"}
-    with pytest.warns(UserWarning, match="eval mode"):
-        ppo(using(Regularized))
+    with pytest.raises(SettingError, match="OffPAC cannot train a Dropout layer"):
+        rw.OffPAC("MlpPolicy", "CartPole-v1", policy_kwargs=using(Regularized, dropout=0.1))
+
+
+class Dropping(nn.Sequential):
+    def __init__(self, space, rate):
+        super().__init__(nn.BatchNorm1d(3), nn.Dropout(rate))
+
+
+@pytest.mark.parametrize(("name", "passes"), [("A2C", 1), ("PPO", 1), ("PPO", 2)])
+def test_an_on_policy_update_is_in_training_mode_as_in_sb3(name, passes):
+    reported = []
+
+    def spy(networks, batch):
+        jax.debug.callback(reported.append, networks.encoder(batch.observation) == 0)
+        return 0.0, {}
+
+    settings = {"n_epochs": passes, "batch_size": 8, "extra_loss": spy} if name == "PPO" else {}
+    options = using(Dropping, rate=0.5)
+    model = getattr(rw, name)(
+        "MlpPolicy", "Pendulum-v1", n_steps=8, policy_kwargs=options, **settings
+    )
+    mean = model.learn(8).get_parameters()["networks.encoder.norms.0.running.mean"]
+    seen = model.last_rollout().observation.mean((0, 1))
+    np.testing.assert_allclose(mean, (1 - 0.9**passes) * seen, atol=1e-6)
+    assert len({mask.tobytes() for mask in map(np.asarray, reported)}) == passes * (name == "PPO")
+    assert all(0 < np.mean(mask) < 1 for mask in reported)
 
 
 # SB3's own classes, and ours in their place
@@ -172,7 +198,6 @@ def test_our_pytorch_classes_and_helpers_are_like_sb3s():
 # SB3's zips
 
 
-@pytest.mark.filterwarnings("ignore:.*eval mode")
 @pytest.mark.parametrize(
     ("name", "shared", "part", "optimizer"),
     [

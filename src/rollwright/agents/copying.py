@@ -52,7 +52,7 @@ class Parcel(NamedTuple):
 def policy_alone(agent: "Agent") -> Checkpoint:
     """A checkpoint that opens with this policy, but with new optimisers and no environments."""
     with agent._turns.taken():
-        return agent.to_checkpoint()
+        return saving.without_training(agent.to_checkpoint())
 
 
 def of_policy(agent: "Agent") -> Parcel:

@@ -33,6 +33,7 @@ from rollwright.training.progress import Progress
 from rollwright.transition import Transition
 
 MISFIT = "The checkpoint does not fit these settings."
+_NO_ENV: dict[str, Any] = {"env_id": None, "env_kwargs": {}, "attributes": {}}
 
 
 class Log(TypedDict):
@@ -77,6 +78,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     """The state of each callback and sink."""
     replay: dict[str, Any] | None
     extractor: extractors.ExtractorRecord | None = None
+    policy_only: bool = False
+    """Whether the learner's state, such as its optimisers', was left out."""
 
     @classmethod
     def of(cls, saved: Checkpoint, path: Target) -> "Manifest":
@@ -190,6 +193,19 @@ def pack(
     return Checkpoint(manifests.fields(manifest), parts, shards)
 
 
+def without_training(saved: Checkpoint) -> Checkpoint:
+    """The same without optimisers, environments, or anything else that only training needs."""
+    env = saved.manifest["env"] | to_plain(names.to_stored(EnvRecord, _NO_ENV), {})
+    manifest = saved.manifest | {"policy_only": True, "env": env, "companions": {}}
+    carried = {k: v for k, v in saved.parts["learner"].items() if not _is_of_learner(k)}
+    emptied: dict[str, Arrays] = {"learner": carried, "reward": {}, "rollout": {}, "episodes": {}}
+    return Checkpoint(manifest, saved.parts | emptied)
+
+
+def _is_of_learner(name: str) -> bool:
+    return name.partition(".")[0] == "state"
+
+
 def _describe_inputs(inputs: Inputs, arrays: Arrays) -> InputsRecord:
     if (statistics := inputs.statistics) is None:
         return InputsRecord(inputs.masks, None)
@@ -228,6 +244,10 @@ def unpack(
 ) -> None:
     """Put the saved state into an engine that was built from the saved settings."""
     _, parts, shards = checkpoint
+    if manifest.policy_only:
+        fresh = to_named(beside_policy(engine.state))
+        kept = {name: array for name, array in fresh.items() if _is_of_learner(name)}
+        parts = parts | {"learner": kept | parts["learner"]}
     engine.put(_state(engine.state, parts))
     engine.unpack_reward(parts["reward"])
     engine.run = Progress.restored(manifest.run)

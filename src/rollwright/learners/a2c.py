@@ -8,7 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollwright import Transition, Update
 from rollwright.learners import ActorCriticLearner, Estimates, Metrics, step
 from rollwright.maths import standardize
-from rollwright.networks import ActorCritic
+from rollwright.networks import ActorCritic, with_dropout
 from rollwright.settings.a2c import A2CSettings
 
 
@@ -48,15 +48,15 @@ class A2C(A2CSettings, ActorCriticLearner):
         old = self.estimate(networks, rollout)
         advantages = standardize(old.advantage) if self.normalize_advantage else old.advantage
 
-        def loss(networks: ActorCritic, batch: Transition) -> tuple[Array, Metrics]:
-            policy, values = networks.evaluate(batch)
+        def loss(networks: ActorCritic, batch: Transition) -> tuple[Array, Metrics, ActorCritic]:
+            (policy, values), tracked = self.evaluate_for_loss(with_dropout(networks, key), batch)
             log_probs = networks.log_prob(policy, batch.action)
             policy_loss, of_policy = self.policy_loss(log_probs, advantages)
             value_loss, of_value = self.value_loss(values, old)
             total, metrics = self.total_loss(
                 networks, batch, old, policy=policy, policy_loss=policy_loss, value_loss=value_loss
             )
-            return total, {**of_policy, **of_value, **metrics, "policy_loss": policy_loss}
+            return total, {**of_policy, **of_value, **metrics, "policy_loss": policy_loss}, tracked
 
         networks, state, metrics = self.optimizer(networks).once(loss, state, rollout)
         return Update(networks, state, metrics | self.diagnostics(old))

@@ -16,7 +16,7 @@ from rollwright.learners.prediction import Prediction
 from rollwright.maths.distributions import Joint
 from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
 from rollwright.networks import ActorCritic
-from rollwright.networks.normalization import refuse_training_mode
+from rollwright.networks.normalization import refuse_training_mode, with_batch_statistics
 from rollwright.settings.on_policy import ActorCriticSettings
 from rollwright.transition import Decision, Situation, Transition
 
@@ -61,7 +61,7 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
     @step.instance(Optimizer)
     def optimizer(self, networks: ActorCritic) -> Optimizer:
         """The one optimiser of all the networks."""
-        refuse_training_mode(networks, type(self).__name__)
+        refuse_training_mode(networks, type(self).__name__, except_pytorch=True)
         return Optimizer.chosen_by(self, networks, self.max_grad_norm)
 
     def batch_sizes(self, n_envs: int) -> dict[str, int]:
@@ -113,6 +113,12 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         advantages, returns = self.compute_advantages(rollout, values, next_values)
         log_prob = networks.log_prob(policy, rollout.action)
         return Estimates(policy, log_prob, values, advantages, returns)
+
+    def evaluate_for_loss(
+        self, networks: ActorCritic, batch: Transition
+    ) -> tuple[tuple[Joint, Array], ActorCritic]:
+        """For a loss: the policy and the values; and the networks with any new batch statistics."""
+        return with_batch_statistics(lambda training: training.evaluate(batch), networks)
 
     def total_loss(
         self,

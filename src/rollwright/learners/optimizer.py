@@ -13,6 +13,7 @@ from rollwright.errors import SettingError
 from rollwright.kernels.optimizer import global_norm, permutation
 from rollwright.learners.update_rules import is_small, update_rule
 from rollwright.maths.trees import Untrained, all_finite, typed_like, where
+from rollwright.networks.normalization import Dropout, layers_of, with_dropout
 
 Metrics = dict[str, Array]
 """What a loss reports, by name."""
@@ -84,18 +85,30 @@ class Optimizer:
         """Passes over shuffled rows of `data`, the last minibatch of each perhaps smaller.
 
         The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
-        returned metrics are means over minibatches, and `n_updates`, the epochs begun.
+        returned metrics are means over minibatches, and `n_updates`, the epochs begun. Any
+        dropout is on, with new masks for each minibatch.
         """
         data = jax.tree.map(jnp.asarray, data)
         rows = len(jax.tree.leaves(data)[0])
         whole = rows - rows % batch_size
 
+        has_dropout = bool(layers_of(Dropout, self._whole(self._arrays, self._untrained)))
+
+        def count_of(totals: Array) -> Array | None:
+            return totals[0].astype(jnp.int32) if has_dropout else None
+
         @jax.jit  # so that the loss is traced once for each size of minibatch
-        def gradient_of(arrays: Any, untrained: Any, batch: Any) -> tuple[Any, Array, Metrics, Any]:
-            return self._gradient(loss, arrays, untrained, batch)
+        def gradient_of(arrays: Any, untrained: Any, batch: Any, count: Any) -> tuple[Any, ...]:
+            def training(networks: Any, batch: Any) -> Any:
+                masks = jax.random.fold_in(jax.random.fold_in(key, 0), count)  # epochs count from 1
+                return loss(with_dropout(networks, masks), batch)
+
+            return self._gradient(training if has_dropout else loss, arrays, untrained, batch)
 
         def minibatch(before: _Epochs, batch: Any) -> _Epochs:
-            gradient, norm, metrics, untrained = gradient_of(before.arrays, before.untrained, batch)
+            gradient, norm, metrics, untrained = gradient_of(
+                before.arrays, before.untrained, batch, count_of(before.totals)
+            )
             totals = before.totals + jnp.array([1.0, *map(metrics.get, names)], jnp.float32)
             stopped, is_taken = before.stopped, None
             if should_stop is not None:
@@ -124,7 +137,8 @@ class Optimizer:
             return minibatch(progress, taken(order[whole:])) if whole < rows else progress
 
         first = jax.eval_shape(taken, np.arange(min(batch_size, rows), dtype=np.int32))
-        names = list(gradient_of.eval_shape(self._arrays, self._untrained, first)[2])
+        given = self._arrays, self._untrained, first, count_of(jnp.zeros(1))
+        names = list(gradient_of.eval_shape(*given)[2])
         totals = jnp.zeros(1 + len(names), jnp.float32)
         end = jax.lax.while_loop(
             lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,

@@ -99,9 +99,9 @@ class PPO(PPOSettings, ActorCriticLearner):
                 penalty=state.penalty,
             )
 
-        def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics]:
+        def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics, ActorCritic]:
             batch = self._from_rows(sharded(rows))
-            policy, values = networks.evaluate(batch.transitions)
+            (policy, values), tracked = self.evaluate_for_loss(networks, batch.transitions)
             sample = compare(networks, policy, batch)
             policy_loss, of_policy = self.policy_loss(sample)
             value_loss, of_value = self.value_loss(values, batch.old)
@@ -115,7 +115,8 @@ class PPO(PPOSettings, ActorCriticLearner):
             )
             if self.target_kl is not None:
                 metrics["approx_kl"] = _approximate_kl(sample.ratio)
-            return total, {**of_policy, **of_value, **metrics, "policy_gradient_loss": policy_loss}
+            metrics = {**of_policy, **of_value, **metrics, "policy_gradient_loss": policy_loss}
+            return total, metrics, tracked
 
         networks, optimizer, metrics = self.optimizer(networks).epochs(
             loss,

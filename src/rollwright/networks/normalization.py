@@ -8,7 +8,6 @@ import copy
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -195,23 +194,19 @@ def layers_of(kind: type[Layer], networks: Any) -> list[Layer]:
     return [node for node in nodes if isinstance(node, kind)]
 
 
-def refuse_training_mode(networks: Any, algorithm: str) -> None:
+def refuse_training_mode(networks: Any, algorithm: str, *, except_pytorch: bool = False) -> None:
     """Refuse `Dropout` and `BatchNorm`, for an algorithm that must see the policy as it acted.
 
-    Those of a PyTorch extractor, which SB3 would take, stay in the mode that they act in.
+    An algorithm that SB3 has may take those of a PyTorch extractor all the same, as SB3 does.
     """
-    layers = [*layers_of(Dropout, networks), *layers_of(BatchNorm, networks)]
-    if found := [layer for layer in layers if not hasattr(layer, "follows_pytorch")]:
-        raise SettingError(
-            f"{algorithm} cannot train a {type(found[0]).__name__} layer: its update must see the "
-            "very policy that acted, and that layer would change it. Use LayerNorm."
-        )
-    if layers:
-        warnings.warn(
-            f"{algorithm} keeps the features extractor in eval mode, so that its update sees the "
-            "very policy that acted: dropout is off, and BatchNorm's statistics do not move.",
-            stacklevel=1,  # so that it is given once
-        )
+    for layer in (*layers_of(Dropout, networks), *layers_of(BatchNorm, networks)):
+        is_pytorchs = hasattr(layer, "follows_pytorch")
+        if not (is_pytorchs and except_pytorch):
+            name = type(layer).__mro__[is_pytorchs].__name__
+            raise SettingError(
+                f"{algorithm} cannot train a {name} layer: its update must see the very policy "
+                "that acted, and that layer would change it. Use LayerNorm."
+            )
 
 
 def map_rows(module: Callable[[Any], Array], rows: Any, through: Callable[..., Any]) -> Array:
