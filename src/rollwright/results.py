@@ -2,6 +2,7 @@
 
 from rollwright.agents.policy_view import PolicyView
 from rollwright.agents.queries import Distribution
+from rollwright.envs.vec_base import BaseVecEnv
 from rollwright.envs.vec_env import VecEnv
 from rollwright.evaluation.collect import Experience
 from rollwright.evaluation.evaluate import Evaluation
@@ -16,6 +17,7 @@ from rollwright.transition import Episode
 
 __all__ = [
     "Adaptation",
+    "BaseVecEnv",
     "Distribution",
     "Episode",
     "Evaluation",

@@ -53,6 +53,9 @@ def test_values_that_switch_a_thing_off_are_taken():
     unbounded = small(max_grad_norm=np.inf, verbose=False).learn(16)
     assert same_bits(unbounded, small(max_grad_norm=1e9).learn(16))
     assert not same_bits(unbounded, small().learn(16))
+    assert small(policy_kwargs={"squash_output": False}).policy_kwargs == small().policy_kwargs
+    with refused("squash_output can only be False"):
+        small(policy_kwargs={"squash_output": True})
     unbounded.save("agent")
     assert rw.load("agent").max_grad_norm == np.inf
     with pytest.warns(UserWarning, match="no device 'cuda', so this runs on the CPU"):
@@ -140,6 +143,15 @@ def test_maskable_ppo_needs_masks_unless_it_is_told_not_to_use_them():
         maskable(masks=False).learn(8)
     assert maskable(masks=True).learn(32).last_rollout().action.min() == 0
     assert maskable(masks=True).learn(32, use_masking=False).last_rollout().action.min() == -1
+
+
+def test_train_takes_a_batch_size_for_that_call_alone():
+    model, other = (small("DQN").learn(8) for _ in range(2))
+    model.train(1, batch_size=4)
+    other.batch_size = 4
+    other.train(1)
+    assert same_bits(model, other)
+    assert (model.batch_size, same_bits(model, small("DQN").learn(8))) == (8, False)
 
 
 def test_save_takes_sb3s_include_and_exclude():

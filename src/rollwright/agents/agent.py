@@ -1,5 +1,6 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
+import contextlib
 import dataclasses
 import difflib
 import functools
@@ -512,11 +513,17 @@ class Agent:
         return self
 
     @spell_checked
-    def train(self, gradient_steps: int) -> None:
-        """Take gradient steps on the replay as it is, with no steps of an environment."""
-        count = checked("gradient_steps", gradient_steps, checks.count(0))
-        with self._turns.taken():
-            self._engine.train_on_replay(count)
+    def train(self, gradient_steps: int = 1, batch_size: int | None = None) -> None:
+        """Take gradient steps on the replay as it is, with no steps of an environment.
+
+        A `batch_size` holds for these steps alone.
+        """
+        count, engine = checked("gradient_steps", gradient_steps, checks.count(0)), self._engine
+        with self._turns.taken(), contextlib.ExitStack() as stack:
+            if batch_size is not None and self.has_replay:
+                stack.callback(engine.adjust, engine.learner)
+                engine.adjust(engine.learner.adjusted("batch_size", batch_size))
+            engine.train_on_replay(count)
 
     def take_turn(self, start: int, stop: int, total: int, sinks: Sequence[Sink] = ()) -> None:
         """Train within another agent's `learn`, as a regime's second player does.

@@ -25,7 +25,9 @@ class NamedAgent(Agent):
 
     algorithm: ClassVar[str]
 
-    def __init__(self, policy: str | type | None, env: Any, **settings: Any) -> None:
+    def __init__(self, policy: str | type | None, env: Any, *unnamed: Any, **settings: Any) -> None:
+        if unnamed:
+            raise SettingError("Give every argument after policy and env by its name.")
         learner, rest = build_learner(type(self).__name__, self.algorithm, policy, settings)
         super().__init__(learner, env, **rest)
 

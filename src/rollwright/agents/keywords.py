@@ -24,12 +24,17 @@ _REASONS = {
     "action_noise": "it explores by drawing its actions at random",
     "prioritized": 'it has that under replay="prioritized"',
 }
-_ONLY_AS_IN_SB3: dict[str, tuple[Any, ...]] = {
-    "rollout_buffer_class": (None,),
-    "rollout_buffer_kwargs": (None, {}),
-    "_init_setup_model": (True,),
+_ONLY_AS_IN_SB3 = {
+    "rollout_buffer_class": (None, OF_AGENT["rollout_buffer"]),
+    "rollout_buffer_kwargs": (None, OF_AGENT["rollout_buffer"]),
+    "_init_setup_model": (True, "To fill an agent from a file, use load()."),
 }
-"""SB3's keywords that are taken with their default values alone."""
+"""SB3's keywords that are taken with their default alone, and what to use in place of another."""
+_OPTIONS_ONLY_AS_IN_SB3 = {
+    "squash_output": (False, "Actions are clipped to their bounds. SAC squashes them."),
+    "lstm_kwargs": (None, "Choose the memory with lstm_hidden_size and n_lstm_layers."),
+}
+"""The same within `policy_kwargs`."""
 _POLICIES = {
     "ActorCriticPolicy": "MlpPolicy",
     "ActorCriticCnnPolicy": "CnnPolicy",
@@ -67,9 +72,9 @@ def build_learner(
             f"{kind.__name__} builds its own networks, so policy must be None, got {policy!r:.60}."
         )
     settings = {**settings} if policy is None else {"policy": _name_of(policy), **settings}
-    for name, defaults in _ONLY_AS_IN_SB3.items():
-        if settings.pop(name, defaults[0]) not in defaults:
-            raise SettingError(f"{name} can only be {defaults[0]}. {OF_AGENT[name]}")
+    settings = _without_defaults(settings, _ONLY_AS_IN_SB3)
+    if isinstance(options := settings.get("policy_kwargs"), Mapping) and policy is not None:
+        settings["policy_kwargs"] = _without_defaults(options, _OPTIONS_ONLY_AS_IN_SB3)
     refuse_unknown(who, settings, [*others, *setting_groups(kind)])
     if issubclass(kind, ReplayLearner):
         as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
@@ -81,6 +86,13 @@ def build_learner(
     if not isinstance(algorithm, Learner):
         return kind(**own), rest
     return algorithm.replace(**own) if own else algorithm, rest
+
+
+def _without_defaults(given: Mapping[str, Any], only: Mapping[str, Any]) -> dict[str, Any]:
+    for name, (default, advice) in only.items():
+        if name in given and bool(given[name]) != bool(default):
+            raise SettingError(f"{name} can only be {default}. {advice}")
+    return {name: value for name, value in given.items() if name not in only}
 
 
 def _name_of(policy: Any) -> Any:

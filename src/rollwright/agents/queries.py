@@ -30,7 +30,7 @@ _PARTS = {"policy": "distribution of actions", "value": "state values", "q": "Q-
 _METHODS = {"policy": "get_distribution", "value": "predict_values", "q": "q_values"}
 
 
-class Tensor(np.ndarray[Any, Any]):
+class NumPyArray(np.ndarray[Any, Any]):
     """A NumPy array that also takes the calls with which scripts get one out of PyTorch."""
 
     def detach(self, *args: Any, **kwargs: Any) -> Self:
@@ -52,8 +52,8 @@ class Tensor(np.ndarray[Any, Any]):
 
 
 def tensors(tree: Any) -> Any:
-    """A copy of each array, as a `Tensor`."""
-    return jax.tree.map(lambda array: np.array(array).view(Tensor), tree)
+    """A copy of each array, as a `NumPyArray`."""
+    return jax.tree.map(lambda array: np.array(array).view(NumPyArray), tree)
 
 
 def refuse_tracing() -> None:
@@ -191,8 +191,17 @@ _QUESTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
 }
 
 
+class _NotPyTorchs:
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"This distribution has no attribute {name!r}. What get_distribution gives has "
+            "log_prob, entropy, sample and mode; and its `distribution` has probs and logits, or "
+            "mean and stddev."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
-class Normal:
+class Normal(_NotPyTorchs):
     """The parameters of independent normal variables, under PyTorch's names."""
 
     loc: Any
@@ -203,14 +212,14 @@ class Normal:
 
 
 @dataclasses.dataclass(frozen=True)
-class Choice:
+class Choice(_NotPyTorchs):
     """The parameters of a discrete choice, under PyTorch's names."""
 
     probs: Any
     logits: Any
 
 
-class Distribution:
+class Distribution(_NotPyTorchs):
     """The policy's distribution at each of some observations, over the environment's actions."""
 
     def __init__(self, query: Query, next_key: Callable[[], Any]) -> None:

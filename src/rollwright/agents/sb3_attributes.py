@@ -65,7 +65,7 @@ OF_AGENT = NEVER_CALLED | by_name(
         "ep_success_buffer": "The log has rollout/success_rate.",
         "_vec_normalize_env": "Call model.get_vec_normalize_env().",
         "_logger _custom_logger": "Call model.set_logger().",
-        "_init_setup_model _init_callback _wrap_env _convert_train_freq": _SETUP,
+        "_init_callback _wrap_env _convert_train_freq": _SETUP,
     }
 )
 

@@ -43,6 +43,12 @@ class ActionNoise(Tunable, abc.ABC):
     def draw(self, previous: Any, normal: Any) -> Any:
         """The next noise, given the `previous` and a standard `normal` draw for each action."""
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{type(self).__name__} has no attribute {name!r}. It only describes the noise, which "
+            "the agent draws and resets. To let it decay, give sigma a schedule."
+        )
+
     def refuse_unfit(self, size: int) -> None:
         """Refuse a vector that has not one entry for each action."""
         for name, value in self.values().items():
