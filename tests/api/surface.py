@@ -113,6 +113,7 @@ def _of_class(name, cls, classes):
     inherited = [_members(base, classes) for base in bases]
     for member, entry in _members(cls, classes).items():
         alike = (entry, entry._replace(kind="abstract method"))
+        alike = alike[:1] if name.startswith(_MADE_BY_THE_LIBRARY) else alike
         if not any(each.get(member) in alike for each in inherited):
             entries[f"{name}.{member}"] = entry
     return entries

@@ -196,7 +196,7 @@ def pack(
 def without_training(saved: Checkpoint) -> Checkpoint:
     """The same without optimisers, environments, or anything else that only training needs."""
     env = saved.manifest["env"] | to_plain(names.to_stored(EnvRecord, _NO_ENV), {})
-    manifest = saved.manifest | {"policy_only": True, "env": env, "companions": {}}
+    manifest: dict[str, Any] = {**saved.manifest, "policy_only": True, "env": env, "companions": {}}
     carried = {k: v for k, v in saved.parts["learner"].items() if not _is_of_learner(k)}
     emptied: dict[str, Arrays] = {"learner": carried, "reward": {}, "rollout": {}, "episodes": {}}
     return Checkpoint(manifest, saved.parts | emptied)
