@@ -1,19 +1,17 @@
 """A learner wired to environments and the loop, behind SB3's methods."""
 
 import contextlib
-import dataclasses
-import difflib
-import functools
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rollwright import registry
-from rollwright.agents import copying, loading, saving, sb3_attributes
-from rollwright.agents.keywords import refuse_learners_own, refuse_unread, seed_for
+from rollwright.agents import copying, loading, overrides, saving
+from rollwright.agents.attributes import SettingsAsAttributes
+from rollwright.agents.keywords import refuse_learners_own, seed_for
 from rollwright.agents.policy import Predictor, PurePolicy, deterministic_policy
 from rollwright.agents.policy_view import PolicyView
 from rollwright.envs.base import EnvBatch
@@ -30,7 +28,6 @@ from rollwright.replay.buffer import Buffer
 from rollwright.settings import checks
 from rollwright.settings.agent import AgentSettings
 from rollwright.settings.declaration import ConstructorSignature, Docstring, Settings, checked
-from rollwright.settings.hyperparameters import is_adjustable
 from rollwright.settings.plain import holds_code, missing_code
 from rollwright.settings.schedules import Schedule
 from rollwright.storage import checkpoint
@@ -47,11 +44,8 @@ from rollwright.training.progress import LONGEST_RUN
 from rollwright.training.trainer import Logging, Trainer, keep_log_within
 from rollwright.transition import Transition
 
-_ADJUSTABLE = ("verbose", "tensorboard_log", "stats_window_size")
-_OF_POLICY = ("q_net", "actor", "critic")  # SB3's agents have these of their policies'
 
-
-class Agent:
+class Agent(SettingsAsAttributes):
     """Runs any `Learner` in any environment. Every agent and regime has its methods.
 
     Settings read back as attributes, and a numeric hyperparameter may be assigned at any time.
@@ -64,8 +58,6 @@ class Agent:
 
     algorithm: ClassVar[str | None] = None
     """The name in checkpoints and on the command line; None for `rw.Agent` itself."""
-    _unknown: frozenset[str] = frozenset()
-    """Settings that SB3's file held only as pickles. They have stand-ins, which never train."""
     _foreign_log: str | None = None
     """A loaded file's `tensorboard_log` that is not used, until the user has been told so."""
     __signature__ = ConstructorSignature()
@@ -101,17 +93,6 @@ class Agent:
         self._generators = GlobalGenerators(engine.settings.seed, 1, engine.run.num_timesteps)
         self._policy_view = PolicyView(self)
         self._refuse_unread_overrides()
-
-    def _refuse_unread_overrides(self) -> None:
-        """It is easy to subclass `rw.SAC`, and write there what belongs in `rw.learners.SAC`."""
-        kind, who = type(self), type(self).__name__
-        baseline = next(filter(saving.is_shipped, type(self._engine.learner).__mro__))
-        passes_nothing_on = saving.is_shipped(kind.__init__)
-        for name in saving.own_members(kind):
-            if self._group_with(name) is None:
-                refuse_unread(who, name, baseline)
-            elif passes_nothing_on and (name == "policy" or not hasattr(Agent, name)):
-                raise SettingError(f"{who}.{name} only hides a setting. Pass it as {name}=.")
 
     def __repr__(self) -> str:
         where = f" on {self._env.env_id}" if self._env.env_id else ""
@@ -331,6 +312,15 @@ class Agent:
         """The seed of every random draw: `seed`, or if that is None, the one that was drawn."""
         return self._seed
 
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Take every later draw from this seed, starting with new episodes. None does nothing."""
+        if seed is not None:
+            with self._turns.taken():
+                self._engine.reseed(seed)
+                self._seed = self._engine.seed
+                self._generators = GlobalGenerators(self._seed, 1, self.num_timesteps)
+                self.action_space.seed(self._seed)
+
     @property
     def num_episodes(self) -> int:
         """Training episodes finished."""
@@ -365,86 +355,6 @@ class Agent:
     def last_samples(self) -> Arrays:
         """The per-sample arrays among the metrics of the latest update, such as `advantages`."""
         return self._engine.last_samples()
-
-    # Settings as attributes
-
-    def _settings(self) -> list[Settings]:
-        """None until there is an engine."""
-        engine = vars(self).get("_engine")
-        return [] if engine is None else [engine.learner, engine.settings]
-
-    def _group_with(self, name: str) -> Settings | None:
-        for group in [] if name.startswith("_") else self._settings():
-            kind: type = type(group)
-            if name in _names_of(kind):
-                return group
-        return None
-
-    def __getattr__(self, name: str) -> Any:
-        if name in self._unknown:
-            raise AttributeError(f"SB3's file held {name} only as a pickle.")
-        if (group := self._group_with(name)) is not None:
-            value = getattr(group, name)
-            is_group = name == "policy_kwargs" and isinstance(value, Settings)
-            return value.changed() if is_group else value
-        if name in _OF_POLICY:
-            return getattr(self.policy, name)
-        if name == "lr_schedule":
-            return _as_function(self.learning_rate)
-        raise AttributeError(sb3_attributes.of_agent(type(self).__name__, name, dir(self)))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "policy" or (group := self._group_with(name)) is None:
-            if "_engine" in vars(self) and name not in vars(self):
-                self._refuse_unread_assignment(name, value)
-            super().__setattr__(name, value)
-            return
-        engine = self._engine
-        if group is engine.settings and name in _ADJUSTABLE:
-            engine.settings = engine.settings.replace(**{name: value})
-        elif group is engine.settings and name == "freeze_normalization":
-            with self._turns.taken():
-                engine.settings = engine.settings.replace(freeze_normalization=value)
-                engine.use(engine.learner)
-        elif group is engine.settings and name == "seed":
-            self.set_random_seed(value)
-        elif group is engine.learner and (is_adjustable(group, name) or name == "replay"):
-            with self._turns.taken():
-                engine.adjust(engine.learner.adjusted(name, value))
-                self._unknown -= {name}
-        else:
-            raise SettingError(
-                f"{name} is fixed when the agent is made. Pass it to load() instead."
-            )
-
-    def _refuse_unread_assignment(self, name: str, value: Any) -> None:
-        """A subclass may keep any data of its own, but on ours some names are sure mistakes."""
-        who, member = type(self).__name__, getattr(type(self), name, None)
-        if isinstance(member, property):
-            if member.fset is None:
-                advice = sb3_attributes.READ_ONLY.get(name, "")
-                raise SettingError(f"{who}.{name} cannot be assigned. {advice}".rstrip())
-        elif callable(value) or saving.is_shipped(type(self)):
-            refuse_unread(who, name, type(self._engine.learner))
-            advice = (sb3_attributes.OF_AGENT | sb3_attributes.READ_ONLY).get(name, "")
-            settings = [each for group in self._settings() for each in group.defaults()]
-            for meant in difflib.get_close_matches(name, settings * (name[0] != "_"), 1, 0.9):
-                advice = f"Did you mean {meant}?"
-            if advice:
-                raise SettingError(f"Assigning {who}.{name} would change nothing. {advice}")
-
-    def set_random_seed(self, seed: int | None = None) -> None:
-        """Take every later draw from this seed, starting with new episodes. None does nothing."""
-        if seed is not None:
-            with self._turns.taken():
-                self._engine.reseed(seed)
-                self._seed = self._engine.seed
-                self._generators = GlobalGenerators(self._seed, 1, self.num_timesteps)
-                self.action_space.seed(self._seed)
-
-    def __dir__(self) -> list[str]:
-        settings = {name for group in self._settings() for name in group.values()}
-        return sorted(settings.union(super().__dir__()) - self._unknown)
 
     # Training
 
@@ -796,7 +706,7 @@ class Agent:
         refuse_fork()
         loading.require_class(saved, path, cls)
         agent = cls.__new__(cls)
-        is_sb3, settings = saved.manifest["kind"] == checkpoint.SB3, loading.flattened(settings)
+        is_sb3, settings = saved.manifest["kind"] == checkpoint.SB3, overrides.flattened(settings)
         (agent._import if is_sb3 else agent._load)(saved, path, env, settings)
         if "tensorboard_log" not in settings and agent.tensorboard_log is None:
             named = saved.manifest["data" if is_sb3 else "agent"].get("tensorboard_log")
@@ -894,15 +804,6 @@ class Agent:
 
 
 Agent.__doc__ = Docstring(Agent.__doc__)
-
-
-@functools.lru_cache(maxsize=256)  # a callback may read a setting at every step
-def _names_of(kind: type) -> frozenset[str]:
-    return frozenset(field.name for field in dataclasses.fields(kind))
-
-
-def _as_function(value: Any) -> Callable[[float], float]:
-    return value if callable(value) else lambda progress_remaining: value
 
 
 def _exploration_rate(learner: Any, remaining: float) -> float:

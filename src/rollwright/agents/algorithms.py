@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from rollwright import registry
-from rollwright.agents import loading
+from rollwright.agents import loading, overrides
 from rollwright.agents.agent import Agent
 from rollwright.agents.keywords import build_learner, setting_groups
 from rollwright.errors import SettingError, StorageError, unknown
@@ -104,7 +104,7 @@ def load(path: Target, env: Any = None, **settings: Any) -> Agent | Any:
 
 def from_checkpoint(saved: Checkpoint, path: Target, env: Any, settings: Mapping[str, Any]) -> Any:
     """`load`, for a checkpoint that is open already, or that lies within another."""
-    settings = loading.flattened(settings)
+    settings = overrides.flattened(settings)
     with interpreting(path):
         name = saved.manifest.get("algorithm")
         if name not in (None, *registry.MODELS, *registry.names()):

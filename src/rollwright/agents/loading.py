@@ -42,8 +42,6 @@ _NAMES_A_MODULE_OR_PATH = re.compile(
 _MOST_REBUILT = {"subprocess": 1024, "gymnasium": 2**14, "envpool": 2**14}
 _MOST_UNVOUCHED = 2**16  # environments, for an agent that never had any: one imported from SB3
 
-flattened = overrides.flattened
-
 
 def ask_for(missing: Sequence[str], purpose: str) -> str:
     """Say which code or paths must be supplied again."""
