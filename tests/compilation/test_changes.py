@@ -16,6 +16,7 @@ import pytest
 import rollwright as rw
 from rollwright.compilation import programs
 from rollwright.compilation.survey import Survey
+from rollwright.settings.hyperparameters import Hyperparameters
 from tests.instruments import Recorder, compiling, logged, same_bits, samples, small, small_ppo
 
 PAY = 1.0
@@ -267,6 +268,15 @@ def test_a_callback_that_shapes_rewards_is_traced_only_when_its_weight_changes()
     shaping = Shaping()
     assert samples(recorder(reward_fn=shaping.reward).learn(40, shaping))["reward"].min() == 2
     assert len(traced) < 10  # of 40 steps
+
+
+def test_settings_that_differ_only_in_which_were_given_are_traced_alike():
+    class Mine(rw.learners.PPO):
+        pass
+
+    learners = Mine(), Mine(gamma=0.5), Mine(clip_range=0.2)
+    keys = [Survey([Hyperparameters(each).structure.value]).key for each in learners]
+    assert keys[0] == keys[1] == keys[2]
 
 
 def test_a_generic_function_is_traced_only_when_an_implementation_changes():

@@ -127,6 +127,7 @@ def _mapped(value: Any, function: Callable[[Any], Any]) -> Any:
     if not isinstance(value, Settings):
         return function(value)
     result = copy.copy(value)
+    vars(result).pop("_set_fields", None)  # or each choice of keywords would be traced anew
     for name, item in value.values().items():
         object.__setattr__(result, name, _mapped(item, function))
     return result
