@@ -247,7 +247,7 @@ def test_a_users_hyperparameter_may_be_called_exploration_rate():
     [
         ("optimizer", "never call .*optimizer, which is a method of the learner, PPO"),
         ("train", "learn never calls .*train"),
-        ("lr_schedule", "Assign learning_rate"),
+        ("lr_schedule", "Assign model.learning_rate"),
     ],
 )
 def test_code_that_training_would_never_call_is_refused(name, message):

@@ -95,7 +95,7 @@ def test_tensorboard_gets_what_sb3_writes(media, library):
     theirs.dump()
     model = rw.Agent(Recorder(n_steps=4), Counter(), tensorboard_log=".")
     if library is not None:
-        model.set_logger(library.configure("Agent_1", ["tensorboard"]))
+        model.set_logger(library.configure("Recorder_1", ["tensorboard"]))
 
     class Recording(rw.callbacks.BaseCallback):
         def _on_training_start(self):
@@ -105,7 +105,7 @@ def test_tensorboard_gets_what_sb3_writes(media, library):
 
     rows = Rows()
     model.learn(4, Recording(), log_interval=None, sinks=[rows])
-    assert_same_events("Agent_1", "sb3")
+    assert_same_events("Recorder_1", "sb3")
     assert rows.rows == [{"time/total_timesteps": 0, "number": 0.25, "text": "naïve"}]
     assert dict(rw.load("with media waiting", learner=Recorder).logger.name_to_value) == {
         "number": 0.25,
@@ -138,8 +138,8 @@ def test_the_raw_writer_writes_what_pytorchs_does():
         write(theirs)
     model, direct = rw.Agent(Recorder(n_steps=4), Counter(), tensorboard_log="."), Direct()
     model.learn(4, direct, log_interval=None)
-    assert_same_events("Agent_1", "torch")
-    assert model.logger.dir == model.logger.get_dir() == "Agent_1"
+    assert_same_events("Recorder_1", "torch")
+    assert model.logger.dir == model.logger.get_dir() == "Recorder_1"
     with pytest.raises(rw.RollwrightError, match=r"no add_audio.*PyTorch's own"):
         direct.board.writer.add_audio("sound", NUMBERS[0])
 

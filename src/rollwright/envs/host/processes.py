@@ -37,24 +37,29 @@ Factory = Callable[[], Any]
 
 def with_registrations(factories: Sequence[Factory]) -> list[Factory]:
     """The same for workers, which have not run the script that registered their ids."""
-    specs = []
+    specs: dict[tuple[str, str], bytes] = {}
     for spec in gymnasium.registry.values():
         if not str(spec.entry_point).startswith(("gymnasium.", "rollwright.")):
             with contextlib.suppress(Exception):  # it matters only if it is the one to be made
-                specs.append(cloudpickle.dumps(spec))
+                specs[spec.id, spec.namespace or spec.name] = cloudpickle.dumps(spec)
     return [functools.partial(_make_registered, factory, specs) for factory in factories]
 
 
-def _make_registered(factory: Factory, specs: list[bytes]) -> Any:
-    with contextlib.suppress(gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv):
+def _make_registered(factory: Factory, specs: dict[tuple[str, str], bytes]) -> Any:
+    """Registers only what an error names, since a registration may import a large package."""
+    try:
         return factory()
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        named = {key for key in specs if key[1] in str(error)}
+        if not named:
+            raise
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Overriding environment")  # as its package is imported
-        for pickled in specs:
+        for key in named:
             with contextlib.suppress(Exception):
-                spec = pickle.loads(pickled)  # from our own parent
+                spec = pickle.loads(specs[key])  # from our own parent
                 gymnasium.registry.setdefault(spec.id, spec)
-        return factory()
+        return _make_registered(factory, {key: specs[key] for key in specs.keys() - named})
 
 
 class ProcessEnvs(SeparateEnvs):
