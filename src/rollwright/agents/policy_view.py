@@ -86,7 +86,7 @@ class PolicyView:
     ) -> Any:
         """The `Distribution` of actions; with a memory, as a pair with the next memory."""
         query = self._with_masks(obs, lstm_states, episode_starts, action_masks)
-        policy = Distribution(query, self._next_key)
+        policy = Distribution(query.lasting(), self._next_key)
         return (policy, query.ask("memory")) if self._is_recurrent else policy
 
     @spell_checked

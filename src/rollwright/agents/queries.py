@@ -67,7 +67,7 @@ def refuse_tracing() -> None:
 
 
 class Query:
-    """Some observations, and the policy as it was when they were given."""
+    """Some observations, and the policy to ask about them."""
 
     def __init__(
         self,
@@ -78,15 +78,21 @@ class Query:
         masks: Any = None,
     ) -> None:
         refuse_tracing()
-        sharing.renew()
-        self.spaces, policy = engine.spaces, jax.tree.map(jnp.copy, engine.policy)
+        self.spaces, policy = engine.spaces, engine.policy
         self._functions, (row,) = outside_training(engine)
         seen, starts, _ = read_inputs(self.spaces, observation, episode_start, masks)
         if state is not None:
             require_state(state, self._functions.blank_memory(row, policy, len(starts)))
         narrow = narrowing(self.spaces.observation, keep_low_bits=bool(policy.normalizer.low_bits))
-        self._given = row, policy, narrow(seen.observation), seen.action_mask, state, starts
+        observed = narrow(seen.observation), seen.action_mask
+        self._given: tuple[Any, ...] = row, policy, *observed, state, starts
         self._count = len(starts)
+
+    def lasting(self) -> Self:
+        """With its own copy of the weights, since an update may overwrite the agent's in place."""
+        row, policy, *rest = self._given
+        self._given = row, jax.tree.map(jnp.copy, policy), *rest
+        return self
 
     def ask(self, question: str, action: Any = None, key: Any = None) -> Any:
         """The answers of one of the functions in `_QUESTIONS`, for each observation."""
