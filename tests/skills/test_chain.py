@@ -113,6 +113,7 @@ def chaser(level):
     return agent
 
 
+@pytest.mark.long
 def test_a_host_game_counts_every_frame_resumes_and_hides_its_reward_from_options():
     env = Slider()
     quick = {"gamma": 0.9, "n_steps": 128, "learning_rate": 2e-3}
@@ -175,6 +176,7 @@ def test_a_lone_option_beyond_a_contact_leaves_the_task_its_choice():
     assert beyond("Block", "Target", 2) == "Target"
 
 
+@pytest.mark.long
 def test_an_option_learns_a_place_by_hindsight():
     chain = rw.skills.Chain(Slider, max_frames=10_000)
     edge = chain.learn_edge("Action", "Cart", 4000, parameter="position")
@@ -186,6 +188,7 @@ def test_an_option_learns_a_place_by_hindsight():
     assert chain.level().action_space == spaces.Box(-1, 1, (2,))
 
 
+@pytest.mark.long
 def test_evolved_options_are_held_until_their_reward_under_attention():
     lesson = {"learner": "cmaes", "rollout_frames": (10, 20)}
     chain = rw.skills.Chain(

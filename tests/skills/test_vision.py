@@ -178,6 +178,7 @@ def test_frames_with_nothing_to_control_give_no_chain():
         rw.skills.TrackObjects(gymnasium.make("CartPole-v1"))
 
 
+@pytest.mark.long
 def test_a_chain_plays_from_frames_and_its_report_shows_its_objects(tmp_path):
     chain = rw.skills.Chain(Court, max_frames=10_000)
     assert chain.learn_edge("Action", "A", 2000).is_accepted
