@@ -88,8 +88,8 @@ class VecNormalize(VecEnvWrapper):
         self.training: bool = checked("training", training, checks.flag)
         self.norm_obs: bool = checked("norm_obs", norm_obs, checks.flag)
         self.norm_reward: bool = checked("norm_reward", norm_reward, checks.flag)
-        self.clip_obs: float = checked("clip_obs", clip_obs, _bound)
-        self.clip_reward: float = checked("clip_reward", clip_reward, _bound)
+        self.clip_obs: float = checked("clip_obs", clip_obs, checks.bound)
+        self.clip_reward: float = checked("clip_reward", clip_reward, checks.bound)
         self.gamma: float = checked("gamma", gamma, checks.number(0, 1))
         self.epsilon: float = checked("epsilon", epsilon, checks.number(0))
         keys = checked("norm_obs_keys", norm_obs_keys, checks.optional(checks.names))
@@ -261,10 +261,6 @@ class VecNormalize(VecEnvWrapper):
                 raise SettingError(f"The statistics in {label} are not means and variances.")
             moments.mean, moments.var, moments.count = mean, var, float(count)
         return wrapper
-
-
-def _bound(value: Any) -> float:
-    return np.inf if value == np.inf else float(checks.number(0, above=True)(value))
 
 
 def _named(wrapper: Any) -> dict[str, Any]:
