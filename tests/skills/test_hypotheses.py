@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import jax
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import rollwright as rw
 from rollwright.skills.changepoints.champ import WINDOW, Detector
 from rollwright.skills.changepoints.models import Noise
+from rollwright.skills.hypotheses import modes
 from rollwright.skills.hypotheses.proposing import hypotheses
 
 BOUNCES = [[-2, -1, 0], [-2, 1, 0], [-1, -1, 0], [-1, 1, 0]]
@@ -126,3 +128,19 @@ def test_a_cart_that_is_mostly_against_a_wall_still_has_its_modes():
     cart = np.c_[np.zeros(2000), places[:-1], np.ones(2000)]
     found = proposed(rw.skills.Recording({"Cart": cart}, actions, np.arange(2000) == 0))
     assert found["Cart"].modes[:, 1].round().tolist() == [-1, 0, 1]
+
+
+@pytest.mark.parametrize("lead", [0, 1])
+def test_a_bounce_is_aimed_at_where_the_game_tests_for_it(lead):
+    """Two zones of two columns each, met mostly from the left; and one bounce off a wall too."""
+    tested = np.array([-2.5, -2.5, -1.5, -1.5, -2.5, 1.5, 1.5, 2.5, 2.5, 1.5, -5.5])
+    came = np.array([1, 1, 1, -1, -1, 1, 1, 1, -1, -1, -1])
+    went = np.r_[[-1] * 5, [1] * 6]
+    earlier, onward = (
+        np.c_[np.full(11, row), each, np.zeros(11)] for row, each in ((1, came), (-1, went))
+    )
+    contacts = types.SimpleNamespace(earlier=earlier, onward=onward)
+    unaimed = modes.Modes(onward[[0, 5]], None, None, np.zeros((2, 3)), None)
+    at_turns = np.c_[np.full(11, -1), tested] - lead * earlier[:, :2]
+    found, _ = modes.aimed(unaimed, contacts, at_turns, along=1)
+    assert found.offsets.tolist() == [[-1, -2, 0], [-1, 2, 0]]

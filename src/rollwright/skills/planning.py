@@ -13,6 +13,8 @@ from rollwright.skills.scene import ROOT
 
 _LEAST_STAGE = 2000
 _DENSE_FRAMES = 4000  # are plenty for DQN, where every step is rewarded
+_FRAMES_TO_AIM = 30_000  # with fewer, options miss so often that no task policy makes up for it
+_CONTACT_TRIAL = 2400
 
 
 class Watch(NamedTuple):
@@ -64,9 +66,13 @@ def next_step(
 
 def _share(graph: Graph, parent: str, *, learns: bool) -> float:
     """Options that wait for a contact give the level above few choices, so little comes of it."""
-    if parent != ROOT and graph.edges[parent].hypothesis.is_contact:
+    if _waits(graph, parent):
         return 0.2 if learns else 0.15
     return 0.6 if learns else 0.25
+
+
+def _waits(graph: Graph, parent: str) -> bool:
+    return parent != ROOT and graph.edges[parent].hypothesis.is_contact
 
 
 def require_frames(left: int, stages: float = 1) -> None:
@@ -84,6 +90,8 @@ def learning_frames(graph: Graph, parent: str, aim: Aim, lesson: Lesson, left: i
     require_frames(left, 1.5)  # with its trial
     share = max(int(_share(graph, parent, learns=True) * left), _LEAST_STAGE)
     if isinstance(aim, Contact):
+        if not _waits(graph, parent):
+            share = max(share, min(_FRAMES_TO_AIM, left - _CONTACT_TRIAL - _LEAST_STAGE))
         return min(share, max(share // 2, 50_000))
     is_quick = isinstance(aim, Motion) and lesson.learner in ("auto", "dqn")
     return min(share, _DENSE_FRAMES * (1 if is_quick else 4))
@@ -91,5 +99,5 @@ def learning_frames(graph: Graph, parent: str, aim: Aim, lesson: Lesson, left: i
 
 def trial_frames(aim: Aim, left: int) -> list[int]:
     """Of each round. Only the first may pass what is left, and no more are used than it takes."""
-    frames = min(2400 if isinstance(aim, Contact) else 1000, max(left, 1000))
+    frames = min(_CONTACT_TRIAL if isinstance(aim, Contact) else 1000, max(left, 1000))
     return [frames] * min(max(left // 3 // frames, 1), 4)

@@ -178,6 +178,34 @@ def contacts(
     return _table(rows), np.concatenate([near[:0], *(each for each, _, _ in groups)])
 
 
+def aimed(modes: Modes, contacts: Changes, offsets: Array, *, along: int) -> tuple[Modes, Array]:
+    """The modes with the offsets that decide a bounce, and that offset for each contact.
+
+    `offsets` are those at which the target turned, on a whole step. A game may test for a contact
+    there, or where the target was heading. The right place is the one that does not depend on
+    which way `along` the parent's line the target came. With nothing to tell by, it is halfway.
+    """
+    owners = np.abs(contacts.onward[:, None] - modes.steps).sum(2).argmin(1)
+    step = np.median(np.abs(contacts.earlier[:, :2]), 0)
+
+    def middles(places: Array) -> Array:
+        """Of each mode's range, less strays such as a bounce off a wall at the same moment."""
+        found = modes.offsets.copy()
+        for mode in np.unique(owners):
+            own = places[owners == mode]
+            usual = np.quantile(own, 0.5, 0, method="lower")
+            own = np.where(np.abs(own - usual) <= step, own, usual)
+            found[mode, :2] = (own.min(0) + own.max(0)) / 2
+        return found
+
+    def scatter(places: Array) -> float:
+        gaps = np.abs(places - middles(places)[owners, :2])[:, along]
+        return round(float((np.minimum(gaps, 2 * step[along]) ** 2).mean()), 6)
+
+    places = min((offsets + lead * contacts.earlier[:, :2] for lead in (0.5, 0, 1)), key=scatter)
+    return modes._replace(offsets=middles(places)), places
+
+
 def _sectors(velocities: Array, scale: Scale) -> Array:
     """One of eight directions; or for what does not move, one of three changes of attribute."""
     eighths = np.rint(np.arctan2(velocities[:, 0], velocities[:, 1]) * 4 / np.pi) % 8

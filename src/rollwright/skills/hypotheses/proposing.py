@@ -12,6 +12,7 @@ from rollwright.settings import checks
 from rollwright.skills.hypotheses.changes import Changes, Scale, changes_of
 from rollwright.skills.hypotheses.modes import (
     Modes,
+    aimed,
     behaviour,
     contacts,
     overlap,
@@ -227,9 +228,12 @@ def _by_contact(
         if follows(members, track) or not can_meet(members, track):
             modes, chosen = Modes._make(column[:0] for column in modes), chosen[:0]
     in_mode = np.isin(np.arange(len(offsets)), chosen)
+    answer = Response.after(int(changes.is_late[in_mode].sum() > _LATE * in_mode.sum()))
+    if axis is not None and not answer.delay and determiner != "behaviour" and len(chosen):
+        at_turns = (members[changes.start, changes.member] - track[changes.start])[chosen, :2]
+        modes, offsets[chosen] = aimed(modes, changes.only(chosen), at_turns, along=1 - axis)
     evidence = _evidence(every, members, changes.onward, offsets, in_mode, of=changes)
     member = 0 if members.shape[1] == 1 else None
-    answer = Response.after(int(changes.is_late[in_mode].sum() > _LATE * in_mode.sum()))
     ends = np.abs(proximity(changes.stop, changes.member, members, track)).sum(1)
     is_sustained = (ends[in_mode] <= reach).sum() > _SUSTAINED * in_mode.sum()
     found = modes, scale, evidence, answer, axis, bool(is_sustained)
