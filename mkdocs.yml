@@ -50,6 +50,11 @@ nav:
       - Overview: algorithms.md
       - on-policy.md
       - off-policy.md
+      - TQC and QR-DQN: quantiles.md
+      - crossq.md
+      - trpo.md
+      - ars.md
+      - memory.md
       - replay.md
       - Demonstrations: offline.md
       - Risk: risk.md

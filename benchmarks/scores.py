@@ -23,6 +23,10 @@ ROWS = {
         ("dqn", "LunarLander-v3", 5),
         *((algorithm, "Pendulum-v1", 5) for algorithm in ("sac", "td3", "ddpg")),
     ],
+    "contrib": [
+        *((algorithm, "Pendulum-v1", 5) for algorithm in ("tqc", "crossq", "trpo")),
+        *((algorithm, "CartPole-v1", 5) for algorithm in ("qrdqn", "trpo", "ars", "sac")),
+    ],
     "cheetah": [("sac", SHORT_CHEETAH, 2)],
     "pixels": [("ppo", "Catch", 3), ("dqn", "Catch", 3)],
     "hindsight": [("dqn", "BitFlipping", 3), ("dqn", NO_HINDSIGHT, 3)],

@@ -28,6 +28,8 @@ LIBRARIES = {
     "halfcheetah": ("sb3", "sbx"),
     "sac": ("sb3", "sbx"),
     "td3": ("sb3", "sbx"),
+    **dict.fromkeys(("tqc", "crossq", "small-tqc", "small-crossq"), ("sb3", "sbx")),
+    **dict.fromkeys(("qrdqn", "trpo", "ars"), ("sb3",)),
     "ppo-pong": ("sb3",),
     "dqn-pong": ("sb3",),
     "lstm": ("sb3",),

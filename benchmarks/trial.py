@@ -59,6 +59,13 @@ CASES = {
     "dqn-host": Case("DQN", "MlpPolicy", "CartPole-v1", 1, 1000, backend="gymnasium"),
     "sac": Case("SAC", "MlpPolicy", "Pendulum-v1", 1, 200),
     "td3": Case("TD3", "MlpPolicy", "Pendulum-v1", 1, 200),
+    "tqc": Case("TQC", "MlpPolicy", "Pendulum-v1", 1, 200),
+    "crossq": Case("CrossQ", "MlpPolicy", "Pendulum-v1", 1, 120),
+    "small-tqc": Case("TQC", "MlpPolicy", "Pendulum-v1", 1, 200, SMALL_SAC),
+    "small-crossq": Case("CrossQ", "MlpPolicy", "Pendulum-v1", 1, 200, SMALL_SAC),
+    "qrdqn": Case("QRDQN", "MlpPolicy", "CartPole-v1", 1, 1000),
+    "trpo": Case("TRPO", "MlpPolicy", "CartPole-v1", 1, 2048),
+    "ars": Case("ARS", "MlpPolicy", "Pendulum-v1", 1, 16 * 200),
     "ppo-pong": Case("PPO", "CnnPolicy", "PongNoFrameskip-v4", 8, 8 * 128, PONG_PPO),
     "dqn-pong": Case("DQN", "CnnPolicy", "PongNoFrameskip-v4", 1, 200, {"buffer_size": 100_000}),
     "selfplay": Case("SelfPlay", "MlpPolicy", "rollwright/SlimeVolley-v0", 1, 4096, SELF_PLAY),
@@ -105,7 +112,9 @@ def sb3(case, library="stable_baselines3"):
         env = VecFrameStack(make_atari_env(f"ale_py:{case.env}", case.n_envs), 4)
     else:
         env = make_vec_env(case.env, case.n_envs)
-    module = importlib.import_module("sb3_contrib" if "Lstm" in case.policy else library)
+    module = importlib.import_module(library)
+    if not hasattr(module, case.agent):
+        module = importlib.import_module("sb3_contrib")
     relu = {"policy_kwargs": {"activation_fn": torch.nn.ReLU}} if case.relu else {}
     model = getattr(module, case.agent)(
         case.policy, env, seed=0, device="cpu", **case.settings, **relu
@@ -130,6 +139,7 @@ def sb3_self_play(case):
 def sbx(case):
     """SBX's defaults differ from SB3's in places, so those are spelt out."""
     differing = {
+        "CrossQ": {"policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [1024, 1024]}}},
         "TD3": {"policy_kwargs": {"net_arch": [400, 300]}, "learning_rate": 1e-3},
     }
     return sb3(case._replace(settings=differing.get(case.agent, {}) | case.settings), "sbx")
@@ -137,8 +147,9 @@ def sbx(case):
 
 def units_of(model, case, **arguments):
     def train(units):
+        before = model.num_timesteps
         model.learn(units * case.steps, reset_num_timesteps=False, **arguments)
-        return units * case.steps
+        return model.num_timesteps - before
 
     return train
 

@@ -23,7 +23,20 @@ from rollwright.experiments import runs
 from rollwright.experiments.config import Config
 from rollwright.storage import yaml_files
 
-FILES = ("ppo", "ppo_lstm", "a2c", "dqn", "sac", "td3", "ddpg")
+FILES = (
+    "ppo",
+    "ppo_lstm",
+    "a2c",
+    "dqn",
+    "sac",
+    "td3",
+    "ddpg",
+    "tqc",
+    "qrdqn",
+    "crossq",
+    "trpo",
+    "ars",
+)
 OUTCOMES = ("works", "package not installed", "refused otherwise")
 
 
@@ -32,7 +45,7 @@ def environment_for(row, algorithm):
     if row == "atari":
         return "PongNoFrameskip-v4"
     if row == "default":  # one that has no row
-        return "rollwright/" + ("Catch-v0" if algorithm == "dqn" else "Forgetting-v0")
+        return "rollwright/" + ("Catch-v0" if algorithm.endswith("dqn") else "Forgetting-v0")
     if row.startswith("MiniGrid"):
         return f"minigrid:{row}"
     newest = row.replace("-v2", "-v5")

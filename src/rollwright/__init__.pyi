@@ -18,12 +18,19 @@ from . import (
 from .agents.agent import Agent
 from .agents.algorithms import (
     A2C,
+    ARS,
     AWAC,
+    BC,
     DDPG,
     DQN,
+    IQL,
     PPO,
+    QRDQN,
     SAC,
     TD3,
+    TQC,
+    TRPO,
+    CrossQ,
     HerReplayBuffer,
     MaskablePPO,
     NamedAgent,
@@ -37,7 +44,7 @@ from .agents.algorithms import (
 from .agents.regime import Regime
 from .envs.opening import make_vec_env
 from .errors import RollwrightError
-from .evaluation.collect import collect
+from .evaluation.collect import Collector, collect
 from .evaluation.evaluate import evaluate, evaluate_policy
 from .experiments.launching import resume, sweep, train
 from .experiments.presets import preset
@@ -56,16 +63,24 @@ __version__: str
 
 __all__ = [
     "A2C",
+    "ARS",
     "AWAC",
+    "BC",
     "DDPG",
     "DQN",
+    "IQL",
     "PPO",
+    "QRDQN",
     "RARL",
     "RL2",
     "SAC",
     "TD3",
+    "TQC",
+    "TRPO",
     "Agent",
     "Batch",
+    "Collector",
+    "CrossQ",
     "Decision",
     "HerReplayBuffer",
     "Learner",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.maths.layout import Spaces
 
@@ -96,6 +96,10 @@ class Situation(NamedTuple):
     """The share of training that is done at the next update."""
     warming_up: Bool[Array, ""]
     """Whether this is one of a replay learner's first `learning_starts` steps of training."""
+    env_index: Int[ArrayLike, ""] = 0
+    """Which environment this is."""
+    n_envs: int = 1
+    """How many act at once."""
 
     def lasting_key(self, period: int) -> PRNGKeyArray:
         """A key that changes at each update, and also every `period` steps if that is positive."""

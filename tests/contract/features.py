@@ -15,8 +15,9 @@ from rollwright.training import executors
 from tests.contract import subjects, world
 from tests.instruments import same_bits
 
-COMPILED, HOST, SHARED = RUNS = ("compiled", "host", "devices")
-"""Each subject trains in up to three ways, with many features at once."""
+COMPILED, HOST, SHARED, SEQUENCES = RUNS = ("compiled", "host", "devices", "sequences")
+"""Each subject trains in up to four ways, with many features at once. A memory that is learned
+from replay has the last to itself, since it excludes hindsight."""
 CNN_WIDTH = 8
 
 FEATURES = {}
@@ -70,13 +71,13 @@ def _the_illegal_option_is_never_taken(trial):
 @feature("Dict and Tuple observations", HOST, form={"observations": "nested"})
 def _a_layer_that_learns_reads_every_leaf(trial):
     width = spaces.flatdim(trial.model.observation_space)
-    width -= 36 * 36 - CNN_WIDTH if trial.model.algorithm else 0  # our own learners have no CNN
+    width -= 36 * 36 - CNN_WIDTH if "images through a CNN" in trial.run.rows else 0
     assert any(width in array.shape for array in trial.moved("networks").values())
 
 
 def _cnn(subject):
     options = {"features_extractor_kwargs": {"features_dim": CNN_WIDTH}}
-    if subject.trains_as in ("DDPG", "TD3", "SAC", "RiskSAC", "AWAC"):
+    if subject.trains_as in ("DDPG", "TD3", "SAC", "TQC", "CrossQ", "RiskSAC", "AWAC", "IQL"):
         options["share_features_extractor"] = True  # one CNN compiles faster than two
     return {"policy": "CnnPolicy", "policy_kwargs": options}
 
@@ -101,10 +102,24 @@ def _the_encoder_learns(trial):
     assert trial.moved("own_scale")
 
 
-@feature("recurrent policies", COMPILED, policy="MlpGruPolicy")
+RECURRENT = "recurrent policies"
+
+
+@feature(RECURRENT, COMPILED, SEQUENCES, policy="MlpGruPolicy")
 def _a_core_learns_and_its_memory_is_carried(trial):
-    assert trial.moved("actor_core")
+    assert trial.moved("encoder.core" if trial.run.subject.has_replay else "actor_core")
     assert trial.steps.extras["memory"].any()
+
+
+_PRIVILEGED = {"critic_only": ["achieved_goal"]}
+
+
+@feature("`critic_only`", COMPILED, form={"observations": "goals"}, policy_kwargs=_PRIVILEGED)
+def _only_the_critics_encoder_has_the_key(trial):
+    scales = trial.moved("own_scale").items()
+    of_critic = {len(array) for name, array in scales if "critic" in name}
+    assert {len(array) + 1 for name, array in scales if "actor." in name} <= of_critic
+    assert {len(array) for _, array in scales} == {min(of_critic) - 1, *of_critic}
 
 
 @feature("`use_sde`", *RUNS, actions=["box"], use_sde=True)
@@ -115,7 +130,7 @@ def _a_spread_is_learned_for_each_feature_and_action(trial):
 _NOISE = {"name": "ornstein-uhlenbeck", "sigma": 0.5}
 
 
-@feature("`action_noise`", COMPILED, action_noise=_NOISE)
+@feature("`action_noise`", COMPILED, actions=["box"], action_noise=_NOISE)
 def _a_large_noise_drives_actions_to_their_bound(trial):
     pushed = trial.again(action_noise={**_NOISE, "mean": 1e4})
     assert (pushed.actions[-subjects.ROLLOUT :] == world.ACTIONS["box"].high).all()
@@ -137,7 +152,10 @@ def negated(transition):
 
 @feature("`reward_fn`", HOST, reward_fn=negated)
 def _the_learner_sees_other_rewards_than_the_log(trial):
-    assert min(trial.logged("least_reward")) < 0 >= max(trial.logged("most_reward"))
+    if trial.has_spy:
+        assert min(trial.logged("least_reward")) < 0 >= max(trial.logged("most_reward"))
+    else:
+        assert not same_bits(trial.again(reward_fn=None).model, trial.model)
     assert min(episode.reward for episode in trial.log.episodes) > 0
 
 
@@ -163,15 +181,17 @@ class Souring(rw.rewards.Reward):
 
 @feature("a `Reward` with a state", COMPILED, reward_fn=Souring())
 def _its_state_is_carried_and_reaches_the_learner(trial):
-    _the_learner_sees_other_rewards_than_the_log(trial)
+    if trial.has_spy:
+        _the_learner_sees_other_rewards_than_the_log(trial)
+        assert trial.logged("reward_updates")[:3] == [1, 2, 3]
     assert trial.log.column("rollout/reward_steps")[:3] == [n * subjects.ROLLOUT for n in (1, 2, 3)]
-    assert trial.logged("reward_updates")[:3] == [1, 2, 3]
     assert not same_bits(trial.again(reward_fn=Souring(rate=0.0)).model, trial.model)
 
 
 @feature("`record_info`", COMPILED, record_info=["cost"])
 def _the_info_reaches_the_learner(trial):
-    assert set(trial.logged("cost")) == {world.COST}
+    seen = trial.logged("cost") if trial.has_spy else trial.steps.extras["cost"]
+    assert set(seen) == {world.COST}
 
 
 @feature("`normalize`", COMPILED, form={"observations": "goals"}, normalize=True)
@@ -265,3 +285,5 @@ def _the_file_acts_like_predict(trial):
     masks = trial.run.form.get("masks", False)
     exported = rw.export(trial.model, "policy.onnx", masks=masks)
     assert ("action_masks" in exported.inputs) == masks
+    has_key = any("achieved_goal" in name for name in exported.inputs)
+    assert has_key == ("`critic_only`" not in trial.run.rows)

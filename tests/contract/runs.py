@@ -25,6 +25,7 @@ _PREFERRED = {
     features.COMPILED: ("discrete", "box"),
     features.HOST: ("mixed", "box", "discrete"),
     features.SHARED: ("box", "discrete"),
+    features.SEQUENCES: ("discrete", "box"),
 }
 
 
@@ -50,7 +51,9 @@ class Run:
         merged = {"env_kwargs": self.form}
         for row in self.rows:
             for name, value in FEATURES[row].settings(self.subject).items():
-                merged[name] = [*merged.get(name, []), *value] if name == "replay" else value
+                if name == "replay":
+                    value = [*merged.get(name, []), *value]  # noqa: PLW2901
+                merged[name] = merged.get(name, {}) | value if name == "policy_kwargs" else value
         return merged
 
     def make(self, **changes):
@@ -75,11 +78,15 @@ def has(subject, row):
 def run_of(subject, kind):
     """With every row that is promised, and that fits."""
     actions = next(each for each in _PREFERRED[kind] if has(subject, _KINDS_OF_ACTIONS[each]))
+    if kind == features.COMPILED and subject.trains_as == "SAC":
+        actions = "box"  # its run with sequences has the discrete ones
     rows = [
         row
         for row, feature in FEATURES.items()
         if has(subject, row) and kind in feature.runs and actions in (feature.actions or [actions])
     ]
+    if kind == features.COMPILED and subject.has_replay and features.RECURRENT in rows:
+        rows.remove(features.RECURRENT)
     return Run(subject, kind, actions, tuple(rows))
 
 
@@ -106,6 +113,11 @@ class Trial:
         self._start, steps = self.model.get_parameters(), subjects.Steps()
         self.model.learn(subjects.STEPS, steps, sinks=[self.log], log_every=subjects.ROLLOUT)
         self.steps, self.actions = jax.tree.map(lambda *rows: np.concatenate(rows), *steps.seen)
+
+    @property
+    def has_spy(self):
+        """Whether its log says what the learner was shown. ARS has no loss to spy from."""
+        return self.run.subject.name != "ARS"
 
     def again(self, **numbers):
         """The same with other numbers, which compiles nothing."""

@@ -32,7 +32,15 @@ AGENTS = {
     "SAC": _REPLAY,
     "RiskSAC": {**_REPLAY, **_ATOMS},
     "AWAC": {**_REPLAY, "cloning_steps": 0, "offline_steps": 0},
+    "IQL": {**_REPLAY, "offline_steps": 0},
+    "BC": {**_REPLAY, "offline_steps": 0},
+    "TQC": _REPLAY,
+    "CrossQ": _REPLAY,
+    "QRDQN": {**_REPLAY, "target_update_interval": 24},
+    "TRPO": {**_ON_POLICY, "batch_size": 8, "n_critic_updates": 1},
+    "ARS": {**_ON_POLICY, "n_delta": 2, "zero_policy": False, "delta_std": 2.0},
 }
+OFFLINE = ("AWAC", "IQL", "BC")
 REGIMES = {
     "SelfPlay": ("PPO", {"opponent": "latest", "swap_every": 24, "match_every": 0}),
     "RARL": ("PPO", {"disturbance": world.Tax(), "adversary_kwargs": _ADVERSARY}),
@@ -148,13 +156,11 @@ class Subject:
         policy = settings.pop("policy", "MlpPolicy")
         if self.trains_as == "RecurrentPPO" and "Gru" not in policy:
             policy = policy.replace("Policy", "GruPolicy")
-        sizes = {"net_arch": []} | (
-            {"lstm_hidden_size": 2} if "Gru" in policy and not self.has_replay else {}
-        )
+        sizes = {"net_arch": []} | ({"lstm_hidden_size": 2} if "Gru" in policy else {})
         settings["policy_kwargs"] = sizes | settings.get("policy_kwargs", {})
         if self.name in REGIMES:
             settings = {"learner": getattr(rw, self.trains_as), **REGIMES[self.name][1], **settings}
-        if self.name == "AWAC" and "demonstrations" not in settings:
+        if self.name in OFFLINE and "demonstrations" not in settings:
             form, kept = settings["env_kwargs"], tuple(settings.get("record_info", ()))
             settings["demonstrations"] = _demonstrations(tuple(form.items()), kept)
         if self.subclass is not None:

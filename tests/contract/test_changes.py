@@ -56,9 +56,10 @@ def points_of(subject):
         points["learner"] = (subjects.LEARNERS[subject.name][0], "critic_weight", False)
     else:
         networks = {"features_extractor_class": Encoder, "activation_fn": leaky, "net_arch": [2]}
-        settings |= {"extra_loss": decay, "policy_kwargs": networks}
-        points["extra_loss"] = (HERE, "PULL", True)
+        settings["policy_kwargs"] = networks
         points["encoder"], points["activation"] = (HERE, "SCALE", True), (HERE, "SLOPE", True)
+    if runs.has(subject, "`extra_loss`"):
+        settings["extra_loss"], points["extra_loss"] = decay, (HERE, "PULL", True)
     if runs.has(subject, "`objective`"):
         settings["objective"], points["objective"] = curved, (HERE, "CURVE", True)
     if subject.has_replay:

@@ -49,7 +49,7 @@ def test_so_does_a_yes_on_two_devices():
 
 
 def construct(subject, actions, *rows):
-    unread = {"demonstrations": "unread.npz"} if subject.name == "AWAC" else {}
+    unread = {"demonstrations": "unread.npz"} if subject.name in subjects.OFFLINE else {}
     return Run(subject, "", actions, rows).make(**unread)
 
 

@@ -37,6 +37,8 @@ class Contractor:
     def __init__(self, name):
         self.run = runs.run_of(SUBJECTS[name], features.COMPILED)
         self.form = self.run.form
+        self.number = {"ARS": "delta_std", "BC": "max_grad_norm"}.get(name, "gamma")
+        """A hyperparameter that it has, and that may be 0.5 but not −1."""
 
     def make(self, **changes):
         return self.run.make(**{"learning_rate": falling, **changes})
@@ -156,7 +158,14 @@ def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):
     loaded = rw.load("agent.zip", **it.code(to_train=False))
     assert type(loaded) is type(model)
     assert same_bits(loaded, model)
-    for name in ("num_timesteps", "n_envs", "backend", "observation_space", "gamma", "env_kwargs"):
+    for name in (
+        "num_timesteps",
+        "n_envs",
+        "backend",
+        "observation_space",
+        it.number,
+        "env_kwargs",
+    ):
         assert getattr(loaded, name) == getattr(model, name)
     assert repr(loaded) == f"<{type(model).__name__} on {world.ID} at step {STEPS}>"
     predictions = (
@@ -167,8 +176,8 @@ def test_a_checkpoint_needs_only_the_code_of_its_networks_to_predict(it):
     with refused(r"pass these to load\(\) again: .*reward_fn \(Souring\)"):
         loaded.learn(STEPS)
 
-    changed = type(model).load("agent", custom_objects={"gamma": 0.5}, **it.code())
-    assert changed.gamma == 0.5
+    changed = type(model).load("agent", custom_objects={it.number: 0.5}, **it.code())
+    assert getattr(changed, it.number) == 0.5
     with refused("Open it with rw.load"):
         (rw.A2C if type(model) is rw.PPO else rw.PPO).load("agent")
 
@@ -296,10 +305,10 @@ def test_a_mistake_is_named_and_leaves_no_trace(it):
     poisoned = jax.tree.map(lambda leaf: leaf * np.nan, arguments["observation"])
     for mistake, message in [
         (lambda: it.make(normalise=True), "Did you mean 'normalize'"),
-        (lambda: it.make(gamma=2), "gamma must be a number from 0 to 1"),
+        (lambda: it.make(**{it.number: -1}), f"{it.number} must be a"),
         (lambda: it.make(n_envs=0), "n_envs must be a whole number"),
         (lambda: it.make(env="ContractWorl-v0"), f"Did you mean '{world.ID}'"),
-        (lambda: rw.load(it.stopped[2], gama=1, **it.code()), "Did you mean 'gamma'"),
+        (lambda: rw.load(it.stopped[2], sed=1, **it.code()), "Did you mean 'seed'"),
         (lambda: model.learn(-1), "total_timesteps must be"),
         (lambda: model.learn(8, calback=None), "Did you mean 'callback'"),
         (lambda: model.learn(8, callback=3), "callback must be"),
@@ -318,8 +327,8 @@ def test_a_mistake_is_named_and_leaves_no_trace(it):
         (lambda: model.set_parameters({**parameters, name: np.nan * parameters[name]}), "finite"),
         (lambda: model.set_parameters("absent.zip"), "absent.zip"),
         (lambda: model.save("agent", replays=True), "Did you mean 'replay'"),
-        (lambda: setattr(model, "n_steps", 2), "n_steps is fixed"),
-        (lambda: setattr(model, "gamma", -1), "gamma must be"),
+        (lambda: setattr(model, "n_steps", 2), "n_steps is fixed|takes no n_steps"),
+        (lambda: setattr(model, it.number, -1), f"{it.number} must be"),
     ]:
         with refused(message):
             mistake()

@@ -766,6 +766,7 @@ class Agent(SettingsAsAttributes):
             self._go_on_in(envs)
         if self.has_replay and (demonstrations := settings.get("demonstrations")) is not None:
             self._engine.take_demonstrations(demonstrations)
+        self._engine.take_datasets(settings)
 
     # Replay
 

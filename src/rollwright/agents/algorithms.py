@@ -191,7 +191,7 @@ class Rainbow(DQN):
 
 
 class SAC(NamedAgent):
-    """Soft actor-critic (Haarnoja et al. 2018), for bounded Box actions."""
+    """Soft actor-critic (Haarnoja et al. 2018), for bounded Box actions or Discrete ones."""
 
     algorithm = "sac"
 
@@ -220,7 +220,47 @@ class OffPAC(NamedAgent):
     algorithm = "offpac"
 
 
-class AWAC(NamedAgent):
+class TQC(NamedAgent):
+    """Truncated quantile critics (Kuznetsov et al. 2020), for bounded Box actions."""
+
+    algorithm = "tqc"
+
+
+class CrossQ(NamedAgent):
+    """SAC with batch renormalisation and no target networks (Bhatt et al. 2024)."""
+
+    algorithm = "crossq"
+
+
+class QRDQN(NamedAgent):
+    """Quantile regression DQN (Dabney et al. 2018), for Discrete actions."""
+
+    algorithm = "qrdqn"
+
+
+class TRPO(NamedAgent):
+    """Trust region policy optimisation (Schulman et al. 2015), for any space, and action masks."""
+
+    algorithm = "trpo"
+
+
+class ARS(NamedAgent):
+    """Augmented random search (Mania, Guy and Recht 2018), for Box or Discrete actions.
+
+    Its policy is `MlpPolicy` or `LinearPolicy`. Its environments share out the candidates.
+    """
+
+    algorithm = "ars"
+
+
+class _OfflineAgent(NamedAgent):
+    def __init__(
+        self, policy: str | type | None, env: Any, demonstrations: Any = None, **settings: Any
+    ) -> None:
+        super().__init__(policy, env, demonstrations=demonstrations, **settings)
+
+
+class AWAC(_OfflineAgent):
     """Advantage-weighted actor-critic (Nair et al. 2020): cloning, offline, then online learning.
 
     `demonstrations` is anything that `rw.replay.Buffer.extend` takes. The first two phases run
@@ -229,10 +269,23 @@ class AWAC(NamedAgent):
 
     algorithm = "awac"
 
-    def __init__(
-        self, policy: str | type | None, env: Any, demonstrations: Any = None, **settings: Any
-    ) -> None:
-        super().__init__(policy, env, demonstrations=demonstrations, **settings)
+
+class IQL(_OfflineAgent):
+    """Implicit Q-learning (Kostrikov, Nair and Levine 2022), for bounded Box actions.
+
+    It takes `demonstrations` as `AWAC` does. `learn(0)` learns from those alone.
+    """
+
+    algorithm = "iql"
+
+
+class BC(_OfflineAgent):
+    """Behaviour cloning, for any space, and action masks.
+
+    It takes `demonstrations` as `AWAC` does, and `learn(0)` clones them.
+    """
+
+    algorithm = "bc"
 
 
 HerReplayBuffer = Hindsight

@@ -83,6 +83,7 @@ class SettingsAsAttributes:
                 advice = sb3_attributes.READ_ONLY.get(name, "")
                 raise SettingError(f"{who}.{name} cannot be assigned. {advice}".rstrip())
         elif callable(value) or saving.is_shipped(type(self)):
+            self._engine.learner.refuse_lacking(name)
             refuse_unread(who, name, type(self._engine.learner))
             advice = (sb3_attributes.OF_AGENT | sb3_attributes.READ_ONLY).get(name, "")
             settings = [each for group in self._settings() for each in group.defaults()]

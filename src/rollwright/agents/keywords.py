@@ -13,7 +13,7 @@ from rollwright.envs.host.seeding import later_seed
 from rollwright.errors import SettingError, unknown
 from rollwright.learners.base import Learner, ReplayLearner
 from rollwright.settings.agent import AgentSettings
-from rollwright.settings.declaration import Settings
+from rollwright.settings.declaration import Settings, declared
 from rollwright.settings.off_policy import ReplayClassSettings, ReplaySettings
 
 _OF_REPLAY = {*ReplaySettings.defaults(), *ReplayClassSettings.defaults(), "prioritized", "mer"}
@@ -42,7 +42,9 @@ _POLICIES = {
     "RecurrentActorCriticPolicy": "MlpLstmPolicy",
     "RecurrentActorCriticCnnPolicy": "CnnLstmPolicy",
     "RecurrentMultiInputActorCriticPolicy": "MultiInputLstmPolicy",
-    **dict.fromkeys(("DQNPolicy", "SACPolicy", "TD3Policy"), "MlpPolicy"),
+    **dict.fromkeys(("DQNPolicy", "SACPolicy", "TD3Policy", "ARSPolicy"), "MlpPolicy"),
+    **dict.fromkeys(("QRDQNPolicy", "TQCPolicy", "CrossQPolicy"), "MlpPolicy"),
+    "ARSLinearPolicy": "LinearPolicy",
 }
 
 
@@ -74,7 +76,10 @@ def build_learner(
     settings = {**settings} if policy is None else {"policy": _name_of(policy), **settings}
     settings = _without_defaults(settings, _ONLY_AS_IN_SB3)
     if isinstance(options := settings.get("policy_kwargs"), Mapping) and policy is not None:
-        settings["policy_kwargs"] = _without_defaults(options, _OPTIONS_ONLY_AS_IN_SB3)
+        taken = {each.name for each in declared(kind)}
+        only = _OPTIONS_ONLY_AS_IN_SB3.items()
+        absent = {name: each for name, each in only if f'policy_kwargs["{name}"]' not in taken}
+        settings["policy_kwargs"] = _without_defaults(options, absent)
     refuse_unknown(who, settings, [*others, *setting_groups(kind)])
     if issubclass(kind, ReplayLearner):
         as_in_sb3, settings = ReplayClassSettings.taken_from(settings)
@@ -138,6 +143,8 @@ def refuse_unknown(who: str, names: Iterable[str], groups: Sequence[type[Setting
     known = [name for group in groups for name in group.defaults()]
     for name in names:
         if name not in known:
+            for group in groups:
+                group.refuse_lacking(name)
             raise SettingError(_elsewhere(who, name, known) or unknown("argument", name, known))
 
 

@@ -187,12 +187,16 @@ def learner_class_for(saved: Checkpoint, path: Target, asked: Any) -> type[Learn
 
 
 @contextlib.contextmanager
-def building(saved: Checkpoint, path: Target, *, blames_file: bool) -> Iterator[None]:
+def building(
+    saved: Checkpoint, path: Target, *, blames_file: bool, copies: int = 2
+) -> Iterator[None]:
     """A block in which no networks are built that are far larger than those in the file.
 
     Unless the caller's own code runs in it, its errors are damage to the file.
     """
-    most = 2 * sum(array.size for part in saved.parts.values() for array in part.values()) + 2**13
+    most = (
+        copies * sum(array.size for part in saved.parts.values() for array in part.values()) + 2**13
+    )
     blame = interpreting(path) if blames_file else contextlib.nullcontext()
     with at_most_weights(most, f"{saving.MISFIT} They need far more weights than it holds."), blame:
         yield

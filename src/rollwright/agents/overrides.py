@@ -150,7 +150,7 @@ def refitted(
 ) -> Checkpoint:
     """The checkpoint with new arrays for the parts that other settings have replaced.
 
-    Those are the optimisers, SAC's temperature, and the statistics of returns.
+    Those are the optimisers, SAC's temperature and held metrics, and the statistics of returns.
     """
 
     def differs(*names: str) -> bool:
@@ -179,6 +179,8 @@ def refitted(
         renew("learner", ".rounding.")
     if differs("ent_coef") and renew("policy", ".log_ent_coef"):
         renew("learner", ".temperature.")
+    if differs("policy_delay"):
+        renew("learner", ".state.metrics.")
     if differs("optimizer_class", "optimizer_kwargs", "use_rms_prop"):
         renew("learner", ".state.")
     return saved._replace(parts=parts)

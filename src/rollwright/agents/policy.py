@@ -1,7 +1,7 @@
 """An agent's policy outside training: for `predict`, and as a pure function."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 from rollwright.envs import values
 from rollwright.envs.base import Observed
 from rollwright.errors import EnvError, SpaceError
-from rollwright.maths.layout import Layout, Spaces
+from rollwright.maths.layout import Layout, Leaf, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
 from rollwright.training.engine import Engine
 from rollwright.training.functions import ActingInput, AgentFunctions
@@ -50,8 +50,8 @@ class Predictor:
     def __call__(
         self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
     ) -> tuple[Any, Any]:
-        spaces = self._engine.spaces
-        seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks)
+        spaces, hidden = self._engine.spaces, self._engine.learner.critic_only
+        seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks, hidden)
         with self._lock:
             actor, blank = self._actor_for(len(starts), bool(deterministic)), self._blank
             require_state(state, blank)
@@ -93,10 +93,14 @@ def _typed_as(model: Any, array: Any) -> values.Array:
 
 
 def read_inputs(
-    spaces: Spaces, observation: Any, episode_start: Any, masks: Any
+    spaces: Spaces, observation: Any, episode_start: Any, masks: Any, optional: Collection[str] = ()
 ) -> tuple[Observed, values.Array, bool]:
-    """A checked batch, which of it start episodes, and whether it came as a batch."""
+    """A checked batch, which of it start episodes, and whether it came as a batch.
+
+    The observation may lack the `optional` keys, which then get stand-ins.
+    """
     try:
+        observation = _completed(spaces.observation, observation, optional)
         batch = batch_shape(spaces.observation, observation)
         observation = values.read_observation(spaces.observation, observation, batch)
         if not batch:
@@ -125,9 +129,27 @@ def require_state(state: Any, blank: Any) -> None:
         raise SpaceError("state must be None, or what predict returned for as many observations.")
 
 
-def batch_shape(layout: Layout, observation: Any) -> tuple[int, ...]:
+def _completed(layout: Layout, observation: Any, optional: Collection[str]) -> Any:
+    if not optional:
+        return observation
+    batch = batch_shape(layout, observation, optional)
+
+    def part(leaf: Leaf) -> Any:
+        try:
+            return leaf.pick(observation)
+        except SpaceError:
+            if not leaf.lies_under(optional):
+                raise
+            return leaf.stand_in(batch)
+
+    return layout.join(map(part, layout.leaves))
+
+
+def batch_shape(
+    layout: Layout, observation: Any, optional: Collection[str] = ()
+) -> tuple[int, ...]:
     """The leading axis of a batch of observations, or none for a single one."""
-    leaf = layout.leaves[0]
+    leaf = next(each for each in layout.leaves if not each.lies_under(optional))
     try:
         shape = np.shape(leaf.pick(observation))
     except ValueError:

@@ -9,9 +9,11 @@ import numpy as np
 from rollwright.agents import copying, sb3_attributes
 from rollwright.agents.policy import read_inputs
 from rollwright.agents.queries import Distribution, Query, refuse_tracing, tensors
-from rollwright.errors import SettingError, spell_checked
+from rollwright.errors import SettingError, SpaceError, spell_checked
+from rollwright.learners import recall
+from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, step_count_at
-from rollwright.networks.continuous import ActionScale
+from rollwright.networks.action_scale import ActionScale
 from rollwright.storage import checkpoint
 from rollwright.storage.checkpoint import Target
 
@@ -57,7 +59,10 @@ class PolicyView:
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
         """A checked batch of the observations, still raw; and whether they came as a batch."""
         refuse_tracing()
-        seen, _, is_batch = read_inputs(self._agent.spaces, observation, None, None)
+        spaces = self._agent.spaces
+        if (hidden := self._agent.get_learner().critic_only) and _lacks(spaces, observation):
+            spaces = spaces._replace(observation=spaces.observation.without(hidden))
+        seen, _, is_batch = read_inputs(spaces, observation, None, None)
         return tensors(seen.observation), is_batch
 
     # Values and distributions
@@ -68,13 +73,15 @@ class PolicyView:
         return Query(self._agent._engine, obs, lstm_states, episode_starts).ask("value")[:, None]
 
     @spell_checked
-    def q_values(self, obs: Any, actions: Any = None) -> Any:
+    def q_values(
+        self, obs: Any, actions: Any = None, lstm_states: Any = None, episode_starts: Any = None
+    ) -> Any:
         """Q(s, a), with a row for each observation.
 
         Discrete actions have a column each, unless `actions` picks one for each row. Continuous
         `actions` must be given, in the environment's units, and each critic has a column.
         """
-        return Query(self._agent._engine, obs).ask("q", actions)
+        return Query(self._agent._engine, obs, lstm_states, episode_starts).ask("q", actions)
 
     @spell_checked
     def get_distribution(
@@ -85,7 +92,7 @@ class PolicyView:
         action_masks: Any = None,
     ) -> Any:
         """The `Distribution` of actions; with a memory, as a pair with the next memory."""
-        query = self._with_masks(obs, lstm_states, episode_starts, action_masks)
+        query = self._with_masks(obs, lstm_states, episode_starts, action_masks, asks_critic=False)
         policy = Distribution(query.lasting(), self._next_key)
         return (policy, query.ask("memory")) if self._is_recurrent else policy
 
@@ -113,16 +120,19 @@ class PolicyView:
         lstm_states: Any = None,
         episode_starts: Any = None,
         action_masks: Any = None,
+        *,
+        asks_critic: bool = True,
     ) -> Query:
         if action_masks is None and not self._is_recurrent:  # MaskablePPO's come in that place
             lstm_states, action_masks = None, lstm_states
         self._agent.inputs.require_masks(action_masks, "pass action_masks=")
-        return Query(self._agent._engine, obs, lstm_states, episode_starts, action_masks)
+        given = obs, lstm_states, episode_starts, action_masks
+        return Query(self._agent._engine, *given, asks_critic=asks_critic)
 
     @property
     def _is_recurrent(self) -> bool:
         learner = self._agent.get_learner().outside_training()
-        return learner.initial_memory(self._agent.networks) is not None
+        return recall.initial_memory(learner, self._agent.networks) is not None
 
     def _next_key(self) -> Any:
         first = base_keys(self._agent.base_seed, Stream.PREDICT)[0]
@@ -226,6 +236,15 @@ class PolicyView:
     def __repr__(self) -> str:
         name = getattr(self._agent.get_learner(), "policy", "Policy")
         return f"{name} of {self._agent!r}:\n{self._agent.networks!r}"
+
+
+def _lacks(spaces: Spaces, observation: Any) -> bool:
+    """Whether some part of the space is missing."""
+    try:
+        spaces.observation.split(observation)
+    except SpaceError:
+        return True
+    return False
 
 
 def _unpickled(data: bytes) -> PolicyView:

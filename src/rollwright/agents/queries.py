@@ -15,12 +15,13 @@ from rollwright.compilation import sharing
 from rollwright.envs import values
 from rollwright.envs.precision import narrowing
 from rollwright.errors import EnvError, SettingError, SpaceError
+from rollwright.learners import recall
 from rollwright.learners.prediction import Prediction
 from rollwright.maths.distributions import FlatAction, Joint, SquashedGaussian
 from rollwright.maths.layout import Layout
 from rollwright.maths.randomness import as_key
 from rollwright.maths.trees import where_rows
-from rollwright.networks.continuous import ActionScale
+from rollwright.networks.action_scale import ActionScale
 from rollwright.settings.hyperparameters import PROGRESS, with_row
 from rollwright.training.engine import Engine
 from rollwright.training.functions import AgentFunctions, Policy
@@ -76,11 +77,14 @@ class Query:
         state: Any = None,
         episode_start: Any = None,
         masks: Any = None,
+        *,
+        asks_critic: bool = True,
     ) -> None:
         refuse_tracing()
         self.spaces, policy = engine.spaces, engine.policy
         self._functions, (row,) = outside_training(engine)
-        seen, starts, _ = read_inputs(self.spaces, observation, episode_start, masks)
+        hidden = () if asks_critic else engine.learner.critic_only
+        seen, starts, _ = read_inputs(self.spaces, observation, episode_start, masks, hidden)
         if state is not None:
             require_state(state, self._functions.blank_memory(row, policy, len(starts)))
         narrow = narrowing(self.spaces.observation, keep_low_bits=bool(policy.normalizer.low_bits))
@@ -125,7 +129,7 @@ def _answers(
     def one(observation: Any, mask: Any, memory: Any, action: Any, key: Any) -> Any:
         timing = jnp.int32(0), row[PROGRESS], jnp.bool_(False)
         situation = Situation(observation, mask, memory, True, key, *timing)
-        said = learner.prediction(networks, situation)
+        said = recall.prediction(learner, networks, situation)
         _require(type(learner).__name__, said, part)
         return answer(getattr(said, part), functions.spaces.action, action, key)
 
@@ -138,9 +142,7 @@ def _answers(
     )
 
 
-def _require(who: str, said: Any, part: str) -> None:
-    if not isinstance(said, Prediction):
-        raise SettingError(f"{who}.prediction must return a rw.learners.Prediction.")
+def _require(who: str, said: Prediction, part: str) -> None:
     if part in _PARTS and getattr(said, part) is None:
         others = [method for name, method in _METHODS.items() if getattr(said, name) is not None]
         advice = f"Use {' or '.join(others)}." if others else "Write its method `prediction`."

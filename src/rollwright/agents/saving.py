@@ -190,6 +190,8 @@ def pack(
         "schedules": tables,
         "statistics": moments,
     }
+    if layout is not None and (datasets := engine.strategy.with_replay().pack_datasets()):
+        parts["datasets"] = datasets
     return Checkpoint(manifests.fields(manifest), parts, shards)
 
 
@@ -257,6 +259,8 @@ def unpack(
     rollout = _rollout(engine, parts["rollout"]) if keep_rollout and parts["rollout"] else None
     engine.detached = Snapshot(manifest.step_count, rollout, parts["episodes"])
     engine.unpack_replay(manifest.replay, shards, keep_rollout=keep_rollout)
+    if manifest.replay is not None:
+        engine.strategy.with_replay().unpack_datasets(parts.get("datasets", {}))
 
 
 def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:

@@ -1,6 +1,6 @@
 """Callbacks for `learn(callback=...)`."""
 
-from rollwright.callbacks.checkpoints import CheckpointCallback, SaveChampion
+from rollwright.callbacks.checkpoints import CheckpointCallback, SaveBest, SaveChampion
 from rollwright.callbacks.evaluating import EvalCallback, MaskableEvalCallback
 from rollwright.callbacks.events import (
     EventCallback,
@@ -37,6 +37,7 @@ __all__ = [
     "ProgressBarCallback",
     "RolloutPlot",
     "SampleDump",
+    "SaveBest",
     "SaveChampion",
     "StepTrace",
     "StopAtStep",

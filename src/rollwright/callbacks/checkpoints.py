@@ -1,15 +1,18 @@
-"""Saving as training goes: at intervals, and self-play's best."""
+"""Saving as training goes: at intervals, at the best training score, and self-play's best."""
 
+import contextlib
 import glob
+import math
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
 from rollwright.envs.host.sb3 import find_vec_normalize
-from rollwright.errors import SettingError, spell_checked
+from rollwright.errors import SettingError, StorageError, spell_checked
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
-from rollwright.storage import manifests
+from rollwright.storage import checkpoint, manifests
 from rollwright.storage.atomic import (
     PathLike,
     RefusedError,
@@ -162,6 +165,67 @@ class CheckpointCallback(PeriodicCallback):
         if self._keep is not None:
             self._saved = prune_checkpoints(*place, self._saved, self._keep)
         return self._path
+
+
+class SaveBest(PeriodicCallback):
+    """Save the agent whenever its training score is the best so far. It plays no episodes.
+
+    The score is the mean return of the latest `stats_window_size` training episodes, as in the log.
+    Earlier policies played some of those, and they explored.
+
+    Args:
+        path: A `.zip`, or a folder for `best_model.zip`.
+        every: The interval between looks at the score, in total steps.
+        min_episodes: A score counts once it is the mean of this many episodes, or of a full window.
+        verbose: From 1, print each new best.
+    """
+
+    @spell_checked
+    def __init__(
+        self, path: PathLike, every: int = 1000, *, min_episodes: int = 10, verbose: int = 0
+    ) -> None:
+        super().__init__(every, verbose)
+        self._path = Path(path) if Path(path).suffix == ".zip" else Path(path, "best_model.zip")
+        self._least: int = checked("min_episodes", min_episodes, checks.count())
+        self._wanted = False
+        self.best_score = -math.inf
+        """That of the saved agent."""
+
+    def _init_callback(self) -> None:
+        with writing(self._path):
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+
+    def _on_period(self) -> None:
+        self._wanted = True
+
+    def on_settled(self) -> None:
+        model, episodes = self.model, self.model.ep_info_buffer
+        is_due, self._wanted = self._wanted or model.is_finished, False
+        if not is_due or len(episodes) < min(self._least, model.stats_window_size):
+            return
+        earlier, score = self.best_score, statistics.fmean(each["r"] for each in episodes)
+        if score <= earlier:
+            return
+        self.best_score = score  # the file holds its own score
+        try:
+            model.save(self._path)
+        except BaseException:
+            self.best_score = earlier
+            raise
+        if self.verbose:
+            print(f"Best training score so far, {score:.2f}, at step {model.num_timesteps:,}")
+
+    def state(self) -> dict[str, Any]:
+        return {**super().state(), "training_score": self.best_score}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A run that was killed may have saved a better agent after its last checkpoint."""
+        super().restore(state)
+        self.best_score = -math.inf
+        with contextlib.suppress(StorageError), checkpoint.interpreting(self._path):
+            for saved in checkpoint.read(self._path).manifest["companions"].values():
+                if isinstance(saved, dict) and "training_score" in saved:
+                    self.best_score = manifests.typed(saved["training_score"], float, "best score")
 
 
 class SaveChampion(PeriodicCallback):

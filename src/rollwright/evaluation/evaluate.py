@@ -170,7 +170,7 @@ def evaluate_in(
         deterministic=deterministic,
         seed=seed,
         reseed=reseed,
-    ) as (collector, acting):
+    ) as (collector, acting, _):
         tally, count = Tally(collector, episodes, horizon), 0
         actor = acting if use_masking else unmasked(policy, acting, envs)
         caller = None if callback is None else Caller(callback, policy, envs, tally)

@@ -8,7 +8,7 @@ import inspect
 import secrets
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import numpy as np
 from gymnasium import Space
@@ -166,6 +166,15 @@ def has_own_seed(envs: EnvBatch) -> bool:
     return envs.next_seed is not None or envs in _SEEDED_BY_USERS or is_drawing
 
 
+class Played(NamedTuple):
+    """What plays in some environments."""
+
+    collector: HostCollector
+    actor: Actor
+    inner: Any
+    """The actor without the wrapper's statistics. It holds any `memory` of the policy."""
+
+
 @contextlib.contextmanager
 def playing(
     policy: Any,
@@ -176,10 +185,12 @@ def playing(
     seed: int | None,
     reseed: bool = True,
     options: Options = None,
-) -> Iterator[tuple[HostCollector, Actor]]:
+    earlier: Played | None = None,
+) -> Iterator[Played]:
     """A collector with new episodes, and an actor. No random draw of theirs is training's.
 
     Unless the environments `reseed`, they go on from any seed that their user has given them.
+    The episodes of an `earlier` play go on instead, if nothing else has used them since.
     """
     sharing.renew()
     reset_seed, seed = seed if reseed else None, _or_random(seed)
@@ -187,16 +198,21 @@ def playing(
         _SEEDED_BY_USERS.add(envs)
     acting_seed = derived_seed(seed, Stream.EVALUATE)
     actor = actor_for(policy, envs.spaces, envs.n_envs, acting_seed, deterministic=deterministic)
+    inner: Any = actor
     with contextlib.ExitStack() as stack:
         stack.enter_context(GlobalGenerators(seed, Stream.EVALUATE))
         if is_agent(policy):
             spec = dataclasses.replace(spec, masks=policy.get_settings().action_masks)
             actor = stack.enter_context(policy.inputs.acting(actor, envs))
         stack.enter_context(_frozen_statistics(envs, is_training=envs is _training_envs(policy)))
-        collector = HostCollector(envs, spec)
-        collector.restart(reset_seed, options)
+        if earlier is not None and (collector := earlier.collector).running:
+            if hasattr(inner, "memory"):
+                inner.memory = earlier.inner.memory
+        else:
+            collector = HostCollector(envs, spec)
+            collector.restart(reset_seed, options)
         try:
-            yield collector, actor
+            yield Played(collector, actor, inner)
         finally:
             envs.driven_by = None
 
@@ -274,7 +290,7 @@ class _Predicting:
 
     def __init__(self, model: Any, layout: Layout, deterministic: bool) -> None:
         self._model, self._layout, self._deterministic = model, layout, deterministic
-        self._state = None
+        self.memory = None
         names = list(inspect.signature(model.predict).parameters)
         takes_any = inspect.getfullargspec(model.predict).varkw is not None
         self._keywords = {*names, *(_PREDICTS_KEYWORDS if takes_any else ())}
@@ -282,7 +298,7 @@ class _Predicting:
 
     def __call__(self, observed: Observed, starts: Array) -> tuple[Any, dict[str, Any]]:
         known = dict(
-            zip(_PREDICTS_KEYWORDS, (self._state, starts, self._deterministic), strict=True)
+            zip(_PREDICTS_KEYWORDS, (self.memory, starts, self._deterministic), strict=True)
         )
         known["action_masks"] = observed.action_mask
         leading = (known.pop("state"), known.pop("episode_start")) if self._by_position else ()
@@ -290,7 +306,7 @@ class _Predicting:
         result = self._model.predict(observed.observation, *leading, **keywords)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise SettingError(f"predict must return actions and a state, got {result!r:.60}.")
-        action, self._state = result
+        action, self.memory = result
         return action, {}
 
 

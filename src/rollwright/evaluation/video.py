@@ -49,7 +49,7 @@ def record(
         playing(model, envs, RolloutSpec(), deterministic=deterministic, seed=seed) as players,
         drafting(path) as draft,
     ):
-        collector, actor = players
+        collector, actor, _ = players
 
         def frames() -> Iterator[Array]:
             for count in range(1, max_steps + 1):

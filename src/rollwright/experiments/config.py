@@ -39,7 +39,7 @@ _PLAIN_FIELDS: dict[Any, Check] = dict.fromkeys((int, "int"), checks.count(-(2**
 _PLAIN_FIELDS |= dict.fromkeys((bool, "bool"), checks.flag)
 _NOT_INHERITED = (
     *("seed", "device", "n_devices", "backend", "tensorboard_log", "verbose"),
-    "demonstrations",
+    *("demonstrations", "cloning_data"),
 )
 """What `start_from` leaves behind: it belongs to a machine or to one run, not to the agent."""
 _WHOLE_CHECKS = {
@@ -115,6 +115,9 @@ class RunSettings(Settings):
     best_by: str | None = setting(
         None, checks.optional(checks.text), "info key that chooses best.zip, in place of the return"
     )
+    best_by_training: bool = setting(
+        False, checks.flag, "the training episodes' mean return chooses best.zip, not evaluations"
+    )
     log_interval: int | None = setting(
         None, checks.optional(checks.count()), "updates (with replay, episodes) between log rows"
     )
@@ -149,6 +152,8 @@ class RunSettings(Settings):
                 "With tasks, all are evaluated after each: leave out eval_every, eval_video "
                 "and best_by."
             )
+        if self.best_by and self.best_by_training:
+            raise SettingError("Give one of best_by and best_by_training.")
 
 
 def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:

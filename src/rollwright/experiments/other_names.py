@@ -53,7 +53,6 @@ _ALGORITHMS = {
     **dict.fromkeys(("ppomask", "maskableppo", "maskppo"), "Use ppo, which obeys action masks."),
     "her": "Use sac, td3, ddpg or dqn, with --replay hindsight.",
 }
-_ABSENT = ("tqc", "qrdqn", "trpo", "ars", "crossq")
 
 
 def unknown_setting(name: str, known: Collection[str]) -> str:
@@ -71,5 +70,3 @@ def refuse_algorithm(name: str) -> None:
         return
     if folded in _ALGORITHMS:
         raise SettingError(f"Unknown algorithm {name!r}. {_ALGORITHMS[folded]}")
-    if folded in _ABSENT:
-        raise SettingError(f"There is no {name} here. Choose from: {', '.join(registry.names())}.")

@@ -186,6 +186,48 @@ a2c:
     vf_coef: 0.25
     policy_kwargs: {optimizer_class: rmsprop_tf_like, optimizer_kwargs: {eps: 1e-5}}
 
+trpo:
+  CartPole-v1:
+    steps: 100_000
+    n_envs: 2
+    n_steps: 512
+    batch_size: 512
+    cg_damping: 1e-3
+    gae_lambda: 0.98
+    n_critic_updates: 20
+  Pendulum-v1:
+    steps: 200_000
+    n_envs: 2
+    n_steps: 1024
+    gamma: 0.9
+    n_critic_updates: 15
+    normalize: true
+  HalfCheetah-v5: &trpo-mujoco
+    steps: 1_000_000
+    n_envs: 2
+    n_steps: 1024
+    cg_max_steps: 25
+    n_critic_updates: 20
+    normalize: true
+  Hopper-v5: *trpo-mujoco
+  Walker2d-v5: *trpo-mujoco
+
+ars:
+  CartPole-v1:
+    policy: LinearPolicy
+    steps: 300_000
+    n_delta: 4
+    normalize: {norm_reward: false}
+  HalfCheetah-v5:
+    policy: LinearPolicy
+    steps: 12_500_000
+    n_envs: 16
+    n_steps: 50
+    n_delta: 32
+    n_top: 4
+    delta_std: 0.03
+    normalize: {norm_reward: false}
+
 dqn:
   CartPole-v1: &dqn-cartpole
     steps: 100_000
@@ -296,12 +338,35 @@ rainbow:
     exploration_final_eps: 0.01
     evaluation_eps: 0.001
 
+qrdqn:
+  CartPole-v1:
+    <<: *dqn-cartpole
+    policy_kwargs: {net_arch: [128, 128], n_quantiles: 10}
+  Acrobot-v1:
+    <<: *dqn-acrobot
+    policy_kwargs: {net_arch: [128, 128], n_quantiles: 25}
+  atari:
+    policy: CnnPolicy
+    steps: 10_000_000
+    buffer_size: 100_000
+    learning_starts: 50_000
+    exploration_fraction: 0.025
+
 sac:
-  Pendulum-v1:
+  Pendulum-v1: &sac-pendulum
     steps: 20_000
     learning_rate: lin_2e-3
     gamma: 0.98
     batch_size: 128
+    policy_kwargs: {net_arch: [64, 64]}
+  CartPole-v1:
+    steps: 60_000
+    learning_rate: lin_1e-3
+    learning_starts: 1000
+    batch_size: 64
+    train_freq: 2
+    tau: 0.01
+    n_steps: 3
     policy_kwargs: {net_arch: [64, 64]}
   MountainCarContinuous-v0:
     steps: 50_000
@@ -351,6 +416,22 @@ sac:
     learning_starts: 1000
     batch_size: 128
 
+tqc:
+  Pendulum-v1: *sac-pendulum
+  HalfCheetah-v5: *sac-mujoco
+  Hopper-v5:
+    <<: *sac-mujoco
+    top_quantiles_to_drop_per_net: 5
+  Walker2d-v5: *sac-mujoco
+
+crossq:
+  Pendulum-v1:
+    <<: *sac-pendulum
+    policy_delay: 2
+  HalfCheetah-v5: *sac-mujoco
+  Hopper-v5: *sac-mujoco
+  Walker2d-v5: *sac-mujoco
+
 td3: &td3
   Pendulum-v1:
     steps: 20_000
@@ -370,14 +451,26 @@ td3: &td3
 
 ddpg: *td3
 
-awac:
+bc:
   Pendulum-v1:
+    steps: 0
+    batch_size: 128
+    policy_kwargs: {net_arch: [64, 64]}
+
+awac:
+  Pendulum-v1: &awac-pendulum
     steps: 10_000
     learning_rate: 1e-3
     gamma: 0.98
     tau: 0.01
     batch_size: 128
     policy_kwargs: {net_arch: [64, 64]}
+
+iql:
+  Pendulum-v1:
+    <<: *awac-pendulum
+    steps: 0
+    offline_steps: 20_000
 
 risk_sac:
   rollwright/Routes-v0:

@@ -12,6 +12,7 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import agent_class, load, make_agent
 from rollwright.callbacks.checkpoints import (
     CheckpointCallback,
+    SaveBest,
     SaveChampion,
     prune_checkpoints,
     saved_checkpoints,
@@ -95,8 +96,12 @@ class Training:
             keep=run.keep_checkpoints,
             at_start=True,
         )
-        has_champions = config.settings.get("match_every") and not run.best_by
-        self._champions = SaveChampion(folder.best) if has_champions else None
+        self._best: PeriodicCallback | None = None
+        """What writes best.zip, unless the evaluations do."""
+        if run.best_by_training:
+            self._best = SaveBest(folder.best, math.ceil(tenth / 10))
+        elif config.settings.get("match_every") and not run.best_by:
+            self._best = SaveChampion(folder.best)
         self._evaluations = self._sequence = None
         self._tasks_written = -1
         if run.tasks:
@@ -111,7 +116,7 @@ class Training:
         elif run.eval_every != 0:
             self._evaluations = EvalCallback(
                 n_eval_episodes=run.eval_episodes,
-                best_model_save_path=None if has_champions else folder.best,
+                best_model_save_path=None if self._best else folder.best,
                 deterministic=not explores_in_evaluation(model),
                 verbose=0,
                 every=run.eval_every or tenth,
@@ -148,7 +153,7 @@ class Training:
     def _callbacks_and_sinks(self) -> dict[str, Any]:
         folder = self._folder
         evaluators = [
-            self._champions,
+            self._best,
             self._evaluations,
             self._sequence,
             _AfterEachChunk(self._write_tasks),

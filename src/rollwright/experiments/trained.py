@@ -327,7 +327,8 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     for name, code in config.code().items():
         if name in settings and not any(each.is_missing for each in code):
             given[name] = settings[name]
-    given.pop("demonstrations", None)  # they are in the replay
+    for name in ("demonstrations", "cloning_data"):  # they are saved with the replay
+        given.pop(name, None)
     given.pop("env_kwargs", None)
     if isinstance(config.algorithm, Code):
         given["learner"] = config.algorithm

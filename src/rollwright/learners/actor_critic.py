@@ -1,4 +1,4 @@
-"""The one base of PPO and A2C: acting, advantages, and the sum of their losses."""
+"""The one base of PPO, A2C and TRPO: acting, advantages, and the sum of their losses."""
 
 from typing import Any, NamedTuple
 
@@ -135,14 +135,22 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         loss = policy_loss + self.vf_coef * value_loss + self.ent_coef * entropy_loss
         metrics = {"value_loss": value_loss, "entropy_loss": entropy_loss}
         if self.extra_loss is not None:
-            known = {"advantage": old.advantage, "return": old.target, "log_prob": old.log_prob}
-            batch = batch._replace(extras={**known, **batch.extras})
-            extra, reported = call_extra_loss(self.extra_loss, networks, batch)
+            extra, reported = self.users_loss(networks, batch, old)
             loss, metrics = loss + extra, {**reported, **metrics}
         return loss, {**metrics, "loss": loss}
 
+    def users_loss(
+        self, networks: ActorCritic, batch: Transition, old: Estimates
+    ) -> tuple[Array, Metrics]:
+        """`extra_loss`, or 0 if there is none."""
+        if self.extra_loss is None:
+            return jnp.float32(0), {}
+        known = {"advantage": old.advantage, "return": old.target, "log_prob": old.log_prob}
+        batch = batch._replace(extras={**known, **batch.extras})
+        return call_extra_loss(self.extra_loss, networks, batch)
+
     def diagnostics(self, old: Estimates) -> Metrics:
-        """What both algorithms report of a rollout."""
+        """What they all report of a rollout."""
         metrics = {
             "learning_rate": jnp.asarray(self.learning_rate),
             "explained_variance": explained_variance(old.value, old.target),

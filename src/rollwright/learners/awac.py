@@ -28,7 +28,8 @@ class AWAC(AWACSettings, OffPolicyLearner):
 
     @property
     def phases(self) -> tuple[Phase, ...]:
-        return Phase("cloning", self.cloning_steps, "clone"), Phase("offline", self.offline_steps)
+        cloning = Phase("cloning", self.cloning_steps, "clone", data="cloning_data")
+        return cloning, Phase("offline", self.offline_steps)
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
@@ -91,8 +92,9 @@ class AWAC(AWACSettings, OffPolicyLearner):
         self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
     ) -> tuple[Array, Metrics]:
         """(Q(s, a) − y)², summed over the critics."""
-        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
-        return (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+        q = networks.q(batch.observation, networks.scale.to_unit(batch.action))
+        loss = (batch.weight * (q - target) ** 2).mean(-1).sum()
+        return loss, {"errors": jnp.abs(q - target).mean(0), "mean_q": q.mean()}
 
     @step.per_row
     def compute_advantages(
@@ -146,18 +148,10 @@ class AWAC(AWACSettings, OffPolicyLearner):
         key: Array,
         progress: Array,
     ) -> Update:
-        target = self.critic_target(with_dropout(networks, key), batch, key)
-        actor_key, critic_key = branch(key, 0), branch(key, 1)
-
-        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
-            return self.critic_loss(networks, batch, target, critic_key)
-
-        networks, critics, of_critics = self.descend(
-            networks, "critics", loss, state.critics, batch, critic_key, name="critic_loss"
-        )
+        networks, state, of_critics = self.update_critics(networks, state, batch, key)
+        actor_key = branch(key, 0)
         advantages = self.compute_advantages(networks, batch, actor_key)
         weights = self.advantage_weights(advantages)
-        state = state._replace(critics=critics)
         networks, state, of_actor = self._imitate(networks, state, batch, weights, actor_key)
         metrics = {
             **of_critics,
@@ -166,6 +160,20 @@ class AWAC(AWACSettings, OffPolicyLearner):
             "max_weight": weights.max(),
         }
         return Update(self.update_targets(networks, self.tau), state, metrics)
+
+    def update_critics(
+        self, networks: ActorAndCritics, state: OptimizerStates, batch: Batch, key: PRNGKeyArray
+    ) -> Update:
+        """One gradient step of the critics."""
+        target, key = self.critic_target(with_dropout(networks, key), batch, key), branch(key, 1)
+
+        def loss(networks: ActorAndCritics) -> tuple[Array, Metrics]:
+            return self.critic_loss(networks, batch, target, key)
+
+        networks, critics, metrics = self.descend(
+            networks, "critics", loss, state.critics, batch, key, name="critic_loss"
+        )
+        return Update(networks, state._replace(critics=critics), metrics)
 
     def _imitate(
         self,

@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -47,6 +48,8 @@ class Learner(Tunable, abc.ABC):
     stays_finite: ClassVar[bool] = False
     """Whether `update` itself skips a step that is not finite, and reports such a loss or norm.
     That saves checking and copying every parameter afterwards."""
+    is_training: ClassVar[bool] = True
+    """False in the copy that `acting_only` gives."""
 
     n_steps: int = setting(128, checks.count(), "steps of each environment between updates")
     gamma: float = setting(0.99, checks.number(0, 1), "discount")
@@ -99,6 +102,16 @@ class Learner(Tunable, abc.ABC):
         """The learner that acts in `predict`, evaluation and `collect`."""
         return self
 
+    def acting_only(self) -> Self:
+        """A copy whose `is_training` is False, for `outside_training` to return."""
+        kind: Any = type(self)
+        return _acting_only(kind)(**self.values()) if self.is_training else self
+
+    @property
+    def critic_only(self) -> tuple[str, ...]:
+        """Keys of an observation that acting does not need: those in its `policy_kwargs`."""
+        return getattr(getattr(self, "policy_kwargs", None), "critic_only", ())
+
     @abc.abstractmethod
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
@@ -130,6 +143,12 @@ class Learner(Tunable, abc.ABC):
         """Learn from a `Transition` whose axes are time and environments. `progress` rises to 1."""
 
 
+@functools.lru_cache(maxsize=256)
+def _acting_only(kind: type) -> Any:
+    """A class and not an attribute, since equal settings of one class share compiled code."""
+    return type(kind.__name__, (kind,), {"is_training": False, "__module__": kind.__module__})
+
+
 def refuse_restart(saved: Mapping[str, Any], values: Mapping[str, Any], *names: str) -> None:
     """These settings only choose the first parameters, so changing them in `load` does nothing."""
     for name in names:
@@ -149,6 +168,8 @@ class Phase(NamedTuple):
     """How many gradient steps it takes."""
     method: str = "update"
     """The name of the learner's method that takes them, with the arguments of `update`."""
+    data: str | None = None
+    """The name of a setting that may hold other data to draw from, in place of the replay."""
 
 
 class Round(NamedTuple):
@@ -175,12 +196,25 @@ class ReplayLearner(ReplaySettings, Learner):
     log_unit: ClassVar[str] = "episodes"
     learns_from_trajectories: ClassVar[bool] = False
     """Whether a batch's axes are `n_steps` single steps, then `batch_size` trajectories."""
+    stores_steps: ClassVar[bool] = True
+    """Whether its own transitions go into the replay. If not, that holds its demonstrations."""
 
     replay: Parts = redeclared(ReplaySettings, "replay", None, check=Parts.coerce)
 
     @property
     def rollout_length(self) -> int:
         return self.train_freq if isinstance(self.train_freq, int) else 1
+
+    @property
+    def sequences(self) -> tuple[int, int] | None:
+        """For networks with a `RecurrentEncoder`: the length of a batch's sequences, and that of
+        their burn-in. Its observations are then each a `History`."""
+        return None
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        if self.sequences is not None and isinstance(self.replay, Parts):
+            self.replay.require_sequences()
 
     @property
     def phases(self) -> tuple[Phase, ...]:

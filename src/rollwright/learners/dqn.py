@@ -112,12 +112,7 @@ class DQN(DQNSettings, OffPolicyLearner):
 
         With `categorical`: the returns r + γz for each atom z, and their probabilities.
         """
-        keys, target = self._noise_keys(key), networks.target
-        outputs = target.outputs(batch.next_observation, keys[0])
-        scores = (
-            networks.q(batch.next_observation, keys[1]) if self.double else target.values(outputs)
-        )
-        ahead = _of_action(outputs, _best(scores, batch.extras.get("next_action_mask")))
+        target, ahead = networks.target, self.next_outputs(networks, batch, key)
         if target.support is None:
             return batch.reward + batch.discount * ahead[:, 0]
         returns = batch.reward[:, None] + batch.discount[:, None] * target.support.atoms
@@ -131,15 +126,35 @@ class DQN(DQNSettings, OffPolicyLearner):
 
         With `categorical`: the cross-entropy from the target, as projected onto the atoms.
         """
-        outputs = networks.q.outputs(batch.observation, self._noise_keys(key)[2])
-        taken = _of_action(outputs, batch.action - networks.first_action)
+        taken = self.taken_outputs(networks, batch, key)
         if self.categorical:
             losses, divergences = cross_entropy(target, taken)
             errors = losses if self.categorical_priority == "cross_entropy" else divergences
         else:
             errors = taken[:, 0] - target
             losses = optax.huber_loss(errors)
-        return (batch.weight * losses).mean(), {"errors": errors}
+        return (batch.weight * losses).mean(), {
+            "errors": errors,
+            "mean_q": networks.q.values(taken).mean(),
+        }
+
+    def next_outputs(
+        self, networks: QNetworks, batch: Batch, key: PRNGKeyArray
+    ) -> Float[Array, "batch outputs"]:
+        """Those of the target network, for the best legal action a′."""
+        keys, target = self._noise_keys(key), networks.target
+        outputs = target.outputs(batch.next_observation, keys[0])
+        scores = (
+            networks.q(batch.next_observation, keys[1]) if self.double else target.values(outputs)
+        )
+        return _of_action(outputs, _best(scores, batch.extras.get("next_action_mask")))
+
+    def taken_outputs(
+        self, networks: QNetworks, batch: Batch, key: PRNGKeyArray
+    ) -> Float[Array, "batch outputs"]:
+        """Those of the network that learns, for the action that was taken."""
+        outputs = networks.q.outputs(batch.observation, self._noise_keys(key)[2])
+        return _of_action(outputs, batch.action - networks.first_action)
 
     def _noise_keys(self, key: PRNGKeyArray) -> Any:
         """For the noisy layers in Q̄(s′), Q(s′) and Q(s)."""

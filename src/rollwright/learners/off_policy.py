@@ -1,6 +1,5 @@
 """The one base of the shipped replay learners: how a gradient step is taken, whatever its loss."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -33,6 +32,8 @@ class OptimizerStates(NamedTuple):
     """Of the temperature's optimiser, if there is one."""
     phase: Int[Array, ""] = np.zeros((), np.int32)  # type: ignore[assignment]
     """Gradient steps so far, modulo the period of whatever is delayed."""
+    metrics: Metrics | None = None
+    """Of the latest step of whatever is delayed, to report until its next."""
 
 
 class OffPolicyLearner(OffPolicySettings, ReplayLearner):
@@ -43,16 +44,13 @@ class OffPolicyLearner(OffPolicySettings, ReplayLearner):
     """
 
     stays_finite: ClassVar[bool] = True
-    default_optimizer: ClassVar[tuple[str, float]] = ("adam", 1e-8)
-    """Its name and epsilon, unless `policy_kwargs` give others."""
-    is_training: ClassVar[bool] = True
-    """False in the copy that `acting_only` gives."""
+    default_optimizer: ClassVar[Any] = ("adam", 1e-8)
+    """Its name, and its epsilon or options, unless `policy_kwargs` give others."""
 
     @step.instance(Optimizer)
     def optimizer(self, networks: Any, part: str) -> Optimizer:
         """The optimiser of the attribute of the networks that is called `part`."""
-        max_norm = getattr(self, "max_grad_norm", None)
-        return Optimizer.chosen_by(self, getattr(networks, part), max_norm)
+        return Optimizer.chosen_by(self, getattr(networks, part), self.max_grad_norm)
 
     def descend(
         self,
@@ -98,11 +96,6 @@ class OffPolicyLearner(OffPolicySettings, ReplayLearner):
     def sync_targets(self, networks: Any) -> Any:
         return self.update_targets(networks, 1.0)
 
-    def acting_only(self) -> Self:
-        """A copy whose `is_training` is False, for `outside_training` to return."""
-        kind: Any = type(self)
-        return _acting_only(kind)(**self.values()) if self.is_training else self
-
     # Meta-experience replay (Riemer et al. 2019)
 
     def require_envs(self, n_envs: int) -> None:
@@ -125,12 +118,6 @@ class OffPolicyLearner(OffPolicySettings, ReplayLearner):
         if self.mer is None:
             return networks, state
         return polyak(start, networks, self.mer.meta_rate), state
-
-
-@functools.lru_cache(maxsize=256)
-def _acting_only(kind: type) -> Any:
-    """A class and not an attribute, since equal settings of one class share compiled code."""
-    return type(kind.__name__, (kind,), {"is_training": False, "__module__": kind.__module__})
 
 
 def require_discrete(algorithm: str, action_space: Space[Any]) -> spaces.Discrete[Any]:

@@ -29,7 +29,7 @@ from rollwright.settings.offpac import OffPACSettings
 Logits = Float[Array, "*batch actions"]
 Flags = Bool[Array, "*batch actions"]
 
-_LARGEST_STEP, _LEAST_STEP, _LARGEST_LOGIT = 10.0, 0.1, 50.0
+_LEAST_STEP, _LARGEST_LOGIT = 0.1, 50.0
 
 
 class OffPACNetworks(eqx.Module):
@@ -165,12 +165,13 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
         self, outputs: PolicyAndQOutputs, targets: Targets, batch: Batch
     ) -> tuple[Array, Metrics]:
         """(Q(s, a) − y)², and with `value_head` the same for V."""
-        errors = batched_index(outputs.q, batch.action) - targets.q
+        q = batched_index(outputs.q, batch.action)
+        errors = q - targets.q
         loss = _mean(errors**2, batch)
         if self.value_head:
             loss += _mean((outputs.value - targets.value) ** 2, batch)
         priorities = jnp.abs(errors).mean(0, where=batch.weight > 0)
-        return loss, {"errors": priorities}
+        return loss, {"errors": priorities, "mean_q": _mean(q, batch)}
 
     @step.loss()
     def actor_loss(self, logits: Array, targets: Targets, batch: Batch) -> tuple[Array, Metrics]:
@@ -181,7 +182,14 @@ class OffPAC(OffPACSettings, OffPolicyLearner):
             losses = -targets.ratio * targets.advantage * log_prob
         else:
             taken = batch.action[..., None] == np.arange(logits.shape[-1])
-            wanted = logit_targets(logits, taken, legal, targets.advantage, rule=self.logit_step)
+            wanted = logit_targets(
+                logits,
+                taken,
+                legal,
+                targets.advantage,
+                rule=self.logit_step,
+                max_alpha=self.max_alpha,
+            )
             losses = distance(self.policy_loss, logits, wanted, legal)
         loss = _mean(losses, batch)
         entropy = -_mean((policy.probs * policy.log_probs).sum(-1), batch)
@@ -298,15 +306,21 @@ def _mean(values: Float[Array, "time batch"], batch: Batch) -> Array:
 
 
 def logit_targets(
-    logits: Logits, taken: Flags, legal: Flags, advantage: Float[Array, "*batch"], *, rule: str
+    logits: Logits,
+    taken: Flags,
+    legal: Flags,
+    advantage: Float[Array, "*batch"],
+    *,
+    rule: str,
+    max_alpha: ArrayLike = 10.0,
 ) -> Logits:
     """Move the taken action's logit with the advantage's sign: further, the rarer it is."""
     assert advantage.shape == logits.shape[:-1]
     log_prob = Categorical.of(logits, legal).log_probs.sum(-1, where=taken)
     if rule == "log":
-        size = jnp.minimum(-log_prob, _LARGEST_STEP)
+        size = jnp.minimum(-log_prob, max_alpha)
     else:
-        size = jnp.minimum(jnp.exp(-log_prob), _LARGEST_STEP) * -jnp.expm1(log_prob)
+        size = jnp.minimum(jnp.exp(-log_prob), max_alpha) * -jnp.expm1(log_prob)
     change = jnp.sign(advantage) * (size + _LEAST_STEP)
     moved = logits + change[..., None] * (taken - legal / legal.sum(-1, keepdims=True))
     return jax.lax.stop_gradient(jnp.clip(moved, -_LARGEST_LOGIT, _LARGEST_LOGIT))

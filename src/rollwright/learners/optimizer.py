@@ -48,10 +48,11 @@ class Optimizer:
     @classmethod
     def chosen_by(cls, learner: Any, networks: Any, max_norm: ArrayLike | None = None) -> Self:
         """With a learner's `learning_rate`, and the optimiser in its `policy_kwargs`, or else its
-        `default_optimizer`."""
-        settings, (default, epsilon) = learner.policy_kwargs, learner.default_optimizer
+        `default_optimizer`: a name, with an epsilon or a dictionary of options."""
+        settings, (default, usual) = learner.policy_kwargs, learner.default_optimizer
         chosen = settings.optimizer_class or default
-        options = ({"eps": epsilon} if chosen == default else {}) | settings.optimizer_kwargs
+        usual = usual if isinstance(usual, Mapping) else {"eps": usual}
+        options = {**(usual if chosen == default else {}), **settings.optimizer_kwargs}
         return cls(networks, chosen, options, learner.learning_rate, max_norm)
 
     def initial_state(self) -> Any:
@@ -85,8 +86,8 @@ class Optimizer:
         """Passes over shuffled rows of `data`, the last minibatch of each perhaps smaller.
 
         The step whose metrics satisfy `should_stop` is not taken, nor any later one. The
-        returned metrics are means over minibatches, and `n_updates`, the epochs begun. Any
-        dropout is on, with new masks for each minibatch.
+        returned metrics are means over minibatches, the `gradient_norm` among them; and
+        `n_updates`, the epochs begun. Any dropout is on, with new masks for each minibatch.
         """
         data = jax.tree.map(jnp.asarray, data)
         rows = len(jax.tree.leaves(data)[0])
@@ -109,6 +110,7 @@ class Optimizer:
             gradient, norm, metrics, untrained = gradient_of(
                 before.arrays, before.untrained, batch, count_of(before.totals)
             )
+            metrics = {**metrics, "gradient_norm": norm}
             totals = before.totals + jnp.array([1.0, *map(metrics.get, names)], jnp.float32)
             stopped, is_taken = before.stopped, None
             if should_stop is not None:
@@ -138,7 +140,7 @@ class Optimizer:
 
         first = jax.eval_shape(taken, np.arange(min(batch_size, rows), dtype=np.int32))
         given = self._arrays, self._untrained, first, count_of(jnp.zeros(1))
-        names = list(gradient_of.eval_shape(*given)[2])
+        names = list({**gradient_of.eval_shape(*given)[2], "gradient_norm": None})
         totals = jnp.zeros(1 + len(names), jnp.float32)
         end = jax.lax.while_loop(
             lambda progress: (progress.epochs < n_epochs) & ~progress.stopped,

@@ -5,7 +5,7 @@ discounted sum of squared differences between rewards and their expectations.
 """
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -49,12 +49,14 @@ def _highest_variance(outputs: Float[Array, "critics *batch 1"]) -> Float[Array,
 class RiskSAC(RiskSACSettings, SAC):
     """The actor maximises CVaR(s, a) − β·U(s, a), and its entropy."""
 
+    takes_discrete: ClassVar[bool] = False
+
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[RiskNetworks, OptimizerStates]:
         plain, state = super().init(observation_space, action_space, key)
         builder = NetworkBuilder(self, observation_space, action_space, branch(key, 0))
-        outputs = 1 + self.next_state_cost * plain.actor.encoder.size
+        outputs = 1 + self.next_state_cost * (plain.critics.encoder or plain.actor.encoder).size
         model = builder.critics(plain.actor, 1, outputs=outputs)
         variance = builder.critics(plain.actor, len(plain.critics.heads))
         support = Support.between(self.min_v, self.max_v, self.support_dim)
@@ -97,7 +99,9 @@ class RiskSAC(RiskSACSettings, SAC):
         action = networks.scale.to_unit(batch.action)
         logits = networks.critics(batch.observation, action, networks.actor)
         losses, divergences = cross_entropy(target, logits)
-        return (batch.weight * losses).mean(-1).sum(), {"errors": divergences.mean(0)}
+        q = networks.support.mean(jax.nn.softmax(logits))
+        metrics = {"errors": divergences.mean(0), "mean_q": q.mean()}
+        return (batch.weight * losses).mean(-1).sum(), metrics
 
     @step.loss(costs=lambda batch: batch.reward.shape)
     def model_loss(self, networks: RiskNetworks, batch: Batch) -> tuple[Array, Metrics]:

@@ -1,10 +1,12 @@
-"""Soft actor-critic (Haarnoja et al. 2018)."""
+"""Soft actor-critic (Haarnoja et al. 2018), also for Discrete actions (Christodoulou 2019)."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
@@ -22,18 +24,37 @@ from rollwright.learners import (
     refuse_restart,
     step,
 )
-from rollwright.maths import branch
+from rollwright.maths import Categorical, Joint, OneHot, branch, when
 from rollwright.networks import ActorAndCritics, Critics, NetworkBuilder, with_dropout
 from rollwright.settings.sac import SACSettings
 
+_OF_ACTOR = ("actor_loss", "actor_gradient_norm", "entropy", "ent_coef_loss")
+
 
 class SAC(SACSettings, OffPolicyLearner):
-    """Maximise the return plus η times the policy's entropy. η is the temperature, `ent_coef`."""
+    """Maximise the return plus η times the policy's entropy. η is the temperature, `ent_coef`.
+
+    For Discrete actions, the policy's probabilities stand in for a drawn action, so that each mean
+    over actions is exact.
+    """
+
+    takes_discrete: ClassVar[bool] = True
+    """False in a variant whose critics need Box actions."""
+    critic_widths: ClassVar[tuple[int, ...] | None] = None
+    """Where `net_arch` gives none, if not the actor's."""
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray
     ) -> tuple[ActorAndCritics, OptimizerStates]:
-        builder = NetworkBuilder(self, observation_space, action_space, key)
+        builder = NetworkBuilder(
+            self,
+            observation_space,
+            action_space,
+            key,
+            critic_widths=self.critic_widths,
+            takes_discrete=self.takes_discrete,
+        )
+        self.require_fit(sum(builder.scale.layout.options))
         actor = self.build_actor(builder)
         networks = builder.assemble(actor, self.build_critics(builder, actor))
         parts = ["actor", "critics"]
@@ -41,13 +62,15 @@ class SAC(SACSettings, OffPolicyLearner):
             start: Any = np.array(np.log(self.initial_temperature), np.float32)
             networks = dataclasses.replace(networks, log_ent_coef=start)
             parts.append("log_ent_coef")
-        return networks, OptimizerStates(
-            *(self.optimizer(networks, part).initial_state() for part in parts)
-        )
+        state = OptimizerStates(*(self.optimizer(networks, part).initial_state() for part in parts))
+        held: Any = dict.fromkeys(_OF_ACTOR, np.zeros((), np.float32))
+        return networks, state._replace(metrics=held if self.policy_delay > 1 else None)
 
     @step.instance(eqx.Module)
     def build_actor(self, builder: NetworkBuilder) -> Any:
-        """A fresh actor: a module from observations to a `SquashedGaussian`."""
+        """A fresh actor: a module from observations to a `SquashedGaussian`, or to a `OneHot`."""
+        if builder.is_discrete:
+            return builder.categorical_actor()
         return builder.gaussian_actor(use_sde=self.use_sde)
 
     @step.instance(Critics)
@@ -58,6 +81,9 @@ class SAC(SACSettings, OffPolicyLearner):
     def optimizer(self, networks: ActorAndCritics, part: str) -> Optimizer:
         if part == "log_ent_coef":  # plain Adam, as in SB3: weight decay would pull η towards 1
             return Optimizer(networks.log_ent_coef, "adam", {"eps": 1e-8}, self.learning_rate)
+        if part == "critics" and self.qf_learning_rate is not None:
+            faster = self.with_traced(learning_rate=self.qf_learning_rate)
+            return super(SAC, faster).optimizer(networks, part)
         return super().optimizer(networks, part)
 
     # Acting
@@ -66,20 +92,25 @@ class SAC(SACSettings, OffPolicyLearner):
     def choose_action(
         self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray
     ) -> Float[Array, " actions"]:
-        """The policy's action, from −1 to 1, before the warm-up and any `action_noise`."""
+        """The policy's action, from −1 to 1 or one-hot, before the warm-up and any noise."""
+        policy = networks.policy(situation.observation, situation.action_mask)
         if situation.deterministic:
-            return networks.actor(situation.observation).mode()
+            return policy.mode()
         if self.use_sde:
             lasting = situation.lasting_key(self.sde_sample_freq)
             return networks.actor.explore(situation.observation, lasting)
-        return networks.actor(situation.observation).sample(key)[0]
+        return policy.sample(key)[0]
 
     def act(self, networks: ActorAndCritics, situation: Situation, key: PRNGKeyArray) -> Decision:
         action, uniform = self.choose_action(networks, situation, key), not self.use_sde_at_warmup
         return networks.decide(action, situation, key, self.action_noise, uniform_warm_up=uniform)
 
     def prediction(self, networks: ActorAndCritics, situation: Situation) -> Prediction:
-        return Prediction(networks.actor(situation.observation), q=critics_at(networks, situation))
+        policy = networks.policy(situation.observation, situation.action_mask)
+        if not isinstance(policy, OneHot):
+            return Prediction(policy, q=critics_at(networks, situation))
+        q = self.combine_critics(networks.critics(situation.observation, None, networks.actor))
+        return Prediction(Joint(None, Categorical(policy.log_probs[None])), q=q)
 
     def initial_memory(self, networks: ActorAndCritics) -> Any:
         return networks.initial_noise(self.action_noise)
@@ -102,8 +133,9 @@ class SAC(SACSettings, OffPolicyLearner):
     @step.per_row
     def critic_target(self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray) -> Any:
         """y = r + γ(Q̄(s′, a′) − η log π(a′|s′)), with a′ drawn from π."""
-        action, log_prob = networks.actor(batch.next_observation).sample(key)
-        value = self.combine_critics(networks.target_q(batch.next_observation, action))
+        successor, mask = batch.next_observation, batch.extras.get("next_action_mask")
+        action, log_prob = networks.draw(successor, mask, key)
+        value = networks.combined(networks.target_q, self.combine_critics, successor, action)
         return batch.reward + batch.discount * (value - self.temperature(networks) * log_prob)
 
     @step.critic_loss
@@ -111,22 +143,23 @@ class SAC(SACSettings, OffPolicyLearner):
         self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
     ) -> tuple[Array, Metrics]:
         """½(Q(s, a) − y)², summed over the critics."""
-        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
-        return 0.5 * (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+        q = networks.q(batch.observation, networks.scale.to_unit(batch.action))
+        loss = 0.5 * (batch.weight * (q - target) ** 2).mean(-1).sum()
+        return loss, {"errors": jnp.abs(q - target).mean(0), "mean_q": q.mean()}
 
     @step.per_row
     def actor_objective(
         self, networks: ActorAndCritics, batch: Batch, action: Float[Array, "batch actions"]
     ) -> Float[Array, " batch"]:
         """What the actor maximises besides its entropy, given its own actions: Q(s, a)."""
-        return self.combine_critics(networks.q(batch.observation, action))
+        return networks.combined(networks.q, self.combine_critics, batch.observation, action)
 
     @step.loss(entropy=lambda: ())
     def actor_loss(
         self, networks: ActorAndCritics, batch: Batch, key: PRNGKeyArray
     ) -> tuple[Array, Metrics]:
         """η log π(a|s) less the objective, with a drawn from π. The metric `entropy` tunes η."""
-        action, log_prob = networks.actor(batch.observation).sample(key)
+        action, log_prob = networks.draw(batch.observation, batch.extras.get("action_mask"), key)
         objective = self.actor_objective(networks, batch, action)
         loss = (self.temperature(networks) * log_prob - objective).mean()
         return loss, {"entropy": -log_prob.mean()}
@@ -137,9 +170,17 @@ class SAC(SACSettings, OffPolicyLearner):
     ) -> tuple[Array, Metrics]:
         """log η · (H − H*), which raises η while the entropy H is below its target."""
         assert networks.log_ent_coef is not None
-        is_auto = isinstance(self.target_entropy, str)
-        target = -networks.scale.size if is_auto else self.target_entropy
-        return (entropy - target) * networks.log_ent_coef, {}
+        return (entropy - self.target_entropy) * networks.log_ent_coef, {}
+
+    def _entropy_wanted(self, networks: ActorAndCritics, batch: Batch) -> ArrayLike:
+        """H*. For Discrete actions, it is a share of the entropy of a uniform legal choice."""
+        if not isinstance(self.target_entropy, str):
+            return self.target_entropy
+        if not networks.scale.layout.options:
+            return -networks.scale.size
+        mask = batch.extras.get("action_mask")
+        legal = networks.scale.size if mask is None else mask.sum(-1)
+        return self.target_entropy_scale * jnp.log(jnp.float32(legal)).mean()
 
     @step.same_networks
     def update_targets(self, networks: ActorAndCritics, tau: ArrayLike) -> ActorAndCritics:
@@ -158,10 +199,31 @@ class SAC(SACSettings, OffPolicyLearner):
     ) -> Update:
         temperature = self.temperature(networks)
         networks, state, of_critics = self.update_critics(networks, state, batch, key)
-        networks, state, of_actor = self.update_actor(networks, state, batch, branch(key, 0))
-        networks = self.update_targets(networks, jnp.where(state.phase == 0, self.tau, 0.0))
-        state = state._replace(phase=(state.phase + 1) % self.target_update_interval)
+        networks, state, of_actor = self._actor_if_due(networks, state, batch, branch(key, 0))
+        is_due = state.phase % self.target_update_interval == 0
+        networks = self.update_targets(networks, jnp.where(is_due, self.tau, 0.0))
+        period = min(math.lcm(self.target_update_interval, self.policy_delay), 2**31 - 1)
+        state = state._replace(phase=(state.phase + 1) % period)
         return Update(networks, state, {**of_critics, **of_actor, "ent_coef": temperature})
+
+    def _actor_if_due(
+        self, networks: ActorAndCritics, state: OptimizerStates, batch: Batch, key: PRNGKeyArray
+    ) -> Update:
+        """`update_actor`, once in `policy_delay` calls."""
+        if self.policy_delay == 1:
+            return self.update_actor(networks, state, batch, key)
+
+        def stepped(both: Any) -> Any:
+            networks, state, metrics = self.update_actor(both[0], both[1], batch, key)
+            held = {name: metrics.get(name, state.metrics[name]) for name in _OF_ACTOR}
+            return networks, state._replace(metrics=held)
+
+        is_due = (state.phase + 1) % self.policy_delay == 0
+        networks, state = when(is_due, stepped, (networks, state))
+        held: Any = state.metrics
+        metrics = {name: held[name] for name in _OF_ACTOR[: 3 + self.learns_temperature]}
+        # A fault is reported once. Kept, it would stop the run again after its cause was gone.
+        return Update(networks, state._replace(metrics=jax.tree.map(jnp.nan_to_num, held)), metrics)
 
     def update_critics(
         self, networks: ActorAndCritics, state: OptimizerStates, batch: Batch, key: PRNGKeyArray
@@ -193,7 +255,8 @@ class SAC(SACSettings, OffPolicyLearner):
 
         def tuning(log_ent_coef: Array, entropy: Array) -> tuple[Array, Metrics]:
             tuned = dataclasses.replace(networks, log_ent_coef=log_ent_coef)
-            value, reported = self.temperature_loss(tuned, entropy)
+            aiming = self.with_traced(target_entropy=self._entropy_wanted(networks, batch))
+            value, reported = aiming.temperature_loss(tuned, entropy)
             return value, {**reported, "ent_coef_loss": value}
 
         log_ent_coef, temperature, reported = self.optimizer(networks, "log_ent_coef").once(

@@ -30,7 +30,7 @@ SHIPPED = {
     *("choose_action", "probabilities", "exploration_rate", "target_action", "combine_critics"),
     *("critic_target", "compute_advantages", "advantage_weights", "actor_objective", "temperature"),
     *("critic_loss", "actor_loss", "policy_loss", "value_loss", "temperature_loss", "model_loss"),
-    *("variance_loss", "update_targets"),
+    *("variance_loss", "update_targets", "policy_objective", "search_gradient"),
 }
 """The steps of all shipped learners, so that one is not overridden in a learner that lacks it."""
 

@@ -101,8 +101,9 @@ class DDPG(DDPGSettings, OffPolicyLearner):
         self, networks: ActorAndCritics, batch: Batch, target: Array, key: PRNGKeyArray
     ) -> tuple[Array, Metrics]:
         """(Q(s, a) − y)², summed over the critics."""
-        errors = networks.q(batch.observation, networks.scale.to_unit(batch.action)) - target
-        return (batch.weight * errors**2).mean(-1).sum(), {"errors": jnp.abs(errors).mean(0)}
+        q = networks.q(batch.observation, networks.scale.to_unit(batch.action))
+        loss = (batch.weight * (q - target) ** 2).mean(-1).sum()
+        return loss, {"errors": jnp.abs(q - target).mean(0), "mean_q": q.mean()}
 
     @step.per_row
     def actor_objective(

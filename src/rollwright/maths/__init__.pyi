@@ -1,6 +1,15 @@
-from .distributions import Categorical, FlatAction, Gaussian, Joint, SquashedGaussian, batched_index
+from .distributions import (
+    Categorical,
+    FlatAction,
+    Gaussian,
+    Joint,
+    OneHot,
+    SquashedGaussian,
+    batched_index,
+)
 from .layout import Layout
 from .projections import Support, cross_entropy
+from .quantiles import lowest, quantile_huber
 from .randomness import branch
 from .returns import (
     explained_variance,
@@ -13,6 +22,7 @@ from .returns import (
 )
 from .risk import cvar
 from .trees import polyak, replicated, sharded, when, where
+from .trust_region import conjugate_gradient, line_search
 
 __all__ = [
     "Categorical",
@@ -20,16 +30,21 @@ __all__ = [
     "Gaussian",
     "Joint",
     "Layout",
+    "OneHot",
     "SquashedGaussian",
     "Support",
     "batched_index",
     "branch",
+    "conjugate_gradient",
     "cross_entropy",
     "cvar",
     "explained_variance",
     "generalized_advantage",
+    "line_search",
     "linear_decay",
+    "lowest",
     "polyak",
+    "quantile_huber",
     "replicated",
     "retrace",
     "running_returns",

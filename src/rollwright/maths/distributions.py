@@ -134,6 +134,37 @@ class Categorical(NamedTuple):
         return 0.5 * jnp.abs(self.probs - other.probs).sum((-2, -1))
 
 
+class OneHot(NamedTuple):
+    """One choice, whose values are one-hot vectors. It has the methods of a `SquashedGaussian`."""
+
+    log_probs: Float[Array, "*batch options"]
+
+    @property
+    def probs(self) -> Float[Array, "*batch options"]:
+        """Of each option."""
+        return jnp.exp(self.log_probs)
+
+    def masked(self, legal: Bool[Array, "*batch options"] | None) -> "OneHot":
+        """Normalised over the legal options."""
+        return self if legal is None else OneHot(Categorical.of(self.log_probs, legal).log_probs)
+
+    def sample(self, key: PRNGKeyArray) -> tuple[Float[Array, "*batch options"], Array]:
+        """A draw, which has no gradient, and its log-probability."""
+        value = self._vector(jax.random.categorical(key, self.log_probs))
+        return value, self.log_prob(value)
+
+    def mode(self) -> Float[Array, "*batch options"]:
+        """The likeliest option."""
+        return self._vector(self.log_probs.argmax(-1))
+
+    def log_prob(self, action: Array) -> Float[Array, "*batch"]:
+        """Of a one-hot vector."""
+        return (action * self.log_probs).sum(-1)
+
+    def _vector(self, index: Array) -> Array:
+        return (index[..., None] == np.arange(self.log_probs.shape[-1])).astype(jnp.float32)
+
+
 class FlatAction(NamedTuple):
     """Any action as two vectors: its real numbers, and its choices counted from 0."""
 

@@ -3,14 +3,14 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
-from rollwright.errors import SpaceError
+from rollwright.errors import SpaceError, unknown
 
 WIDEST = 1e30
 """Many environments write the largest float32 for infinity. Any range beyond this means that."""
@@ -71,6 +71,15 @@ class Leaf:
             return np.dtype(np.int32)
         return self.dtype if self.dtype == np.uint8 else np.dtype(np.float32)
 
+    def lies_under(self, keys: Collection[str]) -> bool:
+        """Whether one of these keys leads to it."""
+        return any(step in keys for step in self.path)
+
+    def stand_in(self, batch: tuple[int, ...]) -> NDArray[Any]:
+        """A value within its bounds, for where none is known and none matters."""
+        value = np.clip(0, self.low, self.high).astype(self.stored_dtype)
+        return np.broadcast_to(value, (*batch, *self.shape))
+
     def pick(self, value: Any) -> Any:
         """This leaf of a nested value."""
         try:
@@ -126,6 +135,19 @@ class Layout:
     def pairs(self, value: Any) -> Iterator[tuple[Leaf, Any]]:
         """Each leaf with its part of a nested value."""
         return ((leaf, leaf.pick(value)) for leaf in self.leaves)
+
+    def without(self, keys: Collection[str]) -> "Layout":
+        """The layout of the space without these keys, in a Dict at any depth."""
+        if not keys:
+            return self
+        known = [step for leaf in self.leaves for step in leaf.path if isinstance(step, str)]
+        if not known:
+            raise SpaceError(f"critic_only needs a Dict {self.role} space, not {self.space}.")
+        if missing := {*keys} - {*known}:
+            raise SpaceError(unknown("critic_only key", min(missing), dict.fromkeys(known)))
+        if all(leaf.lies_under(keys) for leaf in self.leaves):
+            raise SpaceError(f"critic_only leaves the actor nothing of {self.space}.")
+        return Layout(_pruned(self.space, keys), self.role)
 
     def batch_shape(self, value: Any) -> tuple[int, ...]:
         """The leading axes of a nested value."""
@@ -191,6 +213,15 @@ def _leaves(space: Any, path: Path, role: str) -> Iterator[Leaf]:
         raise SpaceError(f"{label} has no elements: its shape is {low.shape}.")
     discrete = not isinstance(space, spaces.Box)
     yield Leaf(path, label, np.dtype(space.dtype), np.asarray(low), np.asarray(high), discrete)
+
+
+def _pruned(space: Any, keys: Collection[str]) -> Any:
+    if isinstance(space, spaces.Dict):
+        kept = [(name, _pruned(part, keys)) for name, part in space.items() if name not in keys]
+        return spaces.Dict(kept)
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_pruned(part, keys) for part in space)
+    return space
 
 
 def _nest(space: Any, arrays: Iterator[Any]) -> Any:

@@ -54,28 +54,29 @@ class ActorCritic(eqx.Module):
         widths = settings.net_arch or dict.fromkeys(("pi", "vf"), usual)
         settings.require_hidden_layers([width for part in widths.values() for width in part])
 
-        def encoder() -> Encoder:
-            return build_encoder(observation_space, initializer, policy, settings)
+        def encoder(hidden: tuple[str, ...] = ()) -> Encoder:
+            seen = spaces.observation.without(hidden).space
+            return build_encoder(seen, initializer, policy, settings)
 
         def hidden(inputs: int, widths: tuple[int, ...]) -> HiddenLayers:
             return HiddenLayers(
                 inputs, widths, settings.activation_fn, initializer, layer_norm=settings.layer_norm
             )
 
-        self.encoder = encoder()
+        self.encoder = encoder(settings.critic_only)
         self.critic_encoder = None if settings.share_features_extractor else encoder()
         self.shared = hidden(self.encoder.size, settings.shared_layers)
-        size = self.shared.size
+        size, critic_size = self.shared.size, (self.critic_encoder or self.shared).size
         self.actor_core = self.critic_core = None
         if kind.core is not None:
-            shape = (kind.core, size, settings.lstm_hidden_size, settings.n_lstm_layers)
-            self.actor_core = RecurrentCore(*shape, initializer)
+            shape = (settings.lstm_hidden_size, settings.n_lstm_layers, initializer)
+            self.actor_core = RecurrentCore(kind.core, size, *shape)
             if settings.enable_critic_lstm:
-                self.critic_core = RecurrentCore(*shape, initializer)
+                self.critic_core = RecurrentCore(kind.core, critic_size, *shape)
             elif not settings.shared_lstm:
-                self.critic_core = initializer.dense(size, settings.lstm_hidden_size, gain=1.0)
-            size = settings.lstm_hidden_size
-        self.actor, self.critic = hidden(size, widths["pi"]), hidden(size, widths["vf"])
+                self.critic_core = initializer.dense(critic_size, shape[0], gain=1.0)
+            size = critic_size = settings.lstm_hidden_size
+        self.actor, self.critic = hidden(size, widths["pi"]), hidden(critic_size, widths["vf"])
         self.head = ActionHead(
             self.actor.size, spaces.action, settings, initializer, use_sde=use_sde
         )
@@ -86,6 +87,16 @@ class ActorCritic(eqx.Module):
         """The length of the memory vector; 0 for a feed-forward policy."""
         cores = (self.actor_core, self.critic_core)
         return sum(core.memory_size for core in cores if isinstance(core, RecurrentCore))
+
+    def halves(self) -> tuple[Any, Any]:
+        """The arrays that the policy depends on, and all else. `equinox.combine` joins them."""
+        is_of_actor = jax.tree.map(eqx.is_inexact_array, self)
+
+        def of_critic(whole: Any) -> tuple[Any, ...]:
+            parts = whole.critic_encoder, whole.critic_core, whole.critic, whole.value_head
+            return tuple(part for part in parts if part is not None)
+
+        return eqx.partition(self, eqx.tree_at(of_critic, is_of_actor, replace_fn=lambda _: False))
 
     def distribution(self, observation: Any, action_mask: Array | None = None) -> Joint:
         """The policy of a feed-forward network."""

@@ -1,7 +1,4 @@
-"""Actors and critics for bounded continuous actions.
-
-Between themselves, they pass *unit actions*: flat vectors from −1 to 1. `ActionScale` converts.
-"""
+"""Actors and critics for bounded continuous actions. They pass each other unit actions."""
 
 import dataclasses
 from collections.abc import Callable
@@ -10,68 +7,23 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from gymnasium import Space
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from rollwright.errors import SpaceError
 from rollwright.maths.distributions import Gaussian, SquashedGaussian
-from rollwright.maths.layout import Layout, Leaf, is_bounded
 from rollwright.maths.randomness import branch
 from rollwright.maths.trees import polyak
-from rollwright.networks.encoders import Encoder, build_encoder
+from rollwright.networks.action_scale import ActionScale, UnitAction
 from rollwright.networks.heads import StateDependentNoise
-from rollwright.networks.layers import MLP, Initializer
-from rollwright.settings.networks import SquashedNetworkSettings
+from rollwright.networks.layers import MLP
+from rollwright.networks.memory import AnyEncoder
 from rollwright.settings.noise import ActionNoise
-from rollwright.settings.off_policy import ContinuousSettings
 from rollwright.transition import Decision, Situation
-
-UnitAction = Float[Array, "*batch actions"]
-
-
-@dataclasses.dataclass(frozen=True)
-class ActionScale:
-    """Between unit actions, and actions that are nested and scaled like their space."""
-
-    layout: Layout
-
-    @property
-    def size(self) -> int:
-        """The length of a unit action."""
-        return self.layout.continuous_size
-
-    def to_unit(self, action: Any) -> UnitAction:
-        """From an action of the space, such as `batch.action`."""
-        parts = []
-        for leaf, array in self.layout.pairs(action):
-            middle, half = _middle_and_half(leaf)
-            unit = (array - middle) / np.where(half > 0, half, 1)
-            parts.append(unit.reshape(*leaf.batch_shape(array), leaf.size))
-        return jnp.concatenate(parts, -1)
-
-    def from_unit(self, unit: UnitAction) -> Any:
-        """Undo `to_unit`."""
-        arrays = []
-        for leaf in self.layout.leaves:
-            part, unit = unit[..., : leaf.size], unit[..., leaf.size :]
-            middle, half = _middle_and_half(leaf)
-            array = middle + half * part.reshape((*part.shape[:-1], *leaf.shape))
-            arrays.append(
-                jnp.clip(array, leaf.low.astype(np.float32), leaf.high.astype(np.float32))
-            )
-        return self.layout.join(arrays)
-
-
-def _middle_and_half(leaf: Leaf) -> tuple[Any, Any]:
-    low, high = leaf.low.astype(float), leaf.high.astype(float)
-    return np.float32((low + high) / 2), np.float32((high - low) / 2)
 
 
 class DeterministicActor(eqx.Module):
     """A deterministic policy."""
 
-    encoder: Encoder
+    encoder: AnyEncoder
     layers: MLP
 
     def __call__(self, observation: Any) -> UnitAction:
@@ -81,7 +33,7 @@ class DeterministicActor(eqx.Module):
 class SquashedGaussianActor(eqx.Module):
     """A Gaussian policy, squashed by tanh. Its deviation is an output, or else gSDE's."""
 
-    encoder: Encoder
+    encoder: AnyEncoder
     layers: MLP
     """Gives the means, and after them the log deviations unless there is `noise`."""
     noise: StateDependentNoise | None = None
@@ -110,21 +62,21 @@ class SquashedGaussianActor(eqx.Module):
 class Critics(eqx.Module):
     """Several action-value networks over one encoder. Without one, they read the actor's."""
 
-    encoder: Encoder | None
+    encoder: AnyEncoder | None
     heads: tuple[Callable[[Array], Array], ...]
-    """Each reads the features and then the action, with any leading axes."""
+    """Each reads the features and then any action, with any leading axes."""
 
     def __call__(
         self,
         observation: Any,
-        action: UnitAction,
-        actor: DeterministicActor | SquashedGaussianActor,
+        action: UnitAction | None,
+        actor: Any,
     ) -> Float[Array, "critics *batch outputs"]:
         if self.encoder is None:
             features = jax.lax.stop_gradient(actor.encoder(observation))
         else:
             features = self.encoder(observation)
-        inputs = jnp.concatenate([features, action], -1)
+        inputs = features if action is None else jnp.concatenate([features, action], -1)
         return jnp.stack([head(inputs) for head in self.heads])
 
 
@@ -148,6 +100,16 @@ class ActorAndCritics(eqx.Module):
         """The one whose encoder the target critics read, if they have none."""
         return self.target_actor or self.actor
 
+    def policy(self, observation: Any, mask: Array | None = None) -> Any:
+        """The actor's distribution, under any action mask."""
+        return self.actor(observation)
+
+    def draw(
+        self, observation: Any, mask: Array | None, key: PRNGKeyArray
+    ) -> tuple[UnitAction, Float[Array, "*batch"]]:
+        """An action and its log-probability, with which to estimate a mean under the policy."""
+        return self.actor(observation).sample(key)
+
     def q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         """Each critic's value."""
         return self.critics(observation, action, self.actor)[..., 0]
@@ -155,6 +117,16 @@ class ActorAndCritics(eqx.Module):
     def target_q(self, observation: Any, action: UnitAction) -> Float[Array, "critics *batch"]:
         """Each target critic's value."""
         return self.target_critics(observation, action, self.lagging_actor)[..., 0]
+
+    def combined(
+        self,
+        q: Callable[..., Array],
+        combine: Callable[[Array], Array],
+        observation: Any,
+        action: UnitAction,
+    ) -> Float[Array, " batch"]:
+        """One value for what `draw` gave, from those that `q` or `target_q` has for each critic."""
+        return combine(q(observation, action))
 
     def with_targets_moved(self, tau: ArrayLike) -> Self:
         """With each lagging copy a share `tau` of the way to the network that it follows."""
@@ -187,90 +159,3 @@ class ActorAndCritics(eqx.Module):
             uniform = jax.random.uniform(key, action.shape, jnp.float32, minval=-1, maxval=1)
             action = jnp.where(situation.warming_up, uniform, action)
         return Decision(self.scale.from_unit(action), drawn)
-
-
-class NetworkBuilder:
-    """Makes actors and critics as a learner's `policy` and `policy_kwargs` describe them.
-
-    `widths` are the hidden layers' where `net_arch` gives none. The methods' `options` go to
-    `HiddenLayers`.
-    """
-
-    def __init__(
-        self,
-        learner: ContinuousSettings,
-        observation_space: Space[Any],
-        action_space: Space[Any],
-        key: PRNGKeyArray,
-        widths: tuple[int, ...] = (256, 256),
-    ) -> None:
-        self.scale = ActionScale(Layout(action_space, "action"))
-        _refuse_unbounded(self.scale.layout, type(learner).__name__)
-        if isinstance(learner.action_noise, ActionNoise):
-            learner.action_noise.refuse_unfit(self.scale.size)
-        self.observation_space, self.initializer = observation_space, Initializer.from_key(key)
-        self._policy, self._settings = learner.policy, learner.policy_kwargs
-        usual = (256, 256) if self._settings.uses_nature_cnn(learner.policy) else widths
-        self._widths = self._settings.net_arch or {"pi": usual, "qf": usual}
-
-    def encoder(self) -> Encoder:
-        """A fresh encoder."""
-        return build_encoder(self.observation_space, self.initializer, self._policy, self._settings)
-
-    def deterministic_actor(self, **options: Any) -> DeterministicActor:
-        """TD3's actor."""
-        encoder = self.encoder()
-        return DeterministicActor(encoder, self._mlp(encoder.size, "pi", self.scale.size, options))
-
-    def gaussian_actor(self, *, use_sde: bool = False, **options: Any) -> SquashedGaussianActor:
-        """SAC's actor."""
-        encoder, actions = self.encoder(), self.scale.size
-        layers = self._mlp(encoder.size, "pi", actions if use_sde else 2 * actions, options)
-        if not use_sde:
-            return SquashedGaussianActor(encoder, layers)
-        settings = self._settings
-        assert isinstance(settings, SquashedNetworkSettings)
-        log_std: Any = np.full((layers.hidden.size, actions), settings.log_std_init, np.float32)
-        noise = StateDependentNoise(log_std, settings.use_expln)
-        return SquashedGaussianActor(encoder, layers, noise, settings.clip_mean)
-
-    def critics(self, actor: Any, count: int, *, outputs: int = 1, **options: Any) -> Critics:
-        """`count` critics with `outputs` each, which may share the `actor`'s encoder."""
-        settings = self._settings
-        settings.require_hidden_layers(self._widths["qf"])
-        options = {
-            "layer_norm": settings.layer_norm,
-            "dropout_rate": settings.dropout_rate,
-        } | options
-        encoder = None if settings.share_features_extractor else self.encoder()
-        inputs = (encoder or actor.encoder).size + self.scale.size
-        return Critics(
-            encoder, tuple(self._mlp(inputs, "qf", outputs, options) for _ in range(count))
-        )
-
-    def assemble(
-        self, actor: Any, critics: Critics, *, target_actor: bool = False
-    ) -> ActorAndCritics:
-        """Add the lagging copies. The actor has one if asked, or if critics read its encoder."""
-        lagging = actor if target_actor or critics.encoder is None else None
-        return ActorAndCritics(actor, critics, lagging, critics, None, self.scale)
-
-    def _mlp(self, inputs: int, part: str, outputs: int, options: dict[str, Any]) -> MLP:
-        shape = (inputs, self._widths[part], outputs, self._settings.activation_fn)
-        return MLP(*shape, self.initializer, **options)
-
-
-def _refuse_unbounded(actions: Layout, agent: str) -> None:
-    if actions.options:
-        others = (
-            "PPO or A2C"
-            if len(actions.options) > 1 or actions.is_nested
-            else "DQN, Rainbow, PPO or A2C"
-        )
-        raise SpaceError(f"{agent} needs Box actions, not {actions.space}. Use {others}.")
-    for leaf in actions.leaves:
-        if not is_bounded(leaf.low, leaf.high).all():
-            raise SpaceError(
-                f"{agent} squashes actions into their bounds, but {leaf.label} is unbounded. Give "
-                "the Box finite bounds (gymnasium.wrappers.TransformAction), or use PPO or A2C."
-            )

@@ -42,6 +42,11 @@ class Initializer(NamedTuple):
         claim_weights(math.prod(shape))
         return (self.generator.uniform(-1, 1, shape) / math.sqrt(fan_in)).astype(np.float32)
 
+    def normal(self, shape: tuple[int, ...]) -> Any:
+        """Standard normal."""
+        claim_weights(math.prod(shape))
+        return self.generator.standard_normal(shape, np.float32)
+
     def dense(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> "Dense":
         """A layer; `gain` scales it if it is orthogonal (Saxe et al. 2014)."""
         if not self.orthogonal:

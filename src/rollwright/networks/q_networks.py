@@ -12,10 +12,12 @@ import numpy as np
 from gymnasium import Space, spaces
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from rollwright.maths.layout import Layout
 from rollwright.maths.projections import Support
 from rollwright.maths.randomness import branch
+from rollwright.networks.action_scale import ActionScale
 from rollwright.networks.actor_critic import ActorCritic
-from rollwright.networks.encoders import Encoder, build_encoder
+from rollwright.networks.encoders import build_encoder
 from rollwright.networks.layers import (
     Activation,
     Dense,
@@ -25,8 +27,9 @@ from rollwright.networks.layers import (
     as_step,
     in_turn,
 )
+from rollwright.networks.memory import AnyEncoder, RecurrentEncoder
 from rollwright.networks.normalization import Dropout, LayerNorm
-from rollwright.settings.networks import NetworkSettings, QNetworkSettings
+from rollwright.settings.networks import POLICIES, NetworkSettings, QNetworkSettings
 
 
 class QHead(eqx.Module):
@@ -84,7 +87,7 @@ class QNetwork(eqx.Module):
     quantiles, whose mean is its value. `noisy_std` makes the streams' layers noisy.
     """
 
-    encoder: Encoder
+    encoder: AnyEncoder
     body: HiddenLayers
     stream: QHead
     value_stream: QHead | None
@@ -109,7 +112,12 @@ class QNetwork(eqx.Module):
         if widths is None:
             widths = () if settings.uses_nature_cnn(policy) else (64, 64)
         settings.require_hidden_layers(widths)
-        self.encoder = build_encoder(observation_space, initializer, policy, settings)
+        self.encoder = encoder = build_encoder(observation_space, initializer, policy, settings)
+        if POLICIES[policy].core is not None:
+            scale = ActionScale(Layout(action_space, "action"))
+            self.encoder = RecurrentEncoder(
+                encoder, scale, scale.size, policy, settings, initializer
+            )
         self.body = HiddenLayers(
             self.encoder.size,
             widths[:-1],  # as in the papers, the last hidden layer belongs to the streams

@@ -98,9 +98,8 @@ class RL2(Regime):
                 raise SettingError("This observation holds the reward and the done flag already.")
             return super().predict(observation, state, episode_start, deterministic, action_masks)
         actions = self.spaces.action
-        batch = batch_shape(
-            Layout(self.observation_space["observation"], "observation"), observation
-        )
+        of_task = Layout(self.observation_space["observation"], "observation")
+        batch = batch_shape(of_task, observation, self.get_learner().critic_only)
         memory, seen = None, np.zeros((*batch, *self.observation_space["feedback"].shape))
         if state is not None:
             starts = np.asarray(False if episode_start is None else episode_start, bool)

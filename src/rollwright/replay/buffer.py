@@ -106,6 +106,8 @@ class Buffer:
         """Stands for whoever the open episodes belong to."""
         self._infos: Sequence[str] | None = None
         """For an agent's replay, the keys of an info that the agent keeps."""
+        self._memory_size = 0
+        """Likewise, the length of the memory that its policy keeps with each step."""
         self._goals: Goals | None = None
         if (hindsight := self._parts.hindsight) is not None:
             require_goals(self._store.spaces.observation)
@@ -284,6 +286,7 @@ class Buffer:
         """An empty buffer with this layout."""
         other = Buffer._of(self._header._replace(store=store, parts=parts, samples=0), self._device)
         other._goals, other._infos = self._goals, self._infos
+        other._memory_size = self._memory_size
         return other
 
     def _take_over(self, other: "Buffer") -> None:
@@ -398,10 +401,14 @@ class Buffer:
     ) -> None:
         """With these `extras`, and those `optional` ones that the data has; or with all."""
         source = data._rows if isinstance(data, Buffer) else data
+        if self._memory_size and extras is not None:
+            extras = [name for name in extras if name != "memory"]
         infos = self._infos if extras is None else [*extras, *optional]
         stretches = datasets.stretches_of(source, self._store.spaces, infos)
         if extras is not None:
             stretches = (each.keeping(extras, optional) for each in stretches)
+        if self._memory_size:
+            stretches = (each.with_blank_memory(self._memory_size) for each in stretches)
         self._write_stretches(stretches)
 
     def _write_stretches(self, stretches: Iterator[Stretch], n_envs: int = 1) -> None:

@@ -53,6 +53,11 @@ class Stretch(NamedTuple):
         kept = {name: array for name, array in extras.items() if name in wanted}
         return self._replace(rows=self.rows._replace(extras=kept))
 
+    def with_blank_memory(self, size: int) -> "Stretch":
+        """For a policy with a memory, which did not take these steps."""
+        blank = np.broadcast_to(np.float32(0), (len(self.follows), size))
+        return self._replace(rows=self.rows._replace(extras={**self.rows.extras, "memory": blank}))
+
 
 def block_size(store: Store) -> int:
     """How many rows go into or out of a store at once."""

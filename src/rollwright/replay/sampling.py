@@ -1,6 +1,7 @@
 """From the parts in `replay=` to a batch: draw, relabel, prepare, and sum n steps."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.errors import SettingError, unknown
 from rollwright.maths.trees import where_rows
+from rollwright.networks.memory import History
 from rollwright.replay.hindsight import ACHIEVED, Goals, Hindsight, new_goals, relabelled
 from rollwright.replay.parts import (
     Decisions,
@@ -48,12 +50,29 @@ class Parts(Settings):
             raise SettingError(
                 f"Hindsight needs whole episodes, which {type(self.keeper).__name__} does not keep."
             )
-        holds = getattr(type(self.sampler), "is_held", Sampler.is_held) is not Sampler.is_held
-        if holds and not self.in_order:
+        if self.holds and not self.in_order:
             raise SettingError(
                 f"{type(self.sampler).__name__} needs each step's successors, which "
                 f"{type(self.keeper).__name__} does not keep."
             )
+
+    def require_sequences(self) -> None:
+        """Refuse parts that a memory cannot be learned with."""
+        if self.hindsight is not None:
+            raise SettingError(
+                "Hindsight changes what a memory saw, so its stored states are void."
+            )
+        if not self.in_order:
+            name = type(self.keeper).__name__
+            raise SettingError(f"A memory needs whole episodes, which {name} does not keep.")
+        if self.holds:
+            name = type(self.sampler).__name__
+            raise SettingError(f"A memory needs every step, but {name} skips those that are held.")
+
+    @property
+    def holds(self) -> bool:
+        """Whether the sampler joins the steps of a choice that is held."""
+        return getattr(type(self.sampler), "is_held", Sampler.is_held) is not Sampler.is_held
 
     @property
     def in_order(self) -> bool:
@@ -137,8 +156,41 @@ class Sampling(NamedTuple):
         if self.parts.hindsight is not None:
             relabel = self._relabeller(contents, slots, self.parts.hindsight, key)
         first = relabel(self.store.read(contents, slots))
-        batch = self._summed(contents, first, slots, weights, relabel)
+        batch, _ = self._summed(contents, first, slots, weights, relabel)
         return Drawn(batch, first)
+
+    def sequences(
+        self, length: int, burn_in: int, contents: Contents, batch_size: int, key: PRNGKeyArray
+    ) -> Drawn:
+        """A batch whose rows come `length` at a time from one piece of an episode.
+
+        The sampler draws a row, and so the piece that it lies in. A short piece repeats its rows,
+        from the drawn one on. No row is then padding, and each is as likely as if drawn alone.
+        """
+        store, count = self.store, -(-batch_size // length)
+        drawn, weights = self.parts.sampler.draw(contents.sampler, contents.size, count, key)
+        place = contents.places[drawn, 1] % length
+        offsets = np.arange(-burn_in, length + self.n_steps - 1, dtype=np.int32)[:, None] - place
+        others, is_real = jax.vmap(lambda steps: store.away(contents, drawn, steps))(offsets)
+        window = jnp.where(is_real, others, drawn)
+
+        piece = is_real[burn_in : burn_in + length]
+        first, size = piece.argmax(0).astype(jnp.int32), piece.sum(0, dtype=jnp.int32)
+        sequence, turn = np.divmod(np.arange(batch_size, dtype=np.int32), length)
+        time = first[sequence] + ((place - first)[sequence] + turn) % size[sequence]
+        slots = window[burn_in + time, sequence]
+        raw = store.read(contents, slots)
+        batch, reached = self._summed(contents, raw, slots, weights[sequence], lambda rows: rows)
+        later = time + contents.places[reached, 1] - contents.places[slots, 1] + 1
+
+        flat = self.prepare(store.read(contents, window.ravel()))
+        rows = jax.tree.map(lambda column: column.reshape(*window.shape, *column.shape[1:]), flat)
+        seen = jax.tree.map(partial(_in_turn, is_real), rows.observation, rows.next_observation)
+        now, after = (
+            History(seen, rows.action, is_real, rows.extras["memory"][0], at, sequence, burn_in)  # type: ignore[arg-type]
+            for at in (time, later)
+        )
+        return Drawn(batch._replace(observation=now, next_observation=after), raw)
 
     def newest(self, contents: Contents, batch_size: int) -> Batch:
         """Each environment's latest transition, repeated to fill a batch. It may have no slot."""
@@ -188,8 +240,8 @@ class Sampling(NamedTuple):
         slots: Int[Array, " batch"],
         weights: Float[Array, " batch"],
         relabel: Rework,
-    ) -> Batch:
-        """The batch that starts with the `raw` rows, which lie in these slots."""
+    ) -> tuple[Batch, Int[Array, " batch"]]:
+        """The batch that starts with the `raw` rows in these slots, and its last steps' slots."""
 
         def read(slots: Array) -> Transition:
             return self.prepare(relabel(self.store.read(contents, slots)))
@@ -225,7 +277,7 @@ class Sampling(NamedTuple):
         extras = dict(first.extras)
         if "next_action_mask" in extras:
             extras["next_action_mask"] = last.extras["next_action_mask"]
-        return Batch(
+        batch = Batch(
             first.observation,
             first.action,
             reward,
@@ -237,3 +289,10 @@ class Sampling(NamedTuple):
             weights,
             slots,
         )
+        return batch, total.reached
+
+
+def _in_turn(is_real: Bool[Array, "time sequences"], now: Array, after: Array) -> Array:
+    """Each step's observation, and after the last real step, its successor."""
+    is_real = is_real.reshape(*is_real.shape, *[1] * (now.ndim - 2))
+    return jnp.concatenate([now[:1], jnp.where(is_real, after, jnp.roll(now, -1, 0))])

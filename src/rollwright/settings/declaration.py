@@ -127,6 +127,10 @@ class Settings:
     """What an error calls one of the fields."""
     _positional: ClassVar[tuple[str, ...]] = ()
     """The fields that may also be given in order."""
+    lacks: ClassVar[Mapping[str, str]] = {}
+    """Settings that it does not take, with the reasons. One of a base keeps its default."""
+    _lacking: ClassVar[Mapping[str, tuple[str, Any]]] = {}
+    """All such fields, with their reasons and defaults."""
     _set_fields: ClassVar[frozenset[str]] = frozenset()
     """Of an instance: the fields that its maker set, even if to their defaults."""
     __signature__ = ConstructorSignature()
@@ -148,6 +152,7 @@ class Settings:
             for name, field in vars(base).get("__dataclass_fields__", {}).items()
             if name in inspect.get_annotations(base)
         }
+        _drop_lacking(cls)
         cls.__doc__ = Docstring(cls.__doc__)
 
     @classmethod
@@ -163,14 +168,23 @@ class Settings:
         values |= in_order
         for name in values:
             if name not in defaults:
+                self.refuse_lacking(name)
                 raise SettingError(unknown(self.kind, name, defaults))
         for field in dataclasses.fields(self):
             value = values.get(field.name, defaults[field.name])
             if value is dataclasses.MISSING:
                 raise SettingError(f"{type(self).__name__} needs a value for {field.name}.")
             object.__setattr__(self, field.name, self.check_field(field.name, value))
+        vars(self).update({name: default for name, (_, default) in self._lacking.items()})
         object.__setattr__(self, "_set_fields", frozenset(values))
         self.validate()
+
+    @classmethod
+    def refuse_lacking(cls, name: str) -> None:
+        """Raise an error with the reason, if this is among the settings that it `lacks`."""
+        if name in cls._lacking:
+            who = cls.__name__.removesuffix("Settings") if cls.kind == "argument" else "This agent"
+            raise SettingError(f"{who} takes no {name}: {cls._lacking[name][0]}.")
 
     @classmethod
     def check_field(cls, name: str, value: Any) -> Any:
@@ -236,6 +250,22 @@ class Settings:
         made = type(self)(**{**self.values(), **changes})
         object.__setattr__(made, "_set_fields", self._set_fields | changes.keys())
         return made
+
+
+def _drop_lacking(cls: type[Settings]) -> None:
+    """A subclass may declare such a field anew."""
+    lacking: dict[str, tuple[str, Any]] = {}
+    for base in reversed(cls.__mro__):
+        lacking = {k: v for k, v in lacking.items() if k not in inspect.get_annotations(base)}
+        for name, reason in vars(base).get("lacks", {}).items():
+            owners: list[Any] = [e for e in base.__mro__ if name in inspect.get_annotations(e)]
+            defaults = (each.check_field(name, each.defaults()[name]) for each in owners)
+            lacking[name] = reason, next(defaults, None)
+    cls._lacking = lacking
+    for name in lacking:
+        cls.__dataclass_fields__.pop(name, None)
+        if name in vars(cls):
+            cls.refuse_lacking(name)
 
 
 def _refuse_assignment(self: Settings, name: str, value: Any) -> None:

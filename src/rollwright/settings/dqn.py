@@ -7,10 +7,10 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import redeclared, setting
 from rollwright.settings.hyperparameters import Adjustable, Fixed
 from rollwright.settings.networks import QNetworkSettings
-from rollwright.settings.off_policy import OffPolicySettings, refuse_empty_support
+from rollwright.settings.off_policy import OffPolicySettings, SequenceSettings, refuse_empty_support
 
 
-class DQNSettings(OffPolicySettings):
+class DQNSettings(SequenceSettings):
     """Deep Q-learning."""
 
     policy_kwargs: QNetworkSettings = setting(
@@ -33,7 +33,7 @@ class DQNSettings(OffPolicySettings):
         checks.optional(checks.number(0, 1)),
         "ε of sampled actions outside training, if not training's",
     )
-    max_grad_norm: float = setting(10.0, checks.bound, "bound on the gradient's norm")
+    max_grad_norm: float | None = redeclared(OffPolicySettings, "max_grad_norm", 10.0)
     double: bool = setting(False, checks.flag, "the online network picks the target's action")
     dueling: bool = setting(False, checks.flag, "separate streams for value and advantages")
     categorical: bool = setting(False, checks.flag, "learn the distribution of returns")
@@ -68,7 +68,8 @@ class DQNSettings(OffPolicySettings):
         ends = () if (self.min_v, self.max_v) == (-10, 10) else ("min_v", "max_v")
         needs = dict.fromkeys(("support_dim", *ends, "categorical_priority"), "categorical")
         for name, switch in {**needs, "noisy_std": "noisy"}.items():
-            if getattr(self, name) != self.defaults()[name] and not getattr(self, switch):
+            is_set = getattr(self, name) != self.defaults().get(name, getattr(self, name))
+            if is_set and not getattr(self, switch):
                 raise SettingError(f"{name} needs {switch}=True.")
         refuse_empty_support(self.min_v, self.max_v)
 

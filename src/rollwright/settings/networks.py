@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from rollwright.errors import SettingError, unknown
 from rollwright.settings import checks
@@ -23,7 +23,7 @@ POLICIES = {
     for core in ("", "Lstm", "Gru")
     for encoder in ("Mlp", "Cnn", "MultiInput")
 }
-FEED_FORWARD = [name for name, kind in POLICIES.items() if kind.core is None]
+_FEED_FORWARD = [name for name, kind in POLICIES.items() if kind.core is None]
 ACTIVATIONS = (
     *("tanh", "relu", "elu", "gelu", "leaky_relu", "selu", "silu", "sigmoid", "softplus", "mish"),
     *("celu", "relu6", "hard_tanh", "hard_swish", "hard_sigmoid", "soft_sign", "log_sigmoid"),
@@ -38,8 +38,22 @@ _RECURRENT = ("lstm_hidden_size", "n_lstm_layers", "shared_lstm", "enable_critic
 _STATE_DEPENDENT = ("full_std", "use_expln")
 _LIBRARIES = ("torch", "stable_baselines3")
 _OF_EXTRACTORS = ("stable_baselines3.", "rollwright.interop.torch.")
+_NOT_SHARED = (
+    "With critic_only the critic reads more than the actor, so they share no encoder or layers. "
+    "Leave out share_features_extractor=True, and any shared layers."
+)
 _dropout = checks.number(0, 0.999)
 _networks = checks.count(most=1024)  # each is built and traced in turn
+
+
+def feed_forward(value: Any) -> str:
+    """The check for the `policy` of an agent that can have no memory."""
+    if isinstance(value, str) and value in POLICIES and value not in _FEED_FORWARD:
+        raise SettingError(
+            f"{value} has a memory, which this agent does not learn. Use "
+            f"{POLICIES[value].encoder}Policy; or PPO, A2C, SAC, TQC, TD3, DQN or QRDQN."
+        )
+    return checks.choice("policy", _FEED_FORWARD)(value)
 
 
 def _named_or_custom(kind: str, known: Sequence[str]) -> Check:
@@ -99,7 +113,8 @@ _OPTIMIZER_OPTIONS: dict[str, Check] = {
 }
 
 
-def _widths(value: Any) -> tuple[int, ...]:
+def hidden_widths(value: Any) -> tuple[int, ...]:
+    """The check for a plain `net_arch`."""
     try:
         if isinstance(value, list | tuple):
             return tuple(map(checks.count(), value))
@@ -121,7 +136,7 @@ def _architecture(*parts: str) -> Check:
         if not isinstance(value, Mapping) or not set(value) <= set(parts):
             raise Expected(wanted)
         try:
-            return {part: _widths(value.get(part, ())) for part in parts}
+            return {part: hidden_widths(value.get(part, ())) for part in parts}
         except Expected:
             raise Expected(wanted) from None
 
@@ -154,6 +169,9 @@ class EncoderSettings(Settings):
         None, checks.keywords, "keyword arguments for the optimiser"
     )
     layer_norm: bool = setting(False, checks.flag, "layer normalisation in each hidden layer")
+    critic_only: tuple[str, ...] = setting(
+        (), checks.names, "keys of a Dict observation that only critics see"
+    )
 
     def validate(self) -> None:
         if callable(self.optimizer_class):
@@ -179,17 +197,34 @@ class EncoderSettings(Settings):
             return EXTRACTORS[chosen]
         return POLICIES[policy].encoder if chosen is None else None
 
+    def refuse_unused(self, policy: str, *, use_sde: bool) -> None:
+        """Refuse keys that this policy would ignore."""
+        for name in self.changed():
+            if name in _RECURRENT and POLICIES[policy].core is None:
+                raise SettingError(f"{name} needs a recurrent policy, such as MlpLstmPolicy.")
+            if name in _STATE_DEPENDENT and not use_sde:
+                raise SettingError(f"{name} needs use_sde=True.")
 
-class QNetworkSettings(EncoderSettings):
+
+class MemorySettings(EncoderSettings):
+    """The `policy_kwargs` of a memory that is learned from replay, which stores it at each step."""
+
+    lstm_hidden_size: int = setting(64, checks.count(), "width of the LSTM or GRU")
+    n_lstm_layers: int = setting(1, _networks, "stacked recurrent layers")
+
+
+class QNetworkSettings(MemorySettings):
     """The `policy_kwargs` of DQN."""
 
+    lacks: ClassVar = {"critic_only": "it acts by its Q-values, so it needs all that those read"}
+
     net_arch: tuple[int, ...] | None = setting(
-        None, checks.optional(_widths), "hidden widths: [64, 64], or none after CnnPolicy"
+        None, checks.optional(hidden_widths), "hidden widths: [64, 64], or none after CnnPolicy"
     )
     dropout_rate: Fixed = setting(0.0, _dropout, "dropout in each hidden layer, while it trains")
 
 
-class CriticNetworkSettings(EncoderSettings):
+class CriticNetworkSettings(MemorySettings):
     """The `policy_kwargs` of an actor with action-value critics."""
 
     net_arch: dict[str, tuple[int, ...]] | None = setting(
@@ -203,6 +238,11 @@ class CriticNetworkSettings(EncoderSettings):
         EncoderSettings, "layer_norm", False, summary="layer normalisation in the critics"
     )
     dropout_rate: Fixed = setting(0.0, _dropout, "dropout in the critics, during updates")
+
+    def validate(self) -> None:
+        super().validate()
+        if self.critic_only and self.share_features_extractor:
+            raise SettingError(_NOT_SHARED)
 
 
 class SquashedNetworkSettings(CriticNetworkSettings):
@@ -238,10 +278,14 @@ class NetworkSettings(EncoderSettings):
                 "dropout_rate is for DQN and for the critics of SAC, TD3 and AWAC. This agent's "
                 "update must see the very policy that acted. Use layer_norm=True."
             )
+        if self.check_field("critic_only", values.get("critic_only", ())):
+            values.setdefault("share_features_extractor", False)
         super().__init__(**values)
 
     def validate(self) -> None:
         super().validate()
+        if self.critic_only and (self.share_features_extractor or self.shared_layers):
+            raise SettingError(_NOT_SHARED)
         if self.shared_lstm and self.enable_critic_lstm:
             raise SettingError("shared_lstm=True needs enable_critic_lstm=False.")
         separate_cores = self.enable_critic_lstm or not self.shared_lstm
@@ -252,11 +296,3 @@ class NetworkSettings(EncoderSettings):
     def shared_layers(self) -> tuple[int, ...]:
         """Widths of the layers that actor and critic have in common."""
         return self.net_arch["shared"] if self.net_arch else ()
-
-    def refuse_unused(self, policy: str, *, use_sde: bool) -> None:
-        """Refuse keys that this policy would ignore."""
-        for name in self.changed():
-            if name in _RECURRENT and POLICIES[policy].core is None:
-                raise SettingError(f"{name} needs a recurrent policy, such as MlpLstmPolicy.")
-            if name in _STATE_DEPENDENT and not use_sde:
-                raise SettingError(f"{name} needs use_sde=True.")

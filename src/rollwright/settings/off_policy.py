@@ -5,12 +5,13 @@ from typing import Any
 
 from rollwright.errors import SettingError
 from rollwright.settings import checks
-from rollwright.settings.declaration import Expected, Settings, setting
+from rollwright.settings.declaration import Expected, Settings, redeclared, setting
 from rollwright.settings.hyperparameters import Adjustable
 from rollwright.settings.networks import (
-    FEED_FORWARD,
     POLICIES,
     CriticNetworkSettings,
+    MemorySettings,
+    feed_forward,
 )
 from rollwright.settings.noise import ActionNoise, action_noise
 from rollwright.settings.schedules import scheduled
@@ -33,15 +34,6 @@ def _parts(value: Any) -> Any:
     if not isinstance(value, str | Mapping | list | tuple | Settings):
         raise Expected("a part from rw.replay, its name, or a list of them")
     return value
-
-
-def _feed_forward(value: Any) -> str:
-    if isinstance(value, str) and value in POLICIES and value not in FEED_FORWARD:
-        raise SettingError(
-            f"{value} has a memory, which is learned from whole rollouts, not from replay. "
-            f"Use {POLICIES[value].encoder}Policy; or PPO, RecurrentPPO or A2C."
-        )
-    return checks.choice("policy", FEED_FORWARD)(value)
 
 
 def refuse_empty_support(low: float | None, high: float | None) -> None:
@@ -137,9 +129,12 @@ class ReplayClassSettings(Settings):
 class OffPolicySettings(ReplaySettings):
     """What the shipped agents have in common besides."""
 
-    policy: str = setting("MlpPolicy", _feed_forward, "MlpPolicy, CnnPolicy or MultiInputPolicy")
+    policy: str = setting("MlpPolicy", feed_forward, "MlpPolicy, CnnPolicy or MultiInputPolicy")
     learning_rate: float = setting(3e-4, scheduled(0), "step size, or a schedule: lin_0.001")
     tau: float = setting(0.005, checks.number(0, 1), "how far target networks move in one update")
+    max_grad_norm: float | None = setting(
+        None, checks.optional(checks.bound), "bound on the norm of each network's gradient"
+    )
     extra_loss: Callable[..., Any] | None = setting(
         None, checks.optional(checks.function), "f(networks, batch) giving a loss and metrics"
     )
@@ -155,7 +150,50 @@ class OffPolicySettings(ReplaySettings):
             )
 
 
-class ContinuousSettings(OffPolicySettings):
+class SequenceSettings(OffPolicySettings):
+    """For the agents whose policy may have a memory."""
+
+    policy_kwargs: MemorySettings = setting(None, MemorySettings.coerce, "networks and optimiser")
+    policy: str = setting(
+        "MlpPolicy",
+        checks.choice("policy", list(POLICIES)),
+        "MlpPolicy, CnnPolicy, MultiInputPolicy; with a memory, MlpLstmPolicy, CnnGruPolicy, ...",
+    )
+    sequence_length: int = setting(
+        8, checks.compiled_count(), "memory: consecutive transitions that a batch keeps together"
+    )
+    burn_in: int = setting(
+        4, checks.compiled_count(0), "memory: earlier steps that refresh it, without a gradient"
+    )
+
+    def validate(self) -> None:
+        super().validate()
+        self.policy_kwargs.refuse_unused(self.policy, use_sde=True)
+        for name in NO_MEMORY.keys() & self.defaults().keys():
+            if self.sequences is None and getattr(self, name) != self.defaults()[name]:
+                raise SettingError(f"{name} needs a recurrent policy, such as MlpLstmPolicy.")
+        if self.sequences and (self.mer or self.include_newest):
+            raise SettingError(
+                "mer and include_newest need single transitions, but a memory is learned from "
+                "sequences."
+            )
+
+    @property
+    def sequences(self) -> tuple[int, int] | None:
+        """Their length and burn-in, if the policy has a memory."""
+        return (self.sequence_length, self.burn_in) if POLICIES[self.policy].core else None
+
+
+NO_MEMORY = dict.fromkeys(("sequence_length", "burn_in"), "its policy has no memory")
+"""What a variant `lacks` that takes no recurrent policy."""
+
+
+def without_memory() -> Any:
+    """Declares the `policy` of such a variant."""
+    return redeclared(OffPolicySettings, "policy", "MlpPolicy")
+
+
+class ContinuousSettings(SequenceSettings):
     """What the agents for continuous actions have in common."""
 
     policy_kwargs: CriticNetworkSettings = setting(

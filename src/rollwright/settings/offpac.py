@@ -68,6 +68,7 @@ class OffPACSettings(OffPolicySettings):
         checks.choice("logit_step", ("inverse", "log")),
         "CAPO: a target moves by about 1/p (inverse) or ln(1/p) (log)",
     )
+    max_alpha: float = setting(10.0, scheduled(0), "CAPO: the bound on that 1/p or ln(1/p)")
     critic_rounds: int = setting(
         2,
         checks.compiled_count(0),
@@ -77,7 +78,7 @@ class OffPACSettings(OffPolicySettings):
     logit_coef: float = setting(0.0, scheduled(0), "weight of the logits' norm")
     vf_coef: float = setting(0.5, scheduled(0), "weight of the critic's loss")
     value_head: bool = setting(False, checks.flag, "learn V apart, in place of Σπ·Q")
-    max_grad_norm: float = setting(0.5, checks.bound, "bound on the gradient's norm")
+    max_grad_norm: float | None = redeclared(OffPolicySettings, "max_grad_norm", 0.5)
 
     def __init__(self, **values: Any) -> None:
         if values.get("n_steps", self.defaults()["n_steps"]) is None:
@@ -92,7 +93,7 @@ class OffPACSettings(OffPolicySettings):
                 "mer and include_newest need single transitions, but OffPAC samples trajectories."
             )
         self.policy_kwargs.refuse_unused(self.policy, use_sde=False)
-        for name in ("logit_step", "critic_rounds"):
+        for name in ("logit_step", "max_alpha", "critic_rounds"):
             if self.policy_loss == "gradient" and getattr(self, name) != self.defaults()[name]:
                 raise SettingError(f"{name} needs a policy_loss of kl, earth_mover or mse.")
 

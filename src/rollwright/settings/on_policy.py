@@ -33,7 +33,9 @@ class ActorCriticSettings(Settings):
     normalize_advantage: bool = setting(True, checks.flag, "standardise advantages")
     ent_coef: float = setting(0.0, scheduled(), "weight of the entropy bonus")
     vf_coef: float = setting(0.5, scheduled(0), "weight of the value loss")
-    max_grad_norm: float = setting(0.5, checks.bound, "bound on the gradient's norm")
+    max_grad_norm: float | None = setting(
+        0.5, checks.optional(checks.bound), "bound on the gradient's norm"
+    )
     use_sde: bool = setting(False, checks.flag, "state-dependent exploration (gSDE)")
     sde_sample_freq: int = setting(
         -1,

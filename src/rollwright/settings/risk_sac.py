@@ -4,14 +4,17 @@ from rollwright.errors import SettingError
 from rollwright.settings import checks
 from rollwright.settings.declaration import setting
 from rollwright.settings.hyperparameters import Fixed
-from rollwright.settings.off_policy import refuse_empty_support
-from rollwright.settings.sac import SACSettings
+from rollwright.settings.off_policy import NO_MEMORY, refuse_empty_support, without_memory
+from rollwright.settings.sac import BOX_ONLY, SACSettings
 from rollwright.settings.schedules import scheduled
 
 
 class RiskSACSettings(SACSettings):
     """Soft actor-critic with CVaR and a chaotic mean-variance penalty."""
 
+    lacks = NO_MEMORY | BOX_ONLY
+
+    policy: str = without_memory()
     cvar_alpha: float = setting(
         0.3, scheduled(1e-4, 1), "the worst share of returns that counts; 1 gives the mean"
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import jax
@@ -21,6 +21,7 @@ from rollwright.logging.logger import Logger
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
 from rollwright.memory import at_most_weights, require_memory
+from rollwright.networks.memory import memory_size
 from rollwright.replay.allocation import size_of
 from rollwright.replay.buffer import Buffer
 from rollwright.replay.files import saved_layout, saved_spaces
@@ -88,6 +89,7 @@ class Engine:
         """The saved state of a `Reward` whose code was not passed to `load`."""
 
         (networks, learner_state), self._skeleton = self._initial_learner()
+        self.strategy.keep_memory(memory_size(self._skeleton.combine((networks, learner_state))[0]))
         reward, self._reward_skeleton = self._initial_reward()
         policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
         returns: Any = np.zeros(1, np.float32)
@@ -108,6 +110,7 @@ class Engine:
                 f"{type(learner).__name__} needs demonstrations: a Minari dataset or its id, the "
                 "result of rw.collect, a replay or its file, an .npz, or a dictionary of arrays."
             )
+        engine.take_datasets(learner.values())
         return engine
 
     # The state
@@ -460,31 +463,37 @@ class Engine:
         """
         done = self.run.pretrained.get(phase.name, 0)
         count = min(self._block_steps, phase.steps - done)
-        scalars = self._train_offline(phase.method, count)
+        replay = self.strategy.with_replay()
+        scalars = self._train_offline(phase.method, count, replay.buffer_for(phase))
         self.run.pretrained[phase.name] = done + count
+        for name in replay.datasets.keys() - self._datasets_needed:
+            del replay.datasets[name]
         return scalars
 
     def train_on_replay(self, gradient_steps: int) -> None:
         """Call the learner's `update` this many times, with no step of an environment."""
-        self.require_buffer()
+        buffer = self.require_buffer()
         for done in range(0, gradient_steps, self._block_steps):
-            self._train_offline("update", min(self._block_steps, gradient_steps - done))
+            self._train_offline("update", min(self._block_steps, gradient_steps - done), buffer)
 
     @property
     def _block_steps(self) -> int:
         return 10 if self._has_images else 100
 
-    def _train_offline(self, method: str, count: int) -> dict[str, float]:
+    def _train_offline(self, method: str, count: int, buffer: Buffer) -> dict[str, float]:
         self.end_stretch()
         run, replay = self.run, self.strategy.with_replay()
-        replay.buffer._require_rows()
+        buffer._require_rows()
         self.inputs.require_wrapper()
         scales = None if replay.raw_rows is None else replay.raw_rows.scales()
         key_words = base_keys(self.seed, Stream.PRETRAIN)[0] + step_count_at(run.n_updates)
-        self._state, contents, metrics = replay.functions(self._sized_functions).train_offline(
-            method, self._row_now(), self.state, replay.buffer._filled, count, key_words, scales
+        functions = dataclasses.replace(
+            replay.functions(self._sized_functions), store=buffer._store
         )
-        replay.take_back(contents)
+        self._state, contents, metrics = functions.train_offline(
+            method, self._row_now(), self.state, buffer._filled, count, key_words, scales
+        )
+        buffer._take_back(contents)
         scalars = {name: float(value) for name, value in jax.device_get(metrics.scalars).items()}
         taken = int(scalars.pop("n_updates"))
         if not metrics.finite:
@@ -536,10 +545,25 @@ class Engine:
                 state = self.functions.absorb(self._row_now(), state, rollout)
             self.put(self.state._replace(policy=state.policy))
 
+    @property
+    def _datasets_needed(self) -> set[str]:
+        """The settings that may hold the data of a phase that is not over."""
+        phases, done = self.strategy.phases, self.run.pretrained
+        return {each.data for each in phases if each.data and done.get(each.name, 0) < each.steps}
+
+    def take_datasets(self, given: Mapping[str, Any]) -> None:
+        """Open those that phases have for themselves, from among these settings."""
+        for name in self._datasets_needed:
+            if given.get(name) is not None:
+                replay = self.strategy.with_replay()
+                replay.datasets[name] = replay.buffer_of(name, given[name])
+
     def refill(self) -> None:
         """If the replay was lost, have the policy refill it before any more gradient steps."""
-        if self.run.replay_is_lost:
-            learner = self.strategy.with_replay().learner
+        if (
+            self.run.replay_is_lost
+            and (learner := self.strategy.with_replay().learner).stores_steps
+        ):
             # Gradient steps follow the first row after these.
             rows = max(learner.warm_up_in(self.run.total_timesteps), learner.batch_size - 1)
             self.run.refill(rows - self.require_buffer().offered)

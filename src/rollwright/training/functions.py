@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt32
 from rollwright.compilation.programs import Size
 from rollwright.compilation.sharing import shared
 from rollwright.errors import DivergenceError, SettingError, SpaceError
+from rollwright.learners import recall
 from rollwright.learners.base import Learner, Reward, RewardFunction
 from rollwright.learners.hooks import call_hook, call_named
 from rollwright.maths.layout import Spaces
@@ -241,7 +242,7 @@ class AgentFunctions:
 
     def blank_memory(self, row: Row, policy: Policy, n_envs: int) -> PyTree:
         """Every environment's memory at the start of an episode."""
-        memory = with_row(self.learner, row).initial_memory(self.networks(policy))
+        memory = recall.initial_memory(with_row(self.learner, row), self.networks(policy))
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (n_envs, *jnp.shape(leaf))), memory)
 
     def decide(
@@ -255,26 +256,25 @@ class AgentFunctions:
     ) -> Decision:
         """Act in every environment. `base_keys` are those for steps, and those for rollouts."""
         learner, networks = with_row(self.learner, row), self.networks(policy)
-        warming_up = given.rollout_step * base_keys.shape[1] < row[WARM_UP]
-        timing = (given.rollout_step, row[PROGRESS], warming_up)
+        n_envs = base_keys.shape[1]
+        timing = (given.rollout_step, row[PROGRESS], given.rollout_step * n_envs < row[WARM_UP])
 
-        def act(
-            observation: PyTree, mask: Array | None, memory: PyTree, key: Array, lasting: Array
-        ) -> Decision:
-            situation = Situation(observation, mask, memory, deterministic, lasting, *timing)
-            decision = learner.act(networks, situation, key)
-            if not isinstance(decision, Decision):
-                raise SettingError(f"act must return a Decision, not a {type(decision).__name__}.")
+        def act(seen: PyTree, memory: PyTree, key: Array, lasting: Array, index: Array) -> Decision:
+            observation, mask = seen
+            situation = Situation(
+                observation, mask, memory, deterministic, lasting, *timing, index, n_envs
+            )
+            decision = recall.act(learner, networks, situation, key)
             extras = {name: jnp.asarray(value) for name, value in decision.extras.items()}
             memory = typed_like(memory, jax.tree.map(jnp.asarray, decision.memory))
             return Decision(self._conformed(decision.action), memory, extras)
 
         return jax.vmap(act)(
-            policy.normalizer.observation(given.observation),
-            given.action_mask,
+            (policy.normalizer.observation(given.observation), given.action_mask),
             given.memory,
             keys_at(base_keys[0], given.step_count),
             keys_at(base_keys[1], tick(given.step_count, -given.rollout_step)),
+            jax.lax.iota(jnp.int32, n_envs),
         )
 
     def _conformed(self, action: PyTree) -> PyTree:

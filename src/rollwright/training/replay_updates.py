@@ -1,6 +1,7 @@
 """Learning from replay, as pure functions: store a rollout, and take the gradient steps due."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -68,7 +69,8 @@ class ReplayFunctions(AgentFunctions):
         scales: Any = extras.pop(SCALES, None)
         rollout = rollout._replace(extras=extras)
         unstored = row[STORED].astype(jnp.int32), learner.rollout_length
-        replay = self.store.extend(replay, learner.replay, rollout, *unstored)
+        if learner.stores_steps:
+            replay = self.store.extend(replay, learner.replay, rollout, *unstored)
         state, observed = self._observe(row, state, rollout)
         state = self._absorb(learner, state, self.shaping.apply(row, state.reward, rollout))
         progress = row[PROGRESS]
@@ -145,6 +147,8 @@ class ReplayFunctions(AgentFunctions):
                 self.store, learner.replay, self.goals, learner.n_steps, learner.gamma, prepare
             )
             draw = sampling.trajectories if learner.learns_from_trajectories else sampling.sample
+            if learner.sequences is not None:
+                draw = functools.partial(sampling.sequences, *learner.sequences)
             sample_key, update_key = (branch(key, index * _KEYS_IN_A_STEP + i) for i in (0, 1))
             batch, raw = draw(replay._replace(sampler=before.sampler), size, sample_key)
             stepping = learner

@@ -5,6 +5,7 @@ This is the host's side of each strategy. Their compiled sides are `AgentFunctio
 """
 
 import dataclasses
+import io
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -86,6 +87,9 @@ class Strategy:
     def attach(self, envs: EnvBatch) -> None:
         """Go on in these environments."""
 
+    def keep_memory(self, size: int) -> None:
+        """The networks' encoders have a memory of this size, or 0."""
+
     def reset(self) -> None:
         """Forget every step."""
 
@@ -160,7 +164,13 @@ class FromReplay(Strategy):
         if data is not None and not isinstance(data, str):
             name = os.fspath(data) if isinstance(data, os.PathLike) else None
             learner = learner.replace(demonstrations=name)
+        for name in {phase.data for phase in _phases_of(learner) if phase.data}:
+            if not isinstance(data := getattr(learner, name), str | None):
+                label = os.fspath(data) if isinstance(data, os.PathLike) else type(data).__name__
+                learner = learner.replace(**{name: label})
         self.learner, self._settings, self._spaces = learner, settings, spaces
+        self.datasets: dict[str, Buffer] = {}
+        """Those of the phases that have their own, by the name of their setting."""
         self._stacking = Stacking()
         self._saved_framings: Sequence[Framing | None] = ()
         self._goals: Goals | None = None
@@ -215,6 +225,14 @@ class FromReplay(Strategy):
             self.buffer._refit(self._planned(), self.learner.replay)
         self.raw_rows = raw_rows
 
+    def keep_memory(self, size: int) -> None:
+        if bool(size) != (self.learner.sequences is not None):
+            raise SettingError(
+                f"{type(self.learner).__name__} needs both or neither: networks with a "
+                "RecurrentEncoder, which a policy such as MlpLstmPolicy asks for, and `sequences`."
+            )
+        self.buffer._memory_size = size
+
     def reset(self) -> None:
         self.buffer.reset()
         self._stored = 0
@@ -222,6 +240,8 @@ class FromReplay(Strategy):
     # Around the updates
 
     def flush(self, rollout: Callable[[], Transition | None], *, attached: bool) -> None:
+        if not self.learner.stores_steps:
+            return
         if not attached and self.buffer._contents is None:
             return  # the layout depends on the environments
         rows = rollout()
@@ -243,6 +263,8 @@ class FromReplay(Strategy):
         rows[0, STORED] = self._stored
 
     def lend(self, rollout: Transition) -> Contents:
+        if not self.learner.stores_steps:
+            return self.buffer._filled
         return self.buffer._lend(self._writer, rollout)
 
     def take_back(self, replay: Contents | None) -> None:
@@ -250,7 +272,8 @@ class FromReplay(Strategy):
 
     def after_chunk(self, updates: int, error: BaseException | None) -> BaseException | None:
         if isinstance(error, DivergenceError):
-            self._stored = self.learner.rollout_length  # the update is discarded, but not its rows
+            # The update is discarded, but not its rows.
+            self._stored = self.learner.rollout_length * self.learner.stores_steps
             return self.cause_of(error)
         if updates:
             self._stored = 0
@@ -272,20 +295,50 @@ class FromReplay(Strategy):
         return self.buffer.offered > self._stored * n_envs
 
     def start_with(self, demonstrations: object) -> Iterator[Transition]:
-        """Fill the buffer anew, leaving none out. Gives them back in blocks."""
+        """Fill the buffer anew. Gives the transitions back in blocks."""
+        self.buffer._take_over(self.buffer_of("demonstrations", demonstrations))
+        return self.buffer._rows.oldest_first()
+
+    def buffer_of(self, name: str, data: object) -> Buffer:
+        """One like the replay, with all the transitions that this setting holds."""
         arrived, settings = self.buffer.fresh(), self._settings
         has_masks = settings.action_masks and self._spaces.action.options
         masks = ("action_mask", "next_action_mask") if has_masks else ()
-        arrived._extend(demonstrations, settings.record_info, masks)
+        arrived._extend(data, settings.record_info, masks)
         if not len(arrived):
-            raise SettingError("demonstrations holds no transitions.")
+            raise SettingError(f"{name} holds no transitions.")
         if arrived.offered > arrived.capacity:
             raise SettingError(
-                f"demonstrations holds {arrived.offered:,} transitions, but buffer_size is "
+                f"{name} holds {arrived.offered:,} transitions, but buffer_size is "
                 f"{arrived.capacity:,}. Raise buffer_size."
             )
-        self.buffer._take_over(arrived)
-        return self.buffer._rows.oldest_first()
+        return arrived
+
+    def buffer_for(self, phase: Phase) -> Buffer:
+        """What a phase draws from."""
+        if phase.data is None or getattr(self.learner, phase.data) is None:
+            return self.buffer
+        if phase.data not in self.datasets:
+            raise SettingError(
+                f"{type(self.learner).__name__} has yet to finish its {phase.name} phase. Pass "
+                f"{phase.data}= to load(), or save with replay=True."
+            )
+        return self.datasets[phase.data]
+
+    def pack_datasets(self) -> Arrays:
+        """Each as the bytes of its file."""
+        saved_files = {name: io.BytesIO() for name in self.datasets}
+        for name, file in saved_files.items():
+            self.datasets[name].save(file)
+        return {
+            name: np.frombuffer(file.getvalue(), np.uint8) for name, file in saved_files.items()
+        }
+
+    def unpack_datasets(self, arrays: Arrays) -> None:
+        """Undo `pack_datasets`."""
+        for name, content in arrays.items():
+            saved = Buffer.load(io.BytesIO(content.tobytes()), replay=self.learner.replay)
+            self.datasets[name] = self.buffer_of(name, saved)
 
     def swap(self, buffer: Buffer) -> None:
         """Learn from another buffer. Swapping back before any step leaves no trace."""
@@ -301,7 +354,7 @@ class FromReplay(Strategy):
                 "That buffer was made for other replay parts. Start from replay_buffer.fresh(), "
                 "or copy its rows with replay_buffer.extend(buffer)."
             )
-        self.buffer = buffer
+        buffer._memory_size, self.buffer = self.buffer._memory_size, buffer
 
     def pack(self) -> tuple[Layout, Iterable[Arrays]]:
         buffer = self.buffer
@@ -336,4 +389,6 @@ def _phases_of(learner: ReplayLearner) -> tuple[Phase, ...]:
             )
         if not callable(getattr(learner, str(phase.method), None)):
             raise SettingError(f"In {name}, {phase.method!r} is not the name of a method.")
+        if phase.data is not None and phase.data not in learner.values():
+            raise SettingError(f"In {name}, {phase.data!r} is not the name of a setting.")
     return tuple(phases)

@@ -84,7 +84,7 @@ def play(
         player = _Player(
             window, bindings, envs, fps or envs.metadata.get("render_fps") or 30, turns=turns
         )
-        collector, _ = stack.enter_context(
+        collector, *_ = stack.enter_context(
             playing("random", envs, RolloutSpec(), deterministic=False, seed=seed)
         )
         signals, score = stack.enter_context(DeferredSignals()), 0.0

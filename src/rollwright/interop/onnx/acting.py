@@ -43,10 +43,25 @@ class Acting:
         if self.takes_feedback:
             self.observations = Layout(model.observation_space["observation"], "observation")
             self.state_size += model.observation_space["feedback"].shape[0] - 2
+        self.hidden = model.get_learner().critic_only
+        """Keys that the file does not take."""
+
+    @property
+    def input_names(self) -> list[str]:
+        """Those of the observation's leaves that the file takes."""
+        pairs = zip(names(self.observations), self.observations.leaves, strict=True)
+        return [name for name, leaf in pairs if not leaf.lies_under(self.hidden)]
 
     def observation(self, inputs: Mapping[str, Any]) -> Any:
         """What `predict` takes: normalised, if the agent was trained under such a wrapper."""
-        raw = self.observations.join(inputs[name] for name in names(self.observations))
+        layout, first = self.observations, inputs[self.input_names[0]]
+        arrays = jnp if isinstance(first, jax.Array) else np
+        raw = layout.join(
+            inputs[name]
+            if name in inputs
+            else arrays.broadcast_to(leaf.stand_in(()), (first.shape[0], *leaf.shape))
+            for name, leaf in zip(names(layout), layout.leaves, strict=True)
+        )
         return raw if self.scaling is None else normalized(self.observations, self.scaling, raw)
 
     def __call__(self, inputs: Mapping[str, Any]) -> Named:

@@ -14,7 +14,7 @@ from rollwright.agents.agent import Agent
 from rollwright.errors import RollwrightError, SettingError, import_extra, spell_checked
 from rollwright.evaluation.collect import collect
 from rollwright.evaluation.playing import behind_view
-from rollwright.interop.onnx.acting import Acting, Named, names
+from rollwright.interop.onnx.acting import Acting, Named
 from rollwright.maths.layout import WIDEST, Leaf
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
@@ -36,13 +36,14 @@ def made_up_steps(model: Agent, acting: Acting, *, masks: bool) -> Iterator[Name
         (index, None if acting.scaling is None else acting.scaling[index])
         for index, leaf in enumerate(leaves)
         if not (acting.takes_feedback and leaf.path == ("feedback",))
+        and not leaf.lies_under(acting.hidden)
     ]
     for step in range(_STEPS):
         arrays = (
             _made_up(normalizer, index, random) if by is None else _unscaled(by[0], by[1], random)
             for index, by in own
         )
-        inputs = dict(zip(names(acting.observations), arrays, strict=True))
+        inputs = dict(zip(acting.input_names, arrays, strict=True))
         if masks:
             draws = [random.random((_ROWS, count)) for count in acting.actions.options]
             legal = [rows >= np.median(rows, 1, keepdims=True) for rows in draws]

@@ -4,7 +4,10 @@ from rollwright.agents.sb3_attributes import OF_AGENT, OWN_POLICY, by_name
 
 _ADVICE = by_name(
     {
-        "ARS AsyncEval CrossQ QRDQN TQC TRPO": "That algorithm is not in rollwright.",
+        "AsyncEval": (
+            "ARS shares its candidates among its environments. Pass n_envs=, and for processes "
+            'backend="subprocess".'
+        ),
         "OnPolicyAlgorithm OffPolicyAlgorithm": (
             "Every agent is a BaseAlgorithm. To write an algorithm, subclass rw.Learner or "
             "rw.ReplayLearner."

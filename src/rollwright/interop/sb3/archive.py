@@ -19,6 +19,12 @@ from rollwright.storage import manifests, zips
 from rollwright.storage.checkpoint import SB3, Arrays, Checkpoint
 
 _OPTIMIZERS = ("policy.optimizer", "actor.optimizer", "critic.optimizer", "ent_coef_optimizer")
+MASKABLE = "sb3_contrib.common.maskable.policies"
+_OF_CONTRIB = {
+    **{f"sb3_contrib.{name}.policies": name for name in ("tqc", "qrdqn", "crossq", "ars")},
+    "sb3_contrib.common.recurrent.policies": "ppo_lstm",
+    MASKABLE: "ppo",
+}
 _MOST_SHARING = 4  # an encoder is stored once, but listed under up to three names
 _MOST_ENVS = 2**16
 _OLDER_FORMAT = (
@@ -77,7 +83,7 @@ def _without_pickle(value: Any) -> Any:
 
 
 def _up_to_date(data: dict[str, Any]) -> dict[str, Any]:
-    """The settings of a file from before SB3 1.0, under today's names."""
+    """The settings under our names, also those of a file from before SB3 1.0."""
     data.setdefault("_total_timesteps", data["num_timesteps"])
     data["policy_kwargs"].pop("device", None)
     if data.get("n_episodes_rollout", -1) > 0 and data["train_freq"] <= 0:
@@ -85,6 +91,8 @@ def _up_to_date(data: dict[str, Any]) -> dict[str, Any]:
         data["train_freq"] = {} if data["use_sde"] else (data["n_episodes_rollout"], "episode")
     if data["policy_class"].get("__module__") == "stable_baselines3.ppo.policies":
         data["policy_class"]["__module__"] = "stable_baselines3.common.policies"
+    if "delta_std_schedule" in data:
+        data["delta_std"] = data["delta_std_schedule"]
     if data.get("batch_size", 0) is None and data.get("n_epochs") == 1:  # A2C was a kind of PPO
         del data["batch_size"], data["clip_range"]
     return data
@@ -103,13 +111,17 @@ def _algorithm(data: Mapping[str, Any], source: object) -> str:
             return "ppo"
         case "stable_baselines3.common.policies" if "batch_size" not in data:
             return "a2c"
+        case "stable_baselines3.common.policies" if "cg_max_steps" in data:
+            return "trpo"
+        case str() if module in _OF_CONTRIB:
+            return _OF_CONTRIB[module]
         case "stable_baselines3.dqn.policies" | "stable_baselines3.sac.policies":
             return module.split(".")[1]
         case "stable_baselines3.td3.policies":  # SB3's DDPG is its TD3 with these settings
             is_plain = (data["policy_delay"], data["target_noise_clip"]) == (1, 0)
             return "ddpg" if is_plain else "td3"
     raise StorageError(
-        f"{source} is SB3's, but not of its PPO, A2C, DQN, SAC, TD3 or DDPG with a standard "
+        f"{source} is SB3's, but not of one of its or sb3-contrib's algorithms with a standard "
         f"policy. Its policy is from {module}."
     )
 

@@ -13,7 +13,7 @@ from rollwright.envs.base import EnvBatch
 from rollwright.errors import SettingError, StorageError
 from rollwright.interop.sb3 import settings as translated
 from rollwright.interop.sb3 import spaces
-from rollwright.interop.sb3.archive import read
+from rollwright.interop.sb3.archive import MASKABLE, read
 from rollwright.interop.sb3.extractors import OwnExtractor
 from rollwright.interop.sb3.weights import Translation, restored
 from rollwright.learners.base import Learner, refuse_restart
@@ -30,6 +30,7 @@ from rollwright.training.progress import Progress
 
 __all__ = ["read", "restore"]
 
+_MOST_DIRECTIONS = 1024  # of ARS, each as large as the weights. Its file holds none
 _ROLES = ("observation", "action")
 _EXTRACTOR, _TEMPERATURE = "features_extractor_class", "networks.log_ent_coef"
 
@@ -52,7 +53,7 @@ def restore(
         layouts = _spaces(saved, envs, requests.spaces)
         values, unknown = translated.of_learner(data, learner_class)
         options = translated.of_policy(saved.manifest, asked)
-        shared = options.get("share_features_extractor", algorithm in ("ppo", "a2c"))
+        shared = options.get("share_features_extractor", algorithm in translated.ON_POLICY)
         seen, done = (spaces.described(data[f"{role}_space"]) for role in _ROLES)
         chosen = EncoderSettings.check_field(_EXTRACTOR, options.get(_EXTRACTOR))
         extractor = OwnExtractor(layouts.observation, options) if callable(chosen) else None
@@ -68,9 +69,12 @@ def restore(
         for_agent.get("normalize"), layouts[0]
     )
     keeps_optimizer = translated.make_way(values, options, data, for_learner)
+    is_linear = "ARSLinearPolicy" in str(data["policy_class"].get("__init__"))
+    weights.policy = "LinearPolicy" if is_linear else weights.policy
     values |= {"policy": weights.policy, "policy_kwargs": weights.shape | options}
     settings = AgentSettings(**translated.of_agent(data) | for_agent)
-    with building(saved, path, blames_file=not holds_code(given)):
+    copies = _MOST_DIRECTIONS if algorithm == "ars" else 2
+    with building(saved, path, blames_file=not holds_code(given), copies=copies):
         learner = learner_class(**values | for_learner)
         engine = Engine(learner, settings, layouts, seed_for(settings))
 
@@ -81,6 +85,9 @@ def restore(
         fresh, learned = by_name(engine.state.policy), arrays.pop(_TEMPERATURE, None)
         if _TEMPERATURE in fresh:
             arrays[_TEMPERATURE] = fresh[_TEMPERATURE] if learned is None else learned
+    if algorithm == "ars":  # a new generation starts around those weights
+        fresh = by_name(engine.state.policy)
+        arrays = {name: fresh[name] for name in fresh if name.startswith("networks.")} | arrays
     arrays |= {f"normalizer.{name}": array for name, array in moments.items()}
     try:
         policy = from_named(engine.state.policy, arrays)
@@ -93,7 +100,9 @@ def restore(
                 state, policy.networks, saved, lambda tensors: translate(tensors).arrays, extractor
             )
     engine.put(engine.state._replace(policy=policy, learner=state))
-    engine.run, engine.inputs.masks = run, False
+    # MaskablePPO's file does not say whether its masks were on.
+    is_maskable = data["policy_class"].get("__module__") == MASKABLE
+    engine.run, engine.inputs.masks = run, None if is_maskable else False
     run.replay_is_lost = engine.strategy.off_policy
     return engine, unknown - for_learner.keys()
 
@@ -132,11 +141,11 @@ def _counters(data: Mapping[str, Any]) -> Progress:
 
 
 def _in_phase(state: Any, learner: Any, data: Mapping[str, Any]) -> Any:
-    """With DQN's next copy to its target, and TD3's next step of its actor, due as in SB3."""
+    """With DQN's next copy to its target, and the next step of a delayed actor, due as in SB3."""
     arrays = to_named(state)
     if "since_copy" in arrays:
         steps = data.get("_n_calls", 0) * data["n_envs"]
         arrays["since_copy"] = np.array(int(steps) % learner.target_update_interval)
-    if hasattr(learner, "policy_delay"):
-        arrays["optimizers.phase"] = np.array(int(data["_n_updates"]) % learner.policy_delay)
+    for name in arrays.keys() & {"phase", "optimizers.phase"}:
+        arrays[name] = np.array(int(data["_n_updates"]) % getattr(learner, "policy_delay", 1))
     return from_named(state, arrays)

@@ -40,6 +40,12 @@ class MultiInputLstmPolicy(BasePolicy):
     """`MultiInputPolicy` with a memory."""
 
 
+class LinearPolicy(BasePolicy):
+    """For ARS."""
+
+
+ARSLinearPolicy = LinearPolicy
+ARSPolicy = CrossQPolicy = QRDQNPolicy = TQCPolicy = MlpPolicy
 ActorCriticPolicy = MaskableActorCriticPolicy = DQNPolicy = SACPolicy = TD3Policy = MlpPolicy
 ActorCriticCnnPolicy = MaskableActorCriticCnnPolicy = CnnPolicy
 MultiInputActorCriticPolicy = MaskableMultiInputActorCriticPolicy = MultiInputPolicy

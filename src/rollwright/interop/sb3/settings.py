@@ -28,7 +28,11 @@ _SCHEDULES: dict[str, Callable[..., Any]] = {
     ),
 }
 _FROM_WEIGHTS = ("net_arch", "n_critics", "features_extractor_kwargs", "use_sde")
-_USUAL_BUFFERS = (None, "stable_baselines3.common.buffers")
+_USUAL_BUFFERS = (
+    *(None, "stable_baselines3.common.buffers"),
+    *("sb3_contrib.common.maskable.buffers", "sb3_contrib.common.recurrent.buffers"),
+)
+ON_POLICY, SOFT = ("ppo", "a2c", "trpo", "ppo_lstm"), ("sac", "tqc", "crossq")
 _GSDE = ("sde_sample_freq", "use_sde_at_warmup", "full_std", "use_expln", "clip_mean")
 
 
@@ -40,6 +44,8 @@ def of_learner(
     values.pop("policy_kwargs", None)
     if values.get("optimize_memory_usage") is False:  # our default changes no result either
         del values["optimize_memory_usage"]
+    if "cg_max_steps" in data:  # TRPO's is 0, and unused
+        values.pop("max_grad_norm", None)
     for name, value in values.items():
         if isinstance(value, Mapping):
             text = data.get("lr_schedule", {}) if name == "learning_rate" else value
@@ -71,8 +77,10 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
         for name, value in data["policy_kwargs"].items()
         if name not in (":type:", *_FROM_WEIGHTS) and value is not None
     }
-    if values.pop("squash_output", False):
-        raise SettingError("SB3's agent has squash_output=True, which our PPO and A2C lack.")
+    if manifest["algorithm"] != "ars" and values.pop("squash_output", False):
+        raise SettingError("SB3's agent has squash_output=True, which our PPO, A2C and TRPO lack.")
+    if values.pop("lstm_kwargs", None):
+        raise SettingError("sb3-contrib's agent has lstm_kwargs, which our LSTM does not take.")
     encoder = values.pop("features_extractor_class", None)
     if encoder is not None and _class_name(encoder) not in EXTRACTORS:
         values |= _of_own_extractor(encoder, data["policy_kwargs"], given)
@@ -89,7 +97,7 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
                 f"load(), as policy_kwargs={{{name!r}: ...}}."
             )
         values[name] = known
-    has_deviation = "Box" in data["action_space"][":type:"] and manifest["algorithm"] != "sac"
+    has_deviation = "Box" in data["action_space"][":type:"] and manifest["algorithm"] not in SOFT
     if not (has_deviation or data.get("use_sde")):
         values.pop("log_std_init", None)
     return _used(values, data) | dict(given)

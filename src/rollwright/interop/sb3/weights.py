@@ -13,6 +13,7 @@ import numpy as np
 
 from rollwright.errors import SpaceError, StorageError
 from rollwright.interop.sb3.extractors import OwnExtractor
+from rollwright.interop.sb3.settings import ON_POLICY, SOFT
 from rollwright.interop.sb3.spaces import Parts, key_of
 from rollwright.maths.layout import Layout, Leaf
 from rollwright.maths.trees import Untrained
@@ -23,6 +24,8 @@ from rollwright.storage.trees import by_name, from_named, laid_out_as, portable,
 Layer = tuple[Any, Any]
 """A weight, from inputs to outputs, and a bias."""
 
+_Q_NETWORKS = {"dqn": "q_net", "qrdqn": "quantile_net"}
+_RUNNING = {"ra_mean": "running.mean", "ra_var": "running.variance", "steps": "running.steps"}
 _ABSENT = -1  # in place of the index of a row that only we have
 
 
@@ -48,26 +51,30 @@ class Translation:
 
     def of(self, algorithm: str) -> "Translation":
         """Translate everything, and refuse what a standard policy would not have."""
-        if algorithm in ("ppo", "a2c"):
+        if algorithm in ON_POLICY:
             self._actor_critic()
-        elif algorithm == "dqn":
-            self._q_network("q_net", "q")
-            self._q_network("q_net_target", "target")
+        elif algorithm in _Q_NETWORKS:
+            self._q_network(_Q_NETWORKS[algorithm], "", "q")
+            self._q_network(_Q_NETWORKS[algorithm], "_target", "target")
+        elif algorithm == "ars":
+            self._search_actor()
         else:
-            self._actor_and_critics(is_sac=algorithm == "sac")
+            self._actor_and_critics(is_sac=algorithm in SOFT, has_targets=algorithm != "crossq")
         if self._unused:
             raise StorageError(
                 f"SB3's file holds {min(self._unused)}, which no standard policy has."
             )
         return self
 
-    # The three kinds of policy
+    # The kinds of policy
 
     def _actor_critic(self) -> None:
         features = self._encoder("features_extractor", "encoder")
         if not self._shared:
             self._encoder("vf_features_extractor", "critic_encoder")
         self._ignore("pi_features_extractor.", "vf_features_extractor.")  # other names for those
+        if "lstm_actor.weight_ih_l0" in self._tensors:
+            features = self._cores(features)
         shared, pi, vf = (
             self._sequence(f"mlp_extractor.{name}_net") for name in ("shared", "policy", "value")
         )
@@ -85,22 +92,52 @@ class Translation:
             self._log_std("log_std", "head.noise", features, is_first=not (shared or pi))
         self.shape["net_arch"] = {"shared": _widths(shared), "pi": _widths(pi), "vf": _widths(vf)}
 
-    def _q_network(self, theirs: str, ours: str) -> None:
-        features = self._encoder(f"{theirs}.features_extractor", f"{ours}.encoder")
-        layers = self._sequence(f"{theirs}.q_net")
+    def _cores(self, features: Any) -> Any:
+        """RecurrentPPO's LSTMs. Returns the indices of their outputs."""
+        outputs = np.arange(len(self._tensors["lstm_actor.weight_hh_l0"]) // 4)
+        for theirs, ours in (("lstm_actor", "actor_core"), ("lstm_critic", "critic_core")):
+            for level in itertools.count():
+                if f"{theirs}.weight_ih_l{level}" not in self._tensors:
+                    break
+                kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+                weight, recurrent, *biases = (self._take(f"{theirs}.{k}_l{level}") for k in kinds)
+                layer = weight.T, sum(biases)
+                self._chain(
+                    [f"{ours}.layers.{level}.input"], [layer], outputs if level else features
+                )
+                self.arrays[f"{ours}.layers.{level}.weight"] = recurrent.T
+        if "critic.weight" in self._tensors:
+            self._chain(["critic_core"], [self._linear("critic")], features)
+        self.policy = self.policy.replace("Policy", "LstmPolicy")
+        return outputs
+
+    def _search_actor(self) -> None:
+        features = self._encoder("features_extractor", "actor.encoder")
+        layers = self._sequence("action_net") or [self._linear("action_net")]
+        self._mlp("actor.layers", layers, features)
+        self.shape["net_arch"] = _widths(layers[:-1])
+
+    def _q_network(self, name: str, suffix: str, ours: str) -> None:
+        features = self._encoder(f"{name}{suffix}.features_extractor", f"{ours}.encoder")
+        layers = self._sequence(f"{name}{suffix}.{name}")
+        # QR-DQN's outputs go by quantile and then by action, and ours the other way round.
+        order = np.arange(len(layers[-1][1])).reshape(-1, self._actions.width).T.ravel()
+        layers[-1] = layers[-1][0][:, order], layers[-1][1][order]
         names = _numbered(f"{ours}.body", layers[:-2]) + _numbered(f"{ours}.stream", layers[-2:])
         self._chain(names, layers, features)
         self.shape["net_arch"] = _widths(layers[:-1])
 
-    def _actor_and_critics(self, *, is_sac: bool) -> None:
+    def _actor_and_critics(self, *, is_sac: bool, has_targets: bool) -> None:
         self.shape["net_arch"] = {}
         features = self._actor("actor", "actor", "actor", is_sac=is_sac)
         if not is_sac:
             self._actor("actor_target", "actor_target", "target_actor", is_sac=False)
-        elif self._shared:  # our target critics read a lagging actor's encoder
+        elif self._shared and has_targets:  # our target critics read a lagging actor's encoder
             self._actor("critic_target", "actor", "target_actor", is_sac=True)
         inputs = np.concatenate([features, features.max() + 1 + np.arange(self._actions.width)])
-        for theirs, ours in (("critic", "critics"), ("critic_target", "target_critics")):
+        for theirs, ours in (("critic", "critics"), ("critic_target", "target_critics"))[
+            : 1 + has_targets
+        ]:
             if self._shared:
                 self._ignore(f"{theirs}.features_extractor.")
             else:
@@ -109,6 +146,7 @@ class Translation:
                 if not (layers := self._sequence(f"{theirs}.qf{index}")):
                     break
                 self._mlp(f"{ours}.heads.{index}", layers, inputs)
+                self._batch_norms(f"{theirs}.qf{index}", f"{ours}.heads.{index}", inputs)
                 self.shape["net_arch"]["qf"] = _widths(layers[:-1])
                 self.shape["n_critics"] = index + 1
         self._ignore("ent_coef_tensor")  # a fixed temperature is among the settings too
@@ -126,6 +164,7 @@ class Translation:
             pairs = zip(layers[-1], self._linear(f"{theirs}.log_std"), strict=True)
             layers[-1] = tuple(np.concatenate(pair, -1) for pair in pairs)  # type: ignore[assignment]
         self._mlp(f"{ours}.layers", layers, features)
+        self._batch_norms(f"{theirs}.latent_pi", f"{ours}.layers", features)
         self.shape["net_arch"]["pi"] = _widths(layers[:-1])
         return features
 
@@ -185,13 +224,25 @@ class Translation:
         self._unused = {name for name in self._unused if not name.startswith(prefixes)}
 
     def _linear(self, name: str) -> Layer:
-        return self._take(f"{name}.weight").T, self._take(f"{name}.bias")
+        weight, has_bias = self._take(f"{name}.weight").T, f"{name}.bias" in self._tensors
+        is_optional = name.startswith("action_net")  # ARS's may have none
+        return weight, self._take(f"{name}.bias") if has_bias or not is_optional else 0 * weight[0]
 
     def _sequence(self, name: str) -> list[Layer]:
         """The linear layers of an `nn.Sequential`, each of which an activation follows."""
-        names = (f"{name}.{index}" for index in itertools.count(0, 2))
+        has_norms = f"{name}.0.ra_mean" in self._tensors  # in CrossQ, one goes before each
+        names = (f"{name}.{index}" for index in itertools.count(int(has_norms), 2 + has_norms))
         present = itertools.takewhile(lambda each: f"{each}.weight" in self._tensors, names)
         return list(map(self._linear, present))
+
+    def _batch_norms(self, theirs: str, ours: str, features: Any) -> None:
+        for index in itertools.count():
+            if f"{theirs}.{3 * index}.ra_mean" not in self._tensors:
+                return
+            for name, own in {"scale": "scale", "bias": "bias", **_RUNNING}.items():
+                array = self._take(f"{theirs}.{3 * index}.{name}")
+                array = array if index or not array.ndim else _gathered(array, features)
+                self.arrays[f"{ours}.hidden.batch_norms.{index}.{own}"] = array
 
     def _mlp(self, ours: str, layers: list[Layer], features: Any) -> None:
         self._chain([*_numbered(f"{ours}.hidden", layers[:-1]), f"{ours}.output"], layers, features)
@@ -244,8 +295,11 @@ def restored(
     extractor: OwnExtractor | None,
 ) -> Any:
     """A learner's state with the saved moments. `translate` is the way that the weights took."""
-    is_dqn, weights = saved.manifest["algorithm"] == "dqn", saved.parts["weights"]
-    whole = ("policy.optimizer", "q_net.", "q.") if is_dqn else ("policy.optimizer", "", "")
+    algorithm, weights = saved.manifest["algorithm"], saved.parts["weights"]
+    q_net = _Q_NETWORKS.get(algorithm)
+    whole = ("policy.optimizer", f"{q_net}.", "q.") if q_net else ("policy.optimizer", "", "")
+    if algorithm == "trpo":
+        _, networks = networks.halves()
     owners = {  # SB3's optimiser, and how the names of its parameters start there and here
         None: whole,
         "optimizer": whole,
@@ -254,6 +308,7 @@ def restored(
         "temperature": ("ent_coef_optimizer", "log_ent_coef", "log_ent_coef"),
     }
     optimized = [name for name in weights if extractor is None or extractor.is_optimized(name)]
+    optimized = [name for name in optimized if name.rpartition(".")[2] not in _RUNNING]
     trained = by_name(jax.tree.map(_if_trained, networks, is_leaf=_is_untrained))
     template = portable(state)
     arrays = to_named(template)
@@ -301,5 +356,6 @@ def _by_weight(kept: Arrays, field: str, names: list[str], weights: Arrays) -> A
         index, _, kind = key.partition(".")
         if _MOMENTS.get(kind) == field:
             name = names[int(index)]
-            moments[name] = array.reshape(weights[name].shape)
+            if ".bias_hh_" not in name:  # it has the gradient of the bias that it is added to
+                moments[name] = array.reshape(weights[name].shape)
     return moments
