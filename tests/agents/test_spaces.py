@@ -69,6 +69,7 @@ def test_unbounded_actions_train(bound):
     assert 0.5 < np.std(env.actions) < 2
 
 
+@pytest.mark.long
 def test_blackjack_learns_to_stick_high_and_hit_low():
     settings = {"n_envs": 8, "n_steps": 128, "batch_size": 256, "learning_rate": 1e-3}
     model = rw.PPO("MlpPolicy", "Blackjack-v1", seed=0, **settings).learn(20_000)

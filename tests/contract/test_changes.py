@@ -76,10 +76,18 @@ def is_same(first, second):
     return all(np.array_equal(first[name], second[name]) for name in first)
 
 
-@pytest.mark.parametrize(
-    ("name", "backend"),
-    [*((name, "auto") for name in subjects.NAMES), ("PPO", "gymnasium"), ("SAC", "gymnasium")],
+VARIANTS = (
+    *("RecurrentPPO", "A2C", "RL2", "Rainbow", "QRDQN", "OffPAC"),
+    *("DDPG", "Reptile", "TQC", "CrossQ", "RiskSAC", "AWAC", "IQL", "BC"),
 )
+"""These reach a user's code through the same lines as another subject."""
+CASES = [
+    pytest.param(name, "auto", marks=[pytest.mark.long] * (name in VARIANTS))
+    for name in subjects.NAMES
+]
+
+
+@pytest.mark.parametrize(("name", "backend"), [*CASES, ("PPO", "gymnasium"), ("SAC", "gymnasium")])
 def test_a_change_between_two_agents_or_two_learns_takes_effect(name, backend, monkeypatch):
     subject = Subject(name)
     settings, points = points_of(subject)

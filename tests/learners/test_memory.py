@@ -37,7 +37,9 @@ class Cue(rw.envs.CompiledEnv):
 
 
 @pytest.mark.optimised
-@pytest.mark.parametrize(("name", "is_discrete"), [("DQN", True), ("SAC", False)])
+@pytest.mark.parametrize(
+    ("name", "is_discrete"), [("DQN", True), pytest.param("SAC", False, marks=pytest.mark.long)]
+)
 def test_it_learns_to_repeat_a_cue_that_it_no_longer_sees(name, is_discrete):
     own = {"target_update_interval": 100, "train_freq": 1} if is_discrete else {"ent_coef": 0.02}
     settings = {"batch_size": 32, "learning_rate": 5e-3, "policy_kwargs": SMALL, "seed": 0, **own}

@@ -101,7 +101,13 @@ def with_switches(parent, steps):
     return type("Mine", (parent,), members)
 
 
-@pytest.mark.parametrize("name", [name for name in STEPS if name != "Rainbow"])  # which has DQN's
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("PPO", "A2C", "DQN", "SAC", "TD3"),
+        *(pytest.param(name, marks=pytest.mark.long) for name in ("OffPAC", "RiskSAC", "AWAC")),
+    ],
+)
 def test_an_override_of_each_step_takes_effect(name):
     kind = with_switches(getattr(rw.learners, name), STEPS[name])
     critics = {} if name in DISCRETE else {"n_critics": 2}
@@ -261,7 +267,9 @@ def test_such_a_member_is_allowed_where_the_class_uses_it():
             return -self.actor_loss() * batch.reward
 
     assert Mine(n_critics=4).actor_objective(None, BATCH, None) == pytest.approx(4)
-    assert set().union(*STEPS.values()) == rw.learners.step.SHIPPED
+    shipped = (getattr(rw.learners, name) for name in rw.learners.__all__)
+    members = (each for kind in shipped for each in inspect.getmembers(kind, inspect.isfunction))
+    assert {name for name, each in members if hasattr(each, "_checked")} == rw.learners.step.SHIPPED
 
 
 def test_offpac_starts_from_its_exploration_rate():

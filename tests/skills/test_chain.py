@@ -287,6 +287,7 @@ class Tally(rw.Learner):
         return rw.Update(networks + self.stride, state, {})
 
 
+@pytest.mark.long
 def test_a_level_takes_any_learner_and_asks_for_it_again():
     task = {"learner": Tally, "learner_kwargs": {"stride": 0.5, "n_steps": 8, "n_envs": 1}}
     chain = rw.skills.Chain(Slider, max_frames=10_000, task=task)

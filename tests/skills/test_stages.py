@@ -70,6 +70,7 @@ def test_a_stage_that_is_interrupted_resumes_to_the_same_bits_and_rows(options, 
         assert float(edge["option_1/reward_rate"]) > 0.8
 
 
+@pytest.mark.long
 def test_a_level_starts_from_another_agents_weights():
     first, second = (Chain(Rail(), max_frames=10_000, seed=seed) for seed in (0, 1))
     trained = first.learn_edge("Action", "Cart", 2000).agent

@@ -360,13 +360,15 @@ sac:
     batch_size: 128
     policy_kwargs: {net_arch: [64, 64]}
   CartPole-v1:
-    steps: 60_000
-    learning_rate: lin_1e-3
+    steps: 100_000
+    learning_rate: lin_2e-3
     learning_starts: 1000
     batch_size: 64
-    train_freq: 2
-    tau: 0.01
-    n_steps: 3
+    train_freq: 4
+    tau: 0.02
+    n_steps: 5
+    target_entropy_scale: 0.7
+    normalize: {norm_reward: false}
     policy_kwargs: {net_arch: [64, 64]}
   MountainCarContinuous-v0:
     steps: 50_000

@@ -34,11 +34,13 @@ class Population(eqx.Module):
     delta_std: Float[Array, ""]
     """σ stays the same throughout a generation."""
     is_played: Bool[Array, " episodes"]
+    """A copy of the state's, for `act` to read."""
 
 
 class ARSState(NamedTuple):
     returns: Float[Array, " episodes"]
     is_begun: Bool[Array, " episodes"]
+    is_played: Bool[Array, " episodes"]
     metrics: dict[str, Array]
     """Of the latest generation."""
 
@@ -63,7 +65,7 @@ class ARS(ARSSettings, Learner):
         directions = Initializer.from_key(branch(key, 0)).normal((self.n_delta, actor.size))
         never: Any = np.zeros(count, bool)
         first: Any = directions, np.array(self.delta_std, np.float32), never
-        fresh: Any = np.zeros(count, np.float32), never, dict.fromkeys(_METRICS, zero)
+        fresh: Any = np.zeros(count, np.float32), never, never, dict.fromkeys(_METRICS, zero)
         return Population(actor, *first), ARSState(*fresh)
 
     @step.instance(SearchActor)
@@ -130,10 +132,10 @@ class ARS(ARSSettings, Learner):
         key: Array,
         progress: Array,
     ) -> Update:
-        start: tuple[Array, ...] = networks.is_played, state.is_begun, state.returns
-        (is_played, is_begun, returns), _ = jax.lax.scan(self._tallied, start, rollout)
+        start: tuple[Array, ...] = state.returns, state.is_begun, state.is_played
+        (returns, is_begun, is_played), _ = jax.lax.scan(self._tallied, start, rollout)
         networks = dataclasses.replace(networks, is_played=is_played)
-        state, is_over = state._replace(returns=returns, is_begun=is_begun), is_played.all()
+        state, is_over = ARSState(returns, is_begun, is_played, state.metrics), is_played.all()
         networks, state = when(is_over, lambda both: self._stepped(*both, key), (networks, state))
         metrics: dict[str, ArrayLike] = {**state.metrics, "n_updates": is_over}
         metrics |= {"train/learning_rate": self.learning_rate, "delta_std": networks.delta_std}
@@ -143,13 +145,13 @@ class ARS(ARSSettings, Learner):
 
     def _tallied(self, tally: tuple[Array, ...], row: Transition) -> tuple[tuple[Array, ...], None]:
         """After one step of each environment. An episode that was cut off starts again."""
-        is_played, is_begun, returns = tally
+        returns, is_begun, is_played = tally
         plays = (row.extras["episode_number"][:, None] == np.arange(len(returns))) & ~is_played
         begins = (plays & row.extras["is_first"][:, None]).any(0)
         plays &= (is_begun := is_begun | begins)
         gains = jnp.where(plays, row.reward[:, None] + self.alive_bonus_offset, 0.0).sum(0)
         is_played |= (plays & row.ended[:, None]).any(0)
-        return (is_played, is_begun, jnp.where(begins, 0.0, returns) + gains), None
+        return (jnp.where(begins, 0.0, returns) + gains, is_begun, is_played), None
 
     def _stepped(
         self, networks: Population, state: ARSState, key: PRNGKeyArray
@@ -166,7 +168,7 @@ class ARS(ARSSettings, Learner):
         step_size = rate / ((self.n_top or self.n_delta) * deviation + 1e-6)
         metrics = dict(zip(_METRICS, (step_size, deviation, norm), strict=True))
         population = Population(actor, directions, jnp.float32(self.delta_std), never)
-        return population, ARSState(jnp.zeros_like(state.returns), never, metrics)
+        return population, ARSState(jnp.zeros_like(state.returns), never, never, metrics)
 
     @classmethod
     def overridden(cls, saved: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

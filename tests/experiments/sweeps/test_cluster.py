@@ -50,6 +50,7 @@ def has_checkpoint(name):
     return (folder_of(name) / f"checkpoints/model_{CHECKPOINT}_steps.zip").exists()
 
 
+@pytest.mark.long
 def test_neither_a_killed_worker_nor_a_killed_driver_loses_or_repeats_a_run(cluster, capsys):
     names = ["early", "victim", "stranded", "late"]
     stage.write_sweep(names, hold=["victim", "stranded"])

@@ -54,7 +54,7 @@ def require_sense(lesson: Lesson, usual: str) -> None:
         EvolutionSettings(**lesson.learner_kwargs)
         return
     kind = registry.learner_class(learner)
-    if "action_noise" in kind.defaults():
+    if "action_noise" in kind.defaults() and not getattr(kind, "takes_discrete", False):
         name = registry.name_of(kind) or kind.__name__
         raise SettingError(
             f"{name} needs Box actions, so it can only choose an option's parameter."
@@ -151,7 +151,9 @@ def _learned(
 def _usual(kind: type[Learner], course: Course, frames: int, n_envs: int) -> dict[str, Any]:
     """The settings that suit a short stage. A variant of DQN or PPO gets those of its baseline."""
     aim, controls = course.aim, course.controls
-    settings: dict[str, Any] = {"gamma": aim.discount, "n_envs": n_envs}
+    settings: dict[str, Any] = {"n_envs": n_envs}
+    if "gamma" in kind.defaults():
+        settings["gamma"] = aim.discount
     if issubclass(kind, DQN):
         settings |= _Q_LEARNING | {"buffer_size": frames, "train_freq": _FRAMES_AN_UPDATE // n_envs}
         settings["learning_starts"] = min(frames // 5, 400)
