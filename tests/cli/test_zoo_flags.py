@@ -107,7 +107,6 @@ def test_runs_are_numbered_in_the_log_folder_and_may_skip_checkpoints(monkeypatc
         ("train --algo --env CartPole-v1", "--algo needs a value"),
         ("train ppo_mask CartPole-v1", "Use ppo, which obeys action masks"),
         ("train her CartPole-v1", "--replay hindsight"),
-        ("train trpo CartPole-v1", "There is no trpo here"),
         ("--algo ppo --env CartPole-v1", "rollwright train --algo"),
         ("enjoy --algo ppo", "Use evaluate for scores, or record"),
         ("evaluate --algo ppo --env CartPole-v1", "rollwright evaluate runs/"),

@@ -30,11 +30,23 @@ def test_pieces_join_up_into_one_collection_with_the_policys_memory():
 def test_each_of_several_environments_goes_on_and_draws_anew():
     with rw.Collector("random", "Pendulum-v1", n_envs=2, seed=0) as collector:
         first, second = collector.collect(4), collector.collect(4)
-        with pytest.raises(rw.RollwrightError, match="multiple of 2"):
-            collector.collect(3)
+        with pytest.raises(rw.RollwrightError, match="ask for steps="):
+            collector.collect(episodes=3)
     np.testing.assert_array_equal(second.observations[::2], first.next_observations[1::2])
     assert (first.actions != second.actions).all()
     assert second.episode_starts.tolist() == [False, False, True, False]
+
+
+def test_no_step_is_lost_where_a_vector_spends_one_on_each_reset():
+    with rw.Collector("random", gym.make_vec("CartPole-v1", 3, "sync"), seed=0) as collector:
+        pieces = [collector.collect(4) for _ in range(40)]
+    for env in range(3):
+        seen, after, ends = (
+            np.concatenate([getattr(each, name)[each.env_indices == env] for each in pieces])
+            for name in ("observations", "next_observations", "terminations")
+        )
+        assert ends.any()
+        np.testing.assert_array_equal(seen[1:][~ends[:-1]], after[:-1][~ends[:-1]])
 
 
 def test_fps_paces_the_window():

@@ -113,6 +113,13 @@ AGENTS = {
         "MlpPolicy", Strict(VECTOR, TORQUES), min_v=-1, max_v=1, **REPLAY
     ),
     "awac": lambda: rw.AWAC("MlpPolicy", Strict(VECTOR, TORQUES), demonstrations(), **REPLAY),
+    "iql": lambda: rw.IQL("MlpPolicy", Strict(VECTOR, TORQUES), demonstrations(), **REPLAY),
+    "bc": lambda: rw.BC("MlpPolicy", Strict(VECTOR, TORQUES), demonstrations(), **REPLAY),
+    "tqc": lambda: rw.TQC("MlpPolicy", Strict(VECTOR, TORQUES), **REPLAY),
+    "crossq": lambda: rw.CrossQ("MlpPolicy", Strict(VECTOR, TORQUES), **REPLAY),
+    "qrdqn": lambda: rw.QRDQN("MlpPolicy", Strict(VECTOR, CHOICE), **REPLAY),
+    "trpo": lambda: rw.TRPO("MlpPolicy", Strict(VECTOR, CHOICE), **SMALL),
+    "ars": lambda: rw.ARS("LinearPolicy", Strict(VECTOR, TORQUES)),
     "selfplay": lambda: rw.SelfPlay("MlpPolicy", "rollwright/SlimeVolley-v0", **SMALL),
     "rarl": lambda: rw.RARL("MlpPolicy", "Pendulum-v1", **SMALL),
     "reptile": lambda: rw.Reptile(

@@ -123,6 +123,21 @@ def test_every_row_is_real_and_as_likely_as_any_other(reported):
     assert set(seen["weights"]) == {1}
 
 
+def test_any_two_neighbours_may_share_a_sequence(reported):
+    _, seen, rows = reported
+    pieces = seen["drawn"].reshape(-1, 4)
+    joined = {*pieces[:, :-1][np.diff(pieces) == 2]}
+    assert joined == {*np.flatnonzero(~rows.ended[:-2])}
+
+
+def test_a_replay_without_its_memory_is_refused_until_it_is_copied(reported):
+    model = rw.DQN("MlpGruPolicy", Ragged(), buffer_size=200)
+    with pytest.raises(rw.RollwrightError, match="do not hold this policy's memory"):
+        model.replay_buffer = reported[0].replay_buffer
+    model.replay_buffer.extend(reported[0].replay_buffer)
+    assert model.replay_buffer.transitions().extras["memory"].shape == (104, 3 + 64)
+
+
 def test_no_gradient_reaches_the_burn_in(reported):
     assert (reported[1]["slopes"] > 0).tolist() == [False] * 3 + [True] * 4 + [False] * 2
 

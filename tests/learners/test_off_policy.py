@@ -280,10 +280,12 @@ def test_any_observation_space(algorithm, actions):
 @pytest.mark.parametrize(
     ("algorithm", "actions", "settings", "message"),
     [
-        ("SAC", spaces.Discrete(2), {}, "SAC needs Box actions.*Use DQN, Rainbow, PPO or A2C"),
+        ("TD3", spaces.Discrete(2), {}, "TD3 needs Box actions.*Use SAC, DQN, Rainbow, PPO or A2C"),
         ("DQN", spaces.Box(0, 1), {}, "DQN needs Discrete actions.*Use SAC, TD3, DDPG"),
         ("TD3", spaces.Box(-np.inf, 1), {}, "unbounded. Give the Box finite bounds"),
         ("SAC", spaces.Box(-3.4e38, 3.4e38), {}, "unbounded"),
+        ("SAC", spaces.Discrete(2), {"target_entropy": -1}, "between 0 and 0.693"),
+        ("SAC", spaces.Box(0, 1), {"target_entropy_scale": 0.1}, "needs Discrete actions"),
         ("SAC", spaces.Box(0, 1), {"ent_coeff": 1}, "Did you mean 'ent_coef'"),
         ("SAC", spaces.Box(0, 1), {"ent_coef": "auto_x"}, "auto_0.1"),
         ("SAC", spaces.Box(0, 1), {"use_sde_at_warmup": True}, "needs use_sde=True"),
@@ -291,7 +293,7 @@ def test_any_observation_space(algorithm, actions):
         ("TD3", spaces.Box(0, 1), {"action_noise": {"sigma": [1, 2]}}, "2 entries, for 1 actions"),
         ("TD3", spaces.Box(0, 1), {"train_freq": (1, "day")}, "train_freq must be"),
         ("DQN", spaces.Discrete(2), {"max_v": 5}, "needs categorical=True"),
-        ("DQN", spaces.Discrete(2), {"policy": "MlpLstmPolicy"}, "has a memory"),
+        ("OffPAC", spaces.Discrete(2), {"policy": "MlpLstmPolicy"}, "has a memory"),
         ("DQN", spaces.Discrete(2), {"buffer_size": 10**12}, r"needs [\d,.]+ GB"),
         ("DQN", spaces.Discrete(2), {"replay_buffer_kwargs": {"x": 1}}, "HerReplayBuffer alone"),
         ("Rainbow", spaces.Discrete(2), {"replay": "uniform"}, "pass prioritized=False"),

@@ -211,7 +211,7 @@ class Slope(rw.envs.CompiledEnv):
 @pytest.mark.parametrize(("n_envs", "n_steps"), [(1, 1), (4, 3)])
 def test_ars_scores_each_candidate_by_one_whole_episode_however_they_are_shared(n_envs, n_steps):
     settings = {"n_delta": 3, "delta_std": 1.0, "n_envs": n_envs, "n_steps": n_steps, "seed": 0}
-    model = rw.ARS("LinearPolicy", Slope(), **settings)
+    model = rw.ARS("LinearPolicy", Slope(), normalize={"norm_obs": False}, **settings)
     deltas = np.array(model.networks.directions)[:, 0]
     returns = np.array([each * np.where(each > 0, 5, 2) for each in (deltas, -deltas)])
     wanted = 0.02 * (returns[0] - returns[1]) @ deltas / (3 * returns.std(ddof=1))

@@ -254,7 +254,7 @@ def test_no_chain_is_made_up(env, message):
     ("task", "message"),
     [
         ({"learner_kwargs": {"gama": 0.9}}, "Did you mean 'gamma'"),
-        ({"learner": "sac"}, "sac needs Box actions"),
+        ({"learner": "td3"}, "td3 needs Box actions"),
         ({"learner": "cmaes", "encoder": "attention"}, "takes no encoder"),
     ],
 )

@@ -42,12 +42,14 @@ class PolicyView:
         return self._agent.predict(*args, **kwargs)
 
     def __call__(self, obs: Any, *args: Any, deterministic: bool = False, **kwargs: Any) -> Any:
-        """As in SB3: actions, values and log-probabilities; or with a replay, only actions."""
+        """As in SB3: actions, values and log-probabilities; or with a replay, only actions.
+
+        A policy with a memory gives its next state too.
+        """
         if len(args) == 1 and isinstance(args[0], bool):
             deterministic, args = args[0], ()
         if self._agent.has_replay:
-            actions, _ = self.predict(self.obs_to_tensor(obs)[0], deterministic=deterministic)
-            return tensors(actions) if self._actions.options else self.scale_action(actions)
+            return self._act(obs, deterministic, *args, **kwargs)
         query = self._with_masks(obs, *args, **kwargs)
         policy = Distribution(query, self._next_key)
         actions, memory = policy.get_actions(deterministic), query.ask("memory")
@@ -55,6 +57,21 @@ class PolicyView:
         return results if memory is None else (*results, memory)
 
     forward = __call__
+
+    def _act(
+        self,
+        obs: Any,
+        deterministic: bool,
+        lstm_states: Any = None,
+        episode_starts: Any = None,
+        action_masks: Any = None,
+    ) -> Any:
+        batch = self.obs_to_tensor(obs)[0]
+        actions, state = self.predict(
+            batch, lstm_states, episode_starts, deterministic, action_masks
+        )
+        actions = tensors(actions) if self._actions.options else self.scale_action(actions)
+        return actions if state is None else (actions, state)
 
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
         """A checked batch of the observations, still raw; and whether they came as a batch."""

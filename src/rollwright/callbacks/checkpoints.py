@@ -177,6 +177,7 @@ class SaveBest(PeriodicCallback):
         path: A `.zip`, or a folder for `best_model.zip`.
         every: The interval between looks at the score, in total steps.
         min_episodes: A score counts once it is the mean of this many episodes, or of a full window.
+            A run that ends with fewer saves its last agent.
         verbose: From 1, print each new best.
     """
 
@@ -201,7 +202,9 @@ class SaveBest(PeriodicCallback):
     def on_settled(self) -> None:
         model, episodes = self.model, self.model.ep_info_buffer
         is_due, self._wanted = self._wanted or model.is_finished, False
-        if not is_due or len(episodes) < min(self._least, model.stats_window_size):
+        is_last_chance = model.is_finished and self.best_score == -math.inf
+        least = 1 if is_last_chance else min(self._least, model.stats_window_size)
+        if not is_due or len(episodes) < least:
             return
         earlier, score = self.best_score, statistics.fmean(each["r"] for each in episodes)
         if score <= earlier:

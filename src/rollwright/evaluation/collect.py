@@ -119,21 +119,17 @@ class Collector:
         self._opened.close()
 
     @spell_checked
-    def collect(
-        self, steps: int | None = None, *, episodes: int | None = None, into: Buffer | None = None
-    ) -> Experience:
+    def collect(self, steps: int | None = None, *, episodes: int | None = None) -> Experience:
         """The next `steps` transitions; or in one environment, those up to `episodes` more ends.
 
+        Several environments step together, and no step is dropped, so they may give a few more.
         If anything else has reset or stepped the environments through this library since the last
         call, new episodes start.
         """
         _, n_envs = _amount(steps, episodes), self._require_envs().n_envs
-        if n_envs > 1 and (steps is None or steps % n_envs):
-            raise SettingError(
-                f"{n_envs} environments step together, so to lose none of their steps, ask for "
-                f"steps= as a multiple of {n_envs}."
-            )
-        return self._gather(steps, episodes, into, None)
+        if n_envs > 1 and steps is None:
+            raise SettingError(f"{n_envs} environments end their episodes apart: ask for steps=.")
+        return self._gather(steps, episodes, keeps_all=True)
 
     def _require_envs(self) -> EnvBatch:
         if self._envs is None:
@@ -141,11 +137,14 @@ class Collector:
         return self._envs
 
     def _gather(
-        self, steps: int | None, episodes: int | None, into: Buffer | None, horizon: int | None
+        self,
+        steps: int | None,
+        episodes: int | None,
+        horizon: int | None = None,
+        *,
+        keeps_all: bool,
     ) -> Experience:
         total, envs, options = _amount(steps, episodes), self._require_envs(), self._options
-        if into is not None and not isinstance(into, Buffer):
-            raise SettingError(f"into must be a rw.replay.Buffer, got {into!r:.60}.")
         rows, finished, seed = [], [], self._seed
         if seed is not None and self._steps:
             seed = derived_seed(seed, Stream.EVALUATE, self._steps)
@@ -158,7 +157,7 @@ class Collector:
         with playing(self._policy, envs, self._spec, earlier=earlier, **how) as played:
             collector, actor, _ = played
             tally = None if episodes is None else Tally(collector, total, horizon, options)
-            steps_left = quotas(total, envs.n_envs)
+            steps_left = np.full(envs.n_envs, total) if keeps_all else quotas(total, envs.n_envs)
             while (wanted := steps_left > 0 if tally is None else tally.wanted.copy()).any():
                 give_way()
                 drawn, starts = self._show(envs), collector.episode_starts
@@ -167,7 +166,7 @@ class Collector:
                 if result.idle is not None:
                     wanted &= ~result.idle
                 if tally is None:
-                    steps_left -= wanted
+                    steps_left -= wanted.sum() if keeps_all else wanted
                     finished += [(each, False) for each in result.episodes if wanted[each.env]]
                 elif cut := tally.add(result, self._steps):
                     truncated: Any = np.isin(np.arange(envs.n_envs), cut) | transition.truncated
@@ -178,10 +177,7 @@ class Collector:
                     rows.append(jax.tree.map(lambda array, wanted=wanted: array[wanted], row))
         if tally is None or not tally.episodes[-1][1]:  # an episode that was cut does not go on
             self._earlier, envs.driven_by = played, collector
-        experience = _joined(envs, rows, Evaluation.of(tally.episodes if tally else finished))
-        if into is not None:
-            into.extend(experience)
-        return experience
+        return _joined(envs, rows, Evaluation.of(tally.episodes if tally else finished))
 
     def _show(self, envs: EnvBatch) -> Array | None:
         """Draw the window, when its time has come; or give the pictures to keep."""
@@ -267,6 +263,8 @@ def collect(
     _amount(steps, episodes)
     if horizon is not None and episodes is None:
         raise SettingError("horizon needs episodes=.")
+    if into is not None and not isinstance(into, Buffer):
+        raise SettingError(f"into must be a rw.replay.Buffer, got {into!r:.60}.")
     with Collector(
         policy,
         env,
@@ -281,4 +279,7 @@ def collect(
         frames=frames,
         fps=fps,
     ) as collector:
-        return collector._gather(steps, episodes, into, horizon)
+        experience = collector._gather(steps, episodes, horizon, keeps_all=False)
+    if into is not None:
+        into.extend(experience)
+    return experience

@@ -154,6 +154,8 @@ class RunSettings(Settings):
             )
         if self.best_by and self.best_by_training:
             raise SettingError("Give one of best_by and best_by_training.")
+        if self.best_by_training and (self.tasks or not self.steps):
+            raise SettingError("best_by_training needs steps of training, all in one task.")
 
 
 def learner_of(given: Any) -> tuple[str | Code, dict[str, Any]]:

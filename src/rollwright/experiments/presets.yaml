@@ -217,7 +217,7 @@ ars:
     policy: LinearPolicy
     steps: 300_000
     n_delta: 4
-    normalize: {norm_reward: false}
+    normalize: true
   HalfCheetah-v5:
     policy: LinearPolicy
     steps: 12_500_000
@@ -226,7 +226,7 @@ ars:
     n_delta: 32
     n_top: 4
     delta_std: 0.03
-    normalize: {norm_reward: false}
+    normalize: true
 
 dqn:
   CartPole-v1: &dqn-cartpole

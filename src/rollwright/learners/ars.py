@@ -55,6 +55,7 @@ class ARS(ARSSettings, Learner):
     }
     log_unit: ClassVar[str] = "episodes"
     stays_finite: ClassVar[bool] = True
+    needs_raw_rewards: ClassVar[bool] = True
 
     def init(
         self, observation_space: Space[Any], action_space: Space[Any], key: PRNGKeyArray

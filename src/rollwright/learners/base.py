@@ -48,6 +48,8 @@ class Learner(Tunable, abc.ABC):
     stays_finite: ClassVar[bool] = False
     """Whether `update` itself skips a step that is not finite, and reports such a loss or norm.
     That saves checking and copying every parameter afterwards."""
+    needs_raw_rewards: ClassVar[bool] = False
+    """Whether a normaliser must leave the rewards of its rollouts as they are."""
     is_training: ClassVar[bool] = True
     """False in the copy that `acting_only` gives."""
 

@@ -77,10 +77,9 @@ class RARL(Regime):
     def _adversarys_settings(self) -> dict[str, Any]:
         chosen, ours = self.regime_settings.adversary_learner, self.get_learner()
         shared = _INHERITED if isinstance(ours, learners.PPO) else ()
+        discount = {name: value for name, value in ours.values().items() if name == "gamma"}
         return {
-            **usual_for(
-                chosen, {"gamma": ours.gamma}, {name: getattr(ours, name) for name in shared}
-            ),
+            **usual_for(chosen, discount, {name: getattr(ours, name) for name in shared}),
             "normalize": self.normalize,
             "device": self.get_settings().device,
             "seed": derived_seed(self.base_seed, Stream.REGIME),
@@ -202,7 +201,8 @@ def usual_for(learner: Any, general: dict[str, Any], of_ppo: dict[str, Any]) -> 
     if isinstance(learner, kind := registry.learner_class(learner)):
         return {}
     usual = general | (of_ppo if issubclass(kind, learners.PPO) else {})
-    if (policy := kind.defaults().get("policy")) in POLICIES:
+    usual = {name: value for name, value in usual.items() if name in kind.defaults()}
+    if (policy := kind.defaults().get("policy")) in POLICIES and not issubclass(kind, learners.ARS):
         usual["policy"] = policy.replace("Mlp", "MultiInput")  # which takes any observations
     own = [inspect.get_annotations(base) for base in kind.__mro__ if not is_shipped(base)]
     return {name: value for name, value in usual.items() if not any(name in each for each in own)}

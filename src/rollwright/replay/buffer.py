@@ -142,6 +142,8 @@ class Buffer:
         """
         given = (observation, action, reward, next_observation, terminated, truncated, extras or {})
         rows = datasets.read_step(self._store.spaces, Transition._make(given))
+        if self._memory_size and "memory" not in rows.extras:
+            rows.extras["memory"] = np.zeros((*rows.reward.shape, self._memory_size), np.float32)
         # Rows of another shape are of other episodes.
         self._write((rows.reward.shape[1], jax.tree.map(np.shape, rows.extras)), rows, 0, 1)
 

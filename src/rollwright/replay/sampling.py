@@ -164,12 +164,13 @@ class Sampling(NamedTuple):
     ) -> Drawn:
         """A batch whose rows come `length` at a time from one piece of an episode.
 
-        The sampler draws a row, and so the piece that it lies in. A short piece repeats its rows,
-        from the drawn one on. No row is then padding, and each is as likely as if drawn alone.
+        The sampler draws a row, which gets a random place in its piece. A piece that its episode
+        cuts short repeats its rows, from the drawn one on. No row is then padding, and each is as
+        likely as if drawn alone.
         """
         store, count = self.store, -(-batch_size // length)
         drawn, weights = self.parts.sampler.draw(contents.sampler, contents.size, count, key)
-        place = contents.places[drawn, 1] % length
+        place = jax.random.randint(jax.random.fold_in(key, 1), (count,), 0, length, jnp.int32)
         offsets = np.arange(-burn_in, length + self.n_steps - 1, dtype=np.int32)[:, None] - place
         others, is_real = jax.vmap(lambda steps: store.away(contents, drawn, steps))(offsets)
         window = jnp.where(is_real, others, drawn)

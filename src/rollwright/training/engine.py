@@ -553,10 +553,16 @@ class Engine:
 
     def take_datasets(self, given: Mapping[str, Any]) -> None:
         """Open those that phases have for themselves, from among these settings."""
-        for name in self._datasets_needed:
-            if given.get(name) is not None:
-                replay = self.strategy.with_replay()
-                replay.datasets[name] = replay.buffer_of(name, given[name])
+        for phase in self.strategy.phases:
+            if (name := phase.data) is None or given.get(name) is None:
+                continue
+            if name not in self._datasets_needed:
+                raise SettingError(
+                    f"The {phase.name} phase is over, so {name} would go unused. Leave it out, or "
+                    "give that phase more steps."
+                )
+            replay = self.strategy.with_replay()
+            replay.datasets[name] = replay.buffer_of(name, given[name])
 
     def refill(self) -> None:
         """If the replay was lost, have the policy refill it before any more gradient steps."""

@@ -327,7 +327,9 @@ class AgentFunctions:
         shaped = self.shaping.apply(row, state.reward, rollout)
         state = self._absorb(learner, state, shaped)
         # Observations keep the statistics that they were acted on with.
-        prepared = state.policy.normalizer.rewards(acted_with.observations_of(shaped))
+        prepared = acted_with.observations_of(shaped)
+        if not learner.needs_raw_rewards:
+            prepared = state.policy.normalizer.rewards(prepared)
         arrays, metrics = self._call(learner, "update", state.arrays, prepared, key, row[PROGRESS])
         reward, of_reward = self.shaping.update(row, state.reward, rollout, key)
         return state.holding(arrays)._replace(reward=reward), replay, metrics | observed | of_reward

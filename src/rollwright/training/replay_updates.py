@@ -60,7 +60,9 @@ class ReplayFunctions(AgentFunctions):
 
     def has_room(self, replay: Contents | None, rows: int) -> Bool[Array, ""] | bool:
         assert replay is not None
-        return self.store.has_room(replay, rows) if any(self.store.framings) else True
+        learner: Any = self.learner.value
+        has_frames = any(self.store.framings) and learner.stores_steps
+        return self.store.has_room(replay, rows) if has_frames else True
 
     def _learn(
         self, learner: Any, row: Row, state: State, replay: Any, rollout: Transition, key: Array

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from rollwright.envs.base import EnvBatch
+from rollwright.envs.host.sb3 import find_vec_normalize
 from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import DivergenceError, RollwrightError, SettingError
@@ -138,6 +139,14 @@ class FromRollouts(Strategy):
     def with_replay(self) -> "FromReplay":
         raise SettingError(f"{type(self.learner).__name__} is on-policy: it has no replay.")
 
+    def attach(self, envs: EnvBatch) -> None:
+        wrapper = self.learner.needs_raw_rewards and find_vec_normalize(envs.given)
+        if wrapper and wrapper.norm_reward:
+            raise SettingError(
+                f"{type(self.learner).__name__} compares raw returns, whose scale must not drift. "
+                "Give VecNormalize norm_reward=False."
+            )
+
 
 class FromReplay(Strategy):
     """Rollouts go into a buffer, and gradient steps draw from that.
@@ -198,7 +207,9 @@ class FromReplay(Strategy):
         return {**super().transitions_held(n_envs), "batch_size × n_steps": batch}
 
     def replay_bytes(self, n_envs: int) -> int:
-        return size_of(self.buffer._allocator.shapes((), n_envs))
+        size = self.buffer._memory_size
+        extras = (("memory", (size,), "float32"),) if size else ()
+        return size_of(self.buffer._allocator.shapes(extras, n_envs))
 
     def warm_up_in(self, total_timesteps: int) -> int:
         return self.learner.warm_up_in(total_timesteps)
@@ -354,7 +365,17 @@ class FromReplay(Strategy):
                 "That buffer was made for other replay parts. Start from replay_buffer.fresh(), "
                 "or copy its rows with replay_buffer.extend(buffer)."
             )
+        self._require_memory_in(buffer)
         buffer._memory_size, self.buffer = self.buffer._memory_size, buffer
+
+    def _require_memory_in(self, other: Buffer) -> None:
+        if (size := self.buffer._memory_size) and other._contents is not None:
+            held = other._contents.rows.extras.get("memory")
+            if held is None or held.shape[1:] != (size,):
+                raise SettingError(
+                    "That replay's rows do not hold this policy's memory. To learn from them with "
+                    "a blank one, copy them with replay_buffer.extend(...)."
+                )
 
     def pack(self) -> tuple[Layout, Iterable[Arrays]]:
         buffer = self.buffer
@@ -366,6 +387,7 @@ class FromReplay(Strategy):
         store, parts = files.saved_store(layout, self._spaces), self.learner.replay
         saved = self.buffer._like(store, parts)
         saved._unpack(layout, shards)
+        self._require_memory_in(saved)
         self._saved_framings = () if saved._contents is None else store.framings
         if store != self._planned() or (parts.in_order and not layout["in_order"]):
             saved._rebuild(self._planned(), parts)

@@ -90,6 +90,10 @@ def of_policy(manifest: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str
         for group in manifest["optimizers"].values():
             if "eps" in group and "optimizer_kwargs" in values:
                 values["optimizer_kwargs"] = {"eps": group["eps"], **values["optimizer_kwargs"]}
+        if manifest["algorithm"] in ("crossq", "qrdqn"):  # their defaults hold only if unasked
+            for group in list(manifest["optimizers"].values())[:1]:
+                used = {name: group[name] for name in ("eps", "betas") if name in group}
+                values["optimizer_kwargs"] = used | values.get("optimizer_kwargs", {})
     for name in values.keys() & {"activation_fn", "optimizer_class"} - given.keys():
         if (known := _class_name(values[name])) is None:
             raise SettingError(
