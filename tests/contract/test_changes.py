@@ -77,8 +77,8 @@ def is_same(first, second):
 
 
 VARIANTS = (
-    *("RecurrentPPO", "A2C", "RL2", "Rainbow", "QRDQN", "OffPAC"),
-    *("DDPG", "Reptile", "TQC", "CrossQ", "RiskSAC", "AWAC", "IQL", "BC"),
+    *("RecurrentPPO", "A2C", "TRPO", "RL2", "Rainbow", "QRDQN", "OffPAC"),
+    *("DDPG", "TD3", "Reptile", "TQC", "CrossQ", "RiskSAC", "AWAC", "IQL", "BC"),
 )
 """These reach a user's code through the same lines as another subject."""
 CASES = [
@@ -87,7 +87,10 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("name", "backend"), [*CASES, ("PPO", "gymnasium"), ("SAC", "gymnasium")])
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [*CASES, ("PPO", "gymnasium"), pytest.param("SAC", "gymnasium", marks=pytest.mark.long)],
+)
 def test_a_change_between_two_agents_or_two_learns_takes_effect(name, backend, monkeypatch):
     subject = Subject(name)
     settings, points = points_of(subject)

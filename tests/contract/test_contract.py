@@ -216,7 +216,7 @@ def test_checkpoints_evaluations_and_predictions_leave_training_as_it_was(it):
     it.assert_unbroken(rw.load("rl_model_56_steps", **it.code()).resume())
 
 
-@pytest.mark.parametrize("name", ["PPO", "DQN"])
+@pytest.mark.parametrize("name", [pytest.param("PPO", marks=pytest.mark.long), "DQN"])
 def test_it_resumes_exactly_with_the_optimisations_that_users_have(name):
     """The other tests compile with few, which changes how operations are fused and rounded."""
     variables = {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "False"}

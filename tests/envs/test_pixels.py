@@ -201,6 +201,7 @@ def test_dm_control_from_states():
 
 
 @needs_dm_control
+@pytest.mark.long
 def test_dm_control_from_pixels_with_a_video_from_another_camera():
     in_a_new_process("""
 import numpy as np, rollwright as rw

@@ -33,7 +33,10 @@ def rows_of(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"rollout_frames": (20, 60)}, {"learner": "cmaes", "rollout_frames": 20}],
+    [
+        {"rollout_frames": (20, 60)},
+        pytest.param({"learner": "cmaes", "rollout_frames": 20}, marks=pytest.mark.long),
+    ],
     ids=["dqn", "cmaes"],
 )
 def test_a_stage_that_is_interrupted_resumes_to_the_same_bits_and_rows(options, monkeypatch):

@@ -12,8 +12,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollwright import Transition, Update
 from rollwright.learners import ActorCriticLearner, Estimates, Metrics, Optimizer, step
 from rollwright.maths import (
+    Joint,
     branch,
     conjugate_gradient,
+    fisher_product,
     line_search,
     replicated,
     sharded,
@@ -78,19 +80,21 @@ class TRPO(TRPOSettings, ActorCriticLearner):
         advantage = standardize(old.advantage) if self.normalize_advantage else old.advantage
         start, unravel = ravel_pytree(actor)
 
+        def policy_at(weights: Array) -> Joint:
+            return eqx.combine(unravel(weights), critic).evaluate(batch)[0]
+
         def measured(weights: Array) -> tuple[Array, Array]:
             """J, and KL(π ‖ π_old)."""
-            moved = eqx.combine(unravel(weights), critic)
-            policy, _ = moved.evaluate(batch)
+            moved, policy = eqx.combine(unravel(weights), critic), policy_at(weights)
             ratio = jnp.exp(moved.log_prob(policy, batch.action) - old.log_prob)
             extra, _ = self.users_loss(moved, batch, old)
             return self.policy_objective(ratio, advantage) - extra, policy.kl(old.policy).mean()
 
         before, gradient = jax.value_and_grad(lambda weights: measured(weights)[0])(start)
-        _, hessian = jax.linearize(jax.grad(lambda weights: measured(weights)[1]), start)
+        fisher = fisher_product(policy_at, start)
 
         def curvature(vector: Array) -> Array:
-            return hessian(vector) + self.cg_damping * vector
+            return fisher(vector) + self.cg_damping * vector
 
         def is_good(weights: Array) -> Array:
             objective, kl = measured(weights)

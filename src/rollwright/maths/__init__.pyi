@@ -22,7 +22,7 @@ from .returns import (
 )
 from .risk import cvar
 from .trees import polyak, replicated, sharded, when, where
-from .trust_region import conjugate_gradient, line_search
+from .trust_region import conjugate_gradient, fisher_product, line_search
 
 __all__ = [
     "Categorical",
@@ -39,6 +39,7 @@ __all__ = [
     "cross_entropy",
     "cvar",
     "explained_variance",
+    "fisher_product",
     "generalized_advantage",
     "line_search",
     "linear_decay",

@@ -1,4 +1,4 @@
-"""The two searches of a trust-region step (Schulman et al. 2015)."""
+"""The parts of a trust-region step (Schulman et al. 2015)."""
 
 from collections.abc import Callable
 
@@ -6,9 +6,31 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from rollwright.maths.distributions import Categorical, Joint
+
 Vector = Float[Array, " size"]
 
 _SOLVED = 1e-10  # the squared norm of a residual
+
+
+def fisher_product(
+    policy_at: Callable[[Vector], Joint], weights: Vector
+) -> Callable[[Vector], Vector]:
+    """The product with the Hessian of the mean KL from the policy at these weights.
+
+    That is JᵀHJ, for the network's Jacobian J and the KL's Hessian H in the policy's parameters,
+    so it needs no second derivative of the network.
+    """
+    old, forwards = jax.linearize(policy_at, weights)
+    backwards = jax.linear_transpose(forwards, weights)
+
+    def kl(policy: Joint) -> Array:
+        # Normalised again, so that its gradient at `old` is zero in every direction.
+        choices = policy.discrete and Categorical.of(policy.discrete.log_probs)
+        return policy._replace(discrete=choices).kl(old).mean()
+
+    _, hessian = jax.linearize(jax.grad(kl), old)
+    return lambda vector: backwards(hessian(forwards(vector)))[0]
 
 
 def conjugate_gradient(product: Callable[[Vector], Vector], b: Vector, steps: int) -> Vector:
