@@ -61,6 +61,7 @@ speed: $(VENV)/.benchmarks
 scores: dev
 	$(BIN)/python benchmarks/scores.py
 	$(BIN)/python benchmarks/research.py
+	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/exploration.py
 	$(BIN)/python benchmarks/regimes.py
 	$(BIN)/python benchmarks/intervals.py

@@ -58,47 +58,47 @@ def _summaries(rows, found, seeds):
 
 # The privileged critic
 
-EVERY, GOAL, MOST_STEPS = 2048, 475, 400_000
+EVERY, GOAL, MOST_STEPS = 8192, -250, 600_000
 
 
 def noisy_steps(critic, seed):
-    """PPO's steps until it balances a pole, when most of each reward is noise.
+    """PPO's steps until it swings a pendulum up, when a wage is added to each reward.
 
-    A market's price, drawn at each step, is added to the next reward. The actor never sees it.
+    The wage is drawn for each episode, so no action changes it. The actor never sees it.
     """
     import jax
     from gymnasium import spaces
 
     import rollwright as rw
 
-    cart = rw.envs.CartPole()
+    pendulum = rw.envs.Pendulum()
 
-    class Market(rw.envs.CompiledEnv):
-        action_space, max_episode_steps = cart.action_space, 500
-        observation_space = spaces.Dict(cart=cart.observation_space)
+    class Paid(rw.envs.CompiledEnv):
+        action_space, max_episode_steps = pendulum.action_space, 200
+        observation_space = spaces.Dict(pendulum=pendulum.observation_space)
         if critic == "privileged":
-            observation_space["price"] = spaces.Box(-np.inf, np.inf, (1,))
+            observation_space["wage"] = spaces.Box(-np.inf, np.inf, (1,))
 
         def __init__(self, noise=10.0):
             self.noise = noise
 
         def initial(self, key):
-            return cart.initial(key), jax.random.normal(jax.random.fold_in(key, 1), (1,))
+            return pendulum.initial(key), jax.random.normal(jax.random.fold_in(key, 1), (1,))
 
         def advance(self, state, action, key):
-            outcome = cart.advance(state[0], action, key)
+            outcome = pendulum.advance(state[0], action, key)
             reward = outcome.reward + self.noise * state[1][0]
-            return outcome._replace(state=(outcome.state, self.initial(key)[1]), reward=reward)
+            return outcome._replace(state=(outcome.state, state[1]), reward=reward)
 
         def observe(self, state):
-            parts = {"cart": cart.observe(state[0]), "price": state[1]}
+            parts = {"pendulum": pendulum.observe(state[0]), "wage": state[1]}
             return {name: parts[name] for name in self.observation_space}
 
-    options = {"critic_only": ["price"] * (critic == "privileged")}
-    settings = {"n_envs": 8, "n_steps": 256, "gae_lambda": 0.5, "normalize": True, "seed": seed}
-    model = rw.PPO("MultiInputPolicy", Market(), policy_kwargs=options, **settings)
+    settings = rw.preset("ppo", "Pendulum-v1") | {"seed": seed, "learning_rate": 1e-3}
+    options = {"critic_only": ["wage"] * (critic == "privileged")}
+    model = rw.PPO("MultiInputPolicy", Paid(), policy_kwargs=options, **settings)
     while model.learn(EVERY, reset_num_timesteps=False).num_timesteps < MOST_STEPS:
-        if rw.evaluate(model, Market(0.0), 20, seed=10_000).mean >= GOAL:
+        if rw.evaluate(model, Paid(0.0), 20, seed=10_000).mean >= GOAL:
             break
     return model.num_timesteps
 
