@@ -1,6 +1,5 @@
 """Policies that have no critic beside them."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -18,6 +17,7 @@ from rollwright.networks.action_scale import ActionScale
 from rollwright.networks.encoders import Encoder, build_encoder
 from rollwright.networks.heads import ActionHead
 from rollwright.networks.layers import MLP, Dense, HiddenLayers, Initializer
+from rollwright.networks.normalization import map_layers
 from rollwright.settings.ars import SearchNetworkSettings
 from rollwright.settings.bc import CloneNetworkSettings
 from rollwright.settings.networks import NetworkSettings
@@ -104,7 +104,8 @@ class SearchActor(eqx.Module):
         self.encoder = build_encoder(observation_space, initializer, "MlpPolicy", settings)
         shape = (self.encoder.size, widths, self.scale.size, settings.activation_fn)
         keeps = np.float32(not is_zero), np.float32(self.has_biases and not is_zero)
-        self.layers = _each_dense(
+        self.layers = map_layers(
+            Dense,
             lambda layer: Dense(keeps[0] * layer.weight + 0, keeps[1] * layer.bias + 0),
             MLP(*shape, initializer, layer_norm=settings.layer_norm),
         )
@@ -133,15 +134,7 @@ class SearchActor(eqx.Module):
     def _halves(self) -> tuple[Any, Any]:
         flags: Any = True, self.has_biases
         is_searched = jax.tree.map(eqx.is_inexact_array, self)
-        return eqx.partition(self, _each_dense(lambda _: Dense(*flags), is_searched))
-
-
-def _each_dense(change: Callable[[Dense], Dense], tree: Any) -> Any:
-    return jax.tree.map(
-        lambda node: change(node) if isinstance(node, Dense) else node,
-        tree,
-        is_leaf=lambda node: isinstance(node, Dense),
-    )
+        return eqx.partition(self, map_layers(Dense, lambda _: Dense(*flags), is_searched))
 
 
 def _searchable(space: Space[Any], *, squashes: bool) -> Layout:

@@ -172,7 +172,7 @@ class BatchRenorm(BatchNorm):
 def with_dropout(networks: Tree, key: PRNGKeyArray) -> Tree:
     """The networks with every `Dropout` on. Each has its own mask, which depends on `key` alone."""
     keys = (jax.random.fold_in(key, index) for index in itertools.count())
-    return _mapped(Dropout, lambda layer: _changed(layer, _key=next(keys)), networks)
+    return map_layers(Dropout, lambda layer: _changed(layer, _key=next(keys)), networks)
 
 
 def with_batch_statistics(
@@ -182,7 +182,7 @@ def with_batch_statistics(
 
     Pass such a layer whole batches, and keep it out of your own `vmap`, `scan` or `cond`.
     """
-    training = _mapped(
+    training = map_layers(
         BatchNorm, lambda layer: _changed(layer, _tracker=_Tracker(layer.running)), networks
     )
     return function(training), _settled(training)
@@ -223,7 +223,9 @@ def map_rows(module: Callable[[Any], Array], rows: Any, through: Callable[..., A
 
 
 def _rows(kind: type, module: Any, rows: Any, *, is_training: bool) -> tuple[Array, Any]:
-    module = _mapped((Dropout, BatchNorm), lambda layer: _changed(layer, _is_mapped=True), module)
+    module = map_layers(
+        (Dropout, BatchNorm), lambda layer: _changed(layer, _is_mapped=True), module
+    )
 
     def one(row: Any) -> tuple[Array, list[RunningStatistics]]:
         if not is_training:
@@ -240,10 +242,11 @@ def _settled(networks: Tree) -> Tree:
     def settled(layer: BatchNorm) -> BatchNorm:
         return _changed(layer, running=(layer._tracker or layer).running, _tracker=None)
 
-    return _mapped(BatchNorm, settled, networks)
+    return map_layers(BatchNorm, settled, networks)
 
 
-def _mapped(kind: Any, change: Callable[[Any], Any], networks: Tree) -> Tree:
+def map_layers(kind: Any, change: Callable[[Any], Any], networks: Tree) -> Tree:
+    """The networks with `change(layer)` in place of every layer of this class."""
     return jax.tree.map(
         lambda node: change(node) if isinstance(node, kind) else node,
         networks,
