@@ -68,6 +68,7 @@ void pack(const Matrix& from, Index top, Index depth, Index left, Index width, f
   if (across == 1) {
     for (Index k = 0; k < depth; ++k)
       each_vector(width, [&](Index j, Index lanes) {
+        __builtin_prefetch(corner + k * down + j + PANEL, 0, 2);  // for the next panel
         store(panel + k * PANEL + j, load(corner + k * down + j, lanes));
       });
     return;
@@ -95,44 +96,42 @@ void activate(const Result& result, Index start, Index count) {
     each_vector(count, [&](Index i, Index n) { store(data + i, tanh(load(data + i, n)), n); });
 }
 
-// Rows [top, bottom) of the panel that starts at this column.
+// Adds DEPTH terms, from the k-th on, to rows [top, bottom) of the panel that starts at this column.
 void multiply_block(const Matrix& left, const Matrix& right, const Result& result, Index top,
-                    Index bottom, Index column) {
+                    Index bottom, Index column, Index k) {
   static constexpr float ZEROS[PANEL] = {};
   alignas(64) float panel[DEPTH * PANEL];
   Index terms[DEPTH];
   const Index columns = right.columns.count, depth = left.columns.count;
+  const bool is_last = k + DEPTH >= depth, is_relu = result.activation == RELU && !result.activated;
   Tile tile;
   tile.width = std::min(PANEL, columns - column), tile.result_step = columns;
+  tile.least = is_relu && is_last ? 0 : -std::numeric_limits<float>::infinity();
+  tile.depth = std::min(DEPTH, depth - k), tile.panel = panel, tile.panel_step = PANEL;
   // Rows that lie far apart compete for the same lines of the cache, so they are copied too.
   const bool is_readable = right.columns.step == 1 && tile.width % LANES == 0 &&
                            (right.rows.step <= 2 * PANEL || bottom - top <= 2 * TILE_ROWS);
-  const bool is_relu = result.activation == RELU && !result.activated;
-  for (Index k = 0; k < depth; k += DEPTH) {
-    tile.least = is_relu && k + DEPTH >= depth ? 0 : -std::numeric_limits<float>::infinity();
-    tile.depth = std::min(DEPTH, depth - k), tile.panel = panel, tile.panel_step = PANEL;
-    if (right.is_packed)
-      tile.panel = right.data + column * depth + k * PANEL;
-    else if (is_readable)
-      tile.panel = right.data + k * right.rows.step + column, tile.panel_step = right.rows.step;
-    else
-      pack(right, k, tile.depth, column, tile.width, panel);
-    tile.terms = left.columns.table ? left.columns.table + k : terms;
-    if (!left.columns.table)
-      for (Index i = 0; i < tile.depth; ++i) terms[i] = (k + i) * left.columns.step;
+  if (right.is_packed)
+    tile.panel = right.data + column * depth + k * PANEL;
+  else if (is_readable)
+    tile.panel = right.data + k * right.rows.step + column, tile.panel_step = right.rows.step;
+  else
+    pack(right, k, tile.depth, column, tile.width, panel);
+  tile.terms = left.columns.table ? left.columns.table + k : terms;
+  if (!left.columns.table)
+    for (Index i = 0; i < tile.depth; ++i) terms[i] = (k + i) * left.columns.step;
 
-    for (Index row = top, rows; row < bottom; row += rows) {
-      rows = bottom - row == TILE_ROWS + 2 ? 4 : std::min<Index>(TILE_ROWS, bottom - row);
-      for (Index i = 0; i < rows; ++i) tile.left[i] = left.data + left.rows[row + i];
-      tile.result = result.data + row * columns + column;
-      tile.addend_step = k ? columns : result.addend_step;
-      tile.addend = k               ? tile.result
-                    : result.addend ? result.addend + row * result.addend_step + column
-                                    : ZEROS;
-      compute(tile, rows, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{});
-    }
+  for (Index row = top, rows; row < bottom; row += rows) {
+    rows = bottom - row == TILE_ROWS + 2 ? 4 : std::min<Index>(TILE_ROWS, bottom - row);
+    for (Index i = 0; i < rows; ++i) tile.left[i] = left.data + left.rows[row + i];
+    tile.result = result.data + row * columns + column;
+    tile.addend_step = k ? columns : result.addend_step;
+    tile.addend = k               ? tile.result
+                  : result.addend ? result.addend + row * result.addend_step + column
+                                  : ZEROS;
+    compute(tile, rows, std::make_integer_sequence<int, TILE_ROWS * TILE_VECTORS>{});
   }
-  if (result.activation == IDENTITY || is_relu) return;
+  if (!is_last || result.activation == IDENTITY || is_relu) return;
   if (tile.width == columns) return activate(result, top * columns, (bottom - top) * columns);
   for (Index row = top; row < bottom; ++row) activate(result, row * columns + column, tile.width);
 }
@@ -180,9 +179,14 @@ void multiply(const Matrix& left, const Matrix& right, const Result& result) {
   // Few rows take as long as a whole tile, since they wait for the right factor to arrive.
   const Index work = std::max<Index>(rows, TILE_ROWS) * (depth + 16) * columns;
   parallel(blocks * panels, work, [&](Index begin, Index end) {
-    for (Index part = begin; part < end; ++part) {
-      const Index top = part / panels * height;
-      multiply_block(left, right, result, top, std::min(top + height, rows), part % panels * PANEL);
+    // Panels take turns, so that a right factor too large for the caches is read as it is laid out.
+    const Index together = right.columns.step == 1 && !right.is_packed ? panels : 1;
+    for (Index first = begin, last; first < end; first = last) {
+      const Index top = first / panels * height, bottom = std::min(top + height, rows);
+      last = std::min(end, (first / together + 1) * together);
+      for (Index k = 0; k < depth; k += DEPTH)
+        for (Index part = first; part < last; ++part)
+          multiply_block(left, right, result, top, bottom, part % panels * PANEL, k);
     }
   });
 }
