@@ -155,10 +155,10 @@ RUNS, CHECK_EVERY, MOST_ON_CHEETAH = 5000, 5000, 400_000
 
 
 def seconds_to_run(algorithm, seed, **flags):
-    """From the constructor until five test episodes average 5,000. Those are not timed."""
+    """On one core, from the constructor until five untimed test episodes average 5,000."""
     import gymnasium as gym
 
-    began = time.perf_counter()
+    began = time.process_time()
     if algorithm == "sb3":  # RL Zoo's settings
         from stable_baselines3 import SAC
 
@@ -167,11 +167,11 @@ def seconds_to_run(algorithm, seed, **flags):
         model, _ = build(algorithm, "HalfCheetah-v5", seed, **flags)
     import rollwright as rw
 
-    seconds, judge = time.perf_counter() - began, functools.partial(gym.make, "HalfCheetah-v5")
+    seconds, judge = time.process_time() - began, functools.partial(gym.make, "HalfCheetah-v5")
     while model.num_timesteps < MOST_ON_CHEETAH:
-        began = time.perf_counter()
+        began = time.process_time()
         model.learn(CHECK_EVERY, reset_num_timesteps=False)
-        seconds += time.perf_counter() - began
+        seconds += time.process_time() - began
         score = rw.evaluate(model, judge, 5, n_envs=5, seed=10_000).mean
         print(algorithm, seed, model.num_timesteps, round(seconds), round(score), flush=True)
         if score >= RUNS:
