@@ -79,4 +79,6 @@ $(VENV)/.dev $(VENV)/.benchmarks: $(VENV)/.%: $(PINS) | $(BIN)/pip
 	$(PIP) uv torch # pip's own settings may offer a smaller PyTorch
 	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable ".[$*]" \
 		|| $(PIP) --editable ".[$*]"
+	$(BIN)/pip uninstall --quiet --yes pygame pygame-ce # Craftax brings the one, over the other
+	$(PIP) pygame-ce
 	touch $@

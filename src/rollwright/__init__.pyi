@@ -51,6 +51,7 @@ from .experiments.presets import preset
 from .experiments.reports.report import report
 from .interop.onnx.export import export
 from .learners.base import Learner, ReplayLearner, Update
+from .regimes.mappo import MAPPO
 from .regimes.rarl import RARL
 from .regimes.reptile import Reptile
 from .regimes.rl2 import RL2
@@ -69,6 +70,7 @@ __all__ = [
     "DDPG",
     "DQN",
     "IQL",
+    "MAPPO",
     "PPO",
     "QRDQN",
     "RARL",

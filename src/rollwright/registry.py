@@ -202,6 +202,7 @@ _shipped("bc", "bc", "BC")
 _shipped("iql", "iql", "IQL")
 
 _shipped_regime("selfplay", "self_play", "SelfPlay")
+_shipped_regime("mappo", "mappo", "MAPPO")
 _shipped_regime("rarl", "rarl", "RARL")
 _shipped_regime("rl2", "rl2", "RL2")
 _shipped_regime("reptile", "reptile", "Reptile")

@@ -7,6 +7,7 @@ import jax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from rollwright.maths.layout import Spaces
+from rollwright.team import PRESENT
 
 
 class Transition(NamedTuple):
@@ -31,6 +32,11 @@ class Transition(NamedTuple):
     def ended(self) -> Bool[Array, "*batch"]:
         """Whether the next step belongs to another episode."""
         return self.terminated | self.truncated
+
+    @property
+    def is_present(self) -> Bool[Array, "*batch"] | None:
+        """Under MAPPO, False where the player is absent, and its row only stands in. Else None."""
+        return self.extras.get(PRESENT)
 
     def by_leaf(self, spaces: Spaces) -> "Transition":
         """With the observations and the action as lists of leaves, for storage."""

@@ -38,6 +38,15 @@ def test_a_run_goes_on_from_inside_a_rollout_on_any_count_of_devices(findings):
     assert findings["resumed on one"] < 1e-4
 
 
+def test_an_agent_keeps_to_its_device_and_brings_a_buffer_there(findings):
+    assert findings["elsewhere"] == [[2], 32]
+    assert findings["resumed on"] == 3
+
+
+def test_workers_take_the_devices_of_a_platform_in_turn(findings):
+    assert findings["workers"] == [[0, 1, 2, 3, 0], [0, 1, 2, 3, 0], [1] * 5]
+
+
 def test_on_a_smaller_machine_it_acts_and_says_how_to_train(folder):
     model = rw.load(folder / "stopped.zip", "CartPole-v1")
     assert model.predict([0.0] * 4)[0] in (0, 1)

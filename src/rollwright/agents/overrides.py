@@ -1,6 +1,7 @@
 """What `load` takes besides settings, under SB3's names; and what other settings do to a file."""
 
 import platform
+import re
 from collections.abc import Mapping
 from importlib import metadata
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ KEYWORDS = frozenset(
 )
 """Those that `Requests` takes."""
 
+_STATISTICS = r"\.normalizer\.(groups\..+\.)?"
 _UNPICKLED = "Leave it out: no pickle is opened, so none needs replacing."
 _INSTEAD = {
     **dict.fromkeys(
@@ -161,28 +163,30 @@ def refitted(
     def renew(part: str, within: str) -> bool:
         state = engine.state
         fresh = by_name(state.policy if part == "policy" else saving.beside_policy(state))
-        old, new = ({n for n in each if within in f".{n}"} for each in (parts[part], fresh))
+        old, new = (
+            {n for n in each if re.search(within, f".{n}")} for each in (parts[part], fresh)
+        )
         if old != new:
             kept: Arrays = {name: a for name, a in parts[part].items() if name not in old}
             parts[part] = kept | {name: fresh[name] for name in new}
         return old != new
 
     if differs("normalize"):
-        if renew("policy", ".normalizer.observations."):
+        if renew("policy", rf"{_STATISTICS}observations\."):
             raise SettingError(
                 "The networks were trained on observations that were "
                 f"{'raw' if engine.settings.normalization.norm_obs else 'normalised'}, so load() "
                 "cannot change norm_obs. It can change the other keys of normalize, and "
                 "freeze_normalization=True stops the statistics."
             )
-        renew("policy", ".normalizer.returns.")
-        renew("learner", ".rounding.")
-    if differs("ent_coef") and renew("policy", ".log_ent_coef"):
-        renew("learner", ".temperature.")
+        renew("policy", rf"{_STATISTICS}returns\.")
+        renew("learner", r"\.rounding\.")
+    if differs("ent_coef") and renew("policy", r"\.log_ent_coef"):
+        renew("learner", r"\.temperature\.")
     if differs("policy_delay"):
-        renew("learner", ".state.metrics.")
+        renew("learner", r"\.state\.metrics\.")
     if differs("optimizer_class", "optimizer_kwargs", "use_rms_prop"):
-        renew("learner", ".state.")
+        renew("learner", r"\.state\.")
     return saved._replace(parts=parts)
 
 

@@ -50,7 +50,7 @@ class Predictor:
     def __call__(
         self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
     ) -> tuple[Any, Any]:
-        spaces, hidden = self._engine.spaces, self._engine.learner.critic_only
+        spaces, hidden = self._engine.spaces, self._engine.unread_keys
         seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks, hidden)
         with self._lock:
             actor, blank = self._actor_for(len(starts), bool(deterministic)), self._blank
@@ -100,7 +100,7 @@ def read_inputs(
     The observation may lack the `optional` keys, which then get stand-ins.
     """
     try:
-        observation = _completed(spaces.observation, observation, optional)
+        observation = completed(spaces.observation, observation, optional)
         batch = batch_shape(spaces.observation, observation)
         observation = values.read_observation(spaces.observation, observation, batch)
         if not batch:
@@ -129,7 +129,8 @@ def require_state(state: Any, blank: Any) -> None:
         raise SpaceError("state must be None, or what predict returned for as many observations.")
 
 
-def _completed(layout: Layout, observation: Any, optional: Collection[str]) -> Any:
+def completed(layout: Layout, observation: Any, optional: Collection[str]) -> Any:
+    """With stand-ins for any `optional` keys that it lacks."""
     if not optional:
         return observation
     batch = batch_shape(layout, observation, optional)

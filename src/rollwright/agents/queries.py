@@ -81,6 +81,8 @@ class Query:
         asks_critic: bool = True,
     ) -> None:
         refuse_tracing()
+        if engine.team is not None:
+            raise SettingError("A team has networks for each group: ask those in model.networks.")
         self.spaces, policy = engine.spaces, engine.policy
         self._functions, (row,) = outside_training(engine)
         hidden = () if asks_critic else engine.learner.critic_only

@@ -250,7 +250,7 @@ def unpack(
         fresh = to_named(beside_policy(engine.state))
         kept = {name: array for name, array in fresh.items() if _is_of_learner(name)}
         parts = parts | {"learner": kept | parts["learner"]}
-    engine.put(_state(engine.state, parts))
+    engine.put(_state(engine, parts))
     engine.unpack_reward(parts["reward"])
     engine.run = Progress.restored(manifest.run)
     engine.inputs = _inputs(manifest.inputs, parts["statistics"])
@@ -263,8 +263,8 @@ def unpack(
         engine.strategy.with_replay().unpack_datasets(parts.get("datasets", {}))
 
 
-def _state(fresh: State, parts: Mapping[str, Arrays]) -> State:
-    returns: Any = np.zeros(len(parts["learner"]["returns"]), np.float32)
+def _state(engine: Engine, parts: Mapping[str, Arrays]) -> State:
+    fresh, returns = engine.state, engine.no_returns(len(parts["learner"]["returns"]))
     try:
         policy = from_named(fresh.policy, parts["policy"])
         rest = from_named(beside_policy(fresh._replace(returns=returns)), parts["learner"])

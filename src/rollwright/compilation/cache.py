@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib
 import os
+import platform
 import re
 import warnings
 import zlib
@@ -36,7 +37,7 @@ def enable() -> None:
         return
     if not settings["jax_enable_compilation_cache"]:
         return
-    folder = Path(chosen).absolute() if chosen else platformdirs.user_cache_path("rollwright")
+    folder = Path(chosen).absolute() if chosen else _own_folder()
     tidy(folder)
     atexit.register(tidy, folder)
     if settings[_LEAST_SECONDS] == _JAXS_LEAST_SECONDS and _LEAST_SECONDS.upper() not in os.environ:
@@ -45,6 +46,15 @@ def enable() -> None:
     compilation_cache.reset_cache()  # JAX decides at its first compilation, which may be past
     warnings.filterwarnings("ignore", _COMPLAINT)
     _give_way_to_the_user(str(folder), warnings.filters[0])
+
+
+def _own_folder() -> Path:
+    """One for each kind of processor, since machines may share a home folder."""
+    features = platform.processor()
+    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    kind = f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
+    return platformdirs.user_cache_path("rollwright") / kind
 
 
 def _give_way_to_the_user(folder: str, silence: object) -> None:

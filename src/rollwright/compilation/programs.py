@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from rollwright.compilation.devices import repeatable
 from rollwright.compilation.graphs import Outline
 from rollwright.compilation.regions import with_regions
 
@@ -106,7 +107,7 @@ class Program:
             return core.jaxpr_as_fun(closed if is_nested else with_regions(closed))(*arrays)
 
         expected, run.__name__ = kinds_of(closed.in_avals), name
-        options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) or None
+        options = _REPAIRS.get(jax.__version__, {}) | _tuning(key.size) | repeatable() or None
         self.run: Any = jax.jit(run, donate_argnums=key.donated, compiler_options=options)
         """None once it has been dropped."""
         self.jaxpr: core.ClosedJaxpr | None = closed

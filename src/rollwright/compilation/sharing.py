@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from rollwright.compilation import cache, graphs
+from rollwright.compilation import cache, devices, graphs
 from rollwright.compilation.graphs import Graph, Outline, Words
 from rollwright.compilation.interpreter import on_roomy_stack, roomy, uncollected
 from rollwright.compilation.programs import Key, MisfitError, Program, Size, kinds_of, program_for
@@ -94,7 +94,8 @@ def warranted(
     """The result of tracing some code. Refuses code whose `numbers` differ from call to call."""
     before, began = survey(), time.monotonic()
     version = (hash(before.key), before.complete or began)
-    with _version(version) if before.cached_by_jax else contextlib.nullcontext():
+    afresh = _version(version) if before.cached_by_jax else contextlib.nullcontext()
+    with afresh, devices.full_precision():
         result, after = trace(), survey()
         if not after.complete or after.key != before.key:
             if numbers(trace()) != numbers(result):

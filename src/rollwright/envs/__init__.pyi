@@ -6,7 +6,7 @@ from .classic import (
     Pendulum,
 )
 from .compiled import CompiledEnv, Outcome
-from .games.joint import CompiledGame
+from .games.compiled import CompiledGame
 from .games.slime_volley import SlimeVolley, SlimeVolleyGame
 from .tasks.objects import ObjectBreakout, ObjectPushing, PixelBreakout, PixelPushing
 from .tasks.toys import Bandit, BitFlipping, Catch, Forgetting, PointNavigation, Routes, Shortcuts

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from rollwright.envs.base import EnvBatch
-from rollwright.envs.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
+from rollwright.envs.compiled_vec_env import PLAYING, CompiledVecEnv
+from rollwright.envs.host.wrappers import GET, HAS, SET
 from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.errors import SettingError
 from rollwright.settings.plain import missing_code

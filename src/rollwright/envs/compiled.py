@@ -57,6 +57,8 @@ class CompiledEnv(gymnasium.Env[Any, Any], Traceable, abc.ABC):
     """What `advance` takes."""
     max_episode_steps: int | None = None
     """Episodes are truncated after this many steps."""
+    critic_only: tuple[str, ...] = ()
+    """Keys of the observation that a new agent shows only to its critic."""
     _episode: _Episode | None = None
 
     def __init__(self, render_mode: str | None = None) -> None:

@@ -19,13 +19,13 @@ from rollwright.envs import values
 from rollwright.envs.base import BatchedInfos, EnvBatch, Observed, Options, StepResult, blaming
 from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.host import wrappers
+from rollwright.envs.host.wrappers import GET, HAS, SET
 from rollwright.envs.vmap import EnvInputs, Episodes, VmapEnv
 from rollwright.errors import SettingError
 from rollwright.maths.layout import Spaces
 from rollwright.maths.randomness import Stream, base_keys, keys_at, step_count_at
 from rollwright.settings.declaration import checked
 
-GET, SET, HAS = "get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr"
 PLAYING = ("reset", "step", "render")
 
 
@@ -183,12 +183,14 @@ class CompiledVecEnv(EnvBatch):
             return [self._play(index, name, *args, **kwargs) for index in indices]
         if is_state:
             raise SettingError('The state of these environments needs backend="gymnasium".')
-        may_change = name not in (GET, HAS) and callable(
-            getattr(_holder(self.env, name), name, None)
-        )
+        within = wrappers.adapted_member(self.env, name, *args)
+        member = within or getattr(_holder(self.env, name), name, None)
+        may_change = name not in (GET, HAS) and callable(member)
         is_for_all, answers = len(set(indices)) == self.n_envs, {}
         if may_change and not is_for_all:
             self._single_out(indices, self.env)
+        if may_change and within:
+            self._deepen()
         if may_change and name != SET:  # a method may write into anything, or draw
             self._deepen()
             if is_for_all and not (self._own or self.inseparable):
@@ -275,7 +277,8 @@ def _holder(env: Any, name: str) -> Any:
 
 
 def _called(env: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    member = getattr(_holder(env, args[0] if name in (GET, SET, HAS) else name), name)
+    holder = _holder(env, args[0] if name in (GET, SET, HAS) else name)
+    member = wrappers.adapted_member(env, name, *args) or getattr(holder, name)
     return member(*args, **kwargs) if callable(member) else member
 
 

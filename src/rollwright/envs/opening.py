@@ -25,7 +25,7 @@ from rollwright.envs.host.separate import SerialEnvs, refuse_game
 from rollwright.envs.host.spread import SpreadEnvs, processes_for
 from rollwright.envs.host.vector import EnvPool, GymnasiumVector, is_envpool
 from rollwright.envs.host.wrappers import layers_of
-from rollwright.envs.suites import atari
+from rollwright.envs.suites import atari, catalogue
 from rollwright.envs.suites.gymnax import Gymnax, is_gymnax
 from rollwright.envs.twin_vec_env import TwinVecEnv
 from rollwright.envs.vec_env import VecEnv
@@ -64,7 +64,7 @@ class EnvSpec:
         """Whether many copies are sure to cost little more than one."""
         if isinstance(self.env, EnvSpec):
             return self.env.is_compiled
-        return isinstance(self.env, CompiledEnv) or is_gymnax(self.env)
+        return isinstance(self.env, CompiledEnv) or _is_of_suite(self.env)
 
     def open(self, n_envs: int | None, backend: str) -> EnvBatch:
         """New environments, if `can_copy(env)`."""
@@ -85,7 +85,14 @@ class EnvSpec:
 
 def can_copy(env: Any) -> bool:
     """Whether any number of environments can be made from this."""
-    return isinstance(env, str | CompiledEnv | EnvSpec) or is_factory(env) or is_gymnax(env)
+    return isinstance(env, str | CompiledEnv | EnvSpec) or is_factory(env) or _is_of_suite(env)
+
+
+def _is_of_suite(env: Any) -> bool:
+    """Whether this is an id or an object of a suite that is written in JAX."""
+    if isinstance(env, str):
+        return catalogue.suite_named(env) is not None
+    return is_gymnax(env) or catalogue.suite_of(env) is not None
 
 
 def is_factory(env: Any) -> bool:
@@ -181,6 +188,8 @@ def _is_from(module: str, function: Any) -> bool:
 def _as_compiled(env: Any) -> Any:
     if is_gymnax(env):
         return Gymnax(*env) if isinstance(env, tuple) else Gymnax(env)
+    if catalogue.suite_of(env) is not None:
+        refuse_game(env := catalogue.adapted(env))
     return env
 
 
@@ -195,6 +204,8 @@ def _from_id(env_id: str, n_envs: int, backend: str, env_kwargs: dict[str, Any])
     if isinstance(first, Twin) and twin_of(env_id) is not None:
         return TwinVecEnv(first, n_envs, functools.partial(factory, render_mode="rgb_array"))
     if isinstance(first, CompiledEnv) and backend != "gymnasium":
+        if _is_of_suite(env_id):  # whose copies are alike, and slow to make
+            return CompiledVecEnv(first, n_envs)
         return _if_alike(first, lambda: _single(env_id, env_kwargs, True), n_envs, backend)
     if backend == "compiled":
         raise SettingError(

@@ -17,7 +17,7 @@ from rollwright.envs.host.wrappers import (
     is_compiled,
     set_render_mode,
 )
-from rollwright.envs.suites import atari, dm_control
+from rollwright.envs.suites import atari, catalogue, dm_control
 from rollwright.envs.unregistered import unregistered
 from rollwright.errors import SettingError, import_extra, missing_extra
 from rollwright.settings.declaration import checked
@@ -41,6 +41,8 @@ def find_spec(env_id: str) -> EnvSpec:
             raise SettingError(f"Cannot import {module!r} for {env_id!r}: {error}.") from error
     if name.startswith(dm_control.PREFIX):
         dm_control.register(name)
+    elif catalogue.suite_named(name):
+        catalogue.register(name)
     elif atari.looks_like_atari(name):
         import_extra("ale_py", name, "atari")
     elif name in _WITHOUT_VELOCITY and name not in gymnasium.registry:  # unless RL Zoo has done so

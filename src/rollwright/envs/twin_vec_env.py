@@ -9,9 +9,10 @@ from gymnasium.wrappers import TimeLimit
 
 from rollwright.envs.base import Observed, Options, StepResult, T
 from rollwright.envs.classic import Twin, as_constant, paint
-from rollwright.envs.compiled_vec_env import GET, HAS, PLAYING, SET, CompiledVecEnv
+from rollwright.envs.compiled_vec_env import PLAYING, CompiledVecEnv
 from rollwright.envs.host import wrappers
 from rollwright.envs.host.separate import SerialEnvs
+from rollwright.envs.host.wrappers import GET, HAS, SET
 from rollwright.envs.values import HOST_COPIES
 from rollwright.envs.vmap import Episodes
 from rollwright.settings.declaration import checked

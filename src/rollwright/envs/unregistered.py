@@ -11,7 +11,7 @@ import gymnasium
 
 from rollwright.envs.host.separate import FOR_GAMES
 
-PETTINGZOO = ("atari", "butterfly", "classic", "sisl")
+PETTINGZOO = ("atari", "butterfly", "classic", "mpe", "sisl")
 """The namespaces of its ids."""
 
 _PACKAGES = {

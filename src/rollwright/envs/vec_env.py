@@ -10,10 +10,9 @@ import numpy as np
 
 from rollwright.envs import assignments, registry
 from rollwright.envs.base import EnvBatch, Options, StepResult
-from rollwright.envs.compiled_vec_env import GET, HAS, SET
 from rollwright.envs.host.sb3 import is_vec_env
 from rollwright.envs.host.scoring import Scores
-from rollwright.envs.host.wrappers import can_draw, lies_in, set_render_mode
+from rollwright.envs.host.wrappers import GET, HAS, SET, can_draw, lies_in, set_render_mode
 from rollwright.envs.values import Array, action_for_environment, stack, take
 from rollwright.envs.vec_base import BaseVecEnv, Indices, Step, introduce_to_sb3
 from rollwright.errors import EnvError, SettingError

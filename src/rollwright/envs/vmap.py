@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
+from rollwright.compilation import devices
 from rollwright.compilation.graphs import Graph, Traced, Words
 from rollwright.envs.compiled import CompiledEnv, Outcome, as_state
 from rollwright.envs.traceable import Variables
@@ -18,6 +19,9 @@ from rollwright.errors import EnvError, SpaceError
 from rollwright.maths.layout import Layout, Leaf, Spaces
 from rollwright.maths.randomness import as_key
 from rollwright.maths.trees import where_rows
+
+_COSTLY_START = 400  # operations
+_FEWEST_TOGETHER = 4
 
 
 class Episodes(NamedTuple):
@@ -108,11 +112,27 @@ class VmapEnv:
     def renew(self, outcome: Outcome, keys: PRNGKeyArray) -> Episodes:
         """The episodes to go on with: new ones where the step ended them."""
         ended = jnp.logical_or(outcome.terminated, outcome.truncated)
+        if self.starting.outline.size > _COSTLY_START and len(ended) >= 2 * _FEWEST_TOGETHER:
+            return self._renew_few(ended, outcome.state, keys)
 
         def replace_ended() -> Episodes:
             return where_rows(ended, self.start(keys), outcome.state)
 
+        if devices.on_accelerator():
+            return replace_ended()
         return jax.lax.cond(ended.any(), replace_ended, lambda: outcome.state)
+
+    def _renew_few(self, ended: Array, episodes: Episodes, keys: PRNGKeyArray) -> Episodes:
+        """The same, a few at a time, so that no world is made for a copy that goes on."""
+        count = len(ended)
+        together = max(count // 32, _FEWEST_TOGETHER)
+
+        def replace_some(now: tuple[Array, Episodes]) -> tuple[Array, Episodes]:
+            (rows,) = jnp.nonzero(now[0], size=together, fill_value=count)
+            new = jnp.array(False), self.start(keys[jnp.minimum(rows, count - 1)])
+            return jax.tree.map(lambda old, part: old.at[rows].set(part, mode="drop"), now, new)
+
+        return jax.lax.while_loop(lambda now: now[0].any(), replace_some, (ended, episodes))[1]
 
 
 def _traced(

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeGuard
 import numpy as np
 from gymnasium import Space
 
-from rollwright.compilation import sharing
+from rollwright.compilation import devices, sharing
 from rollwright.envs import assignments
 from rollwright.envs.base import EnvBatch, Observed, Options, StepResult
 from rollwright.envs.host.sb3 import find_vec_normalize
@@ -201,6 +201,8 @@ def playing(
     inner: Any = actor
     with contextlib.ExitStack() as stack:
         stack.enter_context(GlobalGenerators(seed, Stream.EVALUATE))
+        if is_agent(policy) or isinstance(policy, Frozen):
+            stack.enter_context(devices.computing_on(cast(Any, policy).device))
         if is_agent(policy):
             spec = dataclasses.replace(spec, masks=policy.get_settings().action_masks)
             actor = stack.enter_context(policy.inputs.acting(actor, envs))

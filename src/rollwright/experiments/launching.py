@@ -13,7 +13,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -248,7 +248,9 @@ def sweep(
         if dry_run:
             display.show_plan(plan, total, root)
             return [Run(root / name, config) for name, config in plan.runs.items()]
-        pool = stack.enter_context(contextlib.closing(_pool(root, total, workers, scheduler)))
+        pool = stack.enter_context(
+            contextlib.closing(_pool(root, total, plan.runs.values(), workers, scheduler))
+        )
         studies = [Study(root, *each, plan.seeds) for each in plan.searches]
         place = "" if pool.size else " There are none yet: it starts when one joins."
         print(
@@ -436,7 +438,10 @@ def _finish_seeds(root: Path, runs: Mapping[str, Config], workers: int | None) -
 
     config = next(iter(runs.values()))
     advice = _how_to_go_on(root, config)
-    with advising(advice), contextlib.closing(_pool(root, len(runs), workers, None)) as pool:
+    with (
+        advising(advice),
+        contextlib.closing(_pool(root, len(runs), [config], workers, None)) as pool,
+    ):
         print(
             f"Training {_count(len(runs), 'seed')} of {config.algorithm} on {config.env} for "
             f"{config.run.steps:,} steps each, on {_count(pool.size, 'worker')}, in {root}",
@@ -448,11 +453,14 @@ def _finish_seeds(root: Path, runs: Mapping[str, Config], workers: int | None) -
     return [Run(root / name, config) for name, config in runs.items()]
 
 
-def _pool(root: Path, runs: int, workers: int | None, scheduler: Any) -> "Pool":
+def _pool(
+    root: Path, runs: int, configs: Iterable[Config], workers: int | None, scheduler: Any
+) -> "Pool":
     if scheduler is None:
-        from rollwright.experiments.sweeps.processes import LocalPool, usable_cores
+        from rollwright.experiments.sweeps.processes import LocalPool, usual_workers
 
-        return LocalPool(root, min(workers or len(usable_cores()), runs))
+        devices = [config.settings["device"] for config in configs] or ["auto"]
+        return LocalPool(root, min(workers or usual_workers(devices), runs))
     distributed = import_extra("distributed", "--scheduler", "sweeps")
     from rollwright.experiments.sweeps.cluster import ClusterPool
 

@@ -37,6 +37,68 @@ ppo:
     n_epochs: 4
     gae_lambda: 0.98
     normalize: true
+  CartPole-accelerator: &accelerator
+    steps: 20_000_000
+    n_envs: 4096
+    n_steps: 32
+    batch_size: 16_384
+    n_epochs: 4
+    learning_rate: lin_3e-3
+    normalize: true
+  physics-accelerator:
+    <<: *accelerator
+    steps: 100_000_000
+    n_steps: 16
+    batch_size: 4096
+    gamma: 0.97
+    learning_rate: lin_6e-4
+    policy_kwargs: {net_arch: [256, 256], log_std_init: -0.5}
+  craftax-accelerator:
+    steps: 1_000_000_000
+    n_envs: 1024
+    n_steps: 64
+    batch_size: 8192
+    n_epochs: 4
+    gae_lambda: 0.8
+    learning_rate: lin_2e-4
+    ent_coef: 0.01
+    max_grad_norm: 1.0
+    policy_kwargs: {net_arch: [512, 512, 512]}
+  brax/inverted_pendulum: &physics
+    steps: 300_000
+    n_envs: 64
+    n_steps: 32
+    batch_size: 256
+    n_epochs: 5
+    learning_rate: lin_1e-3
+    normalize: true
+    policy_kwargs: {log_std_init: -0.5}
+  playground/CartpoleBalance:
+    <<: *physics
+    steps: 1_000_000
+  jumanji/Snake-v1:
+    steps: 3_000_000
+    policy: MultiInputPolicy
+    n_envs: 128
+    n_steps: 32
+    batch_size: 512
+    n_epochs: 2
+    gamma: 0.97
+    learning_rate: lin_2e-3
+    ent_coef: 0.01
+    normalize: true
+    policy_kwargs: {net_arch: [64, 64], activation_fn: relu}
+  craftax/Craftax-Classic-Symbolic-v1:
+    steps: 1_000_000
+    n_envs: 64
+    n_steps: 16
+    batch_size: 256
+    n_epochs: 2
+    gamma: 0.97
+    gae_lambda: 0.8
+    learning_rate: lin_1e-3
+    ent_coef: 0.01
+    policy_kwargs: {net_arch: [128, 128], activation_fn: relu}
   MountainCarContinuous-v0:
     steps: 200_000
     n_envs: 8
@@ -528,6 +590,33 @@ selfplay:
     learning_rate: lin_2e-3
     ent_coef: 0.01
     normalize: {norm_reward: false}
+  pgx/connect_four:
+    steps: 3_000_000
+    eval_episodes: 200
+    opponent: latest
+    n_envs: 256
+    n_steps: 32
+    batch_size: 512
+    n_epochs: 2
+    learning_rate: lin_1e-3
+    ent_coef: 0.02
+    policy_kwargs: {net_arch: [128, 128], activation_fn: relu}
+
+mappo:
+  mpe/simple_spread_v4: &spread
+    steps: 1_000_000
+    eval_episodes: 100
+    n_envs: 16
+    n_steps: 50
+    batch_size: 400
+    n_epochs: 8
+    gamma: 0.9
+    gae_lambda: 0.8
+    learning_rate: lin_2e-3
+    ent_coef: 0.01
+    normalize: true
+    policy_kwargs: {activation_fn: relu}
+  jaxmarl/MPE_simple_spread_v3: *spread
 
 rarl:
   CartPole-v1: &rarl

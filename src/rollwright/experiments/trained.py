@@ -12,7 +12,7 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
 from rollwright.callbacks.checkpoints import saved_checkpoints
 from rollwright.envs.compiled import CompiledEnv
-from rollwright.envs.games.joint import game_maker
+from rollwright.envs.games.opening import game_maker
 from rollwright.envs.opening import EnvSpec, is_factory, make_vec_env
 from rollwright.errors import RollwrightError, SettingError, StorageError
 from rollwright.experiments import trust
@@ -324,6 +324,8 @@ def _load(path: Path, config: Config, *, with_replay: bool = True) -> Agent:
     given: dict[str, Any] = {
         name: settings[name] for name in ("n_devices", "opponent") if name in settings
     }
+    if with_replay:  # to train on. To play, any device will do
+        given["device"] = settings["device"]
     for name, code in config.code().items():
         if name in settings and not any(each.is_missing for each in code):
             given[name] = settings[name]

@@ -16,6 +16,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
+from rollwright.compilation import devices
 from rollwright.kernels import library
 
 Shape = tuple[int, ...]
@@ -43,7 +44,7 @@ def are_floats(*arrays: Any) -> bool:
 
 def on_cpu(native: Callable[..., Any], otherwise: Callable[..., Any], *operands: Any) -> Any:
     """One function if the program turns out to run on a CPU, and the other if not."""
-    if jax.default_backend() == "cpu":
+    if not devices.has_accelerator():
         return native(*operands)
     return jax.lax.platform_dependent(*operands, cpu=native, default=otherwise)
 

@@ -14,7 +14,12 @@ from rollwright.learners.hooks import call_extra_loss
 from rollwright.learners.optimizer import Metrics, Optimizer
 from rollwright.learners.prediction import Prediction
 from rollwright.maths.distributions import Joint
-from rollwright.maths.returns import explained_variance, generalized_advantage, td_residuals
+from rollwright.maths.returns import (
+    explained_variance,
+    generalized_advantage,
+    mean_of,
+    td_residuals,
+)
 from rollwright.networks import ActorCritic
 from rollwright.networks.normalization import refuse_training_mode, with_batch_statistics
 from rollwright.settings.on_policy import ActorCriticSettings
@@ -131,7 +136,7 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         value_loss: Array,
     ) -> tuple[Array, Metrics]:
         """Add the value loss, the entropy bonus and the user's loss to the policy's."""
-        entropy_loss = -policy.entropy().mean()
+        entropy_loss = -mean_of(policy.entropy(), batch.is_present)
         loss = policy_loss + self.vf_coef * value_loss + self.ent_coef * entropy_loss
         metrics = {"value_loss": value_loss, "entropy_loss": entropy_loss}
         if self.extra_loss is not None:
@@ -149,11 +154,11 @@ class ActorCriticLearner(ActorCriticSettings, Learner):
         batch = batch._replace(extras={**known, **batch.extras})
         return call_extra_loss(self.extra_loss, networks, batch)
 
-    def diagnostics(self, old: Estimates) -> Metrics:
-        """What they all report of a rollout."""
+    def diagnostics(self, old: Estimates, counted: Array | None = None) -> Metrics:
+        """What they all report of a rollout, or of the rows that are `counted`."""
         metrics = {
             "learning_rate": jnp.asarray(self.learning_rate),
-            "explained_variance": explained_variance(old.value, old.target),
+            "explained_variance": explained_variance(old.value, old.target, counted),
             "values": old.value,
             "log_probs": old.log_prob,
             "advantages": old.advantage,

@@ -3,7 +3,7 @@
 import abc
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
@@ -113,6 +113,22 @@ class Learner(Tunable, abc.ABC):
     def critic_only(self) -> tuple[str, ...]:
         """Keys of an observation that acting does not need: those in its `policy_kwargs`."""
         return getattr(getattr(self, "policy_kwargs", None), "critic_only", ())
+
+    def with_critic_only(self, keys: Sequence[str]) -> Self:
+        """A copy whose new networks show these keys too only to the critic."""
+        if not keys:
+            return self
+        options = getattr(self, "policy_kwargs", None)
+        try:
+            if not hasattr(options, "critic_only"):
+                raise SettingError("It has no such policy_kwargs.")
+            hidden = {"critic_only": (*self.critic_only, *keys)}
+            return self.replace(policy_kwargs=options.changed() | hidden)  # type: ignore[union-attr]
+        except SettingError as error:
+            raise SettingError(
+                f"{type(self).__name__} cannot keep {keys[0]!r} from its actor. {error} Or leave "
+                "that out: a suite's task takes privileged=False, and MAPPO central_critic=False."
+            ) from None
 
     @abc.abstractmethod
     def init(

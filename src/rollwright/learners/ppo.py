@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from rollwright import Transition, Update, objectives
 from rollwright.errors import SettingError
 from rollwright.learners import ActorCriticLearner, Estimates, Metrics, call_hook, step
-from rollwright.maths import Joint, replicated, sharded, standardize
+from rollwright.maths import Joint, mean_of, replicated, sharded, standardize, where_rows
 from rollwright.networks import ActorCritic
 from rollwright.objectives import Objective, Sample
 from rollwright.settings.ppo import PPOSettings, RecurrentPPOSettings
@@ -78,9 +78,12 @@ class PPO(PPOSettings, ActorCriticLearner):
         progress: Array,
     ) -> Update:
         objective, old = self.surrogate, self.estimate(networks, rollout)
-        diagnostics = self.diagnostics(old)
+        if (counted := rollout.is_present) is not None:
+            advantage, target = where_rows(counted, old[3:], (0 * old.value, old.value))
+            old = old._replace(advantage=advantage, target=target)
+        diagnostics = self.diagnostics(old, counted)
         if self.standardizes("rollout"):
-            old = old._replace(advantage=standardize(old.advantage))
+            old = old._replace(advantage=standardize(old.advantage, counted))
         bounds = objective.bounds(
             old.policy, networks.head.flatten(rollout.action), self.clip_range
         )
@@ -89,9 +92,11 @@ class PPO(PPOSettings, ActorCriticLearner):
         def compare(networks: ActorCritic, policy: Joint, batch: Rows) -> Sample:
             log_ratio = networks.log_prob(policy, batch.transitions.action) - batch.old.log_prob
             advantage = batch.old.advantage
+            if self.standardizes("minibatch"):
+                advantage = standardize(advantage, batch.transitions.is_present)
             return Sample(
                 ratio=jnp.exp(log_ratio),
-                advantage=standardize(advantage) if self.standardizes("minibatch") else advantage,
+                advantage=advantage,
                 kl=objective.divergence(batch.old.policy, policy),
                 progress=progress,
                 low=batch.low,
@@ -102,9 +107,11 @@ class PPO(PPOSettings, ActorCriticLearner):
         def loss(networks: ActorCritic, rows: Rows) -> tuple[Array, Metrics, ActorCritic]:
             batch = self._from_rows(sharded(rows))
             (policy, values), tracked = self.evaluate_for_loss(networks, batch.transitions)
+            policy, values, scale = _without_absent(policy, values, batch)
             sample = compare(networks, policy, batch)
             policy_loss, of_policy = self.policy_loss(sample)
             value_loss, of_value = self.value_loss(values, batch.old)
+            policy_loss, value_loss = scale * policy_loss, scale * value_loss
             total, metrics = self.total_loss(
                 networks,
                 batch.transitions,
@@ -114,7 +121,7 @@ class PPO(PPOSettings, ActorCriticLearner):
                 value_loss=value_loss,
             )
             if self.target_kl is not None:
-                metrics["approx_kl"] = _approximate_kl(sample.ratio)
+                metrics["approx_kl"] = _approximate_kl(sample.ratio, batch.transitions.is_present)
             metrics = {**of_policy, **of_value, **metrics, "policy_gradient_loss": policy_loss}
             return total, metrics, tracked
 
@@ -130,9 +137,10 @@ class PPO(PPOSettings, ActorCriticLearner):
 
         # Measured afresh: figures from within the last epoch would mix parameter versions.
         policy, _ = networks.evaluate(rollout)
+        policy, _, scale = _without_absent(policy, old.value, data)
         final = compare(networks, policy, data)
-        metrics |= diagnostics | self._policy_change(final, old.policy.kl(policy))
-        penalty = objective.next_penalty(final)
+        metrics |= diagnostics | self._policy_change(final, old.policy.kl(policy), counted)
+        penalty = objective.next_penalty(final._replace(kl=scale * final.kl))
         if penalty is None:
             return Update(networks, PPOState(optimizer, state.penalty), metrics)
         return Update(networks, PPOState(optimizer, penalty), {**metrics, "kl_penalty": penalty})
@@ -146,12 +154,12 @@ class PPO(PPOSettings, ActorCriticLearner):
         assert self.target_kl is not None
         return metrics["approx_kl"] > 1.5 * self.target_kl
 
-    def _policy_change(self, final: Sample, kl: Array) -> dict[str, Any]:
+    def _policy_change(self, final: Sample, kl: Array, counted: Array | None) -> dict[str, Any]:
         metrics = {
-            "approx_kl": _approximate_kl(final.ratio),
-            "kl": kl.mean(),
+            "approx_kl": _approximate_kl(final.ratio, counted),
+            "kl": mean_of(kl, counted),
             "max_kl": kl.max(),
-            "clip_fraction": self.surrogate.triggered(final).mean(),
+            "clip_fraction": mean_of(self.surrogate.triggered(final), counted),
             "clip_range": self.clip_range,
             "ratios": final.ratio,
             "kls": kl,
@@ -202,5 +210,16 @@ class _FunctionObjective(Objective):
         return call_hook("objective", self.function, sample)
 
 
-def _approximate_kl(ratio: Array) -> Float[Array, ""]:
-    return (ratio - 1 - jnp.log(ratio)).mean()
+def _approximate_kl(ratio: Array, counted: Array | None) -> Float[Array, ""]:
+    return mean_of(ratio - 1 - jnp.log(ratio), counted)
+
+
+def _without_absent(policy: Joint, values: Array, batch: Rows) -> tuple[Joint, Array, Any]:
+    """The old policy and values where a player is absent, so that no loss has a gradient there.
+
+    The last result scales a mean over all rows to one over the others.
+    """
+    if (counted := batch.transitions.is_present) is None:
+        return policy, values, 1
+    policy, values = where_rows(counted, (policy, values), (batch.old.policy, batch.old.value))
+    return policy, values, counted.size / jnp.maximum(counted.sum(), 1)

@@ -15,13 +15,14 @@ from .returns import (
     explained_variance,
     generalized_advantage,
     linear_decay,
+    mean_of,
     retrace,
     running_returns,
     standardize,
     td_residuals,
 )
 from .risk import cvar
-from .trees import polyak, replicated, sharded, when, where
+from .trees import polyak, replicated, sharded, when, where, where_rows
 from .trust_region import conjugate_gradient, fisher_product, line_search
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "line_search",
     "linear_decay",
     "lowest",
+    "mean_of",
     "polyak",
     "quantile_huber",
     "replicated",
@@ -54,4 +56,5 @@ __all__ = [
     "td_residuals",
     "when",
     "where",
+    "where_rows",
 ]

@@ -78,17 +78,35 @@ def running_returns(
     return jax.lax.scan(step, carried, (rewards, ended))
 
 
-def standardize(values: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
-    """Shift to mean 0 and scale to sample deviation 1. A lone value is left as it is."""
+def mean_of(values: Array, counted: Bool[Array, "*batch"] | None) -> Float[Array, ""]:
+    """The mean of those that are `counted`, or for None of all. It is 0 if there are none."""
+    if counted is None:
+        return values.mean()
+    return jnp.where(counted, values, 0).sum() / jnp.maximum(counted.sum(), 1)
+
+
+def standardize(
+    values: Float[Array, "*batch"], counted: Bool[Array, "*batch"] | None = None
+) -> Float[Array, "*batch"]:
+    """Shift to mean 0 and scale to sample deviation 1. A lone value is left as it is.
+
+    Those that are not `counted` take no part, and become 0.
+    """
+    if counted is not None:
+        count, centred = counted.sum(), jnp.where(counted, values - mean_of(values, counted), 0)
+        deviation = jnp.sqrt((centred**2).sum() / jnp.maximum(count - 1, 1))
+        return jnp.where(count > 1, centred / (deviation + 1e-8), jnp.where(counted, values, 0))
     if values.size == 1:
         return values
     return (values - values.mean()) / (values.std(ddof=1) + 1e-8)
 
 
-def explained_variance(predictions: Array, targets: Array) -> Float[Array, ""]:
+def explained_variance(
+    predictions: Array, targets: Array, counted: Array | None = None
+) -> Float[Array, ""]:
     """1 for perfect predictions, 0 for a constant, and NaN where the targets do not vary."""
-    spread = targets.var()
-    return jnp.where(spread > 0, 1 - (targets - predictions).var() / spread, jnp.nan)
+    spread = targets.var(where=counted)
+    return jnp.where(spread > 0, 1 - (targets - predictions).var(where=counted) / spread, jnp.nan)
 
 
 def linear_decay(start: Any, end: Any, progress: Any, fraction: Any) -> Any:

@@ -25,13 +25,14 @@ def where(condition: ArrayLike, this: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda left, right: jnp.where(condition, left, right), this, otherwise)
 
 
-def where_rows(chosen: Bool[Array, " rows"], these: Any, others: Any) -> Any:
+def where_rows(chosen: Bool[Array, "*rows"], these: Any, others: Any) -> Any:
     """Each row from one pytree or the other."""
-    return jax.tree.map(
-        lambda this, other: jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other),
-        these,
-        others,
-    )
+
+    def either(this: Array, other: Array) -> Array:
+        spread = chosen.reshape(*chosen.shape, *[1] * (other.ndim - chosen.ndim))
+        return jnp.where(spread, this, other)
+
+    return jax.tree.map(either, these, others)
 
 
 def typed_like(model: Tree, tree: Any) -> Tree:

@@ -15,13 +15,9 @@ from rollwright.agents.agent import Agent
 from rollwright.agents.algorithms import load
 from rollwright.agents.regime import Regime
 from rollwright.envs.base import EnvBatch
-from rollwright.envs.games.joint import (
-    JointGame,
-    JointParallelEnv,
-    gives_game,
-    is_pettingzoo,
-    joint_of,
-)
+from rollwright.envs.games.joint import JointGame, JointParallelEnv, joint_of
+from rollwright.envs.games.opening import gives_game
+from rollwright.envs.games.parallel import is_pettingzoo
 from rollwright.envs.opening import EnvSpec
 from rollwright.envs.values import Array
 from rollwright.errors import SettingError, spell_checked, unknown

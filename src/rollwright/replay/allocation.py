@@ -2,7 +2,8 @@
 
 A pool of frames of another length would compile the update again. So it starts long enough for
 episodes of a single step, which on a CPU costs nothing until it is used. It grows only if
-observations are not the stacks that they claim to be, or if there is no room for that length.
+observations are not the stacks that they claim to be, or if there is no room for that length. On an
+accelerator it starts at the length that was checked for.
 """
 
 import dataclasses
@@ -222,7 +223,7 @@ def _power_of_two(least: int) -> int:
 def _reservable(needed: int, device: Any) -> int:
     """The bytes that may be set aside, just in case, for arrays that are likely to use `needed`."""
     if device.platform != "cpu":  # where memory is taken only when it is first written
-        return (device.memory_stats() or {}).get("bytes_limit", 0) // 4
+        return needed
     limited = [needed + (left - needed - _KEPT_BACK) // 2 for left in address_space_left()]
     return min([psutil.virtual_memory().total * 7 // 8, *limited])  # Linux refuses more than it has
 
@@ -233,7 +234,9 @@ def reserved(shape: Any, cleared: int, device: Any) -> jax.Array:
     `jnp.empty` writes zeros, and NumPy's memory is copied when it is donated. Only the result of
     a callback is both left alone by XLA and owned by it.
     """
-    if size_of(shape) <= _SMALL or device.platform != "cpu":
+    if device.platform != "cpu":
+        return jnp.zeros(shape.shape, shape.dtype, device=device)
+    if size_of(shape) <= _SMALL:
         return jax.device_put(np.zeros(shape.shape, shape.dtype), device, may_alias=False)
 
     def clear(context: Any, array: Any, rows: Any) -> None:

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from rollwright.compilation.devices import default_device
 from rollwright.compilation.sharing import Shared, shared
 from rollwright.envs.host.wrappers import Stacking
 from rollwright.envs.precision import is_low_bits, widened
@@ -82,7 +83,7 @@ class Buffer:
         if seed is None:
             seed = np.random.SeedSequence().generate_state(1).item()
         gamma, seed = checked("gamma", gamma, _SHARE), checked("seed", seed, checks.count(0))
-        self._set_up(files.Header(store, parts, n_steps, gamma, seed, 0), jax.devices()[0])
+        self._set_up(files.Header(store, parts, n_steps, gamma, seed, 0), default_device())
         self._allocator.shapes((), 1)
 
     @classmethod
@@ -267,7 +268,7 @@ class Buffer:
         """Open what `save` wrote, or a checkpoint's replay. `replay` gives other parts."""
         with opened(path) as saved, interpreting(path):
             layout = files.saved_layout(saved, path)
-            buffer = cls._of(files.saved_header(saved, layout, replay), jax.devices()[0])
+            buffer = cls._of(files.saved_header(saved, layout, replay), default_device())
             buffer._unpack(layout, saved.shards)
         return buffer
 
@@ -290,6 +291,10 @@ class Buffer:
         other._goals, other._infos = self._goals, self._infos
         other._memory_size = self._memory_size
         return other
+
+    def _move_to(self, device: Any) -> None:
+        if device != self._device:
+            self._contents, self._device = jax.device_put(self._contents, device), device
 
     def _take_over(self, other: "Buffer") -> None:
         """Go on with the layout and the rows of a buffer that was made for that."""

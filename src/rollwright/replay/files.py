@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from rollwright.compilation.devices import default_device
 from rollwright.errors import SettingError, StorageError
 from rollwright.maths.layout import Leaf, Spaces
 from rollwright.replay.allocation import Allocator, FrameSizes
@@ -177,4 +177,4 @@ def load_rows(path: Target) -> tuple[Store, Contents | None]:
     with opened(path) as saved, interpreting(path):
         layout = saved_layout(saved, path)
         store = saved_store(layout, saved_spaces(saved))
-        return store, unpack(layout, saved.shards, Allocator(store, Parts(), 0, jax.devices()[0]))
+        return store, unpack(layout, saved.shards, Allocator(store, Parts(), 0, default_device()))

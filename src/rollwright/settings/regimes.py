@@ -124,3 +124,26 @@ class ReptileSettings(RegimeSettings):
     def validate(self) -> None:
         if self.inner_steps is None and self.inner_episodes is None:
             raise SettingError("Give at least one of inner_steps and inner_episodes.")
+
+
+def _groups(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        if not (isinstance(value, str) and value in ("spaces", "players")):
+            raise Expected('"spaces", "players", or {name: [player, ...], ...}')
+        return value
+    for name, members in value.items():
+        if not (isinstance(name, str) and isinstance(members, list | tuple) and members):
+            raise Expected("a list of players for each name, as in {red: [red_0, red_1]}")
+    return {name: [str(player) for player in members] for name, members in value.items()}
+
+
+class MAPPOSettings(RegimeSettings):
+    """PPO for every player of a game."""
+
+    central_critic: bool = setting(
+        True, checks.flag, "critics also read the game's state, or all observations; if not, IPPO"
+    )
+    groups: Any = setting(
+        "spaces", _groups, "who shares weights: spaces (those with equal ones), players (nobody)"
+    )
+    player_ids: bool = setting(False, checks.flag, "tell each player its place in its group")

@@ -4,11 +4,13 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import numpy as np
 from gymnasium import spaces
 
 from rollwright.storage import manifests
 from rollwright.storage.checkpoint import Arrays
+from rollwright.team import Team, TeamSpace, team_of
 
 _MOST_BITS = 2**22  # of the MultiBinary spaces whose size no stored array vouches for
 _FEW_BITS = 2**6
@@ -23,6 +25,8 @@ def describe(space: Any, arrays: Arrays) -> dict[str, Any]:
 
     if isinstance(space, spaces.Dict):
         parts = [[name, describe(part, arrays)] for name, part in space.spaces.items()]
+        if (team := team_of(space)) is not None:
+            return {"type": "Team", "parts": parts, "team": msgspec.to_builtins(team)}
         return {"type": "Dict", "parts": parts}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [describe(part, arrays) for part in space.spaces]}
@@ -46,6 +50,9 @@ def rebuild(descriptions: Iterable[Any], arrays: Arrays) -> list[spaces.Space[An
         match description:
             case {"type": "Dict", "parts": parts}:
                 return spaces.Dict([(_hashable(name), space(part)) for name, part in parts])
+            case {"type": "Team", "parts": parts, "team": team}:
+                named = [(name, space(part)) for name, part in parts]
+                return TeamSpace(named, manifests.typed(team, Team, "team"))
             case {"type": "Tuple", "parts": parts}:
                 return spaces.Tuple([space(part) for part in parts])
             case {"type": "Box", "low": low, "high": high}:

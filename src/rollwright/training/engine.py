@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from rollwright import rewards
-from rollwright.compilation import sharing
+from rollwright.compilation import devices, sharing
 from rollwright.compilation.programs import Size, size_for
 from rollwright.envs.base import EnvBatch
 from rollwright.envs.compiled_vec_env import CompiledVecEnv
@@ -30,7 +30,8 @@ from rollwright.settings.hyperparameters import Hyperparameters, with_row
 from rollwright.settings.plain import missing_code
 from rollwright.storage import manifests, trees
 from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
-from rollwright.training import executors
+from rollwright.team import CENTRAL, GLOBAL_STATE, team_of
+from rollwright.training import teams
 from rollwright.training.compiled.driver import CompiledDriver
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot, Stretch
 from rollwright.training.executors import Executor, ShardedExecutor
@@ -68,7 +69,8 @@ class Engine:
         sharing.renew()
         self.settings = settings.replace(reward_fn=rewards.coerce(settings.reward_fn))
         self.spaces, self.seed = spaces, seed
-        self.device = executors.find_device(settings.device)
+        self.team = team_of(spaces.observation.space)
+        self.device = devices.find_device(settings.device)
         self.strategy = strategy_for(learner, settings, spaces, seed, self.device)
         if settings.horizon is not None and learner.rollout_length % settings.horizon:
             raise SettingError(
@@ -91,15 +93,18 @@ class Engine:
         (networks, learner_state), self._skeleton = self._initial_learner()
         self.strategy.keep_memory(memory_size(self._skeleton.combine((networks, learner_state))[0]))
         reward, self._reward_skeleton = self._initial_reward()
-        policy = Policy(networks, Normalizer.of(spaces.observation, settings.normalization))
-        returns: Any = np.zeros(1, np.float32)
-        rounding = policy.normalizer.no_rounding()
-        self.put(State(policy, learner_state, returns, self.strategy.backlog, rounding, reward))
+        normalizer = Normalizer.of(spaces.observation, settings.normalization)
+        if self.team is not None:
+            normalizer = teams.TeamNormalizer.for_team(spaces, settings.normalization)
+        carried = self.no_returns(1), self.strategy.backlog, normalizer.no_rounding(), reward
+        self.put(State(Policy(networks, normalizer), learner_state, *carried))
         self.use(self.learner)
 
     @classmethod
     def new(cls, learner: Learner, settings: AgentSettings, envs: EnvBatch, seed: int) -> Self:
         """For a new agent. Only here are the `demonstrations` that a learner names opened."""
+        if isinstance(envs, CompiledVecEnv) and not learner.critic_only:
+            learner = learner.with_critic_only(envs.env.critic_only)
         engine = cls(learner, settings, envs.spaces, seed)
         engine.attach(envs)
         engine.strategy.replay_bytes(envs.n_envs)  # refuses a capacity that cannot fit
@@ -125,6 +130,11 @@ class Engine:
         return self.strategy.learner
 
     @property
+    def unread_keys(self) -> tuple[str, ...]:
+        """Those of an observation that acting does not need."""
+        return (*self.learner.critic_only, *[GLOBAL_STATE] * (self.team is not None))
+
+    @property
     def policy(self) -> Policy:
         """What acts outside training."""
         return self.state.policy if self.eval_policy is None else self.eval_policy
@@ -136,12 +146,23 @@ class Engine:
 
     def _initialised(self, part: Learner | Reward, index: int) -> Any:
         """What its `init` gives, under the hyperparameters of the start."""
-        key = keys_at(base_keys(self.seed, Stream.INITIALISE, 2)[index], step_count_at(0))
         table, (observation, action) = Hyperparameters(part), self.spaces
         starter = with_row(table.structure, table.row(0.0).tolist())
-        return starter.init(observation.space, action.space, key)
+        with devices.computing_on(self.device):
+            key = keys_at(base_keys(self.seed, Stream.INITIALISE, 2)[index], step_count_at(0))
+            if self.team is not None:
+                return teams.initialised(self.spaces, starter.init, key)
+            return starter.init(observation.space, action.space, key)
+
+    def no_returns(self, n_envs: int) -> Any:
+        """The state's `returns` before any step."""
+        return np.zeros((n_envs, len(self.team.players)) if self.team else n_envs, np.float32)
 
     def _initial_learner(self) -> tuple[LearnerArrays, Skeleton]:
+        if self.team is not None:
+            central = [CENTRAL] * self.team.central_critic
+            pairs = self._initialised(self.learner.with_critic_only(central), 0).items()
+            return Skeleton.split(tuple({name: pair[i] for name, pair in pairs} for i in (0, 1)))
         match self._initialised(self.learner, 0):
             case (networks, state):
                 return Skeleton.split((networks, state))
@@ -196,6 +217,8 @@ class Engine:
             shaping,
             is_normalizer_frozen=self.settings.freeze_normalization,
         )
+        if self.team is not None:
+            self.functions = teams.TeamFunctions(**vars(self.functions), team=self.team)
 
     def adjust(self, learner: Learner) -> None:
         """`use`, for a hyperparameter that the user has assigned."""
@@ -229,7 +252,7 @@ class Engine:
         snapshot, settings = self.snapshot(), self.settings
         if len(self.state.returns) != envs.n_envs:
             snapshot = snapshot._replace(rollout=None, episodes={})
-            self.put(self.state._replace(returns=np.zeros(envs.n_envs, np.float32)))  # type: ignore[arg-type]
+            self.put(self.state._replace(returns=self.no_returns(envs.n_envs)))
         length = self.learner.rollout_length
         kept = settings.record_info, settings.log_info
         spec = RolloutSpec(length, settings.horizon, *kept, masks=settings.action_masks)
@@ -539,7 +562,7 @@ class Engine:
             )
         blocks = replay.start_with(demonstrations)
         if self.settings.normalize and not self.run.n_updates:
-            state = self.state._replace(returns=np.zeros(1, np.float32))  # type: ignore[arg-type]
+            state = self.state._replace(returns=self.no_returns(1))
             for rows in blocks:
                 rollout = jax.tree.map(lambda column: column[:, None], rows)
                 state = self.functions.absorb(self._row_now(), state, rollout)

@@ -5,7 +5,6 @@ import functools
 import queue
 import threading
 import time
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
@@ -26,23 +25,6 @@ from rollwright.replay.store import Contents
 from rollwright.training.compiled.collector import CollectorState
 from rollwright.training.functions import State, UpdateMetrics
 from rollwright.transition import Transition
-
-
-def find_device(name: str) -> Any:
-    """The device that SB3 would call `name`."""
-    if name == "auto":
-        default = jax.config.values["jax_default_device"]  # a device, or the name of a platform
-        return jax.devices(default)[0] if isinstance(default, str | None) else default
-    platform, _, index = name.partition(":")
-    if platform in ("cuda", "mps") and jax.default_backend() == "cpu":  # as in SB3
-        warnings.warn(f"JAX finds no device {name!r}, so this runs on the CPU.", stacklevel=2)
-        return jax.devices()[0]
-    try:
-        return jax.devices(platform)[int(index or 0)]
-    except (RuntimeError, ValueError, IndexError):
-        present = ", ".join(f"{device.platform}:{device.id}" for device in jax.devices())
-        raise SettingError(f"There is no device {name!r}. JAX has: {present}.") from None
-
 
 MOST_PAST_STEPS = 256
 """In the rollouts that a chunk keeps a record of."""

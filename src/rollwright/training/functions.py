@@ -240,6 +240,11 @@ class AgentFunctions:
 
     # Acting
 
+    def for_acting(self) -> "AgentFunctions":
+        """Without the code of rewards and replays, so that a change to it traces nothing anew."""
+        shaping = Shaping(Static(None), Skeleton(None), continuing=False)
+        return AgentFunctions(self.learner, self.skeleton, self.spaces, shaping)
+
     def blank_memory(self, row: Row, policy: Policy, n_envs: int) -> PyTree:
         """Every environment's memory at the start of an episode."""
         memory = recall.initial_memory(with_row(self.learner, row), self.networks(policy))

@@ -17,6 +17,7 @@ from rollwright.maths.layout import Layout
 from rollwright.maths.returns import running_returns
 from rollwright.maths.trees import where
 from rollwright.settings.agent import Normalization
+from rollwright.team import PRESENT
 from rollwright.transition import Transition
 
 SMALLEST = 1e-8
@@ -35,25 +36,31 @@ class Moments(NamedTuple):
         """The standard deviation, kept away from zero."""
         return jnp.sqrt(self.variance + SMALLEST)
 
-    def including(self, samples: Array, rounding: "Moments") -> tuple["Moments", "Moments"]:
-        """Merge in a batch with any leading axes (Chan, Golub and LeVeque 1979).
+    def including(
+        self, samples: Array, rounding: "Moments", counted: Array | None = None
+    ) -> tuple["Moments", "Moments"]:
+        """Merge in a batch, or those of it that are `counted` (Chan, Golub and LeVeque 1979).
 
         `rounding` starts as zeros, and carries what float32 has dropped from each sum (Kahan
         1965). After 2²⁴ samples, that is the whole of one more.
         """
         samples = samples.reshape(-1, *self.mean.shape).astype(self.mean.dtype)
-        near_zero = samples - samples[0]  # a long sum of large numbers would lose their spread
-        count, mean, variance = len(samples), samples[0] + near_zero.mean(0), near_zero.var(0)
+        count: Any = len(samples) if counted is None else counted.sum(dtype=self.seen.dtype)
+        rows = None if counted is None else counted.reshape(-1, *[1] * self.mean.ndim)
+        origin = samples[0 if counted is None else counted.argmax()]
+        near_zero = samples - origin  # a long sum of large numbers would lose their spread
+        mean, variance = origin + near_zero.mean(0, where=rows), near_zero.var(0, where=rows)
         share, shift = count / (self.seen + count), mean - self.mean
         spread = (1 - share) * shift**2 + variance - self.variance
         changes: Any = share * shift, share * spread, count
         owed = [change + dropped for change, dropped in zip(changes, rounding, strict=True)]
         merged = Moments(*map(jnp.add, self, owed))
-        rounding = Moments(*(owed[i] - (merged[i] - self[i]) for i in range(3)))
+        dropped = Moments(*(owed[i] - (merged[i] - self[i]) for i in range(3)))
         merged = merged._replace(variance=jnp.maximum(merged.variance, 0.0))
         # The first batch stands alone: beside the initial variance, a tiny one would round off.
         alone = Moments(mean, variance, merged.seen), Moments(*map(jnp.zeros_like, self))
-        return where(self.seen > 0, (merged, rounding), alone)
+        included = where(self.seen > 0, (merged, dropped), alone)
+        return included if counted is None else where(count > 0, included, (self, rounding))
 
 
 Rounding = tuple[Moments | None, ...]
@@ -145,15 +152,15 @@ class Normalizer(eqx.Module):
         observation = with_low_bits(self.layout, rollout, Split).observation
         arrays = *self.layout.split(observation), totals
         moments, dropped = [*self.observations, self.returns], list(rounding)
-        low_bits = dict(self.low_bits)
+        low_bits, counted = dict(self.low_bits), rollout.extras.get(PRESENT)
         for index, (seen, owed) in enumerate(zip(moments, rounding, strict=True)):
             if seen is None or owed is None:
                 continue
             if index in low_bits:
-                merged = _including_wide(seen, low_bits[index], arrays[index], owed)
+                merged = _including_wide(seen, low_bits[index], arrays[index], owed, counted)
                 moments[index], low_bits[index], dropped[index] = merged
             else:
-                moments[index], dropped[index] = seen.including(arrays[index], owed)
+                moments[index], dropped[index] = seen.including(arrays[index], owed, counted)
         absorbed = Normalizer(
             tuple(moments[:-1]), moments[-1], self.layout, self.settings, low_bits
         )
@@ -165,11 +172,12 @@ def _minus(array: Array | Split, origin: Array) -> Array:
 
 
 def _including_wide(
-    seen: Moments, low_bits: Array, samples: Array | Split, rounding: Moments
+    seen: Moments, low_bits: Array, samples: Array | Split, rounding: Moments, counted: Array | None
 ) -> tuple[Moments, Array, Moments]:
     """`Moments.including`, measured from an origin near the samples, where float32 is fine."""
     rounded = samples.rounded if isinstance(samples, Split) else samples
     origin = jnp.where(seen.seen > 0, seen.mean, rounded.reshape(-1, *low_bits.shape)[0])
-    near, rounding = seen._replace(mean=low_bits).including(_minus(samples, origin), rounding)
+    centred = _minus(samples, origin)
+    near, rounding = seen._replace(mean=low_bits).including(centred, rounding, counted)
     mean = origin + near.mean
     return near._replace(mean=mean), near.mean - (mean - origin), rounding

@@ -366,6 +366,7 @@ class FromReplay(Strategy):
                 "or copy its rows with replay_buffer.extend(buffer)."
             )
         self._require_memory_in(buffer)
+        buffer._move_to(self.buffer._device)
         buffer._memory_size, self.buffer = self.buffer._memory_size, buffer
 
     def _require_memory_in(self, other: Buffer) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rollwright.compilation import sharing
+from rollwright.compilation import devices, sharing
 from rollwright.errors import EnvError, SettingError
 from rollwright.learners.base import Learner, Phase
 from rollwright.logging.displays import EVENTS, ProgressBar, TensorBoard, numbered_folder
@@ -90,6 +90,7 @@ class Trainer:
             if name.startswith("on_"):  # wherever a callback could save, so can another thread
                 setattr(callbacks, name, turns.offered_during(getattr(callbacks, name)))
         with DeferredSignals() as signals, contextlib.ExitStack() as stack:
+            stack.enter_context(devices.computing_on(engine.device))
             engine.learning = True
             stack.callback(setattr, engine, "learning", False)
             stack.callback(engine.inputs.pause)

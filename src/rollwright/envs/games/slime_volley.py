@@ -9,7 +9,7 @@ from gymnasium import spaces
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
-from rollwright.envs.games.joint import CompiledGame
+from rollwright.envs.games.compiled import CompiledGame
 from rollwright.settings import checks
 from rollwright.settings.declaration import checked
 

@@ -138,6 +138,7 @@ class ProcessEnvs(SeparateEnvs):
                     [sys.executable, "-c", _START],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
+                    env={**os.environ, "JAX_PLATFORMS": "cpu"},  # accelerators are the learner's
                     start_new_session=True,
                 )
             )

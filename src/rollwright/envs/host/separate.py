@@ -26,6 +26,7 @@ from rollwright.envs.host.scoring import RewardTap, detached
 from rollwright.envs.host.seeding import seed_sources
 from rollwright.envs.host.wrappers import (
     Stacking,
+    adapted_member,
     attribute,
     innermost,
     is_a,
@@ -36,7 +37,7 @@ from rollwright.envs.values import Array, read_mask, read_observation, read_scal
 from rollwright.errors import SettingError, SpaceError
 from rollwright.maths.layout import Layout, Spaces
 
-FOR_GAMES = 'If it has two, train on it with rw.SelfPlay("MlpPolicy", game).'
+FOR_GAMES = 'Train on it with rw.MAPPO("MlpPolicy", game), or with rw.SelfPlay if it has two sides.'
 
 Answer = tuple[Any, float, float, Info, tuple[bool, bool, Any, Array | None] | None]
 """A step's successor, reward, raw reward and info; then whether it terminated, whether it was
@@ -124,7 +125,9 @@ class SingleEnv:
 
     def call(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outer, *inner = name.split(".")
-        member = functools.reduce(getattr, inner, attribute(self.env, outer))
+        member = adapted_member(self.env, name, *args) or functools.reduce(
+            getattr, inner, attribute(self.env, outer)
+        )
         return member(*args, **kwargs) if callable(member) else member
 
     def _mask(self, info: Info) -> Array | None:

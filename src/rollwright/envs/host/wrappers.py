@@ -1,6 +1,7 @@
 """Reaching through wrappers and vectors: to the attributes, calls and frames of what is inside."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from rollwright.errors import SpaceError
 from rollwright.maths.layout import Leaf
 
 _WRAPPED = ("env", "joint")  # what wrappers and seats call the environment within
+_HELD = ("game", "env", "_env", "aec_env")  # and what adapters and their packages call it
+_ADAPTERS = ("rollwright.envs.games.", "rollwright.envs.suites.")
+GET, SET, HAS = "get_wrapper_attr", "set_wrapper_attr", "has_wrapper_attr"
 _VISITOR = "rollwright_visitor"
 _MOST_NUMBERS = 256  # in an array that counts as a parameter
 
@@ -27,11 +31,40 @@ def layers(env: Any) -> Iterator[Any]:
             yield from layers(inner)
 
 
+def _held(env: Any) -> Iterator[Any]:
+    """The layers of any game, or suite's environment, that one of our adapters has within it."""
+    inner = list(layers(env))[-1]
+    if any(kind.__module__.startswith(_ADAPTERS) for kind in type(inner).__mro__):
+        while found := [each for name in _HELD if (each := vars(inner).get(name)) is not None]:
+            if not hasattr(inner := found[0], "__dict__"):
+                return
+            yield inner
+
+
+def adapted_member(env: Any, name: str, *args: Any) -> Any:
+    """What a call of this name reaches within an adapter; None if it stops at an outer layer."""
+    attribute = args[0] if name in (GET, SET, HAS) and args else name
+    owners = (e for e in _held(env) if attribute in vars(e) or hasattr(type(e), attribute))
+    if (owner := next(owners, None)) is None or any(hasattr(e, attribute) for e in layers(env)):
+        return None
+
+    def assign(name: str, value: Any, *, force: bool = True) -> bool:
+        setattr(owner, name, value)
+        return True
+
+    def member(*args: Any, **kwargs: Any) -> Any:
+        found = getattr(owner, name)
+        return found(*args, **kwargs) if callable(found) else found
+
+    ways = {GET: functools.partial(getattr, owner), SET: assign, HAS: lambda name: True}
+    return ways.get(name, member)
+
+
 def parameters(env: Any) -> dict[str, Any]:
     """Copies of its numbers, texts and small arrays. An outer layer's hide an inner one's."""
     return {
         name: copy.copy(value)
-        for layer in reversed(list(layers(env)))
+        for layer in reversed([*layers(env), *_held(env)])
         for name, value in vars(layer).items()
         if _is_parameter(value)
     }

@@ -18,6 +18,7 @@ from rollwright.settings import checks
 from rollwright.settings.declaration import Settings, setting
 
 PREFIX = "dm_control/"
+_GPUS = ("/dev/nvidiactl", "/dev/dri/renderD128")
 _HEADLESS = "Without a screen, install Debian's libosmesa6 (MUJOCO_GL=osmesa), or EGL (egl)."
 
 
@@ -26,7 +27,8 @@ def choose_renderer() -> None:
     when it is imported."""
     if sys.platform != "linux" or os.environ.get("DISPLAY") or "MUJOCO_GL" in os.environ:
         return
-    for library, name in (("OSMesa", "osmesa"), ("EGL", "egl")):
+    ways = [("OSMesa", "osmesa"), ("EGL", "egl")]
+    for library, name in reversed(ways) if any(map(os.path.exists, _GPUS)) else ways:
         if os.environ.get("PYOPENGL_PLATFORM", name) == name and ctypes.util.find_library(library):
             os.environ["MUJOCO_GL"] = name
             return

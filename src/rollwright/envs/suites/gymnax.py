@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
-from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
 
 from rollwright.envs.compiled import CompiledEnv, Outcome
+from rollwright.envs.suites.catalogue import suite_of
+from rollwright.envs.suites.common import NO_LIMIT, to_gymnasium
 from rollwright.errors import SpaceError
 
 
@@ -14,7 +14,7 @@ def is_gymnax(env: Any) -> bool:
     """Whether this is a gymnax environment, or the pair that `gymnax.make` returns."""
     if isinstance(env, tuple) and len(env) == 2:
         env = env[0]
-    return hasattr(env, "step_env") and hasattr(env, "default_params")
+    return hasattr(env, "step_env") and hasattr(env, "default_params") and not suite_of(env)
 
 
 class Gymnax(CompiledEnv):
@@ -32,8 +32,8 @@ class Gymnax(CompiledEnv):
                 "that resets. Pass the bare environment: agents flatten and log by themselves."
             )
         self.env, self.params = env, env.default_params if params is None else params
-        self.observation_space = _to_gymnasium(env.observation_space(self.params))
-        self.action_space = _to_gymnasium(env.action_space(self.params))
+        self.observation_space = to_gymnasium(env.observation_space(self.params))
+        self.action_space = to_gymnasium(env.action_space(self.params))
         rule = getattr(env, "is_truncated", None)
         if rule is None or getattr(rule, "__module__", None) == "gymnax.environments.environment":
             self.max_episode_steps = int(self.params.max_steps_in_episode)
@@ -52,23 +52,8 @@ class Gymnax(CompiledEnv):
         else:
             # Before gymnax 1, `done` includes timeouts: ask again without a limit. Only that
             # flag is used, since some environments also observe the time that is left.
-            done = step(self.params.replace(max_steps_in_episode=2**31 - 1))[3]
+            done = step(self.params.replace(max_steps_in_episode=NO_LIMIT))[3]
         return Outcome((observation, inner), reward, done, truncated, info)
 
     def observe(self, state: Any) -> Any:
         return state[0]
-
-
-def _to_gymnasium(space: Any) -> spaces.Space[Any]:
-    kind = type(space).__name__
-    if kind == "Discrete":
-        return spaces.Discrete(int(space.n))
-    if kind == "Box":
-        shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
-        low, high = (np.broadcast_to(np.float32(end), shape) for end in (space.low, space.high))
-        return spaces.Box(low, high, shape, np.float32)
-    if kind == "Dict":
-        return spaces.Dict({name: _to_gymnasium(part) for name, part in space.spaces.items()})
-    if kind == "Tuple":
-        return spaces.Tuple(map(_to_gymnasium, space.spaces))
-    raise SpaceError(f"gymnax's {kind} space is not supported.")

@@ -6,7 +6,6 @@ from its newest checkpoint, so it does not matter who was killed, or when.
 
 import collections
 import dataclasses
-import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
@@ -80,7 +79,7 @@ class Dispatcher:
         self._pruned: set[str] = set()
         self._losses: collections.Counter[Any] = collections.Counter()
         self._outcomes: list[Outcome] = []
-        self._devices = itertools.count()
+        self._devices: dict[str, int] = {}
         self._failed_starts = 0
         self._packer = Packer()
 
@@ -163,7 +162,9 @@ class Dispatcher:
         if not group.runs:
             self._waiting.popleft()
         self._busy[worker] = _Group(group.key, names, len(names))
-        batch = Batch(list(names), width, vectorised, next(self._devices), self._parcel(names))
+        held = {self._devices.get(other) for other in (*self._busy, *self._idle)}
+        device = self._devices.setdefault(worker, min({*range(len(held) + 1)} - held))
+        batch = Batch(list(names), width, vectorised, device, self._parcel(names))
         self._pool.send(worker, Message(Kind.TRAIN, value=batch))
 
     def _hear(self, worker: str, message: Message) -> None:

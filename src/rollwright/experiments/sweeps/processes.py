@@ -3,6 +3,7 @@
 import abc
 import contextlib
 import enum
+import importlib.util
 import itertools
 import json
 import os
@@ -11,7 +12,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -119,6 +120,9 @@ T = TypeVar("T")
 
 _MOST_THREADS = 8  # of the native kernels, as in a run by itself
 
+_PLUGINS = ("jax_plugins", "libtpu")
+_ASK = "import jax; print(jax.default_backend(), jax.local_device_count())"
+
 # Cores are chosen before the imports, since NumPy and XLA size their thread pools by them.
 _START = """
 import gc, importlib, json, os, sys
@@ -204,6 +208,22 @@ def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
+
+
+def usual_workers(devices: Iterable[str]) -> int:
+    """For runs on these `devices`: one for each core or GPU, and one for all TPUs."""
+    cores = len(usable_cores())
+    has_plugin = any(map(importlib.util.find_spec, _PLUGINS))
+    if not has_plugin or all(name.startswith("cpu") for name in devices):
+        return cores
+    # In a process of its own, which lets go of what it has found.
+    found = subprocess.run([sys.executable, "-P", "-c", _ASK], capture_output=True, check=False)
+    match found.stdout.decode().split()[-2:]:
+        case ["tpu", _]:
+            return 1
+        case ["gpu", count]:
+            return min(int(count), cores)
+    return cores
 
 
 class LocalPool(Pool):

@@ -20,6 +20,7 @@ from typing import Any
 import jax
 
 from rollwright.agents.agent import Agent
+from rollwright.compilation.devices import default_device, devices_named
 from rollwright.errors import RollwrightError
 from rollwright.experiments import runs, trained
 from rollwright.experiments.config import Config
@@ -90,11 +91,11 @@ class _Worker:
     def _train(self, batch: Batch) -> None:
         try:
             configs = shipping.unpack(batch.parcel, self._scratch)
+            device = _device_for(batch, configs[0])
         except Exception as error:  # noqa: BLE001 - reported
             for name in batch.runs:
                 self._say(Kind.FAILED, name, _described(error))
             return
-        device = _device_for(batch, configs[0])
         jobs = [
             functools.partial(self._finish, name, config, device)
             for name, config in zip(batch.runs, configs, strict=True)
@@ -160,12 +161,13 @@ class _Reporter(Sink):
 
 
 def _device_for(batch: Batch, config: Config) -> Any:
-    """The user's default device, if there is one. Otherwise batches take the devices in turn."""
-    if (
-        chosen := jax.config.values["jax_default_device"]
-    ) is not None or jax.local_device_count() == 1:
+    """The user's default device, if there is one. Otherwise each worker has one of its own."""
+    chosen = jax.config.values["jax_default_device"]
+    if isinstance(chosen, jax.Device):
         return chosen
-    devices, share = jax.local_devices(), config.settings["n_devices"]
+    devices, share = devices_named(config.settings["device"]), config.settings["n_devices"]
+    if devices == [default_device()]:
+        return chosen
     return devices[share * (batch.device % max(len(devices) // share, 1))]
 
 

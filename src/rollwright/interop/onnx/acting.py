@@ -43,7 +43,7 @@ class Acting:
         if self.takes_feedback:
             self.observations = Layout(model.observation_space["observation"], "observation")
             self.state_size += model.observation_space["feedback"].shape[0] - 2
-        self.hidden = model.get_learner().critic_only
+        self.hidden = model._engine.unread_keys
         """Keys that the file does not take."""
 
     @property

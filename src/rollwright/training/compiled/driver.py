@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from rollwright.compilation import devices
 from rollwright.compilation.programs import Size
 from rollwright.compilation.sharing import Shared
 from rollwright.envs.base import BatchedInfos, Observed, StepResult
@@ -122,9 +123,20 @@ class CompiledLoop:
                 state=state, replay=replay, updates=now.updates + finite, metrics=metrics
             )
 
+        def whole_rollout(row: Row, now: LoopOutput) -> LoopOutput:
+            """With no choice for the host between steps. A step with a fault only repeats."""
+
+            def every_step(now: LoopOutput) -> LoopOutput:
+                return jax.lax.fori_loop(0, n_steps, lambda _, now: collect(row, now), now)
+
+            fits = (now.collector.cursor == 0) & (now.steps + n_steps <= given.steps)
+            return jax.lax.cond(fits, every_step, lambda same: same, now)
+
         def rollout(now: LoopOutput) -> LoopOutput:
             # JAX leaves out of a loop or a branch whatever that passes on unchanged.
             row = table[now.updates]
+            if n_steps > 1 and devices.on_accelerator():
+                now = whole_rollout(row, now)
             now = jax.lax.while_loop(can_step, functools.partial(collect, row), now)
             if now.past is not None:
                 now = now._replace(past=written(now.past, now.updates, now.collector.rollout))
@@ -186,6 +198,8 @@ class CompiledDriver(Driver):
         super().__init__(envs, spec, seed, device)
         # This bounds the records of finished episodes and of updates, which each chunk allocates.
         self.max_steps = min(max(2**16 // envs.n_envs, 16), 2**11 * spec.n_steps)
+        if device.platform != "cpu":
+            self.max_steps = max(self.max_steps, 2 * spec.n_steps)
         keys = acting_base_keys(seed, envs.n_envs), self.update_key
         self._acting_keys, self._update_key = jax.device_put(keys, device)
         self._waiting: Snapshot | None = Snapshot(0, None, {})  # until a program gives it shape

@@ -23,12 +23,9 @@ from rollwright.kernels.tape import Tape, TapeRunner, UntranslatableError
 from rollwright.kernels.tape_rules import suits_settings, translate
 from rollwright.maths.randomness import Stream, base_keys
 from rollwright.maths.trees import where_rows
-from rollwright.settings.hyperparameters import Static
-from rollwright.training.functions import ActingInput, AgentFunctions, Policy, Shaping, Skeleton
+from rollwright.training.functions import ActingInput, AgentFunctions, Policy
 
 _write_counters = struct.Struct("<QI").pack_into  # the step count, and the step of the rollout
-
-_NO_SHAPING = Shaping(Static(None), Skeleton(None), continuing=False)
 
 _tapes = weakref.WeakKeyDictionary[Program, Tape | None]()
 
@@ -74,7 +71,7 @@ class LearnerActor:
             self.refresh()
         else:
             self._functions, self._policy_structure = functions, structure
-            self._act = _act.of(_acting_part(functions), structure, self._deterministic)
+            self._act = _act.of(functions.for_acting(), structure, self._deterministic)
             self._runner = self._is_unmasked = None
             is_exact = bool(policy.normalizer.low_bits)
             self._narrow = narrowing(functions.spaces.observation, keep_low_bits=is_exact)
@@ -129,11 +126,6 @@ class LearnerActor:
         if is_on_cpu and (tape := _tape_of(trace, len(self._held))) is not None:
             self._runner = TapeRunner(tape)
             self._runner.hold(self._held + self._words)
-
-
-def _acting_part(functions: AgentFunctions) -> AgentFunctions:
-    """Without the code of rewards and replays, so that a change to it traces nothing here."""
-    return AgentFunctions(functions.learner, functions.skeleton, functions.spaces, _NO_SHAPING)
 
 
 def _tape_of(trace: Trace, held: int) -> Tape | None:
