@@ -64,6 +64,8 @@ scores: dev
 	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/exploration.py
 	$(BIN)/python benchmarks/regimes.py
+	$(BIN)/python benchmarks/teams.py
+	$(BIN)/python benchmarks/suites.py
 	$(BIN)/python benchmarks/intervals.py
 	$(BIN)/python benchmarks/skills.py
 	$(BIN)/python benchmarks/vision.py

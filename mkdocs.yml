@@ -61,6 +61,7 @@ nav:
       - offpac.md
       - continual.md
       - Two players: two-players.md
+      - Teams: teams.md
       - Many tasks: meta-learning.md
       - skills.md
       - vision.md
@@ -68,12 +69,14 @@ nav:
       - changepoints.md
   - Guides:
       - environments.md
+      - suites.md
       - training.md
       - policy.md
       - extending.md
       - Rewards: rewards.md
       - examples.md
       - Experiments: experiments.md
+      - accelerators.md
       - reports.md
       - Export: export.md
   - Reference:

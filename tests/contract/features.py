@@ -56,7 +56,7 @@ MIXED = "MultiDiscrete, MultiBinary and mixed actions"
 def _every_part_of_the_action_varies_within_its_space(trial):
     for index in range(subjects.STEPS):
         action = jax.tree.map(lambda rows, index=index: rows[index], trial.actions)
-        assert trial.model.action_space.contains(action)
+        assert trial.run.subject.of_one(trial.model.action_space).contains(action)
     assert all(np.ptp(part, axis=0).any() for part in jax.tree.leaves(trial.actions))
 
 
@@ -70,7 +70,7 @@ def _the_illegal_option_is_never_taken(trial):
 
 @feature("Dict and Tuple observations", HOST, form={"observations": "nested"})
 def _a_layer_that_learns_reads_every_leaf(trial):
-    width = spaces.flatdim(trial.model.observation_space)
+    width = spaces.flatdim(trial.run.subject.of_one(trial.model.observation_space))
     width -= 36 * 36 - CNN_WIDTH if "images through a CNN" in trial.run.rows else 0
     assert any(width in array.shape for array in trial.moved("networks").values())
 
@@ -108,7 +108,7 @@ RECURRENT = "recurrent policies"
 @feature(RECURRENT, COMPILED, SEQUENCES, policy="MlpGruPolicy")
 def _a_core_learns_and_its_memory_is_carried(trial):
     assert trial.moved("encoder.core" if trial.run.subject.has_replay else "actor_core")
-    assert trial.steps.extras["memory"].any()
+    assert any(rows.any() for name, rows in trial.steps.extras.items() if name.endswith("memory"))
 
 
 _PRIVILEGED = {"critic_only": ["achieved_goal"]}
@@ -118,8 +118,10 @@ _PRIVILEGED = {"critic_only": ["achieved_goal"]}
 def _only_the_critics_encoder_has_the_key(trial):
     scales = trial.moved("own_scale").items()
     of_critic = {len(array) for name, array in scales if "critic" in name}
+    if trial.run.subject.name == "MAPPO":  # its critic also reads both players' four numbers
+        of_critic, scales = {size - 8 for size in of_critic}, [e for e in scales if len(e[1]) < 8]
     assert {len(array) + 1 for name, array in scales if "actor." in name} <= of_critic
-    assert {len(array) for _, array in scales} == {min(of_critic) - 1, *of_critic}
+    assert {len(array) for _, array in scales} | of_critic == {min(of_critic) - 1, *of_critic}
 
 
 @feature("`use_sde`", *RUNS, actions=["box"], use_sde=True)
@@ -184,7 +186,8 @@ def _its_state_is_carried_and_reaches_the_learner(trial):
     if trial.has_spy:
         _the_learner_sees_other_rewards_than_the_log(trial)
         assert trial.logged("reward_updates")[:3] == [1, 2, 3]
-    assert trial.log.column("rollout/reward_steps")[:3] == [n * subjects.ROLLOUT for n in (1, 2, 3)]
+    rows = subjects.ROLLOUT * (1 + (trial.run.subject.name == "MAPPO"))
+    assert trial.log.column("rollout/reward_steps")[:3] == [n * rows for n in (1, 2, 3)]
     assert not same_bits(trial.again(reward_fn=Souring(rate=0.0)).model, trial.model)
 
 

@@ -112,7 +112,8 @@ class Trial:
         self.run, self.model, self.log = run, run.make(**changes), Rows()
         self._start, steps = self.model.get_parameters(), subjects.Steps()
         self.model.learn(subjects.STEPS, steps, sinks=[self.log], log_every=subjects.ROLLOUT)
-        self.steps, self.actions = jax.tree.map(lambda *rows: np.concatenate(rows), *steps.seen)
+        self.steps, actions = jax.tree.map(lambda *rows: np.concatenate(rows), *steps.seen)
+        self.actions = run.subject.of_one(actions)
 
     @property
     def has_spy(self):

@@ -43,6 +43,7 @@ AGENTS = {
 OFFLINE = ("AWAC", "IQL", "BC")
 REGIMES = {
     "SelfPlay": ("PPO", {"opponent": "latest", "swap_every": 24, "match_every": 0}),
+    "MAPPO": ("PPO", {}),
     "RARL": ("PPO", {"disturbance": world.Tax(), "adversary_kwargs": _ADVERSARY}),
     "RL2": ("RecurrentPPO", {}),
     "Reptile": ("TD3", {"inner_steps": 48 + ROLLOUT}),
@@ -144,6 +145,14 @@ class Subject:
     @property
     def has_replay(self):
         return "buffer_size" in self.sizes
+
+    def of_one(self, value):
+        """A space, an observation or an action; for a team, its first player's."""
+        return value["0"] if self.name == "MAPPO" else value
+
+    def as_given(self, value):
+        """The reverse, for `predict`."""
+        return {"0": value} if self.name == "MAPPO" and value is not None else value
 
     def make(self, **given):
         """Construct it as a user would, on the world that `env_kwargs` describes."""

@@ -89,7 +89,8 @@ class Contractor:
         rows = [space.sample() for _ in range(count or 1)]
         seen = jax.tree.map(lambda *each: np.stack(each), *rows) if count else rows[0]
         masks = np.tile([False, True, True], (count, 1) if count else 1)
-        return {"observation": seen, "action_masks": masks if "masks" in self.form else None}
+        given = {"observation": seen, "action_masks": masks if "masks" in self.form else None}
+        return {name: self.run.subject.as_given(value) for name, value in given.items()}
 
 
 @pytest.fixture(scope="module", params=SUBJECTS)
@@ -118,18 +119,19 @@ def test_a_seed_decides_everything_and_without_one_the_checkpoint_does(it):
 
 
 def test_predict_takes_one_observation_or_a_batch(it):
-    model = it.unbroken[0]
-    space = model.action_space
+    model, of_one = it.unbroken[0], it.run.subject.of_one
+    space = of_one(model.action_space)
     action, state = model.predict(**it.observations(), deterministic=True)
-    actions, states = model.predict(**it.observations(3), deterministic=True)
+    batch, states = model.predict(**it.observations(3), deterministic=True)
+    action, actions = of_one(action), of_one(batch)
     assert (action.shape, action.dtype) == (space.shape, space.dtype)
     assert (actions.shape, actions.dtype) == ((3, *space.shape), space.dtype)
     assert all(map(space.contains, actions))
     np.testing.assert_allclose(actions[0], action, atol=1e-5)
     assert (state is None) == (states is None) == ("recurrent policies" not in it.run.rows)
     anew = model.predict(**it.observations(3), state=states, episode_start=True, deterministic=True)
-    np.testing.assert_equal(anew, (actions, states))
-    assert space.contains(model.predict(**it.observations())[0])
+    np.testing.assert_equal(anew, (batch, states))
+    assert space.contains(of_one(model.predict(**it.observations())[0]))
 
 
 def test_a_copy_trains_on_as_the_original_would_and_leaves_it_alone(it):
@@ -273,7 +275,7 @@ def test_set_env_starts_new_episodes_and_keeps_the_rest(it):
     assert same_bits(model, it.stopped[0])
     assert (model.num_timesteps, model.n_envs, model.env_kwargs) == (STOP, N_ENVS, form)
     assert STEPS <= model.resume(witness).num_timesteps < STEPS + ROLLOUT
-    seen = witness.transitions[0].observation
+    seen = it.run.subject.of_one(witness.transitions[0].observation)
     assert not seen.get("observation", seen)["achieved_goal"].any()  # it counts an episode's steps
     model.set_env(world.ID, n_envs=3, backend="gymnasium", env_kwargs=it.form)
     assert (model.n_envs, model.get_env().num_envs, model.backend) == (3, 3, "gymnasium")

@@ -105,9 +105,8 @@ class MAPPO(Regime):
             action_masks: A dictionary by player, unless the observations hold an `action_mask`.
         """
         if not isinstance(observation, Mapping):
-            raise SpaceError(
-                f"predict needs a dictionary by player: {', '.join(self._team.players)}."
-            )
+            listing = ", ".join(self._team.players)
+            raise SpaceError(f"Cannot predict: it takes a dictionary by player: {listing}.")
         if STATUS in observation:  # from `get_env()`
             return super().predict(observation, state, episode_start, deterministic, action_masks)
         asked = {str(player): player for player in observation if player != "world_state"}
