@@ -30,8 +30,8 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-BUNDLES = ("all", "benchmarks", "dev", "docs")
-EXTRAS = [extra for extra in PROJECT["optional-dependencies"] if extra not in BUNDLES]
+UNTRIED = ("all", "benchmarks", "dev", "docs", "suites", "cuda")  # bundles, and what needs a GPU
+EXTRAS = [extra for extra in PROJECT["optional-dependencies"] if extra not in UNTRIED]
 UV = (sys.executable, "-m", "uv", "--quiet")
 NO_COMPILER = {"CXX": "no-such-compiler", "ROLLWRIGHT_STRICT_BUILD": "0"}
 

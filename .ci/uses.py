@@ -57,7 +57,32 @@ def use_gymnax():
     play(gymnax.make("CartPole-v1"), (4,))
 
 
+def use_brax():
+    play("brax/inverted_pendulum", (4,))
+
+
+def use_playground():
+    play("playground/CartpoleBalance", (5,))
+
+
+def use_jumanji():
+    assert rw.evaluate("random", "jumanji/Game2048-v1", 2).mean > 100
+
+
+def use_craftax():
+    play("craftax/Craftax-Classic-Symbolic-v1", (1345,))
+
+
+def use_pgx():
+    assert len(rw.SelfPlay("MlpPolicy", "pgx/tic_tac_toe", seed=0).play("random", 2).scores) == 2
+
+
+def use_jaxmarl():
+    assert rw.evaluate(rw.MAPPO("MlpPolicy", "jaxmarl/MPE_simple_spread_v3"), episodes=2).mean < 0
+
+
 def use_pettingzoo():
+    assert rw.evaluate(rw.MAPPO("MlpPolicy", "mpe/simple_spread_v4"), episodes=2).mean < 0
     match = rw.SelfPlay("MlpPolicy", "classic/rps-v2", env_kwargs={"max_cycles": 3}, seed=0)
     assert len(match.play("random", 2).scores) == 2
 

@@ -16,7 +16,7 @@ _PENDULUM = {"steps": 30_000, "batch_size": 128, "policy_kwargs": _NETWORK}
 HIDDEN = {
     ("sac", "Pendulum"): _PENDULUM,
     ("td3", "Pendulum"): _PENDULUM,
-    ("dqn", "CartPole"): {"policy_kwargs": _NETWORK},
+    ("dqn", "CartPole"): {"policy_kwargs": _NETWORK, "normalize": {"norm_reward": False}},
 }
 """What differs from the presets, with and without a memory."""
 VISIBLE = {"Pendulum": [1, 1, 0], "CartPole": [1, 0, 1, 0]}

@@ -43,11 +43,23 @@ def dqn(layers):
     return sum(layers) + 32 / 4 * (sum(layers) + trained(layers))
 
 
-def actor_critic(widths, outputs, *, batch=256, climbed=2, delay=1):
+def actor_critic(widths, outputs, *, batch=256, climbed=2, delay=1, values=1):
     """Act; two critics learn from their targets; then the actor climbs some of them."""
-    actor, critic = dense(3, *widths, outputs), dense(4, *widths, 1)
+    actor, critic = dense(3, *widths, outputs), dense(4, *widths, values)
     of_critics = sum(actor) + 2 * sum(critic) + 2 * trained(critic)
     return sum(actor) + batch * (of_critics + (trained(actor) + 2 * climbed * sum(critic)) / delay)
+
+
+def crossq(actor_widths, critic_widths, batch=256):
+    """Two critics learn from both observations; the actor climbs them at every third step."""
+    actor, critic = dense(3, *actor_widths, 2), dense(4, *critic_widths, 1)
+    of_critics = sum(actor) + 4 * trained(critic)
+    return sum(actor) + batch * (of_critics + (trained(actor) + 4 * sum(critic)) / 3)
+
+
+def trpo(actor, critic):
+    """One gradient, 15 Fisher products of four passes each, and one try of the line search."""
+    return on_policy(critic) + 2 * sum(actor) + trained(actor) + 15 * 4 * sum(actor)
 
 
 MULTIPLICATIONS = {  # for each step of an environment
@@ -62,6 +74,13 @@ MULTIPLICATIONS = {  # for each step of an environment
     "dqn-host": dqn(dense(4, 64, 64, 2)),
     "sac": actor_critic((256, 256), 2),
     "td3": actor_critic((400, 300), 1, climbed=1, delay=2),
+    "tqc": actor_critic((256, 256), 2, values=25),
+    "small-tqc": actor_critic((64, 64), 2, batch=100, values=25),
+    "crossq": crossq((256, 256), (1024, 1024)),
+    "small-crossq": crossq((64, 64), (64, 64), batch=100),
+    "qrdqn": dqn(dense(4, 64, 64, 2 * 200)),
+    "trpo": trpo(dense(4, 64, 64, 2), dense(4, 64, 64, 1)),
+    "ars": sum(dense(3, 64, 64, 1)),
     "ppo-pong": on_policy([*NATURE_CNN, 512 * 7], epochs=4),
     "dqn-pong": dqn([*NATURE_CNN, 512 * 6]),
     "selfplay": ppo(12, 6) + sum(dense(12, 64, 64, 6)),  # the opponent acts too

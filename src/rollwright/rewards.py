@@ -94,9 +94,7 @@ class RND(Reward):
         return RNDState(target, predictor, optimizer, moments, _Moments.unit(()))
 
     def observe(self, state: RNDState, rollout: Transition) -> tuple[RNDState, dict[str, Array]]:
-        rows = jax.tree.map(
-            lambda each: each.reshape(-1, *each.shape[2:]), rollout.next_observation
-        )
+        rows = _met(jax.tree.map(lambda each: each.reshape(-1, *each.shape[2:]), rollout))
         observations = tuple(
             moments and moments.including(_as_input(part, moments))
             for moments, part in zip(state.observations, jax.tree.leaves(rows), strict=True)
@@ -129,7 +127,7 @@ class RND(Reward):
         predictor, after, metrics = optimizer.epochs(
             loss,
             state.optimizer,
-            batch.next_observation,
+            _met(batch),
             key,
             n_epochs=1,
             batch_size=self.batch_size,
@@ -148,6 +146,14 @@ class RND(Reward):
 
     def describe(self) -> dict[str, Any] | None:
         return {"name": "rnd", **self.values()} if type(self) is RND else None
+
+
+def _met(rows: Transition) -> Any:
+    """The next observations, with those of present players repeated in place of absent ones'."""
+    if (present := rows.is_present) is None:
+        return rows.next_observation
+    order = jnp.argsort(~present)[jnp.arange(len(present)) % jnp.maximum(present.sum(), 1)]
+    return jax.tree.map(lambda each: each[order], rows.next_observation)
 
 
 def _nested(space: Space[Any]) -> Any:

@@ -12,7 +12,7 @@ from rollwright.errors import SpaceError
 
 STATUS, GLOBAL_STATE = "team_status", "global_state"
 """The keys of a team's observation besides those of its players."""
-OWN, PLAYER, CENTRAL = "observation", "player", "team"
+OWN, PLAYER, CENTRAL = "observation", "player", "central_state"
 """The keys of what a player's networks read."""
 PRESENT = "player_is_present"
 """In the extras of players' steps: False for a row that only stands in for one."""

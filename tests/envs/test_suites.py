@@ -2,12 +2,14 @@
 
 import sys
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import rollwright as rw
+from rollwright import sb3
 from rollwright.envs import vmap
 from rollwright.envs.suites import brax, catalogue
 from rollwright.errors import RollwrightError, SettingError, SpaceError
@@ -55,6 +57,8 @@ def test_snake_goes_as_in_jumanji_but_its_limit_is_no_termination():
         same(env.legal_actions(outcome.state), theirs.observation.action_mask[None])
     assert (theirs.last(), theirs.discount, outcome.terminated) == (True, 0, False)
     assert env.max_episode_steps == 2
+    rw.make_vec_env(lambda: env).set_attr("time_limit", 30)
+    assert env.max_episode_steps == 30
     assert any(outcome.terminated for _, outcome in played(env, action, 12))  # at the wall
     assert first.observation.grid.shape == env.observation_space["grid"].shape
     assert env.draw(jax.device_get(outcome.state)).std() > 1
@@ -107,6 +111,16 @@ def test_particles_go_as_in_jaxmarl_but_their_limit_is_no_termination():
         same([*reward], rewards)
         assert (terminated, truncated, dones["__all__"]) == (False, step == 2, step == 2)
     assert game.draw(jax.device_get(ours)).std() > 1
+
+
+@pytest.mark.parametrize("name", ["MPE_simple_v3", pytest.param("overcooked", marks=long)])
+def test_a_changed_limit_reaches_jaxmarls_jitted_step_and_truncates(name):
+    envs = rw.MAPPO("MlpPolicy", f"jaxmarl/{name}", env_kwargs={"max_steps": 6}).get_env()
+    before = rw.collect("random", envs, episodes=1)
+    envs.set_attr("max_steps", 2)
+    after = rw.collect("random", envs, episodes=1)
+    assert len(before.rewards) - len(after.rewards) == 4
+    assert (after.truncations[-1], after.terminations[-1]) == (True, False)
 
 
 @long
@@ -211,6 +225,10 @@ def test_privileged_observations_reach_the_critic_alone():
     model = rw.A2C("MultiInputPolicy", Paid(), **LINEAR)
     assert (model.networks.encoder.size, model.networks.critic_encoder.size) == (1, 3)
     assert model.predict({"state": [1.0]})[0].shape == (1,)
+    for env in (gymnasium.Wrapper(brax.Brax(Paid())), sb3.VecNormalize(rw.make_vec_env(Paid))):
+        assert rw.A2C("MultiInputPolicy", env, **LINEAR).networks.encoder.size == 1
+    repeating = brax.Brax(envs.training.wrap(Paid(), episode_length=7, action_repeat=2))
+    assert (repeating.max_episode_steps, next(played(repeating, 0, 1))[1].reward) == (4, 2)
     model.get_env().set_attr("wage", 3.0)
     assert (model.learn(5).last_rollout().reward == 3).all()
     with pytest.raises(SettingError, match="privileged=False"):

@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import rollwright as rw
+from rollwright import sb3
 from tests.instruments import logged, same_bits
 
 REPLAY = {"buffer_size": 4000, "batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "seed": 0}
@@ -220,6 +221,24 @@ def test_ars_scores_each_candidate_by_one_whole_episode_however_they_are_shared(
     while not (found := model.predict([1])[0]):
         model.learn(1, reset_num_timesteps=False)
     assert found == pytest.approx(wanted, rel=1e-4)
+
+
+def test_ars_takes_no_scaled_rewards_and_may_face_an_adversary():
+    with pytest.raises(rw.RollwrightError, match="norm_reward=False"):
+        rw.ARS("LinearPolicy", sb3.VecNormalize(rw.make_vec_env("Pendulum-v1")))
+    model = rw.RARL("LinearPolicy", "Pendulum-v1", learner="ars", adversary_learner="ars")
+    assert model.adversary.get_learner().policy == "MlpPolicy"
+
+
+def test_calling_a_policy_with_a_memory_gives_its_next_state():
+    options = {"net_arch": [4], "lstm_hidden_size": 2}
+    model = rw.DQN("MlpGruPolicy", "CartPole-v1", policy_kwargs=options, seed=0)
+    seen, state = np.ones((1, 4), np.float32), None
+    for _ in range(2):
+        expected = model.predict(seen, state, deterministic=True)
+        action, state = model.policy(seen, state, deterministic=True)
+        np.testing.assert_equal((np.asarray(action), state), expected)
+    assert state.any()
 
 
 def test_a_setting_that_a_variant_lacks_is_refused_wherever_it_is_given():

@@ -33,7 +33,8 @@ class Shifts(rw.envs.CompiledGame):
     def advance(self, state, actions, key):
         actions = jnp.stack(actions)
         pay = self.wage * jnp.arange(1, 4) * (actions == state[1]) + 100 * (actions == 2)
-        return rw.envs.Outcome((state[0] + 1, self.initial(key)[1]), pay, info={"hour": state[0]})
+        info = {"hour": state[0], "place": jnp.arange(3)}
+        return rw.envs.Outcome((state[0] + 1, self.initial(key)[1]), pay, info=info)
 
     def observe(self, state, player):
         place = self.players.index(player)
@@ -61,6 +62,7 @@ class ParallelShifts(ParallelEnv):
 
     metadata = {"name": "shifts", "render_modes": ["rgb_array"]}  # noqa: RUF012
     possible_agents = Shifts.players
+    state = "data of its own, and no method"
 
     def __init__(self, wage=1.0):
         self.wage, self.random = wage, np.random.default_rng()
@@ -82,7 +84,8 @@ class ParallelShifts(ParallelEnv):
         self.agents = [player for player, (start, end) in hours if start <= self.hour < end]
         self.coins = {player: self.random.integers(2) for player in (*self.agents, *leaving)}
         seen = {player: np.float32([2 * coin - 1]) for player, coin in self.coins.items()}
-        return seen, {player: {"action_mask": [1, 1, 0], "hour": self.hour - 1} for player in seen}
+        info = {"action_mask": [1, 1, 0], "hour": self.hour - 1}
+        return seen, {player: info | {"place": int(player[-1])} for player in seen}
 
     def step(self, actions):
         assert [*actions] == self.agents

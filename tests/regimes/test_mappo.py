@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from mpe2 import simple_v3
 
 import rollwright as rw
 from rollwright.cli.main import main as command
@@ -25,7 +26,7 @@ class Spy(rw.learners.PPO):
     def update(self, networks, state, rollout, key, progress):
         networks, state, metrics = super().update(networks, state, rollout, key, progress)
         seen = {name: getattr(rollout, name) for name in ("reward", "terminated", "truncated")}
-        seen |= {"present": rollout.is_present, "hour": rollout.extras["hour"]}
+        seen |= {"present": rollout.is_present, **rollout.extras}
         seen |= {"coin": rollout.observation["observation"][..., 0], "action": rollout.action}
         return rw.Update(networks, state, metrics | seen)
 
@@ -37,9 +38,10 @@ def rows_of(model, name):
 
 @GAMES
 def test_each_player_gets_its_own_steps_and_learns_from_them(game):
-    model = team(game, learner=Spy, record_info=["hour"], learning_rate=0.2).learn(48)
-    hours, present = rows_of(model, "hour"), rows_of(model, "present")
-    assert (hours == (np.arange(12) % 6)[:, None, None]).all()
+    model = team(game, learner=Spy, record_info=["hour", "place"], learning_rate=0.2).learn(48)
+    hours, present = (np.arange(12) % 6)[:, None, None], rows_of(model, "present")
+    assert (rows_of(model, "hour") == hours)[present].all()
+    assert (rows_of(model, "place") == np.arange(3))[present].all()
     start, end = np.array(Shifts.HOURS).T
     assert (present == ((start <= hours) & (hours < end))).all()
     right = rows_of(model, "action") == (rows_of(model, "coin") > 0)
@@ -68,6 +70,10 @@ def test_each_player_gets_its_own_steps_and_learns_from_them(game):
         model.predict({"worker_0": [1.0]})
     with pytest.raises(SpaceError, match="Did you mean 'worker_"):
         model.predict({"worker": [1.0]})
+    with pytest.raises(SpaceError, match="Unknown player 'worker'"):
+        model.predict({"worker_0": [1.0]}, action_masks={"worker": [1, 0, 0]})
+    model.set_env(model.get_env())
+    assert 0 < rw.evaluate("random", model.get_env()).mean < 2 * BEST
 
 
 def test_absent_rows_change_no_update():
@@ -159,7 +165,9 @@ def test_what_a_callback_adds_to_the_reward_is_shared_among_those_present():
             self.locals["rewards"] += 6
             return True
 
-    model = team(learner=Spy, record_info=["hour"], env_kwargs={"wage": 0.0}).learn(48, Bonus())
+    model = team(learner=Spy, record_info=["hour", "place"], env_kwargs={"wage": 0.0}).learn(
+        48, Bonus()
+    )
     present = rows_of(model, "present")
     assert (rows_of(model, "reward") == 6 * present / present.sum(-1, keepdims=True)).all()
 
@@ -192,6 +200,20 @@ def test_other_learners_and_agents_are_refused():
         rw.SelfPlay("MlpPolicy", Shifts)
     with pytest.raises(SpaceError, match="MAPPO"):
         rw.PPO("MlpPolicy", Shifts())
+
+
+def test_copies_of_a_pettingzoo_object_keep_its_changed_numbers():
+    game = simple_v3.parallel_env()
+    game.unwrapped.max_cycles = 2
+    assert rw.evaluate("random", team(game).get_env(), 4).lengths.tolist() == [2] * 4
+
+
+def test_curiosity_meets_only_present_players():
+    rows, present = np.arange(8.0).reshape(2, 4, 1), np.tile([True, False, True, False], (2, 1))
+    rollout = rw.Transition(*[None] * 3, rows, None, None, {"player_is_present": present})
+    part = rw.rewards.RND(width=2, features=2)
+    state = part.init(spaces.Box(0, 9, (1,)), None, jax.random.key(0))
+    assert jax.jit(part.observe)(state, rollout)[0].observations[0].mean == pytest.approx(3, 1e-3)
 
 
 def test_the_command_line_trains_evaluates_and_films_a_team(tmp_path, capsys):

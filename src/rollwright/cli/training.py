@@ -20,7 +20,7 @@ class Job:
         config: A YAML file of settings, ours or RL Zoo's.
         preset: An id, a suite such as atari, or none. Default: the environment's, if it has one.
         seeds: Train this many seeds, counting from --seed, into seed-N folders within --out.
-        workers: How many processes train the seeds. Default: one for each core.
+        workers: How many processes train the seeds. Default: one for each core or GPU.
         trust: Import the modules that a run folder in --config or --from names.
         log_folder: Without --out, where the numbered run folder is made. Default: runs.
     """
@@ -66,7 +66,7 @@ def resume(
     Args:
         run: The run folder, or the folder of all the seeds of train --seeds.
         n_devices: Share one run among this many devices. Default: as many as it began with.
-        workers: How many processes train the seeds. Default: one for each core.
+        workers: How many processes train the seeds. Default: one for each core or GPU.
         steps: Extend it to this total, whether it has finished or not.
         trust: Import modules that only the run folder names.
         code: What the folder cannot import, in YAML, such as "{learner: mine:Median}".
@@ -92,7 +92,7 @@ def sweep(
     Args:
         file: YAML with algorithms, environments, seeds, any settings, and a grid or a search.
         out: The folder for the runs. Default: runs/ and the file's name.
-        workers: How many processes train. Default: one for each core, or thread of the cluster.
+        workers: How many processes. Default: one for each core or GPU, or thread of the cluster.
         scheduler: The address of a Dask scheduler, to train on its cluster.
         dry_run: Check the file and list its runs, but train nothing.
         trust: Import the modules that a run folder in its config or start_from names.

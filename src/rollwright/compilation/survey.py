@@ -410,6 +410,9 @@ class Survey:
         self._tokens.append(kind)
         whose = origin_of_module(kind.__module__)
         self.complete &= whose != "installed"
+        if whose == "installed":  # a jitted method would miss a change to its object
+            methods = (each for base in kind.__mro__ for each in vars(base).values())
+            self.cached_by_jax |= any(isinstance(each, JITTED) for each in methods)
         if whose == "user":
             members = members_of(kind)
             self._follow(tuple(members), [*members.values(), *kind.__bases__])

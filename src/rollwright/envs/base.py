@@ -144,6 +144,17 @@ class EnvBatch(abc.ABC):
         """Call a method that changes nothing, in any one of the environments."""
         return self.call(name, [0], *args)[0]
 
+    @property
+    def critic_only(self) -> list[str]:
+        """The keys of the observation that a compiled environment within keeps for critics."""
+        keys = {step for leaf in self.spaces.observation.leaves for step in leaf.path}
+        with contextlib.suppress(
+            EnvError, AttributeError, NotImplementedError
+        ):  # it takes no calls
+            if keys and self.ask("has_wrapper_attr", "critic_only"):
+                return [key for key in self.ask("get_wrapper_attr", "critic_only") if key in keys]
+        return []
+
     def set_options(self, options: Sequence[Options]) -> None:
         """Keep these for the next reset."""
         if any(options) and not self.takes_options:

@@ -99,7 +99,7 @@ def train(
         config: A YAML file of settings.
         preset: An id, a suite such as "atari", or "none". Default: the environment's.
         seeds: Train this many seeds, counting from `seed`, in worker processes.
-        workers: How many processes. Default: one for each core.
+        workers: How many processes. Default: one for each core or GPU.
         trust: Import the modules that a run folder in `config` or `start_from` names.
         **settings: Any flag of the command, such as `steps`, `learning_rate`, `reward_fn`,
             `callback`, `env_wrapper` or `start_from`. They may be classes and functions.
@@ -161,7 +161,7 @@ def resume(
         run: The run folder, or the folder of all the seeds.
         steps: Extend it to this total, finished or not. Schedules span the new total.
         n_devices: Share one run among this many devices. Default: as many as it began with.
-        workers: How many processes train the seeds. Default: one for each core.
+        workers: How many processes train the seeds. Default: one for each core or GPU.
         trust: Import modules that only the folder names.
         **code: What the folder cannot import, by setting: `learner=Mine, reward_fn=bonus`.
 
@@ -216,7 +216,7 @@ def sweep(
     Args:
         file: A sweep file, or a dictionary of what it would hold.
         out: The folder for the runs. Default: `runs/` and the file's name, or `runs/sweep`.
-        workers: How many processes train. Default: one for each core, or thread of the cluster.
+        workers: How many processes. Default: one for each core or GPU, or thread of the cluster.
         scheduler: The address of a Dask scheduler; or a Dask client or cluster.
         dry_run: Check and list the runs, but train nothing.
         trust: Import the modules that a run folder in `config` or `start_from` names.

@@ -18,9 +18,12 @@ from rollwright.errors import EnvError, SettingError, SpaceError, spell_checked,
 from rollwright.learners.base import Learner
 from rollwright.learners.ppo import PPO
 from rollwright.maths.layout import Spaces
+from rollwright.settings.agent import AgentSettings
 from rollwright.settings.regimes import MAPPOSettings
 from rollwright.storage.checkpoint import Checkpoint
 from rollwright.team import STATUS, Team, team_of
+
+_FIXED = {"central_critic", "groups", "player_ids"}
 
 
 class MAPPO(Regime):
@@ -40,7 +43,13 @@ class MAPPO(Regime):
     regime_settings: MAPPOSettings
 
     def __init__(self, policy: str | None, game: Any, **settings: Any) -> None:
+        self._recorded = AgentSettings.check_field("record_info", settings.get("record_info", ()))
         super().__init__(policy, game, **settings)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED:
+            raise SettingError(f"The networks are made for {name}={getattr(self, name)!r}.")
+        super().__setattr__(name, value)
 
     def require_learner(self, learner: Learner) -> None:
         if not isinstance(learner, PPO):
@@ -62,25 +71,30 @@ class MAPPO(Regime):
 
     def open_envs(self, source: EnvSpec, n_envs: int | None, backend: str) -> EnvBatch:
         if is_pettingzoo(source.env) and (n_envs or 1) == 1 and backend != "subprocess":
-            alone = TeamParallelEnv(source.env, self.regime_settings)
+            alone = TeamParallelEnv(source.env, self.regime_settings, self._recorded)
             return open_envs(alone, n_envs, backend, source.env_kwargs)
         return open_envs(self._as_team(source, None), n_envs, backend)
 
     def evaluation_env(
         self, env: Any, env_kwargs: Mapping[str, Any], render_mode: str | None
     ) -> EnvSpec:
-        if team_of(getattr(env, "observation_space", None)):
-            return EnvSpec(env, dict(env_kwargs))
         return EnvSpec(self._as_team(self.source_for(env, env_kwargs), render_mode), {})
 
     def _as_team(self, source: EnvSpec, render_mode: str | None) -> Any:
+        if team_of(getattr(source.env, "observation_space", None)):  # from `get_env()`
+            if source.env_kwargs:
+                raise SettingError("env_kwargs needs the id of a game, or a factory.")
+            return source.env
         compiled = functools.partial(TeamGame, settings=self.regime_settings)
-        parallel = functools.partial(TeamParallelEnv, settings=self.regime_settings)
+        parallel = functools.partial(
+            TeamParallelEnv, settings=self.regime_settings, recorded=self._recorded
+        )
         return joined(source.env, source.env_kwargs, render_mode, compiled, parallel)
 
     def restore(self, state: Any, saved: Checkpoint, given: Mapping[str, Any]) -> None:
+        self._recorded = self.get_settings().record_info
         before = saved.manifest["regime"]["settings"]
-        for name in given.keys() & {"central_critic", "groups", "player_ids"}:
+        for name in given.keys() & _FIXED:
             if self.settings_class.check_field(name, before[name]) != getattr(self, name):
                 raise SettingError(f"The networks are made for {name}={before[name]!r}.")
 
@@ -140,6 +154,8 @@ class MAPPO(Regime):
             raise SpaceError("action_masks must be a dictionary by player")
         if not (masks := {str(player): mask for player, mask in masks.items()}):
             return seen, None
+        for name in masks.keys() - {*players}:
+            raise SpaceError(unknown("player", name, players).rstrip("."))
         parts = [
             read_mask(actions, masks[p], batch)
             if p in masks and p in views

@@ -103,8 +103,9 @@ class Engine:
     @classmethod
     def new(cls, learner: Learner, settings: AgentSettings, envs: EnvBatch, seed: int) -> Self:
         """For a new agent. Only here are the `demonstrations` that a learner names opened."""
-        if isinstance(envs, CompiledVecEnv) and not learner.critic_only:
-            learner = learner.with_critic_only(envs.env.critic_only)
+        learner = learner.with_critic_only(
+            [k for k in envs.critic_only if k not in learner.critic_only]
+        )
         engine = cls(learner, settings, envs.spaces, seed)
         engine.attach(envs)
         engine.strategy.replay_bytes(envs.n_envs)  # refuses a capacity that cannot fit

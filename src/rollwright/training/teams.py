@@ -257,7 +257,11 @@ class TeamFunctions(AgentFunctions):
                 extras[name.removeprefix(own)] = _merged(array, 1)
             elif name in _MASKS:
                 extras |= {} if (mask := group.mask(array, 1)) is None else {name: mask}
-            elif not name.startswith(_OF_PLAYERS):
+            elif name.startswith(_OF_PLAYERS):
+                continue
+            elif array.shape[2:3] == (len(self.team.players),):  # an info with an entry for each
+                extras[name] = group.rows([array[:, :, place] for place in group.places], 1)
+            else:
                 extras[name] = group.repeated(array, 1)
         return Transition(
             group.observation(self.team, rollout.observation, 1),

@@ -11,6 +11,7 @@ from rollwright.envs import registry
 from rollwright.envs.compiled import CompiledEnv
 from rollwright.envs.games.compiled import CompiledGame
 from rollwright.envs.games.parallel import is_pettingzoo, turn_based
+from rollwright.envs.host.wrappers import parameters
 from rollwright.envs.opening import is_factory, takes_render_mode
 from rollwright.envs.suites import catalogue
 from rollwright.envs.unregistered import PETTINGZOO
@@ -111,9 +112,12 @@ def _made(parallel: Callable[[Any], Any], make: Callable[[], Any]) -> Any:
 
 def _copy_of(game: Any) -> Any:
     try:
-        return copy.deepcopy(game)
+        other = copy.deepcopy(game)
     except Exception as error:
         raise SettingError(
             f"Each copy needs a game of its own, but this one cannot be copied ({error}). "
             "Pass a function that makes the game."
         ) from error
+    # PettingZoo's own games are copied by calling their constructor again.
+    vars(getattr(other, "unwrapped", other)).update(parameters(getattr(game, "unwrapped", game)))
+    return other

@@ -1,5 +1,6 @@
 """Compiled and PettingZoo games as team environments: the reward is the sum of the players'."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -128,7 +129,7 @@ class TeamGame(CompiledEnv):
 class TeamParallelEnv(gymnasium.Env[Any, Any]):
     """A PettingZoo game, which is over once it has no players left."""
 
-    def __init__(self, game: Any, settings: MAPPOSettings) -> None:
+    def __init__(self, game: Any, settings: MAPPOSettings, recorded: Sequence[str] = ()) -> None:
         require_parallel(game, "a game for several players")
         self.game, self.metadata = game, dict(getattr(game, "metadata", {}))
         self._spaces = {
@@ -142,7 +143,7 @@ class TeamParallelEnv(gymnasium.Env[Any, Any]):
         self._team, self._has_state = self.observation_space.team, global_state is not None
         self._present: Sequence[Any] = ()
         self._returns = np.zeros(len(self._spaces))
-        self._is_masked = False
+        self._is_masked, self._recorded = False, recorded
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         observations, infos = self.game.reset(seed=seed, options=options)
@@ -188,13 +189,19 @@ class TeamParallelEnv(gymnasium.Env[Any, Any]):
         }
         if self._has_state:
             seen[GLOBAL_STATE] = self.game.state()
-        info = {
-            name: value
-            for player in reversed(self._spaces)  # so that the first player's entry stands
-            for name, value in infos.get(player, {}).items()
-            if name != "action_mask"
-        }
-        return seen, info | {"players": infos} | self._masks(observations, infos)
+        return seen, self._info(infos) | self._masks(observations, infos)
+
+    def _info(self, infos: Any) -> dict[str, Any]:
+        """Each number's mean over the players; or if it is recorded, an entry for each."""
+        own = [infos.get(player, {}) for player in self._spaces]
+        info = {"players": infos}
+        for name in {name for each in own for name in each} - {"action_mask"}:
+            values = [each[name] for each in own if name in each]
+            if name in self._recorded:
+                info[name] = np.array([each.get(name, np.zeros_like(values[0])) for each in own])
+            elif all(isinstance(value, numbers.Real | np.bool_) for value in values):
+                info[name] = np.mean(values)
+        return info
 
     def _masks(self, observations: Any, infos: Any) -> dict[str, Any]:
         masks = {
@@ -211,7 +218,10 @@ class TeamParallelEnv(gymnasium.Env[Any, Any]):
         return {"action_mask": np.concatenate(parts)}
 
     def render(self) -> Any:
-        return self.game.render()
+        try:
+            return self.game.render()
+        except NotImplementedError:
+            raise EnvError(f"{name_of(self.game)} has no render method") from None
 
     def close(self) -> None:
         self.game.close()
@@ -223,7 +233,8 @@ def _state_space(game: Any) -> Space[Any] | None:
         return declared
     try:
         game.reset()
-        state = game.state() if hasattr(game, "state") else None
+        state = game.state() if callable(getattr(game, "state", None)) else None
     except NotImplementedError:
         return None
-    return None if state is None else boxes_like(jax.tree.map(np.asarray, state))
+    arrays = jax.tree.map(np.asarray, state, is_leaf=lambda part: isinstance(part, list | tuple))
+    return None if state is None else boxes_like(arrays)

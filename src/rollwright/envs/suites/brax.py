@@ -1,9 +1,12 @@
 """Brax's environments as compiled environments."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import PRNGKeyArray
@@ -18,7 +21,6 @@ from rollwright.envs.suites.common import (
     with_attribute,
 )
 from rollwright.envs.suites.dm_control import choose_renderer
-from rollwright.errors import SpaceError
 
 PRIVILEGED = "privileged_state"
 _FOR_TRAINING = ("AutoResetWrapper", "BraxAutoResetWrapper", "VmapWrapper", "EpisodeWrapper")
@@ -31,14 +33,13 @@ class Brax(CompiledEnv):
     """
 
     max_episode_steps: int | None = 1000
+    action_repeat = 1
 
     def __init__(self, env: Any, *, privileged: bool = True) -> None:
         super().__init__()
         while type(env).__name__ in _FOR_TRAINING:  # as `brax.envs.create` adds them
             if type(env).__name__ == "EpisodeWrapper":
-                if env.action_repeat != 1:
-                    raise SpaceError("EpisodeWrapper's action_repeat must be 1.")
-                self.max_episode_steps = env.episode_length
+                self._time_by(env.episode_length, env.action_repeat)
             env = env.env
         refuse_wrappers(env, "env", *_FOR_TRAINING, "EvalWrapper")
         self.env, seen = env, shapes_from(lambda key: _checkable(env).reset(raw(key)).obs)
@@ -47,14 +48,27 @@ class Brax(CompiledEnv):
             seen = {name: seen[name] for name in seen if privileged or name != PRIVILEGED}
         self.observation_space = boxes_like(seen)
         self.action_space = spaces.Box(-1, 1, (env.action_size,), np.float32)
-        self.metadata = {**self.metadata, "render_fps": 1 / float(getattr(env, "dt", 1 / 30))}
+        fps = 1 / float(getattr(env, "dt", 1 / 30) * self.action_repeat)
+        self.metadata = {**self.metadata, "render_fps": fps}
+
+    def _time_by(self, episode_length: int | None, action_repeat: int) -> None:
+        """As in the suite's own training, where the length counts each repeat."""
+        self.action_repeat = action_repeat
+        self.max_episode_steps = episode_length and math.ceil(episode_length / action_repeat)
 
     def initial(self, key: PRNGKeyArray) -> Any:
         return _checkable(self.env).reset(raw(key))
 
     def advance(self, state: Any, action: Any, key: PRNGKeyArray) -> Outcome:
-        state = self.env.step(state, action)
-        return Outcome(state, state.reward, state.done > 0, info=dict(state.metrics))
+        def step(state: Any, _: None) -> tuple[Any, Any]:
+            state = self.env.step(state, action)
+            return state, (state.reward, state.done > 0)
+
+        if self.action_repeat == 1:
+            state, (rewards, ends) = step(state, None)
+        else:
+            state, (rewards, ends) = jax.lax.scan(step, state, length=self.action_repeat)
+        return Outcome(state, jnp.sum(rewards), jnp.any(ends), info=dict(state.metrics))
 
     def observe(self, state: Any) -> Any:
         return state.obs

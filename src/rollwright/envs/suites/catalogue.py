@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from rollwright.envs.host.separate import refuse_game
+from rollwright.envs.values import episode_steps
 from rollwright.errors import RollwrightError, SettingError, import_extra
 
 
@@ -76,6 +77,7 @@ def make(id: str, *, render_mode: str | None = None, **env_kwargs: Any) -> Any:
     """The environment or the game with this id."""
     register(id)
     namespace, _, name = id.partition("/")
+    limit = episode_steps(env_kwargs.pop("max_episode_steps", None))
     try:
         made = SUITES[namespace].adapter().make(name, **env_kwargs)
     except RollwrightError:
@@ -83,6 +85,8 @@ def make(id: str, *, render_mode: str | None = None, **env_kwargs: Any) -> Any:
     except Exception as error:
         raise SettingError(f"Cannot make {id}: {type(error).__name__}: {error}") from error
     made.render_mode = render_mode
+    if limit is not None:
+        made.max_episode_steps = limit
     return made
 
 

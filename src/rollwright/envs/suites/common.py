@@ -18,6 +18,11 @@ Importer = Callable[[str], ModuleType]
 NO_LIMIT = 2**31 - 1
 
 
+def as_limit(steps: int | None) -> int:
+    """A value of `max_episode_steps`, as a suite counts."""
+    return NO_LIMIT if steps is None or steps == -1 else steps
+
+
 def raw(key: PRNGKeyArray) -> Array:
     """A key as two words. Several suites mix theirs with `jax.random.PRNGKey(0)`."""
     return jax.random.key_data(key)

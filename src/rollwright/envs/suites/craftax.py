@@ -15,6 +15,7 @@ from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.suites.common import (
     NO_LIMIT,
     Importer,
+    as_limit,
     boxes_like,
     raw,
     shapes_from,
@@ -33,13 +34,21 @@ class Craftax(CompiledEnv):
     def __init__(self, env: Any, params: Any = None) -> None:
         super().__init__()
         self.env, self.params = env, env.default_params if params is None else params
-        self.max_episode_steps = int(self.params.max_timesteps)
         self.action_space = to_gymnasium(env.action_space(self.params))
         seen = shapes_from(lambda key: env.get_obs(self.initial(key)))
         self.is_visual = len(seen.shape) == 3
         picture = spaces.Box(0, 255, seen.shape, np.uint8)
         self.observation_space = picture if self.is_visual else boxes_like(seen)
         self.metadata = {**self.metadata, "render_fps": 10}
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The parameters' `max_timesteps`."""
+        return int(self.params.max_timesteps)
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int | None) -> None:
+        self.params = self.params.replace(max_timesteps=as_limit(limit))
 
     def initial(self, key: PRNGKeyArray) -> Any:
         return self.env.reset_env(raw(key), self.params)[1]

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+from collections.abc import Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 from jaxtyping import Array, PRNGKeyArray
 from PIL import Image, ImageDraw
 
@@ -28,8 +30,6 @@ _SIDE, _REACH = (
     400,
     1.5,
 )  # of a picture of particles, in pixels; and how far from its centre it sees
-_ONLY_TIMED = {"CoinGame", "InTheGrid", "InTheGrid_2p", "InTheMatrix"}
-"""Games that nothing but a limit ends, which is not their `max_steps`."""
 
 
 class JaxMARL(CompiledGame):
@@ -47,6 +47,8 @@ class JaxMARL(CompiledGame):
         self.env, self.players = env, tuple(env.agents)
         self.metadata = {"name": type(env).__name__, "render_fps": 10}
         _, seen = shapes_from(self.initial)
+        if not isinstance(seen, Mapping):
+            raise SpaceError(f"{type(env).__name__} gives no dictionary of observations by player.")
         self.observation_space = {player: boxes_like(seen[player]) for player in self.players}
         self.action_space = {each: to_gymnasium(env.action_space(each)) for each in self.players}
 
@@ -60,11 +62,8 @@ class JaxMARL(CompiledGame):
         is_over = has_ended = dones["__all__"]
         if any("max_steps" in vars(layer) for layer in layers(self.env, "_env")):
             endless = with_attribute(self.env, "_env", "max_steps", NO_LIMIT)
-            if hasattr(endless, "is_terminal"):
-                is_over = endless.is_terminal(after)
-            else:
-                is_over = endless.step_env(*given)[3]["__all__"]
-        elif type(self.env).__name__ in _ONLY_TIMED:
+            is_over = endless.step_env(*given)[3]["__all__"]
+        elif type(self.env).__name__ == "CoinGame":  # which nothing but its own limit ends
             is_over = jnp.array(False)
         earned = jnp.stack([jnp.reshape(rewards[player], ()) for player in self.players])
         ends = has_ended & is_over, has_ended & ~is_over
@@ -77,6 +76,8 @@ class JaxMARL(CompiledGame):
         return state[1].get("world_state")
 
     def legal_actions(self, state: Any, player: str) -> Array | None:
+        if isinstance(self.action_space[player], spaces.Box):
+            return None
         method = getattr(self.env, "get_legal_moves", self.env.get_avail_actions)
         try:
             return jnp.asarray(method(state[0])[player], bool)

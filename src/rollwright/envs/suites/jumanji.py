@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -15,6 +16,7 @@ from rollwright.envs.compiled import CompiledEnv, Outcome
 from rollwright.envs.suites.common import (
     NO_LIMIT,
     Importer,
+    as_limit,
     boxes_like,
     numbers_in,
     raw,
@@ -36,7 +38,7 @@ class Jumanji(CompiledEnv):
     def __init__(self, env: Any) -> None:
         super().__init__()
         refuse_wrappers(env, "_env", "AutoReset", "Vmap")
-        self.env, self.max_episode_steps = env, getattr(env, "time_limit", None)
+        self.env, self._limit = env, None
         _, seen = shapes_from(self.initial)
         self.observation_space = boxes_like(_without_mask(seen))
         self.action_space, self.combined = _action_space(env.action_spec), ()
@@ -45,6 +47,20 @@ class Jumanji(CompiledEnv):
             counts = tuple(self.action_space.nvec.ravel().tolist())
             if mask.shape == counts:
                 self.action_space, self.combined = spaces.Discrete(math.prod(counts)), counts
+            elif mask.shape[:-1] == self.action_space.shape:  # some specs have an option too many
+                self.action_space = spaces.MultiDiscrete(np.full(mask.shape[:-1], mask.shape[-1]))
+
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The task's `time_limit`, if it has one."""
+        return getattr(self.env, "time_limit", self._limit)
+
+    @max_episode_steps.setter
+    def max_episode_steps(self, limit: int | None) -> None:
+        if not hasattr(self.env, "time_limit"):
+            self._limit = limit  # type: ignore[assignment]
+        elif limit != self.env.time_limit:
+            self.env = with_attribute(self.env, "_env", "time_limit", as_limit(limit))
 
     def initial(self, key: PRNGKeyArray) -> Any:
         state, first = self.env.reset(raw(key))
@@ -76,12 +92,14 @@ class Jumanji(CompiledEnv):
         return rows | ~rows.any(-1, keepdims=True)  # a task may go on when nothing is legal
 
     def draw(self, state: Any) -> Any:
-        viewer = copy.copy(self.env.unwrapped._viewer)
+        held = vars(self.env.unwrapped)
+        name = next(name for name in held if hasattr(held[name], "_display_rgb_array"))
+        viewer, state = copy.copy(held[name]), jax.tree.map(jnp.asarray, state)
         frames = []  # since some tasks' `render` returns nothing
         viewer._display = lambda figure: frames.append(viewer._display_rgb_array(figure))
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*cannot be shown")
-            with_attribute(self.env, "_env", "_viewer", viewer).render(state[0])
+            with_attribute(self.env, "_env", name, viewer).render(state[0])
         return np.array(frames[0][..., :3])
 
 

@@ -18,7 +18,7 @@ class Playground(Brax):
                 f"This environment's impl is {config.impl!r}, whose state cannot be reset copy by "
                 'copy. Load it with config_overrides={"impl": "jax"}, or pass its id.'
             )
-        self.max_episode_steps = config.get("episode_length")
+        self._time_by(config.get("episode_length"), config.get("action_repeat", 1))
         super().__init__(env, privileged=privileged)
 
     def draw(self, state: Any) -> Any:
