@@ -151,7 +151,7 @@ def offline(out):
 
 # HalfCheetah
 
-RUNS, CHECK_EVERY, MOST_ON_CHEETAH = 5000, 5000, 400_000
+RUNS, CHECK_EVERY, MOST_ON_CHEETAH = 5000, 5000, 200_000
 
 
 def seconds_to_run(algorithm, seed, **flags):
@@ -164,7 +164,7 @@ def seconds_to_run(algorithm, seed, **flags):
 
         model = SAC("MlpPolicy", "HalfCheetah-v5", learning_starts=10_000, seed=seed, device="cpu")
     else:
-        model, _ = build(algorithm, "HalfCheetah-v5", seed, **flags)
+        model, _ = build(algorithm, "HalfCheetah-v5", seed, "HalfCheetah-quick", **flags)
     import rollwright as rw
 
     seconds, judge = time.process_time() - began, functools.partial(gym.make, "HalfCheetah-v5")
@@ -180,7 +180,7 @@ def seconds_to_run(algorithm, seed, **flags):
 
 
 def cheetah(out):
-    seeds, names = SEEDS[:3], ("crossq", "sb3")
+    seeds, names = SEEDS[:3], ("sac", "sb3")
     found = run_all(seconds_to_run, [(name, seed) for name in names for seed in seeds], out)
     rows = [
         (name, *map(listing, zip(*(found[name, s] for s in seeds), strict=True))) for name in names

@@ -468,6 +468,15 @@ sac:
     learning_rate: 1e-3
     learning_starts: 5000
     batch_size: 128
+  HalfCheetah-quick:
+    steps: 150_000
+    learning_rate: 1e-3
+    learning_starts: 3000
+    batch_size: 128
+    gamma: 0.98
+    tau: 0.01
+    normalize: {norm_reward: false}
+    policy_kwargs: {net_arch: [64, 64]}
   Hopper-v5: &sac-mujoco
     steps: 1_000_000
     learning_starts: 10_000
