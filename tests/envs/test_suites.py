@@ -3,6 +3,7 @@
 import sys
 
 import gymnasium
+import imageio.v2 as imageio
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ from rollwright import sb3
 from rollwright.envs import vmap
 from rollwright.envs.suites import brax, catalogue
 from rollwright.errors import RollwrightError, SettingError, SpaceError
+from tests.instruments import run_module
 from tests.regimes.teams import LINEAR
 
 long = pytest.mark.long
@@ -44,7 +46,15 @@ def test_physics_goes_as_in_the_suite(env_id):
         same((seen, outcome.reward, outcome.terminated), (theirs.obs, theirs.reward, theirs.done))
     assert outcome.terminated == env_id.startswith("brax")
     assert env.max_episode_steps == 1000
-    assert env.draw(jax.device_get(outcome.state)).std() > 1
+
+
+@long
+@pytest.mark.parametrize("env_id", ["brax/inverted_pendulum", "playground/CartpoleBalance"])
+def test_physics_is_recorded(env_id):
+    """In a process of its own, since MuJoCo chooses how to draw when it is imported."""
+    rw.PPO("MlpPolicy", env_id, seed=0).save("agent")
+    run_module("rollwright", "record", "agent.zip", "--out", "video.gif", "--max-steps", "8")
+    assert np.std(imageio.mimread("video.gif")[-1]) > 1
 
 
 def test_snake_goes_as_in_jumanji_but_its_limit_is_no_termination():
@@ -168,7 +178,8 @@ def waiting_in_jumanji():
     class Waiting(Snake):
         def step(self, state, action):
             state, step = super().step(state, action)
-            return state, step.replace(reward=jnp.ones(()))
+            seen = step.observation._replace(step_count=jnp.int32(0))  # the last is never fitted
+            return state, step.replace(reward=jnp.ones(()), observation=seen)
 
     return Waiting(6, 6, time_limit=3)  # too soon to be trapped
 

@@ -121,6 +121,7 @@ AGENTS = {
     "trpo": lambda: rw.TRPO("MlpPolicy", Strict(VECTOR, CHOICE), **SMALL),
     "ars": lambda: rw.ARS("LinearPolicy", Strict(VECTOR, TORQUES)),
     "selfplay": lambda: rw.SelfPlay("MlpPolicy", "rollwright/SlimeVolley-v0", **SMALL),
+    "mappo": lambda: rw.MAPPO("MlpPolicy", "rollwright/SlimeVolley-v0", player_ids=True, **SMALL),
     "rarl": lambda: rw.RARL("MlpPolicy", "Pendulum-v1", **SMALL),
     "reptile": lambda: rw.Reptile(
         "MlpPolicy", "rollwright/PointNavigation-v0", learner="td3", inner_steps=200, **REPLAY

@@ -11,8 +11,10 @@ import numpy as np
 from rollwright.envs import values
 from rollwright.envs.base import Observed
 from rollwright.errors import EnvError, SpaceError
+from rollwright.learners.base import Learner
 from rollwright.maths.layout import Layout, Leaf, Spaces
 from rollwright.maths.randomness import Stream, derived_seed
+from rollwright.team import GLOBAL_STATE, team_of
 from rollwright.training.engine import Engine
 from rollwright.training.functions import ActingInput, AgentFunctions
 from rollwright.training.host.actor import LearnerActor
@@ -50,7 +52,7 @@ class Predictor:
     def __call__(
         self, observation: Any, state: Any, episode_start: Any, deterministic: bool, masks: Any
     ) -> tuple[Any, Any]:
-        spaces, hidden = self._engine.spaces, self._engine.unread_keys
+        hidden = unread_keys(self._engine.learner, spaces := self._engine.spaces)
         seen, starts, is_batch = read_inputs(spaces, observation, episode_start, masks, hidden)
         with self._lock:
             actor, blank = self._actor_for(len(starts), bool(deterministic)), self._blank
@@ -81,6 +83,12 @@ class Predictor:
         self._blank = self._actor.memory
         self._made_for = (policy, engine.functions, (*kind, engine.seed))
         return self._actor
+
+
+def unread_keys(learner: Learner, spaces: Spaces) -> tuple[str, ...]:
+    """Those of an observation that acting does not need."""
+    of_team = (GLOBAL_STATE,) if team_of(spaces.observation.space) else ()
+    return (*learner.critic_only, *of_team)
 
 
 def outside_training(engine: Engine) -> tuple[AgentFunctions, values.Array]:

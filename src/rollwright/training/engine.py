@@ -30,7 +30,7 @@ from rollwright.settings.hyperparameters import Hyperparameters, with_row
 from rollwright.settings.plain import missing_code
 from rollwright.storage import manifests, trees
 from rollwright.storage.checkpoint import Arrays, Target, interpreting, opened
-from rollwright.team import CENTRAL, GLOBAL_STATE, team_of
+from rollwright.team import CENTRAL, team_of
 from rollwright.training import teams
 from rollwright.training.compiled.driver import CompiledDriver
 from rollwright.training.driver import ChunkInput, ChunkOutput, Driver, Snapshot, Stretch
@@ -129,11 +129,6 @@ class Engine:
     @property
     def learner(self) -> Learner:
         return self.strategy.learner
-
-    @property
-    def unread_keys(self) -> tuple[str, ...]:
-        """Those of an observation that acting does not need."""
-        return (*self.learner.critic_only, *[GLOBAL_STATE] * (self.team is not None))
 
     @property
     def policy(self) -> Policy:

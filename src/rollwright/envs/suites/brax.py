@@ -21,6 +21,7 @@ from rollwright.envs.suites.common import (
     with_attribute,
 )
 from rollwright.envs.suites.dm_control import choose_renderer
+from rollwright.errors import EnvError
 
 PRIVILEGED = "privileged_state"
 _FOR_TRAINING = ("AutoResetWrapper", "BraxAutoResetWrapper", "VmapWrapper", "EpisodeWrapper")
@@ -74,7 +75,15 @@ class Brax(CompiledEnv):
         return state.obs
 
     def draw(self, state: Any) -> Any:
-        return self.env.render([state.pipeline_state])[0]
+        import mujoco
+
+        try:  # Playground draws from the whole state
+            return self.env.render([getattr(state, "pipeline_state", state)])[0]
+        except mujoco.FatalError as error:
+            raise EnvError(
+                f"MuJoCo cannot draw ({error})",
+                detail="Without a screen, set MUJOCO_GL to osmesa or egl before it is imported.",
+            ) from None
 
 
 class _Model:

@@ -21,9 +21,6 @@ class Playground(Brax):
         self._time_by(config.get("episode_length"), config.get("action_repeat", 1))
         super().__init__(env, privileged=privileged)
 
-    def draw(self, state: Any) -> Any:
-        return self.env.render([state])[0]
-
 
 adapt = Playground
 

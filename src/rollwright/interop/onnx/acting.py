@@ -9,6 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from rollwright.agents.agent import Agent
+from rollwright.agents.policy import unread_keys
 from rollwright.envs.normalizers import normalized
 from rollwright.envs.trials import feedback
 from rollwright.errors import SpaceError
@@ -43,7 +44,7 @@ class Acting:
         if self.takes_feedback:
             self.observations = Layout(model.observation_space["observation"], "observation")
             self.state_size += model.observation_space["feedback"].shape[0] - 2
-        self.hidden = model._engine.unread_keys
+        self.hidden = unread_keys(model.get_learner(), model.spaces)
         """Keys that the file does not take."""
 
     @property
