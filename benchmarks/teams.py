@@ -135,7 +135,13 @@ def plain_ippo():
     networks = layers(keys[0], 18, 64, 64, 5), layers(keys[1], 18, 64, 64, 1)
     start = (networks, optimizer.init(networks)), jax.vmap(game.reset)(keys[:ENVS])
     run = jax.jit(lambda start: jax.lax.scan(update, start, keys)[0])
-    return lambda: jax.block_until_ready(run(start))
+
+    def rate():
+        began = time.perf_counter()
+        jax.block_until_ready(run(start))
+        return UPDATES * ENVS * STEPS / (time.perf_counter() - began)
+
+    return rate
 
 
 def ours(central_critic):
@@ -144,16 +150,26 @@ def ours(central_critic):
     sizes = {"n_envs": ENVS, "n_steps": STEPS, "batch_size": ROWS // MINIBATCHES}
     settings = {"n_epochs": EPOCHS, "learning_rate": RATE, "ent_coef": 0.01, **sizes}
     model = rw.MAPPO("MlpPolicy", COMPILED, central_critic=central_critic, seed=0, **settings)
-    return lambda: model.learn(UPDATES * ENVS * STEPS)
+    times = {}
+
+    class Clock(rw.sinks.Sink):
+        def write(self, step, values):
+            times[step] = time.perf_counter()
+
+    def rate():
+        """From a first row of the log, since each `learn` begins by tracing the game."""
+        half = UPDATES * ENVS * STEPS
+        model.learn(2 * half, sinks=[Clock()], log_every=half)
+        return half / (times[2 * half] - times[half])
+
+    return rate
 
 
 def speed(out):
     runs = {"a plain IPPO loop": plain_ippo(), "IPPO": ours(False), "MAPPO": ours(True)}
     rates = {name: [] for name in runs}
     for _, (name, run) in itertools.product(range(4), runs.items()):
-        began = time.perf_counter()
-        run()
-        rates[name].append(UPDATES * ENVS * STEPS / (time.perf_counter() - began))
+        rates[name].append(run())
     table("Loop | Steps a second, each round", [(n, listing(r[1:])) for n, r in rates.items()])
 
 
