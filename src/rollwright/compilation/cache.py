@@ -50,9 +50,11 @@ def enable() -> None:
 
 def _own_folder() -> Path:
     """One for each kind of processor, since machines may share a home folder."""
-    features = platform.processor()
-    with contextlib.suppress(OSError), Path("/proc/cpuinfo").open() as lines:
-        features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    try:
+        with Path("/proc/cpuinfo").open() as lines:
+            features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    except OSError:
+        features = platform.processor()  # which may start a process
     kind = f"{platform.machine()}-{zlib.crc32(features.encode()):08x}"
     return platformdirs.user_cache_path("rollwright") / kind
 

@@ -23,7 +23,7 @@ def devices_named(name: str) -> list[Any]:
     if name == "auto":
         return jax.local_devices(backend=default_device().platform)
     platform, _, index = name.partition(":")
-    if platform in ("cuda", "mps") and jax.default_backend() == "cpu":  # as in SB3
+    if platform in ("cuda", "mps") and not has_accelerator():  # as in SB3
         warnings.warn(f"JAX finds no device {name!r}, so this runs on the CPU.", stacklevel=3)
         return jax.local_devices()
     try:

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from rollwright.compilation.devices import repeatable
+from rollwright.compilation.devices import has_accelerator, repeatable
 from rollwright.compilation.graphs import Outline
 from rollwright.compilation.regions import with_regions
 
@@ -72,7 +72,7 @@ def size_for(networks: Any, rows: int) -> Size:
 @functools.cache
 def _tuning(size: Size) -> _Options:
     """The compiler's options for this size, if XLA knows them, except any that the user has set."""
-    if size == "large" or jax.default_backend() != "cpu":
+    if size == "large" or has_accelerator():
         return {}
     ours, flags = _OPTIONS[size], os.getenv("XLA_FLAGS", "")
     if jax.config.values["jax_disable_most_optimizations"]:

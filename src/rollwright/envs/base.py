@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from rollwright.envs.host.wrappers import Stacking
+from rollwright.envs.host.wrappers import GET, HAS, Stacking
 from rollwright.envs.values import Array
 from rollwright.errors import EnvError, RollwrightError, SpaceError
 from rollwright.maths.layout import Spaces
@@ -148,11 +148,9 @@ class EnvBatch(abc.ABC):
     def critic_only(self) -> list[str]:
         """The keys of the observation that a compiled environment within keeps for critics."""
         keys = {step for leaf in self.spaces.observation.leaves for step in leaf.path}
-        with contextlib.suppress(
-            EnvError, AttributeError, NotImplementedError
-        ):  # it takes no calls
-            if keys and self.ask("has_wrapper_attr", "critic_only"):
-                return [key for key in self.ask("get_wrapper_attr", "critic_only") if key in keys]
+        with contextlib.suppress(EnvError, AttributeError, NotImplementedError):  # no calls
+            if keys and self.ask(HAS, "critic_only"):
+                return [key for key in self.ask(GET, "critic_only") if key in keys]
         return []
 
     def set_options(self, options: Sequence[Options]) -> None:

@@ -189,12 +189,10 @@ class CompiledVecEnv(EnvBatch):
         is_for_all, answers = len(set(indices)) == self.n_envs, {}
         if may_change and not is_for_all:
             self._single_out(indices, self.env)
-        if may_change and within:
+        if may_change and (within or name != SET):  # it may write into anything, or draw
             self._deepen()
-        if may_change and name != SET:  # a method may write into anything, or draw
-            self._deepen()
-            if is_for_all and not (self._own or self.inseparable):
-                answers[id(self.env)] = self._call_first(name, *args, **kwargs)
+        if may_change and name != SET and is_for_all and not (self._own or self.inseparable):
+            answers[id(self.env)] = self._call_first(name, *args, **kwargs)
         for index in indices:
             if id(env := self._env_of(index)) not in answers:
                 with blaming(index):

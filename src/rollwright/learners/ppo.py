@@ -79,8 +79,10 @@ class PPO(PPOSettings, ActorCriticLearner):
     ) -> Update:
         objective, old = self.surrogate, self.estimate(networks, rollout)
         if (counted := rollout.is_present) is not None:
-            advantage, target = where_rows(counted, old[3:], (0 * old.value, old.value))
-            old = old._replace(advantage=advantage, target=target)
+            old = old._replace(
+                advantage=jnp.where(counted, old.advantage, 0.0),
+                target=jnp.where(counted, old.target, old.value),
+            )
         diagnostics = self.diagnostics(old, counted)
         if self.standardizes("rollout"):
             old = old._replace(advantage=standardize(old.advantage, counted))

@@ -62,6 +62,11 @@ class MAPPO(Regime):
     def _team(self) -> Team:
         return self.observation_space.team
 
+    @functools.cached_property
+    def _of_players(self) -> dict[str, Spaces]:
+        seen, actions = self.observation_space, self.action_space
+        return {player: Spaces.of(seen[player], actions[player]) for player in self._team.players}
+
     @property
     def members(self) -> dict[str, tuple[str, ...]]:
         """The players of each group, by the name that it has in the log and in `networks`."""
@@ -137,8 +142,7 @@ class MAPPO(Regime):
 
     def _of_team(self, views: Mapping[str, Any], masks: Any) -> tuple[Any, Any]:
         """The team's observation and mask, with stand-ins for the players that are absent."""
-        players, hidden = self._team.players, self.get_learner().critic_only
-        each = {p: Spaces.of(self.observation_space[p], self.action_space[p]) for p in players}
+        players, each, hidden = self._team.players, self._of_players, self.get_learner().critic_only
         first = next(iter(views))
         batch = batch_shape(each[first].observation, views[first], hidden)
         layout = self.spaces.observation

@@ -93,8 +93,9 @@ class Engine:
         (networks, learner_state), self._skeleton = self._initial_learner()
         self.strategy.keep_memory(memory_size(self._skeleton.combine((networks, learner_state))[0]))
         reward, self._reward_skeleton = self._initial_reward()
-        normalizer = Normalizer.of(spaces.observation, settings.normalization)
-        if self.team is not None:
+        if self.team is None:
+            normalizer = Normalizer.of(spaces.observation, settings.normalization)
+        else:
             normalizer = teams.TeamNormalizer.for_team(spaces, settings.normalization)
         carried = self.no_returns(1), self.strategy.backlog, normalizer.no_rounding(), reward
         self.put(State(Policy(networks, normalizer), learner_state, *carried))
