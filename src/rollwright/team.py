@@ -81,7 +81,7 @@ def grouped(
             alike[kind].append(player)
         stems = [_stem(members) for members in alike.values()]
         return tuple(
-            (stem if stem and stems.count(stem) == 1 else members[0], tuple(members))
+            (stem if stems.count(stem) == 1 else members[0], tuple(members))
             for stem, members in zip(stems, alike.values(), strict=True)
         )
     groups = tuple((name, tuple(map(str, members))) for name, members in asked.items())

@@ -26,10 +26,8 @@ from rollwright.envs.suites.common import (
 )
 from rollwright.errors import SpaceError
 
-_SIDE, _REACH = (
-    400,
-    1.5,
-)  # of a picture of particles, in pixels; and how far from its centre it sees
+_SIDE = 400  # of a picture of particles, in pixels
+_REACH = 1.5  # how far from its centre it sees
 
 
 class JaxMARL(CompiledGame):
