@@ -37,7 +37,7 @@ from rollwright.transition import Decision, Transition
 _MASKS = ("action_mask", "next_action_mask")
 _OF_PLAYERS = "players:"
 """Begins the name of an extra that a group's policy has attached."""
-_KEY_GAP = 2**16  # between players' keys, in the high word
+_KEY_GAP = 0x9E3779B9  # between players' keys, in the high word: odd, unlike those of `branch`
 
 
 class Group(NamedTuple):
@@ -188,7 +188,7 @@ class TeamFunctions(AgentFunctions):
                 action_mask=group.mask(given.action_mask, 0),
                 memory=jax.tree.map(lambda array: _merged(array, 0), memory),
             )
-            gaps = np.array([[place * _KEY_GAP, 0] for place in group.places], np.uint32)
+            gaps = np.array([[place * _KEY_GAP % 2**32, 0] for place in group.places], np.uint32)
             keys = group.rows([base_keys + gap for gap in gaps], 1)
             action, memory, attached = own.decide(
                 row, theirs, seen, keys, deterministic=deterministic
