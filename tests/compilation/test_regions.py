@@ -112,3 +112,13 @@ def test_the_largest_operations_that_a_region_takes():
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
     within_another = jax.jit(lambda x: statistics(x)[1])(x.astype(np.float32))
     np.testing.assert_allclose(within_another, wanted[1], rtol=1e-5, atol=1e-6)
+
+
+def test_an_array_that_a_loop_never_reads_is_not_prepared():
+    def summed(read, unread):
+        rows = read, jnp.arctan(unread)
+        return jax.lax.scan(lambda total, row: (jnp.tanh(total + row[0]) * 2, None), 0.0, rows)[0]
+
+    closed = jax.make_jaxpr(summed)(np.ones(5, np.float32), np.ones(5, np.float32))
+    assert "atan" in str(closed)
+    assert "atan" not in str(with_regions(closed))

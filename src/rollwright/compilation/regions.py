@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.extend import core
 from jax.extend.mlir.dialects import stablehlo
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 _TESTED = ((0, 10, 2), (0, 13, 0))  # versions of JAX; the mark is XLA's own affair, and may change
 _MOST_ELEMENTS = 2**17  # beyond which XLA would share an operation among cores
@@ -64,7 +64,9 @@ def with_regions(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
 
 
 def _gathered(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
-    jaxpr, equations = closed.jaxpr, list[core.JaxprEqn]()
+    # A region hides from XLA that a loop never reads an array, so such inputs go first.
+    jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), True)
+    equations = list[core.JaxprEqn]()
     results = _inlined(jaxpr, [*jaxpr.constvars, *jaxpr.invars], equations)
     needed, backwards = set(_variables(results)), []
     for equation in reversed(equations):  # dead ones would divide the runs
