@@ -67,6 +67,24 @@ def test_a_fault_within_such_a_rollout_stops_at_its_step(monkeypatch):
     assert steps_taken() == usual > 0
 
 
+def test_a_rounds_gradient_steps_have_no_branch_and_give_the_cpus_result(monkeypatch):
+    def trained():
+        model = small("SAC", "Pendulum-v1", train_freq=4, gradient_steps=7).learn(40)
+        model.train(13)  # which ends within a block
+        return model
+
+    usual = trained()
+    as_for_an_accelerator(monkeypatch)
+    model = trained()
+    assert model._engine.run.n_updates == 5 * 7 + 13
+    for name, array in usual.get_parameters().items():
+        np.testing.assert_allclose(model.get_parameters()[name], array, atol=1e-5)
+    steps = next(scans_of(latest_loop().jaxpr.jaxpr, 7))
+    assert "dot_general" in steps
+    assert "while[" not in steps
+    assert steps.count("cond[") == steps.count("branches_platforms")
+
+
 AGENTS = {
     "ppo": small_ppo,
     "sac": lambda: small("SAC", "Pendulum-v1", replay="prioritized"),

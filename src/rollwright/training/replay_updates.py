@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PRNGKeyArray, UInt32
 
+from rollwright.compilation import devices
 from rollwright.compilation.sharing import shared
 from rollwright.errors import SettingError
 from rollwright.learners.base import ReplayLearner, Round
 from rollwright.maths.randomness import as_key, branch
-from rollwright.maths.trees import typed_like, when, where_rows, zeros
+from rollwright.maths.trees import typed_like, when, where, where_rows, zeros
 from rollwright.replay.hindsight import Goals
 from rollwright.replay.sampling import Sampling
 from rollwright.replay.store import Contents, Store
@@ -31,6 +32,7 @@ from rollwright.training.raw_rows import SCALES, Scales
 from rollwright.transition import Batch, Transition
 
 _KEYS_IN_A_STEP = 8  # one for sampling, and the rest for the learner to branch into
+_OFFLINE_BLOCK = 10
 
 
 class _Trained(NamedTuple):
@@ -81,7 +83,10 @@ class ReplayFunctions(AgentFunctions):
         )
         count, backlog = _due(learner, state.backlog, rollout, jnp.maximum(row[WARM_UP], row[IDLE]))
         state = state.holding(start)._replace(backlog=backlog)
-        state, replay, metrics = self._steps(learner, None, row, state, replay, count, key, scales)
+        block = learner.gradient_steps if learner.gradient_steps >= 0 else rollout.reward.size
+        state, replay, metrics = self._steps(
+            learner, None, row, state, replay, count, block, key, scales
+        )
 
         def after_round(arrays: LearnerArrays) -> LearnerArrays:
             networks, _ = self.skeleton.combine(start)
@@ -114,7 +119,7 @@ class ReplayFunctions(AgentFunctions):
         learner: Any = with_row(self.learner, row)
         key = as_key(key_words)
         updated, replay, metrics = self._steps(
-            learner, method, row, state, replay, count, key, scales
+            learner, method, row, state, replay, count, _OFFLINE_BLOCK, key, scales
         )
         kept, reported = self._if_finite(learner, state, updated, metrics)
         return kept, replay, reported
@@ -127,10 +132,14 @@ class ReplayFunctions(AgentFunctions):
         state: State,
         replay: Contents,
         count: Int[Array, ""],
+        block: int,
         key: PRNGKeyArray,
         scales: Scales | None,
     ) -> tuple[State, Contents, Metrics]:
-        """Take `count` gradient steps, or stop at one that is not finite. Scalars are means."""
+        """Take `count` gradient steps, or stop at one that is not finite. Scalars are means.
+
+        An accelerator asks the host whether to go on only once in a `block` of steps.
+        """
         size, sampler, normalizer = (
             learner.batch_size,
             learner.replay.sampler,
@@ -178,13 +187,21 @@ class ReplayFunctions(AgentFunctions):
             totals = before.totals + jnp.array([metrics.pop(name) for name in scalars], jnp.float32)
             return _Carry(trained, before.taken + 1, totals, metrics, finite)
 
+        def goes_on(now: _Carry) -> Bool[Array, ""]:
+            return (now.taken < count) & now.finite
+
+        def advance_a_block(before: _Carry) -> _Carry:
+            return jax.lax.fori_loop(  # type: ignore[no-any-return]
+                0, block, lambda _, now: where(goes_on(now), advance(now), now), before
+            )
+
         start, zero = _Trained(state.arrays, state.reward, replay.sampler), jnp.zeros((), jnp.int32)
         _, shapes, _ = jax.eval_shape(step, start, zero)
         scalars = [name for name in shapes if not shapes[name].ndim]
         samples = zeros({name: shape for name, shape in shapes.items() if shape.ndim})
         end = jax.lax.while_loop(
-            lambda now: (now.taken < count) & now.finite,
-            advance,
+            goes_on,
+            advance_a_block if block > 1 and devices.on_accelerator() else advance,
             _Carry(start, zero, jnp.zeros(len(scalars), jnp.float32), samples, jnp.array(True)),
         )
         means = end.totals / jnp.maximum(end.taken, 1)
