@@ -1,4 +1,4 @@
-"""PPO, PPO-RB, Truly PPO and TRGPPO under the MuJoCo preset: scores, largest KL, and a plot."""
+"""PPO and five trust-region objectives under the MuJoCo preset: scores, largest KL, and a plot."""
 
 import argparse
 from pathlib import Path
@@ -9,6 +9,8 @@ from jobs import run_all
 OBJECTIVES = {
     "PPO": "ratio",
     "PPO-RB": "ratio_rollback",
+    "TR-PPO": "kl",
+    "TR-PPO-RB": "kl_ratiorollback",
     "Truly PPO": "kl_klrollback_constant_withratio",
     "TRGPPO": "kl2clip",
 }
@@ -57,7 +59,7 @@ def plot(runs, path):
         bottom.set(xlabel="million steps", ylabel="largest KL in the update", yscale="log")
     lines = columns[TASKS[0]][0].get_lines()
     figure.legend(
-        handles=lines, title="median and range of seeds", loc="outside lower center", ncols=4
+        handles=lines, title="median and range of seeds", loc="outside lower center", ncols=6
     )
     figure.savefig(path, dpi=90)
 
