@@ -60,6 +60,8 @@ speed: $(VENV)/.benchmarks
 
 scores: dev
 	$(BIN)/python benchmarks/scores.py
+	$(BIN)/python benchmarks/objectives.py
+	$(BIN)/python benchmarks/atari.py
 	$(BIN)/python benchmarks/research.py
 	$(BIN)/python benchmarks/agents.py
 	$(BIN)/python benchmarks/exploration.py

@@ -75,6 +75,13 @@ def test_an_atari_id_keeps_its_sticky_actions_and_frame_skip_unless_a_protocol_i
     assert frames_a_step(atari("ALE/Pong-v5", {"frameskip": 2})) == {2}
 
 
+def test_an_atari_games_frames_have_the_size_asked_for():
+    game = atari("ALE/Pong-v5", screen_size=52)
+    assert game.step(0)[0].shape == game.observation_space.shape == (4, 52, 52)
+    with pytest.raises(rw.RollwrightError, match="screen_size"):
+        atari("ALE/Pong-v5", screen_size=10_000)
+
+
 def test_an_atari_ids_obs_type_holds():
     assert atari("ALE/Pong-v5", {"obs_type": "ram"}).step(0)[0].shape == (128,)
     colour = atari("ALE/Pong-v5", obs_type="rgb")

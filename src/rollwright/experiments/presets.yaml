@@ -195,6 +195,18 @@ ppo:
       kl_klrollback_constant: {objective: {kl_range: lin_0.001, slope: -0.05}}
       kl_klrollback_constant_withratio: {objective: {kl_range: lin_0.0008, slope: -20}, ent_coef: 0}
       kl2clip: {objective: {kl_range: 0.001, width: lin_1}, ent_coef: 0}
+  pong-quick:
+    policy: CnnPolicy
+    steps: 800_000
+    env_kwargs: {screen_size: 52}
+    n_envs: 8
+    n_steps: 64
+    batch_size: 128
+    n_epochs: 3
+    gamma: 0.98
+    gae_lambda: 0.9
+    learning_rate: lin_6e-4
+    ent_coef: 0.01
 
 ppo_lstm:
   CartPole-v1:

@@ -23,7 +23,7 @@ from rollwright.errors import SettingError, import_extra
 from rollwright.settings import checks
 from rollwright.settings.declaration import Expected, checked
 
-_REPEAT, _MOST_STEPS = 4, 27_000
+_REPEAT, _MOST_STEPS, _WIDEST = 4, 27_000, 256
 _STICKINESS = {"classic": 0.0, "dopamine": 0.25}
 
 
@@ -68,7 +68,7 @@ def can_spread(spec: EnvSpec, env_kwargs: dict[str, Any]) -> bool:
 def make(
     spec: EnvSpec, make_bare: Callable[..., Any], options: dict[str, Any]
 ) -> gymnasium.Env[Any, Any]:
-    """The game as stacks of 84×84 frames. Other `options` go to the emulator.
+    """The game as stacks of square frames. Other `options` go to the emulator.
 
     The registration's sticky actions and frame skip hold, unless `options` name a protocol.
     """
@@ -89,6 +89,7 @@ def make(
     is_grey = checked("obs_type", seen, checks.choice("obs_type", ["grayscale", "rgb"])) != "rgb"
     skip = _REPEAT if is_named or spec.kwargs.get("frameskip", 1) == 1 else spec.kwargs["frameskip"]
     skip = checked("frameskip", options.pop("frameskip", skip), _frameskip)
+    side = checked("screen_size", options.pop("screen_size", 84), checks.count(most=_WIDEST))
     is_drawn = not isinstance(skip, int)  # by the emulator, from a range
 
     # RAM is the cheapest, since the preprocessing reads the screen by itself.
@@ -100,7 +101,8 @@ def make(
     env: Any = gymnasium.Wrapper(make_bare(**emulator | options))
     screen = (*env.unwrapped.ale.getScreenDims(), *(() if is_grey else (3,)))
     env.observation_space = Box(0, 255, screen, np.uint8)
-    env = AtariPreprocessing(env, 30 * is_classic, 1 if is_drawn else skip, grayscale_obs=is_grey)
+    repeats = 1 if is_drawn else skip
+    env = AtariPreprocessing(env, 30 * is_classic, repeats, side, grayscale_obs=is_grey)
     env = _stacked(AtariProtocol(env, is_classic, limit, counts_lives), depth)
     env.metadata = {**env.metadata, "render_fps": 60 / float(np.mean(skip))}
     return env
