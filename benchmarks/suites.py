@@ -96,11 +96,11 @@ def steppers(task):
 
 
 def cost(task):
-    """Microseconds for a bare step, and the adapter's time over that, in each of five rounds."""
+    """Microseconds for a bare step, and the adapter's time over that, in each of 15 rounds."""
     from limits import seconds_of
 
     runs = steppers(task)
-    rounds = [[seconds_of(run, 0.3) for run in runs] for _ in range(5)]
+    rounds = [[seconds_of(run, 0.3) for run in runs] for _ in range(15)]
     return median(bare for bare, _ in rounds) / 64**2 * 1e6, [ours / bare for bare, ours in rounds]
 
 

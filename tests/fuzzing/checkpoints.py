@@ -16,12 +16,17 @@ from rollwright.cli.main import main
 from tests.fixtures import facts
 from tests.fuzzing import mutations
 
-_FOLDER = facts.FOLDER / "format-1"
 _SETTINGS = ("learner", "agent", "settings", "env")
 """These may rightly ask for a billion epochs, so runs that go on keep theirs."""
 
-NAMES = sorted(path.stem for path in _FOLDER.glob("*.zip"))
+NAMES = sorted({path.stem for path in facts.FOLDER.glob("*/*.zip")} - {"tracker"})
 """The fixtures to draw from. Each kind compiles programs of its own."""
+
+
+def _drawn(random, but=()):
+    """A fixture's path, in any format that has it."""
+    name = random.choice([name for name in NAMES if name not in but])
+    return random.choice(sorted(facts.FOLDER.glob(f"*/{name}.zip")))
 
 
 @functools.cache
@@ -49,25 +54,25 @@ def _exact(held):
 
 
 @functools.cache
-def _original(name):
-    return _exact(facts.opened(_FOLDER / f"{name}.zip"))
+def _original(path):
+    return _exact(facts.opened(path))
 
 
 def checkpoint_bytes(random):
     """Damage that the zip's checksums should show. Whatever opens is the original."""
-    name = random.choice(NAMES)
-    Path("bad.zip").write_bytes(mutations.of_bytes((_FOLDER / f"{name}.zip").read_bytes(), random))
-    assert _exact(facts.opened("bad.zip", name)) == _original(name)
+    path = _drawn(random)
+    Path("bad.zip").write_bytes(mutations.of_bytes(path.read_bytes(), random))
+    assert _exact(facts.opened("bad.zip", path.stem)) == _original(path)
 
 
 def checkpoint_structure(random):
     """Whatever opens has the file's parameters, makes its environments, and can be saved again."""
-    name = random.choice(NAMES)
+    path = _drawn(random)
     if random.random() < 0.15:
-        Path("bad.zip").write_bytes(mutations.of_zip(_members(_FOLDER / f"{name}.zip"), random))
+        Path("bad.zip").write_bytes(mutations.of_zip(_members(path), random))
     else:
-        _restructured(_FOLDER / f"{name}.zip", random)
-    held = facts.opened("bad.zip", name)
+        _restructured(path, random)
+    held = facts.opened("bad.zip", path.stem)
     if isinstance(held, rw.Agent):
         stored = safetensors.numpy.load(mutations.members_of("bad.zip")["policy.safetensors"])
         for key, array in held.get_parameters().items():
@@ -80,10 +85,10 @@ def checkpoint_structure(random):
 
 def checkpoint_use(random):
     """Whatever opens can act, or give its rows."""
-    name = random.choice(NAMES)
-    _restructured(_FOLDER / f"{name}.zip", random)
-    held = facts.opened("bad.zip", name)
-    recorded = json.loads((_FOLDER / f"{name}.json").read_text())
+    path = _drawn(random)
+    _restructured(path, random)
+    held = facts.opened("bad.zip", path.stem)
+    recorded = json.loads(path.with_suffix(".json").read_text())
     assert facts.of(held).keys() >= recorded.keys() - {"replay"}
     if isinstance(held, rw.replay.Buffer):
         assert held.sample(4).reward.shape == (4,)
@@ -116,23 +121,22 @@ def extractor_graphs(random):
 
 def checkpoint_resume(random):
     """Whatever opens can train on."""
-    name = random.choice(
-        [name for name in NAMES if name not in ("replay", "chain", "cmaes", "dqn-pixels")]
-    )
-    _restructured(_FOLDER / f"{name}.zip", random, _SETTINGS)
-    model = facts.opened("bad.zip", name)
+    path = _drawn(random, but=("replay", "chain", "chain-pixels", "cmaes", "dqn-pixels"))
+    _restructured(path, random, _SETTINGS)
+    model = facts.opened("bad.zip", path.stem)
     start = model.num_timesteps
     assert start <= model.resume(StopAtStep(start + 16)).num_timesteps <= start + 32
 
 
 def run_resume(random):
     """The same for a run folder, whose checkpoints have the state of callbacks and sinks."""
-    shutil.copytree(_FOLDER / "run", "run")
+    folder = random.choice(sorted(facts.FOLDER.glob("format-*")))
+    shutil.copytree(folder / "run", "run")
     Path("run/model.zip").unlink()
     first, *later = sorted(Path("run/checkpoints").iterdir(), key=lambda p: (len(p.name), p.name))
     for path in later:
         path.unlink()
-    members = _members(_FOLDER / first)
+    members = _members(folder / first)
     manifest = json.loads(members["manifest.json"])
     manifest |= mutations.of_data({name: manifest[name] for name in ("companions", "log")}, random)
     first.write_bytes(mutations.zipped((members | {"manifest.json": json.dumps(manifest)}).items()))
