@@ -129,3 +129,11 @@ def test_the_atari_suite_has_the_published_values():
     objective = rw.objectives.get(**values["objective"])
     assert (objective.slope, objective.kl_range(0.5), values["ent_coef"]) == (-20, 0.0004, 0)
     assert values["n_envs"] * values["n_steps"] / values["batch_size"] == 4
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "suite"),
+    [("ppo", "PongNoFrameskip-v4", "atari"), ("sac", "dm_control/walker-walk-v0", "dm_control")],
+)
+def test_an_ids_preset_in_python_is_the_command_lines(algorithm, env, suite):
+    assert rw.preset(algorithm, env) == rw.preset(algorithm, suite)

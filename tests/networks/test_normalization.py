@@ -214,7 +214,8 @@ def test_a_learners_own_loss_updates_the_statistics_of_the_rows_that_it_passes()
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("PPO", {"dropout_rate": 0.1}, "dropout_rate is for DQN"),
+        ("PPO", {"dropout_rate": 0.1}, "dropout_rate is for agents that learn from a replay"),
+        ("ARS", {"dropout_rate": 0.1}, "dropout_rate.*the very policy that acted"),
         ("A2C", OWN, "A2C cannot train a Dropout"),
         ("OffPAC", OWN, "OffPAC cannot train a Dropout"),
         ("PPO", {"layer_norm": True, "net_arch": []}, "layer_norm needs hidden layers"),

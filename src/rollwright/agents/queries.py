@@ -29,6 +29,7 @@ from rollwright.transition import Situation
 
 _PARTS = {"policy": "distribution of actions", "value": "state values", "q": "Q-values"}
 _METHODS = {"policy": "get_distribution", "value": "predict_values", "q": "q_values"}
+_NO_PREDICTION = "Use predict. A learner of your own gives these in its method `prediction`."
 
 
 class NumPyArray(np.ndarray[Any, Any]):
@@ -147,7 +148,7 @@ def _answers(
 def _require(who: str, said: Prediction, part: str) -> None:
     if part in _PARTS and getattr(said, part) is None:
         others = [method for name, method in _METHODS.items() if getattr(said, name) is not None]
-        advice = f"Use {' or '.join(others)}." if others else "Write its method `prediction`."
+        advice = f"Use {' or '.join(others)}." if others else _NO_PREDICTION
         raise SettingError(f"{who} has no {_PARTS[part]}. {advice}")
 
 

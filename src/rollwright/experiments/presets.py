@@ -96,7 +96,10 @@ def preset(algorithm: Any, name: str, *, objective: str | None = None) -> dict[s
     `algorithm` is a name or a learner's class; a subclass of a shipped one gets its parent's.
     With `objective`, a suite includes that surrogate with the values published for the suite.
     """
-    values = whole_preset(family(algorithm), name, {"objective": objective})
+    shipped = family(algorithm)
+    if isinstance(name, str) and (suite := usual(shipped, name, {})) != "none":
+        name = suite
+    values = whole_preset(shipped, name, {"objective": objective})
     values = overlaid(values, own_defaults(algorithm))
     return {key: value for key, value in values.items() if key not in _NOT_KEYWORDS}
 

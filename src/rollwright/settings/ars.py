@@ -23,6 +23,7 @@ class SearchNetworkSettings(EncoderSettings):
 
     lacks: ClassVar = {
         "critic_only": "it has no critic",
+        "dropout_rate": "its step must judge the very policy that acted",
         **dict.fromkeys(("optimizer_class", "optimizer_kwargs"), "it takes a step of its own"),
     }
 

@@ -275,7 +275,7 @@ class NetworkSettings(EncoderSettings):
     def __init__(self, **values: Any) -> None:
         if "dropout_rate" in values:
             raise SettingError(
-                "dropout_rate is for DQN and for the critics of SAC, TD3 and AWAC. This agent's "
+                "dropout_rate is for agents that learn from a replay or a dataset. This agent's "
                 "update must see the very policy that acted. Use layer_norm=True."
             )
         if self.check_field("critic_only", values.get("critic_only", ())):
