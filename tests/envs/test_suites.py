@@ -1,5 +1,6 @@
 """The compiled suites, each with the real package, against its own stepping."""
 
+import subprocess
 import sys
 
 import gymnasium
@@ -265,3 +266,14 @@ def test_mistakes_name_their_cause(monkeypatch):
     monkeypatch.setitem(sys.modules, "craftax.craftax_env", None)
     with pytest.raises(RollwrightError, match=r"rollwright\[craftax\]"):
         rw.PPO("MlpPolicy", "craftax/Craftax-Symbolic-v1")
+
+
+def test_loading_jaxmarl_prints_nothing_and_leaves_the_streams_alone():
+    script = """
+import contextlib, importlib, io, sys
+from rollwright.envs.suites import jaxmarl
+with contextlib.redirect_stderr(io.StringIO()) as notebook:
+    jaxmarl.load(importlib.import_module)
+    print(sys.stderr is notebook)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"

@@ -1,7 +1,7 @@
 """JaxMARL's environments as compiled games."""
 
-import contextlib
 import io
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -99,8 +99,13 @@ adapt = JaxMARL
 
 
 def load(importer: Importer) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints which of its parts it has found
+    """Its import prints, and points the streams back at the process's own, even in a notebook."""
+    streams = {name: getattr(sys, name) for name in ("stdout", "__stdout__", "stderr")}
+    vars(sys).update(stdout=io.StringIO(), __stdout__=io.StringIO())
+    try:
         importer("jaxmarl")
+    finally:
+        vars(sys).update(streams)
 
 
 def names() -> list[str]:
