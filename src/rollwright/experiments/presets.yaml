@@ -197,7 +197,7 @@ ppo:
       kl2clip: {objective: {kl_range: 0.001, width: lin_1}, ent_coef: 0}
   pong-quick:
     policy: CnnPolicy
-    steps: 800_000
+    steps: 2_500_000
     env_kwargs: {screen_size: 52}
     n_envs: 8
     n_steps: 64
@@ -632,11 +632,10 @@ mappo:
     batch_size: 400
     n_epochs: 8
     gamma: 0.9
-    gae_lambda: 0.8
+    gae_lambda: 0.5
     learning_rate: lin_2e-3
     ent_coef: 0.01
     normalize: true
-    policy_kwargs: {activation_fn: relu}
   jaxmarl/MPE_simple_spread_v3: *spread
 
 rarl:
