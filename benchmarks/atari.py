@@ -5,7 +5,7 @@ import time
 import numpy as np
 from jobs import build, run_all, run_parts, table
 
-GAME, SEEDS = "PongNoFrameskip-v4", range(3)
+GAME, SEEDS = "PongNoFrameskip-v4", range(1)  # each takes one core half an hour
 
 
 def train(seed, **flags):
