@@ -191,7 +191,7 @@ class ReplayFunctions(AgentFunctions):
             return (now.taken < count) & now.finite
 
         def advance_a_block(before: _Carry) -> _Carry:
-            return jax.lax.fori_loop(  # type: ignore[no-any-return]
+            return jax.lax.fori_loop(
                 0, block, lambda _, now: where(goes_on(now), advance(now), now), before
             )
 
