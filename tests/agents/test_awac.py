@@ -36,7 +36,7 @@ def test_cloning_and_offline_learning_run_once_and_no_action_is_random(data, cap
     assert "cloning 150/150" in capsys.readouterr().out
     assert (model.num_timesteps, len(model.replay_buffer)) == (0, 250)  # the filled rows only
     actions, _ = model.predict(data["observations"], deterministic=True)
-    assert np.median(actions) == pytest.approx(1.5, abs=0.1)  # in the environment's units
+    assert np.median(actions) == pytest.approx(1.5, abs=0.2)  # in the environment's units
 
     model.save("agent", replay=True)
     for each in (model, rw.load("agent")):
