@@ -8,7 +8,7 @@ from jobs import build, run_all, run_parts, table
 GAME, SEEDS = "PongNoFrameskip-v4", range(1)  # each takes one core half an hour
 
 
-def train(seed, **flags):
+def train(seed):
     import rollwright as rw
 
     curve = []
@@ -19,7 +19,7 @@ def train(seed, **flags):
                 curve.append((step, values["rollout/ep_rew_mean"]))
 
     began = time.process_time()
-    model, steps = build("ppo", GAME, seed, "pong-quick", stats_window_size=10, **flags)
+    model, steps = build("ppo", GAME, seed, "pong-quick", stats_window_size=10)
     model.learn(steps, sinks=[Keep()])
     minutes = (time.process_time() - began) / 60
     score = rw.evaluate(model, episodes=10, seed=10_000).mean

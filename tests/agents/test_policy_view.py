@@ -115,5 +115,6 @@ def test_a_copy_of_the_policy_stays_as_it_was_while_the_view_follows_the_agent()
 
 
 def test_a_learner_of_ones_own_is_told_what_to_write():
-    with refused("OwnLearner has no state values. .* in its method `prediction`"):
+    advice = "Use predict. A learner of your own gives these in its method `prediction`"
+    with refused(f"OwnLearner has no state values. {advice}"):
         Subject("Learner").make().policy.predict_values(np.float32([2, 2]))

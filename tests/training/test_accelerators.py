@@ -38,17 +38,25 @@ def scans_of(jaxpr, length):
             yield from scans_of(inner, length)
 
 
+def assert_close_parameters(model, usual):
+    for name, array in usual.get_parameters().items():
+        np.testing.assert_allclose(model.get_parameters()[name], array, atol=1e-5)
+
+
+def assert_no_branch_in_the_scan(length, holding):
+    scan = next(scans_of(latest_loop().jaxpr.jaxpr, length))
+    assert holding in scan
+    assert "while[" not in scan
+    assert scan.count("cond[") == scan.count("branches_platforms")
+
+
 def test_a_rollout_has_no_branch_and_gives_the_cpus_result(monkeypatch):
     usual = small_ppo().learn(256)
     as_for_an_accelerator(monkeypatch)
     model = small_ppo().learn(256, rw.callbacks.StopAtStep(72)).resume()
     assert list(model.ep_info_buffer) == list(usual.ep_info_buffer)
-    for name, array in usual.get_parameters().items():
-        np.testing.assert_allclose(model.get_parameters()[name], array, atol=1e-5)
-    stepping = next(scans_of(latest_loop().jaxpr.jaxpr, 16))
-    assert "cos" in stepping
-    assert "while[" not in stepping
-    assert stepping.count("cond[") == stepping.count("branches_platforms")
+    assert_close_parameters(model, usual)
+    assert_no_branch_in_the_scan(length=16, holding="cos")
 
 
 def test_a_fault_within_such_a_rollout_stops_at_its_step(monkeypatch):
@@ -77,12 +85,8 @@ def test_a_rounds_gradient_steps_have_no_branch_and_give_the_cpus_result(monkeyp
     as_for_an_accelerator(monkeypatch)
     model = trained()
     assert model._engine.run.n_updates == 5 * 7 + 13
-    for name, array in usual.get_parameters().items():
-        np.testing.assert_allclose(model.get_parameters()[name], array, atol=1e-5)
-    steps = next(scans_of(latest_loop().jaxpr.jaxpr, 7))
-    assert "dot_general" in steps
-    assert "while[" not in steps
-    assert steps.count("cond[") == steps.count("branches_platforms")
+    assert_close_parameters(model, usual)
+    assert_no_branch_in_the_scan(length=7, holding="dot_general")
 
 
 AGENTS = {
